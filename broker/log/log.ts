@@ -1,0 +1,156 @@
+import type { LogtopicError } from '../../protocol/errors.ts';
+import type { FileSlice } from '../system/disk.ts';
+
+/** The part of a partition's settings that its log obeys; `crds/partition.ts` describes each. */
+export interface LogSettings {
+  readonly cleanup: 'delete' | 'compact' | 'compact-and-delete';
+  readonly retentionMs?: number;
+  readonly retentionBytes?: number;
+  readonly minCompactionLagMs: number;
+  readonly maxCompactionLagMs: number;
+  readonly tombstoneRetentionMs: number;
+  readonly segmentBytes: number;
+  readonly segmentMs: number;
+  readonly timestamps: 'create' | 'append';
+  readonly maxBatchBytes: number;
+  readonly cacheBytes: number;
+}
+
+export interface LogIdentity {
+  readonly topic: string;
+  readonly topicId: string;
+  readonly partition: number;
+}
+
+/** Offsets from `from` up to, but not including, `to`. */
+export interface OffsetRange {
+  readonly from: number;
+  readonly to: number;
+}
+
+export interface LogEvents {
+  /** `writtenOffset` or `syncedOffset` has moved on. */
+  progressed(): void;
+  /** A write or sync failed. From here on the log refuses everything: close it and open it again. */
+  failed(error: LogtopicError): void;
+}
+
+export interface Appended {
+  readonly baseOffset: number;
+  /** One past the batch's last record. */
+  readonly endOffset: number;
+  /** Set if the batch was stamped with the time of its append. */
+  readonly appendTime: number | undefined;
+}
+
+export interface LogRead {
+  /** Whole batches of one segment. */
+  readonly slice: FileSlice;
+  /** Whether there may be gaps before or between them. */
+  readonly sparse: boolean;
+  /** When their segment was last appended to. */
+  readonly appendTime: number;
+}
+
+/**
+ * One copy of one partition. Always `startOffset <= highWatermark <= endOffset`, and
+ * `syncedOffset <= writtenOffset <= endOffset`; all of them lie between batches.
+ */
+export interface Log {
+  readonly startOffset: number;
+  /** The offset that the next record gets. */
+  readonly endOffset: number;
+  /** All below it is in the page cache, and can be read. */
+  readonly writtenOffset: number;
+  /** All below it survives a power cut. On opening, that is everything. */
+  readonly syncedOffset: number;
+  /** Stored lazily, so it may restart lower. Retention and compaction never pass it. */
+  readonly highWatermark: number;
+  /** Below it, this copy durably holds no record that a later one below it supersedes. */
+  readonly cleanedOffset: number;
+  readonly sizeBytes: number;
+  readonly segmentCount: number;
+  /** Known damage, in order. It is remembered until truncation or retention removes the range. */
+  readonly damaged: readonly OffsetRange[];
+  /** What opening found at the end: nothing wrong, a torn write that it cut, or less than had been synced. */
+  readonly tail: 'whole' | 'cut' | 'damaged';
+
+  /** Takes effect at once. */
+  configure(settings: LogSettings): void;
+
+  /**
+   * Checks one batch from a producer, stamps it in place and queues its write; the log owns the bytes from here on.
+   * An idempotent producer's repeat is not stored again, and gives the place of the original. Throws, having changed
+   * nothing, if the batch is refused or the volume is nearly full.
+   */
+  append(batch: Uint8Array, epoch: number): Appended;
+  /**
+   * Queues a leader's batches unchanged. Throws CORRUPT_BATCH, having changed nothing, unless each passes its CRC,
+   * has an epoch of at most `epoch`, and follows on from `endOffset` (or, if `sparse`, lies beyond it).
+   */
+  appendCopied(batches: Uint8Array, source: { epoch: number; sparse: boolean; appendTime: number }): void;
+  /** Durably moves `endOffset` on to `offset` and records what it skips as damaged: the leader has lost it. */
+  skipDamaged(offset: number): Promise<void>;
+  /** Resolves once all that was appended before the call is written. */
+  flush(): Promise<void>;
+  /** Resolves once all that was appended before the call is synced. Calls made meanwhile share the next sync. */
+  sync(): Promise<void>;
+
+  /**
+   * Written batches from the one that holds or follows `offset`, all below `limit`: about `maxBytes` at most, but
+   * at least one. Gives `undefined` if there is none. Stops short of known damage. Rejects with OFFSET_EXPIRED
+   * (details: `offset`, `startOffset`) or DATA_DAMAGED (details: `from`, `to`).
+   */
+  read(offset: number, limit: number, maxBytes: number): Promise<LogRead | undefined>;
+  /** Checks the stored batches that the same `read` would give, and records any damage. */
+  verify(offset: number, maxBytes: number): Promise<void>;
+  /** The first record below `limit` whose timestamp is at least `time`. */
+  findTime(time: number, limit: number): Promise<{ offset: number; timestamp: number } | undefined>;
+  /** Where each epoch starts, from a scan of all batches. A gap counts towards the epoch that follows it. */
+  scanEpochs(): Promise<{ epoch: number; startOffset: number }[]>;
+
+  /** Raises the high watermark, to `writtenOffset` at most. A lower value is ignored. */
+  commit(offset: number): void;
+  /** Lets compaction drop old tombstones below `offset`. On opening, it may drop none. */
+  allowTombstoneRemoval(offset: number): void;
+  /** Raises `startOffset`, to the high watermark at most. Segments wholly below it go in the background. */
+  advanceStart(offset: number): void;
+
+  /**
+   * Durably removes all from `offset` on, lowering every mark and forgetting those batches' producers. An offset
+   * inside a batch removes that whole batch. Nothing may be appended until it resolves.
+   */
+  truncate(offset: number): Promise<void>;
+  /** Durably removes everything, producers too, and goes on from `offset`. Nothing may be appended meanwhile. */
+  restartAt(offset: number): Promise<void>;
+
+  /** What the log remembers of idempotent producers' batches below `offset`; at most `MAX_BATCH_BYTES`. */
+  exportProducers(offset: number): Uint8Array;
+  /** Durably merges another copy's export, for batches that retention or compaction kept from reaching this one. */
+  importProducers(exported: Uint8Array): Promise<void>;
+
+  /** A small document that replication keeps beside the log. Absent if never saved, lost or unreadable. */
+  readonly replicaState: string | undefined;
+  /** Durable when it resolves; a power cut leaves the old text or the new. It works on a full volume. */
+  saveReplicaState(text: string): Promise<void>;
+
+  /** Syncs, unless the log has failed, and leaves what makes the next start quick. */
+  close(): Promise<void>;
+}
+
+/**
+ * A locked data directory. It runs its logs' background work: rolling, retention, compaction, checkpoints, the
+ * scrub, and the watch on free space.
+ */
+export interface LogDirectory {
+  /** Makes the log, or recovers it. Rejects with DATA_MISMATCH if it holds another topic id or a newer format. */
+  open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log>;
+  /** Every log in the directory, open or not. */
+  list(): Promise<LogIdentity[]>;
+  /** Removes a log that is not open, if it is there and has this topic id. */
+  remove(identity: LogIdentity): Promise<void>;
+  /** As last measured. While `full`, appends are refused with DISK_FULL. */
+  readonly space: { readonly totalBytes: number; readonly freeBytes: number; readonly full: boolean };
+  /** Closes any log still open, and releases the lock. */
+  close(): Promise<void>;
+}

@@ -1,0 +1,57 @@
+import type { Appended, LogRead } from '../log/log.ts';
+import type { StoredPartition } from '../store/store.ts';
+
+/** Tells a waiting operation that its caller has gone. Far cheaper than an `AbortSignal` for every request. */
+export interface Cancellation {
+  cancelled: boolean;
+  /** Set by the operation while it waits. */
+  onCancel?: (() => void) | undefined;
+}
+
+export interface FetchOptions {
+  readonly offset: number;
+  /** With 0, it only waits. */
+  readonly maxBytes: number;
+  readonly waitMs: number;
+  readonly verify?: boolean | undefined;
+}
+
+/** One broker's lead of one partition in one epoch. Once `ended` has aborted, every call rejects with NOT_LEADER. */
+export interface Leadership {
+  readonly epoch: number;
+  readonly ended: AbortSignal;
+  /** Whether the high watermark has reached this epoch's start, and so covers all that earlier leaders committed. */
+  readonly established: boolean;
+  readonly startOffset: number;
+  readonly highWatermark: number;
+  /**
+   * Appends before it returns, so calls keep their order, and resolve in it. It takes over the bytes. After a
+   * retriable rejection the batch may still be committed.
+   */
+  produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none'): Promise<Appended>;
+  /** Committed batches, or `undefined` if none came in time. The caller releases the slice. */
+  fetch(options: FetchOptions, cancellation?: Cancellation): Promise<LogRead | undefined>;
+  /** The first committed record whose timestamp is at least `time`. */
+  findTime(time: number): Promise<{ offset: number; timestamp: number } | undefined>;
+}
+
+/** A broker set's partitions, as one of its brokers sees them. */
+export interface Partitions {
+  /** A topic's partitions in order, or `undefined` if there is no such topic. */
+  topic(name: string): readonly StoredPartition[] | undefined;
+  topics(): string[];
+  /** Throws UNKNOWN_TOPIC, UNKNOWN_PARTITION, TOPIC_REPLACED or NOT_LEADER unless this broker leads it. */
+  leadership(place: { topic: string; topicId?: string | undefined; partition: number }): Leadership;
+  /** Calls back whenever a lead taken by this broker becomes established. */
+  onEstablished(listener: (topic: string, partition: number, leadership: Leadership) => void): void;
+  /** Asks the partition's leader, here or on another broker. Rejects if it cannot be reached promptly. */
+  offsets(topic: string, partition: number, time?: number): Promise<PartitionOffsets>;
+  /** The timestamp of the first committed record at or after `offset`, from the leader likewise. */
+  timestampAt(topic: string, partition: number, offset: number): Promise<number | undefined>;
+}
+
+export interface PartitionOffsets {
+  readonly startOffset: number;
+  readonly endOffset: number;
+  readonly found?: { readonly offset: number; readonly timestamp: number } | undefined;
+}

@@ -1,0 +1,24 @@
+import type { Operation, Reply, Request } from '../../protocol/operations.ts';
+import type { Cancellation } from '../replication/leadership.ts';
+import type { FileSlice } from '../system/disk.ts';
+
+export type { Cancellation };
+
+export interface Outcome<O extends Operation> {
+  readonly reply: Reply<O>;
+  /** Whoever sends a slice releases it. */
+  readonly payload?: Uint8Array | FileSlice | undefined;
+}
+
+/** One connection's dealings with the broker, whichever door it came through. */
+export interface Session {
+  /** The request has been checked against its shape. Rejects only with a `LogtopicError`. */
+  call<O extends Operation>(
+    op: O,
+    request: Request<O>,
+    payload: Uint8Array,
+    cancellation: Cancellation,
+  ): Promise<Outcome<O>>;
+  /** The connection has ended. Its open calls are cancelled first. */
+  close(): void;
+}

@@ -1,0 +1,24 @@
+/** Things that happen inside the broker and are worth counting. The metrics listener gives them their names. */
+export interface Meter {
+  produced(topic: string, records: number, bytes: number, seconds: number): void;
+  refused(operation: string, code: string): void;
+  synced(seconds: number): void;
+  compacted(topic: string, outcome: 'done' | 'failed', reclaimedBytes: number, seconds: number): void;
+  expired(topic: string, bytes: number): void;
+  scrubbed(bytes: number): void;
+  storageFailed(topic: string): void;
+  elected(topic: string, cause: 'failover' | 'hand-over' | 'survey' | 'recover'): void;
+}
+
+const ignore = (): void => {};
+
+export const noMeter: Meter = {
+  produced: ignore,
+  refused: ignore,
+  synced: ignore,
+  compacted: ignore,
+  expired: ignore,
+  scrubbed: ignore,
+  storageFailed: ignore,
+  elected: ignore,
+};

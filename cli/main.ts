@@ -1,0 +1,46 @@
+#!/usr/bin/env node
+import { readFileSync } from 'node:fs';
+import { Command } from 'commander';
+import { messageOf } from '../protocol/errors.ts';
+
+type Register = (program: Command) => void;
+
+/** In the order that `--help` lists them. Each module only declares its command, and loads the rest when run. */
+const COMMANDS: Record<string, () => Promise<{ register: Register }>> = {
+  serve: () => import('./commands/serve.ts'),
+  produce: () => import('./commands/produce.ts'),
+  consume: () => import('./commands/consume.ts'),
+  describe: () => import('./commands/describe.ts'),
+  groups: () => import('./commands/groups.ts'),
+  plan: () => import('./commands/plan.ts'),
+  dump: () => import('./commands/dump.ts'),
+  verify: () => import('./commands/verify.ts'),
+  recover: () => import('./commands/recover.ts'),
+  operator: () => import('./commands/operator.ts'),
+  broker: () => import('./commands/broker.ts'),
+};
+
+const manifest = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8')) as {
+  version: string;
+};
+
+const program = new Command('logtopic')
+  .description('A replicated, append-only log of records. Start with: logtopic serve')
+  .version(manifest.version)
+  .showHelpAfterError('(add --help to see the options)');
+
+// A reader that has seen enough, such as `head`, is no failure.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') process.stderr.write(`logtopic: cannot write the output: ${error.message}\n`);
+  process.exit(error.code === 'EPIPE' ? 0 : 1);
+});
+
+try {
+  const asked = process.argv[2] ?? '';
+  const loaders = Object.hasOwn(COMMANDS, asked) ? [COMMANDS[asked]!] : Object.values(COMMANDS);
+  for (const load of loaders) (await load()).register(program);
+  await program.parseAsync();
+} catch (error) {
+  process.stderr.write(`logtopic: ${messageOf(error)}\n`);
+  process.exitCode = 1;
+}

@@ -1,0 +1,81 @@
+/**
+ * What brokers know of a LogPartition. Types and constants only: a broker loads no schema library to read one.
+ * The operator (or local mode) writes the spec, and brokers write the status.
+ */
+
+/** The broker set's own topic of committed offsets: one compacted partition. */
+export const OFFSETS_TOPIC = '__consumer_offsets';
+
+export type Durability = 'fsync' | 'replicated';
+export type Cleanup = 'delete' | 'compact' | 'compact-and-delete';
+
+/** A topic's settings with every default resolved, in bytes and milliseconds. */
+export interface PartitionSettings {
+  readonly minInSync: number;
+  readonly durability: Durability;
+  readonly failoverTimeoutMs: number;
+  readonly cleanup: Cleanup;
+  /** Absent: kept forever. */
+  readonly retentionMs?: number;
+  /** This partition's part of the topic's `retention.size`. Absent: no limit. */
+  readonly retentionBytes?: number;
+  readonly minCompactionLagMs: number;
+  readonly maxCompactionLagMs: number;
+  readonly tombstoneRetentionMs: number;
+  readonly segmentBytes: number;
+  readonly segmentMs: number;
+  readonly timestamps: 'create' | 'append';
+  readonly maxBatchBytes: number;
+  /** How much of the log's end the page cache is sized to hold. Older data is read without evicting that. */
+  readonly cacheBytes: number;
+  /** How fast a replica marked `joining` may copy. Absent: no limit. */
+  readonly moveBytesPerSecond?: number;
+}
+
+export interface AssignedReplica {
+  readonly broker: number;
+  /**
+   * `joining`: added by a move, so it copies under the throttle. `leaving`: the leader drops it from the in-sync
+   * set once all the others are in it. `delete`: the broker removes its copy.
+   */
+  readonly state?: 'joining' | 'leaving' | 'delete';
+}
+
+export interface PartitionSpec {
+  readonly topic: string;
+  /** A UUID that changes when a topic is made again, empty, under the same name. */
+  readonly topicId: string;
+  readonly partition: number;
+  /** How many partitions the topic has, so that no client hashes keys over a half-made topic. */
+  readonly partitions: number;
+  /** The first that is staying is the preferred leader. */
+  readonly replicas: readonly AssignedReplica[];
+  readonly settings: PartitionSettings;
+}
+
+export interface Member {
+  readonly broker: number;
+  /** Changes whenever the replica may lack something it once confirmed. */
+  readonly incarnation: string;
+  /** The revision at which it joined the set. */
+  readonly since: number;
+}
+
+export interface PartitionStatus {
+  /** Raised by every write. */
+  readonly revision: number;
+  readonly epoch: number;
+  readonly leader: number;
+  readonly inSync: readonly Member[];
+  /** The minimum in force: a raised one applies once the set has reached it. */
+  readonly minInSync: number;
+  /** The brokers of `inSync` as text, such as `0,1,2`, for `kubectl get`. */
+  readonly inSyncBrokers: string;
+  /** The last election that could not rule out the loss of acknowledged records from `offset` on. */
+  readonly possibleLoss?: { readonly epoch: number; readonly offset: number; readonly cause: 'recover' | 'restart' };
+}
+
+/** Names a partition's directory, its entry in a store, and itself in messages. */
+export function partitionName(topic: string, partition: number): string {
+  return `${topic}-${partition}`;
+}

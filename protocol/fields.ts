@@ -1,0 +1,14 @@
+import { integer, object, text } from './shape.ts';
+
+export const MAX_PARTITIONS = 10_000;
+export const MAX_BROKERS = 1_000;
+export const MAX_TOPICS = 10_000;
+
+/** Shapes that several messages share. */
+export const topic = text(249);
+export const topicId = text(64);
+export const partition = integer(0, MAX_PARTITIONS - 1);
+export const broker = integer(0, MAX_BROKERS - 1);
+export const epoch = integer(0, 2 ** 31 - 1);
+export const offset = integer();
+export const empty = object({});

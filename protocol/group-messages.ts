@@ -1,0 +1,2 @@
+/** What group members and tools ask of the coordinator. */
+export const groupMessages = {} as const;

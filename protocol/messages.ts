@@ -1,0 +1,150 @@
+import { broker, empty, epoch, MAX_BROKERS, MAX_PARTITIONS, MAX_TOPICS } from './fields.ts';
+import { offset, partition, topic, topicId } from './fields.ts';
+import { boolean, integer, list, nullable, number, object, oneOf, optional, text } from './shape.ts';
+
+/** The longest that a fetch may ask to wait. */
+export const MAX_WAIT_MS = 60_000;
+/** The most that one fetch returns, unless its first batch alone is larger. */
+export const MAX_FETCH_BYTES = 16 * 1024 * 1024;
+/** Batches that an idempotent producer may have unacknowledged for one partition. Brokers remember that many. */
+export const MAX_BATCHES_IN_FLIGHT = 16;
+
+/** With `topicId`, a topic that was made again under the name answers TOPIC_REPLACED. */
+const place = { topic, topicId: optional(topicId), partition };
+const range = object({ from: offset, to: offset });
+
+const partitionMetadata = object({
+  partition,
+  /** Null until one is elected. Brokers may lag: the answer with the highest `epoch` is the newest. */
+  leader: nullable(broker),
+  epoch,
+  replicas: list(broker, MAX_BROKERS),
+  inSync: list(broker, MAX_BROKERS),
+});
+
+const topicMetadata = object({
+  topic,
+  topicId,
+  maxBatchBytes: integer(),
+  /** Whether every record needs a key. */
+  compacted: boolean,
+  partitions: list(partitionMetadata, MAX_PARTITIONS),
+});
+
+const replicaReport = object({
+  ...place,
+  topicId,
+  role: oneOf('leader', 'follower', 'waiting', 'offline'),
+  /** Whether this very copy is in the in-sync set that the broker last acted on. */
+  inSync: boolean,
+  epoch,
+  startOffset: offset,
+  endOffset: offset,
+  highWatermark: offset,
+  sizeBytes: integer(),
+  /** Bytes appended since the broker started. */
+  appendedBytes: integer(),
+  damaged: list(range, 10_000),
+  /** Why the copy is not serving or not catching up, and what to do. */
+  problem: optional(text(2_000)),
+});
+
+/** What applications and tools ask of a broker. */
+export const clientMessages = {
+  /** Any broker answers at once, from memory. It finds dead connections and keeps idle ones open. */
+  ping: { request: empty, reply: empty },
+
+  /** Any broker answers. Topics that do not exist are left out; without `topics`, all are listed. */
+  metadata: {
+    request: object({
+      topics: optional(list(topic, MAX_TOPICS)),
+      /** Make missing topics, where the broker set makes them on first use. */
+      create: optional(boolean),
+    }),
+    reply: object({
+      /** The broker that answered. */
+      broker,
+      /** Each `url` is a base such as `ws://host:9480`. It may be out of the caller's reach. */
+      brokers: list(object({ broker, url: text(2_000) }), MAX_BROKERS),
+      topics: list(topicMetadata, MAX_TOPICS),
+    }),
+  },
+
+  /**
+   * The payload is one batch. A connection's requests for one partition are appended, and acknowledged, in the
+   * order sent. `all` is answered once the batch is committed, `leader` once the leader has stored it, and `none`
+   * as soon as it has its offsets.
+   */
+  produce: {
+    request: object({ ...place, acks: oneOf('all', 'leader', 'none') }),
+    reply: object({
+      baseOffset: offset,
+      /** Set when the topic stamps records with the time of their append. */
+      appendTime: optional(integer()),
+    }),
+  },
+
+  /**
+   * The reply's payload is whole, committed batches, the first of which may start before `offset`. It is empty if
+   * nothing arrived within `waitMs`. `maxBytes: 0` only waits, and never brings batches.
+   */
+  fetch: {
+    request: object({
+      ...place,
+      offset,
+      maxBytes: integer(),
+      waitMs: integer(0, MAX_WAIT_MS),
+      /** The highest epoch the caller knows of; a leader that is behind it answers NOT_LEADER. */
+      epoch: optional(epoch),
+      /** The last reply failed its checks: have the broker check the stored bytes, and answer DATA_DAMAGED. */
+      verify: optional(boolean),
+    }),
+    reply: object({
+      startOffset: offset,
+      highWatermark: offset,
+      /** Set where compaction may have left gaps between batches. Elsewhere, offsets must follow on. */
+      sparse: optional(boolean),
+    }),
+  },
+
+  /** Asks the leader where the partition starts and ends, and optionally for the first record at or after `time`. */
+  offsets: {
+    request: object({ ...place, time: optional(integer()), epoch: optional(epoch) }),
+    reply: object({
+      startOffset: offset,
+      /** The high watermark: one past the last committed record. */
+      endOffset: offset,
+      /** Absent if no committed record is that late. */
+      found: optional(object({ offset, timestamp: number })),
+    }),
+  },
+
+  /** The state of this one broker and its copies, including those on its disk that no partition claims. */
+  inspect: {
+    request: object({ topic: optional(topic) }),
+    reply: object({
+      broker,
+      ready: boolean,
+      disk: object({ totalBytes: integer(), freeBytes: integer() }),
+      replicas: list(replicaReport, 100_000),
+      unassigned: list(object({ topic, topicId, partition }), 100_000),
+    }),
+  },
+
+  /**
+   * Any broker answers. Says which copy would lead a partition that has no in-sync replica left, and with
+   * `confirm` makes it the leader. RECOVERY_REFUSED if the partition needs no recovery, or the plan has changed.
+   */
+  recover: {
+    request: object({ ...place, confirm: optional(object({ leader: broker, endOffset: offset })) }),
+    reply: object({
+      leader: broker,
+      /** Acknowledged records from here on, if there were any, are lost. */
+      endOffset: offset,
+      /** The highest offset that any copy knows was committed. More may have been. */
+      knownCommitted: offset,
+      copies: list(object({ broker, startOffset: offset, endOffset: offset, wasInSync: boolean }), MAX_BROKERS),
+      silent: list(broker, MAX_BROKERS),
+    }),
+  },
+} as const;

@@ -1,0 +1,106 @@
+import { broker, empty, epoch, MAX_BROKERS, offset, partition, topic, topicId } from './fields.ts';
+import { boolean, integer, list, object, oneOf, optional, text } from './shape.ts';
+import type { Infer } from './shape.ts';
+
+const incarnation = text(64);
+const revision = integer();
+/** `from` is the broker that asks. */
+const place = { topic, topicId, partition, from: broker };
+
+export const statusShape = object({
+  revision,
+  epoch,
+  leader: broker,
+  inSync: list(object({ broker, incarnation, since: revision }), MAX_BROKERS),
+  minInSync: integer(1),
+  inSyncBrokers: text(5_000),
+  possibleLoss: optional(object({ epoch, offset, cause: oneOf('recover', 'restart') })),
+});
+
+/** Where each epoch's records start, oldest first. */
+export const historyShape = list(object({ epoch, startOffset: offset }), 100_000);
+
+const standing = object({
+  broker,
+  incarnation,
+  /** The highest epoch it has acted on or promised. */
+  promisedEpoch: epoch,
+  status: optional(statusShape),
+  /** The last epoch whose leader it followed up to that epoch's start. */
+  matchedEpoch: epoch,
+  startOffset: offset,
+  endOffset: offset,
+  highWatermark: offset,
+  /** It started empty, or dropped records to repair itself, and has not been in sync since. */
+  blank: boolean,
+  /** It may have lost records that it confirmed without syncing, or that were synced and then damaged. */
+  lossy: boolean,
+  damaged: boolean,
+  /** It is a working leader, or has lately heard from one. */
+  seesLeader: boolean,
+});
+
+export type Standing = Infer<typeof standing>;
+
+/** What the brokers of one set ask of each other. */
+export const peerMessages = {
+  /** One for all partitions. `leading` is left out while it is still the list that `seen` names. */
+  heartbeat: {
+    request: object({ from: broker, seen: optional(text(64)) }),
+    reply: object({ listId: text(64), leading: optional(list(object({ name: text(300), epoch }), 100_000)) }),
+  },
+
+  /** What a follower needs to find where its log leaves the leader's. */
+  follow: {
+    request: object({ ...place, epoch }),
+    reply: object({ history: historyShape, startOffset: offset, endOffset: offset, damaged: boolean }),
+  },
+
+  /** Confirms all below `offset`, and waits for batches from there on, which come as the payload. */
+  replicate: {
+    request: object({
+      ...place,
+      epoch,
+      incarnation,
+      /** Of the status that the follower has stored. */
+      revision,
+      /** Whether it has stored the start of this epoch. */
+      matched: boolean,
+      /** Whether it knows every producer that the leader knows, and so may join the set. */
+      joinable: boolean,
+      damaged: boolean,
+      offset,
+      syncedOffset: offset,
+      cleanedOffset: offset,
+      highWatermark: offset,
+      maxBytes: integer(1),
+      verify: optional(boolean),
+    }),
+    reply: object({
+      startOffset: offset,
+      highWatermark: offset,
+      /** Every assigned replica has compacted up to here, so tombstones below it may go. */
+      cleanedEverywhere: offset,
+      /** Whether the epoch is open, and so is part of the leader's history. */
+      open: boolean,
+      /** Whether records count only once they are synced. */
+      sync: boolean,
+      /** Sent when the follower's is older. */
+      status: optional(statusShape),
+      sparse: optional(boolean),
+      appendTime: optional(integer()),
+    }),
+  },
+
+  /** The payload is what the leader remembers of idempotent producers' batches below `offset`. */
+  producers: { request: object({ ...place, epoch, offset }), reply: empty },
+
+  /** A follower that is stopping asks to be dropped from the set. */
+  leave: { request: object({ ...place, epoch }), reply: empty },
+
+  /** A leader asks a member to swap itself in. */
+  takeOver: { request: object({ ...place, epoch, dropLeader: boolean }), reply: empty },
+
+  /** With `promise`, the replica first stores that it will accept nothing from an epoch below that one. */
+  survey: { request: object({ ...place, promise: optional(epoch) }), reply: standing },
+} as const;
