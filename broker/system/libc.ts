@@ -1,0 +1,128 @@
+import { createRequire } from 'node:module';
+import { constants } from 'node:os';
+import { getSystemErrorName } from 'node:util';
+import type * as Koffi from 'koffi';
+
+/** The system calls that Node lacks. Failures look like Node's own: an Error with an errno `code`. */
+
+const koffi = createRequire(import.meta.url)('koffi') as typeof Koffi;
+const libc = koffi.load(null);
+
+/** The signatures below take `off_t` to be 64 bits wide, and macOS has another `sendfile` and no `posix_fadvise`. */
+export const hasLinuxCalls = process.platform === 'linux' && process.arch.endsWith('64');
+
+type Call = Koffi.KoffiFunc<(...args: unknown[]) => number>;
+
+function declare(signature: string): () => Call {
+  let call: Call | undefined;
+  return () => (call ??= libc.func(signature) as Call);
+}
+
+const flock = declare('int flock(int fd, int operation)');
+const fcntl = declare('int fcntl(int fd, int command, long argument)');
+const fadvise = declare('int posix_fadvise(int fd, int64_t offset, int64_t length, int advice)');
+const sendfile = declare('long sendfile(int socket, int file, void *offset, size_t count)');
+const send = declare('long send(int socket, const void *bytes, size_t count, int flags)');
+const mmap = declare('intptr_t mmap(intptr_t at, size_t length, int protection, int flags, int fd, int64_t offset)');
+const munmap = declare('int munmap(intptr_t at, size_t length)');
+const mincore = declare('int mincore(intptr_t at, size_t length, void *pages)');
+const getpagesize = declare('int getpagesize()');
+
+const LOCK_EX_NB = 2 | 4;
+const F_DUPFD_CLOEXEC = 1030;
+const POSIX_FADV_DONTNEED = 4;
+const PROT_READ = 1;
+const MAP_SHARED = 1;
+const MSG_NOSIGNAL = 0x4000;
+const MSG_MORE = 0x8000;
+const { EAGAIN, EINTR } = constants.errno;
+
+function failure(syscall: string, errno: number): NodeJS.ErrnoException {
+  const code = getSystemErrorName(-errno);
+  return Object.assign(new Error(`${code}: ${syscall} failed`), { code, errno: -errno, syscall });
+}
+
+/** False if another open file holds the lock. The kernel frees it when the descriptor closes. */
+export function tryLock(descriptor: number): boolean {
+  if (flock()(descriptor, LOCK_EX_NB) === 0) return true;
+  const errno = koffi.errno();
+  if (errno === EAGAIN) return false;
+  throw failure('flock', errno);
+}
+
+/** Linux only. Like `dup`, but child processes do not inherit the copy. */
+export function duplicate(descriptor: number): number {
+  const copy = fcntl()(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) throw failure('dup', koffi.errno());
+  return copy;
+}
+
+/** Linux only. Runs on the thread pool, since it may start writing dirty pages. */
+export function dropPages(descriptor: number, position: number, length: number): Promise<void> {
+  return new Promise((resolve, reject) => {
+    fadvise().async(descriptor, position, length, POSIX_FADV_DONTNEED, (error: Error | null, errno) => {
+      if (error || errno !== 0) reject(error ?? failure('posix_fadvise', errno));
+      else resolve();
+    });
+  });
+}
+
+let pageBytes: number | undefined;
+let residency = new Uint8Array(1024);
+
+/** Linux only. Whether reading the range would touch no disk. When the kernel will not say, the answer is no. */
+export function isCached(descriptor: number, position: number, size: number): boolean {
+  pageBytes ??= getpagesize()();
+  const start = position - (position % pageBytes);
+  const length = position + size - start;
+  const pages = Math.ceil(length / pageBytes);
+  if (pages > residency.length) residency = new Uint8Array(pages);
+  const address = mmap()(0, length, PROT_READ, MAP_SHARED, descriptor, start);
+  if (address === -1) return false;
+  const answered = mincore()(address, length, residency) === 0;
+  munmap()(address, length);
+  if (!answered) return false;
+  for (let page = 0; page < pages; page++) if ((residency[page]! & 1) === 0) return false;
+  return true;
+}
+
+/** The number of bytes that the socket took (0 at the end of the file), or `full` if it has no room. */
+export type Sent = number | 'full';
+
+function outcome(syscall: string, result: number): Sent | NodeJS.ErrnoException {
+  if (result >= 0) return result;
+  const errno = koffi.errno();
+  return errno === EAGAIN || errno === EINTR ? 'full' : failure(syscall, errno);
+}
+
+function offsetAt(position: number): BigInt64Array {
+  return BigInt64Array.of(BigInt(position));
+}
+
+/** Linux only. Sends bytes that more will follow at once, so that they share a packet with what comes next. */
+export function sendAhead(socket: number, bytes: Uint8Array): Sent {
+  const sent = outcome('send', send()(socket, bytes, bytes.length, MSG_MORE | MSG_NOSIGNAL));
+  if (sent instanceof Error) throw sent;
+  return sent;
+}
+
+/** Linux only. Blocks while the disk reads, so it is for cached ranges. */
+export function sendFileNow(socket: number, file: number, position: number, size: number): Sent {
+  const sent = outcome('sendfile', sendfile()(socket, file, offsetAt(position), size));
+  if (sent instanceof Error) throw sent;
+  return sent;
+}
+
+/** Linux only. Runs on the thread pool: both descriptors must stay open until it settles. */
+export function sendFileLater(socket: number, file: number, position: number, size: number): Promise<Sent> {
+  const offset = offsetAt(position);
+  return new Promise((resolve, reject) => {
+    sendfile().async(socket, file, offset, size, (error: Error | null, result) => {
+      const sent = error ?? outcome('sendfile', result);
+      // Touching `offset` here keeps its memory alive while the other thread uses it.
+      offset[0] = 0n;
+      if (sent instanceof Error) reject(sent);
+      else resolve(sent);
+    });
+  });
+}
