@@ -1,0 +1,27 @@
+# One image for the operator and the brokers. Dependencies come first, so a source change only compiles.
+FROM node:24-bookworm AS dependencies
+WORKDIR /app
+COPY package.json package-lock.json .npmrc ./
+# `prepare` would compile the source, which is not here yet. Dependencies' own scripts must run: zstd-napi builds.
+RUN npm pkg delete scripts.prepare && npm ci --no-audit --no-fund
+
+FROM dependencies AS runtime-dependencies
+RUN npm prune --omit=dev --no-audit --no-fund \
+  && find node_modules -type f \( -name '*.map' -o -name '*.d.ts' -o -name '*.o' -o -name '*.a' \) -delete
+
+FROM dependencies AS build
+COPY . .
+RUN npm run build -- --declaration false && rm dist/.tsbuildinfo
+
+FROM node:24-bookworm-slim
+WORKDIR /app
+RUN ln -s /app/dist/cli/main.js /usr/local/bin/logtopic
+COPY --from=runtime-dependencies /app/node_modules node_modules
+COPY package.json LICENSE ./
+COPY --from=build --chmod=755 /app/dist dist
+ENV NODE_ENV=production
+# A number, so that Kubernetes can check runAsNonRoot.
+USER 1000:1000
+EXPOSE 9480 9481
+ENTRYPOINT ["node", "/app/dist/cli/main.js"]
+CMD ["--help"]

@@ -1,0 +1,193 @@
+/** From what a user wrote to every value in force. No schema library is loaded here: brokers use it. */
+import { LogtopicError, messageOf } from '../protocol/errors.ts';
+import { topicNameProblem } from './names.ts';
+import { OFFSETS_TOPIC } from './partition.ts';
+import type { PartitionSettings } from './partition.ts';
+import type { TopicSpec } from './topic-schema.ts';
+import { DAY, formatDuration, formatSize, GiB, HOUR, KiB, MiB, MINUTE, SECOND } from './units.ts';
+import { parseDuration, parseSize } from './units.ts';
+import type { Quantity } from './units.ts';
+
+export type { TopicSpec };
+
+export const MAX_BATCH_BYTES = 16 * MiB;
+export const MAX_SEGMENT_BYTES = GiB;
+const MIN_SEGMENT_BYTES = KiB;
+const MIN_FAILOVER_MS = 100;
+/** What a topic is taken to hold when nothing in its spec bounds it. */
+const UNBOUNDED_KEPT_BYTES = 10 * GiB;
+
+export interface ResolvedTopic {
+  readonly name: string;
+  /** As it was written. */
+  readonly spec: TopicSpec;
+  readonly partitions: number;
+  readonly replicas: number;
+  /** The same for each of its partitions. */
+  readonly settings: PartitionSettings;
+  /** `writeRate` is in bytes a second. */
+  readonly traffic: { readonly writeRate: number; readonly readers: number; readonly cacheWindowMs: number };
+  /** The size of one copy of the whole topic, and the sum that gave it. */
+  readonly kept: { readonly bytes: number; readonly sum: string };
+  /** Inputs of the sizing that the spec does not state, with the values taken. */
+  readonly assumed: readonly string[];
+  /** Stated values that have no effect, and why. */
+  readonly notes: readonly string[];
+}
+
+/** `details.field` is the path below `spec`, so that a reader of files can find the line. */
+function invalid(field: string, problem: string): LogtopicError {
+  return new LogtopicError('INVALID_CONFIG', `spec.${field}: ${problem}`, { details: { field } });
+}
+
+function bounded<T extends Quantity>(parse: (value: T) => number, format: (value: number) => string) {
+  return (field: string, given: T | undefined, min: number, max = Infinity): number | undefined => {
+    if (given === undefined) return undefined;
+    let value: number;
+    try {
+      value = parse(given);
+    } catch (error) {
+      throw invalid(field, messageOf(error));
+    }
+    if (value < min) throw invalid(field, `${given} is too small. Give at least ${format(min)}.`);
+    if (value > max) throw invalid(field, `${given} is too large. Give at most ${format(max)}.`);
+    return value;
+  };
+}
+const size = bounded(parseSize, formatSize);
+const duration = bounded(parseDuration, formatDuration);
+
+function majorityOf(replicas: number): number {
+  return Math.floor(replicas / 2) + 1;
+}
+
+/** Throws INVALID_CONFIG, naming the field, for a spec that has the schema's shape but cannot work. */
+export function resolveTopic(name: string, spec: TopicSpec = {}): ResolvedTopic {
+  const nameProblem = topicNameProblem(name);
+  if (nameProblem) throw new LogtopicError('INVALID_CONFIG', nameProblem);
+  const { partitions = 1, replicas = 3, cleanup = 'delete' } = spec;
+  checkRelations(name, spec, replicas);
+
+  const traffic = {
+    writeRate: size('traffic.writeRate', spec.traffic?.writeRate, 1) ?? 10 * KiB,
+    readers: spec.traffic?.readers ?? 1,
+    cacheWindowMs: duration('traffic.cacheWindow', spec.traffic?.cacheWindow, 0) ?? 5 * MINUTE,
+  };
+  const forever = spec.retention?.time === 'forever';
+  const keepMs = forever ? undefined : (duration('retention.time', spec.retention?.time, 1) ?? 7 * DAY);
+  const keepBytes = size('retention.size', spec.retention?.size, 1);
+  const retentionMs = cleanup === 'compact' ? undefined : keepMs;
+  const retentionBytes = cleanup === 'compact' ? undefined : keepBytes && Math.ceil(keepBytes / partitions);
+  const kept = keptOf(traffic.writeRate, retentionMs, keepBytes, size('storage.size', spec.storage?.size, MiB));
+
+  const minCompactionLagMs = duration('compaction.minLag', spec.compaction?.minLag, 0) ?? 0;
+  const maxLagMs = duration('compaction.maxLag', spec.compaction?.maxLag, Math.max(1, minCompactionLagMs));
+  const settings: PartitionSettings = {
+    minInSync: spec.minInSync ?? majorityOf(replicas),
+    durability: spec.durability ?? 'fsync',
+    failoverTimeoutMs:
+      duration('brokers.failoverTimeout', spec.brokers?.failoverTimeout, MIN_FAILOVER_MS, 10 * MINUTE) ?? 2 * SECOND,
+    cleanup,
+    ...(retentionMs !== undefined && { retentionMs }),
+    ...(retentionBytes !== undefined && { retentionBytes }),
+    minCompactionLagMs,
+    maxCompactionLagMs: maxLagMs ?? Math.max(HOUR, minCompactionLagMs),
+    tombstoneRetentionMs: duration('compaction.tombstoneRetention', spec.compaction?.tombstoneRetention, 0) ?? DAY,
+    segmentBytes:
+      size('segment.size', spec.segment?.size, MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES) ??
+      defaultSegmentBytes(kept.bytes / partitions, retentionBytes),
+    // Only whole segments expire, so one must span a small part of the retention.
+    segmentMs:
+      duration('segment.time', spec.segment?.time, 1) ??
+      Math.min(DAY, Math.max(SECOND, Math.ceil((retentionMs ?? Infinity) / 4))),
+    timestamps: spec.timestamps ?? 'create',
+    maxBatchBytes: size('maxBatchSize', spec.maxBatchSize, KiB, MAX_BATCH_BYTES) ?? MiB,
+    cacheBytes: Math.ceil((traffic.writeRate * traffic.cacheWindowMs) / SECOND / partitions),
+    moveBytesPerSecond: size('brokers.moveRate', spec.brokers?.moveRate, KiB) ?? 50 * MiB,
+  };
+
+  const unbounded = retentionMs === undefined && keepBytes === undefined && spec.storage?.size === undefined;
+  const assumed = [
+    spec.traffic?.writeRate === undefined && `traffic.writeRate: ${formatSize(traffic.writeRate)}`,
+    spec.traffic?.readers === undefined && `traffic.readers: ${traffic.readers}`,
+    spec.traffic?.cacheWindow === undefined && `traffic.cacheWindow: ${formatDuration(traffic.cacheWindowMs)}`,
+    unbounded && `the topic holds ${formatSize(kept.bytes)}`,
+  ].filter((entry) => entry !== false);
+  return { name, spec, partitions, replicas, settings, traffic, kept, assumed, notes: notesOf(spec) };
+}
+
+/** The CRD repeats these as CEL rules, so that a cluster refuses them at apply. */
+function checkRelations(name: string, spec: TopicSpec, replicas: number): void {
+  const { minInSync, brokers, storage, hostedBy } = spec;
+  if (minInSync !== undefined && minInSync > replicas) {
+    throw invalid('minInSync', `${minInSync} is more than the ${replicas} replicas, so no write could succeed.`);
+  }
+  if (brokers?.count !== undefined && brokers.count < replicas) {
+    throw invalid('brokers.count', `${brokers.count} cannot hold ${replicas} replicas. Raise it, or lower replicas.`);
+  }
+  size('storage.growUpTo', storage?.growUpTo, size('storage.size', storage?.size, MiB) ?? MiB);
+  const { requests, limits } = brokers?.resources ?? {};
+  const requested = size('brokers.resources.requests.memory', requests?.memory, 128 * MiB);
+  size('brokers.resources.limits.memory', limits?.memory, requested ?? 128 * MiB);
+  if (hostedBy === undefined) return;
+  if (hostedBy === name) throw invalid('hostedBy', 'a topic cannot host itself. Remove the field.');
+  const own = brokers ? 'brokers' : (['className', 'size', 'growUpTo'] as const).find((key) => storage?.[key]);
+  if (own) {
+    const field = own === 'brokers' ? own : `storage.${own}`;
+    throw invalid(field, `this topic runs on the brokers and volumes of ${hostedBy}. Set it there instead.`);
+  }
+}
+
+function keptOf(
+  writeRate: number,
+  retentionMs: number | undefined,
+  retentionBytes: number | undefined,
+  volumeBytes: number | undefined,
+): ResolvedTopic['kept'] {
+  if (retentionMs === undefined) {
+    if (retentionBytes !== undefined) return { bytes: retentionBytes, sum: 'retention.size' };
+    if (volumeBytes !== undefined) return { bytes: Math.floor(volumeBytes * 0.8), sum: '0.8 × storage.size' };
+    return { bytes: UNBOUNDED_KEPT_BYTES, sum: 'assumed, since nothing limits it' };
+  }
+  const bytes = Math.ceil((writeRate * retentionMs) / SECOND);
+  const sum = `${formatSize(writeRate)}/s × ${formatDuration(retentionMs)}`;
+  if (retentionBytes === undefined) return { bytes, sum };
+  return { bytes: Math.min(bytes, retentionBytes), sum: `min(${sum}, ${formatSize(retentionBytes)})` };
+}
+
+/** A power of two near a sixteenth of a partition: few files, and little kept beyond the retention. */
+function defaultSegmentBytes(partitionBytes: number, retentionBytes = Infinity): number {
+  const floor = Math.min(16 * MiB, Math.max(64 * KiB, retentionBytes / 4));
+  return Math.min(MAX_SEGMENT_BYTES, 2 ** Math.floor(Math.log2(Math.max(floor, partitionBytes / 16))));
+}
+
+function notesOf({ cleanup = 'delete', retention, compaction }: TopicSpec): string[] {
+  if (cleanup === 'delete' && compaction) return ['compaction has no effect with cleanup: delete.'];
+  if (cleanup === 'compact' && retention?.time !== undefined && retention.time !== 'forever') {
+    return ['retention.time has no effect with cleanup: compact. Use compact-and-delete to expire old keys too.'];
+  }
+  return [];
+}
+
+/** For local mode: the topic with no more copies than there are brokers. Compare `replicas` to say so. */
+export function capReplicas(topic: ResolvedTopic, brokers: number): ResolvedTopic {
+  if (topic.replicas <= brokers) return topic;
+  const minInSync = Math.min(topic.spec.minInSync ?? majorityOf(brokers), brokers);
+  return { ...topic, replicas: brokers, settings: { ...topic.settings, minInSync } };
+}
+
+/** The topic of committed offsets for a broker set that serves `topics`: as safe as the safest of them. */
+export function offsetsTopic(topics: readonly ResolvedTopic[]): ResolvedTopic {
+  const replicas = Math.max(1, ...topics.map((topic) => topic.replicas));
+  const widest = topics.filter((topic) => topic.replicas === replicas);
+  const base = resolveTopic('offsets', {
+    replicas,
+    minInSync: Math.max(1, ...widest.map((topic) => topic.settings.minInSync)),
+    cleanup: 'compact',
+    traffic: { writeRate: '1Ki' },
+    retention: { size: '64Mi' },
+    segment: { size: '8Mi' },
+  });
+  const { failoverTimeoutMs, moveBytesPerSecond } = (topics[0] ?? base).settings;
+  return { ...base, name: OFFSETS_TOPIC, settings: { ...base.settings, failoverTimeoutMs, moveBytesPerSecond } };
+}

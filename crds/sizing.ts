@@ -1,0 +1,132 @@
+import { offsetsTopic } from './resolve.ts';
+import type { ResolvedTopic } from './resolve.ts';
+import { formatDuration, formatSize, GiB, MiB, parseSize, quantityValue, roundUp, SECOND } from './units.ts';
+
+/** The part of a volume that the data is meant to fill. */
+export const DISK_FILL = 0.8;
+/** The broker process itself: heap, buffers and workers. It grows by a step for every so many copies. */
+const PROCESS_BYTES = 384 * MiB;
+const COPIES_PER_STEP = 256;
+/** Memory moves in steps, so that a small change of traffic or one more small guest restarts nothing. */
+const MEMORY_STEP = 128 * MiB;
+/** Bytes a second that one core stores, and sends. Both leave room for small batches and for catching up. */
+const STORED_PER_CORE = 100 * MiB;
+const SENT_PER_CORE = 400 * MiB;
+const IDLE_MILLICORES = 100;
+/** A broker is one event loop. Past this much work, or data, the default count rises. */
+const CORES_PER_BROKER = 0.75;
+const BYTES_PER_BROKER = 4096 * GiB;
+
+/** What each broker of a set gets. */
+export interface Sizing {
+  readonly brokers: number;
+  readonly diskBytes: number;
+  readonly pageCacheBytes: number;
+  readonly memoryBytes: number;
+  readonly heapBytes: number;
+  readonly cpuMillicores: number;
+  /** What the formula gives, whether or not explicit values override it. */
+  readonly needed: { readonly diskBytes: number; readonly memoryBytes: number };
+  /** The working, a line for each sum. */
+  readonly sums: readonly string[];
+  readonly assumed: readonly string[];
+  readonly warnings: readonly string[];
+}
+
+function sum<T>(items: readonly T[], value: (item: T) => number): number {
+  return items.reduce((total, item) => total + value(item), 0);
+}
+
+/** The cores that all copies of a topic keep busy between them. */
+function coresOf({ traffic: { writeRate, readers }, replicas }: ResolvedTopic): number {
+  return (writeRate * replicas) / STORED_PER_CORE + (writeRate * (readers + replicas - 1)) / SENT_PER_CORE;
+}
+
+/** `topics` is the set's host, then its guests. */
+export function brokerCount(topics: readonly ResolvedTopic[]): number {
+  const stated = topics[0]?.spec.brokers?.count;
+  if (stated !== undefined) return stated;
+  const forWork = Math.ceil(sum(topics, coresOf) / CORES_PER_BROKER);
+  const forData = Math.ceil(sum(topics, (topic) => topic.kept.bytes * topic.replicas) / BYTES_PER_BROKER);
+  const useful = sum(topics, (topic) => topic.partitions * topic.replicas);
+  return Math.max(...topics.map((topic) => topic.replicas), Math.min(Math.max(forWork, forData), useful, 1000));
+}
+
+/**
+ * Sizes the brokers of a host and its guests. `held` gives, by topic, the most copies that one broker really has;
+ * zones or a move under way can make that more than an even share.
+ */
+export function sizeBrokerSet(
+  host: ResolvedTopic,
+  guests: readonly ResolvedTopic[] = [],
+  held: ReadonlyMap<string, number> = new Map(),
+): Sizing {
+  const topics = [host, ...guests];
+  const brokers = brokerCount(topics);
+  const copiesOf = ({ name, partitions, replicas }: ResolvedTopic): number =>
+    Math.max(Math.ceil((partitions * replicas) / brokers), held.get(name) ?? 0);
+  const shareOf = (topic: ResolvedTopic): number => copiesOf(topic) / topic.partitions;
+  const dataOf = (topic: ResolvedTopic): number => shareOf(topic) * topic.kept.bytes;
+  // The oldest segment goes only once all of it has expired, and compaction writes a new one beside the old.
+  const roomOf = (topic: ResolvedTopic): number =>
+    copiesOf(topic) * topic.settings.segmentBytes * (topic.settings.cleanup === 'delete' ? 1 : 2);
+  const cacheOf = (topic: ResolvedTopic): number =>
+    Math.ceil((shareOf(topic) * topic.traffic.writeRate * topic.traffic.cacheWindowMs) / SECOND);
+
+  const offsets = offsetsTopic(topics);
+  const room = sum(topics, roomOf) + dataOf(offsets) + roomOf(offsets);
+  const cache = sum(topics, cacheOf);
+  const allowance = PROCESS_BYTES + Math.floor(sum(topics, copiesOf) / COPIES_PER_STEP) * MEMORY_STEP;
+  const needed = {
+    diskBytes: roundUp((sum(topics, dataOf) + room) / DISK_FILL, GiB),
+    memoryBytes: roundUp(allowance + cache, MEMORY_STEP),
+  };
+  const cores = sum(topics, (topic) => (coresOf(topic) * shareOf(topic)) / topic.replicas);
+
+  const { requests, limits } = host.spec.brokers?.resources ?? {};
+  const [statedDisk, statedMemory] = [host.spec.storage?.size, requests?.memory ?? limits?.memory];
+  const diskBytes = statedDisk === undefined ? needed.diskBytes : parseSize(statedDisk);
+  const memoryBytes = statedMemory === undefined ? needed.memoryBytes : parseSize(statedMemory);
+  const millicores = Math.min(
+    IDLE_MILLICORES + Math.round((cores * 1000) / 50) * 50,
+    quantityValue(limits?.cpu ?? 1000) * 1000,
+  );
+
+  const share = Number(shareOf(host).toFixed(3));
+  const { writeRate, cacheWindowMs } = host.traffic;
+  const forGuests = (value: (topic: ResolvedTopic) => number): string =>
+    guests.length > 0 ? ` + ${formatSize(sum(guests, value))} for guests` : '';
+  const instead = (stated: unknown, field: string, bytes: number): string =>
+    stated === undefined ? '' : `; ${field} sets ${formatSize(bytes)}`;
+  const sums = [
+    `kept = ${host.kept.sum} = ${formatSize(host.kept.bytes)}`,
+    `share = ${copiesOf(host)} of ${host.partitions} partitions on the busiest of ${brokers} brokers = ${share}`,
+    `disk = (${share} × ${formatSize(host.kept.bytes)}${forGuests(dataOf)} + ${formatSize(room)} for open segments, ` +
+      `compaction and group offsets) / ${DISK_FILL}, rounded up = ${formatSize(needed.diskBytes)}` +
+      instead(statedDisk, 'storage.size', diskBytes),
+    `cache = ${share} × ${formatSize(writeRate)}/s × ${formatDuration(cacheWindowMs)}${forGuests(cacheOf)} = ${formatSize(cache)}`,
+    `memory = ${formatSize(allowance)} for the process + ${formatSize(cache)}, rounded up = ${formatSize(needed.memoryBytes)}` +
+      instead(statedMemory, 'brokers.resources', memoryBytes),
+  ];
+  const sizedFromVolume = host.settings.retentionMs === undefined && host.spec.retention?.size === undefined;
+  const warnings = [
+    !sizedFromVolume &&
+      diskBytes < (sum(topics, dataOf) + room) / DISK_FILL &&
+      `storage.size is ${formatSize(diskBytes)}, but the traffic and retention need ${formatSize(needed.diskBytes)}. Writes are refused on a full volume.`,
+    memoryBytes < allowance + cache &&
+      `brokers.resources gives ${formatSize(memoryBytes)} of memory, but the process and traffic.cacheWindow need ${formatSize(needed.memoryBytes)}.`,
+  ].filter((warning) => warning !== false);
+
+  return {
+    brokers,
+    diskBytes,
+    pageCacheBytes: statedMemory === undefined ? cache : Math.max(0, memoryBytes - allowance),
+    memoryBytes,
+    heapBytes: Math.min(allowance, memoryBytes) / 2,
+    cpuMillicores: Math.ceil(requests?.cpu === undefined ? millicores : quantityValue(requests.cpu) * 1000),
+    needed,
+    sums,
+    assumed: host.assumed,
+    warnings,
+  };
+}

@@ -1,0 +1,200 @@
+import { z } from 'zod';
+import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/fields.ts';
+import { count, cpu, duration, freeForm, rules, size, text } from './schema-parts.ts';
+
+const traffic = z.object({
+  writeRate: size('Bytes written a second to the whole topic, as stored (after compression). Assumed: 10Ki.'),
+  readers: count('How many consumers or groups each read everything. Assumed: 1.', 0, 100_000),
+  cacheWindow: duration('Readers up to this far behind are served from memory. Assumed: 5m.', { zero: true }),
+});
+
+const retention = z.object({
+  time: duration('How long records are kept, or forever. Default: 7d.', { forever: true }),
+  size: size('The most that one copy of the whole topic keeps, split evenly over its partitions. Default: no limit.'),
+});
+
+const compaction = z.object({
+  minLag: duration('A record is not compacted away before it is this old. Default: 0s.', { zero: true }),
+  maxLag: duration('Compaction starts once a record has waited this long for it. Default: 1h.'),
+  tombstoneRetention: duration('How long readers can still see that a key was deleted. Default: 1d.', { zero: true }),
+});
+
+const segment = z.object({
+  size: size('A segment file is closed at this size. Default: about a sixteenth of a partition.', '1Ki', '1Gi'),
+  time: duration('A segment file is closed at this age. Default: a quarter of retention.time, at most 1d.'),
+});
+
+const storage = z.object({
+  className: text("The volumes' StorageClass. Default: the cluster's. Volumes that exist keep theirs.").max(253),
+  size: size("Each broker's volume. It can grow, but not shrink. Default: from traffic and retention.", '1Mi'),
+  growUpTo: size('Volumes that are 80% full grow by half, up to this size. Default: they do not.', '1Mi'),
+  onDelete: z
+    .enum(['retain', 'delete'])
+    .describe('Whether the records outlive the LogTopic, so that applying it again brings them back. Default: retain.'),
+});
+
+const amounts = z
+  .object({ cpu: cpu('Cores, like 2 or 500m.'), memory: size('Memory, page cache included.', '128Mi') })
+  .partial();
+
+const podTemplate = z.object({
+  metadata: z
+    .object({
+      labels: z.record(z.string(), z.string()).describe('Labels for the pods.'),
+      annotations: z.record(z.string(), z.string()).describe('Annotations for the pods.'),
+    })
+    .partial()
+    .describe("Added to the pods' metadata."),
+  spec: freeForm(
+    'Fields of a pod spec: affinity, dnsConfig, imagePullSecrets, nodeSelector, priorityClassName, runtimeClassName, ' +
+      'schedulerName, securityContext, terminationGracePeriodSeconds, tolerations and topologySpreadConstraints. ' +
+      "Each replaces the operator's own.",
+  ),
+});
+
+const brokers = z.object({
+  count: count('How many brokers. Default: replicas, or more if the traffic needs them.', 1, MAX_BROKERS),
+  failoverTimeout: duration('How long a broker may be silent before another takes over, from 100ms. Default: 2s.'),
+  moveRate: size('Bytes a second at which a replica is copied when it moves to another broker. Default: 50Mi.', '1Ki'),
+  image: text("Pins the brokers' image. Default: the operator's own, so that upgrading it rolls them.").min(1),
+  resources: z
+    .object({
+      requests: amounts.describe('What each broker is sure to get.'),
+      limits: amounts.describe('The most that each broker may use. Default: its memory request, and any CPU.'),
+    })
+    .partial()
+    .describe('Overrides the CPU and memory that follow from the traffic.'),
+  podTemplate: podTemplate.partial().describe("Labels, scheduling and the like for the brokers' pods."),
+});
+
+const storageRules = rules({
+  rule: '!has(self.size) || !has(self.growUpTo) || !quantity(string(self.growUpTo)).isLessThan(quantity(string(self.size)))',
+  message: 'growUpTo must be at least size',
+});
+
+const specRules = rules(
+  {
+    rule: '!has(self.minInSync) || self.minInSync <= self.replicas',
+    message: 'minInSync cannot be more than replicas: no write could succeed',
+  },
+  {
+    rule: '!has(self.brokers) || !has(self.brokers.count) || self.brokers.count >= self.replicas',
+    message: 'brokers.count must be at least replicas: each copy needs a broker of its own',
+  },
+  {
+    rule: '!has(self.hostedBy) || !has(self.brokers)',
+    message: "a topic with hostedBy runs on its host's brokers: set brokers on the host",
+  },
+  {
+    rule: '!has(self.hostedBy) || !has(self.storage) || !(has(self.storage.className) || has(self.storage.size) || has(self.storage.growUpTo))',
+    message: "a topic with hostedBy lies on its host's volumes: of storage, it can only set onDelete",
+  },
+  {
+    rule: 'has(self.hostedBy) == has(oldSelf.hostedBy) && (!has(self.hostedBy) || self.hostedBy == oldSelf.hostedBy)',
+    message: 'hostedBy cannot change, since records do not move between broker sets: make a new topic',
+  },
+);
+
+const partitionRules = rules({
+  rule: 'self >= oldSelf',
+  message: 'partitions can only grow: removing one would delete its records',
+});
+
+/** Values that are derived or assumed have no default here: `resolveTopic` gives them. */
+export const topicSpecSchema = z
+  .object({
+    partitions: count('How many ordered logs the topic is split into. It can only grow.', 1, MAX_PARTITIONS)
+      .meta(partitionRules)
+      .default(1),
+    replicas: count('How many brokers keep a copy of each partition.', 1, 9).default(3),
+    minInSync: count('Writes are refused with fewer copies in sync. Default: a majority of replicas.', 1, 9).optional(),
+    durability: z
+      .enum(['fsync', 'replicated'])
+      .describe('A write is acknowledged once every in-sync copy has it on disk (fsync), or in memory (replicated).')
+      .default('fsync'),
+    traffic: traffic.partial().describe('The load to size the brokers for.').optional(),
+    retention: retention.partial().describe('When old records are deleted: at whichever limit comes first.').optional(),
+    cleanup: z
+      .enum(['delete', 'compact', 'compact-and-delete'])
+      .describe('Whether to delete by retention, to keep only the latest record of each key, or both.')
+      .default('delete'),
+    compaction: compaction.partial().describe('Timing of compaction, where cleanup asks for it.').optional(),
+    segment: segment.partial().describe("A partition's files. Retention deletes whole ones.").optional(),
+    timestamps: z
+      .enum(['create', 'append'])
+      .describe("Whether a record carries the producer's time (create) or the broker's (append).")
+      .default('create'),
+    maxBatchSize: size('The largest batch, and so the largest record. Default: 1Mi.', '1Ki', '16Mi').optional(),
+    storage: storage.partial().meta(storageRules).describe("The brokers' volumes.").optional(),
+    brokers: brokers.partial().describe("The topic's own brokers.").optional(),
+    hostedBy: text('Another LogTopic of this namespace, whose brokers serve this one too. It cannot change.')
+      .min(1)
+      .max(253)
+      .optional(),
+  })
+  .meta(specRules)
+  .describe('What the topic should be. Every field has a default.');
+
+export type TopicSpec = z.input<typeof topicSpecSchema>;
+
+const condition = z.object({
+  type: text('Ready, Progressing, Degraded, Spread, StorageReady or WithinSpec.'),
+  status: z.enum(['True', 'False', 'Unknown']).describe('Whether it holds.'),
+  reason: text('The cause, as one word for programs.'),
+  message: text('The cause, and what to do, for people.'),
+  lastTransitionTime: text('When status last changed.').meta({ format: 'date-time' }),
+  observedGeneration: count('The generation of the spec that this is about.').optional(),
+});
+
+const sizing = z.object({
+  disk: text("Each broker's volume."),
+  pageCache: text('The part of memory meant for recent records.'),
+  memory: text("Each broker's memory request."),
+  cpu: text("Each broker's CPU request."),
+  sums: z.array(z.string()).describe('The working.'),
+  assumed: z.array(z.string()).describe('Inputs that the spec does not state, with the values taken.'),
+  notes: z.array(z.string()).describe('Stated values that are too small, or have no effect.'),
+});
+
+const observed = z.object({
+  inSync: text('Copies in sync, out of those assigned.'),
+  writeRate: text('Bytes written a second, averaged over the last minutes.'),
+  size: text('The size of one copy of the topic.'),
+  diskUsedPercent: count('How full the fullest volume is.', 0, 100),
+  worstLag: count('Records that the group furthest behind has yet to commit.'),
+  worstLagGroup: text('That group.'),
+});
+
+const pendingDeletion = z.object({
+  after: text('When the change takes effect.').meta({ format: 'date-time' }),
+  change: text('The settings that wait.'),
+});
+
+export const topicStatusSchema = z
+  .object({
+    observedGeneration: count('The generation of the spec that this status is about.'),
+    conditions: z
+      .array(condition)
+      .meta({ 'x-kubernetes-list-type': 'map', 'x-kubernetes-list-map-keys': ['type'] })
+      .describe('What holds, and what the operator is waiting for.'),
+    endpoint: text('The URL for clients in the cluster.'),
+    topicId: text('Changes only when the topic is made again, empty.'),
+    brokerSet: text('The name of the StatefulSet and the Service that serve the topic.'),
+    brokers: count('How many brokers the set has now.'),
+    readyBrokers: count('How many of them are running and caught up.'),
+    selector: text("Selects the brokers' pods."),
+    sizing: sizing.partial().describe('What each broker gets, and why.'),
+    observed: observed.partial().describe('What the brokers report. Figures are rewritten only when they move far.'),
+    moves: z
+      .object({
+        partitions: count('Partitions whose replicas are not yet where they belong.'),
+        copiedPercent: count('How much of the copies now under way is done.', 0, 100),
+      })
+      .describe('Present while replicas move.'),
+    pendingDeletion: pendingDeletion.describe('Present while a change that deletes records is held back.'),
+  })
+  .partial()
+  .describe('Written by the operator.');
+
+export type TopicStatus = z.infer<typeof topicStatusSchema>;
+export type Condition = z.infer<typeof condition>;
