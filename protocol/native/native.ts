@@ -1,0 +1,19 @@
+export interface Compressor {
+  /** Absent where the codec can only be read. */
+  readonly compress?: (input: Uint8Array) => Uint8Array;
+  /**
+   * Gives `undefined`, without holding much more than `maxBytes`, if the output would be larger than that. Throws if
+   * the input is damaged or cut off. With `borrow`, the output may be overwritten by the next call.
+   */
+  readonly decompress: (input: Uint8Array, maxBytes: number, borrow: boolean) => Uint8Array | undefined;
+}
+
+/** What `#native` exports: all that differs between Node and a browser. */
+export interface Native {
+  /** CRC-32C in hardware, if there is a binary for this platform. */
+  loadCrc32c(): ((bytes: Uint8Array) => number) | undefined;
+  loadCompressor(codec: 'gzip' | 'snappy' | 'lz4' | 'zstd'): Compressor;
+  utf8Length(text: string): number;
+  /** Writes text into `bytes`, which must have room for it. */
+  utf8Writer(bytes: Uint8Array): (text: string, position: number) => void;
+}

@@ -1,0 +1,129 @@
+import { createRequire } from 'node:module';
+import type * as Zlib from 'node:zlib';
+import type * as Crc from '@node-rs/crc32';
+import type * as Lz4 from 'lz4-napi';
+import type * as Snappy from 'snappy';
+import type SnappyJs from 'snappyjs';
+import type * as Zstd from 'zstd-napi/binding.js';
+import { measureLz4Frame } from '../codec-lz4.ts';
+import { framedSnappy } from '../codec-snappy.ts';
+import { LogtopicError, messageOf } from '../errors.ts';
+import type { Compressor, Native } from './native.ts';
+
+// Each library is loaded on first use, and synchronously, which `import()` cannot do.
+const load = createRequire(import.meta.url);
+
+const ZSTD_LEVEL = 3;
+/** The largest window that zstd's streaming readers, Kafka's among them, accept by default. */
+const ZSTD_WINDOW_LOG = 27;
+const SCRATCH_BYTES = 2 * 1024 * 1024;
+
+const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+
+function gzip(): Compressor {
+  const zlib = load('node:zlib') as typeof Zlib;
+  return {
+    compress: (input) => zlib.gzipSync(input),
+    decompress(input, maxBytes) {
+      try {
+        return zlib.gunzipSync(input, { maxOutputLength: maxBytes, chunkSize: 64 * 1024 });
+      } catch (error) {
+        if ((error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') return undefined;
+        throw error;
+      }
+    },
+  };
+}
+
+function snappy(): Compressor {
+  let library: typeof Snappy;
+  try {
+    library = load('snappy') as typeof Snappy;
+  } catch {
+    return framedSnappy(load('snappyjs') as typeof SnappyJs);
+  }
+  return framedSnappy({
+    compress: (block) => library.compressSync(block),
+    uncompress: (block) => library.uncompressSync(block) as Buffer,
+  });
+}
+
+function lz4(): Compressor {
+  const library = loadBinary('lz4', 'lz4-napi', 'Install it without --omit=optional') as typeof Lz4;
+  return {
+    compress: (input) => library.compressFrameSync(asBuffer(input)),
+    decompress(input, maxBytes) {
+      // The library has no limit, and takes a frame that is cut between blocks for a whole one.
+      const size = measureLz4Frame(input);
+      if (size > maxBytes) return undefined;
+      const output = library.decompressFrameSync(asBuffer(input));
+      if (output.length !== size) throw new Error(`its blocks hold ${size} bytes, but gave ${output.length}`);
+      return output;
+    },
+  };
+}
+
+function zstd(): Compressor {
+  const fix = 'Run "npm rebuild zstd-napi" with install scripts allowed (it may need g++, make and python3)';
+  const library = loadBinary('zstd', 'zstd-napi/binding.js', fix) as typeof Zstd;
+  const compressor = new library.CCtx();
+  const decompressor = new library.DCtx();
+  decompressor.setParameter(library.DParameter.windowLogMax, ZSTD_WINDOW_LOG);
+  const scratch = new Uint8Array(SCRATCH_BYTES);
+  return {
+    compress(input) {
+      const bound = library.compressBound(input.length);
+      const output = bound <= scratch.length ? scratch : new Uint8Array(bound);
+      return output.slice(0, compressor.compress(output, input, ZSTD_LEVEL));
+    },
+    decompress(input, maxBytes, borrow) {
+      decompressor.reset(library.ResetDirective.sessionOnly);
+      let output = scratch;
+      let size = 0;
+      for (let rest = input; ;) {
+        const [pending, produced, consumed] = decompressor.decompressStream(output.subarray(size), rest);
+        size += produced;
+        rest = rest.subarray(consumed);
+        if (size > maxBytes) return undefined;
+        if (rest.length === 0 && pending === 0) break;
+        if (size === output.length) {
+          const larger = new Uint8Array(Math.min(4 * size, maxBytes + 1));
+          larger.set(output);
+          output = larger;
+        } else if (rest.length === 0) {
+          throw new Error('its frame is cut off');
+        }
+      }
+      return borrow ? output.subarray(0, size) : output.slice(0, size);
+    },
+  };
+}
+
+function loadBinary(codec: string, name: string, fix: string): unknown {
+  try {
+    return load(name);
+  } catch (cause) {
+    const reason = messageOf(cause).split('\n')[0];
+    throw new LogtopicError(
+      'UNSUPPORTED_CODEC',
+      `${codec} needs the binary of ${name.split('/')[0]}, which did not load (${reason}). ${fix}, or use another codec.`,
+      { cause, details: { codec } },
+    );
+  }
+}
+
+export const native: Native = {
+  loadCrc32c() {
+    try {
+      return (load('@node-rs/crc32') as typeof Crc).crc32c;
+    } catch {
+      return undefined;
+    }
+  },
+  loadCompressor: (codec) => ({ gzip, snappy, lz4, zstd })[codec](),
+  utf8Length: (text) => Buffer.byteLength(text),
+  utf8Writer(bytes) {
+    const buffer = asBuffer(bytes);
+    return (text, position) => void buffer.write(text, position);
+  },
+};

@@ -1,0 +1,188 @@
+import * as batch from './batch.ts';
+import { exactText, view } from './bytes.ts';
+import { decompress } from './codecs.ts';
+import { LogtopicError } from './errors.ts';
+
+const NOTHING = new Uint8Array(0);
+
+/**
+ * Steps through a batch's records with no object for each, checking every length on the way. A record is:
+ *
+ *     length | attributes: 1 byte | timestamp delta | offset delta | key | value | header count | (name | value)*
+ *
+ * Numbers are zigzag varints. A key, name or value is its length (-1 for null) and its bytes.
+ */
+export class RecordCursor {
+  /** The batch's records, decompressed. Positions below are in these bytes. */
+  bytes: Uint8Array = NOTHING;
+  offset = 0;
+  offsetDelta = 0;
+  timestamp = 0;
+  /** The whole record, with its length. */
+  start = 0;
+  end = 0;
+  keyStart = 0;
+  /** -1 for null, as is `valueLength`. */
+  keyLength = 0;
+  valueStart = 0;
+  valueLength = 0;
+  headerCount = 0;
+
+  #at = 0;
+  #headersStart = 0;
+  #count = 0;
+  #index = 0;
+  #entries = 0;
+  #baseOffset = 0;
+  #lastOffsetDelta = 0;
+  #baseTimestamp = 0;
+  #appendTime: number | undefined;
+
+  /**
+   * Goes to just before the first record of the batch at `at`, whose CRC is the caller's to check. With `borrow`,
+   * which saves a copy, `bytes` is good only until any codec is next used.
+   */
+  open(bytes: Uint8Array, at = 0, borrow = false): this {
+    const problem = batch.extentProblem(bytes, at);
+    if (problem !== undefined) throw batch.invalidBatch(problem);
+    const stored = view(bytes, at + batch.BATCH_HEADER_BYTES, batch.batchSize(bytes, at) - batch.BATCH_HEADER_BYTES);
+    const inflated = stored.length === 0 ? stored : decompress(batch.codecOf(bytes, at), stored, borrow);
+    this.bytes = inflated === stored ? stored : view(inflated, 0, inflated.length);
+    this.#count = this.#entries = batch.recordCount(bytes, at);
+    this.#baseOffset = batch.baseOffset(bytes, at);
+    this.#lastOffsetDelta = batch.lastOffsetDelta(bytes, at);
+    this.#baseTimestamp = batch.baseTimestamp(bytes, at);
+    this.#appendTime = batch.hasAppendTime(bytes, at) ? batch.maxTimestamp(bytes, at) : undefined;
+    if (!Number.isSafeInteger(this.#baseTimestamp)) throw batch.invalidBatch('its base timestamp is beyond 2^53');
+    this.#index = this.end = 0;
+    this.offsetDelta = -1;
+    this.#limitEntries();
+    return this;
+  }
+
+  /** Moves to the next record, or gives false after the last. Throws INVALID_BATCH if the batch lies. */
+  next(): boolean {
+    const size = this.bytes.length;
+    if (this.#index === this.#count || this.end === size) return this.#finish();
+    this.#at = this.start = this.end;
+    const length = this.#varint();
+    const end = (this.end = this.#at + length);
+    if (length < 0 || end > size) throw this.#invalid(`claims ${length} bytes, but ${size - this.#at} are left`);
+    this.#at++;
+    const timestampDelta = this.#varlong();
+    this.timestamp = this.#appendTime ?? this.#baseTimestamp + timestampDelta;
+    const delta = this.#varint();
+    if (delta <= this.offsetDelta || delta > this.#lastOffsetDelta) throw this.#invalid(`has offset delta ${delta}`);
+    this.offsetDelta = delta;
+    this.offset = this.#baseOffset + delta;
+    this.keyLength = this.#length();
+    this.keyStart = this.#skip(this.keyLength);
+    this.valueLength = this.#length();
+    this.valueStart = this.#skip(this.valueLength);
+    this.headerCount = this.#varint();
+    if (this.headerCount !== 0) this.#checkHeaders();
+    if (this.#at !== end) throw this.#invalid(`has fields that do not add up to its ${length} bytes`);
+    this.#index++;
+    return true;
+  }
+
+  /** A view, as are the value and the headers' values. */
+  key(): Uint8Array | null {
+    return this.keyLength < 0 ? null : view(this.bytes, this.keyStart, this.keyLength);
+  }
+
+  value(): Uint8Array | null {
+    return this.valueLength < 0 ? null : view(this.bytes, this.valueStart, this.valueLength);
+  }
+
+  headers(): { key: string; value: Uint8Array | null }[] {
+    const headers = [];
+    this.#at = this.#headersStart;
+    for (let i = 0; i < this.headerCount; i++) {
+      const key = exactText(this.#field()!)!;
+      headers.push({ key, value: this.#field() });
+    }
+    return headers;
+  }
+
+  #finish(): false {
+    if (this.#index < this.#count) throw batch.invalidBatch(`it claims ${this.#count} records, but has ${this.#index}`);
+    const extra = this.bytes.length - this.end;
+    if (extra > 0) throw batch.invalidBatch(`${extra} bytes follow the last of its ${this.#count} records`);
+    return false;
+  }
+
+  #checkHeaders(): void {
+    const { bytes, headerCount } = this;
+    if (headerCount < 0 || headerCount > this.end - this.#at) throw this.#invalid(`claims ${headerCount} headers`);
+    this.#entries += headerCount;
+    this.#limitEntries();
+    this.#headersStart = this.#at;
+    for (let i = 0; i < headerCount; i++) {
+      const length = this.#length();
+      const start = this.#skip(length);
+      let bits = 0;
+      for (let at = start; at < start + length; at++) bits |= bytes[at]!;
+      if (length < 0 || (bits >= 0x80 && exactText(view(bytes, start, length)) === undefined)) {
+        throw this.#invalid('has a header whose name is not UTF-8 text');
+      }
+      this.#skip(this.#length());
+    }
+  }
+
+  #limitEntries(): void {
+    if (this.#entries <= batch.MAX_BATCH_ENTRIES) return;
+    const limit = batch.MAX_BATCH_ENTRIES;
+    const message = `A batch claims more than the limit of ${limit} records and headers. Send smaller batches.`;
+    throw new LogtopicError('TOO_LARGE', message, { details: { limit } });
+  }
+
+  #field(): Uint8Array | null {
+    const length = this.#length();
+    return length < 0 ? null : view(this.bytes, this.#skip(length), length);
+  }
+
+  #length(): number {
+    const length = this.#varint();
+    if (length < -1 || length > this.end - this.#at) throw this.#invalid(`has a field that claims ${length} bytes`);
+    return length;
+  }
+
+  /** Gives where the skipped bytes start. */
+  #skip(length: number): number {
+    const start = this.#at;
+    if (length > 0) this.#at = start + length;
+    return start;
+  }
+
+  // Past the end of the bytes these read zeros, which the check of the record's length then finds.
+  #varint(): number {
+    const bytes = this.bytes;
+    let at = this.#at;
+    let byte = bytes[at++] ?? 0;
+    let zigzag = byte & 0x7f;
+    for (let shift = 7; byte >= 0x80; shift += 7) {
+      byte = bytes[at++] ?? 0;
+      if (shift === 28 && byte > 0x0f) throw this.#invalid('has a number longer than 32 bits');
+      zigzag |= (byte & 0x7f) << shift;
+    }
+    this.#at = at;
+    return (zigzag >>> 1) ^ -(zigzag & 1);
+  }
+
+  #varlong(): number {
+    const first = this.bytes[this.#at++] ?? 0;
+    // The sign bit is kept apart, so that a magnitude of up to 53 bits stays exact.
+    let magnitude = (first & 0x7f) >> 1;
+    for (let byte = first, scale = 64; byte >= 0x80; scale *= 128) {
+      byte = this.bytes[this.#at++] ?? 0;
+      magnitude += (byte & 0x7f) * scale;
+      if (scale > 2 ** 62 || magnitude > Number.MAX_SAFE_INTEGER) throw this.#invalid('has a timestamp beyond 2^53');
+    }
+    return first & 1 ? -magnitude - 1 : magnitude;
+  }
+
+  #invalid(reason: string): LogtopicError {
+    return batch.invalidBatch(`record ${this.#index + 1} of ${this.#count} ${reason}`);
+  }
+}
