@@ -1,0 +1,215 @@
+import { BatchBuilder, buildBatch } from '../../protocol/batch-builder.ts';
+import { sleep } from '../../protocol/clock.ts';
+import { LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
+import type { Cancellation, Leadership } from '../replication/leadership.ts';
+import type { System } from '../system/system.ts';
+import { FORMAT_VERSION } from './records.ts';
+import type { CheckpointRecord } from './records.ts';
+import { CHECKPOINT_KEY, findStart, replay } from './replay.ts';
+
+const BATCH_BYTES = 256 * 1024;
+const RETRY_MS = 200;
+/** A snapshot starts once a replay would read twice the live records and this many more. */
+const SNAPSHOT_SLACK = 500;
+/** The least that each write carries of a snapshot under way. */
+const SNAPSHOT_STEP = 200;
+/** Waiters leave when they are cancelled; this is for those who never cancel while writes are stalled. */
+const MAX_WAITERS = 50_000;
+
+export interface JournalOptions {
+  system: Pick<System, 'clock' | 'logger'>;
+  leadership: Leadership;
+  /** Aborts when the lead ends or the broker stops. */
+  signal: AbortSignal;
+}
+
+type Waiter = (error?: LogtopicError) => void;
+
+/**
+ * A map that is kept in the offsets partition. Changes show in memory at once, and reach the log in rounds: one
+ * round is written at a time, and repeated until it is committed, so the log never holds them out of order.
+ *
+ * Now and then every key is written again, a few with each round. Each batch ends with a checkpoint that says where
+ * the last whole pass began, so loading takes time by the number of keys, however far behind compaction is.
+ */
+export class Journal {
+  readonly #options: JournalOptions;
+  readonly #entries: Map<string, object>;
+  readonly #waiters = new Set<Waiter>();
+  #dirty = new Set<string>();
+  /** Those whose changes are in no round yet. */
+  #next = new Set<Waiter>();
+  #writing = false;
+  #from: number;
+  #endOffset: number;
+  #snapshot: { from: number; keys: Iterator<string> } | undefined;
+
+  private constructor(options: JournalOptions, entries: Map<string, object>, from: number, endOffset: number) {
+    this.#options = options;
+    this.#entries = entries;
+    this.#from = from;
+    this.#endOffset = endOffset;
+    options.signal.addEventListener('abort', () => this.#settle(this.#waiters, deposed()), { once: true });
+  }
+
+  /** Commits a record in this epoch, which settles what earlier leaders left, and loads all before it. */
+  static async open(options: JournalOptions): Promise<Journal> {
+    const { leadership, system } = options;
+    const from = await findStart(leadership);
+    const first = buildBatch([{ key: CHECKPOINT_KEY, value: checkpoint(from), timestamp: now(system) }]);
+    const { baseOffset, endOffset } = await leadership.produce(first, 'all');
+    let replayed = await replay(leadership, from, baseOffset);
+    const damaged = replayed.damaged.length > 0;
+    if (damaged) {
+      replayed = await replay(leadership, 0, baseOffset);
+      system.logger.error({ damaged: replayed.damaged }, 'the offsets log is damaged; groups may be at older offsets');
+    }
+    replayed.entries.delete(CHECKPOINT_KEY);
+    const journal = new Journal(options, replayed.entries, from, endOffset);
+    if (damaged) journal.#startSnapshot();
+    return journal;
+  }
+
+  get entries(): ReadonlyMap<string, object> {
+    return this.#entries;
+  }
+
+  /** Null deletes. The value must not be changed afterwards. */
+  set(key: string, value: object | null): void {
+    if (value === null) this.#entries.delete(key);
+    else this.#entries.set(key, value);
+    this.#dirty.add(key);
+    this.#start();
+  }
+
+  /**
+   * Resolves once a write that began after the call is committed. So every change until now is durable, and no
+   * other broker had taken over at the time of the call. After a rejection the changes may still be committed.
+   */
+  confirm(cancellation: Cancellation): Promise<void> {
+    return new Promise((resolve, reject) => {
+      this.throwIfEnded();
+      if (cancellation.cancelled) throw cancelled();
+      if (this.#waiters.size >= MAX_WAITERS) {
+        throw new LogtopicError('OVERLOADED', `${MAX_WAITERS} group requests are already waiting for the offsets log.`);
+      }
+      const waiter: Waiter = (error) => {
+        if (!this.#waiters.delete(waiter)) return;
+        this.#next.delete(waiter);
+        cancellation.onCancel = undefined;
+        if (error) reject(error);
+        else resolve();
+      };
+      cancellation.onCancel = () => waiter(cancelled());
+      this.#waiters.add(waiter);
+      this.#next.add(waiter);
+      this.#start();
+    });
+  }
+
+  throwIfEnded(): void {
+    if (this.#options.signal.aborted) throw deposed();
+  }
+
+  #start(): void {
+    if (this.#writing) return;
+    this.#writing = true;
+    // Not at once, so that all the changes of one decision share a round.
+    queueMicrotask(() => void this.#run());
+  }
+
+  async #run(): Promise<void> {
+    while ((this.#dirty.size > 0 || this.#next.size > 0) && !this.#options.signal.aborted) {
+      const waiters = this.#next;
+      const keys = this.#dirty;
+      this.#next = new Set();
+      this.#dirty = new Set();
+      const from = this.#addSnapshot(keys);
+      const batches = this.#encode(keys, from);
+      for (const batch of batches) await this.#write(batch);
+      this.#from = from;
+      this.#settle(waiters);
+    }
+    this.#writing = false;
+  }
+
+  #startSnapshot(): void {
+    this.#snapshot = { from: this.#endOffset, keys: [...this.#entries.keys()].values() };
+  }
+
+  /** Adds part of a snapshot to a round. Gives where replay may start once the round is written. */
+  #addSnapshot(keys: Set<string>): number {
+    if (!this.#snapshot && this.#endOffset - this.#from > 2 * this.#entries.size + SNAPSHOT_SLACK)
+      this.#startSnapshot();
+    if (!this.#snapshot) return this.#from;
+    for (let left = Math.max(SNAPSHOT_STEP, keys.size); left > 0; left--) {
+      const next = this.#snapshot.keys.next();
+      if (next.done) {
+        const { from } = this.#snapshot;
+        this.#snapshot = undefined;
+        return from;
+      }
+      keys.add(next.value);
+    }
+    return this.#from;
+  }
+
+  /** Only the last batch may announce a new start, since the log may end after any of them. */
+  #encode(keys: Set<string>, from: number): Uint8Array[] {
+    const timestamp = now(this.#options.system);
+    const batches: Uint8Array[] = [];
+    let builder = new BatchBuilder();
+    const finish = (start: number): void => {
+      builder.append(CHECKPOINT_KEY, checkpoint(start), undefined, timestamp);
+      batches.push(builder.finish());
+    };
+    for (const key of keys) {
+      if (builder.sizeBytes >= BATCH_BYTES) {
+        finish(this.#from);
+        builder = new BatchBuilder();
+      }
+      const value = this.#entries.get(key);
+      builder.append(key, value === undefined ? null : JSON.stringify(value), undefined, timestamp);
+    }
+    finish(from);
+    return batches;
+  }
+
+  /** Returns once the batch is committed or the lead has ended. A repeat does no harm: it sets the same values. */
+  async #write(batch: Uint8Array): Promise<void> {
+    const { leadership, system, signal } = this.#options;
+    for (let attempt = 0; !signal.aborted; attempt++) {
+      try {
+        this.#endOffset = (await leadership.produce(batch.slice(), 'all')).endOffset;
+        return;
+      } catch (cause) {
+        if (signal.aborted) return;
+        if (attempt === 0) system.logger.warn({ error: messageOf(cause) }, 'cannot write group offsets; trying again');
+        const { code, message } = toLogtopicError(cause);
+        const error = new LogtopicError(code, `Cannot store group offsets. ${message}`, { cause, retriable: true });
+        this.#settle(this.#waiters, error);
+        await sleep(system.clock, RETRY_MS, signal).catch(() => undefined);
+      }
+    }
+  }
+
+  #settle(waiters: Set<Waiter>, error?: LogtopicError): void {
+    for (const waiter of waiters) waiter(error);
+  }
+}
+
+function now({ clock }: JournalOptions['system']): number {
+  return Math.floor(clock.now());
+}
+
+function checkpoint(from: number): string {
+  return JSON.stringify({ version: FORMAT_VERSION, from } satisfies CheckpointRecord);
+}
+
+function deposed(): LogtopicError {
+  return new LogtopicError('NOT_LEADER', 'This broker no longer coordinates groups.');
+}
+
+function cancelled(): LogtopicError {
+  return new LogtopicError('CLOSED', 'The request was cancelled. It may still take effect.');
+}

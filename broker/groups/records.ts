@@ -1,0 +1,64 @@
+import type { GroupTarget } from '../../protocol/group-messages.ts';
+
+/**
+ * The records of the offsets topic; docs/groups.md has the table. A key is a JSON array whose first item says what it
+ * is, a value is a JSON object, and a null value deletes. Keys and fields of unknown meaning are kept, so a release
+ * may add some without raising the version.
+ */
+export const FORMAT_VERSION = 1;
+
+export interface GroupRecord {
+  readonly kind: string;
+  readonly expireAfterMs?: number | undefined;
+  /** When the last member left, if the group is to expire. */
+  readonly emptySince?: number | undefined;
+}
+
+export interface MemberRecord {
+  readonly name?: string | undefined;
+  readonly topics: readonly string[];
+  readonly sessionTimeoutMs: number;
+}
+
+export interface Owner {
+  readonly member: string;
+  readonly generation: string;
+  /** That of the last commit accepted in this generation. */
+  readonly sequence: number;
+  readonly revoking: boolean;
+}
+
+/** The offset and its owner share a record, so no prefix of the log shows two owners, or one with a stale offset. */
+export interface PositionRecord {
+  readonly topic: string;
+  readonly offset: number | null;
+  /** Where to begin while there is no offset. */
+  readonly start?: GroupTarget | undefined;
+  readonly owner?: Owner | undefined;
+}
+
+/** For how long coordinators have seen no topic with this id. */
+export interface AbsenceRecord {
+  readonly hours: number;
+}
+
+/** Ends every batch. The records from `from` on give the whole state. */
+export interface CheckpointRecord {
+  readonly version: number;
+  readonly from: number;
+}
+
+export type Key =
+  | readonly ['checkpoint']
+  | readonly ['group', group: string]
+  | readonly ['member', group: string, member: string]
+  | readonly ['position', group: string, topicId: string, partition: number]
+  | readonly ['absent', topicId: string];
+
+export function encodeKey(...key: Key): string {
+  return JSON.stringify(key);
+}
+
+export function decodeKey(text: string): Key {
+  return JSON.parse(text) as Key;
+}
