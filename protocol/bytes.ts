@@ -1,6 +1,6 @@
 const TWO_TO_32 = 2 ** 32;
 
-// Integers are big-endian.
+// Integers are big-endian unless the name says otherwise.
 
 export function readInt16(bytes: Uint8Array, at: number): number {
   return ((bytes[at]! << 24) >> 16) | bytes[at + 1]!;
@@ -31,6 +31,14 @@ export function writeInt32(bytes: Uint8Array, at: number, value: number): void {
 export function writeInt64(bytes: Uint8Array, at: number, value: number): void {
   writeInt32(bytes, at, Math.floor(value / TWO_TO_32));
   writeInt32(bytes, at + 4, value >>> 0);
+}
+
+/** Unsigned, as in the codecs' frames. */
+export function readLittleEndian(bytes: Uint8Array, at: number, size: number): number {
+  if (at + size > bytes.length) throw new Error('its frame is cut off');
+  let value = 0;
+  for (let i = at + size - 1; i >= at; i--) value = value * 256 + bytes[i]!;
+  return value;
 }
 
 /** A plain view even of a Buffer, whose `subarray` is slower and whose `slice` does not copy. */

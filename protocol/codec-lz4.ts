@@ -1,3 +1,5 @@
+import { readLittleEndian } from './bytes.ts';
+
 const MAGIC = 0x184d2204;
 const Flag = { version: 0x40, independent: 0x20, blockChecksums: 0x10, size: 0x08, checksum: 0x04 } as const;
 /** The version, the reserved bit, and the dictionary that no Kafka client has. */
@@ -23,7 +25,7 @@ export function decodeLz4Frame(input: Uint8Array, maxBytes: number): Uint8Array 
 }
 
 function walkFrame(input: Uint8Array, output: Uint8Array | undefined): number {
-  if (readWord(input, 0) !== MAGIC) throw new Error('it is not an LZ4 frame');
+  if (readLittleEndian(input, 0, 4) !== MAGIC) throw new Error('it is not an LZ4 frame');
   const flags = input[4]!;
   const sizeCode = input[5]! >> 4;
   if ((flags & FIXED_FLAGS) !== Flag.version || sizeCode < 4 || sizeCode > 7) throw new Error('its header is invalid');
@@ -31,7 +33,7 @@ function walkFrame(input: Uint8Array, output: Uint8Array | undefined): number {
   const maxBlockBytes = 1 << (8 + 2 * sizeCode);
   let at = flags & Flag.size ? 15 : 7;
   let size = 0;
-  for (let word = readWord(input, at); word !== 0; word = readWord(input, at)) {
+  for (let word = readLittleEndian(input, at, 4); word !== 0; word = readLittleEndian(input, at, 4)) {
     const start = at + 4;
     const end = start + (word & ~STORED);
     if (end > input.length) throw new Error('its frame is cut off');
@@ -75,9 +77,4 @@ function walkBlock(block: Uint8Array, output: Uint8Array | undefined): number {
     size += match;
   }
   throw new Error('a block is malformed');
-}
-
-function readWord(input: Uint8Array, at: number): number {
-  if (at + 4 > input.length) throw new Error('its frame is cut off');
-  return (input[at]! | (input[at + 1]! << 8) | (input[at + 2]! << 16) | (input[at + 3]! << 24)) >>> 0;
 }

@@ -23,7 +23,7 @@ const scratch = new Uint8Array(1024);
 
 /** The partition that Kafka's Java client picks for this key. */
 export function partitionForKey(key: Uint8Array | string, partitionCount: number): number {
-  return (typeof key === 'string' ? hashText(key) & 0x7fffffff : murmur2(key) & 0x7fffffff) % partitionCount;
+  return ((typeof key === 'string' ? hashText(key) : murmur2(key)) & 0x7fffffff) % partitionCount;
 }
 
 function hashText(text: string): number {

@@ -5,8 +5,10 @@ import type * as Lz4 from 'lz4-napi';
 import type * as Snappy from 'snappy';
 import type SnappyJs from 'snappyjs';
 import type * as Zstd from 'zstd-napi/binding.js';
+import { checkGzipEnd } from '../codec-gzip.ts';
 import { measureLz4Frame } from '../codec-lz4.ts';
 import { framedSnappy } from '../codec-snappy.ts';
+import { ZSTD_WINDOW_LOG } from '../codec-zstd.ts';
 import { LogtopicError, messageOf } from '../errors.ts';
 import type { Compressor, Native } from './native.ts';
 
@@ -14,8 +16,6 @@ import type { Compressor, Native } from './native.ts';
 const load = createRequire(import.meta.url);
 
 const ZSTD_LEVEL = 3;
-/** The largest window that zstd's streaming readers, Kafka's among them, accept by default. */
-const ZSTD_WINDOW_LOG = 27;
 const SCRATCH_BYTES = 2 * 1024 * 1024;
 
 const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
@@ -26,7 +26,7 @@ function gzip(): Compressor {
     compress: (input) => zlib.gzipSync(input),
     decompress(input, maxBytes) {
       try {
-        return zlib.gunzipSync(input, { maxOutputLength: maxBytes, chunkSize: 64 * 1024 });
+        return checkGzipEnd(input, zlib.gunzipSync(input, { maxOutputLength: maxBytes, chunkSize: 64 * 1024 }));
       } catch (error) {
         if ((error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') return undefined;
         throw error;
