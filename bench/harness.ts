@@ -1,0 +1,130 @@
+import { mkdtemp, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+
+export type Mode = 'full' | 'quick' | 'smoke';
+
+/** What each module in `scenarios/` exports as `scenario`. Its file's name is the name that `--only` takes. */
+export interface Scenario {
+  readonly title: string;
+  run(bench: Bench): Promise<void>;
+}
+
+export interface Figure {
+  readonly label: string;
+  readonly unit: string;
+  /** One for each round. */
+  readonly samples: readonly number[];
+}
+
+export type Goal = { readonly atLeast: number } | { readonly atMost: number };
+
+export interface Target {
+  readonly label: string;
+  /** Of the two medians. */
+  readonly ratio: number;
+  /** One for each round. */
+  readonly ratios: readonly number[];
+  readonly goal: Goal;
+  readonly met: boolean;
+}
+
+export interface Results {
+  readonly figures: Figure[];
+  readonly targets: Target[];
+  readonly notes: string[];
+}
+
+const ROUNDS: Record<Mode, number> = { full: 5, quick: 3, smoke: 1 };
+
+export function percentile(samples: ArrayLike<number>, share: number): number {
+  const sorted = Float64Array.from(samples).sort();
+  const place = share * (sorted.length - 1);
+  const [below, above] = [sorted[Math.floor(place)]!, sorted[Math.ceil(place)]!];
+  return below + (above - below) * (place % 1);
+}
+
+export const median = (samples: ArrayLike<number>): number => percentile(samples, 0.5);
+
+/** In seconds. */
+export async function timed(work: () => Promise<unknown>): Promise<number> {
+  const start = performance.now();
+  await work();
+  return (performance.now() - start) / 1000;
+}
+
+/** What a scenario measures with and reports to. */
+export class Bench {
+  readonly mode: Mode;
+  readonly results: Results = { figures: [], targets: [], notes: [] };
+  readonly #root: string;
+  readonly #cleanups: (() => unknown)[] = [];
+
+  constructor(mode: Mode, root: string) {
+    this.mode = mode;
+    this.#root = root;
+  }
+
+  size<T>(sizes: Record<Mode, T>): T {
+    return sizes[this.mode];
+  }
+
+  /** Runs when the side of `compare` that asked for it ends, or else when the scenario does; the latest first. */
+  defer(cleanup: () => unknown): void {
+    this.#cleanups.push(cleanup);
+  }
+
+  /** A new directory on the disk under test, removed as `defer` says. */
+  async directory(): Promise<string> {
+    const path = await mkdtemp(join(this.#root, 'data-'));
+    this.defer(() => rm(path, { recursive: true, force: true, maxRetries: 5 }));
+    return path;
+  }
+
+  /** Runs `work`, and then whatever it deferred. */
+  async scope<T>(work: () => Promise<T>): Promise<T> {
+    const outer = this.#cleanups.length;
+    try {
+      return await work();
+    } finally {
+      // A cleanup that fails must neither hide the error that caused it nor leave a process running.
+      for (const cleanup of this.#cleanups.splice(outer).reverse()) {
+        await Promise.resolve().then(cleanup).catch(console.error);
+      }
+    }
+  }
+
+  /**
+   * Runs every side once a round, in an order that reverses each round, so that a machine that drifts favours none.
+   * A side gives its measurements by name; the result has each one's samples, as `result[side][name]`.
+   */
+  async compare<Side extends string, Name extends string>(
+    sides: Record<Side, () => Promise<Record<Name, number>>>,
+    rounds = ROUNDS[this.mode],
+  ): Promise<Record<Side, Record<Name, number[]>>> {
+    const order = Object.keys(sides) as Side[];
+    const samples = Object.fromEntries(order.map((side) => [side, {}])) as Record<Side, Record<Name, number[]>>;
+    for (let round = 0; round < rounds; round++, order.reverse()) {
+      for (const side of order) {
+        const measured = await this.scope(sides[side]);
+        for (const name of Object.keys(measured) as Name[]) (samples[side][name] ??= []).push(measured[name]);
+      }
+    }
+    return samples;
+  }
+
+  figure(label: string, unit: string, samples: readonly number[]): void {
+    this.results.figures.push({ label, unit, samples });
+  }
+
+  /** Holds the ratio of two medians against a goal. */
+  target(label: string, samples: readonly number[], baseline: readonly number[], goal: Goal): void {
+    const ratio = median(samples) / median(baseline);
+    const met = Number.isFinite(ratio) && ('atLeast' in goal ? ratio >= goal.atLeast : ratio <= goal.atMost);
+    this.results.targets.push({ label, ratio, ratios: samples.map((sample, i) => sample / baseline[i]!), goal, met });
+  }
+
+  /** What a reader must know to judge the figures: sizes, durability, versions. */
+  note(text: string): void {
+    this.results.notes.push(text);
+  }
+}

@@ -1,0 +1,49 @@
+import { Random } from '../test/support/random.ts';
+
+/** Values repeat after this much, which is further back than any batch reaches. */
+const POOL_BYTES = 16 * 1024 * 1024;
+const STATUSES = ['created', 'paid', 'packed', 'shipped', 'returned'];
+const COUNTRIES = ['DE', 'US', 'BR', 'IN', 'JP', 'FR', 'NG', 'AU'];
+
+/** JSON order events of exactly `size` bytes (100 or more), made beforehand so that making them is not measured. */
+export class Values {
+  readonly size: number;
+  readonly #pool: Uint8Array[];
+
+  constructor(size: number, count = Infinity) {
+    const random = new Random(size);
+    this.size = size;
+    const length = Math.min(count, Math.ceil(POOL_BYTES / size) | 1);
+    const bytes = Buffer.from(Array.from({ length }, (_, i) => order(random, i, size)).join(''));
+    this.#pool = Array.from({ length }, (_, i) => new Uint8Array(bytes.buffer, bytes.byteOffset + i * size, size));
+  }
+
+  /** The value of the record with this number. */
+  at(index: number): Uint8Array {
+    return this.#pool[index % this.#pool.length]!;
+  }
+
+  /** Throws unless `value` is that of this record. Every record's length and id are compared, and every 64th whole. */
+  check(index: number, value: Uint8Array | null): void {
+    const expected = this.at(index);
+    let same = value?.length === expected.length;
+    const end = index % 64 === 0 ? expected.length : 14;
+    for (let i = 0; same && i < end; i++) same = value![i] === expected[i];
+    if (!same) throw new Error(`Record ${index} was read back with the wrong value`);
+  }
+}
+
+function order(random: Random, index: number, size: number): string {
+  const head =
+    `{"id":${10_000_000 + index},"user":${random.int(1, 99_999)},"status":"${random.pick(STATUSES)}",` +
+    `"country":"${random.pick(COUNTRIES)}","total":${random.int(100, 99_999) / 100},`;
+  const items: string[] = [];
+  for (let room = size - head.length - 30; room > 60; room -= items.at(-1)!.length + 1) {
+    items.push(
+      `{"sku":"SKU-${random.int(1, 5000)}","quantity":${random.int(1, 4)},"price":${random.int(99, 9999) / 100}}`,
+    );
+  }
+  let text = `${head}${items.length > 0 ? `"items":[${items.join(',')}],` : ''}"trace":"`;
+  while (text.length < size - 2) text += random.int(0, 15).toString(16);
+  return `${text}"}`;
+}
