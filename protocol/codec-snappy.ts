@@ -1,4 +1,4 @@
-import { concat, readInt32, writeInt32 } from './bytes.ts';
+import { concat, readInt32, readLittleEndian, writeInt32 } from './bytes.ts';
 import type { Compressor } from './native/native.ts';
 
 /** Kafka frames snappy as xerial's library does: this header, then raw blocks, each after its length as an int32. */
@@ -33,6 +33,37 @@ export function framedSnappy(raw: RawSnappy): Compressor {
       return concat(blocks.map((block) => raw.uncompress(block)));
     },
   };
+}
+
+/** For snappyjs, which copies as much as a block's elements say, whatever size the block declares. */
+export function checkedSnappy(raw: RawSnappy): RawSnappy {
+  return {
+    compress: (block) => raw.compress(block),
+    uncompress(block) {
+      if (actualSize(block) !== declaredSize(block)) throw new Error('a block is not of the size it claims');
+      return raw.uncompress(block);
+    },
+  };
+}
+
+/** After its size, a block is a run of elements: literals, or copies of earlier output. A tag's low bits say which. */
+function actualSize(block: Uint8Array): number {
+  let at = block.findIndex((byte) => byte < 0x80) + 1;
+  let size = 0;
+  while (at < block.length) {
+    const kind = block[at]! & 3;
+    let length = block[at++]! >> 2;
+    if (kind === 0) {
+      const lengthBytes = Math.max(0, length - 59);
+      if (lengthBytes > 0) length = readLittleEndian(block, at, lengthBytes);
+      at += lengthBytes + length + 1;
+    } else {
+      at += kind === 3 ? 4 : kind;
+    }
+    size += kind === 1 ? (length & 7) + 4 : length + 1;
+  }
+  if (at > block.length) throw new Error('a block is cut off');
+  return size;
 }
 
 function splitBlocks(input: Uint8Array): Uint8Array[] {

@@ -3,9 +3,14 @@ import { readLittleEndian } from './bytes.ts';
 const MAGIC = 0xfd2fb528;
 /** The largest window that zstd's streaming readers, Kafka's among them, accept by default. */
 export const ZSTD_WINDOW_LOG = 27;
+export const ZSTD_BLOCK_BYTES = 128 * 1024;
 const RUN_BLOCK = 1;
+const WINDOW_AT = 5;
 
-/** Splits input at its frames' ends (RFC 8878), for a decoder that has no limits of its own. */
+/**
+ * Splits input into its frames (RFC 8878), for a decoder that has no limits of its own. A streaming writer asks for
+ * megabytes of window however little it writes, so each frame's is lowered to what its blocks can fill.
+ */
 export function* zstdFrames(
   input: Uint8Array,
 ): Generator<{ frame: Uint8Array; windowBytes: number; blockCount: number }, void> {
@@ -32,8 +37,14 @@ export function* zstdFrames(
         at += ((header >> 1) & 3) === RUN_BLOCK ? 1 : header >> 3;
       }
       if (flags & 4) at += 4;
-      if (at <= input.length) yield { frame: input.subarray(start, at), windowBytes, blockCount };
+      if (at > input.length) break;
+      const mostBytes = blockCount * ZSTD_BLOCK_BYTES;
+      if (contentBytes > mostBytes) throw new Error(`its ${blockCount} blocks claim to hold ${contentBytes} bytes`);
+      const frame = new Uint8Array(input.subarray(start, at));
+      const enoughLog = Math.ceil(Math.log2(mostBytes));
+      if (2 ** enoughLog < windowBytes) frame[WINDOW_AT] = (enoughLog - 10) << 3;
+      yield { frame, windowBytes: Math.min(windowBytes, 2 ** enoughLog), blockCount };
     }
-    if (at > input.length) throw new Error('its frame is cut off');
   } while (at < input.length);
+  if (at > input.length) throw new Error('its frame is cut off');
 }

@@ -4,15 +4,14 @@ import snappy from 'snappyjs';
 import { concat } from '../bytes.ts';
 import { checkGzipEnd } from '../codec-gzip.ts';
 import { decodeLz4Frame } from '../codec-lz4.ts';
-import { framedSnappy } from '../codec-snappy.ts';
-import { zstdFrames } from '../codec-zstd.ts';
+import { checkedSnappy, framedSnappy } from '../codec-snappy.ts';
+import { ZSTD_BLOCK_BYTES, zstdFrames } from '../codec-zstd.ts';
 import type { Compressor, Native } from './native.ts';
 
 /** Deflate expands about a thousandfold at most, so a step of this size overshoots a limit by 4 MiB at most. */
 const GZIP_STEP_BYTES = 4096;
 /** fzstd moves its whole window after every block. This allows the largest batch with a window of 8 MiB. */
 const ZSTD_MAX_WORK_BYTES = 2 ** 32;
-const ZSTD_BLOCK_BYTES = 128 * 1024;
 
 /** Joins the parts that `inflate` gives, and stops it once they pass `maxBytes`. */
 function gather(maxBytes: number, inflate: (take: (part: Uint8Array) => void) => void): Uint8Array | undefined {
@@ -44,7 +43,7 @@ const compressors: Record<'gzip' | 'snappy' | 'lz4' | 'zstd', Compressor> = {
       return output && checkGzipEnd(input, output);
     },
   },
-  snappy: framedSnappy(snappy),
+  snappy: framedSnappy(checkedSnappy(snappy)),
   lz4: { decompress: decodeLz4Frame },
   zstd: {
     decompress: (input, maxBytes) =>

@@ -7,7 +7,7 @@ import type SnappyJs from 'snappyjs';
 import type * as Zstd from 'zstd-napi/binding.js';
 import { checkGzipEnd } from '../codec-gzip.ts';
 import { measureLz4Frame } from '../codec-lz4.ts';
-import { framedSnappy } from '../codec-snappy.ts';
+import { checkedSnappy, framedSnappy } from '../codec-snappy.ts';
 import { ZSTD_WINDOW_LOG } from '../codec-zstd.ts';
 import { LogtopicError, messageOf } from '../errors.ts';
 import type { Compressor, Native } from './native.ts';
@@ -40,7 +40,7 @@ function snappy(): Compressor {
   try {
     library = load('snappy') as typeof Snappy;
   } catch {
-    return framedSnappy(load('snappyjs') as typeof SnappyJs);
+    return framedSnappy(checkedSnappy(load('snappyjs') as typeof SnappyJs));
   }
   return framedSnappy({
     compress: (block) => library.compressSync(block),

@@ -74,6 +74,8 @@ describe.each([
   test('snappy with no framing is read, unless it lies about its size', () => {
     expect(same(inflate('snappy', snappy.compress(text)), text)).toBe(true);
     expect(() => inflate('snappy', Uint8Array.of(0xff, 0xff, 0xff, 0x01, 0, 97))).toThrow(/claims to hold/);
+    expect(() => inflate('snappy', Uint8Array.of(9, 0, 97))).toThrow();
+    expect(() => inflate('snappy', Uint8Array.of(9, 0xfc, 0xff, 0xff, 0xff, 0x7e, 97))).toThrow();
   });
 
   test('lz4 with blocks that depend on each other is refused, as Kafka would', () => {
