@@ -42,7 +42,7 @@ const replicaReport = object({
   endOffset: offset,
   highWatermark: offset,
   sizeBytes: integer(),
-  /** Bytes appended since the broker started. */
+  /** Bytes appended since the copy was last opened. */
   appendedBytes: integer(),
   damaged: list(range, 10_000),
   /** Why the copy is not serving or not catching up, and what to do. */
@@ -72,8 +72,8 @@ export const clientMessages = {
 
   /**
    * The payload is one batch. A connection's requests for one partition are appended, and acknowledged, in the
-   * order sent. `all` is answered once the batch is committed, `leader` once the leader has stored it, and `none`
-   * as soon as it has its offsets.
+   * order sent, as long as they have the same `acks`. `all` is answered once the batch is committed, `leader` once
+   * the leader's copy is as durable as the topic asks, and `none` once the leader has written it.
    */
   produce: {
     request: object({ ...place, acks: oneOf('all', 'leader', 'none') }),
@@ -107,13 +107,15 @@ export const clientMessages = {
     }),
   },
 
-  /** Asks the leader where the partition starts and ends, and optionally for the first record at or after `time`. */
+  /** Asks the leader where the partition starts and ends, and for the first record at or after `time` or `offset`. */
   offsets: {
-    request: object({ ...place, time: optional(integer()), epoch: optional(epoch) }),
+    request: object({ ...place, time: optional(integer()), offset: optional(offset), epoch: optional(epoch) }),
     reply: object({
       startOffset: offset,
       /** The high watermark: one past the last committed record. */
       endOffset: offset,
+      /** Of the leader's log. */
+      sizeBytes: optional(integer()),
       /** Absent if no committed record is that late. */
       found: optional(object({ offset, timestamp: number })),
     }),

@@ -53,7 +53,14 @@ export const peerMessages = {
   /** What a follower needs to find where its log leaves the leader's. */
   follow: {
     request: object({ ...place, epoch }),
-    reply: object({ history: historyShape, startOffset: offset, endOffset: offset, damaged: boolean }),
+    reply: object({
+      status: statusShape,
+      history: historyShape,
+      startOffset: offset,
+      endOffset: offset,
+      highWatermark: offset,
+      damaged: boolean,
+    }),
   },
 
   /** Confirms all below `offset`, and waits for batches from there on, which come as the payload. */
@@ -99,7 +106,10 @@ export const peerMessages = {
   leave: { request: object({ ...place, epoch }), reply: empty },
 
   /** A leader asks a member to swap itself in. */
-  takeOver: { request: object({ ...place, epoch, dropLeader: boolean }), reply: empty },
+  takeOver: {
+    request: object({ ...place, epoch, dropLeader: boolean }),
+    reply: object({ status: optional(statusShape) }),
+  },
 
   /** With `promise`, the replica first stores that it will accept nothing from an epoch below that one. */
   survey: { request: object({ ...place, promise: optional(epoch) }), reply: standing },

@@ -24,15 +24,18 @@ export interface Leadership {
   readonly established: boolean;
   readonly startOffset: number;
   readonly highWatermark: number;
+  readonly sizeBytes: number;
   /**
-   * Appends before it returns, so calls keep their order, and resolve in it. It takes over the bytes. After a
-   * retriable rejection the batch may still be committed.
+   * Appends before it returns, so calls keep their order; those with the same `acks` resolve in it. It takes over
+   * the bytes. After a retriable rejection the batch may still be committed.
    */
   produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none'): Promise<Appended>;
   /** Committed batches, or `undefined` if none came in time. The caller releases the slice. */
   fetch(options: FetchOptions, cancellation?: Cancellation): Promise<LogRead | undefined>;
   /** The first committed record whose timestamp is at least `time`. */
   findTime(time: number): Promise<{ offset: number; timestamp: number } | undefined>;
+  /** The first committed record at or after `offset`. */
+  findOffset(offset: number): Promise<{ offset: number; timestamp: number } | undefined>;
 }
 
 /** A broker set's partitions, as one of its brokers sees them. */
@@ -53,5 +56,7 @@ export interface Partitions {
 export interface PartitionOffsets {
   readonly startOffset: number;
   readonly endOffset: number;
+  /** Of the leader's log. */
+  readonly sizeBytes?: number | undefined;
   readonly found?: { readonly offset: number; readonly timestamp: number } | undefined;
 }

@@ -1,0 +1,243 @@
+import type { Answer } from '../../protocol/channel.ts';
+import { sleep } from '../../protocol/clock.ts';
+import { hasCode, LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
+import type { Operation, Reply, Request } from '../../protocol/operations.ts';
+import type { PartitionStatus } from '../store/store.ts';
+import { align, sameHistory } from './epochs.ts';
+import { predatesLoss } from './ranking.ts';
+import { placeOf } from './seat.ts';
+import type { Seat } from './seat.ts';
+import { isMember } from './statuses.ts';
+
+const FETCH_BYTES = 4 * 1024 * 1024;
+const FIRST_RETRY_MS = 5;
+
+/** Copies one leader's log for one epoch. Each request confirms all that came before it. */
+export class Follower {
+  readonly epoch: number;
+  readonly leader: number;
+  readonly #seat: Seat;
+  readonly #stopped = new AbortController();
+  #vouchedAt: number;
+  #failures = 0;
+  /** Whether the last batches failed their checks. */
+  #suspect = false;
+  #knowsProducers = false;
+  #leaderCommitted = Infinity;
+  #problem: string | undefined;
+
+  constructor(seat: Seat, status: PartitionStatus) {
+    this.epoch = status.epoch;
+    this.leader = status.leader;
+    this.#seat = seat;
+    this.#vouchedAt = seat.context.system.clock.elapsed();
+    // It ends only by being stopped.
+    this.#run().catch(() => undefined);
+  }
+
+  get problem(): string | undefined {
+    return this.#problem;
+  }
+
+  /** Whether it holds all that the leader last said was committed. */
+  get caughtUp(): boolean {
+    return this.#seat.copy.log.endOffset >= this.#leaderCommitted;
+  }
+
+  /** When the leader's heartbeat last vouched for this partition, on the connection that is open now. */
+  get heardAt(): number {
+    return this.#seat.context.peers.get(this.leader).vouchedAt(this.#seat.entry.name, this.epoch);
+  }
+
+  get leaderRefuses(): boolean {
+    return this.#seat.context.peers.get(this.leader).refusedAt !== undefined;
+  }
+
+  suspectsLeader(now: number): boolean {
+    this.#vouchedAt = Math.max(this.#vouchedAt, this.heardAt);
+    return this.leaderRefuses || now - this.#vouchedAt > this.#seat.entry.spec.settings.failoverTimeoutMs;
+  }
+
+  async leave(): Promise<void> {
+    await this.#call('leave', this.#place());
+  }
+
+  /** From this call on it confirms and appends nothing. */
+  end(error: LogtopicError): void {
+    this.#stopped.abort(error);
+  }
+
+  async #run(): Promise<void> {
+    const { context, entry } = this.#seat;
+    const { signal } = this.#stopped;
+    for (;;) {
+      try {
+        await this.#copy(await this.#match());
+      } catch (error) {
+        signal.throwIfAborted();
+        const { code, message } = toLogtopicError(error);
+        const routine = code === 'NOT_LEADER' || code === 'CONNECTION_LOST' || code === 'OFFSET_EXPIRED';
+        const problem = `Cannot copy from broker ${this.leader}. ${message}`;
+        if (!routine && problem !== this.#problem) {
+          context.system.logger.warn({ partition: entry.name, error: messageOf(error) }, 'cannot copy from the leader');
+        }
+        this.#problem = problem;
+        const longestMs = entry.spec.settings.failoverTimeoutMs / (routine ? 16 : 2);
+        await sleep(context.system.clock, Math.min(FIRST_RETRY_MS * 2 ** this.#failures++, longestMs), signal);
+      }
+    }
+  }
+
+  /** Makes the log a synced prefix of the leader's, and stores the leader's history. Says if that has this epoch. */
+  async #match(): Promise<boolean> {
+    const { copy } = this.#seat;
+    const { reply } = await this.#call('follow', this.#place());
+    await this.#seat.adopt(reply.status);
+    await copy.exclusive(async () => {
+      this.#stopped.signal.throwIfAborted();
+      await copy.log.sync();
+      await this.#cutToFit(reply);
+      if (!sameHistory(copy.state.history, reply.history)) await copy.save({ history: reply.history });
+      const { status } = copy.state;
+      if (status?.revision === reply.status.revision && isMember(status, copy.id)) {
+        // Every member has confirmed all that is committed, so this volume has gone back in time.
+        if (copy.log.endOffset < reply.highWatermark) await copy.renew('it lacks committed records', { lossy: true });
+      }
+    });
+    this.#leaderCommitted = reply.highWatermark;
+    return reply.history.at(-1)?.epoch === this.epoch;
+  }
+
+  async #cutToFit(leader: Reply<'follow'>): Promise<void> {
+    const { copy, entry, context } = this.#seat;
+    const { log } = copy;
+    const { startOffset, endOffset, highWatermark, damaged } = log;
+    const ours = { history: copy.state.history, startOffset, endOffset, highWatermark, damaged };
+    const step = align(ours, leader, predatesLoss(leader.status, copy.matchedEpoch));
+    if (step.action === 'keep') return;
+    if (step.action === 'refuse') {
+      throw new LogtopicError(
+        'DATA_MISMATCH',
+        `It leads ${entry.name} without the committed records from offset ${step.offset} to ${highWatermark}, which ` +
+          `this copy has and will not give up. Was its volume, or the Kubernetes state, restored from a backup?`,
+      );
+    }
+    if (step.repair) await copy.renew('it is damaged, and will be copied again', { blank: true });
+    context.system.logger.info({ partition: entry.name, endOffset, ...step }, 'cutting the log to fit the leader');
+    this.#knowsProducers = false;
+    if (step.action === 'restart') await log.restartAt(step.offset);
+    else await log.truncate(step.offset);
+  }
+
+  /** Copies until the log has to be matched again. */
+  async #copy(matched: boolean): Promise<void> {
+    const { copy, context } = this.#seat;
+    const { log } = copy;
+    const damage = log.damaged.length;
+    while (log.damaged.length === damage) {
+      const member = isMember(copy.state.status, copy.id);
+      if (!member && !this.#knowsProducers && this.caughtUp) await this.#learnProducers();
+      const behind = !member && !this.caughtUp;
+      const { open, bytes } = await (behind ? context.copying.run(() => this.#fetch(matched)) : this.#fetch(matched));
+      this.#failures = 0;
+      this.#problem = undefined;
+      if (open && !matched) return;
+      if (behind) await this.#throttle(bytes);
+    }
+  }
+
+  async #fetch(matched: boolean): Promise<{ open: boolean; bytes: number }> {
+    const { copy, entry } = this.#seat;
+    const { log } = copy;
+    let answer: Answer<'replicate'>;
+    try {
+      answer = await this.#call('replicate', this.#confirmation(matched));
+      const { sparse = false, appendTime = 0 } = answer.reply;
+      this.#stopped.signal.throwIfAborted();
+      if (answer.payload.length > 0) log.appendCopied(answer.payload, { epoch: this.epoch, sparse, appendTime });
+    } catch (error) {
+      if (hasCode(error, 'CORRUPT_BATCH')) this.#suspect = true;
+      if (hasCode(error, 'DATA_DAMAGED')) await this.#skipDamaged(Number(error.details.to));
+      throw error;
+    }
+    const { reply, payload } = answer;
+    copy.appendedBytes += payload.length;
+    this.#suspect = false;
+    this.#leaderCommitted = reply.highWatermark;
+    if (reply.sparse) this.#knowsProducers = false;
+
+    const lazy = !reply.sync && entry.spec.settings.durability === 'replicated' && copy.mayConfirmUnsynced;
+    await (lazy ? log.flush() : log.sync());
+    this.#stopped.signal.throwIfAborted();
+    log.commit(reply.highWatermark);
+    log.advanceStart(reply.startOffset);
+    log.allowTombstoneRemoval(reply.cleanedEverywhere);
+    if (reply.status) await this.#takeStatus(reply.status);
+    return { open: reply.open, bytes: payload.length };
+  }
+
+  #confirmation(matched: boolean): Request<'replicate'> {
+    const { log, state, id } = this.#seat.copy;
+    return {
+      ...this.#place(),
+      incarnation: state.incarnation,
+      revision: state.status?.revision ?? 0,
+      matched,
+      joinable: !this.#seat.retiring() && (this.#knowsProducers || isMember(state.status, id)),
+      damaged: log.damaged.length > 0,
+      offset: log.endOffset,
+      syncedOffset: log.syncedOffset,
+      cleanedOffset: log.cleanedOffset,
+      highWatermark: log.highWatermark,
+      maxBytes: Math.min(FETCH_BYTES, this.#bytesPerSecond() ?? FETCH_BYTES),
+      verify: this.#suspect || undefined,
+    };
+  }
+
+  async #takeStatus(status: PartitionStatus): Promise<void> {
+    await this.#seat.adopt(status);
+    if ((this.#seat.copy.state.status?.revision ?? 0) >= status.revision) return;
+    throw new LogtopicError('DATA_MISMATCH', 'Its status does not follow from the last one that this copy acted on.');
+  }
+
+  /** Batches that retention or compaction removed never reach this copy, but their producers may still retry. */
+  async #learnProducers(): Promise<void> {
+    const { copy } = this.#seat;
+    const { payload } = await this.#call('producers', { ...this.#place(), offset: copy.log.endOffset });
+    await copy.exclusive(async () => {
+      this.#stopped.signal.throwIfAborted();
+      await copy.log.importProducers(payload);
+    });
+    this.#knowsProducers = true;
+  }
+
+  async #skipDamaged(offset: number): Promise<void> {
+    const { copy } = this.#seat;
+    await copy.exclusive(async () => {
+      this.#stopped.signal.throwIfAborted();
+      if (offset > copy.log.endOffset) await copy.log.skipDamaged(offset);
+    });
+    this.#knowsProducers = false;
+  }
+
+  #bytesPerSecond(): number | undefined {
+    const { entry, context } = this.#seat;
+    const limit = entry.spec.settings.moveBytesPerSecond;
+    if (limit === undefined) return undefined;
+    const moving = entry.spec.replicas.some(({ broker, state }) => broker === context.broker && state === 'joining');
+    return moving && !this.caughtUp ? Math.ceil(limit) : undefined;
+  }
+
+  async #throttle(bytes: number): Promise<void> {
+    const limit = this.#bytesPerSecond();
+    if (limit) await sleep(this.#seat.context.system.clock, (1000 * bytes) / limit, this.#stopped.signal);
+  }
+
+  #place(): Request<'follow'> {
+    return { ...placeOf(this.#seat.entry.spec, this.#seat.context.broker), epoch: this.epoch };
+  }
+
+  #call<O extends Operation>(op: O, request: Request<O>): Promise<Answer<O>> {
+    return this.#seat.context.peers.get(this.leader).call(op, request, { signal: this.#stopped.signal });
+  }
+}

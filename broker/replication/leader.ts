@@ -1,0 +1,381 @@
+import { hasCode } from '../../protocol/errors.ts';
+import type { LogtopicError } from '../../protocol/errors.ts';
+import { MAX_FETCH_BYTES } from '../../protocol/messages.ts';
+import type { Reply, Request } from '../../protocol/operations.ts';
+import type { Appended, Log, LogRead } from '../log/log.ts';
+import type { PartitionSpec, PartitionStatus } from '../store/store.ts';
+import { historyUpTo, withEpoch } from './epochs.ts';
+import { firstRecordFrom } from './first-record.ts';
+import type { Cancellation, FetchOptions, Leadership } from './leadership.ts';
+import type { Liveness } from './peers.ts';
+import { Progress } from './progress.ts';
+import type { LeaderView } from './progress.ts';
+import { refusals } from './refusals.ts';
+import type { Seat } from './seat.ts';
+import { SetChanges } from './set-changes.ts';
+import { holders, isMember, reviseSet } from './statuses.ts';
+import type { CopyId } from './statuses.ts';
+import { Acknowledgements, Polls } from './waiting.ts';
+
+/** An idle follower is answered after this many failover timeouts, so that marks that rarely move get across. */
+const IDLE_POLL_TIMEOUTS = 5;
+
+const ignore = (): void => {};
+
+/**
+ * Leads a partition for one epoch. The epoch opens, and takes writes, only once every member has stored its
+ * status. Until then no copy records its start, so an epoch taken on a stale store leaves no trace in any ranking.
+ */
+export class Leader implements Leadership {
+  readonly epoch: number;
+  readonly #seat: Seat;
+  readonly #log: Log;
+  readonly #epochStart: number;
+  readonly #ended = new AbortController();
+  readonly #progress: Progress;
+  readonly #changes: SetChanges;
+  readonly #acks = { all: new Acknowledgements(), leader: new Acknowledgements(), none: new Acknowledgements() };
+  readonly #readers: Polls;
+  readonly #followers: Polls;
+  #status: PartitionStatus;
+  #phase: 'closed' | 'opening' | 'open' = 'closed';
+  #announced = false;
+  #lagging: CopyId[] = [];
+  #stall: LogtopicError | undefined;
+  #unconfirmed: { offset: number; since: number } | undefined;
+  #ticking = false;
+  /** Set during a hand-over, so that the successor has every record. */
+  paused = false;
+
+  /** The log must be synced, and the status stored. */
+  constructor(seat: Seat, status: PartitionStatus) {
+    const { clock } = seat.context.system;
+    this.epoch = status.epoch;
+    this.#seat = seat;
+    this.#log = seat.copy.log;
+    this.#status = status;
+    this.#epochStart = this.#log.endOffset;
+    this.#progress = new Progress(clock.elapsed());
+    this.#readers = new Polls(clock);
+    this.#followers = new Polls(clock);
+    this.#changes = new SetChanges(seat, {
+      ended: this.ended,
+      status: () => this.#status,
+      decide: (spec) => this.#revised(spec),
+      settled: () => this.#advance(),
+    });
+  }
+
+  get ended(): AbortSignal {
+    return this.#ended.signal;
+  }
+
+  get established(): boolean {
+    return this.#log.highWatermark >= this.#epochStart;
+  }
+
+  get startOffset(): number {
+    return this.#log.startOffset;
+  }
+
+  get highWatermark(): number {
+    return this.#log.highWatermark;
+  }
+
+  get sizeBytes(): number {
+    return this.#log.sizeBytes;
+  }
+
+  get open(): boolean {
+    return this.#phase === 'open';
+  }
+
+  /** Why writes are refused, if they are. */
+  get stall(): LogtopicError | undefined {
+    return this.#stall;
+  }
+
+  produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none'): Promise<Appended> {
+    try {
+      this.ended.throwIfAborted();
+      if (this.paused) throw refusals.handingOver(this.#seat.entry.name);
+      if (this.#stall) throw this.#stall;
+      if (!this.open) throw refusals.notReady(this.#seat.entry.name);
+      const appended = this.#log.append(batch, this.epoch);
+      this.#seat.copy.appendedBytes += batch.length;
+      const acknowledged = this.#acks[acks].wait(appended);
+      // A failed sync reaches the replica as the log's `failed` event.
+      if (this.#syncs) this.#log.sync().catch(ignore);
+      // A repeated batch may be past every mark already.
+      if (appended.endOffset <= this.#log.writtenOffset) this.#advance();
+      return acknowledged;
+    } catch (error) {
+      return Promise.reject(error instanceof Error ? error : new Error(String(error)));
+    }
+  }
+
+  async fetch(options: FetchOptions, cancellation?: Cancellation): Promise<LogRead | undefined> {
+    const { offset, maxBytes, waitMs, verify } = options;
+    const log = this.#log;
+    this.ended.throwIfAborted();
+    // A leader that has been deposed unawares must not tell a reader that its position is wrong.
+    if (offset > log.endOffset && this.open && this.established && this.#lagging.length === 0) {
+      throw refusals.pastTheEnd(this.#seat.entry.name, offset, log.highWatermark);
+    }
+    if (offset >= log.highWatermark && waitMs > 0) {
+      await this.#readers.wait(() => offset < log.highWatermark, waitMs, cancellation);
+      this.ended.throwIfAborted();
+    }
+    if (offset >= log.highWatermark || maxBytes === 0 || cancellation?.cancelled) return undefined;
+    // A reader waits for any copy that may be whole, even one that is away, rather than be told to skip records.
+    const mayBeWhole = (): boolean => this.#peers().some((broker) => !this.#progress.isDamaged(broker));
+    return this.#read({ offset, maxBytes, verify }, log.highWatermark, mayBeWhole);
+  }
+
+  async findTime(time: number): Promise<{ offset: number; timestamp: number } | undefined> {
+    this.ended.throwIfAborted();
+    return this.#log.findTime(time, this.#log.highWatermark);
+  }
+
+  async findOffset(offset: number): Promise<{ offset: number; timestamp: number } | undefined> {
+    this.ended.throwIfAborted();
+    return firstRecordFrom(this.#log, offset);
+  }
+
+  follow(): Reply<'follow'> {
+    const { startOffset, endOffset, highWatermark, damaged } = this.#log;
+    const history = historyUpTo(this.#seat.copy.state.history, this.#epochStart);
+    return { status: this.#status, history, startOffset, endOffset, highWatermark, damaged: damaged.length > 0 };
+  }
+
+  async replicate(
+    request: Request<'replicate'>,
+    cancellation: Cancellation,
+  ): Promise<{ reply: Reply<'replicate'>; read: LogRead | undefined }> {
+    const log = this.#log;
+    const { offset, from } = request;
+    if (offset > log.writtenOffset || request.syncedOffset > offset) {
+      throw refusals.pastTheEnd(this.#seat.entry.name, offset, log.writtenOffset);
+    }
+    this.#progress.asked(request, this.#view(), this.#now());
+    try {
+      this.#advance();
+      if (!isMember(this.#status, { broker: from, incarnation: request.incarnation })) void this.#changes.review();
+      if (this.#lagging.length > 0) this.#judge();
+      const hasNews = (): boolean =>
+        offset < log.writtenOffset ||
+        request.revision < this.#status.revision ||
+        (this.open && !request.matched) ||
+        (this.#syncs && request.syncedOffset < offset) ||
+        // The high watermark alone can wait for the next tick; under load it travels with the batches.
+        (this.#ticking && request.highWatermark < log.highWatermark);
+      if (!hasNews()) await this.#followers.wait(hasNews, IDLE_POLL_TIMEOUTS * this.#timeoutMs, cancellation);
+      this.ended.throwIfAborted();
+      // A follower takes no record of this epoch before it has stored where the epoch starts.
+      const limit = request.matched ? log.writtenOffset : this.#epochStart;
+      const wanted = offset < limit && !cancellation.cancelled;
+      const read = wanted
+        ? await this.#read(request, limit, () => this.successors().some(({ intact }) => intact))
+        : undefined;
+      const reply = {
+        startOffset: log.startOffset,
+        highWatermark: log.highWatermark,
+        cleanedEverywhere: this.#cleanedEverywhere(),
+        open: this.open,
+        sync: this.#syncs,
+        status: request.revision < this.#status.revision ? this.#status : undefined,
+        sparse: read?.sparse || undefined,
+        appendTime: read?.appendTime,
+      };
+      return { reply, read };
+    } finally {
+      this.#progress.answered(from, log.writtenOffset, this.#now());
+    }
+  }
+
+  exportProducers(offset: number): Uint8Array {
+    return this.#log.exportProducers(offset);
+  }
+
+  /** Resolves once the follower is out of the set, if the minimum lets it go. */
+  async letLeave(broker: number): Promise<void> {
+    this.#progress.leave(broker);
+    // The change under way may have been decided before this was known.
+    await this.#changes.review();
+    await this.#changes.review();
+  }
+
+  /** Takes a later status of the same epoch, once it is stored. */
+  update(status: PartitionStatus): void {
+    this.#status = status;
+    this.#judge();
+    this.progressed();
+  }
+
+  progressed(): void {
+    this.#followers.check();
+    this.#advance();
+  }
+
+  tick(now: number): void {
+    const view = this.#view();
+    this.#progress.tick(view, now);
+    if (this.#unconfirmed && this.#unconfirmed.offset <= view.confirmedOffset) this.#unconfirmed = undefined;
+    if (view.confirmedOffset < this.#log.endOffset) {
+      this.#unconfirmed ??= { offset: this.#log.endOffset, since: now };
+      // The topic may have only just asked for syncs.
+      if (view.sync) this.#log.sync().catch(ignore);
+    }
+    this.#judge();
+    void this.#changes.review();
+    this.#log.allowTombstoneRemoval(this.#cleanedEverywhere());
+    this.#ticking = true;
+    this.progressed();
+    this.#ticking = false;
+  }
+
+  diskHangs(now: number): boolean {
+    const since = Math.min(this.#unconfirmed?.since ?? now, this.#seat.copy.taskStartedAt ?? now);
+    return now - since > this.#timeoutMs;
+  }
+
+  /** Whether it can commit, or is doing all that another leader could do to get there. */
+  vouches(now: number): boolean {
+    const blocked = this.#lagging.length > 0 || this.#status.inSync.length < this.#status.minInSync;
+    return !this.diskHangs(now) && !(blocked && this.#changes.stuck(now));
+  }
+
+  /** Members that could lead in its place, with whether each one's log is free of damage. */
+  successors(): { broker: number; intact: boolean }[] {
+    return this.#status.inSync
+      .filter((member) => member.broker !== this.#status.leader && this.#progress.isFollowing(member))
+      .filter((member) => !this.#lagging.includes(member))
+      .map((member) => ({ broker: member.broker, intact: !this.#progress.isDamaged(member.broker) }));
+  }
+
+  /** Resolves once all that was appended is committed, or after `waitMs`. */
+  async drain(waitMs: number): Promise<void> {
+    const drained = (): boolean => this.#log.highWatermark >= this.#log.endOffset;
+    if (!drained()) await this.#readers.wait(drained, waitMs);
+  }
+
+  end(error: LogtopicError): void {
+    this.#ended.abort(error);
+    for (const waiting of Object.values(this.#acks)) waiting.rejectAll(error);
+    this.#readers.wakeAll();
+    this.#followers.wakeAll();
+  }
+
+  get #syncs(): boolean {
+    return this.#seat.entry.spec.settings.durability === 'fsync' || !this.#seat.copy.mayConfirmUnsynced;
+  }
+
+  get #timeoutMs(): number {
+    return this.#seat.entry.spec.settings.failoverTimeoutMs;
+  }
+
+  #now(): number {
+    return this.#seat.context.system.clock.elapsed();
+  }
+
+  readonly #liveness = (broker: number): Liveness => this.#seat.context.peers.get(broker);
+
+  #view(): LeaderView {
+    const { writtenOffset, syncedOffset, highWatermark } = this.#log;
+    const sync = this.#syncs;
+    return {
+      broker: this.#status.leader,
+      status: this.#status,
+      proposed: this.#changes.proposed,
+      open: this.open,
+      sync,
+      epochStart: this.#epochStart,
+      writtenOffset,
+      confirmedOffset: sync ? syncedOffset : writtenOffset,
+      highWatermark,
+      timeoutMs: this.#timeoutMs,
+    };
+  }
+
+  async #read(
+    { offset, maxBytes, verify }: Omit<FetchOptions, 'waitMs'>,
+    limit: number,
+    repairable: () => boolean,
+  ): Promise<LogRead | undefined> {
+    const bytes = Math.min(maxBytes, MAX_FETCH_BYTES);
+    try {
+      if (verify) await this.#log.verify(offset, bytes);
+      return await this.#log.read(offset, limit, bytes);
+    } catch (error) {
+      this.ended.throwIfAborted();
+      throw hasCode(error, 'DATA_DAMAGED') && repairable()
+        ? refusals.awaitingRepair(this.#seat.entry.name, error)
+        : error;
+    }
+  }
+
+  #peers(): number[] {
+    return holders(this.#seat.entry.spec).flatMap(({ broker }) => (broker === this.#status.leader ? [] : [broker]));
+  }
+
+  #revised(spec: PartitionSpec): PartitionStatus | undefined {
+    if (this.ended.aborted) return undefined;
+    const [view, now] = [this.#view(), this.#now()];
+    const lagging = this.#progress.lagging(view, now, this.#liveness);
+    return reviseSet(spec, this.#status, { lagging, caughtUp: this.#progress.caughtUp(view, now, this.#liveness) });
+  }
+
+  /** Commits what can be committed, and answers whoever waited for that. */
+  #advance(): void {
+    if (this.ended.aborted) return;
+    const log = this.#log;
+    const view = this.#view();
+    if (this.#phase === 'closed' && this.#progress.mayOpen(view)) this.#open();
+    const committed = this.#progress.committed(view, this.#now()) ?? 0;
+    if (committed > view.highWatermark) {
+      log.commit(committed);
+      this.#readers.check();
+    }
+    this.#acks.all.releaseBelow(log.highWatermark);
+    this.#acks.leader.releaseBelow(view.confirmedOffset);
+    this.#acks.none.releaseBelow(view.writtenOffset);
+    if (!this.#announced && this.open && this.established) {
+      this.#announced = true;
+      const { topic, partition } = this.#seat.entry.spec;
+      this.#seat.context.established(topic, partition, this);
+    }
+  }
+
+  #open(): void {
+    const { copy } = this.#seat;
+    this.#phase = 'opening';
+    copy
+      .exclusive(async () => {
+        if (this.ended.aborted) return;
+        await copy.save({ history: withEpoch(copy.state.history, this.epoch, this.#log) });
+        this.#phase = 'open';
+        this.progressed();
+      })
+      .catch(ignore);
+  }
+
+  /** Works out who lags, and refuses writes rather than let them pile up behind members that cannot be dropped. */
+  #judge(): void {
+    if (this.ended.aborted) return;
+    const now = this.#now();
+    const { name } = this.#seat.entry;
+    const { inSync, minInSync } = this.#status;
+    this.#lagging = this.#progress.lagging(this.#view(), now, this.#liveness);
+    const live = inSync.length - this.#lagging.length;
+    if (live < minInSync) this.#stall = refusals.tooFewReplicas(name, live, minInSync);
+    else if (live < inSync.length && this.#changes.stuck(now)) this.#stall = refusals.storeOutOfReach(name);
+    else this.#stall = undefined;
+    if (this.#stall) this.#acks.all.rejectAll(this.#stall);
+  }
+
+  /** A tombstone may go only once no assigned replica, in sync or not, can still hold what it deletes. */
+  #cleanedEverywhere(): number {
+    const own = this.#log.cleanedOffset;
+    return own === 0 ? 0 : Math.min(own, ...this.#peers().map((broker) => this.#progress.cleanedOffset(broker)));
+  }
+}

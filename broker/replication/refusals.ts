@@ -1,0 +1,46 @@
+import { LogtopicError } from '../../protocol/errors.ts';
+
+/** What a broker tells a caller whose partition it cannot serve. */
+export const refusals = {
+  notLeader: (name: string, broker: number, why?: string): LogtopicError =>
+    new LogtopicError(
+      'NOT_LEADER',
+      `Broker ${broker} does not lead ${name}. ${why ?? 'Ask for metadata to find the leader.'}`,
+    ),
+
+  handingOver: (name: string): LogtopicError =>
+    new LogtopicError('NOT_LEADER', `The lead of ${name} is being handed over. Ask for metadata, and send again.`),
+
+  notReady: (name: string): LogtopicError =>
+    new LogtopicError('LEADER_NOT_READY', `The new leader of ${name} is waiting for its followers. Try again shortly.`),
+
+  tooFewReplicas: (name: string, inSync: number, minInSync: number): LogtopicError =>
+    new LogtopicError(
+      'NOT_ENOUGH_REPLICAS',
+      `${name} has ${inSync} working in-sync ${inSync === 1 ? 'replica' : 'replicas'}, and minInSync asks for ` +
+        `${minInSync}. Writes resume when another has caught up; check the other brokers.`,
+      { details: { inSync, minInSync } },
+    ),
+
+  storeOutOfReach: (name: string): LogtopicError =>
+    new LogtopicError(
+      'STORE_UNAVAILABLE',
+      `An in-sync replica of ${name} has stopped confirming records, and cannot be dropped while the partition's ` +
+        `status cannot be written. Writes resume when the replica, or the Kubernetes API, is back.`,
+    ),
+
+  awaitingRepair: (name: string, { details }: LogtopicError): LogtopicError =>
+    new LogtopicError(
+      'LEADER_NOT_READY',
+      `The leader's copy of ${name} is damaged from offset ${details.from} to ${details.to}. Reads there resume ` +
+        `when a replica with a whole copy is in sync and has taken over.`,
+      { details },
+    ),
+
+  pastTheEnd: (name: string, offset: number, endOffset: number): LogtopicError =>
+    new LogtopicError(
+      'OFFSET_OUT_OF_RANGE',
+      `Cannot read ${name} at offset ${offset}: it ends at ${endOffset}. Start from that offset or an earlier one.`,
+      { details: { offset, endOffset } },
+    ),
+};

@@ -1,0 +1,14 @@
+import type { Operation, Request } from '../../protocol/operations.ts';
+import type { Cancellation, Outcome } from './session.ts';
+
+/** One request's circumstances. */
+export interface Call {
+  readonly payload: Uint8Array;
+  readonly cancellation: Cancellation;
+  /** The same object for every call of one connection. */
+  readonly connection: object;
+}
+
+export type Handlers<Operations extends Operation> = {
+  readonly [O in Operations]: (request: Request<O>, call: Call) => Outcome<O> | Promise<Outcome<O>>;
+};

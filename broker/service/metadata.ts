@@ -1,0 +1,71 @@
+import { OFFSETS_TOPIC } from '../../crds/partition.ts';
+import { sleep } from '../../protocol/clock.ts';
+import type { Clock } from '../../protocol/clock.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import type { Reply, Request } from '../../protocol/operations.ts';
+import type { Replicas } from '../replication/replicas.ts';
+import { holders } from '../replication/statuses.ts';
+
+/** How long a topic that was just made may take to come back through the watch. */
+const CREATE_WAIT_MS = 10_000;
+const CREATE_POLL_MS = 5;
+
+export interface MetadataOptions {
+  readonly broker: number;
+  /** A base such as `ws://host:9480`. */
+  readonly brokerUrl: (broker: number) => string;
+  /** Given where topics are made on first use. It writes the topic to the store, or throws why it will not. */
+  readonly createTopic?: ((topic: string) => Promise<void>) | undefined;
+}
+
+export async function metadata(
+  replicas: Replicas,
+  clock: Clock,
+  { broker, brokerUrl, createTopic }: MetadataOptions,
+  request: Request<'metadata'>,
+): Promise<Reply<'metadata'>> {
+  replicas.requireListed();
+  const names = request.topics
+    ? [...new Set(request.topics)]
+    : replicas.topics().filter((name) => name !== OFFSETS_TOPIC);
+  if (request.create && createTopic) {
+    for (const name of names) {
+      if (replicas.topic(name) || name === OFFSETS_TOPIC) continue;
+      await createTopic(name);
+      for (
+        const deadline = clock.elapsed() + CREATE_WAIT_MS;
+        !replicas.topic(name);
+        await sleep(clock, CREATE_POLL_MS)
+      ) {
+        if (clock.elapsed() > deadline) throw new LogtopicError('TIMEOUT', `Topic ${name} is still being made.`);
+      }
+    }
+  }
+  return {
+    broker,
+    brokers: replicas.brokers.map((id) => ({ broker: id, url: brokerUrl(id) })),
+    topics: names.flatMap((name) => describeTopic(replicas, name) ?? []),
+  };
+}
+
+function describeTopic(replicas: Replicas, topic: string): Reply<'metadata'>['topics'][number] | undefined {
+  const partitions = replicas.topic(topic);
+  if (!partitions?.[0]) return undefined;
+  const { topicId, settings } = partitions[0].spec;
+  return {
+    topic,
+    topicId,
+    maxBatchBytes: settings.maxBatchBytes,
+    compacted: settings.cleanup !== 'delete',
+    partitions: partitions.map((stored) => {
+      const status = replicas.statusOf(stored);
+      return {
+        partition: stored.spec.partition,
+        leader: status?.leader ?? null,
+        epoch: status?.epoch ?? 0,
+        replicas: holders(stored.spec).map((replica) => replica.broker),
+        inSync: status?.inSync.map((member) => member.broker) ?? [],
+      };
+    }),
+  };
+}
