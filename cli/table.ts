@@ -1,0 +1,31 @@
+export type Cell = string | number | null | undefined;
+
+/** Aligned columns, as `kubectl get` prints them. Numbers go to the right, and a missing value is a dash. */
+export function formatTable(headings: readonly string[], rows: readonly (readonly Cell[])[]): string {
+  const lines = [headings, ...rows].map((row) => headings.map((_, column) => printable(String(row[column] ?? '-'))));
+  const columns = headings.map((_, column) => ({
+    width: lines.reduce((width, line) => Math.max(width, line[column]!.length), 0),
+    numeric: rows.some((row) => typeof row[column] === 'number'),
+  }));
+  const pad = (text: string, column: number): string => {
+    const { width, numeric } = columns[column]!;
+    return numeric ? text.padStart(width) : text.padEnd(width);
+  };
+  return lines.map((line) => `${line.map(pad).join('  ').trimEnd()}\n`).join('');
+}
+
+/** Other people's text must not move the cursor or recolour the terminal. */
+export function printable(text: string): string {
+  return text.replace(/\p{Cc}/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, '0')}`);
+}
+
+export function formatCount(count: number, noun?: string): string {
+  const digits = String(count).replace(/\B(?=(\d{3})+$)/g, ',');
+  return noun === undefined ? digits : `${digits} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+export function formatBytes(bytes: number): string {
+  const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
+  const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${(bytes / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${units[power]}`;
+}

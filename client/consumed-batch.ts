@@ -1,0 +1,140 @@
+import * as batch from '../protocol/batch.ts';
+import { view } from '../protocol/bytes.ts';
+import { NO_HEADERS, RecordCursor } from '../protocol/records.ts';
+import type { RecordHeader } from '../protocol/records.ts';
+
+const decoder = new TextDecoder('utf-8', { ignoreBOM: true });
+
+/** Its bytes are views of what was fetched. Copy those that you keep for long, or all of it stays in memory. */
+export class ConsumedRecord {
+  readonly partition: number;
+  readonly offset: number;
+  /** Milliseconds since 1970. */
+  readonly timestamp: number;
+  readonly key: Uint8Array | null;
+  readonly value: Uint8Array | null;
+  readonly headers: readonly RecordHeader[];
+
+  constructor(partition: number, cursor: RecordCursor) {
+    this.partition = partition;
+    this.offset = cursor.offset;
+    this.timestamp = cursor.timestamp;
+    this.key = cursor.key();
+    this.value = cursor.value();
+    this.headers = cursor.headerCount === 0 ? NO_HEADERS : cursor.headers();
+  }
+
+  /** The value as UTF-8 text. */
+  text(): string | null {
+    return this.value && decoder.decode(this.value);
+  }
+
+  keyText(): string | null {
+    return this.key && decoder.decode(this.key);
+  }
+}
+
+/** Stored batches that are handed over together, and the offsets in them that count. */
+export interface Span {
+  readonly bytes: Uint8Array;
+  readonly firstOffset: number;
+  readonly nextOffset: number;
+}
+
+/** Consecutive records of one partition. */
+export class ConsumedBatch {
+  readonly topic: string;
+  readonly topicId: string;
+  readonly partition: number;
+  /** No record here is before it. In a compacted topic, the first may be after it. */
+  readonly firstOffset: number;
+  /** Where to resume after this batch. */
+  readonly nextOffset: number;
+  /** Where the partition ended when this was fetched. */
+  readonly endOffset: number;
+  /** Whole record batches as stored, with their CRCs checked. They may reach beyond the offsets above. */
+  readonly bytes: Uint8Array;
+  #records: ConsumedRecord[] | undefined;
+
+  constructor(topic: { topic: string; topicId: string }, partition: number, span: Span, endOffset: number) {
+    this.topic = topic.topic;
+    this.topicId = topic.topicId;
+    this.partition = partition;
+    this.firstOffset = span.firstOffset;
+    this.nextOffset = span.nextOffset;
+    this.endOffset = endOffset;
+    this.bytes = span.bytes;
+  }
+
+  /** Decompressed and decoded on first use. */
+  get records(): readonly ConsumedRecord[] {
+    if (this.#records) return this.#records;
+    const records: ConsumedRecord[] = [];
+    scanRecords(this, (cursor) => void records.push(new ConsumedRecord(this.partition, cursor)));
+    return (this.#records = records);
+  }
+}
+
+/** Visits each record without making an object for it. */
+export function scanRecords({ bytes, firstOffset, nextOffset }: Span, visit: (cursor: RecordCursor) => void): void {
+  const cursor = new RecordCursor();
+  for (let at = 0; at < bytes.length; at += batch.batchSize(bytes, at)) {
+    cursor.open(bytes, at);
+    while (cursor.next() && cursor.offset < nextOffset) if (cursor.offset >= firstOffset) visit(cursor);
+  }
+}
+
+export interface Expected {
+  readonly offset: number;
+  /** Whether `offset` is known to be where a batch starts. */
+  readonly aligned: boolean;
+  readonly sparse: boolean;
+  readonly highWatermark: number;
+}
+
+/** Why a fetch's payload cannot be trusted, if it cannot. The CRC does not cover offsets, so they are checked too. */
+export function payloadProblem(payload: Uint8Array, expected: Expected): string | undefined {
+  let next = expected.offset;
+  for (let at = 0; at < payload.length; at += batch.batchSize(payload, at)) {
+    const problem = batch.batchProblem(payload, at);
+    if (problem !== undefined) return `the batch at offset ${next} is damaged: ${problem}`;
+    const base = batch.baseOffset(payload, at);
+    const end = batch.endOffset(payload, at);
+    const early = at === 0 && (expected.sparse || !expected.aligned) ? end <= next : base < next;
+    if (early || (base > next && !expected.sparse) || end > expected.highWatermark) {
+      return `a batch holds offsets ${base} to ${end - 1} where offset ${next} was due`;
+    }
+    next = end;
+  }
+  return undefined;
+}
+
+/** Small batches are handed over together, up to this size, since each hand-over costs a promise. */
+const MERGE_BYTES = 64 * 1024;
+
+/**
+ * Cuts a checked payload into spans within the offsets `from` and `to`, leaving out empty batches. A compressed
+ * batch is always alone, so that the limit on what one batch inflates to also holds for a span.
+ */
+export function splitPayload(payload: Uint8Array, from: number, to: number): { spans: Span[]; nextOffset: number } {
+  const spans: Span[] = [];
+  let run: { start: number; firstOffset: number; closed: boolean } | undefined;
+  let nextOffset = from;
+  let at = 0;
+  const endRun = (): void => {
+    if (run) spans.push({ bytes: view(payload, run.start, at - run.start), firstOffset: run.firstOffset, nextOffset });
+    run = undefined;
+  };
+  while (at < payload.length && batch.baseOffset(payload, at) < to) {
+    const size = batch.batchSize(payload, at);
+    const compressed = (batch.attributes(payload, at) & batch.Attribute.codec) !== 0;
+    if (run && (run.closed || compressed || at + size - run.start > MERGE_BYTES)) endRun();
+    if (!run && batch.recordCount(payload, at) > 0) {
+      run = { start: at, firstOffset: Math.max(from, batch.baseOffset(payload, at)), closed: compressed };
+    }
+    nextOffset = Math.min(to, batch.endOffset(payload, at));
+    at += size;
+  }
+  endRun();
+  return { spans, nextOffset: at < payload.length ? to : nextOffset };
+}

@@ -1,0 +1,22 @@
+import type { Clock } from '../protocol/clock.ts';
+import type { Transport } from '../protocol/transport.ts';
+
+/** All that the client takes from the world outside, so that a simulation or a broker can supply its own. */
+export interface Environment {
+  readonly transport: Transport;
+  readonly clock: Clock;
+  /** Uniform in [0, 1), with at least 32 good bits. Producer ids come from it. */
+  readonly random: () => number;
+}
+
+const pool = new Uint32Array(64);
+let used = pool.length;
+
+/** Processes restored from one snapshot share `Math.random`'s state, and would share producer ids. */
+export function secureRandom(): number {
+  if (used === pool.length) {
+    crypto.getRandomValues(pool);
+    used = 0;
+  }
+  return pool[used++]! / 2 ** 32;
+}

@@ -1,0 +1,82 @@
+import { BatchBuilder } from '../protocol/batch-builder.ts';
+import type { BuilderOptions } from '../protocol/batch-builder.ts';
+import { stampProducer } from '../protocol/batch.ts';
+import type { ProducerStamp } from '../protocol/batch.ts';
+import type { Codec } from '../protocol/codecs.ts';
+import type { LogtopicError } from '../protocol/errors.ts';
+import type { Reply } from '../protocol/operations.ts';
+
+/** Where a record was stored. */
+export interface Acknowledgement {
+  readonly partition: number;
+  readonly offset: number;
+  readonly timestamp: number;
+}
+
+/** Someone waiting to hear of one record. */
+export interface Listener {
+  readonly resolve: (acknowledgement: Acknowledgement) => void;
+  readonly reject: (error: unknown) => void;
+}
+
+/** One batch, from its first record until it is acknowledged or given up. */
+export class OutgoingBatch {
+  readonly deadline: number;
+  count = 0;
+  /** Before compression. */
+  sizeBytes = 0;
+  /** Whether it has a record that nobody listens for, whose failure must therefore stop the producer. */
+  unattended = false;
+  /** Whether some attempt has ended without showing that the batch was not stored. */
+  uncertain = false;
+  stamp: ProducerStamp | undefined;
+  /** The attempt under way, and how it ended. */
+  attempt: { cancel: (reason: unknown) => void; outcome?: Reply<'produce'> | LogtopicError } | undefined;
+  #builder: BatchBuilder | undefined;
+  #bytes: Uint8Array | undefined;
+  readonly #listeners: { listener: Listener; index: number; timestamp: number }[] = [];
+
+  constructor(options: BuilderOptions, deadline: number) {
+    this.#builder = new BatchBuilder(options);
+    this.deadline = deadline;
+  }
+
+  /** Only until the batch is first encoded. */
+  get builder(): BatchBuilder {
+    return this.#builder!;
+  }
+
+  /** Accounts for the record that the builder has just taken, and gives the bytes that it added. */
+  added(timestamp: number, listener: Listener | undefined): number {
+    const addedBytes = this.#builder!.sizeBytes - this.sizeBytes;
+    if (listener) this.#listeners.push({ listener, index: this.count, timestamp });
+    else this.unattended = true;
+    this.count++;
+    this.sizeBytes += addedBytes;
+    return addedBytes;
+  }
+
+  /** Compressed once, however often it is sent. */
+  encode(codec: Codec, stamp = this.stamp): Uint8Array {
+    if (!this.#bytes) {
+      this.#bytes = this.#builder!.finish({ codec, producer: stamp });
+      this.#builder = undefined;
+    } else if (stamp && stamp !== this.stamp) {
+      // A transport may still hold the bytes with the old numbers.
+      this.#bytes = new Uint8Array(this.#bytes);
+      stampProducer(this.#bytes, 0, stamp);
+    }
+    this.stamp = stamp;
+    return this.#bytes;
+  }
+
+  resolve(partition: number, { baseOffset, appendTime }: Reply<'produce'>): void {
+    for (const { listener, index, timestamp } of this.#listeners) {
+      listener.resolve({ partition, offset: baseOffset + index, timestamp: appendTime ?? timestamp });
+    }
+  }
+
+  reject(error: unknown): void {
+    for (const { listener } of this.#listeners) listener.reject(error);
+  }
+}

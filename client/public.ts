@@ -1,0 +1,12 @@
+// What both entries export. All of it must keep working forever.
+export { LogtopicError } from '../protocol/errors.ts';
+export type { ErrorCode } from '../protocol/errors.ts';
+export type { Codec } from '../protocol/codecs.ts';
+export type { PartitionDescription, RecoverOptions, RecoveryPlan, TopicDescription } from './admin.ts';
+export type { Client } from './client.ts';
+export type { ConsumedBatch, ConsumedRecord } from './consumed-batch.ts';
+export type { ConsumeOptions, Consumer } from './consumer.ts';
+export type { Acknowledgement } from './outgoing-batch.ts';
+export type { Skipped } from './partition-reader.ts';
+export type { Position } from './position.ts';
+export type { Producer, ProducerOptions, ProducerRecord } from './producer.ts';
