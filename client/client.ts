@@ -5,6 +5,9 @@ import type { ClusterOptions, WaitOptions } from './cluster.ts';
 import { Consumer } from './consumer.ts';
 import type { ConsumeOptions } from './consumer.ts';
 import type { Environment } from './environment.ts';
+import { GroupAdmin } from './group-admin.ts';
+import { GroupConsumer } from './group-consumer.ts';
+import type { GroupConsumeOptions } from './group-options.ts';
 import { Producer } from './producer.ts';
 import type { ProducerOptions } from './producer.ts';
 import { onAbort } from './waiting.ts';
@@ -13,11 +16,14 @@ export type ClientOptions = ClusterOptions;
 
 /** One broker set. It connects when first used, and all that it makes share its connections. */
 export class Client {
+  readonly groups: GroupAdmin;
   readonly #cluster: Cluster;
+  readonly #members = new Set<GroupConsumer>();
   readonly #producers = new Set<Producer>();
 
   constructor(environment: Environment, options: ClientOptions) {
     this.#cluster = new Cluster(environment, options);
+    this.groups = new GroupAdmin(this.#cluster);
   }
 
   producer(options: ProducerOptions): Producer {
@@ -29,6 +35,14 @@ export class Client {
   consume(options: ConsumeOptions): Consumer {
     this.#cluster.closing.throwIfAborted();
     return new Consumer(this.#cluster, options);
+  }
+
+  /** Shares the topic's partitions with the group's other members, and resumes from the group's offsets. */
+  consumeGroup(options: GroupConsumeOptions): GroupConsumer {
+    this.#cluster.closing.throwIfAborted();
+    const member: GroupConsumer = new GroupConsumer(this.#cluster, options, () => this.#members.delete(member));
+    this.#members.add(member);
+    return member;
   }
 
   /** The names of the broker set's topics, in order. */
@@ -47,13 +61,15 @@ export class Client {
   }
 
   /**
-   * Flushes the producers, ends the consumers' loops and closes every connection. It rejects if a record given to
+   * Leaves the groups, flushes the producers, ends the consumers' loops and closes every connection. It rejects if a record given to
    * `write` was not stored. An abort gives up what is unacknowledged.
    */
   async close({ signal }: { signal?: AbortSignal | undefined } = {}): Promise<void> {
-    const closing = [...this.#producers].map((producer) => producer.close());
     const forget = onAbort(signal, () => this.#cluster.close());
-    const outcomes = await Promise.allSettled(closing);
+    // Members go first, since their last callbacks may still produce.
+    const leaving = [...this.#members].map((member) => member.leave());
+    const outcomes = leaving.length > 0 ? await Promise.allSettled(leaving) : [];
+    outcomes.unshift(...(await Promise.allSettled([...this.#producers].map((producer) => producer.close()))));
     forget();
     this.#cluster.close();
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;

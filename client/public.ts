@@ -6,6 +6,10 @@ export type { PartitionDescription, RecoverOptions, RecoveryPlan, TopicDescripti
 export type { Client } from './client.ts';
 export type { ConsumedBatch, ConsumedRecord } from './consumed-batch.ts';
 export type { ConsumeOptions, Consumer } from './consumer.ts';
+export type { GroupAdmin, GroupDescription, GroupReset, GroupSummary, ResetTarget } from './group-admin.ts';
+export type { Committable, GroupConsumer, PartitionRef } from './group-consumer.ts';
+export type { GroupConsumeOptions } from './group-options.ts';
+export type { GroupPartition } from './group-tenure.ts';
 export type { Acknowledgement } from './outgoing-batch.ts';
 export type { Skipped } from './partition-reader.ts';
 export type { Position } from './position.ts';

@@ -88,6 +88,8 @@ export const groupMessages = {
       generation,
       /** All that the member owns; whatever else it held is lost. Absent if `known` is still right. */
       grants: optional(list(grant, MAX_GROUP_PARTITIONS)),
+      /** How many more it is to get once their owners have released them. */
+      incoming: integer(),
     }),
   },
 

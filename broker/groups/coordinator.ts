@@ -67,9 +67,13 @@ export class Coordinator {
     if (generation() === known) {
       await this.#wait(session, Math.min(request.waitMs, request.sessionTimeoutMs / 2), cancellation);
       journal.throwIfEnded();
-      if (known !== undefined && generation() === known) return { generation: known };
+      if (known !== undefined && generation() === known) return { generation: known, incoming: group.incoming(member) };
     }
-    const reply = { generation: generation() ?? this.registry.nextGeneration(), grants: group.grants(member) };
+    const reply = {
+      generation: generation() ?? this.registry.nextGeneration(),
+      grants: group.grants(member),
+      incoming: group.incoming(member),
+    };
     await journal.confirm(cancellation);
     return reply;
   }

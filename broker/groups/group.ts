@@ -163,6 +163,12 @@ export class Group {
     return grants;
   }
 
+  incoming(member: string): number {
+    let count = 0;
+    for (const { target, record } of this.#positions.values()) if (target === member && record.owner?.revoking) count++;
+    return count;
+  }
+
   /** Only for a group with no members. */
   reset(place: { topic: string; topicId: string; partition: number }, offset: number): void {
     this.#update(this.#ensure(place), { offset, start: undefined });

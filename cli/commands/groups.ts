@@ -1,0 +1,163 @@
+import type { Command } from 'commander';
+import type { GroupDescription, GroupReset, Position } from '../../client/index.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import { parsePosition, parseWholeNumber } from '../arguments.ts';
+import { addConnectionOptions, note, withClient } from '../connect.ts';
+import type { ConnectionFlags } from '../connect.ts';
+import { formatCount, formatTable, printable } from '../table.ts';
+
+const EXAMPLES = `
+Examples:
+  logtopic groups list
+  logtopic groups describe billing
+  logtopic groups reset billing --to earliest --dry-run
+  logtopic groups reset billing --topic orders --partition 2 --to 1500
+  logtopic groups reset billing --to 2025-06-30T14:00:00Z
+  logtopic groups delete billing`;
+
+const COLUMNS = `
+OFFSET is the next record that the group will handle, LAG how many follow it, and BEHIND how old that record is.
+OVERTAKEN-IN is how long the group may stand still before retention deletes a record that it needs.`;
+
+interface Flags extends ConnectionFlags {
+  json?: boolean;
+}
+
+interface ResetFlags extends Flags {
+  to: Position;
+  topic?: string[];
+  partition?: number;
+  dryRun?: boolean;
+}
+
+export function register(program: Command): void {
+  const groups = program
+    .command('groups')
+    .description('list, describe, reset or delete consumer groups')
+    .addHelpText('after', EXAMPLES);
+  const commands = [
+    groups
+      .command('list')
+      .description('list the groups')
+      .option('--topic <topic>', 'only those that read this topic')
+      .action(list),
+    groups
+      .command('describe')
+      .description("show a group's members, offsets and lag")
+      .argument('<group>')
+      .addHelpText('after', COLUMNS)
+      .action(describe),
+    groups
+      .command('reset')
+      .description('move the offsets of a group that has no active members')
+      .argument('<group>')
+      .requiredOption('--to <position>', 'earliest, latest, an offset, a time, or an age such as 15m', parsePosition)
+      .option('--topic <topic>', "may be repeated (default: all the group's topics)", collect)
+      .option('--partition <number>', 'only this partition', parseWholeNumber)
+      .option('--dry-run', 'show what would change, and change nothing')
+      .action(reset),
+    groups
+      .command('delete')
+      .description('forget a group that has no active members, and its offsets')
+      .argument('<group>')
+      .action(remove),
+  ];
+  for (const command of commands) addConnectionOptions(command.option('--json', 'print JSON'));
+}
+
+function collect(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value];
+}
+
+async function list(flags: Flags & { topic?: string }): Promise<void> {
+  const groups = await withClient(flags, (client) => client.groups.list({ topic: flags.topic }));
+  if (flags.json) return printJson({ groups });
+  if (groups.length === 0) return note('there are no groups. One is made by: logtopic consume TOPIC --group NAME');
+  const rows = groups.map(({ group, members, topics }) => [group, members, topics.join(',') || null]);
+  process.stdout.write(formatTable(['GROUP', 'MEMBERS', 'TOPICS'], rows));
+}
+
+async function describe(group: string, flags: Flags): Promise<void> {
+  const description = await withClient(flags, (client) => client.groups.describe(group));
+  if (flags.json) return printJson(description);
+  process.stdout.write(formatDescription(description));
+  for (const { topic, partition, endOffset, expiredRecords } of description.partitions) {
+    const name = `${topic}-${partition}`;
+    if (endOffset === null) note(`the lag of ${name} is unknown: its topic is gone, or its leader did not answer.`);
+    if (expiredRecords) note(`retention deleted ${formatCount(expiredRecords, 'record')} of ${name} unread.`);
+  }
+}
+
+async function reset(group: string, flags: ResetFlags): Promise<void> {
+  const { to, partition, dryRun = false } = flags;
+  const outcome = await withClient(flags, async (client) => {
+    const topics = flags.topic ?? (await client.groups.list()).find((each) => each.group === group)?.topics ?? [];
+    if (topics.length === 0) {
+      const message = `There is no group ${JSON.stringify(group)} with offsets. Check the name, or add --topic to make it.`;
+      throw new LogtopicError('UNKNOWN_GROUP', message);
+    }
+    if (!flags.topic && topics.length > 1 && (partition !== undefined || typeof to === 'number')) {
+      const message = `The group reads ${topics.join(', ')}. Say with --topic which one the offset or partition is of.`;
+      throw new LogtopicError('INVALID_ARGUMENT', message);
+    }
+    const targets = topics.map((topic) => ({ topic, partition, to }));
+    return client.groups.reset(group, targets, { dryRun });
+  });
+  if (flags.json) printJson({ group, dryRun, ...outcome });
+  else process.stdout.write(formatChanges(outcome));
+  if (outcome.changes.some(({ clamped }) => clamped)) {
+    note(`offset ${String(to)} lies outside some partitions; they get their nearer end.`);
+  }
+  if (dryRun) note('this was a dry run, and nothing has changed.');
+  if (outcome.members > 0) note(`the group has ${formatCount(outcome.members, 'active member')} to stop first.`);
+}
+
+async function remove(group: string, flags: Flags): Promise<void> {
+  await withClient(flags, (client) => client.groups.delete(group));
+  if (flags.json) printJson({ group, deleted: true });
+  else note(`deleted group ${JSON.stringify(group)}.`);
+}
+
+function printJson(value: object): void {
+  process.stdout.write(`${JSON.stringify(value, null, 2)}\n`);
+}
+
+function formatDescription({ group, members, partitions }: GroupDescription): string {
+  const names = new Map(members.map(({ member, name }) => [member, name ?? member]));
+  const offsets = formatTable(
+    ['TOPIC', 'PARTITION', 'OFFSET', 'END', 'LAG', 'BEHIND', 'OVERTAKEN-IN', 'MEMBER'],
+    partitions.map((row) => [
+      row.topic,
+      row.partition,
+      row.offset,
+      row.endOffset,
+      row.lagRecords,
+      formatSeconds(row.lagSeconds),
+      formatSeconds(row.secondsUntilOvertaken),
+      row.member && `${names.get(row.member) ?? row.member}${row.revoking ? ' (handing on)' : ''}`,
+    ]),
+  );
+  if (members.length === 0) return `${offsets}\nGroup ${printable(group)} has no active members.\n`;
+  const rows = members.map(({ member, name, connected, topics }) => [
+    name ?? member,
+    connected ? 'connected' : 'away',
+    partitions.filter((row) => row.member === member).length,
+    topics.join(','),
+  ]);
+  return `${offsets}\n${formatTable(['MEMBER', 'STATE', 'PARTITIONS', 'TOPICS'], rows)}`;
+}
+
+function formatChanges({ changes }: GroupReset): string {
+  const rows = changes.map(({ topic, partition, from, to }) => [topic, partition, from, to]);
+  return formatTable(['TOPIC', 'PARTITION', 'FROM', 'TO'], rows);
+}
+
+/** In its two largest units, such as `6d23h`. */
+function formatSeconds(seconds: number | null): string | null {
+  if (seconds === null) return null;
+  const whole = Math.floor(seconds);
+  const count = (unit: number, within = Infinity): number => Math.floor((whole % within) / unit);
+  if (whole >= 86_400) return `${count(86_400)}d${count(3_600, 86_400)}h`;
+  if (whole >= 3_600) return `${count(3_600)}h${count(60, 3_600)}m`;
+  return whole >= 60 ? `${count(60)}m${count(1, 60)}s` : `${Number(seconds.toFixed(1))}s`;
+}
