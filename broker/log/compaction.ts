@@ -1,0 +1,143 @@
+import type { System } from '../system/system.ts';
+import { clean } from './clean.ts';
+import type { Cleaned, Cleaner, CleanJob, CleanOutcome } from './cleaner.ts';
+import { addCleaning, planCompaction } from './compaction-plan.ts';
+import type { CompactionPlan } from './compaction-plan.ts';
+import { CLEANED_FILE, createEmpty, segmentPath, SPILL_FILE } from './layout.ts';
+import type { LogState } from './log-state.ts';
+import { compacts, retentionMsOf } from './retention.ts';
+import { SegmentIndex } from './segment-index.ts';
+import { Segment } from './segment.ts';
+
+export function inProcessCleaner(system: Pick<System, 'disk' | 'clock'>): Cleaner {
+  return { run: (job, hooks) => clean(system, job, hooks), close: () => Promise.resolve() };
+}
+
+/** One log's side of compaction: it decides when, hands the job to the cleaner, and swaps in what comes back. */
+export class Compaction {
+  readonly #state: LogState;
+  readonly #cleaner: Cleaner;
+  #running: Promise<void> | undefined;
+  #retryAt = -Infinity;
+  #reclaimedBytes = 0;
+
+  constructor(state: LogState, cleaner: Cleaner) {
+    this.#state = state;
+    this.#cleaner = cleaner;
+  }
+
+  isDue(): boolean {
+    return this.#plan() !== undefined;
+  }
+
+  run(): Promise<void> {
+    const plan = this.#plan();
+    if (plan) this.#running = this.#run(plan);
+    return this.idle();
+  }
+
+  async idle(): Promise<void> {
+    await this.#running;
+  }
+
+  #plan(): CompactionPlan | undefined {
+    const state = this.#state;
+    const { context, settings, marks, segments } = state;
+    if (!compacts(settings) || state.stopped || state.changing) return undefined;
+    if (context.clock.elapsed() < this.#retryAt) return undefined;
+    return planCompaction(segments.all, {
+      ...marks,
+      settings,
+      now: context.clock.now(),
+      safeOffset: Math.min(marks.highWatermark, state.writer.syncedOffset),
+      tombstoneLimit: Math.min(state.tombstoneLimit, state.cleanedOffset),
+    });
+  }
+
+  /** Never rejects. */
+  async #run(plan: CompactionPlan): Promise<void> {
+    const state = this.#state;
+    const { clock, disk, logger, meter, name, path, tunables } = state.context;
+    const { signal } = (state.compaction = new AbortController());
+    const started = clock.elapsed();
+    const report = (outcome: 'done' | 'failed'): void =>
+      meter.compacted(state.identity.topic, outcome, this.#reclaimedBytes, (clock.elapsed() - started) / 1000);
+    this.#reclaimedBytes = 0;
+    try {
+      const swap = (cleaned: Cleaned): Promise<void> => state.exclusively(() => this.#swap(cleaned, plan, signal));
+      const outcome = await this.#cleaner.run(this.#job(plan), { signal, swap });
+      if (outcome.kind === 'damaged') await this.#checkDamage(outcome.baseOffset, signal);
+      else await state.exclusively(() => this.#finish(plan, outcome, signal));
+      report('done');
+    } catch (err) {
+      if (!signal.aborted) {
+        this.#retryAt = clock.elapsed() + tunables.compactionRetryMs;
+        logger.error({ log: name, err }, 'A compaction failed, and will be tried again');
+        report('failed');
+      }
+      // After a failure in mid-swap, the next start needs the cleaned file.
+      for (const scratch of state.stopped ? [] : [CLEANED_FILE, SPILL_FILE]) {
+        await disk.remove(`${path}/${scratch}`).catch((error: unknown) => state.fail(error));
+      }
+    } finally {
+      state.compaction = undefined;
+    }
+  }
+
+  #job({ segments, tombstonesBelow }: CompactionPlan): CleanJob {
+    const state = this.#state;
+    const { settings } = state;
+    const { path, tunables } = state.context;
+    const retentionMs = retentionMsOf(settings);
+    return {
+      path,
+      segments: segments.map((segment) => ({ summary: { ...segment.summary }, old: state.isOld(segment) })),
+      tombstonesBelow,
+      segmentBytes: settings.segmentBytes,
+      // A segment expires by its newest record, so merging must not keep old ones much longer than rolling would.
+      mergeMs: retentionMs === Infinity ? Infinity : Math.min(settings.segmentMs, retentionMs),
+      indexIntervalBytes: tunables.indexIntervalBytes,
+      memoryBytes: tunables.compactionMemoryBytes,
+      bytesPerSecond: tunables.compactionBytesPerSecond,
+    };
+  }
+
+  async #checkDamage(baseOffset: number, signal: AbortSignal): Promise<never> {
+    signal.throwIfAborted();
+    const { access, segments } = this.#state;
+    await access.check(segments.at(baseOffset));
+    throw new Error(`The segment at offset ${baseOffset} is damaged; the next compaction leaves it as it is`);
+  }
+
+  async #swap({ summary, index }: Cleaned, plan: CompactionPlan, signal: AbortSignal): Promise<void> {
+    const state = this.#state;
+    const { disk, path } = state.context;
+    const { baseOffset, endOffset } = summary;
+    signal.throwIfAborted();
+    const sources = plan.segments.filter((each) => each.baseOffset >= baseOffset && each.baseOffset < endOffset);
+    await createEmpty(disk, segmentPath(path, baseOffset, 'sparse'));
+    await disk.syncDirectory(path);
+    signal.throwIfAborted();
+    // A record may be dropped only for a later one that can still be read.
+    if (plan.segments.some((each) => each.baseOffset >= baseOffset && (each.retired || each.damage.length > 0))) {
+      throw new Error('A segment was found damaged while it was being compacted');
+    }
+    const cleaned = new Segment(summary, SegmentIndex.unsaved(baseOffset, index));
+    await state.change({ kind: 'swap', baseOffset, endOffset }, () => {
+      state.segments.replace(state.segments.indexOf(baseOffset), sources.length, [cleaned]);
+    });
+    this.#reclaimedBytes += Math.max(0, sources.reduce((sum, source) => sum + source.size, 0) - summary.size);
+  }
+
+  async #finish(plan: CompactionPlan, outcome: CleanOutcome & { kind: 'done' }, signal: AbortSignal): Promise<void> {
+    signal.throwIfAborted();
+    const state = this.#state;
+    const { marks, segments, settings } = state;
+    for (const [baseOffset, tombstone] of outcome.tombstones)
+      segments.at(baseOffset).summary.tombstoneOffset = tombstone;
+    marks.compactedOffset = Math.max(marks.compactedOffset, plan.endOffset);
+    const cleaning = { offset: marks.compactedOffset, time: state.context.clock.now() };
+    marks.cleanings = addCleaning(marks.cleanings, cleaning, settings.tombstoneRetentionMs);
+    await state.checkpoint('both');
+  }
+}

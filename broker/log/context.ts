@@ -1,0 +1,22 @@
+import type { Meter } from '../system/meter.ts';
+import type { System } from '../system/system.ts';
+import type { FilePool } from './file-pool.ts';
+import type { IndexCache } from './index-cache.ts';
+import type { Space } from './space.ts';
+import type { LogTunables } from './tunables.ts';
+
+/** What the logs of one directory share. */
+export interface DirectoryContext extends System {
+  readonly meter: Meter;
+  readonly tunables: LogTunables;
+  readonly files: FilePool;
+  readonly indexes: IndexCache;
+  readonly space: Space;
+}
+
+export interface LogContext extends DirectoryContext {
+  /** Such as `orders-0`. */
+  readonly name: string;
+  /** The log's own directory. */
+  readonly path: string;
+}

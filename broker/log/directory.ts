@@ -1,0 +1,194 @@
+import type { Timer } from '../../protocol/clock.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import type { Meter } from '../system/meter.ts';
+import type { System } from '../system/system.ts';
+import type { Cleaner } from './cleaner.ts';
+import { Compaction, inProcessCleaner } from './compaction.ts';
+import type { DirectoryContext } from './context.ts';
+import { FilePool } from './file-pool.ts';
+import { beginRemoval, finishRemoval, listLogs, logName, readLogIdentity } from './identity.ts';
+import { IndexCache } from './index-cache.ts';
+import { LOCK_FILE, REMOVING_FILE, storageError } from './layout.ts';
+import type { Log, LogDirectory, LogEvents, LogIdentity, LogSettings } from './log.ts';
+import { openLog } from './open-log.ts';
+import type { PartitionLog } from './partition-log.ts';
+import { scrubRound } from './scrub.ts';
+import { Space } from './space.ts';
+import { DEFAULT_TUNABLES } from './tunables.ts';
+import type { LogTunables } from './tunables.ts';
+import { Upkeep } from './upkeep.ts';
+
+export interface LogDirectoryOptions extends Partial<LogTunables> {
+  /** It must exist. */
+  readonly path: string;
+  readonly system: System;
+  readonly meter: Meter;
+  /** Where compaction runs. By default in this thread, on the system's disk; a broker passes `threadCleaner()`. */
+  readonly cleaner?: Cleaner;
+}
+
+/** Rejects with DATA_LOCKED if another broker has the directory open. */
+export async function openLogDirectory(options: LogDirectoryOptions): Promise<LogDirectory> {
+  const { path, system, meter, cleaner = inProcessCleaner(system), ...overrides } = options;
+  const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
+  const tunables: LogTunables = { ...DEFAULT_TUNABLES, ...Object.fromEntries(given) };
+  const { disk, clock, logger, random, bootId } = system;
+  const lock = await disk.lock(`${path}/${LOCK_FILE}`).catch((error: unknown) => {
+    throw storageError(path, error);
+  });
+  if (!lock) {
+    const message = `Another broker has ${path} open. Stop it, or give this one a data directory of its own.`;
+    throw new LogtopicError('DATA_LOCKED', message, { details: { path } });
+  }
+  const space = new Space(system, path, tunables);
+  try {
+    await space.measure();
+  } catch (error) {
+    await lock.release();
+    throw storageError(path, error);
+  }
+  const files = new FilePool(disk, tunables.maxOpenFiles);
+  const indexes = new IndexCache(tunables.indexCacheBytes);
+  const context = { disk, clock, logger, random, bootId, meter, tunables, space, files, indexes };
+  return new Directory(path, context, cleaner, lock);
+}
+
+interface OpenLog {
+  readonly log: PartitionLog;
+  readonly upkeep: Upkeep;
+  readonly compaction: Compaction;
+}
+
+type Job = 'measure' | 'upkeep' | 'compact' | 'scrub';
+
+class Directory implements LogDirectory {
+  readonly #path: string;
+  readonly #context: DirectoryContext;
+  readonly #cleaner: Cleaner;
+  readonly #lock: { release(): Promise<void> };
+  readonly #logs = new Map<string, OpenLog>();
+  /** The last opening or removal that was asked for, by log, until it is done. */
+  readonly #turns = new Map<string, Promise<unknown>>();
+  readonly #jobs = new Map<Job, Promise<void>>();
+  readonly #stop = new AbortController();
+  #timer: Timer;
+  #scrubDueAt: number;
+  #closing: Promise<void> | undefined;
+
+  constructor(path: string, context: DirectoryContext, cleaner: Cleaner, lock: { release(): Promise<void> }) {
+    this.#path = path;
+    this.#context = context;
+    this.#cleaner = cleaner;
+    this.#lock = lock;
+    this.#scrubDueAt = context.clock.elapsed() + context.tunables.scrubDelayMs;
+    this.#timer = context.clock.after(context.tunables.tickMs, () => this.#tick());
+  }
+
+  get space(): LogDirectory['space'] {
+    const { totalBytes, freeBytes, full } = this.#context.space;
+    return { totalBytes, freeBytes, full };
+  }
+
+  open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log> {
+    return this.#withClosedLog(identity, async (name, path) => {
+      const log = await openLog({ ...this.#context, name, path }, { dataPath: this.#path, identity, settings, events });
+      const compaction = new Compaction(log.state, this.#cleaner);
+      this.#logs.set(name, { log, compaction, upkeep: new Upkeep(log.state) });
+      log.onClose = async () => {
+        await compaction.idle();
+        this.#logs.delete(name);
+      };
+      log.state.reporting = true;
+      return log;
+    });
+  }
+
+  async list(): Promise<LogIdentity[]> {
+    try {
+      return await listLogs(this.#context.disk, this.#path);
+    } catch (error) {
+      throw storageError(this.#path, error);
+    }
+  }
+
+  remove(identity: LogIdentity): Promise<void> {
+    const { disk } = this.#context;
+    return this.#withClosedLog(identity, async (_, path) => {
+      if ((await disk.size(`${path}/${REMOVING_FILE}`)) === undefined) {
+        if ((await readLogIdentity(disk, path))?.topicId !== identity.topicId) return;
+        await beginRemoval(disk, path);
+      }
+      if (await finishRemoval(disk, path)) return;
+      await disk.removeDirectory(path);
+      await disk.syncDirectory(this.#path);
+    });
+  }
+
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
+    this.#timer.cancel();
+    this.#stop.abort();
+    await Promise.all(this.#turns.values());
+    const outcomes = await Promise.allSettled([...this.#logs.values()].map(({ log }) => log.close()));
+    await Promise.all(this.#jobs.values());
+    await this.#context.files.settled();
+    await this.#cleaner.close();
+    await this.#lock.release();
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+  }
+
+  async #withClosedLog<T>(identity: LogIdentity, job: (name: string, path: string) => Promise<T>): Promise<T> {
+    const name = logName(identity);
+    const path = `${this.#path}/${name}`;
+    if (this.#closing) throw new LogtopicError('SHUTTING_DOWN', `${this.#path} is closed. Try again after a restart.`);
+    const result = (this.#turns.get(name) ?? Promise.resolve()).then(async () => {
+      await this.#logs.get(name)?.log.closing?.catch(() => {});
+      if (this.#logs.has(name)) throw new LogtopicError('INTERNAL', `${path} is still open. Close it first.`);
+      return job(name, path);
+    });
+    const turn = result.catch(() => {});
+    this.#turns.set(name, turn);
+    try {
+      return await result;
+    } catch (error) {
+      throw storageError(path, error);
+    } finally {
+      if (this.#turns.get(name) === turn) this.#turns.delete(name);
+    }
+  }
+
+  /** Each kind of work goes through the logs one at a time, so that it never takes much of the disk. */
+  #tick(): void {
+    const { clock, space, tunables } = this.#context;
+    this.#timer = clock.after(tunables.tickMs, () => this.#tick());
+    this.#start('measure', () => space.measure());
+    this.#start('upkeep', () => this.#runDue(({ upkeep }) => upkeep));
+    this.#start('compact', () => this.#runDue(({ compaction }) => compaction));
+    if (clock.elapsed() < this.#scrubDueAt) return;
+    this.#start('scrub', async () => {
+      const logs = [...this.#logs.values()].map(({ log }) => log.state);
+      await scrubRound(this.#context, logs, this.#stop.signal);
+      this.#scrubDueAt = clock.elapsed() + tunables.scrubRestMs;
+    });
+  }
+
+  async #runDue(pick: (open: OpenLog) => { isDue(): boolean; run(): Promise<void> }): Promise<void> {
+    for (const [name, open] of [...this.#logs]) {
+      const work = pick(open);
+      if (this.#closing || open.log.closing || !work.isDue()) continue;
+      // A failure has either failed the log, which says so, or comes of a full volume, which has been reported.
+      await work.run().catch((err: unknown) => this.#context.logger.debug({ log: name, err }, 'Upkeep did not finish'));
+    }
+  }
+
+  #start(job: Job, work: () => Promise<void>): void {
+    if (this.#jobs.has(job)) return;
+    const running = work()
+      .catch((err: unknown) => this.#context.logger.warn({ path: this.#path, job, err }, 'Background work failed'))
+      .finally(() => this.#jobs.delete(job));
+    this.#jobs.set(job, running);
+  }
+}

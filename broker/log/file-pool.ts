@@ -1,0 +1,74 @@
+import type { Disk, File } from '../system/disk.ts';
+import { segmentPath } from './layout.ts';
+import type { Segment } from './segment.ts';
+
+export interface Lease {
+  readonly file: File;
+  /** Call exactly once. */
+  readonly release: () => void;
+}
+
+interface Entry {
+  readonly opening: Promise<File>;
+  users: number;
+}
+
+/** Segment files, opened on first use. Of those that nobody is using, only the most recent stay open. */
+export class FilePool {
+  readonly #disk: Disk;
+  readonly #maxIdle: number;
+  readonly #entries = new Map<Segment, Entry>();
+  readonly #idle = new Set<Segment>();
+  readonly #closing = new Set<Promise<void>>();
+
+  constructor(disk: Disk, maxIdle: number) {
+    this.#disk = disk;
+    this.#maxIdle = maxIdle;
+  }
+
+  /** If the segment is retired by the time this resolves, the file may be its successor's. */
+  async lease(directory: string, segment: Segment, mode: 'write' | 'create' = 'write'): Promise<Lease> {
+    let entry = this.#entries.get(segment);
+    if (!entry) {
+      entry = { opening: this.#disk.open(segmentPath(directory, segment.baseOffset, 'log'), mode), users: 0 };
+      this.#entries.set(segment, entry);
+    }
+    entry.users++;
+    this.#idle.delete(segment);
+    try {
+      return { file: await entry.opening, release: () => this.#release(segment, entry) };
+    } catch (error) {
+      if (this.#entries.get(segment) === entry) this.#entries.delete(segment);
+      throw error;
+    }
+  }
+
+  /** Closes a retired segment's file, now or when its last user is done. */
+  forget(segment: Segment): void {
+    if (this.#idle.has(segment)) this.#close(segment);
+  }
+
+  /** Waits for the closes under way. */
+  async settled(): Promise<void> {
+    await Promise.all(this.#closing);
+  }
+
+  #release(segment: Segment, entry: Entry): void {
+    if (--entry.users > 0) return;
+    this.#idle.add(segment);
+    if (segment.retired) this.#close(segment);
+    else if (this.#idle.size > this.#maxIdle) this.#close(this.#idle.values().next().value!);
+  }
+
+  #close(segment: Segment): void {
+    const { opening } = this.#entries.get(segment)!;
+    this.#entries.delete(segment);
+    this.#idle.delete(segment);
+    const closing: Promise<void> = opening
+      .then((file) => file.close())
+      // A writer keeps its lease until it has synced, so a failed close loses nothing.
+      .catch(() => {})
+      .then(() => void this.#closing.delete(closing));
+    this.#closing.add(closing);
+  }
+}

@@ -1,0 +1,234 @@
+import { LogtopicError } from '../../protocol/errors.ts';
+import { FORMAT } from './checkpoint.ts';
+import type { Checkpoint, Marks, Pending } from './checkpoint.ts';
+import type { LogContext } from './context.ts';
+import { isOutOfSpace, storageError } from './layout.ts';
+import type { LogEvents, LogIdentity, LogSettings } from './log.ts';
+import type { MirroredFile } from './mirrored-file.ts';
+import { applyPending } from './pending.ts';
+import type { Producers } from './producers.ts';
+import type { ReadView } from './reader.ts';
+import type { Recovered } from './recovery.ts';
+import { SegmentAccess } from './segment-access.ts';
+import { SegmentList } from './segment-list.ts';
+import { Segment } from './segment.ts';
+import { Serial } from './serial.ts';
+import { Writer } from './writer.ts';
+
+/** A larger checkpoint is stored that much less often. */
+const CHEAP_CHECKPOINT_BYTES = 128 * 1024;
+
+export interface StateParts {
+  readonly identity: LogIdentity;
+  readonly settings: LogSettings;
+  readonly events: LogEvents;
+  readonly recovered: Recovered;
+  readonly checkpointFile: MirroredFile;
+}
+
+/** An open log in memory, and the steps that make it durable. Its foreground and background work share this. */
+export class LogState implements ReadView {
+  readonly context: LogContext;
+  readonly identity: LogIdentity;
+  readonly segments: SegmentList;
+  readonly producers: Producers;
+  readonly marks: Marks;
+  readonly writer: Writer;
+  readonly access: SegmentAccess;
+  settings: LogSettings;
+  /** Tombstones below it may go. */
+  tombstoneLimit = 0;
+  /** The compaction under way. */
+  compaction: AbortController | undefined;
+  changing: Promise<void> | undefined;
+  /** Why the log refuses everything. */
+  stopped: LogtopicError | undefined;
+  /** Whether the log's owner is told what happens to it. */
+  reporting = false;
+  /** By `Clock.elapsed`. */
+  checkpointDueAt = 0;
+  /** Whether the checkpoint's two copies differ. */
+  halfSaved = false;
+  readonly #events: LogEvents;
+  readonly #file: MirroredFile;
+  readonly #changes = new Serial();
+
+  constructor(context: LogContext, { identity, settings, events, recovered, checkpointFile }: StateParts) {
+    this.context = context;
+    this.identity = { topic: identity.topic, topicId: identity.topicId, partition: identity.partition };
+    this.settings = settings;
+    this.producers = recovered.producers;
+    this.marks = recovered.marks;
+    this.segments = new SegmentList(context, recovered.segments);
+    this.segments.changed = recovered.changed;
+    this.writer = new Writer(context, this.segments.active, {
+      progressed: () => this.progressed(),
+      failed: (error) => this.fail(error),
+    });
+    this.access = new SegmentAccess(context, this.segments, this.writer);
+    this.#events = events;
+    this.#file = checkpointFile;
+  }
+
+  get startOffset(): number {
+    return this.marks.startOffset;
+  }
+
+  get writtenOffset(): number {
+    return this.writer.writtenOffset;
+  }
+
+  get cacheBytes(): number {
+    return this.settings.cacheBytes;
+  }
+
+  /** Compaction leaves a damaged segment as it is, so from there on nothing can be promised. */
+  get cleanedOffset(): number {
+    const { compactedOffset, startOffset } = this.marks;
+    return Math.max(startOffset, Math.min(compactedOffset, this.segments.firstDamaged?.baseOffset ?? Infinity));
+  }
+
+  /** Whether the whole segment lies behind what the page cache is sized for. */
+  isOld(segment: Segment): boolean {
+    return this.segments.sizeBytes - segment.bytesBefore - segment.size > this.cacheBytes;
+  }
+
+  assertUsable(): void {
+    if (this.stopped) throw this.stopped;
+  }
+
+  progressed(): void {
+    if (this.reporting) this.#events.progressed();
+  }
+
+  stop(error: LogtopicError): void {
+    this.stopped ??= error;
+    this.writer.stop(this.stopped);
+    this.compaction?.abort();
+  }
+
+  /** Gives the error that the log now refuses with. */
+  fail(cause: unknown): LogtopicError {
+    if (this.stopped) return this.stopped;
+    const { path, logger, meter, name } = this.context;
+    const error = storageError(path, cause);
+    this.stop(error);
+    meter.storageFailed(this.identity.topic);
+    logger.error({ log: name, err: error }, 'A write or sync failed; the log takes nothing until it is opened again');
+    if (this.reporting) this.#events.failed(error);
+    return error;
+  }
+
+  /** Runs a job that touches the checkpoint or replaces segments, with no other beside it. */
+  exclusively<T>(job: () => Promise<T>): Promise<T> {
+    return this.#changes.run(() => {
+      this.assertUsable();
+      return job();
+    });
+  }
+
+  idle(): Promise<void> {
+    return this.#changes.idle();
+  }
+
+  roll(baseOffset = this.segments.active.endOffset): Segment {
+    const next = Segment.empty(baseOffset, this.context.clock.now());
+    this.segments.roll(next);
+    this.writer.push(next);
+    return next;
+  }
+
+  /**
+   * Syncs, and stores the log as it was at the call. One copy is enough unless the files are about to stop matching
+   * the last checkpoint. Running out of space rejects with DISK_FULL; any other failure also fails the log.
+   */
+  async checkpoint(copies: 'one' | 'both', pending?: Pending): Promise<Checkpoint> {
+    const { clock, path, space, tunables } = this.context;
+    const checkpoint: Checkpoint = {
+      format: FORMAT,
+      identity: this.identity,
+      marks: this.marks,
+      segments: this.segments.all.map((segment) => segment.snapshot()),
+      producers: Buffer.from(this.producers.export(Infinity)).toString('base64'),
+      pending,
+    };
+    const text = JSON.stringify(checkpoint);
+    this.segments.changed = false;
+    this.checkpointDueAt = clock.elapsed() + tunables.checkpointMs * Math.max(1, text.length / CHEAP_CHECKPOINT_BYTES);
+    try {
+      await this.writer.sync();
+      if (!pending) await this.#saveIndexes();
+      this.halfSaved = true;
+      await space.withReserve(() => this.#file.saveOneCopy(text));
+      if (copies === 'both') await space.withReserve(() => this.#file.saveOneCopy(text));
+      this.halfSaved = copies === 'one';
+      return checkpoint;
+    } catch (error) {
+      this.segments.changed = true;
+      throw isOutOfSpace(error) ? storageError(path, error) : this.fail(error);
+    }
+  }
+
+  /**
+   * Edits the log in memory, and then makes its files match, so that a power cut leaves the old log or the new.
+   * Reads wait meanwhile. Any failure fails the log, since the checkpoint may say either.
+   */
+  async change(pending: Pending, edit: () => void): Promise<void> {
+    let done!: () => void;
+    this.changing = new Promise((resolve) => (done = resolve));
+    const open = (): void => {
+      this.changing = undefined;
+      done();
+    };
+    try {
+      edit();
+      await applyPending(this.context, await this.checkpoint('both', pending));
+      open();
+      await this.checkpoint('both');
+    } catch (error) {
+      throw this.fail(error);
+    } finally {
+      open();
+    }
+  }
+
+  /** Puts `kept` in place of the segments from `index` on, and goes on from `endOffset` in a new file. */
+  async cut(index: number, kept: Segment | undefined, endOffset: number, edit?: () => void): Promise<void> {
+    const { marks, segments } = this;
+    this.compaction?.abort();
+    await this.change({ kind: 'cut' }, () => {
+      marks.compactedOffset = Math.min(this.cleanedOffset, marks.compactedOffset, endOffset);
+      marks.cleanings = marks.cleanings.filter((cleaning) => cleaning.offset <= marks.compactedOffset);
+      marks.startOffset = Math.min(marks.startOffset, endOffset);
+      marks.highWatermark = Math.min(marks.highWatermark, endOffset);
+      this.tombstoneLimit = Math.min(this.tombstoneLimit, endOffset);
+      this.producers.truncate(endOffset);
+      edit?.();
+      kept?.indexTime();
+      const active = Segment.empty(endOffset, this.context.clock.now());
+      segments.replace(index, segments.all.length - index, kept ? [kept, active] : [active]);
+      this.writer.moveTo(active);
+    });
+  }
+
+  async #saveIndexes(): Promise<void> {
+    const { disk, path, indexes } = this.context;
+    try {
+      for (const segment of this.segments.all.filter((each) => each.index?.saved === false)) {
+        const index = segment.index!;
+        await index.save(disk, path);
+        // It may have grown since the snapshot, and once saved it may be unloaded.
+        segment.summary.index = index.mark;
+        if (segment !== this.segments.active) indexes.touch(segment);
+      }
+    } catch (error) {
+      // An index can wait, or be rebuilt.
+      if (!isOutOfSpace(error)) throw error;
+      this.segments.changed = true;
+    }
+  }
+}
+
+export function closedError(name: string): LogtopicError {
+  return new LogtopicError('SHUTTING_DOWN', `The log of ${name} is closed. Try again, perhaps on another broker.`);
+}

@@ -1,0 +1,156 @@
+import type { File } from '../system/disk.ts';
+import type { LogContext } from './context.ts';
+import type { Lease } from './file-pool.ts';
+import { inspect, inspectAsCompacted } from './inspection.ts';
+import { hasErrno } from './layout.ts';
+import type { ScanPlan } from './scanner.ts';
+import { SegmentIndex } from './segment-index.ts';
+import type { SegmentList } from './segment-list.ts';
+import type { Damage, Segment, SegmentSummary } from './segment.ts';
+
+/** Thrown when what was known of a segment has just changed, so that the work should start over. */
+export class Outdated extends Error {}
+
+/** Opens a live log's segments and indexes, and checks them when there is cause. */
+export class SegmentAccess {
+  readonly #context: LogContext;
+  readonly #segments: SegmentList;
+  readonly #written: { readonly writtenOffset: number };
+  readonly #checks = new Map<Segment, Promise<void>>();
+
+  constructor(context: LogContext, segments: SegmentList, written: { readonly writtenOffset: number }) {
+    this.#context = context;
+    this.#segments = segments;
+    this.#written = written;
+  }
+
+  /** The segment as far as it is written. */
+  written(segment: Segment): SegmentSummary {
+    const { summary, writtenBytes: size } = segment;
+    if (size === summary.size) return { ...summary };
+    const endOffset = Math.max(summary.baseOffset, this.#written.writtenOffset);
+    return { ...summary, size, endOffset, digest: undefined };
+  }
+
+  /** May throw `Outdated`. A start does not look at closed segments, so each one's size is checked on first use. */
+  async open(segment: Segment): Promise<Lease> {
+    const lease = await this.#lease(segment);
+    if (segment.measured) return lease;
+    try {
+      const size = await lease.file.size();
+      const last = segment.damage.at(-1);
+      const least = last && last.resume >= segment.size ? last.position : segment.size;
+      segment.measured = size >= least && size <= segment.size;
+      if (segment.measured) return lease;
+      await this.check(segment);
+      segment.measured = true;
+    } catch (error) {
+      lease.release();
+      throw error;
+    }
+    lease.release();
+    throw new Outdated();
+  }
+
+  /** May throw `Outdated`. */
+  async index(segment: Segment): Promise<SegmentIndex> {
+    const index = segment.index ?? (await this.#loadIndex(segment));
+    if (segment.retired) throw new Outdated();
+    if (!index) {
+      await this.check(segment);
+      throw new Outdated();
+    }
+    segment.index ??= index;
+    if (segment !== this.#segments.active) this.#context.indexes.touch(segment);
+    return segment.index;
+  }
+
+  /** Reads the whole segment, records its damage, and rebuilds its index if need be. Callers share one check. */
+  check(segment: Segment): Promise<void> {
+    let check = this.#checks.get(segment);
+    if (!check) this.#checks.set(segment, (check = this.#check(segment).finally(() => this.#checks.delete(segment))));
+    return check;
+  }
+
+  /** As `check`, slowly. With `cold` it reads from the device, and leaves nothing in the page cache. */
+  async scrub(segment: Segment, cold: boolean, pace: NonNullable<ScanPlan['pace']>): Promise<void> {
+    let position = 0;
+    await this.#check(segment, async (bytes, file) => {
+      if (cold && bytes > 0) await file.dropCache(0, (position += bytes));
+      await pace(bytes);
+      if (segment.retired) throw new Outdated();
+    });
+  }
+
+  async #check(segment: Segment, pace?: (bytes: number, file: File) => Promise<void>): Promise<void> {
+    const { indexIntervalBytes } = this.#context.tunables;
+    const closed = segment !== this.#segments.active && segment.writtenBytes === segment.size;
+    const summary = this.written(segment);
+    if (summary.size === 0) return void (segment.index ??= new SegmentIndex(segment.baseOffset));
+    try {
+      const { file, release } = await this.#lease(segment);
+      try {
+        const found = await inspect(file, summary, { indexIntervalBytes, pace: pace && ((n) => pace(n, file)) });
+        const newDamage = found.damage.length > segment.damage.length || found.damage[0]?.resume === summary.size;
+        if (closed && newDamage && (await this.#replaceIfCompacted(segment, file))) return;
+        if (closed) await this.#adoptIndex(segment, found);
+        this.#record(segment, found.damage, summary.size);
+      } finally {
+        release();
+      }
+    } catch (error) {
+      if (!(error instanceof Outdated) && !segment.retired) throw error;
+    }
+  }
+
+  async #replaceIfCompacted(segment: Segment, file: File): Promise<boolean> {
+    if ((await file.size()) === segment.size) return false;
+    const { indexIntervalBytes } = this.#context.tunables;
+    const actual = await inspectAsCompacted(file, segment.summary, segment.endOffset, indexIntervalBytes);
+    if (actual && !segment.retired) this.#segments.replace(this.#segments.all.indexOf(segment), 1, [actual]);
+    return actual !== undefined;
+  }
+
+  async #adoptIndex(segment: Segment, found: Segment): Promise<void> {
+    const unsaved = (): boolean => segment.index?.saved === false;
+    if (unsaved() || (await this.#loadIndex(segment)) || unsaved() || segment.retired) return;
+    const { logger, name } = this.#context;
+    logger.warn({ log: name, segment: segment.baseOffset }, 'Rebuilt an index that did not match its segment');
+    found.indexTime();
+    segment.index = found.index;
+    this.#segments.changed = true;
+  }
+
+  /** `damage` is all that there is below `size`. */
+  #record(segment: Segment, damage: readonly Damage[], size: number): void {
+    const within = (inner: Damage, outer: Damage): boolean =>
+      inner.position >= outer.position && inner.resume <= outer.resume && inner.to <= outer.to;
+    const fresh = damage.filter((each) => !segment.damage.some((known) => within(each, known)));
+    if (fresh.length === 0 || segment.retired) return;
+    const { logger, name } = this.#context;
+    for (const { from, to, position, resume } of fresh) {
+      const fields = { log: name, segment: segment.baseOffset, from, to, position, bytes: resume - position, size };
+      logger.error(fields, 'Stored records are damaged; the file is kept, and the rest is served');
+    }
+    const kept = segment.damage.filter((known) => !fresh.some((each) => within(known, each)));
+    segment.summary.damage = [...kept, ...fresh].sort((a, b) => a.position - b.position || a.from - b.from);
+    this.#segments.damageChanged();
+  }
+
+  #loadIndex({ baseOffset, summary }: Segment): Promise<SegmentIndex | undefined> {
+    return SegmentIndex.load(this.#context.disk, this.#context.path, baseOffset, summary.index);
+  }
+
+  async #lease(segment: Segment): Promise<Lease> {
+    try {
+      const lease = await this.#context.files.lease(this.#context.path, segment);
+      if (!segment.retired) return lease;
+      lease.release();
+    } catch (error) {
+      if (!segment.retired && !hasErrno(error, 'ENOENT')) throw error;
+      const { baseOffset: from, endOffset: to, size } = this.written(segment);
+      this.#record(segment, [{ from, to, position: 0, resume: size }], size);
+    }
+    throw new Outdated();
+  }
+}

@@ -1,0 +1,53 @@
+/** Intervals and memory bounds. A simulation shrinks them; a broker keeps the defaults. */
+export interface LogTunables {
+  /** How often free space is measured, and logs are asked whether anything is due. */
+  readonly tickMs: number;
+  /** How often a log that is changing syncs and stores its marks. */
+  readonly checkpointMs: number;
+  readonly indexIntervalBytes: number;
+  /** Segment files kept open in the whole directory, beyond those in use. */
+  readonly maxOpenFiles: number;
+  /** Memory for the indexes of closed segments, in the whole directory. */
+  readonly indexCacheBytes: number;
+  /** Appended to one log but not yet written. */
+  readonly maxQueuedBytes: number;
+  /** Idempotent producers remembered by one log. */
+  readonly maxProducers: number;
+  /** How far ahead of the broker's clock a record may be stamped. */
+  readonly maxFutureMs: number;
+  /** Appends are refused below this. Absent: 2% of the volume, within 4 MiB to 1 GiB, but at most an eighth. */
+  readonly minFreeBytes: number | undefined;
+  /** Kept in a file, and given up when the volume is full, so that checkpoints can still grow. */
+  readonly reserveBytes: number;
+  readonly compactionMemoryBytes: number;
+  /** Read and written together. */
+  readonly compactionBytesPerSecond: number;
+  /** The wait after a compaction that failed. */
+  readonly compactionRetryMs: number;
+  readonly scrubBytesPerSecond: number;
+  /** The wait before the first round of the scrub. */
+  readonly scrubDelayMs: number;
+  /** The wait between its rounds. */
+  readonly scrubRestMs: number;
+}
+
+const MIB = 1024 * 1024;
+
+export const DEFAULT_TUNABLES: LogTunables = {
+  tickMs: 1_000,
+  checkpointMs: 2_000,
+  indexIntervalBytes: 16 * 1024,
+  maxOpenFiles: 256,
+  indexCacheBytes: 8 * MIB,
+  maxQueuedBytes: 256 * MIB,
+  maxProducers: 1_000,
+  maxFutureMs: 3_600_000,
+  minFreeBytes: undefined,
+  reserveBytes: MIB,
+  compactionMemoryBytes: 32 * MIB,
+  compactionBytesPerSecond: 32 * MIB,
+  compactionRetryMs: 30_000,
+  scrubBytesPerSecond: 2 * MIB,
+  scrubDelayMs: 30_000,
+  scrubRestMs: 600_000,
+};
