@@ -19,7 +19,8 @@ RUN ln -s /app/dist/cli/main.js /usr/local/bin/logtopic
 COPY --from=runtime-dependencies /app/node_modules node_modules
 COPY package.json LICENSE ./
 COPY --from=build --chmod=755 /app/dist dist
-ENV NODE_ENV=production
+# Syncs, cold reads and name look-ups share this pool, and Node reads its size before any of our code runs.
+ENV NODE_ENV=production UV_THREADPOOL_SIZE=16
 # A number, so that Kubernetes can check runAsNonRoot.
 USER 1000:1000
 EXPOSE 9480 9481

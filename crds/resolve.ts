@@ -185,8 +185,8 @@ export function offsetsTopic(topics: readonly ResolvedTopic[]): ResolvedTopic {
     minInSync: Math.max(1, ...widest.map((topic) => topic.settings.minInSync)),
     cleanup: 'compact',
     traffic: { writeRate: '1Ki' },
-    retention: { size: '64Mi' },
-    segment: { size: '8Mi' },
+    retention: { size: '224Mi' },
+    segment: { size: '16Mi', time: '1h' },
   });
   const { failoverTimeoutMs, moveBytesPerSecond } = (topics[0] ?? base).settings;
   return { ...base, name: OFFSETS_TOPIC, settings: { ...base.settings, failoverTimeoutMs, moveBytesPerSecond } };

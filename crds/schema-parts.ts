@@ -77,6 +77,7 @@ export interface JsonSchema {
   description?: string;
   default?: unknown;
   enum?: unknown[];
+  pattern?: string;
   properties?: Record<string, JsonSchema>;
   items?: JsonSchema;
   'x-kubernetes-int-or-string'?: boolean;

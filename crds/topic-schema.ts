@@ -55,7 +55,10 @@ const podTemplate = z.object({
 const brokers = z.object({
   count: count('How many brokers. Default: replicas, or more if the traffic needs them.', 1, MAX_BROKERS),
   failoverTimeout: duration('How long a broker may be silent before another takes over, from 100ms. Default: 2s.'),
-  moveRate: size('Bytes a second at which a replica is copied when it moves to another broker. Default: 50Mi.', '1Ki'),
+  moveRate: size(
+    'Bytes a second at which a replica is copied when it moves. Four partitions move at a time. Default: 50Mi.',
+    '1Ki',
+  ),
   image: text("Pins the brokers' image. Default: the operator's own, so that upgrading it rolls them.").min(1),
   resources: z
     .object({
@@ -138,7 +141,7 @@ export const topicSpecSchema = z
 export type TopicSpec = z.input<typeof topicSpecSchema>;
 
 const condition = z.object({
-  type: text('Ready, Progressing, Degraded, Spread, StorageReady or WithinSpec.'),
+  type: text('Ready, Progressing, Degraded, Spread, StorageReady, WithinSpec or DeletionPending.'),
   status: z.enum(['True', 'False', 'Unknown']).describe('Whether it holds.'),
   reason: text('The cause, as one word for programs.'),
   message: text('The cause, and what to do, for people.'),
@@ -167,7 +170,7 @@ const observed = z.object({
 
 const pendingDeletion = z.object({
   after: text('When the change takes effect.').meta({ format: 'date-time' }),
-  change: text('The settings that wait.'),
+  change: text('What it deletes.'),
 });
 
 export const topicStatusSchema = z

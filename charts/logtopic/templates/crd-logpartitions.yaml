@@ -1,0 +1,284 @@
+{{- if .Values.crds.install }}
+# Generated from the schemas in crds/ by `npm run generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: logpartitions.logtopic.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: logtopic.dev
+  scope: Namespaced
+  names:
+    kind: LogPartition
+    plural: logpartitions
+    singular: logpartition
+    shortNames:
+      - lp
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Topic
+          type: string
+          jsonPath: .spec.topic
+        - name: Partition
+          type: integer
+          jsonPath: .spec.partition
+        - name: Leader
+          type: integer
+          jsonPath: .status.leader
+        - name: In-Sync
+          type: string
+          jsonPath: .status.inSyncBrokers
+        - name: Epoch
+          type: integer
+          jsonPath: .status.epoch
+        - name: Replicas
+          type: string
+          jsonPath: .spec.replicas
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                topic:
+                  type: string
+                  maxLength: 253
+                  description: The topic's name.
+                topicId:
+                  type: string
+                  maxLength: 64
+                  description: Changes when a topic is made again, empty, under the same name.
+                partition:
+                  type: integer
+                  minimum: 0
+                  maximum: 9999
+                  description: The partition's number.
+                partitions:
+                  type: integer
+                  minimum: 1
+                  maximum: 10000
+                  description: How many partitions the topic has.
+                replicas:
+                  maxItems: 1000
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      broker:
+                        type: integer
+                        minimum: 0
+                        maximum: 999
+                        description: The broker's number.
+                      state:
+                        type: string
+                        enum:
+                          - joining
+                          - leaving
+                          - delete
+                        description: "Set during a move: the copy is being made, is being replaced, or is to be removed."
+                    required:
+                      - broker
+                  description: Its brokers. The first that is staying should lead.
+                settings:
+                  type: object
+                  properties:
+                    minInSync:
+                      type: integer
+                      minimum: 1
+                      maximum: 9007199254740991
+                      description: Writes are refused with fewer copies in sync.
+                    durability:
+                      type: string
+                      enum:
+                        - fsync
+                        - replicated
+                      description: What an acknowledgement waits for.
+                    failoverTimeoutMs:
+                      type: integer
+                      minimum: 1
+                      maximum: 9007199254740991
+                      description: How long a broker may be silent before another takes over.
+                    cleanup:
+                      type: string
+                      enum:
+                        - delete
+                        - compact
+                        - compact-and-delete
+                      description: How old records go.
+                    retentionMs:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: "How long records are kept. Absent: forever."
+                    retentionBytes:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: "The most that this partition keeps. Absent: no limit."
+                    minCompactionLagMs:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: A record is not compacted away before it is this old.
+                    maxCompactionLagMs:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: Compaction starts once a record has waited this long for it.
+                    tombstoneRetentionMs:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: How long a tombstone stays.
+                    segmentBytes:
+                      type: integer
+                      minimum: 1
+                      maximum: 9007199254740991
+                      description: A segment is closed at this size.
+                    segmentMs:
+                      type: integer
+                      minimum: 1
+                      maximum: 9007199254740991
+                      description: A segment is closed at this age.
+                    timestamps:
+                      type: string
+                      enum:
+                        - create
+                        - append
+                      description: Whose time a record carries.
+                    maxBatchBytes:
+                      type: integer
+                      minimum: 1
+                      maximum: 9007199254740991
+                      description: The largest batch.
+                    cacheBytes:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: How much of the log's end the page cache is sized to hold.
+                    moveBytesPerSecond:
+                      type: integer
+                      minimum: 1
+                      maximum: 9007199254740991
+                      description: "How fast a joining replica may copy. Absent: no limit."
+                  required:
+                    - minInSync
+                    - durability
+                    - failoverTimeoutMs
+                    - cleanup
+                    - minCompactionLagMs
+                    - maxCompactionLagMs
+                    - tombstoneRetentionMs
+                    - segmentBytes
+                    - segmentMs
+                    - timestamps
+                    - maxBatchBytes
+                    - cacheBytes
+                  description: The topic's settings with every default resolved.
+              required:
+                - topic
+                - topicId
+                - partition
+                - partitions
+                - replicas
+                - settings
+              x-kubernetes-validations:
+                - rule: self.topic == oldSelf.topic && self.partition == oldSelf.partition
+                  message: topic and partition cannot change
+              description: Written by the operator. Edit the LogTopic instead.
+            status:
+              type: object
+              properties:
+                revision:
+                  type: integer
+                  minimum: 0
+                  maximum: 9007199254740991
+                  description: Raised by every write.
+                epoch:
+                  type: integer
+                  minimum: 0
+                  maximum: 9007199254740991
+                  description: Raised by every change of leader.
+                leader:
+                  type: integer
+                  minimum: 0
+                  maximum: 999
+                  description: The broker that takes writes.
+                inSync:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      broker:
+                        type: integer
+                        minimum: 0
+                        maximum: 999
+                        description: The broker's number.
+                      incarnation:
+                        type: string
+                        description: Changes whenever the copy may lack something that it once confirmed.
+                      since:
+                        type: integer
+                        minimum: 0
+                        maximum: 9007199254740991
+                        description: The revision at which it joined.
+                    required:
+                      - broker
+                      - incarnation
+                      - since
+                  description: The copies that have every committed record.
+                minInSync:
+                  type: integer
+                  minimum: 0
+                  maximum: 9007199254740991
+                  description: "The minimum in force: a raised one applies once the set has reached it."
+                inSyncBrokers:
+                  type: string
+                  description: The brokers of inSync, as text.
+                possibleLoss:
+                  type: object
+                  properties:
+                    epoch:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: The election's epoch.
+                    offset:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: Acknowledged records from here on may be lost.
+                    cause:
+                      type: string
+                      enum:
+                        - recover
+                        - restart
+                      description: A forced recovery, or a restart of every copy.
+                  required:
+                    - epoch
+                    - offset
+                    - cause
+                  description: The last election that could not rule out the loss of acknowledged records.
+              required:
+                - revision
+                - epoch
+                - leader
+                - inSync
+                - minInSync
+                - inSyncBrokers
+              description: Written by the brokers, by compare-and-swap.
+          required:
+            - spec
+          description: "One partition of a LogTopic: its brokers, its leader, and which copies are in sync."
+{{- end }}

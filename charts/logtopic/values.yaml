@@ -1,0 +1,38 @@
+# The image of the operator, and of every broker set that does not pin brokers.image.
+image:
+  repository: logtopic
+  # Default: the chart's appVersion.
+  tag: ''
+  pullPolicy: IfNotPresent
+
+# For the operator's pod. Brokers take theirs from brokers.podTemplate of the LogTopic.
+imagePullSecrets: []
+
+crds:
+  # Install and upgrade the CRDs with the chart. Uninstalling always keeps them, and so every topic.
+  install: true
+
+# The namespaces whose LogTopics this operator manages. Empty: all of them.
+watchNamespaces: []
+
+# How many broker sets may be rolling to a new default image at one time.
+maxConcurrentUpgrades: 3
+
+# One is enough: brokers serve and fail over without the operator. Others stand by.
+replicaCount: 1
+
+logLevel: info
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 256Mi
+  limits:
+    memory: 1Gi
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ''

@@ -1,0 +1,512 @@
+# Generated from the schemas in crds/ by `npm run generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: logtopics.logtopic.dev
+spec:
+  group: logtopic.dev
+  scope: Namespaced
+  names:
+    kind: LogTopic
+    plural: logtopics
+    singular: logtopic
+    shortNames:
+      - lt
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+        scale:
+          specReplicasPath: .spec.brokers.count
+          statusReplicasPath: .status.brokers
+          labelSelectorPath: .status.selector
+      additionalPrinterColumns:
+        - name: Ready
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].status
+        - name: State
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Progressing")].reason
+        - name: Partitions
+          type: integer
+          jsonPath: .spec.partitions
+        - name: Brokers
+          type: integer
+          jsonPath: .status.brokers
+        - name: In-Sync
+          type: string
+          jsonPath: .status.observed.inSync
+        - name: Write-Rate
+          type: string
+          jsonPath: .status.observed.writeRate
+        - name: Size
+          type: string
+          jsonPath: .status.observed.size
+        - name: Lag
+          type: integer
+          jsonPath: .status.observed.worstLag
+          priority: 1
+        - name: Disk
+          type: string
+          jsonPath: .status.sizing.disk
+          priority: 1
+        - name: Memory
+          type: string
+          jsonPath: .status.sizing.memory
+          priority: 1
+        - name: Host
+          type: string
+          jsonPath: .spec.hostedBy
+          priority: 1
+        - name: Endpoint
+          type: string
+          jsonPath: .status.endpoint
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              default: {}
+              type: object
+              properties:
+                partitions:
+                  default: 1
+                  type: integer
+                  minimum: 1
+                  maximum: 10000
+                  description: How many ordered logs the topic is split into. It can only grow.
+                  x-kubernetes-validations:
+                    - rule: self >= oldSelf
+                      message: 'partitions can only grow: removing one would delete its records'
+                replicas:
+                  default: 3
+                  type: integer
+                  minimum: 1
+                  maximum: 9
+                  description: How many brokers keep a copy of each partition.
+                minInSync:
+                  type: integer
+                  minimum: 1
+                  maximum: 9
+                  description: 'Writes are refused with fewer copies in sync. Default: a majority of replicas.'
+                durability:
+                  default: fsync
+                  type: string
+                  enum:
+                    - fsync
+                    - replicated
+                  description: A write is acknowledged once every in-sync copy has it on disk (fsync), or in memory (replicated).
+                traffic:
+                  type: object
+                  properties:
+                    writeRate:
+                      description: 'Bytes written a second to the whole topic, as stored (after compression). Assumed: 10Ki.'
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: "!quantity(string(self)).isLessThan(quantity('1')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                          message: must be a size from 1 to 7Pi
+                    readers:
+                      type: integer
+                      minimum: 0
+                      maximum: 100000
+                      description: 'How many consumers or groups each read everything. Assumed: 1.'
+                    cacheWindow:
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: 'Readers up to this far behind are served from memory. Assumed: 5m.'
+                  description: The load to size the brokers for.
+                retention:
+                  type: object
+                  properties:
+                    time:
+                      type: string
+                      maxLength: 32
+                      pattern: ^forever$|^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: 'How long records are kept, or forever. Default: 7d.'
+                      x-kubernetes-validations:
+                        - rule: self == 'forever' || self.matches('[1-9]')
+                          message: must be longer than zero
+                    size:
+                      description: 'The most that one copy of the whole topic keeps, split evenly over its partitions. Default: no limit.'
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: "!quantity(string(self)).isLessThan(quantity('1')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                          message: must be a size from 1 to 7Pi
+                  description: 'When old records are deleted: at whichever limit comes first.'
+                cleanup:
+                  default: delete
+                  type: string
+                  enum:
+                    - delete
+                    - compact
+                    - compact-and-delete
+                  description: Whether to delete by retention, to keep only the latest record of each key, or both.
+                compaction:
+                  type: object
+                  properties:
+                    minLag:
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: 'A record is not compacted away before it is this old. Default: 0s.'
+                    maxLag:
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: 'Compaction starts once a record has waited this long for it. Default: 1h.'
+                      x-kubernetes-validations:
+                        - rule: self == 'forever' || self.matches('[1-9]')
+                          message: must be longer than zero
+                    tombstoneRetention:
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: 'How long readers can still see that a key was deleted. Default: 1d.'
+                  description: Timing of compaction, where cleanup asks for it.
+                segment:
+                  type: object
+                  properties:
+                    size:
+                      description: 'A segment file is closed at this size. Default: about a sixteenth of a partition.'
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('1Gi'))"
+                          message: must be a size from 1Ki to 1Gi
+                    time:
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: 'A segment file is closed at this age. Default: a quarter of retention.time, at most 1d.'
+                      x-kubernetes-validations:
+                        - rule: self == 'forever' || self.matches('[1-9]')
+                          message: must be longer than zero
+                  description: A partition's files. Retention deletes whole ones.
+                timestamps:
+                  default: create
+                  type: string
+                  enum:
+                    - create
+                    - append
+                  description: Whether a record carries the producer's time (create) or the broker's (append).
+                maxBatchSize:
+                  description: 'The largest batch, and so the largest record. Default: 1Mi.'
+                  x-kubernetes-int-or-string: true
+                  pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('16Mi'))"
+                      message: must be a size from 1Ki to 16Mi
+                storage:
+                  type: object
+                  properties:
+                    className:
+                      type: string
+                      maxLength: 253
+                      description: "The volumes' StorageClass. Default: the cluster's. Volumes that exist keep theirs."
+                    size:
+                      description: "Each broker's volume. It can grow, but not shrink. Default: from traffic and retention."
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: "!quantity(string(self)).isLessThan(quantity('1Mi')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                          message: must be a size from 1Mi to 7Pi
+                    growUpTo:
+                      description: 'Volumes that are 80% full grow by half, up to this size. Default: they do not.'
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: "!quantity(string(self)).isLessThan(quantity('1Mi')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                          message: must be a size from 1Mi to 7Pi
+                    onDelete:
+                      type: string
+                      enum:
+                        - retain
+                        - delete
+                      description: 'Whether the records outlive the LogTopic, so that applying it again brings them back. Default: retain.'
+                  x-kubernetes-validations:
+                    - rule: '!has(self.size) || !has(self.growUpTo) || !quantity(string(self.growUpTo)).isLessThan(quantity(string(self.size)))'
+                      message: growUpTo must be at least size
+                  description: The brokers' volumes.
+                brokers:
+                  type: object
+                  properties:
+                    count:
+                      type: integer
+                      minimum: 1
+                      maximum: 1000
+                      description: 'How many brokers. Default: replicas, or more if the traffic needs them.'
+                    failoverTimeout:
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: 'How long a broker may be silent before another takes over, from 100ms. Default: 2s.'
+                      x-kubernetes-validations:
+                        - rule: self == 'forever' || self.matches('[1-9]')
+                          message: must be longer than zero
+                    moveRate:
+                      description: 'Bytes a second at which a replica is copied when it moves. Four partitions move at a time. Default: 50Mi.'
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                          message: must be a size from 1Ki to 7Pi
+                    image:
+                      type: string
+                      minLength: 1
+                      description: "Pins the brokers' image. Default: the operator's own, so that upgrading it rolls them."
+                    resources:
+                      type: object
+                      properties:
+                        requests:
+                          type: object
+                          properties:
+                            cpu:
+                              description: Cores, like 2 or 500m.
+                              x-kubernetes-int-or-string: true
+                              pattern: ^[0-9]+(\.[0-9]+)?m?$
+                              maxLength: 32
+                            memory:
+                              description: Memory, page cache included.
+                              x-kubernetes-int-or-string: true
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                              maxLength: 32
+                              x-kubernetes-validations:
+                                - rule: "!quantity(string(self)).isLessThan(quantity('128Mi')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                                  message: must be a size from 128Mi to 7Pi
+                          description: What each broker is sure to get.
+                        limits:
+                          type: object
+                          properties:
+                            cpu:
+                              description: Cores, like 2 or 500m.
+                              x-kubernetes-int-or-string: true
+                              pattern: ^[0-9]+(\.[0-9]+)?m?$
+                              maxLength: 32
+                            memory:
+                              description: Memory, page cache included.
+                              x-kubernetes-int-or-string: true
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                              maxLength: 32
+                              x-kubernetes-validations:
+                                - rule: "!quantity(string(self)).isLessThan(quantity('128Mi')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                                  message: must be a size from 128Mi to 7Pi
+                          description: 'The most that each broker may use. Default: its memory request, and any CPU.'
+                      description: Overrides the CPU and memory that follow from the traffic.
+                    podTemplate:
+                      type: object
+                      properties:
+                        metadata:
+                          type: object
+                          properties:
+                            labels:
+                              type: object
+                              additionalProperties:
+                                type: string
+                              description: Labels for the pods.
+                            annotations:
+                              type: object
+                              additionalProperties:
+                                type: string
+                              description: Annotations for the pods.
+                          description: Added to the pods' metadata.
+                        spec:
+                          description: "Fields of a pod spec: affinity, dnsConfig, imagePullSecrets, nodeSelector, priorityClassName, runtimeClassName, schedulerName, securityContext, terminationGracePeriodSeconds, tolerations and topologySpreadConstraints. Each replaces the operator's own."
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      description: Labels, scheduling and the like for the brokers' pods.
+                  description: The topic's own brokers.
+                hostedBy:
+                  type: string
+                  minLength: 1
+                  maxLength: 253
+                  description: Another LogTopic of this namespace, whose brokers serve this one too. It cannot change.
+              x-kubernetes-validations:
+                - rule: '!has(self.minInSync) || self.minInSync <= self.replicas'
+                  message: 'minInSync cannot be more than replicas: no write could succeed'
+                - rule: '!has(self.brokers) || !has(self.brokers.count) || self.brokers.count >= self.replicas'
+                  message: 'brokers.count must be at least replicas: each copy needs a broker of its own'
+                - rule: '!has(self.hostedBy) || !has(self.brokers)'
+                  message: "a topic with hostedBy runs on its host's brokers: set brokers on the host"
+                - rule: '!has(self.hostedBy) || !has(self.storage) || !(has(self.storage.className) || has(self.storage.size) || has(self.storage.growUpTo))'
+                  message: "a topic with hostedBy lies on its host's volumes: of storage, it can only set onDelete"
+                - rule: has(self.hostedBy) == has(oldSelf.hostedBy) && (!has(self.hostedBy) || self.hostedBy == oldSelf.hostedBy)
+                  message: 'hostedBy cannot change, since records do not move between broker sets: make a new topic'
+              description: What the topic should be. Every field has a default.
+            status:
+              type: object
+              properties:
+                observedGeneration:
+                  type: integer
+                  minimum: 0
+                  maximum: 9007199254740991
+                  description: The generation of the spec that this status is about.
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        description: Ready, Progressing, Degraded, Spread, StorageReady, WithinSpec or DeletionPending.
+                      status:
+                        type: string
+                        enum:
+                          - 'True'
+                          - 'False'
+                          - Unknown
+                        description: Whether it holds.
+                      reason:
+                        type: string
+                        description: The cause, as one word for programs.
+                      message:
+                        type: string
+                        description: The cause, and what to do, for people.
+                      lastTransitionTime:
+                        type: string
+                        description: When status last changed.
+                        format: date-time
+                      observedGeneration:
+                        type: integer
+                        minimum: 0
+                        maximum: 9007199254740991
+                        description: The generation of the spec that this is about.
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                  description: What holds, and what the operator is waiting for.
+                endpoint:
+                  type: string
+                  description: The URL for clients in the cluster.
+                topicId:
+                  type: string
+                  description: Changes only when the topic is made again, empty.
+                brokerSet:
+                  type: string
+                  description: The name of the StatefulSet and the Service that serve the topic.
+                brokers:
+                  type: integer
+                  minimum: 0
+                  maximum: 9007199254740991
+                  description: How many brokers the set has now.
+                readyBrokers:
+                  type: integer
+                  minimum: 0
+                  maximum: 9007199254740991
+                  description: How many of them are running and caught up.
+                selector:
+                  type: string
+                  description: Selects the brokers' pods.
+                sizing:
+                  type: object
+                  properties:
+                    disk:
+                      type: string
+                      description: Each broker's volume.
+                    pageCache:
+                      type: string
+                      description: The part of memory meant for recent records.
+                    memory:
+                      type: string
+                      description: Each broker's memory request.
+                    cpu:
+                      type: string
+                      description: Each broker's CPU request.
+                    sums:
+                      type: array
+                      items:
+                        type: string
+                      description: The working.
+                    assumed:
+                      type: array
+                      items:
+                        type: string
+                      description: Inputs that the spec does not state, with the values taken.
+                    notes:
+                      type: array
+                      items:
+                        type: string
+                      description: Stated values that are too small, or have no effect.
+                  description: What each broker gets, and why.
+                observed:
+                  type: object
+                  properties:
+                    inSync:
+                      type: string
+                      description: Copies in sync, out of those assigned.
+                    writeRate:
+                      type: string
+                      description: Bytes written a second, averaged over the last minutes.
+                    size:
+                      type: string
+                      description: The size of one copy of the topic.
+                    diskUsedPercent:
+                      type: integer
+                      minimum: 0
+                      maximum: 100
+                      description: How full the fullest volume is.
+                    worstLag:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: Records that the group furthest behind has yet to commit.
+                    worstLagGroup:
+                      type: string
+                      description: That group.
+                  description: What the brokers report. Figures are rewritten only when they move far.
+                moves:
+                  type: object
+                  properties:
+                    partitions:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: Partitions whose replicas are not yet where they belong.
+                    copiedPercent:
+                      type: integer
+                      minimum: 0
+                      maximum: 100
+                      description: How much of the copies now under way is done.
+                  required:
+                    - partitions
+                    - copiedPercent
+                  description: Present while replicas move.
+                pendingDeletion:
+                  type: object
+                  properties:
+                    after:
+                      type: string
+                      description: When the change takes effect.
+                      format: date-time
+                    change:
+                      type: string
+                      description: What it deletes.
+                  required:
+                    - after
+                    - change
+                  description: Present while a change that deletes records is held back.
+              description: Written by the operator.
+              default:
+                observedGeneration: 0
+          description: A replicated log of records, and the brokers that serve it.

@@ -1,0 +1,159 @@
+import { randomUUID } from 'node:crypto';
+import { once, setMaxListeners } from 'node:events';
+import { createServer } from 'node:http';
+import type { Server } from 'node:http';
+import { hostname } from 'node:os';
+import { CoordinationV1Api } from '@kubernetes/client-node';
+import { KubeApi } from '../kube/api.ts';
+import { systemClock } from '../protocol/clock.ts';
+import { LogtopicError, messageOf } from '../protocol/errors.ts';
+import { Cluster } from './run/cluster.ts';
+import { accessOf, loadKubeConfig } from './run/kubeconfig.ts';
+import { Lease } from './run/lease.ts';
+import type { Logger } from './run/logger.ts';
+import { OperatorMetrics } from './run/metrics.ts';
+import { WorkQueue } from './run/queue.ts';
+import { Reconciler } from './run/reconciler.ts';
+import { Writer } from './run/writer.ts';
+
+/** A pass mostly waits, for the API or for a broker that is down. */
+const WORKERS = 16;
+/** Events come in bursts, and one pass serves a whole burst. */
+const GATHER_MS = 100;
+
+export interface OperatorOptions {
+  readonly kubeconfig: string | undefined;
+  /** Empty: all of them. */
+  readonly namespaces: readonly string[];
+  /** Without one, the operator works at once, whoever else does. */
+  readonly lease: { readonly namespace: string; readonly name: string } | undefined;
+  readonly image: string;
+  readonly imagePullPolicy: string;
+  readonly maxConcurrentUpgrades: number;
+  readonly resyncMs: number;
+  /** Where metrics and health are served. Without a host, on every address. */
+  readonly listen: { readonly host: string | undefined; readonly port: number };
+  readonly logger: Logger;
+  readonly signal: AbortSignal;
+}
+
+interface State {
+  /** Whether it is doing its part: working, or standing by. */
+  ready: boolean;
+  /** Brings the gauges up to date. */
+  measure?: () => void;
+}
+
+/** Resolves once the signal has stopped it. Rejects if it loses its lease, since its view may then be stale. */
+export async function runOperator(options: OperatorOptions): Promise<void> {
+  const { logger, signal } = options;
+  const config = loadKubeConfig(options.kubeconfig);
+  const api = new KubeApi(accessOf(config));
+  const metrics = new OperatorMetrics();
+  const state: State = { ready: false };
+  const server = await serve(options, metrics, state);
+  const lease =
+    options.lease &&
+    new Lease({
+      ...options.lease,
+      api: config.makeApiClient(CoordinationV1Api),
+      clock: systemClock,
+      identity: `${hostname()}_${randomUUID()}`,
+      failed: (error) => logger.warn({ error: messageOf(error) }, 'cannot reach the lease'),
+    });
+  try {
+    // An upgrade waits for the new pod to be ready before it stops the one that holds the lease.
+    state.ready = lease !== undefined;
+    await lease?.acquire(signal);
+    if (signal.aborted) return;
+    const term = new AbortController();
+    setMaxListeners(0, term.signal);
+    const ended = lease ? lease.hold(signal) : once(signal, 'abort');
+    await Promise.all([work(options, api, metrics, state, term.signal), ended.then(() => term.abort())]);
+    if (!signal.aborted)
+      throw new LogtopicError('STORE_UNAVAILABLE', 'The lease could not be renewed, so this operator stops.');
+  } finally {
+    await lease?.release();
+    server.close();
+    server.closeAllConnections();
+    api.close();
+  }
+}
+
+async function work(
+  options: OperatorOptions,
+  api: KubeApi,
+  metrics: OperatorMetrics,
+  state: State,
+  signal: AbortSignal,
+): Promise<void> {
+  const { logger, namespaces } = options;
+  const stopped = once(signal, 'abort');
+  const cluster = new Cluster({
+    api,
+    namespaces,
+    signal,
+    touched: (key) => queue.add(key, GATHER_MS),
+    failed(kind, error) {
+      metrics.watchErrors.inc({ kind });
+      logger.warn({ kind, error: messageOf(error) }, 'cannot watch');
+    },
+  });
+  const reconciler = new Reconciler({
+    ...options,
+    cluster,
+    writer: new Writer({ api, cluster, metrics, logger, signal }),
+  });
+  const queue: WorkQueue = new WorkQueue({
+    clock: systemClock,
+    workers: WORKERS,
+    async work(key) {
+      // Half a view would make objects look missing.
+      await listed;
+      if (signal.aborted) return undefined;
+      const againMs = await reconciler.reconcile(key).finally(metrics.duration.startTimer());
+      metrics.reconciles.inc({ result: 'success' });
+      return againMs;
+    },
+    failed(key, error) {
+      metrics.reconciles.inc({ result: 'error' });
+      if (!signal.aborted) logger.warn({ set: key, error: messageOf(error) }, 'cannot reconcile');
+    },
+  });
+  state.ready = false;
+  const listed = cluster.start();
+  await listed;
+  state.ready = true;
+  state.measure = () => {
+    const topics = cluster.all('LogTopic');
+    const ready = topics.filter(({ status }) =>
+      status?.conditions?.some((one) => one.type === 'Ready' && one.status === 'True'),
+    );
+    metrics.topics.set({ ready: 'true' }, ready.length);
+    metrics.topics.set({ ready: 'false' }, topics.length - ready.length);
+    metrics.queueDepth.set(queue.depth);
+  };
+  metrics.leader.set(1);
+  logger.info({ namespaces: namespaces.length > 0 ? namespaces : 'all' }, 'reconciling');
+  await stopped;
+  await queue.stop();
+}
+
+async function serve({ listen, logger }: OperatorOptions, metrics: OperatorMetrics, state: State): Promise<Server> {
+  const server = createServer((request, response) => {
+    const path = request.url?.split('?')[0];
+    if (path === '/healthz') return void response.end('ok\n');
+    if (path === '/readyz')
+      return void response.writeHead(state.ready ? 200 : 503).end(state.ready ? 'ok\n' : 'listing\n');
+    if (path !== '/metrics') return void response.writeHead(404).end('Try /metrics, /healthz or /readyz.\n');
+    state.measure?.();
+    metrics.registry.metrics().then(
+      (text) => response.writeHead(200, { 'content-type': metrics.registry.contentType }).end(text),
+      (error: unknown) => response.writeHead(500).end(messageOf(error)),
+    );
+  });
+  server.maxConnections = 100;
+  await once(server.listen(listen), 'listening');
+  logger.info({ address: server.address() }, 'serving metrics');
+  return server;
+}

@@ -1,0 +1,64 @@
+import { createHash } from 'node:crypto';
+import { GROUP } from '../crds/names.ts';
+
+export const WIRE_PORT = 9480;
+export const METRICS_PORT = 9481;
+/** The volume claim template. No other program's leftover claim is likely to start with it. */
+export const VOLUME = 'logtopic';
+
+/** Annotations that users put on a LogTopic. */
+export const PAUSED = `${GROUP}/paused`;
+export const RESTART = `${GROUP}/restart`;
+export const SKIP_DELETION_DELAY = `${GROUP}/skip-deletion-delay`;
+
+/** On a StatefulSet: its host's name and last valid spec, which guests need once the host is gone. */
+export const HOST = `${GROUP}/host`;
+/** On a StatefulSet, while it is one of the few that roll to a new default image. */
+export const UPGRADING = `${GROUP}/upgrading`;
+/** On a pod: a digest of its template less the derived resources, and those resources. */
+export const TEMPLATE_HASH = `${GROUP}/template-hash`;
+export const SIZED_FOR = `${GROUP}/sized-for`;
+/** On a LogPartition: its topic's `storage.onDelete`, for when the topic is gone. */
+export const ON_DELETE = `${GROUP}/on-delete`;
+/** On the claim of a broker that was scaled away while it held nothing. */
+export const EMPTIED = `${GROUP}/emptied`;
+
+/** Pod labels add 11 characters to a StatefulSet's name, and may have 63. */
+const MAX_SET_NAME_LENGTH = 52;
+
+export function digest(text: string): string {
+  return createHash('sha256').update(text).digest('hex').slice(0, 10);
+}
+
+/** The host's own name where Kubernetes allows it and it cannot be mistaken for a derived one. */
+export function setNameOf(host: string): string {
+  const usable = /^[a-z]([a-z0-9-]*[a-z0-9])?$/.test(host) && host.length <= MAX_SET_NAME_LENGTH;
+  if (usable && !/-(brokers|[0-9a-f]{10})$/.test(host)) return host;
+  const stem = host
+    .toLowerCase()
+    .replace(/[^a-z0-9]+/g, '-')
+    .replace(/^(?![a-z])/, 't');
+  return `${stem.slice(0, MAX_SET_NAME_LENGTH - 11).replace(/-$/, '')}-${digest(host)}`;
+}
+
+/** Of the headless Service, the service account, its role and binding, and the disruption budget. */
+export function brokersName(set: string): string {
+  return `${set}-brokers`;
+}
+
+export function podName(set: string, broker: number): string {
+  return `${set}-${broker}`;
+}
+
+export function claimName(set: string, broker: number): string {
+  return `${VOLUME}-${podName(set, broker)}`;
+}
+
+/** The broker number that ends the name of a pod or a claim. */
+export function brokerOf(name: string): number {
+  return Number(name.slice(name.lastIndexOf('-') + 1));
+}
+
+export function endpointOf(namespace: string, set: string): string {
+  return `ws://${set}.${namespace}.svc:${WIRE_PORT}`;
+}

@@ -1,0 +1,118 @@
+import type { V1PersistentVolumeClaim, V1Pod } from '@kubernetes/client-node';
+import { partitionName } from '../../crds/partition.ts';
+import type { PartitionSpec } from '../../crds/partition.ts';
+import type { Site } from '../../crds/placement.ts';
+import { claimName, podName } from '../names.ts';
+import { isTerminating } from '../objects.ts';
+import type { BrokerReport, LogPartition, ReplicaReport, Snapshot } from '../objects.ts';
+
+export function isRunning(pod: V1Pod): boolean {
+  return pod.status?.containerStatuses?.find(({ name }) => name === 'broker')?.state?.running !== undefined;
+}
+
+function isReady(pod: V1Pod): boolean {
+  return pod.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
+}
+
+/** The brokers that hold a copy and are meant to keep it. */
+export function settledBrokers({ replicas }: PartitionSpec): number[] {
+  return replicas.filter(({ state }) => state === undefined).map(({ broker }) => broker);
+}
+
+/** What the pods, the claims, the stored in-sync sets and the brokers' own answers say together. */
+export class Brokers {
+  readonly #snapshot: Snapshot;
+  readonly #copies = new Map<string, ReplicaReport>();
+  readonly #unassigned = new Set<string>();
+  /** By broker: partitions that it should be in sync for, and is not. */
+  readonly #behind = new Map<number, LogPartition[]>();
+
+  constructor(snapshot: Snapshot) {
+    this.#snapshot = snapshot;
+    for (const [broker, { replicas, unassigned }] of snapshot.reports) {
+      for (const copy of replicas) this.#copies.set(keyOf(broker, copy), copy);
+      for (const copy of unassigned) this.#unassigned.add(keyOf(broker, copy));
+    }
+    for (const partition of snapshot.objects.LogPartition.values()) {
+      for (const broker of settledBrokers(partition.spec).filter((one) => !this.isInSync(one, partition))) {
+        if (!this.#behind.get(broker)?.push(partition)) this.#behind.set(broker, [partition]);
+      }
+    }
+  }
+
+  pod(broker: number): V1Pod | undefined {
+    return this.#snapshot.objects.Pod.get(podName(this.#snapshot.set, broker));
+  }
+
+  claim(broker: number): V1PersistentVolumeClaim | undefined {
+    return this.#snapshot.objects.PersistentVolumeClaim.get(claimName(this.#snapshot.set, broker));
+  }
+
+  report(broker: number): BrokerReport | undefined {
+    return this.#snapshot.reports.get(broker);
+  }
+
+  site(broker: number): Site | undefined {
+    const node = this.pod(broker)?.spec?.nodeName;
+    if (node === undefined) return undefined;
+    return { node, zone: this.#snapshot.nodes.get(node)?.metadata?.labels?.['topology.kubernetes.io/zone'] };
+  }
+
+  copy(broker: number, spec: PartitionSpec): ReplicaReport | undefined {
+    return this.#copies.get(keyOf(broker, spec));
+  }
+
+  /** True only if the broker itself has just said so. */
+  holdsNothingOf(broker: number, spec: PartitionSpec): boolean {
+    const key = keyOf(broker, spec);
+    return this.report(broker) !== undefined && !this.#copies.has(key) && !this.#unassigned.has(key);
+  }
+
+  /** The stored set may keep a dead member, and a broker may not know that it was dropped, so both must agree. */
+  isInSync(broker: number, { spec, status }: LogPartition): boolean {
+    return (status?.inSync.some((member) => member.broker === broker) && this.copy(broker, spec)?.inSync) ?? false;
+  }
+
+  takesWrites(partition: LogPartition): boolean {
+    const { spec, status } = partition;
+    if (!status || !status.inSync.some(({ broker }) => this.copy(broker, spec)?.role === 'leader')) return false;
+    return status.inSync.filter(({ broker }) => this.isInSync(broker, partition)).length >= status.minInSync;
+  }
+
+  /** Why the broker is not up, if it is not. */
+  absence(broker: number): string | undefined {
+    const name = podName(this.#snapshot.set, broker);
+    const pod = this.pod(broker);
+    if (!pod)
+      return `pod ${name} does not exist yet (if that lasts: kubectl describe statefulset ${this.#snapshot.set})`;
+    if (isTerminating(pod)) return `pod ${name} is stopping`;
+    if (this.report(broker)) return undefined;
+    if (isRunning(pod)) return `pod ${name} does not answer`;
+    const unplaced = pod.status?.conditions?.find(({ type, status }) => type === 'PodScheduled' && status === 'False');
+    if (unplaced) return `pod ${name} cannot be scheduled: ${unplaced.message?.replace(/\.$/, '')}`;
+    const { state, lastState } = pod.status?.containerStatuses?.[0] ?? {};
+    const cause = (state?.terminated ?? lastState?.terminated)?.reason ?? state?.waiting?.reason;
+    return cause === undefined || cause === 'ContainerCreating'
+      ? `pod ${name} is starting`
+      : `pod ${name} is not running (${cause}; see: kubectl describe pod ${name})`;
+  }
+
+  /** Why the set cannot count on the broker, if it cannot. */
+  trouble(broker: number): string | undefined {
+    const name = podName(this.#snapshot.set, broker);
+    const absence = this.absence(broker);
+    if (absence) return absence;
+    const spec = this.#behind.get(broker)?.[0]?.spec;
+    if (!spec) return this.report(broker)?.ready && isReady(this.pod(broker)!) ? undefined : `pod ${name} is not ready`;
+    const problem = this.copy(broker, spec)?.problem?.replace(/\.$/, '');
+    return `pod ${name} is not in sync for ${partitionName(spec.topic, spec.partition)}${problem ? ` (${problem})` : ''}`;
+  }
+}
+
+function keyOf(broker: number, { topicId, partition }: { topicId: string; partition: number }): string {
+  return `${broker}/${topicId}/${partition}`;
+}
+
+export function range(count: number): number[] {
+  return Array.from({ length: count }, (_, index) => index);
+}

@@ -1,0 +1,110 @@
+/** Decides which LogTopics a broker set serves, and why it refuses the others. */
+import { resolveTopic } from '../../crds/resolve.ts';
+import type { ResolvedTopic, TopicSpec } from '../../crds/resolve.ts';
+import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { HOST, PAUSED } from '../names.ts';
+import { annotationOf, isTerminating } from '../objects.ts';
+import type { LogTopic, Snapshot } from '../objects.ts';
+import { POD_SPEC_FIELDS } from './pod-template.ts';
+import type { Note } from './steps.ts';
+
+export interface Member {
+  readonly object: LogTopic;
+  /** Absent if its spec cannot be used. */
+  readonly topic: ResolvedTopic | undefined;
+  /** Why its partitions are left as they are, or not made. */
+  readonly held: Note | undefined;
+  /** Whether the set's objects must stay for its sake. */
+  readonly owner: boolean;
+}
+
+export interface Membership {
+  /** By name, the host first. */
+  readonly members: readonly Member[];
+  /** What the brokers are made from: the host's spec, or the last valid one. Absent if there has been none. */
+  readonly host: ResolvedTopic | undefined;
+  readonly hostObject: LogTopic | undefined;
+  readonly guests: readonly ResolvedTopic[];
+}
+
+function resolve(name: string, spec: TopicSpec): ResolvedTopic {
+  const unknown = Object.keys(spec.brokers?.podTemplate?.spec ?? {}).find((key) => !POD_SPEC_FIELDS.includes(key));
+  if (unknown !== undefined) {
+    const message = `spec.brokers.podTemplate.spec.${unknown} cannot be set. These can: ${POD_SPEC_FIELDS.join(', ')}.`;
+    throw new LogtopicError('INVALID_CONFIG', message);
+  }
+  return resolveTopic(name, spec);
+}
+
+function judge(object: LogTopic): Pick<Member, 'topic' | 'held'> {
+  try {
+    const topic = resolve(object.metadata.name, object.spec);
+    if (annotationOf(object, PAUSED) !== 'true') return { topic, held: undefined };
+    return {
+      topic,
+      held: { reason: 'Paused', message: `Nothing is changed until the annotation ${PAUSED} is removed.` },
+    };
+  } catch (error) {
+    return { topic: undefined, held: { reason: 'InvalidSpec', message: messageOf(error) } };
+  }
+}
+
+function rememberedHost({ objects, set }: Snapshot): ResolvedTopic | undefined {
+  try {
+    const { name, spec } = JSON.parse(annotationOf(objects.StatefulSet.get(set), HOST) ?? '') as ResolvedTopic;
+    return resolve(name, spec);
+  } catch {
+    return undefined;
+  }
+}
+
+export function membershipOf(snapshot: Snapshot): Membership {
+  const objects = [...snapshot.objects.LogTopic.values()]
+    .filter((object) => !isTerminating(object))
+    .sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));
+  const hostObject = objects.find((object) => object.spec.hostedBy === undefined);
+  const hostMember = hostObject && { object: hostObject, ...judge(hostObject), owner: true };
+  const host = hostMember?.topic ?? rememberedHost(snapshot);
+  const served = new Set([...snapshot.objects.LogPartition.values()].map(({ spec }) => spec.topic));
+
+  const admit = (object: LogTopic): Member => {
+    const { name } = object.metadata;
+    const { hostedBy = '', replicas = 3 } = object.spec;
+    const refuse = (reason: string, message: string): Member => ({
+      object,
+      topic: undefined,
+      held: { reason, message },
+      owner: served.has(name),
+    });
+    if (hostedBy === name) return refuse('InvalidSpec', 'spec.hostedBy: a topic cannot host itself.');
+    if (!hostObject && !(host && served.has(name))) {
+      const { hostsHost } = snapshot;
+      return hostsHost === undefined
+        ? refuse('HostNotFound', `There is no LogTopic ${hostedBy} in this namespace. Create it, and this one follows.`)
+        : refuse(
+            'HostIsGuest',
+            `${hostedBy} has no brokers: ${hostsHost} hosts it. Make this topic again with hostedBy: ${hostsHost}.`,
+          );
+    }
+    if (!host)
+      return refuse('HostInvalid', `The spec of ${hostedBy} is not valid. See: kubectl describe logtopic ${hostedBy}`);
+    const count = host.spec.brokers?.count;
+    if (count !== undefined && count < replicas) {
+      const message = `${hostedBy} has ${count} brokers, too few for ${replicas} replicas. Lower replicas here, or raise brokers.count there.`;
+      return refuse('TooFewBrokers', message);
+    }
+    const { topic, held } = judge(object);
+    // Timing and throttling belong to the brokers.
+    const { failoverTimeoutMs, moveBytesPerSecond } = host.settings;
+    const hosted = topic && { ...topic, settings: { ...topic.settings, failoverTimeoutMs, moveBytesPerSecond } };
+    return { object, topic: hosted, held, owner: topic !== undefined || served.has(name) };
+  };
+
+  const guests = objects.filter((object) => object.spec.hostedBy !== undefined).map(admit);
+  return {
+    members: hostMember ? [hostMember, ...guests] : guests,
+    host,
+    hostObject,
+    guests: guests.flatMap(({ topic }) => topic ?? []),
+  };
+}

@@ -1,0 +1,168 @@
+/** Plans the LogPartitions of a broker set: making, adopting, changing, moving and removing them. */
+import { isDeepStrictEqual } from 'node:util';
+import type { V1OwnerReference } from '@kubernetes/client-node';
+import { withoutDeletion, withoutRetention } from '../../crds/deletion.ts';
+import { partitionObjectName } from '../../crds/names.ts';
+import type { AssignedReplica, PartitionSettings, PartitionSpec } from '../../crds/partition.ts';
+import { firstBrokerOf, place } from '../../crds/placement.ts';
+import type { ResolvedTopic } from '../../crds/resolve.ts';
+import type { TopicStatus } from '../../crds/topic-schema.ts';
+import { ON_DELETE } from '../names.ts';
+import { annotationOf } from '../objects.ts';
+import type { LogPartition, LogTopic, Snapshot } from '../objects.ts';
+import { findCopies, newTopicId } from './adoption.ts';
+import type { Found } from './adoption.ts';
+import { range } from './brokers.ts';
+import type { Brokers } from './brokers.ts';
+import { pendingDeletion } from './deletion-delay.ts';
+import { headOf } from './manifests.ts';
+import { advance, isCopying, isMoving, redirect, stayingBrokers } from './moves.ts';
+import { removalOf, satisfies, updateOf } from './steps.ts';
+import type { Note, Step } from './steps.ts';
+
+export interface PartitionContext {
+  readonly snapshot: Snapshot;
+  readonly brokers: Brokers;
+  /** How many brokers the set should have. */
+  readonly count: number;
+  /** Whether all of those are up, so that it is known where they run. */
+  readonly allUp: boolean;
+  /** Set until every volume's contents are known. */
+  readonly awaited: Note | undefined;
+  /** How many more partitions may start copying in this pass. */
+  readonly copySlots: { free: number };
+}
+
+export interface TopicInput {
+  readonly topic: ResolvedTopic;
+  /** Absent for the offsets topic. */
+  readonly object: LogTopic | undefined;
+  readonly existing: readonly LogPartition[];
+  readonly owners: V1OwnerReference[];
+  /** Differs whenever the topic is made again. */
+  readonly seed: string;
+}
+
+export interface TopicPlan {
+  readonly steps: Step[];
+  /** Every partition, as it will be after the steps. */
+  readonly specs: PartitionSpec[];
+  /** Why some are missing from that. */
+  readonly waiting?: Note | undefined;
+  /** Partitions whose replicas are not yet where they belong. */
+  readonly moving: number;
+  readonly pendingDeletion?: TopicStatus['pendingDeletion'];
+}
+
+const NOTHING_FOUND: Found = { topicId: undefined, holders: new Map() };
+
+export function isBeingDeleted({ spec }: LogPartition): boolean {
+  return spec.replicas.every(({ state }) => state === 'delete');
+}
+
+export function planTopic(context: PartitionContext, input: TopicInput): TopicPlan {
+  const { snapshot, brokers, count } = context;
+  const { topic, object, existing } = input;
+  const stored = new Map(existing.map((partition) => [partition.spec.partition, partition]));
+  const known = existing.reduce((most, { spec }) => Math.max(most, spec.partitions), 0);
+
+  // A partition that the topic once had, or any partition of a topic that is new to us, may lie on the volumes.
+  const mustAsk = stored.size < Math.max(known, 1);
+  const answer = mustAsk ? (context.awaited ?? findCopies(snapshot, topic.name, existing[0]?.spec.topicId)) : undefined;
+  const [waiting, found] =
+    answer && 'reason' in answer ? [answer, NOTHING_FOUND] : [undefined, answer ?? NOTHING_FOUND];
+  const topicId = existing[0]?.spec.topicId ?? found.topicId ?? newTopicId(input.seed);
+  const partitions = waiting
+    ? known
+    : Math.max(topic.partitions, known, ...[...found.holders.keys()].map((p) => p + 1));
+
+  const advanced = range(partitions).map((p) => {
+    const partition = stored.get(p);
+    return partition ? advance(partition, brokers) : found.holders.get(p)?.map((broker) => ({ broker }));
+  });
+  const targets = place({
+    partitions,
+    replicas: topic.replicas,
+    brokers: count,
+    current: advanced.map((replicas) => replicas && stayingBrokers(replicas)),
+    sites: range(count).map((broker) => brokers.site(broker)),
+    first: firstBrokerOf(topic.name, count),
+  });
+  const misplaced = advanced.map((replicas, p) => replicas !== undefined && !hasTarget(replicas, targets[p]!));
+  const unsettled = misplaced.includes(true);
+  const rows = advanced.map((replicas, p): AssignedReplica[] => {
+    if (!replicas) return targets[p]!.map((broker) => ({ broker }));
+    // Leaders are spread last, once the targets have stopped shifting.
+    const ready = context.allUp && stored.get(p)?.status !== undefined && (misplaced[p] || !unsettled);
+    return ready ? startMove(context, replicas, targets[p]!) : replicas;
+  });
+
+  // Records that were kept on the volumes are guarded like any others, in case the new spec keeps less.
+  const current = rows.map((_, p) => stored.get(p)?.spec.settings ?? (advanced[p] && withoutRetention(topic.settings)));
+  const held = current.filter((settings) => settings !== undefined);
+  const pending = object && pendingDeletion(object, held, topic.settings, snapshot.now);
+  const settingsOf = (p: number): PartitionSettings =>
+    pending && current[p] ? withoutDeletion(current[p], topic.settings) : topic.settings;
+
+  const specs = rows
+    .map((replicas, p) => ({ topic: topic.name, topicId, partition: p, partitions, replicas, settings: settingsOf(p) }))
+    .filter(({ partition }) => !waiting || stored.has(partition));
+  return {
+    steps: specs.flatMap((spec) => write(snapshot, input, spec, stored.get(spec.partition))),
+    specs,
+    waiting,
+    moving: rows.filter(
+      (replicas, p) => isMoving(replicas) || (context.allUp ? misplaced[p] : isShort(replicas, targets[p]!, count)),
+    ).length,
+    pendingDeletion: pending,
+  };
+}
+
+function hasTarget(replicas: readonly AssignedReplica[], target: readonly number[]): boolean {
+  const staying = stayingBrokers(replicas);
+  return staying.length === target.length && target.every((broker) => staying.includes(broker));
+}
+
+/** Whether it must move wherever the brokers turn out to run. */
+function isShort(replicas: readonly AssignedReplica[], target: readonly number[], count: number): boolean {
+  return replicas.length !== target.length || replicas.some(({ broker }) => broker >= count);
+}
+
+function startMove({ copySlots }: PartitionContext, replicas: AssignedReplica[], target: number[]): AssignedReplica[] {
+  const next = redirect(replicas, target) ?? replicas;
+  if (!isCopying(next) || isCopying(replicas)) return next;
+  return copySlots.free-- > 0 ? next : replicas;
+}
+
+function write({ namespace, set }: Snapshot, input: TopicInput, spec: PartitionSpec, live?: LogPartition): Step[] {
+  const name = partitionObjectName(set, spec.topic, spec.partition);
+  const head = headOf('LogPartition', { namespace, set, owners: input.owners }, name);
+  const annotations = { [ON_DELETE]: input.topic.spec.storage?.onDelete ?? 'retain' };
+  const wanted = { ...head, metadata: { ...head.metadata, annotations }, spec };
+  if (!live) return [{ action: 'create', kind: 'LogPartition', name, body: wanted }];
+  const same =
+    satisfies(live.metadata, wanted.metadata) && isDeepStrictEqual(live.spec, JSON.parse(JSON.stringify(spec)));
+  return same ? [] : [updateOf('LogPartition', live, wanted)];
+}
+
+/** Removes the partitions of a topic that is gone from a set that stays, and their records if it said `delete`. */
+export function planDeparture({ snapshot, brokers }: PartitionContext, existing: readonly LogPartition[]): Step[] {
+  const setUid = snapshot.objects.StatefulSet.get(snapshot.set)?.metadata?.uid;
+  // A LogPartition that a restore brought back before its LogTopic has another owner, and must delete nothing.
+  const saidDelete = (partition: LogPartition): boolean =>
+    annotationOf(partition, ON_DELETE) === 'delete' &&
+    (partition.metadata.ownerReferences ?? []).some(({ uid }) => uid === setUid);
+  if (!existing.some(isBeingDeleted) && !existing.every(saidDelete)) {
+    return existing.map((partition) => removalOf('delete', 'LogPartition', partition));
+  }
+  const unmarked = existing.filter((partition) => !isBeingDeleted(partition));
+  if (unmarked.length > 0) {
+    return unmarked.map((partition) => {
+      const replicas = partition.spec.replicas.map(({ broker }) => ({ broker, state: 'delete' }));
+      return updateOf('LogPartition', partition, { spec: { replicas } });
+    });
+  }
+  return existing
+    .filter(({ spec }) => spec.replicas.every(({ broker }) => brokers.holdsNothingOf(broker, spec)))
+    .map((partition) => removalOf('delete', 'LogPartition', partition));
+}

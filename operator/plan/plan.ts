@@ -1,0 +1,187 @@
+/** From what is observed of one broker set to the writes that come next. It does no I/O, and remembers nothing. */
+import { partitionObjectName } from '../../crds/names.ts';
+import { OFFSETS_TOPIC } from '../../crds/partition.ts';
+import type { PartitionSpec } from '../../crds/partition.ts';
+import { offsetsTopic } from '../../crds/resolve.ts';
+import type { ResolvedTopic } from '../../crds/resolve.ts';
+import { brokerCount, sizeBrokerSet } from '../../crds/sizing.ts';
+import type { Sizing } from '../../crds/sizing.ts';
+import { PAUSED } from '../names.ts';
+import { annotationOf, nameOf } from '../objects.ts';
+import type { LogPartition, LogTopic, Snapshot } from '../objects.ts';
+import { awaitedAnswers, brokersToAsk } from './adoption.ts';
+import { Brokers, range } from './brokers.ts';
+import { planGrowth, planOwnership } from './claims.ts';
+import type { GrowthPlan } from './claims.ts';
+import { buildDisruptionBudget, buildRole, buildRoleBinding, buildServiceAccount, buildServices } from './manifests.ts';
+import type { SetIdentity } from './manifests.ts';
+import { membershipOf } from './members.ts';
+import type { Membership } from './members.ts';
+import { isCopying, MAX_COPYING, stayingBrokers } from './moves.ts';
+import { isBeingDeleted, planDeparture, planTopic } from './partitions.ts';
+import type { PartitionContext, TopicPlan } from './partitions.ts';
+import { planStatefulSet } from './stateful-set.ts';
+import { ensure, groupBy, isAbandoned, referenceTo } from './steps.ts';
+import type { Note, Step } from './steps.ts';
+
+export interface Plan {
+  /** In order. The steps of one stage may run together, and a stage starts only if all before it succeeded. */
+  readonly stages: readonly (readonly Step[])[];
+  readonly membership: Membership;
+  readonly brokers: Brokers;
+  /** As they are now, by topic. */
+  readonly partitions: ReadonlyMap<string, LogPartition[]>;
+  /** By topic, for those that are not held. */
+  readonly topics: ReadonlyMap<string, TopicPlan>;
+  /** How many brokers run after this pass. */
+  readonly replicas: number;
+  readonly sizing?: Sizing;
+  readonly growth?: GrowthPlan;
+  /** What the set as a whole is doing, or waiting for. */
+  readonly note?: Note | undefined;
+  readonly upgrading?: boolean;
+}
+
+const REMOVING: Note = {
+  reason: 'RemovingPrevious',
+  message: 'Waiting until what is left of an earlier topic of this name has been removed.',
+};
+
+export function planSet(snapshot: Snapshot): Plan {
+  const { set, objects } = snapshot;
+  const membership = membershipOf(snapshot);
+  const { host, hostObject, members } = membership;
+  const live = objects.StatefulSet.get(set);
+  const idle: Plan = {
+    stages: [],
+    membership,
+    brokers: new Brokers(snapshot),
+    partitions: groupBy(objects.LogPartition.values(), ({ spec }) => spec.topic),
+    topics: new Map(),
+    replicas: live?.spec?.replicas ?? 0,
+  };
+  const owners = members.filter(({ owner }) => owner).map(({ object }) => object);
+  if (!host || owners.length === 0) return idle;
+  if (annotationOf(hostObject, PAUSED) === 'true') {
+    const message = `Nothing is changed until the annotation ${PAUSED} is removed from ${host.name}.`;
+    return { ...idle, note: { reason: 'Paused', message } };
+  }
+
+  const living = new Set(owners.map(({ metadata }) => metadata.uid));
+  if (live?.metadata?.finalizers?.includes('orphan')) {
+    return {
+      ...idle,
+      note: { reason: 'Updating', message: 'The StatefulSet is being made again. Its pods keep running.' },
+    };
+  }
+  // Taking these back would race with the garbage collector, which may already have taken the claims.
+  if (live && isAbandoned(live, living)) return { ...idle, note: REMOVING };
+  if (live?.metadata?.uid) living.add(live.metadata.uid);
+  if ([...objects.LogPartition.values()].some((one) => isAbandoned(one, living))) return { ...idle, note: REMOVING };
+  return planLiving(snapshot, idle, { host, owners, living });
+}
+
+interface Served {
+  readonly host: ResolvedTopic;
+  readonly owners: readonly LogTopic[];
+  /** The UIDs of those and of the StatefulSet. */
+  readonly living: ReadonlySet<string>;
+}
+
+function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
+  const { namespace, set, objects } = snapshot;
+  const { membership, brokers } = base;
+  const { host, owners, living } = served;
+  const identity: SetIdentity = { namespace, set, owners: owners.map((owner) => referenceTo('LogTopic', owner)) };
+  const count = brokerCount([host, ...membership.guests]);
+  const { topics, departures } = planPartitions(snapshot, base, served, count);
+  const plans = [...topics.values()];
+
+  // No pod goes while any LogPartition names it, or while its volume has yet to be asked.
+  const specs = [...[...objects.LogPartition.values()].map(({ spec }) => spec), ...plans.flatMap((plan) => plan.specs)];
+  const asked = plans.some(({ waiting }) => waiting) ? brokersToAsk(snapshot) : [];
+  const needed = [...specs.flatMap((spec) => spec.replicas.map(({ broker }) => broker)), ...asked];
+  const replicas = needed.reduce((most, broker) => Math.max(most, broker + 1), count);
+
+  const held = new Map([...topics].map(([name, plan]) => [name, mostCopies(plan.specs)]));
+  const sizing = sizeBrokerSet(host, membership.guests, held);
+  const claims = { snapshot, host, topics: owners, living, replicas, diskBytes: sizing.diskBytes };
+  const growth = planGrowth(claims);
+  const moving = plans.some((plan) => plan.moving > 0);
+  const statefulSet = planStatefulSet({ snapshot, brokers, identity, membership, host, sizing, replicas, moving });
+  const names = [...new Set(specs.map(({ topic, partition }) => partitionObjectName(set, topic, partition)))];
+  // Pods that are on their way out must still be able to start.
+  const role = buildRole(identity, names, Math.max(replicas, base.replicas));
+
+  const stages = [
+    // Before a topic that is to be kept can write to a volume that would be deleted.
+    planOwnership(claims),
+    // These show whether the name is free, before anything is granted or started under it.
+    [
+      ...buildServices(identity).flatMap((service) => ensure('Service', objects.Service, service)),
+      ...ensure('ServiceAccount', objects.ServiceAccount, buildServiceAccount(identity)),
+      ...ensure('Role', objects.Role, role),
+    ],
+    [
+      ...ensure('RoleBinding', objects.RoleBinding, buildRoleBinding(identity)),
+      ...ensure('PodDisruptionBudget', objects.PodDisruptionBudget, buildDisruptionBudget(identity)),
+    ],
+    // Before the StatefulSet: while there are no claims, there is nobody to ask what they hold.
+    [...plans.flatMap(({ steps }) => steps), ...departures],
+    [...statefulSet.steps, ...growth.steps],
+  ].filter((stage) => stage.length > 0);
+  const { note, upgrading } = statefulSet;
+  return { ...base, stages, topics, replicas, sizing, growth, note, upgrading };
+}
+
+function planPartitions(
+  snapshot: Snapshot,
+  { membership, brokers, partitions }: Plan,
+  { host, owners, living }: Served,
+  count: number,
+): { topics: Map<string, TopicPlan>; departures: Step[] } {
+  const copying = [...snapshot.objects.LogPartition.values()].filter(({ spec }) => isCopying(spec.replicas));
+  const context: PartitionContext = {
+    snapshot,
+    brokers,
+    count,
+    allUp: range(count).every((broker) => brokers.absence(broker) === undefined),
+    awaited: awaitedAnswers(snapshot, brokers, living),
+    copySlots: { free: MAX_COPYING - copying.length },
+  };
+  // With the StatefulSet as a second owner, a guest's partitions outlive it, to carry out its `onDelete`.
+  const live = snapshot.objects.StatefulSet.get(snapshot.set);
+  const plan = (topic: ResolvedTopic, object: LogTopic | undefined, of: readonly LogTopic[]): TopicPlan =>
+    planTopic(context, {
+      topic,
+      object,
+      existing: partitions.get(topic.name) ?? [],
+      owners: [...of.map((one) => referenceTo('LogTopic', one)), ...(live ? [referenceTo('StatefulSet', live)] : [])],
+      seed: `${of[0]?.metadata.uid}/${topic.name}`,
+    });
+
+  const topics = new Map<string, TopicPlan>();
+  topics.set(OFFSETS_TOPIC, plan(offsetsTopic([host, ...membership.guests]), undefined, owners));
+  for (const { object, topic, held } of membership.members) {
+    if (!topic || held) continue;
+    const removing = partitions.get(topic.name)?.some(isBeingDeleted);
+    topics.set(
+      topic.name,
+      removing ? { steps: [], specs: [], waiting: REMOVING, moving: 0 } : plan(topic, object, [object]),
+    );
+  }
+  const staying = new Set([OFFSETS_TOPIC, ...owners.map(nameOf)]);
+  const departures = [...partitions]
+    .filter(([name, existing]) => !staying.has(name) || existing.some(isBeingDeleted))
+    .flatMap(([, existing]) => planDeparture(context, existing));
+  return { topics, departures };
+}
+
+/** The most copies of a topic that are to stay on one broker. */
+function mostCopies(specs: readonly PartitionSpec[]): number {
+  const copies = groupBy(
+    specs.flatMap(({ replicas }) => stayingBrokers(replicas)),
+    String,
+  );
+  return Math.max(0, ...[...copies.values()].map(({ length }) => length));
+}

@@ -1,0 +1,133 @@
+import type { V1Container, V1PodSpec, V1PodTemplateSpec, V1ResourceRequirements } from '@kubernetes/client-node';
+import { SET_LABEL } from '../../crds/names.ts';
+import type { ResolvedTopic } from '../../crds/resolve.ts';
+import type { Sizing } from '../../crds/sizing.ts';
+import { MiB, parseSize, quantityValue, toQuantity } from '../../crds/units.ts';
+import { brokersName, digest, METRICS_PORT, RESTART, SIZED_FOR, TEMPLATE_HASH, VOLUME, WIRE_PORT } from '../names.ts';
+import { setLabels } from './steps.ts';
+
+/** What `brokers.podTemplate.spec` may set. Nothing here can change what runs, or with whose rights. */
+export const POD_SPEC_FIELDS = [
+  'affinity',
+  'dnsConfig',
+  'imagePullSecrets',
+  'nodeSelector',
+  'priorityClassName',
+  'runtimeClassName',
+  'schedulerName',
+  'securityContext',
+  'terminationGracePeriodSeconds',
+  'tolerations',
+  'topologySpreadConstraints',
+];
+
+export interface PodInput {
+  readonly namespace: string;
+  readonly set: string;
+  readonly host: ResolvedTopic;
+  readonly sizing: Sizing;
+  readonly image: string;
+  readonly imagePullPolicy: string;
+  /** The last value of the restart annotation. */
+  readonly restart: string | undefined;
+}
+
+export function toCpuQuantity(millicores: number): string {
+  return millicores % 1000 === 0 ? String(millicores / 1000) : `${millicores}m`;
+}
+
+function buildResources({ host, sizing }: PodInput): V1ResourceRequirements {
+  const limits = host.spec.brokers?.resources?.limits;
+  return {
+    requests: { cpu: toCpuQuantity(sizing.cpuMillicores), memory: toQuantity(sizing.memoryBytes) },
+    limits: {
+      memory: toQuantity(limits?.memory === undefined ? sizing.memoryBytes : parseSize(limits.memory)),
+      ...(limits?.cpu !== undefined && { cpu: toCpuQuantity(Math.ceil(quantityValue(limits.cpu) * 1000)) }),
+    },
+  };
+}
+
+function buildContainer({ namespace, set, image, imagePullPolicy }: PodInput): V1Container {
+  const probe = (path: string): object => ({ httpGet: { path, port: 'metrics' }, timeoutSeconds: 5 });
+  return {
+    name: 'broker',
+    image,
+    imagePullPolicy,
+    // Nothing here depends on the number of brokers, so scaling restarts none.
+    args: [
+      'broker',
+      `--namespace=${namespace}`,
+      `--set=${set}`,
+      '--pod=$(POD_NAME)',
+      `--claim=${VOLUME}-$(POD_NAME)`,
+      `--domain=${brokersName(set)}.${namespace}.svc`,
+      '--data=/data',
+    ],
+    env: [{ name: 'POD_NAME', valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } }],
+    ports: [
+      { name: 'wire', containerPort: WIRE_PORT },
+      { name: 'metrics', containerPort: METRICS_PORT },
+    ],
+    // /healthz answers during recovery and without the API, so only a process that hangs is ever killed.
+    livenessProbe: { ...probe('/healthz'), periodSeconds: 10, failureThreshold: 12 },
+    readinessProbe: { ...probe('/readyz'), periodSeconds: 2, failureThreshold: 2 },
+    volumeMounts: [{ name: VOLUME, mountPath: '/data' }],
+    terminationMessagePolicy: 'FallbackToLogsOnError',
+    securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: ['ALL'] } },
+  };
+}
+
+function buildPodSpec(input: PodInput): V1PodSpec {
+  const labelSelector = { matchLabels: { [SET_LABEL]: input.set } };
+  // Preferences only: a cluster with one node must still run every broker.
+  const topologyKeys = ['topology.kubernetes.io/zone', 'kubernetes.io/hostname'];
+  return {
+    serviceAccountName: brokersName(input.set),
+    enableServiceLinks: false,
+    terminationGracePeriodSeconds: 60,
+    securityContext: {
+      runAsNonRoot: true,
+      fsGroup: 1000,
+      fsGroupChangePolicy: 'OnRootMismatch',
+      seccompProfile: { type: 'RuntimeDefault' },
+    },
+    affinity: {
+      podAntiAffinity: {
+        preferredDuringSchedulingIgnoredDuringExecution: topologyKeys.map((topologyKey) => ({
+          weight: 100,
+          podAffinityTerm: { topologyKey, labelSelector },
+        })),
+      },
+    },
+    topologySpreadConstraints: topologyKeys.map((topologyKey) => ({
+      maxSkew: 1,
+      topologyKey,
+      whenUnsatisfiable: 'ScheduleAnyway',
+      labelSelector,
+    })),
+    ...input.host.spec.brokers?.podTemplate?.spec,
+    containers: [buildContainer(input)],
+  };
+}
+
+export function buildPodTemplate(input: PodInput): V1PodTemplateSpec {
+  const { set, host, sizing, restart } = input;
+  const { podTemplate, resources } = host.spec.brokers ?? {};
+  const labels = { ...podTemplate?.metadata?.labels, ...setLabels(set) };
+  const annotations = { ...podTemplate?.metadata?.annotations, ...(restart !== undefined && { [RESTART]: restart }) };
+  const spec = buildPodSpec(input);
+  // Derived resources are left out of the digest, since not every change of them is worth a restart.
+  const hash = digest(JSON.stringify([labels, annotations, spec, resources], sortKeys));
+  const container = spec.containers[0]!;
+  const heap = { name: 'NODE_OPTIONS', value: `--max-old-space-size=${Math.floor(sizing.heapBytes / MiB)}` };
+  const sizedFor = `${toQuantity(sizing.memoryBytes)},${toCpuQuantity(sizing.cpuMillicores)}`;
+  return {
+    metadata: { labels, annotations: { ...annotations, [TEMPLATE_HASH]: hash, [SIZED_FOR]: sizedFor } },
+    spec: { ...spec, containers: [{ ...container, env: [...container.env!, heap], resources: buildResources(input) }] },
+  };
+}
+
+function sortKeys(_: string, value: unknown): unknown {
+  if (typeof value !== 'object' || value === null || Array.isArray(value)) return value;
+  return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
+}

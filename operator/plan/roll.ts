@@ -1,0 +1,75 @@
+/** Restarts out-of-date pods, one at a time, and only while every other broker is in sync. */
+import type { V1Pod, V1PodTemplateSpec } from '@kubernetes/client-node';
+import { quantityValue } from '../../crds/units.ts';
+import { SIZED_FOR, TEMPLATE_HASH } from '../names.ts';
+import { annotationOf, isTerminating, nameOf } from '../objects.ts';
+import type { Snapshot } from '../objects.ts';
+import { isRunning, range, settledBrokers } from './brokers.ts';
+import type { Brokers } from './brokers.ts';
+import { listOf, removalOf } from './steps.ts';
+import type { Note, Step } from './steps.ts';
+
+export interface RollContext {
+  readonly snapshot: Snapshot;
+  readonly brokers: Brokers;
+  readonly host: string;
+  readonly hasGuests: boolean;
+  readonly replicas: number;
+  readonly template: V1PodTemplateSpec;
+  /** Whether a pod that is deleted now would come back from `template`. */
+  readonly templateInForce: boolean;
+  readonly moving: boolean;
+}
+
+export interface RollPlan {
+  readonly steps: Step[];
+  /** Absent once every pod is up to date. */
+  readonly note: Note | undefined;
+}
+
+/** It goes by annotations, since an admission controller may change anything else in a pod. */
+function isOutdated(pod: V1Pod, { template, hasGuests }: RollContext): boolean {
+  if (annotationOf(pod, TEMPLATE_HASH) !== annotationOf(template, TEMPLATE_HASH)) return true;
+  const [has = '', wants = ''] = [pod, template].map((object) => annotationOf(object, SIZED_FOR));
+  const memoryOf = (sizedFor: string): number => quantityValue(sizedFor.split(',')[0]!);
+  // Guests come and go, and that must not restart the brokers that others share.
+  return hasGuests ? memoryOf(has) < memoryOf(wants) : has !== wants;
+}
+
+export function planRoll(context: RollContext): RollPlan {
+  const { snapshot, brokers, replicas } = context;
+  const all = range(replicas);
+  const outdated = all.filter((broker) => brokers.pod(broker) && isOutdated(brokers.pod(broker)!, context));
+  if (outdated.length === 0) return { steps: [], note: undefined };
+
+  const unspared = [...snapshot.objects.LogPartition.values()].some(
+    ({ spec }) => settledBrokers(spec).length <= spec.settings.minInSync,
+  );
+  const say = (text: string, steps: Step[] = []): RollPlan => {
+    const pause = unspared ? ' No replica can be spared, so writes pause during each restart.' : '';
+    return {
+      steps,
+      note: { reason: 'Rolling', message: `${outdated.length} of ${replicas} pods are out of date. ${text}${pause}` },
+    };
+  };
+  const restart = (action: 'delete' | 'evict', broker: number): RollPlan => {
+    const pod = brokers.pod(broker)!;
+    const message = `Restarting pod ${nameOf(pod)}.`;
+    return say(message, [
+      { ...removalOf(action, 'Pod', pod), event: { topic: context.host, reason: 'Restarting', message } },
+    ]);
+  };
+  if (!context.templateInForce) return say('Waiting for the StatefulSet to take the new template.');
+
+  const candidates = outdated.filter((broker) => !isTerminating(brokers.pod(broker)!)).reverse();
+  // A pod that does not run serves nobody. Replacing it is how a corrected spec ends a roll that got stuck.
+  const broken = candidates.find((broker) => !isRunning(brokers.pod(broker)!));
+  if (broken !== undefined) return restart('delete', broken);
+
+  const troubled = all.filter((broker) => brokers.trouble(broker) !== undefined);
+  const next = candidates.find((broker) => troubled.every((other) => other === broker));
+  if (next === undefined) return say(`Waiting, because ${listOf(troubled.map((broker) => brokers.trouble(broker)!))}.`);
+  if (context.moving && troubled.length === 0) return say('Waiting for replicas to finish moving.');
+  // An eviction counts against the same budget as a drain, so the two together never take two brokers.
+  return restart('evict', next);
+}

@@ -1,0 +1,92 @@
+import type { V1OwnerReference } from '@kubernetes/client-node';
+import { SET_LABEL } from '../../crds/names.ts';
+import { isTerminating, KINDS, nameOf } from '../objects.ts';
+import type { AnyObject, SetKind } from '../objects.ts';
+
+/** One write. Each carries the version or the UID that it was planned from, so a stale plan does no harm. */
+export interface Step {
+  /** `orphan` deletes the object and leaves what it owns. */
+  readonly action: 'create' | 'update' | 'patch' | 'delete' | 'orphan' | 'evict';
+  readonly kind: SetKind;
+  readonly name: string;
+  /** The whole object, the merge patch, or the preconditions of a deletion. */
+  readonly body: object;
+  /** Recorded as an Event on that topic, once the write has succeeded. */
+  readonly event?: { readonly topic: string; readonly reason: string; readonly message: string };
+}
+
+/** What the operator is doing, or waiting for. */
+export interface Note {
+  readonly reason: string;
+  readonly message: string;
+}
+
+export function setLabels(set: string): Record<string, string> {
+  return {
+    'app.kubernetes.io/name': 'logtopic',
+    'app.kubernetes.io/component': 'broker',
+    'app.kubernetes.io/managed-by': 'logtopic',
+    [SET_LABEL]: set,
+  };
+}
+
+export function referenceTo(kind: SetKind, owner: AnyObject): V1OwnerReference {
+  return { apiVersion: KINDS[kind].apiVersion, kind, name: nameOf(owner), uid: owner.metadata?.uid ?? '' };
+}
+
+/** Whether the garbage collector is taking it: it had owners, and all of them are gone. */
+export function isAbandoned(object: AnyObject, living: ReadonlySet<string>): boolean {
+  const owners = object.metadata?.ownerReferences ?? [];
+  const ours = owners.every(({ kind }) => kind === 'LogTopic' || kind === 'StatefulSet');
+  return isTerminating(object) || (owners.length > 0 && ours && !owners.some(({ uid }) => living.has(uid)));
+}
+
+/** Whether `live` has all that `wanted` says. The API server adds defaults, and leaves out what is empty. */
+export function satisfies(live: unknown, wanted: unknown): boolean {
+  if (wanted === undefined) return true;
+  if (Array.isArray(wanted)) {
+    const items = (live ?? []) as unknown[];
+    return items.length === wanted.length && wanted.every((item, index) => satisfies(items[index], item));
+  }
+  if (typeof wanted !== 'object' || wanted === null) return live === wanted || (live === undefined && !wanted);
+  return Object.entries(wanted).every(([key, value]) => satisfies((live as Record<string, unknown>)?.[key], value));
+}
+
+/** An update that keeps the labels, annotations and allocated fields that others have added. */
+export function updateOf(kind: SetKind, live: AnyObject, wanted: AnyObject & { spec?: object }): Step {
+  const metadata = {
+    ...live.metadata,
+    ...wanted.metadata,
+    labels: { ...live.metadata?.labels, ...wanted.metadata?.labels },
+    annotations: { ...live.metadata?.annotations, ...wanted.metadata?.annotations },
+  };
+  const spec = wanted.spec && { ...(live as typeof wanted).spec, ...wanted.spec };
+  return { action: 'update', kind, name: nameOf(live), body: { ...live, ...wanted, metadata, spec } };
+}
+
+/** No step if the object is as wanted. An annotation that is wanted as `undefined` is removed. */
+export function ensure(kind: SetKind, existing: ReadonlyMap<string, AnyObject>, wanted: AnyObject): Step[] {
+  const live = existing.get(nameOf(wanted));
+  if (!live) return [{ action: 'create', kind, name: nameOf(wanted), body: wanted }];
+  const annotations = Object.entries(wanted.metadata?.annotations ?? {});
+  const agrees = annotations.every(([key, value]) => live.metadata?.annotations?.[key] === value);
+  return isTerminating(live) || (agrees && satisfies(live, wanted)) ? [] : [updateOf(kind, live, wanted)];
+}
+
+export function removalOf(action: 'delete' | 'orphan' | 'evict', kind: SetKind, object: AnyObject): Step {
+  return { action, kind, name: nameOf(object), body: { uid: object.metadata?.uid } };
+}
+
+/** At most a few of the items, for a message. */
+export function listOf(items: readonly (string | number)[]): string {
+  return items.length <= 4 ? items.join(', ') : `${items.slice(0, 3).join(', ')} and ${items.length - 3} more`;
+}
+
+export function groupBy<T>(items: Iterable<T>, keyOf: (item: T) => string): Map<string, T[]> {
+  const groups = new Map<string, T[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+  }
+  return groups;
+}

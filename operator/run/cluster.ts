@@ -1,0 +1,108 @@
+import { SET_LABEL } from '../../crds/names.ts';
+import type { KubeApi } from '../../kube/api.ts';
+import { listAndWatch } from '../../kube/watch.ts';
+import { setNameOf } from '../names.ts';
+import { KINDS, pathOf } from '../objects.ts';
+import type { AnyObject, ClusterKind, Kind, LogTopic, Objects, SetKind, SetObjects } from '../objects.ts';
+import { Cache } from './cache.ts';
+
+const CLUSTER_KINDS: readonly Kind[] = ['Node', 'StorageClass'];
+const SET_KINDS = (Object.keys(KINDS) as Kind[]).filter((kind) => !CLUSTER_KINDS.includes(kind)) as SetKind[];
+
+export interface ClusterOptions {
+  readonly api: KubeApi;
+  /** Empty: all of them. */
+  readonly namespaces: readonly string[];
+  readonly signal: AbortSignal;
+  /** Something of the broker set `NAMESPACE/NAME` has changed. */
+  readonly touched: (key: string) => void;
+  readonly failed: (kind: Kind, error: unknown) => void;
+}
+
+function keyOf(kind: Kind, object: AnyObject): string {
+  if (CLUSTER_KINDS.includes(kind)) return '';
+  const { namespace, name = '', labels } = object.metadata ?? {};
+  const set = kind === 'LogTopic' ? setNameOf((object as LogTopic).spec.hostedBy ?? name) : labels?.[SET_LABEL];
+  return `${namespace}/${set}`;
+}
+
+/** Items of a list lack their kind, and no plan reads who wrote which field, or anything of a node but its labels. */
+function trim(kind: Kind, object: AnyObject): AnyObject {
+  const { managedFields, ...metadata } = object.metadata ?? {};
+  return { ...(kind !== 'Node' && object), apiVersion: KINDS[kind].apiVersion, kind, metadata };
+}
+
+/** The operator's view of the cluster: one watch for each kind, of our own objects only. */
+export class Cluster {
+  readonly #options: ClusterOptions;
+  readonly #caches = new Map<string, Cache<AnyObject>>();
+
+  constructor(options: ClusterOptions) {
+    this.#options = options;
+  }
+
+  /** Resolves once everything has been listed, or the signal has ended the watches. */
+  async start(): Promise<void> {
+    const { namespaces } = this.#options;
+    const scopes = namespaces.length > 0 ? [...new Set(namespaces)] : [undefined];
+    await Promise.all([
+      ...CLUSTER_KINDS.map((kind) => this.#watch(kind, undefined)),
+      ...SET_KINDS.flatMap((kind) => scopes.map((namespace) => this.#watch(kind, namespace))),
+    ]);
+  }
+
+  /** A copy, which later events leave alone. */
+  objectsOf(namespace: string, set: string): SetObjects {
+    const copy = (kind: SetKind): unknown => new Map(this.#cache(kind, namespace).group(`${namespace}/${set}`));
+    return Object.fromEntries(SET_KINDS.map((kind) => [kind, copy(kind)])) as SetObjects;
+  }
+
+  clusterWide<K extends ClusterKind>(kind: K): ReadonlyMap<string, Objects[K]> {
+    return this.#cache(kind, '').group('');
+  }
+
+  get<K extends SetKind>(kind: K, namespace: string, name: string): Objects[K] | undefined {
+    return this.#cache(kind, namespace).get(namespace, name);
+  }
+
+  all<K extends SetKind>(kind: K): Objects[K][] {
+    const caches = [...this.#caches].filter(([id]) => id.startsWith(`${kind}/`));
+    return caches.flatMap(([, cache]) => [...cache.all()]) as Objects[K][];
+  }
+
+  wrote(kind: SetKind, object: AnyObject): void {
+    this.#cache<SetKind>(kind, object.metadata?.namespace ?? '').wrote(trim(kind, object) as never);
+  }
+
+  #cache<K extends Kind>(kind: K, namespace: string): Cache<Objects[K]> {
+    return (this.#caches.get(`${kind}/`) ?? this.#caches.get(`${kind}/${namespace}`)) as unknown as Cache<Objects[K]>;
+  }
+
+  #watch(kind: Kind, namespace: string | undefined): Promise<void> {
+    const { api, signal, touched, failed } = this.#options;
+    const isOurs = kind !== 'LogTopic' && !CLUSTER_KINDS.includes(kind);
+    const cache = new Cache<AnyObject>(
+      (object) => keyOf(kind, object),
+      (key) => key !== '' && touched(key),
+    );
+    this.#caches.set(`${kind}/${namespace ?? ''}`, cache);
+    return new Promise((resolve) => {
+      void listAndWatch<AnyObject>({
+        api,
+        signal,
+        path: pathOf(kind, namespace),
+        labelSelector: isOurs ? SET_LABEL : undefined,
+        listed(objects, version) {
+          cache.listed(
+            objects.map((object) => trim(kind, object)),
+            version,
+          );
+          resolve();
+        },
+        changed: (object) => cache.changed(trim(kind, object)),
+        removed: (object) => cache.removed(object),
+        failed: (error) => failed(kind, error),
+      }).then(resolve);
+    });
+  }
+}

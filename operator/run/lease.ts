@@ -1,0 +1,94 @@
+/** Leader election. It only saves work: every write is conditional, so two operators at once do no harm. */
+import { V1MicroTime } from '@kubernetes/client-node';
+import type { CoordinationV1Api, V1Lease } from '@kubernetes/client-node';
+import { sleep, within } from '../../protocol/clock.ts';
+import type { Clock } from '../../protocol/clock.ts';
+
+const DURATION_SECONDS = 15;
+/** The holder gives up well before another may take over. */
+const RENEW_DEADLINE_MS = 10_000;
+const RETRY_MS = 2_000;
+
+export interface LeaseOptions {
+  readonly api: Pick<CoordinationV1Api, 'readNamespacedLease' | 'createNamespacedLease' | 'replaceNamespacedLease'>;
+  readonly clock: Clock;
+  readonly namespace: string;
+  readonly name: string;
+  readonly identity: string;
+  readonly failed: (error: unknown) => void;
+}
+
+function codeOf(error: unknown): unknown {
+  return (error as { code?: unknown } | undefined)?.code;
+}
+
+export class Lease {
+  readonly #options: LeaseOptions;
+  /** Expiry is judged by how long we have seen one version, since the holder's clock may differ from ours. */
+  #seen: { version: string | undefined; at: number } | undefined;
+
+  constructor(options: LeaseOptions) {
+    this.#options = options;
+  }
+
+  /** Resolves once we hold it, or the signal has aborted. */
+  async acquire(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted && !(await this.#attempt())) await this.#pause(signal);
+  }
+
+  /** Renews it. Resolves once it is lost, or the signal has aborted. */
+  async hold(signal: AbortSignal): Promise<void> {
+    const { clock } = this.#options;
+    for (let renewedAt = clock.elapsed(); !signal.aborted && clock.elapsed() - renewedAt < RENEW_DEADLINE_MS;) {
+      await this.#pause(signal);
+      const startedAt = clock.elapsed();
+      const renewed = signal.aborted ? undefined : await this.#attempt();
+      if (renewed === false) return;
+      if (renewed) renewedAt = startedAt;
+    }
+  }
+
+  /** Lets a successor start at once. */
+  async release(): Promise<void> {
+    const { api, clock, namespace, name, identity, failed } = this.#options;
+    const release = async (): Promise<void> => {
+      const lease = await api.readNamespacedLease({ namespace, name });
+      if (lease.spec?.holderIdentity !== identity) return;
+      await api.replaceNamespacedLease({ namespace, name, body: { ...lease, spec: {} } });
+    };
+    await within(clock, RETRY_MS, release()).catch(failed);
+  }
+
+  #pause(signal: AbortSignal): Promise<void> {
+    return sleep(this.#options.clock, RETRY_MS, signal).catch(() => {});
+  }
+
+  /** Whether we hold it, or `undefined` if the API did not say. */
+  async #attempt(): Promise<boolean | undefined> {
+    try {
+      return await within(this.#options.clock, RETRY_MS * 2, this.#claim());
+    } catch (error) {
+      if (codeOf(error) !== 409) this.#options.failed(error);
+      return undefined;
+    }
+  }
+
+  async #claim(): Promise<boolean> {
+    const { api, clock, namespace, name, identity } = this.#options;
+    const lease = await api.readNamespacedLease({ namespace, name }).catch((error: unknown) => {
+      if (codeOf(error) !== 404) throw error;
+    });
+    const version = lease?.metadata?.resourceVersion;
+    if (!this.#seen || this.#seen.version !== version) this.#seen = { version, at: clock.elapsed() };
+    const holder = lease?.spec?.holderIdentity;
+    if (holder && holder !== identity && clock.elapsed() - this.#seen.at < DURATION_SECONDS * 1000) return false;
+
+    const renewTime = new V1MicroTime(clock.now());
+    const spec = { holderIdentity: identity, leaseDurationSeconds: DURATION_SECONDS, renewTime };
+    const body: V1Lease = { metadata: lease?.metadata ?? { name }, spec };
+    await (lease
+      ? api.replaceNamespacedLease({ namespace, name, body })
+      : api.createNamespacedLease({ namespace, body }));
+    return true;
+  }
+}

@@ -1,0 +1,1 @@
+export type Logger = Record<'debug' | 'info' | 'warn', (fields: object, message: string) => void>;

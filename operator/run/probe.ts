@@ -1,0 +1,49 @@
+/** Asks a set's brokers how they are. */
+import { isIPv6 } from 'node:net';
+import type { V1Pod } from '@kubernetes/client-node';
+import { nodeTransport } from '../../client/node-transport.ts';
+import { OFFSETS_TOPIC } from '../../crds/partition.ts';
+import { Channel } from '../../protocol/channel.ts';
+import { systemClock } from '../../protocol/clock.ts';
+import { brokerOf, WIRE_PORT } from '../names.ts';
+import { isTerminating, nameOf } from '../objects.ts';
+import type { BrokerReport, Snapshot } from '../objects.ts';
+import { isRunning } from '../plan/brokers.ts';
+
+const TIMEOUT_MS = 3_000;
+
+export type Answers = Pick<Snapshot, 'reports' | 'lag'>;
+
+async function ask(pod: V1Pod, address: string): Promise<{ report: BrokerReport; lag?: Snapshot['lag'] }> {
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const url = `ws://${isIPv6(address) ? `[${address}]` : address}:${WIRE_PORT}/v1/wire`;
+  const channel = await Channel.open({
+    transport: nodeTransport,
+    clock: systemClock,
+    url,
+    connectTimeoutMs: TIMEOUT_MS,
+  });
+  try {
+    const { reply: report } = await channel.call('inspect', {}, { signal });
+    if (report.broker !== brokerOf(nameOf(pod))) throw new Error(`broker ${report.broker} answered at its address`);
+    if (!report.replicas.some(({ topic, role }) => topic === OFFSETS_TOPIC && role === 'leader')) return { report };
+    const lag = await channel.call('groupLag', {}, { signal }).catch(() => undefined);
+    return { report, lag: lag?.reply.rows };
+  } finally {
+    channel.close();
+  }
+}
+
+/** By address, not by name: DNS may still point at the pod before this one. */
+export async function probe(pods: Iterable<V1Pod>, silent: (pod: string, error: unknown) => void): Promise<Answers> {
+  const asked = [...pods].flatMap((pod) => {
+    const address = pod.status?.podIP;
+    if (!address || !isRunning(pod) || isTerminating(pod)) return [];
+    return [ask(pod, address).catch((error: unknown) => void silent(nameOf(pod), error))];
+  });
+  const answers = (await Promise.all(asked)).filter((answer) => answer !== undefined);
+  return {
+    reports: new Map(answers.map(({ report }) => [report.broker, report])),
+    lag: answers.find(({ lag }) => lag)?.lag,
+  };
+}

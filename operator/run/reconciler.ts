@@ -1,0 +1,126 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Logger } from './logger.ts';
+import type { Condition } from '../../crds/topic-schema.ts';
+import { messageOf } from '../../protocol/errors.ts';
+import { UPGRADING } from '../names.ts';
+import { annotationOf } from '../objects.ts';
+import type { SetObjects, Snapshot } from '../objects.ts';
+import { isRunning } from '../plan/brokers.ts';
+import type { Member } from '../plan/members.ts';
+import { planSet } from '../plan/plan.ts';
+import type { Plan } from '../plan/plan.ts';
+import { statusOf } from '../plan/status.ts';
+import type { Note } from '../plan/steps.ts';
+import type { Cluster } from './cluster.ts';
+import { probe } from './probe.ts';
+import { WriteRates } from './write-rates.ts';
+import { inParallel } from './writer.ts';
+import type { Writer } from './writer.ts';
+
+/** Brokers send no events, so a set that is changing is asked this often. */
+const BUSY_POLL_MS = 1_000;
+/** A wait that has lasted this many passes is polled more slowly. */
+const PATIENT_AFTER = 120;
+
+export interface ReconcilerOptions {
+  readonly cluster: Cluster;
+  readonly writer: Writer;
+  readonly logger: Logger;
+  readonly image: string;
+  readonly imagePullPolicy: string;
+  readonly maxConcurrentUpgrades: number;
+  readonly resyncMs: number;
+}
+
+/** Whether a condition's being true is bad news. For the others, its being false is. */
+const BAD_IF_TRUE = ['Degraded', 'DeletionPending'];
+const HARMLESS = ['UpToDate', 'Paused', 'Starting', 'InspectingVolumes', 'RemovingPrevious', 'Expanding'];
+
+function isWarning({ type, status, reason }: Condition): boolean {
+  return status === (BAD_IF_TRUE.includes(type) ? 'True' : 'False') && !HARMLESS.includes(reason);
+}
+
+/** One pass over one broker set: observe, plan, apply, report. */
+export class Reconciler {
+  readonly #options: ReconcilerOptions;
+  /** Losing this costs a few figures of the status, and no decision. */
+  readonly #memory = new Map<string, { rates: WriteRates; busyPasses: number }>();
+  /** Sets that are starting an upgrade in a pass that has yet to write so. */
+  readonly #upgrading = new Set<string>();
+
+  constructor(options: ReconcilerOptions) {
+    this.#options = options;
+  }
+
+  /** Resolves to how soon the set should be looked at again. Rejects if a write failed, once the status says so. */
+  async reconcile(key: string): Promise<number | undefined> {
+    const { cluster, writer, logger, resyncMs } = this.#options;
+    const [namespace = '', set = ''] = key.split('/');
+    const before = cluster.objectsOf(namespace, set);
+    if (before.LogTopic.size === 0) return void this.#memory.delete(key);
+    const memory = this.#memory.get(key) ?? { rates: new WriteRates(), busyPasses: 0 };
+    this.#memory.set(key, memory);
+
+    // Objects first, answers second: a broker's "I hold nothing of it" must be no older than the order to delete.
+    const answers = await probe(before.Pod.values(), (pod, error) => {
+      logger.debug({ namespace, pod, error: messageOf(error) }, 'broker did not answer');
+    });
+    const writeRates = memory.rates.update(answers.reports, performance.now());
+    const snapshot = { ...this.#observe(namespace, set, before), ...answers, writeRates };
+    const plan = planSet(snapshot);
+    if (plan.upgrading) this.#upgrading.add(key);
+    const outcome = await writer.apply(snapshot, plan.stages).finally(() => this.#upgrading.delete(key));
+
+    const failure = typeof outcome === 'object' ? outcome : undefined;
+    const busy = await inParallel(plan.membership.members, (member) => this.#report(snapshot, plan, member, failure));
+    if (failure) throw new Error(failure.message);
+    const changing = outcome === 'stale' || (busy.includes(true) && [...before.Pod.values()].some(isRunning));
+    memory.busyPasses = changing ? memory.busyPasses + 1 : 0;
+    if (!changing) return resyncMs * (0.9 + Math.random() / 5);
+    return Math.min(resyncMs, memory.busyPasses > PATIENT_AFTER ? 5 * BUSY_POLL_MS : BUSY_POLL_MS);
+  }
+
+  #observe(namespace: string, set: string, objects: SetObjects): Omit<Snapshot, 'reports' | 'lag' | 'writeRates'> {
+    const { cluster, image, imagePullPolicy } = this.#options;
+    const hostedBy = [...objects.LogTopic.values()][0]?.spec.hostedBy;
+    const current = objects.StatefulSet.get(set)?.spec?.template.spec?.containers[0]?.image;
+    return {
+      namespace,
+      set,
+      now: Date.now(),
+      objects,
+      nodes: cluster.clusterWide('Node'),
+      storageClasses: cluster.clusterWide('StorageClass'),
+      hostsHost: hostedBy === undefined ? undefined : cluster.get('LogTopic', namespace, hostedBy)?.spec.hostedBy,
+      image,
+      imagePullPolicy,
+      mayUpgrade: current !== undefined && current !== image && this.#hasUpgradeSlot(),
+    };
+  }
+
+  #hasUpgradeSlot(): boolean {
+    const { cluster, maxConcurrentUpgrades } = this.#options;
+    const marked = cluster.all('StatefulSet').filter((one) => annotationOf(one, UPGRADING) !== undefined);
+    const keys = marked.map(({ metadata }) => `${metadata?.namespace}/${metadata?.name}`);
+    return new Set([...keys, ...this.#upgrading]).size < maxConcurrentUpgrades;
+  }
+
+  /** Resolves to whether the topic is still changing. */
+  async #report(snapshot: Snapshot, plan: Plan, member: Member, failure: Note | undefined): Promise<boolean> {
+    const { writer } = this.#options;
+    const { object } = member;
+    const status = statusOf(snapshot, plan, member, failure);
+    const conditions = status.conditions ?? [];
+    if (!isDeepStrictEqual(status, object.status) && (await writer.report(object, status))) {
+      const said = new Set<string>();
+      for (const condition of conditions) {
+        const earlier = object.status?.conditions?.find(({ type }) => type === condition.type);
+        const isNews = earlier ? earlier.reason !== condition.reason : isWarning(condition);
+        if (!isNews || said.has(condition.reason)) continue;
+        said.add(condition.reason);
+        await writer.event(object, isWarning(condition) ? 'Warning' : 'Normal', condition);
+      }
+    }
+    return conditions.some(({ type, status: holds }) => type === 'Progressing' && holds === 'True');
+  }
+}

@@ -1,0 +1,45 @@
+import type { BrokerReport } from '../objects.ts';
+
+const SAMPLE_EVERY_MS = 5_000;
+const SHORTEST_SPAN_MS = 15_000;
+const WINDOW_MS = 5 * 60_000;
+
+interface Interval {
+  readonly from: number;
+  readonly bytes: ReadonlyMap<string, number>;
+}
+
+/** One broker set's recent write rates, from how far its copies' counters move between reports. */
+export class WriteRates {
+  #counters = new Map<string, number>();
+  #sampledAt: number | undefined;
+  #intervals: Interval[] = [];
+
+  /** Bytes a second, by topic. Empty until the samples span long enough to mean something. */
+  update(reports: ReadonlyMap<number, BrokerReport>, now: number): Map<string, number> {
+    if (reports.size > 0 && now - (this.#sampledAt ?? -Infinity) >= SAMPLE_EVERY_MS) this.#sample(reports, now);
+    const spanMs = (this.#sampledAt ?? 0) - (this.#intervals[0]?.from ?? Infinity);
+    const rates = new Map<string, number>();
+    for (const { bytes } of spanMs < SHORTEST_SPAN_MS ? [] : this.#intervals) {
+      for (const [topic, count] of bytes) rates.set(topic, (rates.get(topic) ?? 0) + (count * 1000) / spanMs);
+    }
+    return rates;
+  }
+
+  #sample(reports: ReadonlyMap<number, BrokerReport>, now: number): void {
+    const counters = new Map<string, number>();
+    const bytes = new Map<string, number>();
+    for (const [broker, { replicas }] of reports) {
+      // Only copies that were in sync at both ends count: one that catches up appends what was written long ago.
+      for (const { topic, topicId, partition, role, appendedBytes } of replicas.filter(({ inSync }) => inSync)) {
+        const key = `${broker}/${topicId}/${partition}`;
+        counters.set(key, appendedBytes);
+        const grown = Math.max(0, appendedBytes - (this.#counters.get(key) ?? appendedBytes));
+        if (role === 'leader') bytes.set(topic, (bytes.get(topic) ?? 0) + grown);
+      }
+    }
+    this.#intervals = this.#intervals.filter(({ from }) => now - from <= WINDOW_MS);
+    if (this.#sampledAt !== undefined) this.#intervals.push({ from: this.#sampledAt, bytes });
+    [this.#counters, this.#sampledAt] = [counters, now];
+  }
+}
