@@ -22,3 +22,17 @@ export const noMeter: Meter = {
   storageFailed: ignore,
   elected: ignore,
 };
+
+export type Route = 'wire' | 'pipe' | 'produce' | 'consume' | 'post';
+export type SendPath = 'sendfile' | 'copy';
+export type SendSource = 'cache' | 'disk' | 'unknown';
+export type DropReason = 'silent' | 'stalled' | 'backlog' | 'protocol' | 'storage';
+
+/** What the listeners count. */
+export interface DoorMeter {
+  /** Call the result when the connection ends. */
+  connected(route: Route): () => void;
+  dropped(reason: DropReason): void;
+  refused(operation: string, code: string): void;
+  sent(path: SendPath, source: SendSource, bytes: number): void;
+}

@@ -1,0 +1,183 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { nodeTransport } from '../client/node-transport.ts';
+import { systemClock, within } from '../protocol/clock.ts';
+import { LogtopicError } from '../protocol/errors.ts';
+import { startMetricsServer } from './listeners/metrics-server.ts';
+import { Metrics } from './listeners/metrics.ts';
+import type { Observed } from './listeners/metrics.ts';
+import { OriginPolicy } from './listeners/origins.ts';
+import { Listener } from './listeners/server.ts';
+import { threadCleaner } from './log/cleaner-thread.ts';
+import { openLogDirectory } from './log/directory.ts';
+import type { LogDirectory } from './log/log.ts';
+import { startService } from './service/service.ts';
+import type { Service } from './service/service.ts';
+import { partitionName } from './store/store.ts';
+import type { Store } from './store/store.ts';
+import { createLogger, nodeSystem } from './system/node-system.ts';
+import type { Logger } from './system/system.ts';
+
+export interface Addresses {
+  /** Such as `ws://127.0.0.1:9480`. */
+  readonly url: string;
+  /** Such as `http://127.0.0.1:9481/metrics`. */
+  readonly metricsUrl: string;
+}
+
+export interface RunOptions {
+  readonly store: Store;
+  readonly broker: number;
+  readonly volumeId: string;
+  /** The data directory. It must exist. */
+  readonly directory: string;
+  readonly host: string;
+  /** For either port, 0 takes a free one. */
+  readonly port: number;
+  readonly metricsPort: number;
+  /** Where a member of the set is reached, such as `ws://host:9480`. */
+  readonly brokerUrl: (broker: number) => string;
+  /** Brokers below this number count as members even while they hold no copy of anything. */
+  readonly brokerCount?: number;
+  readonly allowOrigins?: readonly string[];
+  readonly logger?: Logger;
+  readonly createTopic?: ((topic: string) => Promise<void>) | undefined;
+  /** Awaited once the ports are open, and before `brokerUrl` is first called. */
+  readonly listening?: (addresses: Addresses) => Promise<void>;
+}
+
+export interface RunningBroker extends Addresses {
+  /** Resolves with true once records can be written, or false if stopped first. `waiting` hears of a long wait. */
+  whenReady(waiting: (why: string) => void): Promise<boolean>;
+  /** Hands over leadership, closes the connections, and syncs the logs. Calling it again does nothing more. */
+  stop(): Promise<void>;
+}
+
+/** Hand-overs that take longer are left to failover, so that there is still time to close the logs. */
+const RETIRE_MS = 10_000;
+const QUIET_WAIT_MS = 3000;
+const PROBLEMS_SHOWN = 3;
+
+/** Puts one broker together. It installs no signal handlers. */
+export async function runBroker(options: RunOptions): Promise<RunningBroker> {
+  const undo: (() => Promise<void> | void)[] = [];
+  const unwind = async (): Promise<void> => {
+    const failures: unknown[] = [];
+    for (const step of undo.splice(0).reverse()) await (async () => step())().catch((error) => failures.push(error));
+    if (failures.length > 0) throw failures[0];
+  };
+  try {
+    const { service, ...addresses } = await start(options, undo);
+    let stopping: Promise<void> | undefined;
+    return {
+      ...addresses,
+      whenReady: (waiting) => whenWritable(service, waiting, () => stopping !== undefined),
+      stop: () => (stopping ??= unwind()),
+    };
+  } catch (error) {
+    await unwind().catch(() => {});
+    throw error;
+  }
+}
+
+/** Adds to `undo` how to take each step back; a stop runs those from the last to the first. */
+async function start(
+  options: RunOptions,
+  undo: (() => Promise<void> | void)[],
+): Promise<Addresses & { service: Service }> {
+  const { store, broker, volumeId, host, brokerUrl, createTopic, brokerCount = 0 } = options;
+  const logger = options.logger ?? createLogger({ fields: { broker } });
+  const system = nodeSystem(logger);
+  const origins = new OriginPolicy(host, options.allowOrigins ?? []);
+  const metrics = new Metrics();
+  const { meter } = metrics;
+  undo.push(() => metrics.stop());
+  const listener = new Listener({ host, port: options.port, origins, meter, logger, sendfile: sendfileWanted() });
+  const parts: { service?: Service; directory?: LogDirectory } = {};
+
+  // This port opens first and closes last, so that a liveness probe never kills a broker that is recovering or syncing.
+  const metricsServer = await startMetricsServer({
+    host,
+    port: options.metricsPort,
+    origins,
+    metrics,
+    observe: () => observe(parts, listener),
+    unready: () => (parts.service?.ready ? undefined : whyUnready(parts.service)),
+  });
+  undo.push(() => metricsServer.close());
+  const directory = await openLogDirectory({ system, meter, path: options.directory, cleaner: threadCleaner() });
+  undo.push(() => directory.close());
+  undo.push(() => parts.service?.stop());
+  undo.push(() => listener.close());
+  const port = await listener.listen();
+  const name = host.includes(':') ? `[${host}]` : host;
+  const addresses = { url: `ws://${name}:${port}`, metricsUrl: `http://${name}:${metricsServer.port}/metrics` };
+  await options.listening?.(addresses);
+
+  const transport = nodeTransport;
+  const service = startService({
+    system,
+    meter,
+    broker,
+    volumeId,
+    directory,
+    store,
+    transport,
+    brokerUrl,
+    createTopic,
+  });
+  Object.assign(parts, { service, directory });
+  listener.serve({
+    broker,
+    transport,
+    openSession: () => service.openSession(),
+    urlOf: (member) => (member < brokerCount || service.brokers.includes(member) ? brokerUrl(member) : undefined),
+  });
+  undo.push(async () => {
+    logger.info({}, 'stopping');
+    await within(systemClock, RETIRE_MS, service.retire());
+  });
+  logger.info({ ...addresses, directory: options.directory }, 'listening');
+  return { ...addresses, service };
+}
+
+function sendfileWanted(): boolean {
+  const setting = process.env.LOGTOPIC_SENDFILE || 'on';
+  if (setting === 'on' || setting === 'off') return setting === 'on';
+  throw new LogtopicError('INVALID_CONFIG', `LOGTOPIC_SENDFILE is ${JSON.stringify(setting)}. Set it to on or off.`);
+}
+
+async function observe(
+  { service, directory }: { service?: Service; directory?: LogDirectory },
+  { inboundBytes }: Listener,
+): Promise<Observed> {
+  if (!service || !directory) return {};
+  const lag = await service.groupLag();
+  return { lag, inboundBytes, report: { ready: service.ready, disk: directory.space, replicas: service.replicas() } };
+}
+
+function whyUnready(service: Service | undefined): string {
+  if (!service) return 'it is opening its data directory';
+  const problems = service
+    .replicas()
+    .filter(({ inSync, problem }) => !inSync || problem !== undefined)
+    .map(({ topic, partition, problem }) => `${partitionName(topic, partition)}: ${problem ?? 'not in sync'}`);
+  if (problems.length === 0) return 'it is waiting for its partitions, or is stopping';
+  const more = problems.length > PROBLEMS_SHOWN ? ` (and ${problems.length - PROBLEMS_SHOWN} more)` : '';
+  return problems.slice(0, PROBLEMS_SHOWN).join('; ') + more;
+}
+
+async function whenWritable(
+  service: Service,
+  waiting: (why: string) => void,
+  stopped: () => boolean,
+): Promise<boolean> {
+  const since = performance.now();
+  let said = '';
+  while (!service.writable && !stopped()) {
+    const long = performance.now() - since > QUIET_WAIT_MS;
+    const why = long ? whyUnready(service) : said;
+    if (why !== said) waiting((said = why));
+    await sleep(long ? 1000 : 3, undefined, { ref: false });
+  }
+  return !stopped();
+}

@@ -1,0 +1,274 @@
+import type { IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
+import { Duplex } from 'node:stream';
+import type { WebSocket, WebSocketServer } from 'ws';
+import { messageOf } from '../../protocol/errors.ts';
+import type { LogtopicError } from '../../protocol/errors.ts';
+import type { DoorMeter, DropReason } from '../system/meter.ts';
+import type { Logger } from '../system/system.ts';
+import { InboundShare } from './inbound-budget.ts';
+import type { InboundBudget } from './inbound-budget.ts';
+import type { Limits } from './limits.ts';
+import { Outbox } from './outbox.ts';
+import type { Part } from './outbox.ts';
+import { ShortFileError } from './slice-sender.ts';
+import type { SliceSender } from './slice-sender.ts';
+
+export const CloseCode = { goingAway: 1001, wrongType: 1003, refused: 1008, failed: 1011, tryAgain: 1013 } as const;
+
+const TEXT = 0x81;
+const BINARY = 0x82;
+const MAX_REASON_BYTES = 123;
+
+/** What all connections of a listener share. */
+export interface ConnectionContext {
+  readonly limits: Limits;
+  readonly budget: InboundBudget;
+  readonly slices: SliceSender;
+  readonly meter: DoorMeter;
+  readonly logger: Logger;
+}
+
+/** A route's side of a connection. */
+export interface Handler {
+  message(bytes: Buffer, isBinary: boolean): void;
+  /** Called once, as soon as nothing more can be sent. */
+  closed(): void;
+}
+
+export interface Upgrade {
+  readonly request: IncomingMessage;
+  readonly socket: Socket;
+  readonly head: Buffer;
+}
+
+/**
+ * One WebSocket, with back-pressure both ways and a watch for dead peers. `ws` shakes hands and reads frames, but
+ * through a stand-in for the socket, so that its pongs and goodbyes queue behind a frame that `sendfile` is filling.
+ */
+export class Connection {
+  readonly #context: ConnectionContext;
+  readonly #socket: Socket;
+  readonly #outbox: Outbox;
+  readonly #share = new InboundShare(() => this.#throttle());
+  #webSocket: WebSocket | undefined;
+  #handler: Handler | undefined;
+  #arriving = 0;
+  #lastChunkBytes = 0;
+  #pending = 0;
+  #paused = false;
+  #waitingForRoom: (() => void)[] = [];
+  readonly #ticks = { silent: 0, stalled: 0, finishing: 0, sincePing: 0 };
+  #unblockedAtLastTick = 0;
+
+  constructor(context: ConnectionContext, socket: Socket) {
+    this.#context = context;
+    this.#socket = socket;
+    this.#outbox = new Outbox(socket, context.slices, {
+      drained: () => this.#drained(),
+      failed: (error) => this.#sendFailed(error),
+    });
+  }
+
+  /** `serve` is called only if the handshake succeeds. */
+  accept(server: WebSocketServer, { request, head }: Upgrade, serve: (connection: Connection) => Handler): void {
+    const socket = this.#socket;
+    const standIn = new Duplex({
+      read: () => {},
+      write: (chunk: Buffer, _encoding, done) => done(void this.#outbox.add(chunk)),
+      final: (done) => done(void this.#outbox.end()),
+      destroy: (_error, done) => done(void this.#hangUp()),
+    });
+    const receive = (chunk: Buffer): void => {
+      this.#ticks.silent = 0;
+      if (this.#handler) this.#arriving += this.#lastChunkBytes = chunk.length;
+      standIn.push(chunk);
+      this.#throttle();
+    };
+    socket.on('end', () => standIn.push(null));
+    socket.on('close', () => {
+      this.#detach();
+      standIn.destroy();
+    });
+    server.handleUpgrade(request, standIn, head.subarray(0, 0), (webSocket) => {
+      this.#webSocket = webSocket;
+      webSocket.on('message', (bytes: Buffer, isBinary) => {
+        this.#arrived(bytes);
+        this.#arriving = Math.min(this.#arriving, this.#lastChunkBytes);
+        this.#handler?.message(bytes, isBinary);
+        this.#throttle();
+      });
+      webSocket.on('ping', (bytes) => this.#arrived(bytes));
+      webSocket.on('pong', (bytes) => this.#arrived(bytes));
+      // `ws` has sent the goodbye that names the fault.
+      webSocket.on('error', (error) => {
+        this.#note('protocol', error.message);
+        this.#detach();
+      });
+      this.#handler = serve(this);
+      if (!this.open) this.#detach();
+      if (head.length > 0) receive(head);
+      socket.on('data', receive);
+    });
+  }
+
+  get open(): boolean {
+    return this.#webSocket !== undefined && this.#webSocket.readyState === this.#webSocket.OPEN;
+  }
+
+  /** Whether the peer has fallen so far behind that no more should be made for it. */
+  get congested(): boolean {
+    return this.#outbox.heldBytes >= this.#context.limits.outboundPauseBytes;
+  }
+
+  /** Resolves when it is no longer congested, or has ended. */
+  room(): Promise<void> {
+    if (!this.congested || !this.#handler) return Promise.resolve();
+    return new Promise((resolve) => this.#waitingForRoom.push(resolve));
+  }
+
+  /** Reports how many received bytes the route has yet to answer. */
+  hold(pendingBytes: number): void {
+    if (!this.#handler || pendingBytes === this.#pending) return;
+    this.#pending = pendingBytes;
+    this.#throttle();
+  }
+
+  sendBinary(head: Uint8Array, payload?: Part): void {
+    const payloadBytes = payload instanceof Uint8Array ? payload.length : (payload?.size ?? 0);
+    const sending = this.open;
+    if (sending) {
+      this.#outbox.add(frameHeader(BINARY, head.length + payloadBytes));
+      this.#outbox.add(head);
+    }
+    if (sending && payload && payloadBytes > 0) this.#outbox.add(payload);
+    else if (payload && !(payload instanceof Uint8Array)) payload.release();
+    this.#checkBacklog();
+  }
+
+  /** Sends each text as a message of its own. */
+  sendTexts(texts: readonly string[]): void {
+    if (!this.open) return;
+    const sizes = texts.map((text) => Buffer.byteLength(text));
+    const frames = Buffer.allocUnsafe(sizes.reduce((sum, size) => sum + headerBytes(size) + size, 0));
+    let at = 0;
+    for (const [index, text] of texts.entries()) {
+      at = writeFrameHeader(frames, at, TEXT, sizes[index]!);
+      at += frames.write(text, at);
+    }
+    this.#outbox.add(frames);
+    this.#checkBacklog();
+  }
+
+  /** Says goodbye after everything that is queued. */
+  close(code: number, reason: string): void {
+    const { read } = new TextEncoder().encodeInto(reason, new Uint8Array(MAX_REASON_BYTES));
+    this.#webSocket?.close(code, reason.slice(0, read));
+    this.#detach();
+  }
+
+  fail({ code, message, retriable }: LogtopicError): void {
+    const closeCode = retriable ? CloseCode.tryAgain : code === 'INTERNAL' ? CloseCode.failed : CloseCode.refused;
+    this.close(closeCode, message);
+  }
+
+  tick(): void {
+    const { limits, budget } = this.#context;
+    const ticks = this.#ticks;
+    const { blocked, unblocked } = this.#outbox;
+    const moved = unblocked !== this.#unblockedAtLastTick;
+    this.#unblockedAtLastTick = unblocked;
+    // A pong cannot be heard while we are not reading, nor be asked for while data is queued ahead of the ping.
+    ticks.silent = this.#paused || moved ? 0 : ticks.silent + 1;
+    ticks.stalled = blocked && !moved ? ticks.stalled + 1 : 0;
+    ticks.finishing = budget.isFinishing(this.#share) ? ticks.finishing + 1 : 0;
+    if (ticks.stalled > limits.silenceTicks) return this.#drop('stalled', 'it has stopped reading');
+    if (ticks.silent > limits.silenceTicks) return this.#drop('silent', 'it does not answer pings');
+    if (ticks.finishing > limits.lastTurnTicks) return this.#drop('stalled', 'others wait for its unfinished message');
+    // A peer whose own pings are not being read learns from ours that the broker is alive.
+    if ((++ticks.sincePing >= limits.pingTicks || this.#paused) && this.open && !blocked) {
+      ticks.sincePing = 0;
+      this.#webSocket?.ping();
+    }
+  }
+
+  #arrived({ length }: Buffer): void {
+    const maskBytes = 4;
+    this.#arriving = Math.max(0, this.#arriving - headerBytes(length) - maskBytes - length);
+  }
+
+  #throttle(): void {
+    if (!this.#handler) return;
+    const paused = !this.#context.budget.update(this.#share, this.#arriving, this.#pending) || this.congested;
+    if (paused === this.#paused) return;
+    this.#paused = paused;
+    if (paused) this.#socket.pause();
+    else this.#socket.resume();
+  }
+
+  #drained(): void {
+    if (this.congested) return;
+    if (this.#paused) this.#throttle();
+    if (this.#waitingForRoom.length > 0) for (const resolve of this.#waitingForRoom.splice(0)) resolve();
+  }
+
+  #checkBacklog(): void {
+    if (this.#outbox.heldBytes > this.#context.limits.outboundBytes)
+      this.#drop('backlog', 'too many replies are unread');
+  }
+
+  #sendFailed(error: unknown): void {
+    if (error instanceof ShortFileError || (error as NodeJS.ErrnoException).code === 'EIO') {
+      this.#drop('storage', messageOf(error));
+    } else this.#socket.destroy();
+  }
+
+  #drop(reason: DropReason, why: string): void {
+    if (this.#socket.destroyed) return;
+    this.#note(reason, why);
+    this.#socket.destroy();
+  }
+
+  #note(reason: DropReason, why: string): void {
+    this.#context.meter.dropped(reason);
+    this.#context.logger.warn({ peer: this.#socket.remoteAddress, reason, why }, 'Ending a connection');
+  }
+
+  /** `ws` is done with the connection, but its last words may still be queued. */
+  #hangUp(): void {
+    this.#detach();
+    if (this.#socket.destroyed) return;
+    this.#outbox.end();
+    const timer = setTimeout(() => this.#socket.destroy(), this.#context.limits.handshakeMs);
+    this.#socket.once('close', () => clearTimeout(timer));
+  }
+
+  #detach(): void {
+    const handler = this.#handler;
+    this.#handler = undefined;
+    this.#context.budget.release(this.#share);
+    // Closing a socket that has unread bytes resets it, which can destroy replies that the peer has yet to read.
+    this.#paused = false;
+    this.#socket.resume();
+    for (const resolve of this.#waitingForRoom.splice(0)) resolve();
+    handler?.closed();
+  }
+}
+
+function headerBytes(length: number): number {
+  return length < 126 ? 2 : length < 0x10000 ? 4 : 10;
+}
+
+function frameHeader(firstByte: number, length: number): Buffer {
+  const header = Buffer.allocUnsafe(headerBytes(length));
+  writeFrameHeader(header, 0, firstByte, length);
+  return header;
+}
+
+/** A final, unmasked frame (RFC 6455, section 5.2). Gives the position after the header. */
+function writeFrameHeader(into: Buffer, at: number, firstByte: number, length: number): number {
+  into[at] = firstByte;
+  if (length < 126) return into.writeUInt8(length, at + 1);
+  if (length < 0x10000) return into.writeUInt16BE(length, into.writeUInt8(126, at + 1));
+  return into.writeUInt32BE(length, into.writeUInt32BE(0, into.writeUInt8(127, at + 1)));
+}

@@ -1,0 +1,65 @@
+import { STATUS_CODES } from 'node:http';
+import type { Server, ServerResponse } from 'node:http';
+import type { AddressInfo, Socket } from 'node:net';
+import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import type { ErrorCode } from '../../protocol/errors.ts';
+
+const STATUS: Partial<Record<ErrorCode, number>> = {
+  FORBIDDEN: 403,
+  UNKNOWN_TOPIC: 404,
+  UNKNOWN_PARTITION: 404,
+  TOPIC_REPLACED: 409,
+  TOO_LARGE: 413,
+  INTERNAL: 500,
+  CONNECTION_REFUSED: 502,
+  CLOSED: 503,
+  TIMEOUT: 504,
+  DISK_FULL: 507,
+};
+
+export function statusOf(error: LogtopicError): number {
+  return STATUS[error.code] ?? (error.retriable ? 503 : 400);
+}
+
+/** How every JSON and HTTP route reports a failure. */
+export function errorBody({ code, message, retriable, details }: LogtopicError): { error: object } {
+  return { error: { code, message, retriable, ...(Object.keys(details).length > 0 && { details }) } };
+}
+
+export function respond(response: ServerResponse, status: number, body: object): void {
+  const text = `${JSON.stringify(body)}\n`;
+  response.writeHead(status, {
+    'content-type': 'application/json',
+    'content-length': Buffer.byteLength(text),
+    'x-content-type-options': 'nosniff',
+  });
+  response.end(text);
+}
+
+/** Answers a request for a WebSocket with an HTTP error. */
+export function refuseUpgrade(socket: Socket, error: LogtopicError, status = statusOf(error)): void {
+  const text = `${JSON.stringify(errorBody(error))}\n`;
+  const head = [
+    `HTTP/1.1 ${status} ${STATUS_CODES[status]}`,
+    'Connection: close',
+    'Content-Type: application/json',
+    `Content-Length: ${Buffer.byteLength(text)}`,
+  ];
+  socket.end(`${head.join('\r\n')}\r\n\r\n${text}`, () => socket.destroy());
+}
+
+/** Gives the port. `flag` is what the user would change if it is taken. */
+export function listenOn(server: Server, host: string, port: number, flag: string): Promise<number> {
+  return new Promise((resolve, reject) => {
+    const fail = (cause: NodeJS.ErrnoException): void => {
+      const why = cause.code === 'EADDRINUSE' ? 'it is in use, perhaps by another broker' : messageOf(cause);
+      const message = `Cannot listen on ${host}:${port}: ${why}. Choose another port with ${flag}.`;
+      reject(new LogtopicError('INVALID_CONFIG', message, { cause }));
+    };
+    server.once('error', fail);
+    server.listen({ host, port, backlog: 4096 }, () => {
+      server.off('error', fail);
+      resolve((server.address() as AddressInfo).port);
+    });
+  });
+}

@@ -1,0 +1,158 @@
+import type { Cluster } from '../../client/cluster.ts';
+import type { ConsumedBatch } from '../../client/consumed-batch.ts';
+import { Consumer } from '../../client/consumer.ts';
+import { GroupConsumer } from '../../client/group-consumer.ts';
+import { positionFromText } from './position-text.ts';
+import { Bell } from '../../client/waiting.ts';
+import { systemClock, within } from '../../protocol/clock.ts';
+import { LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
+import { MAX_PARTITIONS, offset, partition } from '../../protocol/fields.ts';
+import { recordToJson } from '../../protocol/record-json.ts';
+import { check, list, object } from '../../protocol/shape.ts';
+import { CloseCode } from './connection.ts';
+import type { Connection, Handler } from './connection.ts';
+import { errorBody } from './http.ts';
+import type { Limits } from './limits.ts';
+import { checkParameters, partitionIn } from './routes.ts';
+import type { TopicTarget } from './routes.ts';
+
+/** There may be thousands of readers, and the log is next door, so each reads little ahead. */
+const READ_AHEAD = { prefetchBytes: 1024 * 1024, fetchBytes: 256 * 1024 };
+const CHUNK_CHARACTERS = 64 * 1024;
+/** How long a partition that is to move waits for the commit of what was sent, so that less is read twice. */
+const LAST_COMMIT_MS = 1000;
+const MAX_COMMIT_BYTES = 1024 * 1024;
+const COMMIT_COST_BYTES = 4096;
+const EXAMPLE = '{"commit": [{"partition": 0, "offset": 42}]}';
+
+const commitShape = object({ commit: list(object({ partition, offset }), MAX_PARTITIONS) });
+
+/** One connection to `/v1/topics/TOPIC/consume`. */
+export class JsonReader {
+  readonly #consumer: Consumer | GroupConsumer;
+  readonly #limits: Limits;
+  /** By partition, the offset after the last record sent, until that is committed. */
+  readonly #uncommitted = new Map<number, number>();
+  readonly #commits = new Bell();
+  #closing: Promise<void> | undefined;
+
+  /** Throws if the query is wrong. */
+  constructor(cluster: Cluster, { topic, query }: TopicTarget, limits: Limits) {
+    checkParameters(query, ['from', 'partition', 'group']);
+    const [group, partition] = [query.get('group'), partitionIn(query)];
+    const from = positionFromText(query.get('from') ?? 'earliest', cluster.clock.now());
+    if (from === undefined) {
+      const wanted = 'earliest, latest, an offset, a time such as 2025-06-30T14:00:00Z, or an age such as 15m';
+      throw new LogtopicError('INVALID_ARGUMENT', `from must be ${wanted}, not ${JSON.stringify(query.get('from'))}.`);
+    }
+    if (group !== null && partition !== undefined) {
+      throw new LogtopicError('INVALID_ARGUMENT', 'Give group or partition, not both: a group picks the partitions.');
+    }
+    const options = { topic, from, ...READ_AHEAD };
+    const onRevoked = (partitions: readonly { partition: number }[]): Promise<void> => this.#awaitCommits(partitions);
+    this.#limits = limits;
+    this.#consumer =
+      group === null
+        ? new Consumer(cluster, { ...options, partitions: partition === undefined ? undefined : [partition] })
+        : new GroupConsumer(cluster, { ...options, group, commit: 'manual', onRevoked });
+  }
+
+  ready(): Promise<void> {
+    return this.#consumer.ready();
+  }
+
+  serve(connection: Connection): Handler {
+    let pendingBytes = 0;
+    let replied = Promise.resolve();
+    void this.#stream(connection);
+    return {
+      message: (bytes) => {
+        const reply = this.#commit(bytes).catch((error) => errorBody(toLogtopicError(error)));
+        const cost = bytes.length + COMMIT_COST_BYTES;
+        connection.hold((pendingBytes += cost));
+        replied = replied.then(async () => {
+          connection.sendTexts([JSON.stringify(await reply)]);
+          connection.hold((pendingBytes -= cost));
+        });
+      },
+      closed: () => void this.close(),
+    };
+  }
+
+  /** Never rejects: a last commit that fails only means that some records come again. */
+  close(): Promise<void> {
+    const consumer = this.#consumer;
+    this.#uncommitted.clear();
+    this.#commits.ring();
+    this.#closing ??=
+      consumer instanceof Consumer ? Promise.resolve(consumer.close()) : consumer.leave().catch(() => {});
+    return this.#closing;
+  }
+
+  async #stream(connection: Connection): Promise<void> {
+    try {
+      for await (const batch of this.#consumer) await this.#send(connection, batch);
+      connection.close(CloseCode.goingAway, 'The broker is stopping.');
+    } catch (cause) {
+      const error = toLogtopicError(cause);
+      connection.sendTexts([JSON.stringify(errorBody(error))]);
+      connection.fail(error);
+    }
+  }
+
+  async #send(connection: Connection, { records, partition }: ConsumedBatch): Promise<void> {
+    for (let next = 0; next < records.length && connection.open && !this.#closing;) {
+      const texts: string[] = [];
+      for (let size = 0; size < CHUNK_CHARACTERS && next < records.length; next++) {
+        const text = JSON.stringify(recordToJson(records[next]!, partition));
+        texts.push(text);
+        size += text.length;
+      }
+      connection.sendTexts(texts);
+      this.#uncommitted.set(partition, records[next - 1]!.offset + 1);
+      await connection.room();
+    }
+  }
+
+  async #commit(bytes: Buffer): Promise<object> {
+    const consumer = this.#consumer;
+    if (consumer instanceof Consumer) {
+      throw new LogtopicError('BAD_REQUEST', 'This connection takes no messages. To commit offsets, add ?group=NAME.');
+    }
+    const commit = parseCommit(bytes);
+    const { jsonTimeoutMs } = this.#limits;
+    if (
+      !(await within(
+        systemClock,
+        jsonTimeoutMs,
+        consumer.commit(commit).then(() => true),
+      ))
+    ) {
+      throw new LogtopicError('TIMEOUT', `The commit was not stored within ${jsonTimeoutMs} ms. It may still be.`);
+    }
+    for (const { partition, offset } of commit) {
+      if (offset >= (this.#uncommitted.get(partition) ?? 0)) this.#uncommitted.delete(partition);
+    }
+    this.#commits.ring();
+    return { committed: commit };
+  }
+
+  async #awaitCommits(partitions: readonly { partition: number }[]): Promise<void> {
+    const deadline = systemClock.elapsed() + LAST_COMMIT_MS;
+    while (partitions.some(({ partition }) => this.#uncommitted.has(partition)) && systemClock.elapsed() < deadline) {
+      await this.#commits.wait(undefined, { clock: systemClock, ms: deadline - systemClock.elapsed() });
+    }
+    for (const { partition } of partitions) this.#uncommitted.delete(partition);
+  }
+}
+
+function parseCommit(bytes: Buffer): { partition: number; offset: number }[] {
+  try {
+    if (bytes.length > MAX_COMMIT_BYTES) throw new Error(`It has over ${MAX_COMMIT_BYTES} bytes.`);
+    const { commit } = check(commitShape, JSON.parse(bytes.toString()), 'message');
+    return commit.map(({ partition, offset }) => ({ partition, offset }));
+  } catch (error) {
+    const message = `A commit looks like ${EXAMPLE}, with the offset after the last record handled. ${messageOf(error)}`;
+    throw new LogtopicError('BAD_REQUEST', message);
+  }
+}

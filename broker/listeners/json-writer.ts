@@ -1,0 +1,159 @@
+import type { Cluster } from '../../client/cluster.ts';
+import type { Acknowledgement } from '../../client/outgoing-batch.ts';
+import { Producer } from '../../client/producer.ts';
+import type { TopicView } from '../../client/topic-view.ts';
+import { buildBatch } from '../../protocol/batch-builder.ts';
+import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
+import type { ParsedRecord } from '../../protocol/record-json.ts';
+import { errorBody, statusOf } from './http.ts';
+import type { PostedRecord } from './json-body.ts';
+
+/** The answer to one message or POST. */
+export interface Verdict {
+  readonly status: number;
+  readonly body: object;
+}
+
+interface Lease {
+  readonly view: TopicView;
+  readonly producer: Producer;
+}
+
+type Outcome = PromiseSettledResult<Acknowledgement>;
+
+const MAX_IDLE_PRODUCERS = 64;
+const SKEW_MS = 10_000;
+
+export function failed(cause: unknown): Verdict {
+  const error = toLogtopicError(cause);
+  return { status: statusOf(error), body: errorBody(error) };
+}
+
+/**
+ * Brokers remember only so many producer ids, so a POST must not use up a new one. Callers do not share a producer
+ * at the same time either, since one caller's refused record would take the others in its batch with it.
+ */
+export class ProducerPool {
+  readonly cluster: Cluster;
+  readonly timeoutMs: number;
+  readonly #idle: Lease[] = [];
+
+  constructor(cluster: Cluster, timeoutMs: number) {
+    this.cluster = cluster;
+    this.timeoutMs = timeoutMs;
+  }
+
+  take(view: TopicView): Lease {
+    const index = this.#idle.findLastIndex((lease) => lease.view === view);
+    if (index >= 0) return this.#idle.splice(index, 1)[0]!;
+    return { view, producer: new Producer(this.cluster, { topic: view.topic, deliveryTimeoutMs: this.timeoutMs }) };
+  }
+
+  giveBack(lease: Lease): void {
+    if (this.#idle.push(lease) <= MAX_IDLE_PRODUCERS) return;
+    // Each record's own failure has been reported already.
+    this.#idle
+      .shift()!
+      .producer.close()
+      .catch(() => {});
+  }
+}
+
+/** Stores one caller's records in one topic, in the order of the calls. */
+export class JsonWriter {
+  readonly #pool: ProducerPool;
+  readonly #topic: string;
+  readonly #partition: number | undefined;
+  #lease: Lease | undefined;
+  #turn: Promise<unknown> = Promise.resolve();
+
+  constructor(pool: ProducerPool, topic: string, partition: number | undefined) {
+    this.#pool = pool;
+    this.#topic = topic;
+    this.#partition = partition;
+  }
+
+  /** Never rejects. */
+  write(records: readonly PostedRecord[]): Promise<Verdict> {
+    const sent = this.#turn.then(() => this.#send(records));
+    this.#turn = sent.catch(() => {});
+    return sent.then(({ outcomes }) => outcomes).then(verdictOf, failed);
+  }
+
+  /** Call it once every `write` has resolved. */
+  close(): void {
+    if (this.#lease) this.#pool.giveBack(this.#lease);
+    this.#lease = undefined;
+  }
+
+  async #send(posted: readonly PostedRecord[]): Promise<{ outcomes: Promise<Outcome[]> }> {
+    const { cluster, timeoutMs } = this.#pool;
+    // A refusal may rest on settings that have changed since, so it is only made on fresh ones.
+    let records = this.#lease ? this.#place(this.#lease.view, posted) : [];
+    if (!this.#lease || this.#lease.view.replaced || firstRefusal(this.#lease.view, records)) {
+      const view = await cluster.topic(this.#topic, { create: true, timeoutMs });
+      records = this.#place(view, posted);
+      const refusal = firstRefusal(view, records);
+      if (refusal) throw refusal;
+      if (this.#lease?.view !== view) {
+        this.close();
+        this.#lease = this.#pool.take(view);
+      }
+    }
+    const { producer } = this.#lease;
+    // The leader may refuse a time that is yet to come, and with it the batch: keep other messages out of that one.
+    const soon = cluster.clock.now() + SKEW_MS;
+    const alone = records.some(({ timestamp = 0 }) => timestamp > soon);
+    if (alone) await producer.flush();
+    const sends = records.map((record) => producer.send(record));
+    const outcomes = Promise.allSettled(sends);
+    if (alone) await outcomes;
+    return { outcomes };
+  }
+
+  /** As `logtopic produce` does: records read from a wider topic are folded, which keeps each partition's order. */
+  #place({ partitions: { length } }: TopicView, records: readonly PostedRecord[]): ParsedRecord[] {
+    return records.map((record) => {
+      const own = record.readBack && record.partition !== undefined ? record.partition % length : record.partition;
+      const partition = this.#partition ?? own;
+      return partition === record.partition ? record : { ...record, partition };
+    });
+  }
+}
+
+/** What the producer would refuse halfway through, found before any record is stored. */
+function firstRefusal(view: TopicView, records: readonly ParsedRecord[]): LogtopicError | undefined {
+  for (const [index, record] of records.entries()) {
+    const error = refusalOf(view, record);
+    if (!error) continue;
+    const message = `${records.length > 1 ? `Record ${index}: ` : ''}${error.message} Nothing was stored.`;
+    return new LogtopicError(error.code, message, { details: { ...error.details, index } });
+  }
+  return undefined;
+}
+
+function refusalOf(view: TopicView, record: ParsedRecord): LogtopicError | undefined {
+  const { topic, maxBatchBytes } = view;
+  const { key, value, headers = [], partition } = record;
+  if (partition !== undefined && !view.partitions[partition]) return view.noSuchPartition(partition);
+  if (key === null && view.compacted) {
+    return new LogtopicError('KEY_REQUIRED', `Topic ${topic} is compacted, so every record needs a "key".`);
+  }
+  let length = (key?.length ?? 0) + (value?.length ?? 0);
+  for (const header of headers) length += 4 + header.key.length + (header.value?.length ?? 0);
+  // A character takes three bytes at most, so only a record near the limit has to be measured.
+  if (3 * length + 128 <= maxBatchBytes) return undefined;
+  const sizeBytes = buildBatch([record]).length;
+  if (sizeBytes <= maxBatchBytes) return undefined;
+  const message = `It takes ${sizeBytes} bytes, and topic ${topic} accepts ${maxBatchBytes}. Split it, or raise maxBatchSize.`;
+  return new LogtopicError('TOO_LARGE', message, { details: { sizeBytes, maxBatchBytes } });
+}
+
+function verdictOf(outcomes: Outcome[]): Verdict {
+  const offsets = outcomes.map((outcome) => (outcome.status === 'fulfilled' ? outcome.value : null));
+  const failure = outcomes.find((outcome) => outcome.status === 'rejected');
+  if (!failure) return { status: 200, body: { offsets } };
+  const error = toLogtopicError(failure.reason);
+  const stored = offsets.some((offset) => offset !== null) ? { stored: offsets } : {};
+  return { status: statusOf(error), body: { error: { ...errorBody(error).error, ...stored } } };
+}

@@ -1,0 +1,33 @@
+const KIB = 1024;
+const MIB = 1024 * KIB;
+
+/** Every bound on the front doors. docs/routes.md states them for users. */
+export const LIMITS = {
+  connections: 10_000,
+  /** A text message on the JSON routes, or the body of a POST. */
+  jsonMessageBytes: 16 * MIB,
+  jsonMessageRecords: 100_000,
+  /** How long the JSON routes retry a record, or a commit, before they answer TIMEOUT. */
+  jsonTimeoutMs: 30_000,
+  /** Received and not yet answered. Past either bound, the broker stops reading. */
+  inboundBytesPerConnection: 16 * MIB,
+  inboundBytes: 64 * MIB,
+  /** A connection with nothing unanswered may always read this much, so that replicas and readers are never held up. */
+  inboundReserveBytes: 256 * KIB,
+  /** Replies waiting in memory for one connection. Past the first bound it is not read; past the second it is ended. */
+  outboundPauseBytes: 1 * MIB,
+  outboundBytes: 64 * MIB,
+  /** Time is counted in ticks, so that a broker that was frozen does not blame its peers. */
+  tickMs: 1000,
+  pingTicks: 15,
+  /** A peer that sends nothing, not even a pong, or that takes none of what waits for it. */
+  silenceTicks: 60,
+  /** To finish a message while others wait for its memory. */
+  lastTurnTicks: 10,
+  /** For a request's headers, for reaching another member, and for a goodbye. */
+  handshakeMs: 10_000,
+  /** For a whole POST. */
+  requestMs: 120_000,
+};
+
+export type Limits = Readonly<typeof LIMITS>;

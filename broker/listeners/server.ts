@@ -1,0 +1,206 @@
+import { createServer } from 'node:http';
+import type { IncomingMessage, Server, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { WebSocketServer } from 'ws';
+import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
+import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../protocol/frame.ts';
+import type { Transport } from '../../protocol/transport.ts';
+import type { Session } from '../service/session.ts';
+import type { DoorMeter, Route } from '../system/meter.ts';
+import type { Logger } from '../system/system.ts';
+import { CloseCode, Connection } from './connection.ts';
+import type { ConnectionContext, Handler, Upgrade } from './connection.ts';
+import { errorBody, listenOn, refuseUpgrade, respond, statusOf } from './http.ts';
+import { InboundBudget } from './inbound-budget.ts';
+import type { JsonRoutes } from './json-routes.ts';
+import { LIMITS } from './limits.ts';
+import type { Limits } from './limits.ts';
+import type { OriginPolicy } from './origins.ts';
+import { pipeTo } from './pipe.ts';
+import { parseTarget, ROUTES } from './routes.ts';
+import { SliceSender } from './slice-sender.ts';
+import { serveWire } from './wire-route.ts';
+
+/** Sockets beyond the limit on connections, so that those who are over it can be told so. */
+const SPARE_SOCKETS = 256;
+const GOODBYE_MS = 1000;
+
+export interface ListenerOptions {
+  readonly host: string;
+  readonly port: number;
+  readonly origins: OriginPolicy;
+  readonly meter: DoorMeter;
+  readonly logger: Logger;
+  /** False sends files by reading and writing. */
+  readonly sendfile: boolean;
+  readonly limits?: Partial<Limits> | undefined;
+}
+
+/** The broker behind the doors. */
+export interface Backend {
+  readonly broker: number;
+  /** The other members of the set. */
+  readonly urlOf: (broker: number) => string | undefined;
+  /** How the JSON routes reach them. */
+  readonly transport: Transport;
+  readonly openSession: () => Session;
+}
+
+/** The broker's main port: the wire protocol, the pipe to other members, and the JSON and HTTP routes. */
+export class Listener {
+  readonly #options: ListenerOptions;
+  readonly #context: ConnectionContext;
+  readonly #server: Server;
+  readonly #webSockets: Record<'binary' | 'text', WebSocketServer>;
+  readonly #sockets = new Set<Socket>();
+  readonly #connections = new Set<Connection>();
+  #ticker: NodeJS.Timeout | undefined;
+  #backend: Backend | undefined;
+  #json: Promise<JsonRoutes> | undefined;
+
+  constructor(options: ListenerOptions) {
+    const { meter, logger } = options;
+    const limits = { ...LIMITS, ...options.limits };
+    this.#options = options;
+    const slices = new SliceSender(meter, options.sendfile);
+    this.#context = { limits, meter, logger, slices, budget: new InboundBudget(limits) };
+    const accepting = (maxPayload: number): WebSocketServer =>
+      new WebSocketServer({ noServer: true, clientTracking: false, maxPayload });
+    this.#webSockets = { binary: accepting(MAX_MESSAGE_BYTES), text: accepting(limits.jsonMessageBytes) };
+    this.#server = createServer({
+      headersTimeout: limits.handshakeMs,
+      requestTimeout: limits.requestMs,
+      connectionsCheckingInterval: limits.tickMs,
+      noDelay: true,
+    });
+    this.#server.maxConnections = limits.connections + SPARE_SOCKETS;
+    this.#server.on('connection', (socket) => {
+      this.#sockets.add(socket);
+      socket.on('close', () => this.#sockets.delete(socket));
+    });
+    this.#server.on('request', (request, response) => {
+      this.#request(request, response).catch((cause) => {
+        const error = this.#refused(cause);
+        if (!response.headersSent) respond(response, statusOf(error), errorBody(error));
+      });
+    });
+    this.#server.on('upgrade', (request, socket: Socket, head) => {
+      // An error is followed by `close`, which is what every route acts on.
+      socket.on('error', () => {});
+      this.#upgrade({ request, socket, head }).catch((cause) => refuseUpgrade(socket, this.#refused(cause)));
+    });
+  }
+
+  get inboundBytes(): number {
+    return this.#context.budget.bytes;
+  }
+
+  /** Gives the port. Until `serve`, callers are told to try again. */
+  async listen(): Promise<number> {
+    const port = await listenOn(this.#server, this.#options.host, this.#options.port, '--port');
+    this.#server.on('error', (error) => this.#context.logger.error({ error }, 'Cannot accept a connection'));
+    this.#ticker = setInterval(() => {
+      for (const connection of this.#connections) connection.tick();
+    }, this.#context.limits.tickMs);
+    return port;
+  }
+
+  serve(backend: Backend): void {
+    this.#backend = backend;
+  }
+
+  /** Lets queued replies leave, for a moment at most. */
+  async close(): Promise<void> {
+    this.#backend = undefined;
+    clearInterval(this.#ticker);
+    const closed = new Promise((resolve) => this.#server.close(resolve));
+    await this.#json?.then((json) => json.close());
+    for (const connection of this.#connections) connection.close(CloseCode.goingAway, 'The broker is stopping.');
+    this.#server.closeIdleConnections();
+    const timer = setTimeout(() => this.#sockets.forEach((socket) => socket.destroy()), GOODBYE_MS);
+    await closed;
+    clearTimeout(timer);
+  }
+
+  async #request(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const { origin } = request.headers;
+    this.#options.origins.check(request.headers);
+    response.setHeader('vary', 'origin');
+    if (origin !== undefined) response.setHeader('access-control-allow-origin', origin);
+    const target = parseTarget(request.url ?? '');
+    const fail = (status: number, message: string): void =>
+      respond(response, status, errorBody(new LogtopicError('BAD_REQUEST', message)));
+    if (!target) return fail(404, `There is no such route. ${ROUTES}`);
+    if (target.route !== 'post') {
+      response.setHeader('upgrade', 'websocket');
+      return fail(426, `This route is a WebSocket. ${ROUTES}`);
+    }
+    response.setHeader('allow', 'POST, OPTIONS');
+    if (request.method === 'OPTIONS') {
+      response.writeHead(204, { 'access-control-allow-headers': 'content-type', 'access-control-max-age': 600 }).end();
+      return;
+    }
+    if (request.method !== 'POST') return fail(405, `This route takes records by POST. ${ROUTES}`);
+    const json = await this.#jsonRoutes(this.#admit());
+    response.on('close', this.#context.meter.connected('post'));
+    await json.post(target, request, response);
+  }
+
+  async #upgrade(upgrade: Upgrade): Promise<void> {
+    this.#options.origins.check(upgrade.request.headers);
+    const target = parseTarget(upgrade.request.url ?? '');
+    if (!target || target.route === 'post') {
+      const error = new LogtopicError('BAD_REQUEST', `There is no WebSocket at this path. ${ROUTES}`);
+      return refuseUpgrade(upgrade.socket, error, 404);
+    }
+    const backend = this.#admit();
+    if (target.route !== 'wire') {
+      const json = await this.#jsonRoutes(backend);
+      const serve = target.route === 'produce' ? json.produce(target) : await json.consume(target, upgrade.socket);
+      return this.#accept(target.route, upgrade, serve);
+    }
+    const asked = target.query.get('broker');
+    if (asked === null || asked === String(backend.broker)) {
+      return this.#accept('wire', upgrade, (connection) => serveWire(backend.openSession(), connection));
+    }
+    const url = /^\d{1,4}$/.test(asked) ? backend.urlOf(Number(asked)) : undefined;
+    if (url === undefined) {
+      const message = `This broker set has no broker ${JSON.stringify(asked)}. Ask ${WIRE_PATH} for the metadata.`;
+      throw new LogtopicError('BAD_REQUEST', message);
+    }
+    upgrade.socket.on('close', this.#context.meter.connected('pipe'));
+    pipeTo({ broker: Number(asked), url }, upgrade, this.#context.limits);
+  }
+
+  #accept(route: Route, upgrade: Upgrade, serve: (connection: Connection) => Handler): void {
+    if (upgrade.socket.destroyed) return;
+    this.#admit();
+    const connection = new Connection(this.#context, upgrade.socket);
+    const ended = this.#context.meter.connected(route);
+    this.#connections.add(connection);
+    upgrade.socket.on('close', () => {
+      this.#connections.delete(connection);
+      ended();
+    });
+    connection.accept(this.#webSockets[route === 'wire' ? 'binary' : 'text'], upgrade, serve);
+  }
+
+  #admit(): Backend {
+    if (!this.#backend) throw new LogtopicError('SHUTTING_DOWN', 'The broker is starting or stopping. Try again.');
+    const { connections } = this.#context.limits;
+    if (this.#sockets.size <= connections) return this.#backend;
+    throw new LogtopicError('OVERLOADED', `The broker has its limit of ${connections} connections. Try again later.`);
+  }
+
+  /** These routes bring in the client library, which many brokers never need. */
+  #jsonRoutes(backend: Backend): Promise<JsonRoutes> {
+    return (this.#json ??= import('./json-routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend, this.#context)));
+  }
+
+  #refused(cause: unknown): LogtopicError {
+    const error = toLogtopicError(cause);
+    this.#context.meter.refused('http', error.code);
+    if (error.code === 'INTERNAL') this.#context.logger.error({ error: cause }, 'A request failed unexpectedly');
+    return error;
+  }
+}

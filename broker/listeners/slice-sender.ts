@@ -1,0 +1,152 @@
+import { close, closeSync, readSync } from 'node:fs';
+import type { Socket } from 'node:net';
+import type { FileSlice } from '../system/disk.ts';
+import { duplicate, hasLinuxCalls, isCached, sendAhead, sendFileLater, sendFileNow } from '../system/libc.ts';
+import type { Sent } from '../system/libc.ts';
+import type { DoorMeter, SendSource } from '../system/meter.ts';
+import { coldLane } from '../system/thread-pool.ts';
+
+/** When the socket is full, this much goes through Node, whose write callback then tells us that there is room. */
+const NUDGE_BYTES = 4096;
+const COPY_BYTES = 256 * 1024;
+const MAX_SPARE_BUFFERS = 16;
+/** The kernel keeps pages that a socket still refers to, so each drop also covers what was sent just before. */
+const DROP_BEHIND_BYTES = 16 * 1024 * 1024;
+
+const spareBuffers: Buffer[] = [];
+
+/** A socket that has nothing buffered, and that nobody else writes to until the slice is sent. */
+export interface Sink {
+  readonly socket: Socket;
+  /** Resolves once the kernel has taken all of the bytes. */
+  write(bytes: Uint8Array): Promise<void> | undefined;
+}
+
+export class ShortFileError extends Error {
+  constructor({ position, size }: FileSlice) {
+    super(`The file ended inside the ${size} bytes at position ${position} that were being sent.`);
+  }
+}
+
+/** Sends runs of files to sockets: by `sendfile` where it can, and by reading and writing elsewhere. */
+export class SliceSender {
+  readonly #meter: DoorMeter;
+  readonly #sendfile: boolean;
+
+  constructor(meter: DoorMeter, sendfile: boolean) {
+    this.#meter = meter;
+    this.#sendfile = sendfile && hasLinuxCalls;
+  }
+
+  /** Sends `head`, then the slice. After a failure the frame is unfinished, so the connection must end. */
+  async send(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
+    const source = sourceOf(slice);
+    const direct = this.#sendfile && source !== 'unknown' && !('encrypted' in sink.socket);
+    if (!direct) await copy(sink, head, slice);
+    else if (source === 'cache') await sendCached(sink, head, slice);
+    else await sendCold(sink, head, slice);
+    this.#meter.sent(direct ? 'sendfile' : 'copy', source, slice.size);
+    if (slice.old) await forget(slice);
+  }
+
+  /** For a reader inside the broker: `head` and the slice as one message. It releases the slice. */
+  async read(head: Uint8Array, slice: FileSlice): Promise<Uint8Array> {
+    try {
+      const source = sourceOf(slice);
+      const message = Buffer.allocUnsafe(head.length + slice.size);
+      message.set(head);
+      const count = await slice.file.read(message.subarray(head.length), slice.position);
+      if (count < slice.size) throw new ShortFileError(slice);
+      this.#meter.sent('copy', source, slice.size);
+      if (slice.old) await forget(slice);
+      return message;
+    } finally {
+      slice.release();
+    }
+  }
+}
+
+function sourceOf({ file: { descriptor }, position, size }: FileSlice): SendSource {
+  if (!hasLinuxCalls || descriptor === undefined) return 'unknown';
+  return isCached(descriptor, position, size) ? 'cache' : 'disk';
+}
+
+async function forget({ file, position, size }: FileSlice): Promise<void> {
+  const from = Math.max(0, position - DROP_BEHIND_BYTES);
+  // This is only advice to the kernel: the reader has its bytes either way.
+  await file.dropCache(from, position + size - from).catch(() => {});
+}
+
+/** Ask again after every `await`: once closed, a descriptor's number goes to the next socket or file. */
+function descriptorOf(socket: Socket): number {
+  // Node has no public way to get it.
+  const descriptor = (socket as { _handle?: { fd?: number } | null })._handle?.fd;
+  if (socket.destroyed || descriptor === undefined || descriptor < 0) throw new Error('The connection has ended.');
+  return descriptor;
+}
+
+function fileOf(slice: FileSlice): number {
+  if (slice.file.descriptor === undefined) throw new ShortFileError(slice);
+  return slice.file.descriptor;
+}
+
+async function sendCached(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
+  const taken = sendAhead(descriptorOf(sink.socket), head);
+  if (taken !== head.length) await sink.write(head.subarray(taken === 'full' ? 0 : taken));
+  const end = slice.position + slice.size;
+  for (let at = slice.position; at < end;) {
+    const sent = sendFileNow(descriptorOf(sink.socket), fileOf(slice), at, end - at);
+    if (sent !== 'full') at += sent;
+    if (at === end) return;
+    const nudge = Buffer.allocUnsafe(Math.min(NUDGE_BYTES, end - at));
+    if (readSync(fileOf(slice), nudge, 0, nudge.length, at) < nudge.length) throw new ShortFileError(slice);
+    at += nudge.length;
+    await sink.write(nudge);
+  }
+}
+
+async function sendCold(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
+  await sink.write(head);
+  const end = slice.position + slice.size;
+  for (let at = slice.position; at < end;) {
+    const sent = await coldLane.run(() => sendOnCopies(descriptorOf(sink.socket), fileOf(slice), at, end - at));
+    if (sent !== 'full') at += sent;
+    if (at === end) return;
+    const nudge = Buffer.allocUnsafe(Math.min(NUDGE_BYTES, end - at));
+    if ((await slice.file.read(nudge, at)) < nudge.length) throw new ShortFileError(slice);
+    at += nudge.length;
+    await sink.write(nudge);
+  }
+}
+
+/** The other thread gets descriptors of its own, which still name the same socket and file if ours are closed. */
+async function sendOnCopies(socket: number, file: number, position: number, size: number): Promise<Sent> {
+  const socketCopy = duplicate(socket);
+  let fileCopy: number | undefined;
+  try {
+    fileCopy = duplicate(file);
+    return await sendFileLater(socketCopy, fileCopy, position, size);
+  } finally {
+    closeSync(socketCopy);
+    // The last close of a deleted file frees its blocks, which can take a while.
+    if (fileCopy !== undefined) close(fileCopy, () => {});
+  }
+}
+
+async function copy(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
+  const buffer = spareBuffers.pop() ?? Buffer.allocUnsafeSlow(COPY_BYTES);
+  let filled = 0;
+  if (head.length < COPY_BYTES / 2) {
+    buffer.set(head);
+    filled = head.length;
+  } else await sink.write(head);
+  const end = slice.position + slice.size;
+  for (let at = slice.position; at < end; filled = 0) {
+    const count = Math.min(COPY_BYTES - filled, end - at);
+    if ((await slice.file.read(buffer.subarray(filled, filled + count), at)) < count) throw new ShortFileError(slice);
+    at += count;
+    await sink.write(buffer.subarray(0, filled + count));
+  }
+  // Only now is the buffer surely free: after a failure, Node may still refer to it.
+  if (spareBuffers.length < MAX_SPARE_BUFFERS) spareBuffers.push(buffer);
+}

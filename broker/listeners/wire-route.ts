@@ -1,0 +1,20 @@
+import { WIRE_PATH } from '../../protocol/frame.ts';
+import type { Session } from '../service/session.ts';
+import { CloseCode } from './connection.ts';
+import type { Connection, Handler } from './connection.ts';
+import { WireSession } from './wire-session.ts';
+
+export function serveWire(session: Session, connection: Connection): Handler {
+  const wire = new WireSession(session, {
+    send: (head, payload) => connection.sendBinary(head, payload),
+    fail: (error) => connection.fail(error),
+    hold: (pendingBytes) => connection.hold(pendingBytes),
+  });
+  return {
+    message(bytes, isBinary) {
+      if (isBinary) wire.receive(bytes);
+      else connection.close(CloseCode.wrongType, `${WIRE_PATH} is binary. For JSON, use /v1/topics/TOPIC/produce.`);
+    },
+    closed: () => wire.close(),
+  };
+}

@@ -1,0 +1,131 @@
+import { fork } from 'node:child_process';
+import type { ChildProcess } from 'node:child_process';
+import { extname } from 'node:path';
+import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import type { Addresses } from '../assemble.ts';
+import { BROKER_THREADS } from '../system/thread-pool.ts';
+import type { MemberConfig } from './member.ts';
+
+export type FromChild =
+  | ({ type: 'listening' } & Addresses)
+  | { type: 'waiting'; why: string }
+  | { type: 'ready' }
+  | { type: 'failed'; message: string };
+
+export interface ToChild {
+  urls: string[];
+}
+
+export interface MemberEvents {
+  /** Also called after each restart. */
+  started(member: Addresses & { broker: number; pid: number }): void;
+  note(text: string): void;
+}
+
+export interface Members {
+  /** Resolves with true once records can be written, or with false if stopped first. */
+  readonly ready: Promise<boolean>;
+  stop(): Promise<void>;
+}
+
+const ENTRY = new URL(`./child${extname(import.meta.url)}`, import.meta.url);
+const FIRST_RESTART_MS = 250;
+const LONGEST_RESTART_MS = 5000;
+/** A broker that has not stopped by then is frozen or stuck on its disk. Killing it loses nothing. */
+const STOP_MS = 20_000;
+
+interface Slot {
+  config: MemberConfig;
+  child?: ChildProcess | undefined;
+  url?: string;
+  ready: boolean;
+  restartMs: number;
+  restart?: NodeJS.Timeout;
+}
+
+/** Keeps one process running for each member of a local set. */
+export class Children implements Members {
+  readonly ready: Promise<boolean>;
+  readonly #slots: Slot[];
+  readonly #events: MemberEvents;
+  #settle: { resolve(ready: boolean): void; reject(error: Error): void } | undefined;
+  #stopping: Promise<void> | undefined;
+
+  constructor(configs: readonly MemberConfig[], events: MemberEvents) {
+    this.#events = events;
+    this.#slots = configs.map((config) => ({ config, ready: false, restartMs: FIRST_RESTART_MS }));
+    this.ready = new Promise((resolve, reject) => (this.#settle = { resolve, reject }));
+    for (const slot of this.#slots) this.#start(slot);
+  }
+
+  stop(): Promise<void> {
+    this.#settle?.resolve(false);
+    return (this.#stopping ??= Promise.all(this.#slots.map(stopChild)).then(() => {}));
+  }
+
+  #start(slot: Slot): void {
+    const child = fork(ENTRY, [JSON.stringify(slot.config)], {
+      env: { UV_THREADPOOL_SIZE: String(BROKER_THREADS), ...process.env },
+      stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
+    });
+    slot.child = child;
+    let failure: string | undefined;
+    child.on('error', (error) => (failure ??= messageOf(error)));
+    child.on('message', (message: FromChild) => {
+      if (message.type === 'failed') failure = message.message;
+      else this.#heard(slot, child.pid!, message);
+    });
+    child.on('close', (code, signal) => {
+      slot.child = undefined;
+      if (this.#stopping) return;
+      const { broker } = slot.config;
+      const how = signal ? `was ended by ${signal}` : `exited with code ${code}`;
+      // What keeps a broker from starting at all, such as a port in use, is not mended by trying again.
+      if (this.#settle && (failure !== undefined || slot.url === undefined)) {
+        return this.#settle.reject(
+          new LogtopicError('INVALID_CONFIG', `Broker ${broker} cannot start. ${failure ?? `It ${how}.`}`),
+        );
+      }
+      this.#events.note(`broker ${broker} ${how}; starting it again.${failure === undefined ? '' : ` ${failure}`}`);
+      slot.ready = false;
+      slot.restart = setTimeout(() => this.#start(slot), slot.restartMs);
+      slot.restartMs = Math.min(2 * slot.restartMs, LONGEST_RESTART_MS);
+    });
+  }
+
+  #heard(slot: Slot, pid: number, message: Exclude<FromChild, { type: 'failed' }>): void {
+    const { broker } = slot.config;
+    if (message.type === 'waiting') return this.#events.note(`broker ${broker} is not ready yet: ${message.why}`);
+    if (message.type === 'ready') {
+      slot.ready = true;
+      slot.restartMs = FIRST_RESTART_MS;
+      if (!this.#slots.every(({ ready }) => ready)) return;
+      this.#settle?.resolve(true);
+      this.#settle = undefined;
+      return;
+    }
+    const { url, metricsUrl } = message;
+    slot.url = url;
+    // Peers and clients know it by these ports now, even if they were chosen freely.
+    slot.config = {
+      ...slot.config,
+      port: Number(new URL(url).port || 80),
+      metricsPort: Number(new URL(metricsUrl).port || 80),
+    };
+    this.#events.started({ broker, pid, url, metricsUrl });
+    const urls = this.#slots.flatMap((each) => each.url ?? []);
+    if (urls.length < this.#slots.length) return;
+    for (const { child } of this.#slots) child?.send({ urls } satisfies ToChild, () => {});
+  }
+}
+
+async function stopChild({ child, restart }: Slot): Promise<void> {
+  clearTimeout(restart);
+  if (!child) return;
+  const closed = new Promise((resolve) => child.once('close', resolve));
+  const timer = setTimeout(() => child.kill('SIGKILL'), STOP_MS);
+  child.kill('SIGTERM');
+  child.kill('SIGCONT');
+  await closed;
+  clearTimeout(timer);
+}

@@ -1,0 +1,88 @@
+import { mkdir, open, readdir, readFile, rename, stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { nodeDisk } from '../system/node-disk.ts';
+
+/** In each broker's directory. It holds the size of the set, and never changes. */
+const MEMBER_FILE = '.member';
+const LOCK_FILE = '.serve.lock';
+
+export function storeDirectory(root: string): string {
+  return join(root, '.partitions');
+}
+
+export function brokerDirectory(root: string, brokers: number, broker: number): string {
+  return brokers === 1 ? root : join(root, `broker-${broker}`);
+}
+
+/** Makes the directory if need be, and keeps other broker sets out of it until released. */
+export async function claimRoot(root: string, brokers: number): Promise<{ release(): Promise<void> }> {
+  let lock;
+  try {
+    await makeDurably(root);
+    lock = await nodeDisk.lock(join(root, LOCK_FILE));
+  } catch (cause) {
+    const message = `Cannot keep data in ${root}: ${messageOf(cause)}. Choose another directory with --data.`;
+    throw new LogtopicError('INVALID_CONFIG', message, { cause });
+  }
+  if (!lock) {
+    const message = `${root} is locked: another broker is using it. Stop that one, or choose another directory with --data.`;
+    throw new LogtopicError('DATA_LOCKED', message);
+  }
+  const madeFor = await recordedCount(root);
+  if (madeFor === undefined || madeFor === brokers) return lock;
+  await lock.release();
+  throw new LogtopicError(
+    'DATA_MISMATCH',
+    `${root} was made for ${madeFor === 1 ? 'one broker' : `${madeFor} brokers`}, not ${brokers}. ` +
+      `Start it with --brokers ${madeFor}, or choose another directory with --data.`,
+    { details: { madeFor, brokers } },
+  );
+}
+
+/**
+ * Makes a broker's directory if need be, and gives the id of its volume. A directory put back from a copy gets a new
+ * id, so that its peers do not take it for the up-to-date replica that it once was.
+ */
+export async function prepareBroker(directory: string, brokers: number): Promise<string> {
+  await makeDurably(directory);
+  const path = join(directory, MEMBER_FILE);
+  if ((await countIn(directory)) === undefined) {
+    const file = await open(`${path}.new`, 'w');
+    try {
+      await file.writeFile(`${JSON.stringify({ brokers })}\n`);
+      await file.sync();
+    } finally {
+      await file.close();
+    }
+    await rename(`${path}.new`, path);
+    await nodeDisk.syncDirectory(directory);
+  }
+  if (brokers === 1) return 'local';
+  const { ino, ctimeNs } = await stat(path, { bigint: true });
+  return `${ino}-${ctimeNs}`;
+}
+
+async function recordedCount(root: string): Promise<number | undefined> {
+  const members = (await readdir(root)).filter((name) => /^broker-\d+$/.test(name));
+  const counts = await Promise.all([root, ...members.map((name) => join(root, name))].map(countIn));
+  return counts.find((count) => count !== undefined);
+}
+
+async function countIn(directory: string): Promise<number | undefined> {
+  try {
+    const { brokers } = JSON.parse(await readFile(join(directory, MEMBER_FILE), 'utf8')) as { brokers?: unknown };
+    return typeof brokers === 'number' ? brokers : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Records are only as durable as the names of the directories above them. */
+async function makeDurably(directory: string): Promise<void> {
+  const first = await mkdir(directory, { recursive: true });
+  if (first === undefined) return;
+  for (let made = directory; made.length >= first.length; made = dirname(made)) {
+    await nodeDisk.syncDirectory(dirname(made));
+  }
+}

@@ -1,0 +1,76 @@
+import { resolve } from 'node:path';
+import type { ResolvedTopic } from '../../crds/resolve.ts';
+import { listLogs } from '../log/offline.ts';
+import { FileStore } from '../store/file.ts';
+import { nodeDisk } from '../system/node-disk.ts';
+import type { MemberEvents, Members } from './children.ts';
+import { brokerDirectory, claimRoot, prepareBroker, storeDirectory } from './layout.ts';
+import type { MemberConfig } from './member.ts';
+import { applyTopics } from './topics.ts';
+import type { Found } from './topics.ts';
+
+/** Broker i listens this far above broker i - 1. */
+export const PORT_STEP = 10;
+
+export interface LocalSetOptions extends Pick<
+  MemberConfig,
+  'brokers' | 'port' | 'metricsPort' | 'allowOrigins' | 'log'
+> {
+  readonly dataDir: string;
+  /** Absent: topics are made on first use. */
+  readonly topics: readonly ResolvedTopic[] | undefined;
+  readonly events: MemberEvents;
+}
+
+export interface LocalSet extends Members {
+  /** Makes these the declared topics. If it rejects them, nothing has changed. */
+  apply(topics: readonly ResolvedTopic[]): Promise<void>;
+}
+
+/** A broker set on 127.0.0.1: one broker in this process, or several in processes of their own. */
+export async function startLocalSet(options: LocalSetOptions): Promise<LocalSet> {
+  const { brokers, events } = options;
+  const root = resolve(options.dataDir);
+  const lock = await claimRoot(root, brokers);
+  try {
+    const store = await FileStore.open(storeDirectory(root));
+    const apply = async (declared: LocalSetOptions['topics'], found: readonly Found[] = []): Promise<void> => {
+      const { notes } = await applyTopics(store, { brokers, declared, found });
+      for (const note of notes) events.note(note);
+    };
+    await apply(options.topics, await findLogs(root, brokers));
+    const configs = Array.from({ length: brokers }, (_, broker) => configOf(options, root, broker));
+    const members =
+      brokers === 1
+        ? await runHere(configs[0]!, events)
+        : new (await import('./children.ts')).Children(configs, events);
+    return { ready: members.ready, apply, stop: () => members.stop().finally(() => lock.release()) };
+  } catch (error) {
+    await lock.release();
+    throw error;
+  }
+}
+
+async function findLogs(root: string, brokers: number): Promise<Found[]> {
+  const found: Found[] = [];
+  for (let broker = 0; broker < brokers; broker++) {
+    const directory = brokerDirectory(root, brokers, broker);
+    await prepareBroker(directory, brokers);
+    for (const identity of await listLogs(nodeDisk, directory)) found.push({ ...identity, broker });
+  }
+  return found;
+}
+
+function configOf(options: LocalSetOptions, root: string, broker: number): MemberConfig {
+  const { brokers, allowOrigins, log } = options;
+  const shifted = (port: number): number => (port === 0 ? 0 : port + PORT_STEP * broker);
+  const ports = { port: shifted(options.port), metricsPort: shifted(options.metricsPort) };
+  return { root, brokers, broker, ...ports, allowOrigins, log, createsTopics: options.topics === undefined };
+}
+
+async function runHere(config: MemberConfig, events: MemberEvents): Promise<Members> {
+  const { runMember } = await import('./member.ts');
+  const broker = await runMember(config, (own) => Promise.resolve([own.url]));
+  events.started({ broker: 0, pid: process.pid, url: broker.url, metricsUrl: broker.metricsUrl });
+  return { ready: broker.whenReady((why) => events.note(`not ready yet: ${why}`)), stop: () => broker.stop() };
+}

@@ -1,0 +1,132 @@
+import { InvalidArgumentError } from 'commander';
+import type { Command } from 'commander';
+import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+
+interface ServeOptions {
+  file?: string[];
+  data: string;
+  port: number;
+  metricsPort?: number;
+  brokers: number;
+  allowOrigin?: string[];
+}
+
+const DEFAULT_PORT = 9480;
+const DEFAULT_METRICS_PORT = 9481;
+const MAX_PORT = 65_535;
+const MAX_BROKERS = 32;
+
+const collect = (value: string, previous: string[] = []): string[] => [...previous, value];
+
+function between(min: number, max: number): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+    throw new InvalidArgumentError(`Give a whole number from ${min} to ${max}.`);
+  };
+}
+
+export function register(program: Command): void {
+  program
+    .command('serve')
+    .description('run brokers on this machine, listening on 127.0.0.1')
+    .option(
+      '-f, --file <file>',
+      'LogTopics in YAML, watched for edits (repeatable); without it, topics are made on first use',
+      collect,
+    )
+    .option('--data <dir>', 'where the records are kept', 'data')
+    .option('--port <port>', 'for clients; 0 takes a free one', between(0, MAX_PORT), DEFAULT_PORT)
+    .option(
+      '--metrics-port <port>',
+      `for /metrics, /healthz and /readyz (default: ${DEFAULT_METRICS_PORT}, or a free one with --port 0)`,
+      between(0, MAX_PORT),
+    )
+    .option('--brokers <count>', 'processes to run; broker i adds 10 × i to each port', between(1, MAX_BROKERS), 1)
+    .option(
+      '--allow-origin <origin>',
+      'let web pages from this origin connect, beside those on localhost (repeatable)',
+      collect,
+    )
+    .addHelpText(
+      'after',
+      `
+Examples:
+  logtopic serve
+  logtopic serve -f orders.yaml --brokers 3 --data /tmp/orders
+
+Environment:
+  LOGTOPIC_LOG_LEVEL     debug, info, warn, error or silent
+  LOGTOPIC_SENDFILE=off  send records by reading and writing`,
+    )
+    .action(serve);
+}
+
+function say(text: string): void {
+  process.stderr.write(`logtopic: ${text}\n`);
+}
+
+async function serve(options: ServeOptions): Promise<void> {
+  const { port, brokers, file } = options;
+  const metricsPort = options.metricsPort ?? (port === 0 ? 0 : DEFAULT_METRICS_PORT);
+  const stopAsked = whenAskedToStop();
+  // Losing the terminal, or the reader of a pipe, must not end the brokers in the middle of a write.
+  process.stderr.on('error', () => {});
+  const [{ PORT_STEP, startLocalSet }, files] = await Promise.all([
+    import('../../broker/local/local-set.ts'),
+    file && import('../../broker/local/topic-files.ts').then(({ openTopicFiles }) => openTopicFiles(file)),
+  ]);
+  const highest = Math.max(port, metricsPort) + PORT_STEP * (brokers - 1);
+  if (highest > MAX_PORT) {
+    throw new LogtopicError('INVALID_ARGUMENT', `${brokers} brokers would need port ${highest}. Choose lower ports.`);
+  }
+
+  let firstUrl = '';
+  const set = await startLocalSet({
+    dataDir: options.data,
+    brokers,
+    port,
+    metricsPort,
+    topics: files?.topics,
+    allowOrigins: options.allowOrigin ?? [],
+    log: { defaultLevel: process.stderr.isTTY ? 'warn' : 'info' },
+    events: {
+      note: say,
+      started({ broker, pid, url, metricsUrl }) {
+        if (broker === 0) firstUrl = url;
+        say(`broker ${broker} pid ${pid} at ${url}, metrics at ${metricsUrl}`);
+      },
+    },
+  });
+  const unwatch = files?.watch(
+    (topics) => set.apply(topics).then(() => say(`applied ${file?.join(', ')}`)),
+    (error) => say(`the edit is not applied, and the old settings stay. ${messageOf(error)}`),
+  );
+  try {
+    if (await Promise.race([set.ready, stopAsked])) {
+      const topics = files ? files.topics.map(({ name }) => name).join(', ') : 'any topic, made on first use';
+      say(`ready at ${firstUrl} for ${topics}; data in ${options.data}`);
+    }
+    await stopAsked;
+  } finally {
+    unwatch?.();
+    await set.stop();
+  }
+  say('stopped');
+}
+
+/** A second Ctrl-C does not wait for the clean stop. */
+function whenAskedToStop(): Promise<false> {
+  let askedAt: number | undefined;
+  return new Promise((resolve) => {
+    const ask = (): void => {
+      askedAt ??= performance.now();
+      resolve(false);
+    };
+    process.on('SIGTERM', ask);
+    process.on('SIGINT', () => {
+      // npm passes Ctrl-C on to a child that the terminal has already sent it to.
+      if (askedAt !== undefined && performance.now() - askedAt > 500) process.exit(130);
+      ask();
+    });
+  });
+}

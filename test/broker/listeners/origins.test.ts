@@ -1,0 +1,53 @@
+import { expect, test } from 'vitest';
+import { OriginPolicy } from '../../../broker/listeners/origins.ts';
+import { refusalOf, startListener } from './harness.ts';
+
+const local = new OriginPolicy('127.0.0.1', ['https://App.example.com/']);
+
+test.each([
+  {},
+  { host: 'localhost:9480' },
+  { host: '[::1]:9480', origin: 'http://127.0.0.1:3000' },
+  { origin: 'https://shop.localhost' },
+  { origin: 'file://' },
+  { host: 'app.example.com', origin: 'https://app.example.com' },
+])('lets in %j', (headers) => {
+  expect(() => local.check(headers)).not.toThrow();
+});
+
+test.each([
+  { origin: 'https://other.example' },
+  { origin: 'http://app.example.com' },
+  { origin: 'https://app.example.com:8443' },
+  { origin: 'http://localhost.other.example' },
+  { origin: 'http://127.0.0.1.other.example' },
+  { origin: 'null' },
+  { origin: '' },
+  { host: 'other.example:9480' },
+  { host: 'other.example:9480', origin: 'http://other.example:9480' },
+])('keeps out %j', (headers) => {
+  expect(() => local.check(headers)).toThrow(expect.objectContaining({ code: 'FORBIDDEN' }));
+});
+
+test('a broker that listens beyond loopback answers to any name, but still checks origins', () => {
+  const policy = new OriginPolicy('0.0.0.0', []);
+  policy.check({ host: 'orders.shop.svc:9480' });
+  expect(() => policy.check({ origin: 'https://other.example' })).toThrow('--allow-origin');
+});
+
+test.each(['*', 'example.com', 'https://*.example.com', 'https://example.com/app'])('%s is no origin', (origin) => {
+  expect(() => new OriginPolicy('127.0.0.1', [origin])).toThrow('is not an origin');
+});
+
+test('every route refuses a foreign page', async () => {
+  const { url, seen } = await startListener();
+  const origin = 'https://other.example';
+  for (const path of ['/v1/wire', '/v1/wire?broker=1', '/v1/topics/t/produce', '/v1/topics/t/consume']) {
+    expect(await refusalOf(url + path, { origin })).toMatchObject({ status: 403, code: 'FORBIDDEN' });
+  }
+  const posted = await fetch(`${url.replace('ws', 'http')}/v1/topics/t/records`, {
+    method: 'POST',
+    headers: { origin },
+  });
+  expect([posted.status, posted.headers.get('access-control-allow-origin'), seen.sessions]).toEqual([403, null, 0]);
+});
