@@ -1,11 +1,8 @@
+// For commander, which puts the flag and the value before these messages.
 import { InvalidArgumentError } from 'commander';
+import { durationFromText, positionFromText } from '../client/position-text.ts';
 import type { Position } from '../client/position.ts';
 
-const UNIT_MS: Readonly<Record<string, number>> = { ms: 1, s: 1e3, m: 6e4, h: 3.6e6, d: 8.64e7, w: 6.048e8 };
-const DURATION_PART = /(\d+(?:\.\d+)?)(ms|[smhdw])/g;
-const ISO_TIME = /^(\d{4})-(\d\d)-(\d\d)(?:[T ](\d\d:\d\d)(:\d\d(?:[.,]\d+)?)? ?(Z|[+-]\d\d(?::?\d\d)?)?)?$/i;
-
-/** These are for commander, which puts the flag and the value before their messages. */
 export function parseWholeNumber(text: string): number {
   if (/^\d+$/.test(text) && Number.isSafeInteger(Number(text))) return Number(text);
   throw new InvalidArgumentError('Give a whole number, 0 or more.');
@@ -13,37 +10,15 @@ export function parseWholeNumber(text: string): number {
 
 /** In milliseconds. */
 export function parseDuration(text: string): number {
-  const ms = durationOf(text);
+  const ms = durationFromText(text);
   if (ms === undefined) throw new InvalidArgumentError('Give a duration such as 500ms, 30s, 15m or 1h30m.');
   return ms;
 }
 
-/** `earliest`, `latest`, an offset, an ISO 8601 time (local, unless it has a zone), or an age such as `15m`. */
 export function parsePosition(text: string): Position {
-  if (text === 'earliest' || text === 'latest') return text;
-  if (/^\d+$/.test(text)) return parseWholeNumber(text);
-  const ageMs = durationOf(text);
-  const time = ageMs === undefined ? timeOf(text) : new Date(Math.max(0, Date.now() - ageMs));
-  if (time) return time;
+  const position = positionFromText(text, Date.now());
+  if (position !== undefined) return position;
   throw new InvalidArgumentError(
     'Give earliest, latest, an offset, a time such as 2025-06-30T14:00:00Z, or an age such as 15m.',
   );
-}
-
-function durationOf(text: string): number | undefined {
-  if (text === '' || text.replace(DURATION_PART, '') !== '') return undefined;
-  const parts = [...text.matchAll(DURATION_PART)];
-  return Math.round(parts.reduce((sum, [, amount, unit]) => sum + Number(amount) * UNIT_MS[unit!]!, 0));
-}
-
-function timeOf(text: string): Date | undefined {
-  const match = ISO_TIME.exec(text);
-  if (!match) return undefined;
-  const [, year, month, day, clock = '00:00', seconds = ':00', zone = ''] = match;
-  // `Date` would take 30 February as a day in March.
-  if (new Date(`${year}-${month}-${day}`).getUTCDate() !== Number(day)) return undefined;
-  const offset =
-    zone.length > 1 ? `${zone.slice(0, 3)}:${zone.length > 3 ? zone.slice(-2) : '00'}` : zone.toUpperCase();
-  const time = new Date(`${year}-${month}-${day}T${clock}${seconds.replace(',', '.')}${offset}`);
-  return Number.isNaN(time.getTime()) ? undefined : time;
 }

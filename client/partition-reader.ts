@@ -35,6 +35,8 @@ export interface ReaderContext {
 interface Item {
   readonly nextOffset: number;
   readonly batch?: ConsumedBatch;
+  /** On the last batch of a fetch: the size of the payload, which they all share. */
+  readonly frees?: number;
   readonly skipped?: Skipped;
 }
 
@@ -129,7 +131,7 @@ export class PartitionReader {
       this.#floating = false;
       if (item.skipped) this.#context.onSkip(item.skipped);
       if (!item.batch) continue;
-      this.#release(item.batch.bytes.length);
+      if (item.frees) this.#release(item.frees);
       return item.batch;
     }
     if (this.#error) throw this.#error;
@@ -250,9 +252,10 @@ export class PartitionReader {
     if (nextOffset === offset) return offset;
     for (const span of spans) {
       const batch = new ConsumedBatch(this.view, this.partition, span, highWatermark);
-      this.#items.push({ nextOffset: span.nextOffset, batch });
-      this.#heldBytes += span.bytes.length;
-      this.#context.budget.hold(span.bytes.length);
+      const frees = span === spans.at(-1) ? payload.length : 0;
+      this.#items.push({ nextOffset: span.nextOffset, batch, frees });
+      this.#heldBytes += frees;
+      this.#context.budget.hold(frees);
     }
     if (spans.at(-1)?.nextOffset !== nextOffset) this.#items.push({ nextOffset });
     this.#context.onNews(this);

@@ -26,6 +26,11 @@ export interface SenderOptions {
   readonly onSettled: (batch: OutgoingBatch, outcome: Reply<'produce'> | LogtopicError) => void;
 }
 
+/**
+ * Brokers forget the producers that have been quiet longest. Learning of that during a retry leaves a batch's fate
+ * unknown, so after a pause this long we start from sequence 0, which needs no memory.
+ */
+const FRESH_START_MS = 60_000;
 const WITHDRAWN = new LogtopicError('CLOSED', 'The request was withdrawn.');
 
 /**
@@ -43,6 +48,7 @@ export class PartitionSender {
   #recovery: AbortController | undefined;
   #lastError: LogtopicError | undefined;
   #expiry: Timer | undefined;
+  #pushedAt: number | undefined;
 
   constructor(options: SenderOptions) {
     this.#options = options;
@@ -55,6 +61,10 @@ export class PartitionSender {
   }
 
   push(batch: OutgoingBatch): void {
+    const { cluster, sequencer } = this.#options;
+    const now = cluster.clock.elapsed();
+    if (this.#batches.length === 0 && now - (this.#pushedAt ?? now) > FRESH_START_MS) sequencer?.restart();
+    this.#pushedAt = now;
     this.#batches.push(batch);
     this.#watchDeadline();
     this.#pump();
@@ -129,7 +139,9 @@ export class PartitionSender {
 
   #refused(oldest: OutgoingBatch, error: LogtopicError): void {
     const { sequencer } = this.#options;
-    if (this.#retry.allows(error)) {
+    const outOfStep = hasCode(error, 'UNKNOWN_PRODUCER', 'OUT_OF_SEQUENCE');
+    // A deposed leader lacks our last batches too, and believing it would mean giving this one up.
+    if (this.#retry.allows(error, outOfStep && oldest.uncertain)) {
       this.#withdraw();
       this.#proven = false;
       void this.#recover(error);
@@ -143,7 +155,7 @@ export class PartitionSender {
 
     // This batch is stored nowhere, so neither are the later ones, whose sequences follow its own. New numbers
     // cannot duplicate them. If the broker has merely forgotten us, this batch goes again too.
-    const forgotten = hasCode(error, 'UNKNOWN_PRODUCER', 'OUT_OF_SEQUENCE') && oldest.stamp?.sequence !== 0;
+    const forgotten = outOfStep && oldest.stamp?.sequence !== 0;
     this.#withdraw();
     sequencer.restart();
     for (const batch of this.#batches) {
@@ -256,8 +268,8 @@ export class PartitionSender {
 
 /** A broker that answers NOT_LEADER, say, may have appended the batch first, and a follower may have copied it. */
 function provesNotStored(error: LogtopicError): boolean {
-  if (hasCode(error, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED', 'INTERNAL')) return false;
-  return !error.retriable || hasCode(error, 'DISK_FULL', 'CORRUPT_BATCH');
+  if (error.retriable) return hasCode(error, 'DISK_FULL', 'CORRUPT_BATCH');
+  return !hasCode(error, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED', 'INTERNAL');
 }
 
 /** Says what became of the records, which decides whether the application may send them again. */

@@ -103,6 +103,11 @@ export class Producer {
     return this.#acknowledged;
   }
 
+  /** Known once `ready` has resolved. It grows with the topic. */
+  get partitionCount(): number | undefined {
+    return this.#accumulator?.view.partitions.length;
+  }
+
   /** The size of what is buffered and not yet acknowledged. */
   get bufferedBytes(): number {
     return this.#accumulator?.bufferedBytes ?? 0;

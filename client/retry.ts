@@ -2,7 +2,7 @@ import { hasCode, LogtopicError } from '../protocol/errors.ts';
 import type { Environment } from './environment.ts';
 import { backoffMs } from './waiting.ts';
 
-/** How long a broker that has just started, or lags, may deny a topic or partition that others have shown us. */
+/** How long a broker that has just started, or lags, may deny knowing what others have shown us. */
 const UNKNOWN_GRACE_MS = 5_000;
 
 /** One spell of failures: whether to try again, and when. */
@@ -20,10 +20,11 @@ export class Retry {
     return this.#failingSince === undefined ? 0 : this.#environment.clock.elapsed() - this.#failingSince;
   }
 
-  allows(error: unknown): error is LogtopicError {
+  /** `doubted` marks an error that, like UNKNOWN_TOPIC, is believed only if it lasts. */
+  allows(error: unknown, doubted = false): error is LogtopicError {
     const now = this.#environment.clock.elapsed();
     this.#failingSince ??= now;
-    if (hasCode(error, 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION')) {
+    if (doubted || hasCode(error, 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION')) {
       return now - (this.#unknownSince ??= now) < UNKNOWN_GRACE_MS;
     }
     this.#unknownSince = undefined;

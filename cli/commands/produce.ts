@@ -1,0 +1,40 @@
+import { Option } from 'commander';
+import type { Command } from 'commander';
+import { CODECS } from '../../protocol/codecs.ts';
+import { parseDuration, parseWholeNumber } from '../arguments.ts';
+import { addConnectionOptions } from '../connect.ts';
+import type { ProduceFlags } from '../produce.ts';
+
+const EXAMPLES = `
+It exits with 0 only when every record is acknowledged. At a bad line it stops,
+and says how many records were stored.
+
+Examples:
+  echo hello | logtopic produce orders
+  logtopic produce logs server.log --compression zstd
+  echo '{"key":"a7","value":"paid"}' | logtopic produce orders --format jsonl
+  logtopic consume old --until-end --format jsonl | logtopic produce new --format jsonl`;
+
+export function register(program: Command): void {
+  const format = 'lines: each line is a value; jsonl: each is {"key", "value", "headers", "timestamp"}';
+  const acks = 'wait for all in-sync copies, for the leader to store it, or only for its offsets';
+  const command = program
+    .command('produce')
+    .description('write records from a file or standard input')
+    .argument('<topic>')
+    .argument('[file]', 'default: standard input')
+    .addOption(new Option('--format <format>', format).choices(['lines', 'jsonl']).default('lines'))
+    .option('--partition <number>', 'send all to one partition, which keeps them all in order', parseWholeNumber)
+    .addOption(new Option('--compression <codec>', 'how to compress batches').choices(CODECS).default('none'))
+    .addOption(new Option('--acks <acks>', acks).choices(['all', 'leader', 'none']).default('all'))
+    .addOption(
+      new Option('--timeout <duration>', 'how long to retry a record').argParser(parseDuration).default(120_000, '2m'),
+    )
+    .option('--raw', 'lines: keep CR and byte order marks, and convert nothing')
+    .option('--repartition', 'jsonl: ignore each record\'s "partition", and place it by its key')
+    .addHelpText('after', EXAMPLES)
+    .action(async (topic: string, file: string | undefined, flags: ProduceFlags) => {
+      await (await import('../produce.ts')).produce(topic, file, flags);
+    });
+  addConnectionOptions(command);
+}

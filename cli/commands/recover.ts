@@ -1,0 +1,27 @@
+import type { Command } from 'commander';
+import { parseWholeNumber } from '../arguments.ts';
+import { addConnectionOptions } from '../connect.ts';
+import type { RecoverFlags } from '../recover.ts';
+
+const EXAMPLES = `
+Use it only when every in-sync copy of a partition is gone for good: if one may
+come back, wait, and nothing is lost. It makes the best remaining copy the
+leader. It says what that loses, and asks before it changes anything.
+
+Examples:
+  logtopic recover orders
+  logtopic recover orders --partition 3 --yes`;
+
+export function register(program: Command): void {
+  const command = program
+    .command('recover')
+    .description('bring back partitions that have no in-sync copy left, accepting a loss')
+    .argument('<topic>')
+    .option('--partition <number>', 'only this partition; default: all that need it', parseWholeNumber)
+    .option('--yes', 'accept the loss without being asked')
+    .addHelpText('after', EXAMPLES)
+    .action(async (topic: string, flags: RecoverFlags) => {
+      await (await import('../recover.ts')).recover(topic, flags);
+    });
+  addConnectionOptions(command);
+}
