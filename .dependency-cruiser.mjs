@@ -1,0 +1,59 @@
+/** What each folder may import besides itself and `protocol`. Folders under `broker` may also use `broker/system`. */
+const LAYERS = {
+  'protocol/': [],
+  'client/': [],
+  'crds/': [],
+  'kube/': [],
+  'broker/system/': [],
+  'broker/log/': [],
+  'broker/store/': ['crds/', 'kube/'],
+  'broker/replication/': ['broker/log/', 'broker/store/'],
+  'broker/groups/': ['broker/replication/', 'crds/partition'],
+  'broker/service/': ['broker/(log|store|replication|groups)/', 'crds/partition'],
+  'broker/listeners/': ['broker/service/', 'client/'],
+  'broker/(local/|[^/]+$)': ['broker/', 'client/', 'crds/'],
+  'operator/': ['crds/', 'kube/', 'client/'],
+};
+
+const layerRules = Object.entries(LAYERS).map(([folder, allowed]) => {
+  const paths = [folder, 'protocol/', ...allowed, ...(folder.startsWith('broker/') ? ['broker/system/'] : [])];
+  return {
+    name: `imports-of-${folder}`,
+    severity: 'error',
+    from: { path: `^${folder}` },
+    to: { dependencyTypes: ['local'], pathNot: paths.map((path) => `^${path}`) },
+  };
+});
+
+export default {
+  forbidden: [
+    ...layerRules,
+    {
+      name: 'heavy-kubernetes-client',
+      comment: 'It takes a second and 100 MiB to load, which no broker or application should pay.',
+      severity: 'error',
+      from: { pathNot: '^(operator|cli)/' },
+      to: { path: '@kubernetes/client-node' },
+    },
+    {
+      name: 'protocol-loads-in-a-browser',
+      severity: 'error',
+      from: { path: '^protocol/', pathNot: '^protocol/native/node' },
+      to: { dependencyTypes: ['core'] },
+    },
+    {
+      name: 'no-dev-dependency-at-run-time',
+      severity: 'error',
+      from: { pathNot: '^crds/generate' },
+      to: { dependencyTypes: ['npm-dev'], dependencyTypesNot: ['type-only'], pathNot: '@types/' },
+    },
+  ],
+  options: {
+    doNotFollow: { path: 'node_modules|^dist/' },
+    tsPreCompilationDeps: true,
+    enhancedResolveOptions: {
+      exportsFields: ['exports'],
+      conditionNames: ['logtopic-source', 'import', 'node', 'default'],
+    },
+  },
+};

@@ -1,0 +1,152 @@
+import { WireSession } from '../../broker/listeners/wire-session.ts';
+import { openLogDirectory } from '../../broker/log/directory.ts';
+import type { Log, LogDirectory } from '../../broker/log/log.ts';
+import { parseState } from '../../broker/replication/replica-state.ts';
+import { startService } from '../../broker/service/service.ts';
+import type { Service } from '../../broker/service/service.ts';
+import { noMeter } from '../../broker/system/meter.ts';
+import type { Logger } from '../../broker/system/system.ts';
+import type { ProcessClock } from './clock.ts';
+import type { Cluster } from './cluster.ts';
+import { SimVolume } from './disk.ts';
+import type { Snapshot } from './disk.ts';
+
+/** One broker's host and volume, and the real broker code that runs there when it is up. */
+export class SimBroker {
+  readonly id: number;
+  readonly host: string;
+  readonly volume: SimVolume;
+  /** The open logs, by partition name, for checks to look into. */
+  readonly logs = new Map<string, Log>();
+  clock: ProcessClock | undefined;
+  service: Service | undefined;
+  readonly #cluster: Cluster;
+  #directory: LogDirectory | undefined;
+  #boots = 0;
+  #claims = 0;
+
+  constructor(cluster: Cluster, id: number) {
+    this.id = id;
+    this.host = `broker-${id}`;
+    this.#cluster = cluster;
+    this.volume = new SimVolume({ random: cluster.random.fork() });
+  }
+
+  get up() {
+    return this.clock !== undefined;
+  }
+
+  state(name: string) {
+    return parseState(this.logs.get(name)?.replicaState);
+  }
+
+  report(name: string) {
+    return this.service?.replicas().find(({ topic, partition }) => `${topic}-${partition}` === name);
+  }
+
+  start() {
+    if (this.clock) return;
+    const cluster = this.#cluster;
+    const clock = (this.clock = cluster.clock.process());
+    cluster.network.plugIn(this.host);
+    this.#run(clock).catch((error: unknown) => {
+      // As under a supervisor: a start that meets a failing disk is tried again.
+      cluster.note(this.host, 'failed to start', { error: String(error) });
+      if (this.clock !== clock) return;
+      this.kill();
+      cluster.clock.after(cluster.timeoutMs / 4, () => this.start());
+    });
+  }
+
+  /** `kill -9`: the page cache stays, and the host refuses connections. */
+  kill() {
+    this.#die();
+    this.volume.crash();
+  }
+
+  /** The host falls silent, and loses all that was not synced. */
+  powerCut() {
+    this.#cluster.network.unplug(this.host);
+    this.#die();
+    this.volume.powerCut();
+    this.#boots++;
+  }
+
+  /** It gets another claim: empty, or restored from a snapshot. */
+  replaceVolume(snapshot?: Snapshot) {
+    this.rollBackInPlace(snapshot);
+    this.#claims++;
+  }
+
+  rollBackInPlace(snapshot?: Snapshot) {
+    this.#die();
+    this.volume.restore(snapshot);
+  }
+
+  /** SIGTERM. */
+  async stop() {
+    const { clock, service } = this;
+    await service?.retire();
+    if (this.clock !== clock) return;
+    this.#cluster.network.vacate(this.host);
+    await service?.stop();
+    await this.#directory?.close().catch(() => undefined);
+    if (this.clock === clock) this.kill();
+  }
+
+  #die() {
+    this.clock?.kill();
+    this.clock = this.service = this.#directory = undefined;
+    this.logs.clear();
+    this.#cluster.network.vacate(this.host);
+  }
+
+  async #run(clock: ProcessClock) {
+    const cluster = this.#cluster;
+    const line = (level: string) => (fields: object, message: string) =>
+      cluster.logged(this.host, level, message, fields);
+    const logger: Logger = { debug: () => {}, info: line('info'), warn: line('warn'), error: line('error') };
+    const disk = this.volume.attach(clock);
+    const system = { clock, disk, logger, random: cluster.random.fork().next, bootId: `boot-${this.#boots}` };
+    const directory = await openLogDirectory({ path: '/data', system, meter: noMeter, ...cluster.logTuning });
+    this.#directory = directory;
+    const service = startService({
+      broker: this.id,
+      volumeId: `claim-${this.#claims}`,
+      system,
+      meter: noMeter,
+      directory: this.#watched(directory),
+      store: cluster.store.connect(this.host, clock),
+      transport: cluster.network.transport(this.host, clock),
+      brokerUrl: (broker) => `ws://broker-${broker}`,
+    });
+    this.service = service;
+    cluster.network.listen(this.host, { clock, accept: (outlet) => new WireSession(service.openSession(), outlet) });
+  }
+
+  #watched(directory: LogDirectory): LogDirectory {
+    return {
+      get space() {
+        return directory.space;
+      },
+      list: () => directory.list(),
+      close: () => directory.close(),
+      remove: (identity) => {
+        this.logs.delete(`${identity.topic}-${identity.partition}`);
+        return directory.remove(identity);
+      },
+      open: async (identity, settings, events) => {
+        const name = `${identity.topic}-${identity.partition}`;
+        this.logs.delete(name);
+        const log = await directory.open(identity, settings, events);
+        const commit = log.commit.bind(log);
+        log.commit = (offset) => {
+          commit(offset);
+          this.#cluster.committed(name, log.highWatermark);
+        };
+        this.logs.set(name, log);
+        return log;
+      },
+    };
+  }
+}

@@ -1,0 +1,216 @@
+import type { Random } from '../support/random.ts';
+import type { SimBroker } from './broker.ts';
+import type { Cluster } from './cluster.ts';
+import type { Snapshot } from './disk.ts';
+import type { Fate } from './store.ts';
+
+/** Starts a fault and gives what ends it, or gives nothing if the fault does not apply just now. */
+type Fault = (broker: SimBroker, name: string) => (() => void) | undefined;
+
+const nothing = () => {};
+
+/**
+ * Breaks a cluster at random. Any number of faults overlap, except that those which destroy confirmed data strike
+ * one at a time, with full recovery in between: the product does not promise to survive two.
+ */
+export class Faults {
+  /** A volume was destroyed while it was the whole in-sync set, so only `recover` may go on. */
+  mayNeedRecovery = false;
+  readonly #cluster: Cluster;
+  readonly #random: Random;
+  readonly #active = new Set<() => void>();
+  readonly #snapshots = new Map<SimBroker, Snapshot>();
+  readonly #enabled: [string, Fault][];
+  #flipped: (() => boolean) | undefined;
+  #destructive: 'none' | 'active' | 'ended' = 'none';
+
+  constructor(cluster: Cluster) {
+    this.#cluster = cluster;
+    this.#random = cluster.random.fork();
+    // Each seed has its own few kinds, so that rare combinations are dense in some runs.
+    const all = Object.entries({ ...this.#processFaults(), ...this.#networkFaults(), ...this.#storageFaults() });
+    const share = this.#random.pick([0.2, 0.4, 1]);
+    this.#enabled = [this.#random.pick(all), ...all.filter(() => this.#random.chance(share))];
+  }
+
+  strike() {
+    const [cluster, random] = [this.#cluster, this.#random];
+    if (this.#destructive === 'ended' && cluster.settled() && this.over()) this.#destructive = 'none';
+    const name = random.pick(cluster.names);
+    const leader = cluster.brokers[cluster.status(name)?.leader ?? 0]!;
+    const broker = random.chance(0.5) ? leader : random.pick(cluster.brokers);
+    const [kind, fault] = random.pick(this.#enabled);
+    const undo = fault(broker, name);
+    if (!undo) return;
+    cluster.note('FAULT', kind, { broker: broker.id, name });
+    const end = () => {
+      if (!this.#active.delete(end)) return;
+      cluster.note('FAULT', `end of ${kind}`, { broker: broker.id });
+      undo();
+    };
+    this.#active.add(end);
+    cluster.clock.after(cluster.timeoutMs * random.pick([0.02, 0.3, 1.2, 2, 4]) * (0.5 + random.next()), end);
+  }
+
+  heal() {
+    for (const end of [...this.#active]) end();
+  }
+
+  /** Whether no damage is left that the scrub has yet to find. */
+  over() {
+    return !this.#flipped?.();
+  }
+
+  get #syncs() {
+    return this.#cluster.names.every((name) => this.#cluster.spec(name).settings.durability === 'fsync');
+  }
+
+  /** Wraps a fault that takes confirmed data from one broker. */
+  #destroying(fault: Fault): Fault {
+    return (broker, name) => {
+      const cluster = this.#cluster;
+      const redundant = cluster.names.every((one) => cluster.spec(one).settings.minInSync > 1);
+      if (this.#destructive !== 'none' || !redundant) return undefined;
+      const undo = fault(broker, name);
+      if (!undo) return undefined;
+      this.#destructive = 'active';
+      this.mayNeedRecovery = true;
+      return () => {
+        undo();
+        this.#destructive = 'ended';
+      };
+    };
+  }
+
+  #processFaults(): Record<string, Fault> {
+    const { brokers, clock } = this.#cluster;
+    const powerCut: Fault = (broker) => {
+      broker.powerCut();
+      return () => broker.start();
+    };
+    return {
+      kill(broker) {
+        broker.kill();
+        return () => broker.start();
+      },
+      stop(broker) {
+        const process = broker.clock;
+        if (!broker.service) return undefined;
+        void broker.stop();
+        // As Kubernetes does when the grace period is over.
+        return () => {
+          if (broker.clock === process) broker.kill();
+          clock.after(1, () => broker.start());
+        };
+      },
+      pause({ clock: process }) {
+        process?.pause();
+        return process && (() => process.resume());
+      },
+      clockJump: ({ clock: process }) => {
+        if (process) process.skewMs = this.#random.int(-60_000, 60_000);
+        return process && (() => (process.skewMs = 0));
+      },
+      powerCut: (broker, name) => (this.#syncs ? powerCut : this.#destroying(powerCut))(broker, name),
+      blackout: () => {
+        if (!this.#syncs || this.#destructive !== 'none') return undefined;
+        for (const broker of brokers) broker.powerCut();
+        return () => brokers.forEach((broker) => clock.after(this.#random.int(0, 50), () => broker.start()));
+      },
+    };
+  }
+
+  #networkFaults(): Record<string, Fault> {
+    const { network, store, brokers, timeoutMs } = this.#cluster;
+    const random = this.#random;
+    const hosts = brokers.map(({ host }) => host);
+    const heal = () => network.heal();
+    const cutFromStore = (cut: string[]) => {
+      for (const host of cut) store.cutOff.add(host);
+      return () => cut.forEach((host) => store.cutOff.delete(host));
+    };
+    return {
+      cutLink: ({ host }) => (network.cut(host, random.pick(hosts)), heal),
+      cutOneWay: ({ host }) => (
+        network.cutOneWay(
+          ...((random.chance(0.5) ? [host, random.pick(hosts)] : [random.pick(hosts), host]) as [string, string]),
+        ),
+        heal
+      ),
+      cutFromPeers: ({ host }) => (network.cut(host, ...hosts), heal),
+      cutFromAllButClients({ host }) {
+        network.cut(host, ...hosts);
+        const restore = cutFromStore([host]);
+        return () => (heal(), restore());
+      },
+      dropAnswers: ({ host }) => (network.cutOneWay(host, 'app'), () => (network.resetConnections('app'), heal())),
+      reset: ({ host }) => (network.resetConnections(host), nothing),
+      slowNetwork() {
+        network.latencyMs = [0.5, timeoutMs / 4];
+        return () => (network.latencyMs = [0.1, 2]);
+      },
+      storeDown: () => cutFromStore(hosts),
+      cutFromStore: ({ host }) => cutFromStore([host]),
+      slowWatch() {
+        store.watchLagMs = 2 * timeoutMs;
+        return () => (store.watchLagMs = 10);
+      },
+      unreliableStore() {
+        store.lateMs = 2 * timeoutMs;
+        store.fate = () => random.pick<Fate>(['normal', 'lost', 'unanswered', 'unanswered', 'late']);
+        return () => (store.fate = () => 'normal');
+      },
+    };
+  }
+
+  #storageFaults(): Record<string, Fault> {
+    const [cluster, random] = [this.#cluster, this.#random];
+    const ioError: Fault = ({ volume }) => {
+      volume.failNext(random.pick(['sync', 'write'] as const));
+      return () => (volume.fault = undefined);
+    };
+    return {
+      diskHangs: ({ volume }) => (volume.hang(), () => volume.unhang()),
+      slowSyncs({ volume }) {
+        volume.syncLatencyMs = [5, cluster.timeoutMs / 4];
+        return () => (volume.syncLatencyMs = [0.5, 5]);
+      },
+      ioError: (broker, name) => (this.#syncs ? ioError : this.#destroying(ioError))(broker, name),
+      loseVolume: this.#destroying((broker) => (broker.replaceVolume(), () => broker.start())),
+      restoreVolume: (broker, name) => {
+        const snapshot = this.#snapshots.get(broker);
+        if (!snapshot) return void this.#snapshots.set(broker, broker.volume.snapshot());
+        return this.#destroying(() => (broker.replaceVolume(snapshot), () => broker.start()))(broker, name);
+      },
+      flipBit: this.#destroying((broker, name) => {
+        const { volume } = broker;
+        const segments = volume.files().filter((path) => path.includes(`/${name}/`) && path.endsWith('.log'));
+        const path = random.pick(segments);
+        const before = path && volume.peek(path);
+        // Only committed records have other copies for certain.
+        const log = broker.logs.get(name);
+        if (!before || before.length === 0 || !log || log.highWatermark < log.endOffset) return undefined;
+        const position = volume.flipBit(path);
+        const damaged = () => Buffer.from(volume.peek(path) ?? []).subarray(0, position + 1);
+        const [flipped, { endOffset }] = [damaged(), log];
+        const expired = () => (broker.logs.get(name)?.startOffset ?? 0) >= endOffset;
+        cluster.note('FAULT', 'flipped', { path, position });
+        this.#flipped = () => !expired() && damaged().equals(flipped);
+        return nothing;
+      }),
+      // As the operator does it: the new broker joins, the old one leaves, and only then is its copy deleted.
+      moveReplica: (_broker, name) => {
+        const { replicas } = cluster.spec(name);
+        const spare = cluster.brokers.find(({ id }) => !cluster.holders(name).some((holder) => holder.id === id));
+        if (!spare || replicas.some(({ state }) => state === 'leaving')) return undefined;
+        cluster.move(name, random.pick(cluster.holders(name)).id, spare.id);
+        return nothing;
+      },
+      rewindStore: this.#destroying((_broker, name) => {
+        const count = cluster.store.history.get(name)?.length ?? 0;
+        void cluster.rewindStore(name, random.chance(0.3) ? undefined : random.int(0, count - 1));
+        return nothing;
+      }),
+    };
+  }
+}

@@ -1,0 +1,215 @@
+import type { Outlet } from '../../broker/listeners/wire-session.ts';
+import { readSlice } from '../../broker/system/slice.ts';
+import { concat } from '../../protocol/bytes.ts';
+import type { Clock } from '../../protocol/clock.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import type { Link, LinkEvents, Transport } from '../../protocol/transport.ts';
+import type { Random } from '../support/random.ts';
+import type { SimClock } from './clock.ts';
+
+interface Listener {
+  readonly clock: Clock;
+  accept(outlet: Outlet): { receive(message: Uint8Array): void; close(): void };
+}
+
+const EMPTY = new Uint8Array(0);
+
+/** One direction of a connection. Like TCP, it keeps the order, and a cut only holds things up. */
+class Pipe {
+  readonly #network: SimNetwork;
+  readonly #hosts: readonly string[];
+  readonly #queue: (() => void)[] = [];
+  #lastAt = 0;
+  #held = 0;
+  /** The receiving process's clock, so that it gets nothing while it is paused or dead. */
+  receiver: Clock | undefined;
+
+  constructor(network: SimNetwork, hosts: readonly string[], receiver?: Clock) {
+    this.#network = network;
+    this.#hosts = hosts;
+    this.receiver = receiver;
+  }
+
+  send(deliver: () => void) {
+    this.#queue.push(deliver);
+    this.#held++;
+    this.flush();
+  }
+
+  flush() {
+    const network = this.#network;
+    if (!network.passes(this.#hosts)) return network.stalled.add(this);
+    const now = network.clock.elapsed();
+    for (; this.#held > 0; this.#held--) {
+      this.#lastAt = Math.max(this.#lastAt, now + network.latency());
+      (this.receiver ?? network.clock).after(this.#lastAt - now, () => this.#queue.shift()!());
+    }
+    return network.stalled.delete(this);
+  }
+}
+
+interface Connection {
+  readonly hosts: readonly string[];
+  /** Tells both ends that it is over, as far as the network lets the news through. */
+  reset(): void;
+}
+
+/** Hosts go by name, and `ws://NAME` reaches one. It may delay, cut one way or both, and reset connections. */
+export class SimNetwork {
+  readonly clock: SimClock;
+  readonly stalled = new Set<Pipe>();
+  latencyMs: readonly [number, number] = [0.1, 2];
+  readonly #random: Random;
+  readonly #listeners = new Map<string, Listener>();
+  readonly #connections = new Set<Connection>();
+  readonly #cuts = new Set<string>();
+  readonly #off = new Set<string>();
+
+  constructor(clock: SimClock, random: Random) {
+    this.clock = clock;
+    this.#random = random;
+  }
+
+  latency() {
+    return this.latencyMs[0] + this.#random.next() ** 3 * (this.latencyMs[1] - this.latencyMs[0]);
+  }
+
+  passes(hosts: readonly string[]) {
+    if (this.#cuts.size + this.#off.size === 0) return true;
+    return hosts.every((host, i) => !this.#off.has(host) && !this.#cuts.has(`${host}>${hosts[i + 1]}`));
+  }
+
+  /** Nothing gets from `from` to `to`. */
+  cutOneWay(from: string, to: string) {
+    this.#cuts.add(`${from}>${to}`);
+  }
+
+  cut(a: string, ...others: string[]) {
+    for (const b of others) {
+      this.cutOneWay(a, b);
+      this.cutOneWay(b, a);
+    }
+  }
+
+  /** The host sends and answers nothing, not even a refusal. */
+  unplug(host: string) {
+    this.#off.add(host);
+  }
+
+  plugIn(host: string) {
+    this.#off.delete(host);
+    this.#flush();
+  }
+
+  /** Ends every cut. Hosts that are unplugged stay so. */
+  heal() {
+    this.#cuts.clear();
+    this.#flush();
+  }
+
+  listen(host: string, listener: Listener) {
+    this.#listeners.set(host, listener);
+  }
+
+  /** The host's process has gone: its connections end, and new ones are refused. */
+  vacate(host: string) {
+    this.#listeners.delete(host);
+    this.resetConnections(host);
+  }
+
+  resetConnections(host: string) {
+    for (const connection of this.#connections) if (connection.hosts.includes(host)) connection.reset();
+  }
+
+  transport(host: string, clock: Clock): Transport {
+    return { connect: (url, events, signal) => this.#connect(host, clock, url, events, signal) };
+  }
+
+  #flush() {
+    for (const pipe of [...this.stalled]) pipe.flush();
+  }
+
+  #connect(from: string, clock: Clock, url: string, events: LinkEvents, signal: AbortSignal) {
+    const [, first, piped] = /^ws:\/\/([^/]+)[^?]*(?:\?broker=(\d+))?/.exec(url)!;
+    const hosts = [...new Set([from, first!, ...(piped ? [`broker-${piped}`] : [])])];
+    const up = new Pipe(this, hosts);
+    const down = new Pipe(this, hosts.toReversed(), clock);
+    const lost = () => new LogtopicError('CONNECTION_LOST', `The connection to ${url} was reset.`);
+    return new Promise<Link>((resolve, reject) => {
+      signal.throwIfAborted();
+      let server: ReturnType<Listener['accept']> | undefined;
+      let state: 'connecting' | 'open' | 'closed' = 'connecting';
+      let broken = false;
+      const connection = {
+        hosts,
+        reset: (error = lost()) => {
+          if (broken) return;
+          broken = true;
+          this.#connections.delete(connection);
+          up.send(() => server?.close());
+          down.send(() => {
+            if (state === 'open') events.closed(error);
+            else reject(error);
+            state = 'closed';
+          });
+        },
+      };
+      const close = () => {
+        state = 'closed';
+        connection.reset();
+      };
+      const abort = () => {
+        close();
+        reject(signal.reason as Error);
+      };
+      const link: Link = {
+        send(head, payload = EMPTY) {
+          const message = concat([head, payload]);
+          if (!broken) up.send(() => server?.receive(message));
+        },
+        close,
+      };
+      const deliver = (message: Uint8Array) => broken || down.send(() => state === 'open' && events.message(message));
+      signal.addEventListener('abort', abort);
+      this.#connections.add(connection);
+      up.send(() => {
+        if (broken) return;
+        const listener = this.#listeners.get(hosts.at(-1)!);
+        if (!this.#listeners.has(first!)) {
+          return connection.reset(new LogtopicError('CONNECTION_REFUSED', `Nothing listens at ${url}.`));
+        }
+        if (!listener) return connection.reset();
+        up.receiver = listener.clock;
+        listener.clock.after(0, () => {
+          if (broken) return;
+          down.send(() => {
+            signal.removeEventListener('abort', abort);
+            if (state !== 'connecting') return;
+            state = 'open';
+            resolve(link);
+          });
+          server = listener.accept(orderedOutlet(deliver, () => connection.reset()));
+        });
+      });
+    });
+  }
+}
+
+/** Reads slices late, as `sendfile` does, and keeps other replies behind them. */
+function orderedOutlet(deliver: (message: Uint8Array) => void, reset: () => void): Outlet {
+  let queue = Promise.resolve();
+  let waiting = 0;
+  return {
+    send(head, payload = EMPTY) {
+      if (waiting === 0 && payload instanceof Uint8Array) return deliver(concat([head, payload]));
+      waiting++;
+      queue = queue
+        .then(async () => deliver(concat([head, payload instanceof Uint8Array ? payload : await readSlice(payload)])))
+        .catch(reset)
+        .finally(() => waiting--);
+    },
+    fail(error) {
+      throw error;
+    },
+  };
+}

@@ -1,0 +1,19 @@
+import { expect, test } from 'vitest';
+import { checkSeed, simulate } from './simulate.ts';
+
+const SEEDS_PER_TEST = 50;
+
+test.each([1, 51, 101, 151, 201, 251])('the seeds from %i keep every promise', async (first) => {
+  for (let seed = first; seed < first + SEEDS_PER_TEST; seed++) {
+    await expect(checkSeed(seed)).resolves.toHaveProperty('events');
+  }
+});
+
+test('a seed replays exactly', async () => {
+  const traceOf = async (seed: number) => {
+    const lines: string[] = [];
+    return { ...(await simulate(seed, (line) => lines.push(line))), lines };
+  };
+  for (const seed of [1, 2, 3, 4, 5]) expect(await traceOf(seed)).toEqual(await traceOf(seed));
+  expect(await traceOf(1)).not.toEqual(await traceOf(2));
+});
