@@ -1,0 +1,4 @@
+#!/usr/bin/env node
+// CommonJS, because loading the first ES module starts the thread pool, and its size limits how many syncs overlap.
+process.env.UV_THREADPOOL_SIZE ??= '16';
+void import('./main.ts');
