@@ -2,9 +2,9 @@ import type { LogDirectory } from '../log/log.ts';
 import type { Store } from '../store/store.ts';
 import type { Meter } from '../system/meter.ts';
 import type { System } from '../system/system.ts';
+import type { Lane } from '../system/thread-pool.ts';
 import type { Leadership } from './leadership.ts';
 import type { Peers } from './peers.ts';
-import type { Slots } from './slots.ts';
 
 /** What all the replicas of one broker share. */
 export interface Context {
@@ -16,8 +16,8 @@ export interface Context {
   readonly directory: LogDirectory;
   readonly peers: Peers;
   /** Bounds how many logs recover at once. */
-  readonly opening: Slots;
+  readonly opening: Lane;
   /** Bounds the memory of followers that are catching up. */
-  readonly copying: Slots;
+  readonly copying: Lane;
   readonly established: (topic: string, partition: number, leadership: Leadership) => void;
 }

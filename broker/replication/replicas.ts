@@ -5,6 +5,7 @@ import type { Reply, Request } from '../../protocol/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
 import { partitionName } from '../store/store.ts';
 import type { PartitionStatus, StoredPartition } from '../store/store.ts';
+import { Lane } from '../system/thread-pool.ts';
 import { Catalogue } from './catalogue.ts';
 import type { Context } from './context.ts';
 import { Entry } from './entry.ts';
@@ -15,7 +16,6 @@ import { Peers } from './peers.ts';
 import { refusals } from './refusals.ts';
 import { newIncarnation } from './replica-state.ts';
 import type { Replica } from './replica.ts';
-import { Slots } from './slots.ts';
 import { holders } from './statuses.ts';
 import { Survey } from './survey.ts';
 
@@ -65,8 +65,8 @@ export class Replicas implements Partitions {
     this.#context = {
       ...shared,
       peers: new Peers({ broker, clock: system.clock, transport, brokerUrl, failoverTimeoutMs, onRefused }),
-      opening: new Slots(OPENING_AT_ONCE),
-      copying: new Slots(COPYING_AT_ONCE),
+      opening: new Lane(OPENING_AT_ONCE),
+      copying: new Lane(COPYING_AT_ONCE),
       established: (...event) => this.#listeners.forEach((listener) => listener(...event)),
     };
     this.#stopWatch = store.watch({
