@@ -34,6 +34,10 @@ export interface Results {
   readonly notes: string[];
 }
 
+type Samples<Sides extends Record<string, () => unknown>> = {
+  [Side in keyof Sides]: Record<keyof Awaited<ReturnType<Sides[Side]>>, number[]>;
+};
+
 const ROUNDS: Record<Mode, number> = { full: 5, quick: 3, smoke: 1 };
 
 export function percentile(samples: ArrayLike<number>, share: number): number {
@@ -97,19 +101,19 @@ export class Bench {
    * Runs every side once a round, in an order that reverses each round, so that a machine that drifts favours none.
    * A side gives its measurements by name; the result has each one's samples, as `result[side][name]`.
    */
-  async compare<Side extends string, Name extends string>(
-    sides: Record<Side, () => Promise<Record<Name, number>>>,
+  async compare<Sides extends Record<string, () => Promise<Record<string, number>>>>(
+    sides: Sides,
     rounds = ROUNDS[this.mode],
-  ): Promise<Record<Side, Record<Name, number[]>>> {
-    const order = Object.keys(sides) as Side[];
-    const samples = Object.fromEntries(order.map((side) => [side, {}])) as Record<Side, Record<Name, number[]>>;
+  ): Promise<Samples<Sides>> {
+    const order = Object.entries(sides);
+    const samples: Record<string, Record<string, number[]>> = {};
     for (let round = 0; round < rounds; round++, order.reverse()) {
-      for (const side of order) {
-        const measured = await this.scope(sides[side]);
-        for (const name of Object.keys(measured) as Name[]) (samples[side][name] ??= []).push(measured[name]);
+      for (const [side, measure] of order) {
+        const measured = Object.entries(await this.scope(measure));
+        for (const [name, value] of measured) ((samples[side] ??= {})[name] ??= []).push(value);
       }
     }
-    return samples;
+    return samples as Samples<Sides>;
   }
 
   figure(label: string, unit: string, samples: readonly number[]): void {

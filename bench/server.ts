@@ -55,6 +55,11 @@ export class Server {
     });
   }
 
+  /** So that `printed` sees only what comes next. */
+  forgetOutput(): void {
+    this.#output = '';
+  }
+
   /** User and system time of all its threads so far. */
   cpuSeconds(): number {
     const stat = readFileSync(`/proc/${this.pid}/stat`, 'utf8');

@@ -1,0 +1,121 @@
+import { renameSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { connect } from '#built/client/index.js';
+import type { Client, ConsumeOptions, ProducerOptions, ProducerRecord } from '#built/client/index.js';
+import { timed } from './harness.ts';
+import type { Bench } from './harness.ts';
+import type { Values } from './records.ts';
+import { Server } from './server.ts';
+
+const CLI = fileURLToPath(new URL('../dist/cli/main.js', import.meta.url));
+
+/** LogTopic specs, by name. */
+export type Topics = Record<string, object>;
+
+export interface BrokerOptions {
+  readonly topics: Topics;
+  /** That of an earlier broker, to start on its data. */
+  readonly directory?: string;
+  readonly env?: Record<string, string>;
+}
+
+export interface Broker {
+  readonly server: Server;
+  readonly client: Client;
+  readonly url: string;
+  /** The logs are in its `data`. */
+  readonly directory: string;
+  /** Edits the file that the broker watches. */
+  apply(topics: Topics): Promise<void>;
+  /** The sum of a metric's series, or of those that have a label such as `path="copy"`. */
+  metric(name: string, label?: string): Promise<number>;
+  /** Stops it cleanly. */
+  stop(): Promise<void>;
+}
+
+/** One `logtopic serve` from `dist`, ready, with a client. */
+export async function startBroker(bench: Bench, options: BrokerOptions): Promise<Broker> {
+  const directory = options.directory ?? (await bench.directory());
+  const file = join(directory, 'topics.yaml');
+  writeTopics(file, options.topics);
+  const args = [CLI, 'serve', '--file', file, '--data', join(directory, 'data'), '--port', '0'];
+  const server = new Server(bench, process.execPath, args, { LOGTOPIC_LOG_LEVEL: 'warn', ...options.env });
+  const [, metricsUrl, url] = await server.printed(/metrics at (\S+)[^]*ready at (\S+) /);
+  const client = connect({ url });
+  bench.defer(() => client.close({ signal: AbortSignal.abort() }));
+  return {
+    server,
+    client,
+    url: url!,
+    directory,
+    async apply(topics) {
+      server.forgetOutput();
+      writeTopics(file, topics);
+      await server.printed(/logtopic: applied/);
+    },
+    async metric(name, label = '') {
+      const lines = (await (await fetch(new URL('/metrics', metricsUrl))).text()).split('\n');
+      const series = lines.filter((line) => line.split(/[{ ]/, 1)[0] === name && line.includes(label));
+      return series.reduce((sum, line) => sum + Number(line.slice(line.lastIndexOf(' '))), 0);
+    },
+    async stop() {
+      await client.close();
+      const code = await server.stop();
+      if (code !== 0) throw new Error(`The broker stopped with exit code ${code}`);
+    },
+  };
+}
+
+function writeTopics(file: string, topics: Topics): void {
+  const documents = Object.entries(topics).map(([name, spec]) =>
+    JSON.stringify({
+      apiVersion: 'logtopic.dev/v1',
+      kind: 'LogTopic',
+      metadata: { name },
+      spec: { replicas: 1, ...spec },
+    }),
+  );
+  writeFileSync(`${file}.new`, documents.join('\n---\n'));
+  renameSync(`${file}.new`, file);
+}
+
+/** Records are numbered by their offsets in a topic of one partition. */
+export interface Numbers {
+  readonly from?: number;
+  readonly to: number;
+}
+
+/** Gives the seconds until all are acknowledged. */
+export async function produce(
+  client: Client,
+  options: ProducerOptions & Numbers,
+  recordAt: (index: number) => ProducerRecord | Uint8Array,
+): Promise<number> {
+  const { from = 0, to, ...settings } = options;
+  const producer = client.producer(settings);
+  await producer.ready();
+  const records = function* (): Generator<ProducerRecord | Uint8Array> {
+    for (let index = from; index < to; index++) yield recordAt(index);
+  };
+  return timed(async () => {
+    await producer.write(records());
+    await producer.close();
+  });
+}
+
+/** Decodes each record, and throws unless it is the one that was written there. Gives the seconds it took. */
+export async function readBack(client: Client, options: ConsumeOptions & Numbers, values: Values): Promise<number> {
+  const { from = 0, to, ...settings } = options;
+  let next: number = from;
+  const seconds = await timed(async () => {
+    for await (const batch of client.consume({ ...settings, from, untilEnd: true })) {
+      for (const record of batch.records) {
+        if (record.offset !== next) throw new Error(`Offset ${record.offset} came where ${next} was due`);
+        values.check(next++, record.value);
+      }
+    }
+  });
+  if (next !== to) throw new Error(`${options.topic} ends at ${next}, but ${to} records were written`);
+  return seconds;
+}
