@@ -134,6 +134,7 @@ async function start(
   });
   undo.push(async () => {
     logger.info({}, 'stopping');
+    await listener.endJsonReaders();
     await within(systemClock, RETIRE_MS, service.retire());
   });
   logger.info({ ...addresses, directory: options.directory }, 'listening');

@@ -2,7 +2,7 @@ import type { Cluster } from '../../client/cluster.ts';
 import type { ConsumedBatch } from '../../client/consumed-batch.ts';
 import { Consumer } from '../../client/consumer.ts';
 import { GroupConsumer } from '../../client/group-consumer.ts';
-import { positionFromText } from './position-text.ts';
+import { positionFromText } from '../../client/position-text.ts';
 import { Bell } from '../../client/waiting.ts';
 import { systemClock, within } from '../../protocol/clock.ts';
 import { LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';

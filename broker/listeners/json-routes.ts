@@ -22,8 +22,9 @@ type Serve = (connection: Connection) => Handler;
 
 /** Roughly what a message, and each record in it, costs in memory beside its text while it waits. */
 const OVERHEAD_BYTES = 512;
-/** How long a reader's handshake waits for its positions, and a stop for records under way. */
+/** How long a reader's handshake waits for its positions. */
 const SETTLE_MS = 5000;
+const STOP_MS = 2000;
 
 /** The JSON and HTTP routes: the client library, run inside the broker. */
 export class JsonRoutes {
@@ -32,6 +33,8 @@ export class JsonRoutes {
   readonly #producers: ProducerPool;
   readonly #readers = new Set<JsonReader>();
   readonly #writes = new Set<Promise<unknown>>();
+  #stopping = false;
+  #closed = false;
 
   constructor(backend: Backend, context: ConnectionContext) {
     const { jsonTimeoutMs } = context.limits;
@@ -70,6 +73,7 @@ export class JsonRoutes {
   /** It resolves once the positions are fixed, so a page that reads from `latest` misses nothing after `open`. */
   async consume(target: TopicTarget, socket: Socket): Promise<Serve> {
     try {
+      if (this.#stopping) throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Connect again.');
       const reader = new JsonReader(this.#cluster, target, this.#context.limits);
       const close = (): void => void reader.close().then(() => this.#readers.delete(reader));
       this.#readers.add(reader);
@@ -82,11 +86,18 @@ export class JsonRoutes {
     }
   }
 
+  /** Takes no more readers, and has those in groups leave them, so that their partitions move at once. */
+  async endReaders(): Promise<void> {
+    this.#stopping = true;
+    await within(systemClock, STOP_MS, Promise.all([...this.#readers].map((reader) => reader.close())));
+  }
+
+  /** Every record under way is answered: as stored if that happens soon, and otherwise with an error. */
   async close(): Promise<void> {
-    const leaving = [...this.#readers].map((reader) => reader.close());
-    await within(systemClock, SETTLE_MS, Promise.all([...this.#writes, ...leaving]));
+    this.#closed = true;
+    await within(systemClock, STOP_MS, Promise.all(this.#writes));
     this.#cluster.close();
-    await within(systemClock, SETTLE_MS, Promise.all(this.#writes));
+    await within(systemClock, STOP_MS, Promise.all(this.#writes));
   }
 
   #takeRecords(writer: JsonWriter, connection: Connection): Handler {
@@ -133,6 +144,8 @@ export class JsonRoutes {
   }
 
   #parse(body: Uint8Array): PostedRecord[] {
+    if (this.#closed)
+      throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Nothing was stored; send again.');
     const { budget, limits } = this.#context;
     // Back-pressure holds those who wait for answers. This holds those who keep opening new connections.
     if (budget.bytes > 2 * limits.inboundBytes) {

@@ -109,6 +109,11 @@ export class Listener {
     this.#backend = backend;
   }
 
+  /** The first step of a stop, while the broker can still coordinate groups. */
+  async endJsonReaders(): Promise<void> {
+    await this.#json?.then((json) => json.endReaders());
+  }
+
   /** Lets queued replies leave, for a moment at most. */
   async close(): Promise<void> {
     this.#backend = undefined;

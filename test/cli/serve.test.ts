@@ -106,7 +106,10 @@ describe('one broker', () => {
 
 describe('three brokers', () => {
   test('serve through any address, hand over on SIGTERM, come back when killed, and end with their parent', async () => {
-    const set = await serve({ brokers: 3, topics: [{ name: 'orders', partitions: 3 }] });
+    const set = await serve({
+      brokers: 3,
+      topics: [{ name: 'orders', partitions: 3, brokers: { failoverTimeout: '10s' } }],
+    });
     const { brokers } = set;
     expect(new Set([set.pid, ...brokers.map(({ pid }) => pid)]).size).toBe(4);
     const [writer, reader] = [await openRoute(set.url, 'orders/produce'), await openRoute(set.url, 'orders/consume')];
@@ -114,12 +117,16 @@ describe('three brokers', () => {
       writer.send([0, 1, 2].map((partition) => ({ partition, value })));
       await expect.poll(() => reader.messages.filter((record) => record.value === value).length).toBe(3);
     };
-    const elections = async (cause: string) => {
-      const scrapes = await Promise.all(brokers.map(({ metricsUrl }) => scrape(metricsUrl).catch(() => ({}))));
-      return scrapes.some((series) => `logtopic_elections_total{topic="orders",cause="${cause}"}` in series);
+    const total = async (pattern: RegExp, ...among: number[]) => {
+      const scrapes = await Promise.all(among.map((broker) => scrape(brokers[broker]!.metricsUrl)));
+      const series = scrapes.flatMap((each) => Object.entries(each)).filter(([name]) => pattern.test(name));
+      return series.reduce((sum, [, value]) => sum + value, 0);
     };
+    const handOvers = () => total(/elections_total\{topic="orders",cause="hand-over"/, 0, 2);
     const ready = (broker: number) => fetch(new URL('/readyz', brokers[broker]!.metricsUrl)).then(({ ok }) => ok);
     await round('first');
+    await expect.poll(() => total(/partition_leader\{topic="orders"/, 1)).toBe(1);
+    const before = await handOvers();
 
     for (const [broker, signal] of [
       [1, 'SIGTERM'],
@@ -132,7 +139,7 @@ describe('three brokers', () => {
       await restarted;
       expect(brokers[broker]).toMatchObject({ url, pid: expect.toSatisfy((now) => now !== pid) });
       await expect.poll(() => ready(broker)).toBe(true);
-      expect(await elections('hand-over')).toBe(true);
+      if (signal === 'SIGTERM') expect(await handOvers()).toBeGreaterThan(before);
     }
     await expect.poll(() => writer.messages.map(({ offsets }) => offsets?.[2].offset)).toEqual([0, 1, 2]);
     expect(reader.messages).toHaveLength(9);
