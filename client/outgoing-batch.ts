@@ -27,8 +27,8 @@ export class OutgoingBatch {
   sizeBytes = 0;
   /** Whether it has a record that nobody listens for, whose failure must therefore stop the producer. */
   unattended = false;
-  /** Whether some attempt has ended without showing that the batch was not stored. */
-  uncertain = false;
+  /** Attempts, open or ended, that have not shown that they left the batch unstored. */
+  doubts = 0;
   stamp: ProducerStamp | undefined;
   /** The attempt under way, and how it ended. */
   attempt: { cancel: (reason: unknown) => void; outcome?: Reply<'produce'> | LogtopicError } | undefined;
@@ -39,6 +39,10 @@ export class OutgoingBatch {
   constructor(options: BuilderOptions, deadline: number) {
     this.#builder = new BatchBuilder(options);
     this.deadline = deadline;
+  }
+
+  get mayBeStored(): boolean {
+    return this.doubts > 0;
   }
 
   /** Only until the batch is first encoded. */

@@ -108,7 +108,10 @@ export class PartitionSender {
     const { answer, cancel } = cluster.send(connection, view, partition, 'produce', request, { payload });
     const attempt: OutgoingBatch['attempt'] = (batch.attempt = { cancel });
     this.#inFlight++;
+    const { stamp } = batch;
+    batch.doubts++;
     const settle = (outcome: Reply<'produce'> | LogtopicError): void => {
+      if (batch.stamp === stamp && !connection.closed && provesNotStored(outcome)) batch.doubts--;
       attempt.outcome = outcome;
       if (batch.attempt === attempt) this.#actOnOutcomes();
     };
@@ -141,17 +144,17 @@ export class PartitionSender {
     const { sequencer } = this.#options;
     const outOfStep = hasCode(error, 'UNKNOWN_PRODUCER', 'OUT_OF_SEQUENCE');
     // A deposed leader lacks our last batches too, and believing it would mean giving this one up.
-    if (this.#retry.allows(error, outOfStep && oldest.uncertain)) {
-      this.#withdraw();
+    if (this.#retry.allows(error, outOfStep && oldest.mayBeStored)) {
+      // A broker that refused this batch is about to answer the later ones, which may clear them of doubt too.
+      this.#withdraw({ listen: provesNotStored(error) });
       this.#proven = false;
       void this.#recover(error);
       return;
     }
     this.#retry.succeeded();
     if (hasCode(error, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED')) return this.abort(error);
-    oldest.uncertain ||= !provesNotStored(error);
     if (!sequencer) return this.#fail(this.#takeOldest(), error);
-    if (oldest.uncertain) return this.#abandonSent(error);
+    if (oldest.mayBeStored) return this.#abandonSent(error);
 
     // This batch is stored nowhere, so neither are the later ones, whose sequences follow its own. New numbers
     // cannot duplicate them. If the broker has merely forgotten us, this batch goes again too.
@@ -160,7 +163,7 @@ export class PartitionSender {
     sequencer.restart();
     for (const batch of this.#batches) {
       batch.stamp = undefined;
-      batch.uncertain = false;
+      batch.doubts = 0;
     }
     if (!forgotten) this.#fail(this.#takeOldest(), error);
   }
@@ -177,16 +180,15 @@ export class PartitionSender {
   }
 
   /** Stops waiting for all that is in flight. */
-  #withdraw(): void {
+  #withdraw({ listen = false } = {}): void {
     const inFlight = this.#batches.slice(0, this.#inFlight);
     this.#inFlight = 0;
     const stored: [OutgoingBatch, Reply<'produce'>][] = [];
     for (const batch of inFlight) {
       const { cancel, outcome } = batch.attempt!;
       batch.attempt = undefined;
-      if (!outcome) cancel(WITHDRAWN);
+      if (!outcome && !listen) cancel(WITHDRAWN);
       if (outcome && !(outcome instanceof LogtopicError) && !this.#options.sequencer) stored.push([batch, outcome]);
-      else batch.uncertain ||= !(outcome instanceof LogtopicError && provesNotStored(outcome));
     }
     // Without sequences, sending these again would store them twice.
     for (const [batch] of stored) this.#batches.splice(this.#batches.indexOf(batch), 1);
@@ -236,12 +238,8 @@ export class PartitionSender {
     for (let oldest = this.#batches[0]; oldest && oldest.deadline <= now; oldest = this.#batches[0]) {
       const what = `Records for ${view.topic}-${partition} were not acknowledged`;
       const error = timedOut(what, deliveryTimeoutMs, this.#lastError);
-      if (oldest.stamp) {
-        this.#abandonSent(error);
-      } else {
-        oldest.uncertain ||= oldest.attempt !== undefined;
-        this.#fail(this.#takeOldest(), error);
-      }
+      if (oldest.stamp) this.#abandonSent(error);
+      else this.#fail(this.#takeOldest(), error);
     }
   }
 
@@ -256,7 +254,7 @@ export class PartitionSender {
   }
 
   #fail(batch: OutgoingBatch, error: LogtopicError): void {
-    this.#options.onSettled(batch, undelivered(error, batch.uncertain));
+    this.#options.onSettled(batch, undelivered(error, batch.mayBeStored));
   }
 
   #rest(): void {
@@ -267,9 +265,10 @@ export class PartitionSender {
 }
 
 /** A broker that answers NOT_LEADER, say, may have appended the batch first, and a follower may have copied it. */
-function provesNotStored(error: LogtopicError): boolean {
-  if (error.retriable) return hasCode(error, 'DISK_FULL', 'CORRUPT_BATCH');
-  return !hasCode(error, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED', 'INTERNAL');
+function provesNotStored(outcome: Reply<'produce'> | LogtopicError): boolean {
+  if (!(outcome instanceof LogtopicError)) return false;
+  if (outcome.retriable) return hasCode(outcome, 'LEADER_NOT_READY', 'OVERLOADED', 'CORRUPT_BATCH');
+  return !hasCode(outcome, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED', 'INTERNAL');
 }
 
 /** Says what became of the records, which decides whether the application may send them again. */

@@ -18,6 +18,11 @@ afterAll(() => shared.stop());
 /** A new topic of one partition, behind a proxy. */
 async function setUp(hooks: ProxyHooks = {}) {
   const topic = `topic-${++topics}`;
+  // A new topic turns its first requests away, which would blur what these tests count. This gets past that.
+  const probe = clientOf(shared.url)
+    .producer({ topic })
+    .send({ value: '', timestamp: Date.now() + 1e12 });
+  await expect(probe).rejects.toMatchObject({ code: 'INVALID_TIMESTAMP' });
   const proxy = await proxyTo(shared.url, hooks);
   const stored = () => textsOf(clientOf(shared.url).consume({ topic, untilEnd: true }));
   const stamps = () => proxy.requests('produce').map(({ payload }) => [producerEpoch(payload), baseSequence(payload)]);

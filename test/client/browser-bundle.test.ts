@@ -1,0 +1,22 @@
+import { readFileSync } from 'node:fs';
+import { gzipSync } from 'node:zlib';
+import { expect, test } from 'vitest';
+import { bundleClient } from '../support/browser-bundle.ts';
+
+test('the client bundles for browsers with nothing from Node, at the size that the docs state', async () => {
+  const { code, warnings } = await bundleClient();
+  expect(warnings).toEqual([]);
+  expect(code).not.toMatch(/["']node:|\bprocess\.(env|versions|nextTick)/);
+
+  const page = readFileSync(new URL('../../docs/browser.md', import.meta.url), 'utf8');
+  const [, minified, gzipped] = /about (\d+) KiB minified, and (\d+) KiB gzipped/.exec(page)!.map(Number);
+  for (const [stated, bytes] of [
+    [minified!, Buffer.byteLength(code)],
+    [gzipped!, gzipSync(code).length],
+  ] as const) {
+    const actual = bytes / 1024;
+    expect(Math.abs(actual / stated - 1), `docs/browser.md says ${stated} KiB, not ${Math.round(actual)}`).toBeLessThan(
+      0.1,
+    );
+  }
+});
