@@ -1,5 +1,5 @@
 import { sleep } from '../protocol/clock.ts';
-import { LogtopicError } from '../protocol/errors.ts';
+import { hasCode, LogtopicError } from '../protocol/errors.ts';
 import type { GroupGrant } from '../protocol/group-messages.ts';
 import type { Cluster } from './cluster.ts';
 import type { Fetcher } from './fetcher.ts';
@@ -150,7 +150,12 @@ export class Holdings {
   async #farewell(tenures: readonly Tenure[], callback: Callback): Promise<void> {
     const announced = tenures.filter((tenure) => tenure.announced);
     for (const tenure of announced) tenure.announced = false;
-    if (announced.length > 0) await callback?.(announced.map((tenure) => tenure.describe()));
+    try {
+      if (announced.length > 0) await callback?.(announced.map((tenure) => tenure.describe()));
+    } catch (error) {
+      // Its commit came too late, which can happen to any member and costs only repeats.
+      if (!hasCode(error, 'MEMBER_FENCED')) throw error;
+    }
   }
 
   async #start(tenure: Tenure): Promise<void> {

@@ -71,6 +71,13 @@ export class Group {
     return this.#positions.get(this.#key(topicId, partition));
   }
 
+  topics(): string[] {
+    const topics = new Set<string>();
+    for (const { record } of this.#members.values()) for (const topic of record.topics) topics.add(topic);
+    for (const { record } of this.#positions.values()) topics.add(record.topic);
+    return [...topics];
+  }
+
   restoreRecord(record: GroupRecord): void {
     this.#record = record;
   }

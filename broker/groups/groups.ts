@@ -20,6 +20,8 @@ export interface Groups {
   readonly handlers: GroupHandlers;
   /** A connection has ended, so the members on it have left. */
   disconnected(connection: object): void;
+  /** Those that the group's members read or that it has offsets in. Empty unless this broker coordinates. */
+  topicsOf(group: string): string[];
   /** Empty unless this broker coordinates. It never rejects. */
   lag(): Promise<GroupLagRow[]>;
   /** Call it before closing connections, so that their members keep their partitions under the next coordinator. */
@@ -97,6 +99,7 @@ export function startGroups(options: GroupsOptions): Groups {
       },
     },
     disconnected: (connection) => current()?.coordinator.disconnected(connection),
+    topicsOf: (group) => current()?.coordinator.registry.groups.get(group)?.topics() ?? [],
     lag: () => current()?.admin.lag() ?? Promise.resolve([]),
     stop() {
       stopped = true;

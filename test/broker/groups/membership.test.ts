@@ -172,6 +172,16 @@ test('added partitions start at the beginning, even for a group that started at 
   expect(b.grants.map((grant) => grant.start?.kind)).toEqual(['latest', 'latest', 'latest', 'latest', 'earliest']);
 });
 
+test('the topics of a group are those of its members and of its offsets', async () => {
+  const broker = await new Rig().takeOver();
+  await (await new Member(broker, 'a').beat()).disconnect();
+  await new Member(broker, 'b', { topics: ['not-yet'] }).beat();
+  expect([broker.groups.topicsOf('billing').sort(), broker.groups.topicsOf('other')]).toEqual([
+    ['not-yet', 'orders'],
+    [],
+  ]);
+});
+
 test('a topic made again under its name is read from its start, not from the old offsets', async () => {
   const rig = new Rig();
   const a = await new Member(await rig.takeOver(), 'a', { start: { kind: 'latest' } }).beat();

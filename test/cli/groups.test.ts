@@ -1,0 +1,71 @@
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { startBroker } from '../../broker/main.ts';
+import type { Broker } from '../../broker/main.ts';
+import { connect } from '../../client/index.ts';
+import type { Client } from '../../client/index.ts';
+import { logtopic } from '../support/cli.ts';
+
+const HOUR_MS = 3_600_000;
+const startedAt = Date.now();
+let broker: Broker;
+let client: Client;
+const run = (...args: string[]) => logtopic([...args, '--url', broker.url]);
+const json = async (...args: string[]) => JSON.parse((await run(...args, '--json')).stdout);
+const offsetOf = async (group: string) => (await client.groups.describe(group)).partitions[0]!.offset;
+
+beforeAll(async () => {
+  broker = await startBroker({ topics: [{ name: 'orders', retention: { time: '10h' } }] });
+  client = connect({ url: broker.url });
+  const producer = client.producer({ topic: 'orders' });
+  await producer.write([4, 3, 2, 1].map((hours) => ({ value: `${hours}h`, timestamp: startedAt - hours * HOUR_MS })));
+  await producer.close();
+});
+
+afterAll(async () => {
+  await client.close();
+  await broker.stop();
+});
+
+test('consume --count commits just what it printed, and describe and the metrics show the rest as lag', async () => {
+  expect((await run('consume', 'orders', '--group', 'billing', '--count', '1')).stdout).toBe('4h\n');
+  const [row] = (await json('groups', 'describe', 'billing')).partitions;
+  expect(row).toMatchObject({ topic: 'orders', partition: 0, offset: 1, endOffset: 4, lagRecords: 3, member: null });
+  expect(row.lagSeconds / 3_600).toBeCloseTo(3, 1);
+  expect(row.secondsUntilOvertaken / 3_600).toBeCloseTo(7, 1);
+  expect((await run('groups', 'describe', 'billing')).stdout).toMatch(/^orders +0 +1 +4 +3 +3h\dm +6h5\dm +-$/m);
+  const metrics = async () => (await fetch(broker.metricsUrl)).text();
+  await expect
+    .poll(metrics)
+    .toMatch(/^logtopic_group_lag_records\{group="billing",topic="orders",partition="0".*\} 3$/m);
+  expect((await run('consume', 'orders', '--group', 'billing', '--until-end')).stdout).toBe('3h\n2h\n1h\n');
+});
+
+test('reset moves a group to a time, after a dry run that does not', async () => {
+  await client.groups.reset('replay', [{ topic: 'orders', to: 'latest' }]);
+  const reset = ['groups', 'reset', 'replay', '--to', new Date(startedAt - 2.5 * HOUR_MS).toISOString()];
+  expect(await json(...reset, '--dry-run')).toMatchObject({ dryRun: true, changes: [{ from: 4, to: 2 }] });
+  expect(await offsetOf('replay')).toBe(4);
+  expect((await run(...reset)).stdout).toMatch(/^orders +0 +4 +2$/m);
+  expect(await offsetOf('replay')).toBe(2);
+});
+
+test('reset makes a group only when it is given a topic', async () => {
+  const refused = await run('groups', 'reset', 'fresh', '--to', '9');
+  expect([refused.code, refused.stderr]).toEqual([1, expect.stringContaining('--topic')]);
+  expect((await run('groups', 'reset', 'fresh', '--to', '9', '--topic', 'orders')).stderr).toContain('nearer end');
+  expect(await offsetOf('fresh')).toBe(4);
+});
+
+test('reset and delete are refused while a member is active, and delete works afterwards', async () => {
+  const member = client.consumeGroup({ group: 'busy', topic: 'orders' });
+  await member.ready();
+  expect((await run('groups', 'list')).stdout).toMatch(/^busy +1 +orders$/m);
+  for (const args of [['reset', '--to', 'latest'], ['delete']]) {
+    const { code, stderr } = await run('groups', ...args, 'busy');
+    expect([code, stderr]).toEqual([1, expect.stringContaining('active members')]);
+  }
+  expect(await offsetOf('busy')).toBe(0);
+  await member.leave();
+  expect(await json('groups', 'delete', 'busy')).toEqual({ group: 'busy', deleted: true });
+  await expect(offsetOf('busy')).rejects.toMatchObject({ code: 'UNKNOWN_GROUP' });
+});
