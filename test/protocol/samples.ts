@@ -34,7 +34,10 @@ export function randomRecords(random: Random, count: number) {
 }
 
 /** A batch with a good header and CRC around any bytes at all. Its timestamps are 0. */
-export function batchAround(body: ArrayLike<number>, { count = 1, codec = 'none' as Codec } = {}) {
+export function batchAround(
+  body: ArrayLike<number>,
+  { count = 1, codec = 'none' }: { count?: number; codec?: Codec } = {},
+) {
   const bytes = concat([buildBatch([{}]).subarray(0, BATCH_HEADER_BYTES), Uint8Array.from(body)]);
   writeInt32(bytes, Field.length, bytes.length - 12);
   writeInt16(bytes, Field.attributes, CODECS.indexOf(codec));

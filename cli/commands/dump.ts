@@ -1,0 +1,22 @@
+import type { Command } from 'commander';
+import type { DumpOptions } from '../storage/dump.ts';
+
+export function register(program: Command): void {
+  program
+    .command('dump')
+    .description('print the batches, records and indexes in stored files; needs no broker and changes nothing')
+    .argument('<path...>', "a .log, .index or .timeindex file, a partition's directory, or a data directory")
+    .option('--records', "also print each batch's records")
+    .option('--indexes', "also print each segment's indexes")
+    .option('--json', 'print one JSON object a line, each with its "type"')
+    .addHelpText(
+      'after',
+      `
+It also reads Apache Kafka's segments. Damage is shown in its place, and makes the exit code 1.
+
+Examples:
+  logtopic dump data/orders-0
+  logtopic dump --records data/orders-0/00000000000000000000.log`,
+    )
+    .action(async (paths: string[], options: DumpOptions) => (await import('../storage/dump.ts')).dump(paths, options));
+}

@@ -1,0 +1,22 @@
+import type { Command } from 'commander';
+
+export function register(program: Command): void {
+  program
+    .command('verify')
+    .description("check every stored batch of a stopped broker's data; changes nothing")
+    .argument('<dir>', "a data directory, or one partition's")
+    .option('--json', 'print the findings as JSON')
+    .addHelpText(
+      'after',
+      `
+It exits with 1 if there is damage, and names the offsets. What a broker mends by itself with nothing lost, such
+as a wrong index or a torn last write, is only noted.
+
+Examples:
+  logtopic verify data
+  logtopic verify data/orders-0 --json`,
+    )
+    .action(async (directory: string, options: { json?: true }) => {
+      await (await import('../storage/verify.ts')).verify(directory, options);
+    });
+}
