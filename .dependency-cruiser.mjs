@@ -4,15 +4,16 @@ const LAYERS = {
   'client/': [],
   'crds/': [],
   'kube/': [],
+  'access/': ['crds/'],
   'broker/system/': [],
   'broker/log/': [],
   'broker/store/': ['crds/', 'kube/'],
   'broker/replication/': ['broker/log/', 'broker/store/'],
   'broker/groups/': ['broker/replication/', 'crds/partition'],
-  'broker/service/': ['broker/(log|store|replication|groups)/', 'crds/partition'],
+  'broker/service/': ['broker/(log|store|replication|groups)/', 'crds/(partition|access)', 'access/'],
   'broker/listeners/': ['broker/service/', 'client/'],
-  'broker/(local/|[^/]+$)': ['broker/', 'client/', 'crds/'],
-  'operator/': ['crds/', 'kube/', 'client/'],
+  'broker/(local/|[^/]+$)': ['broker/', 'client/', 'crds/', 'access/', 'kube/'],
+  'operator/': ['crds/', 'kube/', 'access/', 'client/'],
 };
 
 const layerRules = Object.entries(LAYERS).map(([folder, allowed]) => {

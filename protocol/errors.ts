@@ -11,6 +11,7 @@ const RETRIABLE = {
   KEY_REQUIRED: false,
   TOO_LARGE: false,
   UNSUPPORTED_CODEC: false,
+  UNAUTHENTICATED: false,
   FORBIDDEN: false,
   // The topic, or the place in it.
   UNKNOWN_TOPIC: false,

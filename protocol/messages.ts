@@ -54,6 +54,22 @@ export const clientMessages = {
   /** Any broker answers at once, from memory. It finds dead connections and keeps idle ones open. */
   ping: { request: empty, reply: empty },
 
+  /** Any broker answers. Says whom it takes the caller for, and what the caller may do. */
+  whoami: {
+    request: empty,
+    reply: object({
+      /** Null where the broker asks for no token. */
+      identity: nullable(text(300)),
+      /** When the connection will be ended, in milliseconds since 1970. */
+      expiresAt: optional(integer()),
+      /** One without `topic` holds for every topic, and one without `groups` for any group. */
+      rights: list(
+        object({ topic: optional(topic), can: list(text(32), 100), groups: optional(list(text(250), 1_000)) }),
+        100_000,
+      ),
+    }),
+  },
+
   /** Any broker answers. Topics that do not exist are left out; without `topics`, all are listed. */
   metadata: {
     request: object({
@@ -67,6 +83,8 @@ export const clientMessages = {
       /** Each `url` is a base such as `ws://host:9480`. It may be out of the caller's reach. */
       brokers: list(object({ broker, url: text(2_000) }), MAX_BROKERS),
       topics: list(topicMetadata, MAX_TOPICS),
+      /** Topics that were asked for and on which the caller has no right, whether or not they exist. */
+      forbidden: optional(list(object({ topic, message: text(5_000) }), MAX_TOPICS)),
     }),
   },
 

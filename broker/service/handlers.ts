@@ -1,4 +1,5 @@
 import type { Operation, Request } from '../../protocol/operations.ts';
+import type { Pass } from './gate.ts';
 import type { Cancellation, Outcome } from './session.ts';
 
 /** One request's circumstances. */
@@ -7,6 +8,8 @@ export interface Call {
   readonly cancellation: Cancellation;
   /** The same object for every call of one connection. */
   readonly connection: object;
+  /** Absent where the broker asks for no token. */
+  readonly pass: Pass | undefined;
 }
 
 export type Handlers<Operations extends Operation> = {

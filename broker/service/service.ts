@@ -1,3 +1,6 @@
+import type { Authority } from '../../access/authority.ts';
+import { noToken } from '../../access/refusals.ts';
+import { RIGHTS } from '../../crds/access.ts';
 import { LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
 import type { GroupLagRow } from '../../protocol/group-messages.ts';
 import type { Operation, Reply, Request } from '../../protocol/operations.ts';
@@ -6,14 +9,19 @@ import type { GroupOperation, Groups } from '../groups/groups.ts';
 import { Replicas } from '../replication/replicas.ts';
 import type { ReplicasOptions } from '../replication/replicas.ts';
 import { partitionName } from '../store/store.ts';
+import { Gate } from './gate.ts';
+import type { Pass } from './gate.ts';
 import type { Call, Handlers } from './handlers.ts';
 import { metadata } from './metadata.ts';
 import type { MetadataOptions } from './metadata.ts';
 import { peerHandlers } from './peer-handlers.ts';
 import { recordHandlers } from './record-handlers.ts';
-import type { Outcome, Session } from './session.ts';
+import type { Identity, Outcome, Session, SessionOptions } from './session.ts';
 
-export type ServiceOptions = ReplicasOptions & MetadataOptions;
+export interface ServiceOptions extends ReplicasOptions, MetadataOptions {
+  /** Without one, anyone may do anything. */
+  readonly authority?: Authority | undefined;
+}
 
 /** Everything a broker does, behind whichever listeners are put in front of it. */
 export interface Service {
@@ -23,7 +31,12 @@ export interface Service {
   readonly writable: boolean;
   /** The brokers of the set, this one included. */
   readonly brokers: readonly number[];
-  openSession(): Session;
+  /** Whether callers need a token. */
+  readonly guarded: boolean;
+  /** Gives `undefined` unless `guarded`. Rejects with the reason, which is fit to show to the caller. */
+  authenticate(token: string | undefined): Promise<Identity | undefined>;
+  /** Throws if the identity is missing or no longer holds, and OVERLOADED if it has its quota of connections. */
+  openSession(identity?: Identity, options?: SessionOptions): Session;
   /** From memory, unlike the `inspect` operation, which also lists the disk. */
   replicas(): Reply<'inspect'>['replicas'];
   groupLag(): Promise<GroupLagRow[]>;
@@ -34,11 +47,14 @@ export interface Service {
 }
 
 export function startService(options: ServiceOptions): Service {
-  const { broker, system, meter } = options;
+  const { broker, system, meter, authority } = options;
   const replicas = new Replicas(options);
   const groups = startGroups({ system, partitions: replicas });
+  const topicsOf = (group: string): string[] => groups.topicsOf(group).filter((topic) => replicas.topic(topic));
+  const gate = authority && new Gate({ authority, clock: system.clock, topicsOf });
   const handlers: Handlers<Operation> = {
     ping: () => ({ reply: {} }),
+    whoami: (_request, { pass }) => ({ reply: whoami(pass) }),
     metadata: async (request) => ({ reply: await metadata(replicas, system.clock, options, request) }),
     inspect: async (request) => ({ reply: await inspect(replicas, options, request) }),
     ...recordHandlers(replicas, system.clock, meter),
@@ -50,7 +66,8 @@ export function startService(options: ServiceOptions): Service {
   const handle = async <O extends Operation>(op: O, request: Request<O>, call: Call): Promise<Outcome<O>> => {
     try {
       if (stopped) throw new LogtopicError('SHUTTING_DOWN', `Broker ${broker} is stopping. Try another.`);
-      return await handlers[op](request, call);
+      if (!gate) return await handlers[op](request, call);
+      return await gate.call(call.pass!, op, request, call.payload.length, (allowed) => handlers[op](allowed, call));
     } catch (cause) {
       const error = toLogtopicError(cause);
       if (error.code === 'INTERNAL') {
@@ -71,11 +88,18 @@ export function startService(options: ServiceOptions): Service {
     get brokers() {
       return replicas.brokers;
     },
-    openSession() {
+    guarded: gate !== undefined,
+    authenticate: async (token) => authority?.authenticate(token),
+    openSession(identity, sessionOptions = {}) {
+      if (gate && !identity) throw noToken();
+      const pass = gate?.enter(identity!, sessionOptions);
       const connection = {};
       return {
-        call: (op, request, payload, cancellation) => handle(op, request, { payload, cancellation, connection }),
-        close: () => groups.disconnected(connection),
+        call: (op, request, payload, cancellation) => handle(op, request, { payload, cancellation, connection, pass }),
+        close() {
+          if (pass) gate!.leave(pass);
+          groups.disconnected(connection);
+        },
       };
     },
     replicas: () => replicas.hosted().map((hosted) => hosted.report()),
@@ -86,10 +110,16 @@ export function startService(options: ServiceOptions): Service {
     },
     async stop() {
       stopped = true;
+      gate?.stop();
       groups.stop();
       await replicas.stop();
     },
   };
+}
+
+function whoami(pass: Pass | undefined): Reply<'whoami'> {
+  if (!pass) return { identity: null, rights: [{ can: RIGHTS }] };
+  return { identity: pass.identity.name, expiresAt: pass.identity.expiresAt, rights: pass.rights.permits };
 }
 
 function groupHandlers({ handlers }: Groups): Handlers<GroupOperation> {

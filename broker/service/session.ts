@@ -1,8 +1,17 @@
+import type { Identity } from '../../access/rights.ts';
+import type { LogtopicError } from '../../protocol/errors.ts';
 import type { Operation, Reply, Request } from '../../protocol/operations.ts';
 import type { Cancellation } from '../replication/leadership.ts';
 import type { FileSlice } from '../system/disk.ts';
 
-export type { Cancellation };
+export type { Cancellation, Identity };
+
+export interface SessionOptions {
+  /** Called once if the token expires or a right is withdrawn. Every call fails from then on: end the connection. */
+  readonly ended?: ((error: LogtopicError) => void) | undefined;
+  /** It works for a connection that has a session of its own, so it does not count as another. */
+  readonly inner?: boolean | undefined;
+}
 
 export interface Outcome<O extends Operation> {
   readonly reply: Reply<O>;

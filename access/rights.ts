@@ -1,0 +1,107 @@
+/** What an identity may do. Pure, and cheap enough to ask on every request. */
+import { RIGHTS } from '../crds/access.ts';
+import type { Grant, Permit, Quota, Right } from '../crds/access.ts';
+
+/** What a verified token says. It never changes; the rights that follow from it may. */
+export interface Identity {
+  /** `token:NAME`, `serviceaccount:NAMESPACE/NAME`, `user:NAME`, `replica` or `operator`. */
+  readonly name: string;
+  readonly source: 'key' | 'kubernetes' | 'oidc';
+  /** Whose word it is: the issuer of a provider's token, and the id of the key that signed. */
+  readonly issuer: string;
+  readonly keyId?: string | undefined;
+  /** Milliseconds since 1970. */
+  readonly expiresAt?: number | undefined;
+  /** Only a token of the set's own key carries rights. All others get theirs from grants. */
+  readonly permits: readonly Permit[];
+  /** The names by which a grant can mean it. */
+  readonly subjects: readonly string[];
+}
+
+export const REPLICA = 'replica';
+export const OPERATOR = 'operator';
+/** Half of what a broker takes, so that no one identity can lock the others out. */
+export const DEFAULT_CONNECTIONS = 5_000;
+
+export function matchesPattern(pattern: string, name: string): boolean {
+  return pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : pattern === name;
+}
+
+export class Rights {
+  /** Whose they are. */
+  readonly name: string;
+  readonly permits: readonly Permit[];
+  readonly #everywhere: readonly Permit[];
+  readonly #byTopic = new Map<string, Permit[]>();
+
+  constructor(name: string, permits: readonly Permit[]) {
+    this.name = name;
+    this.permits = permits.filter(({ can }) => can.length > 0);
+    this.#everywhere = this.permits.filter(({ topic }) => topic === undefined);
+    for (const permit of this.permits) {
+      if (permit.topic !== undefined) this.#byTopic.set(permit.topic, [...this.#on(permit.topic), permit]);
+    }
+  }
+
+  get isReplica(): boolean {
+    return this.name === REPLICA;
+  }
+
+  may(right: Right, topic: string): boolean {
+    return this.#on(topic).some(({ can }) => can.includes(right));
+  }
+
+  /** Whether it has any right on the topic. */
+  sees(topic: string): boolean {
+    return this.#on(topic).length > 0;
+  }
+
+  /** Without a topic: on any one. */
+  mayConsumeAs(group: string, topic?: string): boolean {
+    return (topic === undefined ? this.permits : this.#on(topic)).some(
+      ({ can, groups }) => can.includes('consume') && (groups?.some((one) => matchesPattern(one, group)) ?? true),
+    );
+  }
+
+  maySomewhere(right: Right): boolean {
+    return this.permits.some(({ can }) => can.includes(right));
+  }
+
+  /** Whether these allow all that `earlier` did. */
+  covers(earlier: Rights): boolean {
+    return earlier.permits.every(({ topic, can, groups = ['*'] }) => {
+      const permits = topic === undefined ? this.#everywhere : this.#on(topic);
+      const patterns = permits.flatMap((permit) => (permit.can.includes('consume') ? (permit.groups ?? ['*']) : []));
+      return (
+        can.every((right) => permits.some((permit) => permit.can.includes(right))) &&
+        (!can.includes('consume') || groups.every((group) => patterns.some((one) => matchesPattern(one, group))))
+      );
+    });
+  }
+
+  #on(topic: string): readonly Permit[] {
+    return this.#byTopic.get(topic) ?? this.#everywhere;
+  }
+}
+
+export function rightsOf({ name, permits, subjects }: Identity, grants: readonly Grant[]): Rights {
+  if (name === REPLICA) return new Rights(name, [{ can: RIGHTS }]);
+  if (name === OPERATOR) return new Rights(name, [{ can: ['admin'] }]);
+  const granted = grants
+    .filter(({ to }) => subjects.includes(to))
+    .map(({ topic, can, groups }) => ({ topic, can, groups }));
+  return new Rights(name, [...permits, ...granted]);
+}
+
+/** Each limit comes from the first entry that matches and states it. */
+export function quotaOf(name: string, quotas: readonly Quota[]): Quota {
+  if (name === REPLICA || name === OPERATOR) return {};
+  const matching = quotas.filter(({ identity = '*' }) => matchesPattern(identity, name));
+  const first = (limit: Exclude<keyof Quota, 'identity'>): number | undefined =>
+    matching.find((quota) => quota[limit] !== undefined)?.[limit];
+  return {
+    writeBytesPerSecond: first('writeBytesPerSecond'),
+    readBytesPerSecond: first('readBytesPerSecond'),
+    connections: first('connections') ?? DEFAULT_CONNECTIONS,
+  };
+}

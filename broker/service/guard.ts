@@ -1,0 +1,159 @@
+/** The right that each operation needs. An operation without a row here does not compile. */
+import type { Rights } from '../../access/rights.ts';
+import type { Right } from '../../crds/access.ts';
+import { OFFSETS_TOPIC } from '../../crds/partition.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import type { Operation, Reply, Request } from '../../protocol/operations.ts';
+
+export interface Asker {
+  readonly rights: Rights;
+  /** The existing topics that a group reads, or has offsets in. */
+  readonly topicsOf: (group: string) => readonly string[];
+}
+
+export interface Rule<O extends Operation> {
+  /** Throws FORBIDDEN. It may give a narrower request, which is then handled in the place of this one. */
+  readonly check: (request: Request<O>, asker: Asker) => Request<O> | void;
+  /** Leaves out of a listing what the asker may not see. */
+  readonly filter?: (reply: Reply<O>, asker: Asker, request: Request<O>) => Reply<O>;
+}
+
+const VERBS: Record<Right, string> = { produce: 'produce to', consume: 'consume from', admin: 'administer' };
+
+function forbidden({ name }: Rights, what: string, details: Record<string, string> = {}): LogtopicError {
+  const fix = name.startsWith('token:')
+    ? 'Use a token that allows it: see "logtopic token create --help".'
+    : 'Grant it in access.grants of the LogTopic.';
+  const message = `${JSON.stringify(name)} may not ${what}. ${fix}`;
+  return new LogtopicError('FORBIDDEN', message, { details: { identity: name, ...details } });
+}
+
+export function requireRight(rights: Rights, right: Right, topic: string): void {
+  if (!rights.may(right, topic))
+    throw forbidden(rights, `${VERBS[right]} topic ${JSON.stringify(topic)}`, { right, topic });
+}
+
+function unseen(rights: Rights, topic: string): LogtopicError {
+  return forbidden(rights, `use topic ${JSON.stringify(topic)}`, { topic });
+}
+
+/** The leader of the offsets topic coordinates the groups, so everyone must be able to find it. */
+function isListed(rights: Rights, topic: string): boolean {
+  return topic === OFFSETS_TOPIC || rights.sees(topic);
+}
+
+/** `join`: to act as one of its members. `manage`: to see, reset or delete it, which an admin may too. */
+type GroupUse = 'join' | 'manage';
+
+function mayUse(rights: Rights, use: GroupUse, group: string, topic: string | undefined): boolean {
+  if (rights.mayConsumeAs(group, topic)) return true;
+  return use === 'manage' && (topic === undefined ? rights.maySomewhere('admin') : rights.may('admin', topic));
+}
+
+/** All topics of a set share the names of groups, so a right on one topic must not reach another's group. */
+export function requireGroup(
+  { rights, topicsOf }: Asker,
+  use: GroupUse,
+  group: string,
+  topics: readonly string[] = [],
+): void {
+  const verb = `${use === 'join' ? 'consume as' : 'manage'} group ${JSON.stringify(group)}`;
+  const refused = topics.find((topic) => !mayUse(rights, use, group, topic));
+  if (refused !== undefined) {
+    throw forbidden(rights, `${verb} on topic ${JSON.stringify(refused)}`, { group, topic: refused });
+  }
+  if (!mayUse(rights, use, group, undefined)) throw forbidden(rights, verb, { group });
+  if (topicsOf(group).every((topic) => mayUse(rights, use, group, topic))) return;
+  throw forbidden(rights, `${verb}, which reads a topic on which it lacks that right`, { group });
+}
+
+function requireGroupListing({ topic }: { topic?: string | undefined }, { rights }: Asker): void {
+  if (topic === undefined) {
+    if (!rights.maySomewhere('consume') && !rights.maySomewhere('admin')) throw forbidden(rights, 'list groups');
+  } else if (!rights.may('admin', topic)) requireRight(rights, 'consume', topic);
+}
+
+const anyone = { check: (): void => {} };
+
+const replicasOnly = {
+  check(_request: unknown, { rights: { isReplica, name } }: Asker): void {
+    if (isReplica) return;
+    const message = `Only the brokers of this set may replicate, and ${JSON.stringify(name)} is not one.`;
+    throw new LogtopicError('FORBIDDEN', message, { details: { identity: name } });
+  },
+};
+
+function onTopic(right: Right): { check: (request: { topic: string }, asker: Asker) => void } {
+  return { check: ({ topic }, { rights }) => requireRight(rights, right, topic) };
+}
+
+const named = ({ topic }: { topic: string }): string => topic;
+
+export const RULES: { readonly [O in Operation]: Rule<O> } = {
+  ping: anyone,
+  whoami: anyone,
+  metadata: {
+    // A refusal of one topic must not cut a client off from its others, so it is a part of the reply.
+    check: (request, { rights }) => ({
+      ...request,
+      topics: request.topics?.filter((topic) => isListed(rights, topic)),
+    }),
+    filter(reply, { rights }, { topics = [] }) {
+      const refused = topics.filter((topic) => !isListed(rights, topic));
+      return {
+        ...reply,
+        topics: reply.topics.filter(({ topic }) => isListed(rights, topic)),
+        forbidden:
+          refused.length > 0 ? refused.map((topic) => ({ topic, message: unseen(rights, topic).message })) : undefined,
+      };
+    },
+  },
+  produce: onTopic('produce'),
+  fetch: onTopic('consume'),
+  offsets: {
+    check({ topic }, { rights }) {
+      if (!rights.sees(topic)) throw unseen(rights, topic);
+    },
+  },
+  inspect: {
+    check({ topic }, { rights }) {
+      if (topic !== undefined) requireRight(rights, 'admin', topic);
+      else if (!rights.maySomewhere('admin')) throw forbidden(rights, 'administer any topic', { right: 'admin' });
+    },
+    filter: (reply, { rights }) => ({
+      ...reply,
+      replicas: reply.replicas.filter(({ topic }) => rights.may('admin', topic)),
+      unassigned: reply.unassigned.filter(({ topic }) => rights.may('admin', topic)),
+    }),
+  },
+  recover: onTopic('admin'),
+
+  groupHeartbeat: { check: ({ group, topics }, asker) => requireGroup(asker, 'join', group, topics) },
+  groupCommit: { check: ({ group, offsets }, asker) => requireGroup(asker, 'join', group, offsets.map(named)) },
+  groupLeave: { check: ({ group }, asker) => requireGroup(asker, 'join', group) },
+  groupDescribe: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
+  groupReset: { check: ({ group, targets }, asker) => requireGroup(asker, 'manage', group, targets.map(named)) },
+  groupDelete: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
+  groupList: {
+    check: requireGroupListing,
+    filter: ({ groups }, { rights, topicsOf }) => ({
+      groups: groups.filter(({ group }) =>
+        [undefined, ...topicsOf(group)].every((topic) => mayUse(rights, 'manage', group, topic)),
+      ),
+    }),
+  },
+  groupLag: {
+    check: requireGroupListing,
+    filter: ({ rows }, { rights }) => ({
+      rows: rows.filter(({ group, topic }) => mayUse(rights, 'manage', group, topic)),
+    }),
+  },
+
+  heartbeat: replicasOnly,
+  follow: replicasOnly,
+  replicate: replicasOnly,
+  producers: replicasOnly,
+  leave: replicasOnly,
+  takeOver: replicasOnly,
+  survey: replicasOnly,
+};

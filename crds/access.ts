@@ -1,0 +1,79 @@
+/** Who may do what, with every default resolved. It is plain JSON, and brokers read it with no schema library. */
+
+export const RIGHTS = ['produce', 'consume', 'admin'] as const;
+export type Right = (typeof RIGHTS)[number];
+
+export interface Permit {
+  /** Absent: every topic of the broker set. */
+  readonly topic?: string | undefined;
+  readonly can: readonly Right[];
+  /** The groups as which it may consume; a last `*` stands for any ending. Absent: any group. */
+  readonly groups?: readonly string[] | undefined;
+}
+
+export interface Grant extends Permit {
+  readonly topic: string;
+  /** `serviceaccount:NAMESPACE/NAME`, `user:NAME` or `usergroup:NAME`. */
+  readonly to: string;
+}
+
+/** For each identity on each broker. What is absent is not limited, except for the connections. */
+export interface Quota {
+  /** A name such as `token:orders`; a last `*` stands for any ending. Absent: anyone. */
+  readonly identity?: string | undefined;
+  readonly writeBytesPerSecond?: number | undefined;
+  readonly readBytesPerSecond?: number | undefined;
+  readonly connections?: number | undefined;
+}
+
+export interface OidcProvider {
+  readonly issuer: string;
+  readonly audience: string;
+  readonly userClaim: string;
+  readonly groupsClaim: string;
+  /** In PEM, where the provider's certificate is not from a public CA. */
+  readonly ca?: string | undefined;
+}
+
+/** All that a broker set needs to know about access, less the secrets. */
+export interface AccessPolicy {
+  readonly grants: readonly Grant[];
+  readonly quotas: readonly Quota[];
+  readonly oidc?: OidcProvider | undefined;
+  readonly origins: readonly string[];
+  readonly hosts: readonly string[];
+}
+
+export const NO_GRANTS: AccessPolicy = { grants: [], quotas: [], origins: [], hosts: [] };
+
+/** Tokens name the broker set that they are for, so that one set cannot use what it was shown at another. */
+export function audienceOf(namespace: string, set: string): string {
+  return `logtopic/${namespace}/${set}`;
+}
+
+export const LOCAL_AUDIENCE = 'logtopic/local';
+
+/** The Secret that holds a broker set's signing keys, under `KEYS_ENTRY`. */
+export function keysSecretName(set: string): string {
+  return `${set}-broker-keys`;
+}
+
+export const KEYS_ENTRY = 'keys.json';
+
+/** The Secret that an application takes with `envFrom`. */
+export function connectionSecretName(topic: string): string {
+  return `${topic}-connection`;
+}
+
+/** The ConfigMap that a set's brokers watch. It holds a `PublishedAccess` under `ACCESS_ENTRY`. */
+export function accessMapName(set: string): string {
+  return `${set}-brokers`;
+}
+
+export const ACCESS_ENTRY = 'access.json';
+
+export interface PublishedAccess extends AccessPolicy {
+  /** Brokers may not watch Secrets, so these tell them when to read theirs again. */
+  readonly keyIds: readonly string[];
+  readonly tls?: { readonly secret: string; readonly digest: string } | undefined;
+}
