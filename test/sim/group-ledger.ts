@@ -39,6 +39,12 @@ export class GroupLedger {
     return Math.max(0, ...this.history(group, partition).commits.values());
   }
 
+  /** Also counts a commit whose member died before the answer, once the next owner has been told of it. */
+  stored(group: string, partition: number) {
+    const granted = [...this.history(group, partition).grants.values()].map(({ offset }) => offset);
+    return Math.max(this.acknowledged(group, partition), ...granted);
+  }
+
   handle(group: string, partition: number, offset: number) {
     const history = this.history(group, partition);
     if (offset > history.handled) this.#fail(`${group} skipped from ${history.handled} to ${offset} in ${partition}.`);

@@ -65,7 +65,7 @@ export class GroupWorkload implements Workload {
         if (this.#members(group).length === 0) this.#join(group, undefined);
         const counts = this.#members(group).map(({ consumer }) => consumer.assignment().length);
         const even = Math.max(...counts) - Math.min(...counts) <= 1;
-        return even && this.#written.every(({ length }, i) => this.#ledger.acknowledged(group, i) === length);
+        return even && this.#written.every(({ length }, i) => this.#ledger.stored(group, i) === length);
       }),
     );
     for (const { partition, offset, value } of this.#seen) assert.equal(value, this.#written[partition]![offset]);
@@ -75,9 +75,7 @@ export class GroupWorkload implements Workload {
       const ends = this.#written.map(({ length }) => length);
       assert.deepEqual(offsets, ends, `${group} ends at other offsets than its topic.`);
     }
-    await cluster.run(
-      Promise.all([this.#admin, ...[...this.#apps].map((app) => app.client)].map((one) => one.close())),
-    );
+    await cluster.run(this.#admin.close());
   }
 
   #connect(host: string) {

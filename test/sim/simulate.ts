@@ -5,11 +5,13 @@ import { specOf } from '../support/partitions.ts';
 import { Random } from '../support/random.ts';
 import { Cluster } from './cluster.ts';
 import { Faults } from './faults.ts';
+import { GroupWorkload } from './group-workload.ts';
 import { RecordWorkload } from './record-workload.ts';
 import type { StartWorkload } from './workload.ts';
 
 const WORKLOADS: { start: StartWorkload; groups: boolean; share: number }[] = [
-  { start: (cluster) => new RecordWorkload(cluster), groups: false, share: 1 },
+  { start: (cluster) => new RecordWorkload(cluster), groups: false, share: 4 },
+  { start: (cluster) => new GroupWorkload(cluster), groups: true, share: 1 },
 ];
 
 const SHAPES = [
