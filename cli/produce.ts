@@ -74,7 +74,7 @@ async function copy(input: Input, client: Client, topic: string, flags: ProduceF
     note(`interrupted after ${stored}.`);
     process.exitCode = interrupted.reason as number;
   } else if (problem) {
-    throw new Error(`${problem}\n${stored}; nothing from there on was sent.`);
+    throw new Error(`${problem} (${stored}; nothing from this line on was sent.)`);
   } else {
     note(`${stored}.`);
   }

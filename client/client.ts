@@ -61,8 +61,8 @@ export class Client {
   }
 
   /**
-   * Leaves the groups, flushes the producers, ends the consumers' loops and closes every connection. It rejects if a record given to
-   * `write` was not stored. An abort gives up what is unacknowledged.
+   * Leaves the groups, flushes the producers, ends the consumers' loops and closes every connection. It rejects if
+   * a record given to `write` was not stored. An abort gives up what is unacknowledged.
    */
   async close({ signal }: { signal?: AbortSignal | undefined } = {}): Promise<void> {
     const forget = onAbort(signal, () => this.#cluster.close());

@@ -9,6 +9,7 @@ import { MetadataCache } from './metadata.ts';
 import { duration, parseUrls, topicName } from './options.ts';
 import { Pool } from './pool.ts';
 import { Retry, timedOut } from './retry.ts';
+import { lookUp } from './topic-lookup.ts';
 import type { TopicView } from './topic-view.ts';
 import { abortable, Bell, onAbort } from './waiting.ts';
 
@@ -48,8 +49,6 @@ interface Task {
 
 const REPORT_AFTER_MS = 3_000;
 const REPORT_EVERY_MS = 10_000;
-/** Once one broker has denied a topic, how long the others have to know better. */
-const SECOND_OPINION_MS = 1_000;
 
 /** A broker set as a client sees it: who leads what, a connection to each broker, and calls that follow leaders. */
 export class Cluster {
@@ -254,41 +253,24 @@ export class Cluster {
     }
   }
 
-  /** Asks one broker after another, moving on from a slow one without giving up on it. */
   async #lookUp(name: string, create: boolean, task: Task): Promise<TopicView> {
-    await this.#start(task.signal);
-    const brokers = this.#brokersConnectedFirst();
-    const bell = new Bell();
-    const asking = new Set<number>();
-    const denied = new Set<number>();
-    let deniedAt = Infinity;
-    let outcome: TopicView | LogtopicError | undefined;
-    const ask = async (broker: number): Promise<void> => {
-      asking.add(broker);
-      try {
-        const { reply } = await this.callBroker(broker, 'metadata', { topics: [name], create }, task.signal);
-        outcome = this.#metadata.viewFrom(reply, name) ?? outcome;
-        denied.add(broker);
-        deniedAt = Math.min(deniedAt, this.clock.elapsed());
-      } catch (error) {
-        if (task.retry.allows(error)) this.#report(task.retry, (task.last = error));
-        else outcome ??= toLogtopicError(error);
-      }
-      asking.delete(broker);
-      bell.ring();
-    };
-    for (let turn = 1; ; turn++) {
-      const broker = brokers[(turn - 1) % brokers.length]!;
-      if (!asking.has(broker) && !denied.has(broker)) {
-        void ask(broker);
-        await this.#wait(bell, SUSPECT_MS, task.signal);
-      }
-      const over = (): boolean => outcome !== undefined || denied.size === brokers.length;
-      if (!over() && turn % brokers.length === 0) await this.#wait(bell, task.retry.nextDelayMs(), task.signal);
-      if (outcome instanceof LogtopicError) throw outcome;
-      if (outcome) return outcome;
-      if (over() || this.clock.elapsed() - deniedAt >= SECOND_OPINION_MS) throw this.#unknownTopic(name);
-    }
+    const { signal, retry } = task;
+    await this.#start(signal);
+    const view = await lookUp(this.#brokersConnectedFirst(), {
+      clock: this.clock,
+      retry,
+      ask: async (broker) => {
+        const { reply } = await this.callBroker(broker, 'metadata', { topics: [name], create }, signal);
+        return this.#metadata.viewFrom(reply, name);
+      },
+      wait: (bell, ms) => this.#wait(bell, ms, signal),
+      onFailure: (error) => this.#report(retry, (task.last = error)),
+    });
+    if (view) return view;
+    const message =
+      `There is no topic ${JSON.stringify(name)} at ${this.#urls.join(' or ')}. ` +
+      `Check the name, or declare a LogTopic that has it.`;
+    throw new LogtopicError('UNKNOWN_TOPIC', message, { details: { topic: name } });
   }
 
   #brokersConnectedFirst(): number[] {
@@ -333,13 +315,6 @@ export class Cluster {
     if (retry.failingMs < REPORT_AFTER_MS || now - this.#reportedAt < REPORT_EVERY_MS) return;
     this.#reportedAt = now;
     this.#onRetry?.(error);
-  }
-
-  #unknownTopic(topic: string): LogtopicError {
-    const message =
-      `There is no topic ${JSON.stringify(topic)} at ${this.#urls.join(' or ')}. ` +
-      `Check the name, or declare a LogTopic that has it.`;
-    return new LogtopicError('UNKNOWN_TOPIC', message, { details: { topic } });
   }
 }
 

@@ -1,3 +1,4 @@
+import { sleep } from '../protocol/clock.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import type { Cluster } from './cluster.ts';
 import type { ConsumedBatch } from './consumed-batch.ts';
@@ -26,6 +27,9 @@ export interface ConsumeOptions extends FetchOptions {
   /** Makes the loop throw the signal's reason. */
   signal?: AbortSignal | undefined;
 }
+
+const FINISHED = new LogtopicError('CLOSED', 'The consumer was closed.');
+const TURN_MS = 5;
 
 /** Reads one topic, as an async iterable of batches. It does nothing until it is iterated, or `ready` is called. */
 export class Consumer implements AsyncIterable<ConsumedBatch> {
@@ -131,12 +135,18 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
     const { signal } = this.#stopped;
     try {
       await this.#start();
-      for (;;) {
+      const { clock } = this.#cluster;
+      for (let restedAt = clock.elapsed(); ;) {
+        // Prefetched batches come without a turn of the event loop, which sockets, timers and signals all need.
+        if (clock.elapsed() - restedAt > TURN_MS) {
+          await sleep(clock, 0);
+          restedAt = clock.elapsed();
+        }
         signal.throwIfAborted();
         const batch = this.#fetcher.poll();
         if (batch) yield batch;
         else if (this.#options.untilEnd && this.#finished()) return;
-        else await this.#news.wait(signal);
+        else restedAt = await this.#news.wait(signal).then(() => clock.elapsed());
       }
     } catch (error) {
       if (signal.reason !== FINISHED) throw signal.aborted ? signal.reason : error;
@@ -220,5 +230,3 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
     for (const release of this.#release.splice(0)) release();
   }
 }
-
-const FINISHED = new LogtopicError('CLOSED', 'The consumer was closed.');

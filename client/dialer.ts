@@ -19,6 +19,11 @@ export interface Dialed {
   readonly metadata: Reply<'metadata'>;
 }
 
+export interface Won extends Dialed {
+  /** The ways that had failed by then, rather than being slow or untried. */
+  readonly failed: readonly Way[];
+}
+
 export interface DialOptions {
   readonly timeoutMs: number;
   readonly signal: AbortSignal;
@@ -30,15 +35,15 @@ export interface DialOptions {
 }
 
 /** How long one way has to itself before the next is tried beside it. */
-const HEAD_START_MS = 250;
+export const HEAD_START_MS = 250;
 
 export function way(kind: Way['kind'], base: string, broker?: number): Way {
   return { kind, base, url: `${base}${WIRE_PATH}${kind === 'piped' ? `?broker=${broker}` : ''}` };
 }
 
 /** Tries the ways in order, overlapping those that are slow, and keeps the first at which the right broker answers. */
-export function dial(environment: Environment, ways: readonly Way[], options: DialOptions): Promise<Dialed> {
-  const result = deferred<Dialed>();
+export function dial(environment: Environment, ways: readonly Way[], options: DialOptions): Promise<Won> {
+  const result = deferred<Won>();
   const attempts = new Set<AbortController>();
   const errors: LogtopicError[] = [];
   let started = 0;
@@ -63,7 +68,7 @@ export function dial(environment: Environment, ways: readonly Way[], options: Di
         attempts.delete(attempt);
         if (done) return dialed.channel.close();
         finish();
-        result.resolve(dialed);
+        result.resolve({ ...dialed, failed: ways.filter((_, each) => errors[each]) });
       },
       (error) => {
         attempts.delete(attempt);

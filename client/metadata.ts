@@ -1,4 +1,5 @@
 import type { Clock } from '../protocol/clock.ts';
+import { COORDINATOR_TOPIC } from '../protocol/group-messages.ts';
 import type { Reply } from '../protocol/operations.ts';
 import type { Pool } from './pool.ts';
 import { TopicView } from './topic-view.ts';
@@ -15,6 +16,8 @@ export class MetadataCache {
   readonly #maxAgeMs: number;
   readonly #usedAt = new Map<TopicView, number>();
   readonly #asking = new Set<number>();
+  /** The id of the set's offsets topic, which stands for the set itself. */
+  #setId: string | undefined;
   #askedAt: number;
   #turn = 0;
 
@@ -28,7 +31,7 @@ export class MetadataCache {
   /** The names to ask about. */
   topics(): string[] {
     const now = this.#clock.elapsed();
-    const names = new Set<string>();
+    const names = new Set([COORDINATOR_TOPIC]);
     for (const [view, usedAt] of this.#usedAt) {
       if (view.replaced || (now - usedAt > FORGET_MS && !view.awaited)) this.#usedAt.delete(view);
       else names.add(view.topic);
@@ -39,12 +42,14 @@ export class MetadataCache {
   /** Topic ids are what tells one broker set from another. */
   isOurs({ topics }: Metadata): boolean {
     const ids = new Set(topics.map(({ topicId }) => topicId));
-    return [...this.#usedAt.keys()].some(({ topicId }) => ids.has(topicId));
+    const known = [this.#setId, ...[...this.#usedAt.keys()].map(({ topicId }) => topicId)];
+    return known.some((id) => id !== undefined && ids.has(id));
   }
 
   merge(metadata: Metadata): void {
     this.#pool.learn(metadata);
     const told = new Map(metadata.topics.map((topic) => [topic.topic, topic]));
+    this.#setId = told.get(COORDINATOR_TOPIC)?.topicId ?? this.#setId;
     for (const view of [...this.#usedAt.keys()]) {
       const topic = told.get(view.topic);
       if (topic) for (const leader of view.merge(topic, metadata.broker)) this.#pool.forgive(leader);

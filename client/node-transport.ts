@@ -181,7 +181,9 @@ function socketError(url: URL, cause: NodeJS.ErrnoException): LogtopicError {
 function checkUpgrade(url: URL, head: string, body: Buffer, key: string): void {
   const status = Number(/^HTTP\/1\.[01] (\d{3})/.exec(head)?.[1] ?? 0);
   if (status !== 101) {
-    const explanation = printable(body.toString('utf8', 0, 400));
+    const text = body.toString('utf8', 0, 400);
+    const chunked = /^transfer-encoding:.*chunked/im.test(head);
+    const explanation = printable(chunked ? (text.split('\r\n')[1] ?? '') : text);
     throw new LogtopicError(
       status === 401 || status === 403 ? 'FORBIDDEN' : 'CONNECTION_LOST',
       `${url.href} answered "${printable(head.split('\r\n', 1)[0]!)}" instead of opening a WebSocket.` +

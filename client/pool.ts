@@ -2,8 +2,8 @@ import type { Channel } from '../protocol/channel.ts';
 import { LogtopicError, toLogtopicError } from '../protocol/errors.ts';
 import type { Reply, Request } from '../protocol/operations.ts';
 import { Connection } from './connection.ts';
-import { dial, way } from './dialer.ts';
-import type { Dialed, Way } from './dialer.ts';
+import { dial, HEAD_START_MS, way } from './dialer.ts';
+import type { Dialed, DialOptions, Way } from './dialer.ts';
 import type { Environment } from './environment.ts';
 import { backoffMs } from './waiting.ts';
 
@@ -108,15 +108,21 @@ export class Pool {
 
   async #dial(target: number | 'any', ways: Way[]): Promise<Connection> {
     const { clock, random } = this.#environment;
+    const options: DialOptions = {
+      timeoutMs: Math.min(MAX_DIAL_MS, this.#options.silenceTimeoutMs),
+      signal: this.#closing.signal,
+      hello: this.#options.hello(),
+      accept: (way, metadata) => this.#accept(target, way, metadata),
+      onClose: (channel) => this.#drop(channel),
+    };
     try {
-      const dialed = await dial(this.#environment, ways, {
-        timeoutMs: Math.min(MAX_DIAL_MS, this.#options.silenceTimeoutMs),
-        signal: this.#closing.signal,
-        hello: this.#options.hello(),
-        accept: (way, metadata) => this.#accept(target, way, metadata),
-        onClose: (channel) => this.#drop(channel),
-      });
-      return this.#adopt(dialed);
+      const won = await dial(this.#environment, ways, options);
+      // The broker may have started between the two attempts, and a pipe would burden another broker for good.
+      const unpiped = won.way.kind === 'piped' ? won.failed.find(({ kind }) => kind !== 'piped') : undefined;
+      const again = { ...options, timeoutMs: HEAD_START_MS };
+      const better = unpiped && (await dial(this.#environment, [unpiped], again).catch(() => undefined));
+      if (better) won.channel.close();
+      return this.#adopt(better ?? won);
     } catch (cause) {
       const error = toLogtopicError(cause);
       if (target !== 'any') {
