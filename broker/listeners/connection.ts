@@ -1,4 +1,3 @@
-import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import type { WebSocket, WebSocketServer } from 'ws';
@@ -6,6 +5,7 @@ import { messageOf } from '../../protocol/errors.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { DoorMeter, DropReason } from '../system/meter.ts';
 import type { Logger } from '../system/system.ts';
+import type { Upgrade } from './http.ts';
 import { InboundShare } from './inbound-budget.ts';
 import type { InboundBudget } from './inbound-budget.ts';
 import type { Limits } from './limits.ts';
@@ -34,12 +34,6 @@ export interface Handler {
   message(bytes: Buffer, isBinary: boolean): void;
   /** Called once, as soon as nothing more can be sent. */
   closed(): void;
-}
-
-export interface Upgrade {
-  readonly request: IncomingMessage;
-  readonly socket: Socket;
-  readonly head: Buffer;
 }
 
 /**

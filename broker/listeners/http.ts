@@ -1,8 +1,14 @@
 import { STATUS_CODES } from 'node:http';
-import type { Server, ServerResponse } from 'node:http';
+import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { AddressInfo, Socket } from 'node:net';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { ErrorCode } from '../../protocol/errors.ts';
+
+export interface Upgrade {
+  readonly request: IncomingMessage;
+  readonly socket: Socket;
+  readonly head: Buffer;
+}
 
 const STATUS: Partial<Record<ErrorCode, number>> = {
   FORBIDDEN: 403,
@@ -46,6 +52,18 @@ export function refuseUpgrade(socket: Socket, error: LogtopicError, status = sta
     `Content-Length: ${Buffer.byteLength(text)}`,
   ];
   socket.end(`${head.join('\r\n')}\r\n\r\n${text}`, () => socket.destroy());
+}
+
+export function wantsWebSocket({ headers }: IncomingMessage): boolean {
+  return headers.upgrade?.toLowerCase() === 'websocket';
+}
+
+/** Java's HTTP client and `curl --http2` offer HTTP/2 with a plain request. This serves it as if they had not. */
+export function declineUpgrade(server: Server, { request, socket, head }: Upgrade): void {
+  const headers = Object.entries(request.headers).filter(([name]) => name !== 'upgrade');
+  const lines = [`${request.method} ${request.url} HTTP/1.1`, ...headers.map((pair) => pair.join(': '))];
+  socket.unshift(Buffer.concat([Buffer.from(`${lines.join('\r\n')}\r\n\r\n`, 'latin1'), head]));
+  server.emit('connection', socket);
 }
 
 /** Gives the port. `flag` is what the user would change if it is taken. */

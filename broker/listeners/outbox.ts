@@ -39,6 +39,7 @@ export class Outbox implements Sink {
     this.socket = socket;
     this.#slices = slices;
     this.#events = events;
+    slices.prepare(socket);
   }
 
   /** Takes over releasing a slice. */

@@ -1,8 +1,8 @@
 import { connect } from 'node:net';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { WIRE_PATH } from '../../protocol/frame.ts';
-import type { Upgrade } from './connection.ts';
 import { refuseUpgrade } from './http.ts';
+import type { Upgrade } from './http.ts';
 import type { Limits } from './limits.ts';
 
 const FORWARDED = /^(upgrade|connection|authorization|sec-websocket-.+)$/;

@@ -9,8 +9,9 @@ import type { Session } from '../service/session.ts';
 import type { DoorMeter, Route } from '../system/meter.ts';
 import type { Logger } from '../system/system.ts';
 import { CloseCode, Connection } from './connection.ts';
-import type { ConnectionContext, Handler, Upgrade } from './connection.ts';
-import { errorBody, listenOn, refuseUpgrade, respond, statusOf } from './http.ts';
+import type { ConnectionContext, Handler } from './connection.ts';
+import { declineUpgrade, errorBody, listenOn, refuseUpgrade, respond, statusOf, wantsWebSocket } from './http.ts';
+import type { Upgrade } from './http.ts';
 import { InboundBudget } from './inbound-budget.ts';
 import type { JsonRoutes } from './json-routes.ts';
 import { LIMITS } from './limits.ts';
@@ -24,6 +25,8 @@ import { serveWire } from './wire-route.ts';
 /** Sockets beyond the limit on connections, so that those who are over it can be told so. */
 const SPARE_SOCKETS = 256;
 const GOODBYE_MS = 1000;
+
+const ignore = (): void => {};
 
 export interface ListenerOptions {
   readonly host: string;
@@ -72,9 +75,12 @@ export class Listener {
       requestTimeout: limits.requestMs,
       connectionsCheckingInterval: limits.tickMs,
       noDelay: true,
+      // Newer releases of Node decline other upgrades by themselves.
+      ...{ shouldUpgradeCallback: wantsWebSocket },
     });
     this.#server.maxConnections = limits.connections + SPARE_SOCKETS;
     this.#server.on('connection', (socket) => {
+      if (this.#sockets.has(socket)) return;
       this.#sockets.add(socket);
       socket.on('close', () => this.#sockets.delete(socket));
     });
@@ -86,7 +92,8 @@ export class Listener {
     });
     this.#server.on('upgrade', (request, socket: Socket, head) => {
       // An error is followed by `close`, which is what every route acts on.
-      socket.on('error', () => {});
+      socket.off('error', ignore).on('error', ignore);
+      if (!wantsWebSocket(request)) return declineUpgrade(this.#server, { request, socket, head });
       this.#upgrade({ request, socket, head }).catch((cause) => refuseUpgrade(socket, this.#refused(cause)));
     });
   }
@@ -142,7 +149,9 @@ export class Listener {
     }
     response.setHeader('allow', 'POST, OPTIONS');
     if (request.method === 'OPTIONS') {
-      response.writeHead(204, { 'access-control-allow-headers': 'content-type', 'access-control-max-age': 600 }).end();
+      response
+        .writeHead(204, { 'access-control-allow-headers': 'content-type', 'access-control-max-age': '600' })
+        .end();
       return;
     }
     if (request.method !== 'POST') return fail(405, `This route takes records by POST. ${ROUTES}`);

@@ -1,7 +1,15 @@
 import { close, closeSync, readSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import type { FileSlice } from '../system/disk.ts';
-import { duplicate, hasLinuxCalls, isCached, sendAhead, sendFileLater, sendFileNow } from '../system/libc.ts';
+import {
+  duplicate,
+  hasLinuxCalls,
+  isCached,
+  sendAhead,
+  sendFileLater,
+  sendFileNow,
+  stopPacing,
+} from '../system/libc.ts';
 import type { Sent } from '../system/libc.ts';
 import type { DoorMeter, SendSource } from '../system/meter.ts';
 import { coldLane } from '../system/thread-pool.ts';
@@ -36,6 +44,14 @@ export class SliceSender {
   constructor(meter: DoorMeter, sendfile: boolean) {
     this.#meter = meter;
     this.#sendfile = sendfile && hasLinuxCalls;
+  }
+
+  /**
+   * Where BBR is the host's default, it arms a timer for each packet, which on loopback costs more than `sendfile`
+   * itself and protects no network.
+   */
+  prepare(socket: Socket): void {
+    if (hasLinuxCalls && /^(::ffff:)?127\.|^::1$/.test(socket.remoteAddress ?? '')) stopPacing(descriptorOf(socket));
   }
 
   /** Sends `head`, then the slice. After a failure the frame is unfinished, so the connection must end. */

@@ -23,7 +23,9 @@ try {
     return urls;
   });
   const stopAsked = new Promise((resolve) => process.on('SIGTERM', resolve));
-  void broker.whenReady((why) => void tell({ type: 'waiting', why })).then((ready) => ready && tell({ type: 'ready' }));
+  void broker
+    .whenReady((why) => void tell({ type: 'waiting', why }))
+    .then((ready) => (ready ? tell({ type: 'ready' }) : undefined));
   await stopAsked;
   await broker.stop();
   process.exit(0);

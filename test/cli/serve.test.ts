@@ -25,7 +25,7 @@ function connect(url: string) {
 }
 
 async function readAll(url: string, topic: string) {
-  const values = [];
+  const values: (string | null)[] = [];
   for await (const { records } of connect(url).consume({ topic, untilEnd: true })) {
     for (const record of records) values.push(record.text());
   }

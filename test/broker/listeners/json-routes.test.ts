@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { request } from 'node:http';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { startBroker } from '../../../broker/main.ts';
 import type { Broker } from '../../../broker/main.ts';
@@ -88,6 +90,15 @@ describe('POST', () => {
   ])('takes $name', async ({ body, count }) => {
     const { status, offsets } = await post(url, 'bodies', body);
     expect([status, offsets.length]).toEqual([200, count]);
+  });
+
+  test('takes a request that also offers HTTP/2, as Java sends it', async () => {
+    const headers = { connection: 'Upgrade, HTTP2-Settings', upgrade: 'h2c', 'http2-settings': '' };
+    for (const size of [1, 500_000]) {
+      const sent = request(`${httpOf(url)}/v1/topics/bodies/records`, { method: 'POST', headers });
+      const [response] = await once(sent.end(JSON.stringify({ value: 'x'.repeat(size) })), 'response');
+      expect(JSON.parse((await response.toArray()).join('')).offsets).toHaveLength(1);
+    }
   });
 
   const good = { key: 'k', value: 'v' };

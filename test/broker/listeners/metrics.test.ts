@@ -67,7 +67,7 @@ test("a group's name stays text, an unknown value has no series, and a deleted g
     expiredRecords: null,
   };
   const groupLines = (text: string) => text.split('\n').filter((line) => line.startsWith('logtopic_group'));
-  const lag = [{ group: 'a"} 1\nb', topic: 't', partition: 0, lagRecords: 3, ...unknown }];
+  const lag = [{ group: 'a"} 1\nb', topic: 't', topicId: 'id', partition: 0, lagRecords: 3, ...unknown }];
   expect(groupLines(await metrics.render({ lag }))).toEqual([
     'logtopic_group_lag_records{group="a\\"} 1\\nb",topic="t",partition="0"} 3',
   ]);
