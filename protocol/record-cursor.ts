@@ -96,7 +96,7 @@ export class RecordCursor {
   }
 
   headers(): { key: string; value: Uint8Array | null }[] {
-    const headers = [];
+    const headers: { key: string; value: Uint8Array | null }[] = [];
     this.#at = this.#headersStart;
     for (let i = 0; i < this.headerCount; i++) {
       const key = exactText(this.#field()!)!;

@@ -42,8 +42,8 @@ async function prepare(bench: Bench, values: Values, to: number, seeks: number):
       broker = await startBroker(bench, { topics, directory: writer.directory });
       await seek(broker, values, to - 1, to - 1);
     });
-    const byOffset = [];
-    const byTime = [];
+    const byOffset: number[] = [];
+    const byTime: number[] = [];
     for (let i = 0; i < seeks; i++) {
       const [first, second] = [random.int(0, to - 1), random.int(0, to - 1)];
       byOffset.push(await seek(broker, values, first, first));
