@@ -92,6 +92,8 @@ export const peerMessages = {
       open: boolean,
       /** Whether records count only once they are synced. */
       sync: boolean,
+      /** Whether the leader knows of damage in its own log, and so cannot repair another. */
+      damaged: boolean,
       /** Sent when the follower's is older. */
       status: optional(statusShape),
       sparse: optional(boolean),

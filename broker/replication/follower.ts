@@ -133,20 +133,21 @@ export class Follower {
   async #copy(matched: boolean): Promise<void> {
     const { copy, context } = this.#seat;
     const { log } = copy;
-    const damage = log.damaged.length;
-    while (log.damaged.length === damage) {
+    for (;;) {
       const member = isMember(copy.state.status, copy.id);
       if (!member && !this.#knowsProducers && this.caughtUp) await this.#learnProducers();
       const behind = !member && !this.caughtUp;
-      const { open, bytes } = await (behind ? context.copying.run(() => this.#fetch(matched)) : this.#fetch(matched));
+      const { reply, payload } = await (behind
+        ? context.copying.run(() => this.#fetch(matched))
+        : this.#fetch(matched));
       this.#failures = 0;
       this.#problem = undefined;
-      if (open && !matched) return;
-      if (behind) await this.#throttle(bytes);
+      if ((reply.open && !matched) || (log.damaged.length > 0 && !reply.damaged)) return;
+      if (behind) await this.#throttle(payload.length);
     }
   }
 
-  async #fetch(matched: boolean): Promise<{ open: boolean; bytes: number }> {
+  async #fetch(matched: boolean): Promise<Answer<'replicate'>> {
     const { copy, entry } = this.#seat;
     const { log } = copy;
     let answer: Answer<'replicate'>;
@@ -173,7 +174,7 @@ export class Follower {
     log.advanceStart(reply.startOffset);
     log.allowTombstoneRemoval(reply.cleanedEverywhere);
     if (reply.status) await this.#takeStatus(reply.status);
-    return { open: reply.open, bytes: payload.length };
+    return answer;
   }
 
   #confirmation(matched: boolean): Request<'replicate'> {

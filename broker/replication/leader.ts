@@ -183,6 +183,7 @@ export class Leader implements Leadership {
         cleanedEverywhere: this.#cleanedEverywhere(),
         open: this.open,
         sync: this.#syncs,
+        damaged: log.damaged.length > 0,
         status: request.revision < this.#status.revision ? this.#status : undefined,
         sparse: read?.sparse || undefined,
         appendTime: read?.appendTime,

@@ -1,3 +1,4 @@
+import { batchSize, endOffset } from '../../protocol/batch.ts';
 import type { Random } from '../support/random.ts';
 import type { SimBroker } from './broker.ts';
 import type { Cluster } from './cluster.ts';
@@ -192,8 +193,10 @@ export class Faults {
         if (!before || before.length === 0 || !log || log.highWatermark < log.endOffset) return undefined;
         const position = volume.flipBit(path);
         const damaged = () => Buffer.from(volume.peek(path) ?? []).subarray(0, position + 1);
-        const [flipped, { endOffset }] = [damaged(), log];
-        const expired = () => (broker.logs.get(name)?.startOffset ?? 0) >= endOffset;
+        const flipped = damaged();
+        let at = 0;
+        while (at + batchSize(before, at) <= position) at += batchSize(before, at);
+        const expired = () => (broker.logs.get(name)?.startOffset ?? 0) >= endOffset(before, at);
         cluster.note('FAULT', 'flipped', { path, position });
         this.#flipped = () => !expired() && damaged().equals(flipped);
         return nothing;
