@@ -43,7 +43,7 @@ export class Compaction {
   #plan(): CompactionPlan | undefined {
     const state = this.#state;
     const { context, settings, marks, segments } = state;
-    if (!compacts(settings) || state.stopped || state.changing) return undefined;
+    if (!compacts(settings) || state.stopped) return undefined;
     if (context.clock.elapsed() < this.#retryAt) return undefined;
     return planCompaction(segments.all, {
       ...marks,
@@ -123,9 +123,8 @@ export class Compaction {
       throw new Error('A segment was found damaged while it was being compacted');
     }
     const cleaned = new Segment(summary, SegmentIndex.unsaved(baseOffset, index));
-    await state.change({ kind: 'swap', baseOffset, endOffset }, () => {
-      state.segments.replace(state.segments.indexOf(baseOffset), sources.length, [cleaned]);
-    });
+    state.segments.replace(state.segments.indexOf(baseOffset), sources.length, [cleaned]);
+    await state.change({ kind: 'swap', baseOffset, endOffset }, [cleaned]);
     this.#reclaimedBytes += Math.max(0, sources.reduce((sum, source) => sum + source.size, 0) - summary.size);
   }
 

@@ -139,7 +139,7 @@ export function spanInRecent(
   maxBytes: number,
 ): Span | undefined {
   const first = firstWhere(offsets.length, (index) => offsets[index]! > offset) - 1;
-  if (first < 0) return undefined;
+  if (first < 0 || first === offsets.length - 1) return undefined;
   const position = positions[first]!;
   const beyond = firstWhere(
     offsets.length,

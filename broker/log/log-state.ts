@@ -40,7 +40,6 @@ export class LogState implements ReadView {
   tombstoneLimit = 0;
   /** The compaction under way. */
   compaction: AbortController | undefined;
-  changing: Promise<void> | undefined;
   /** Why the log refuses everything. */
   stopped: LogtopicError | undefined;
   /** Whether the log's owner is told what happens to it. */
@@ -170,45 +169,41 @@ export class LogState implements ReadView {
   }
 
   /**
-   * Edits the log in memory, and then makes its files match, so that a power cut leaves the old log or the new.
-   * Reads wait meanwhile. Any failure fails the log, since the checkpoint may say either.
+   * Makes the files match the list, to which `arrivals` were just added, so that a power cut leaves the old log or the
+   * new. Reads of those wait meanwhile. Any failure fails the log, since the checkpoint may say either.
    */
-  async change(pending: Pending, edit: () => void): Promise<void> {
-    let done!: () => void;
-    this.changing = new Promise((resolve) => (done = resolve));
-    const open = (): void => {
-      this.changing = undefined;
-      done();
-    };
+  async change(pending: Pending, arrivals: readonly Segment[]): Promise<void> {
+    const applied = this.checkpoint('both', pending).then((checkpoint) => applyPending(this.context, checkpoint));
+    for (const segment of arrivals) {
+      segment.arriving = applied.then(
+        () => void (segment.arriving = undefined),
+        () => void (segment.retired = true),
+      );
+    }
     try {
-      edit();
-      await applyPending(this.context, await this.checkpoint('both', pending));
-      open();
+      await applied;
       await this.checkpoint('both');
     } catch (error) {
       throw this.fail(error);
-    } finally {
-      open();
     }
   }
 
   /** Puts `kept` in place of the segments from `index` on, and goes on from `endOffset` in a new file. */
-  async cut(index: number, kept: Segment | undefined, endOffset: number, edit?: () => void): Promise<void> {
+  cut(index: number, kept: Segment | undefined, endOffset: number): Promise<void> {
     const { marks, segments } = this;
     this.compaction?.abort();
-    await this.change({ kind: 'cut' }, () => {
-      marks.compactedOffset = Math.min(this.cleanedOffset, marks.compactedOffset, endOffset);
-      marks.cleanings = marks.cleanings.filter((cleaning) => cleaning.offset <= marks.compactedOffset);
-      marks.startOffset = Math.min(marks.startOffset, endOffset);
-      marks.highWatermark = Math.min(marks.highWatermark, endOffset);
-      this.tombstoneLimit = Math.min(this.tombstoneLimit, endOffset);
-      this.producers.truncate(endOffset);
-      edit?.();
-      kept?.indexTime();
-      const active = Segment.empty(endOffset, this.context.clock.now());
-      segments.replace(index, segments.all.length - index, kept ? [kept, active] : [active]);
-      this.writer.moveTo(active);
-    });
+    const compactedOffset = (marks.compactedOffset = Math.min(this.cleanedOffset, marks.compactedOffset, endOffset));
+    marks.cleanings = marks.cleanings.map(({ offset, time }) => ({ offset: Math.min(offset, compactedOffset), time }));
+    marks.startOffset = Math.min(marks.startOffset, endOffset);
+    marks.highWatermark = Math.min(marks.highWatermark, endOffset);
+    this.tombstoneLimit = Math.min(this.tombstoneLimit, endOffset);
+    this.producers.truncate(endOffset);
+    kept?.indexTime();
+    const active = Segment.empty(endOffset, this.context.clock.now());
+    const arrivals = kept ? [kept, active] : [active];
+    segments.replace(index, segments.all.length - index, arrivals);
+    this.writer.moveTo(active);
+    return this.change({ kind: 'cut' }, arrivals);
   }
 
   async #saveIndexes(): Promise<void> {

@@ -72,7 +72,10 @@ export interface Log {
   readonly segmentCount: number;
   /** Known damage, in order. It is remembered until truncation or retention removes the range. */
   readonly damaged: readonly OffsetRange[];
-  /** What opening found at the end: nothing wrong, a torn write that it cut, or less than had been synced. */
+  /**
+   * What opening found at the end: nothing wrong, a torn write that it cut, or less than had been synced.
+   * Every opening reports it again until `saveReplicaState` has succeeded.
+   */
   readonly tail: 'whole' | 'cut' | 'damaged';
 
   /** Takes effect at once. */
@@ -106,7 +109,7 @@ export interface Log {
   verify(offset: number, maxBytes: number): Promise<void>;
   /** The first record below `limit` whose timestamp is at least `time`. */
   findTime(time: number, limit: number): Promise<{ offset: number; timestamp: number } | undefined>;
-  /** Where each epoch starts, from a scan of all batches. A gap counts towards the epoch that follows it. */
+  /** Where each epoch starts, as its batches show. A gap counts towards the epoch that follows it. */
   scanEpochs(): Promise<{ epoch: number; startOffset: number }[]>;
 
   /** Raises the high watermark, to `writtenOffset` at most. A lower value is ignored. */
@@ -149,7 +152,7 @@ export interface LogDirectory {
   list(): Promise<LogIdentity[]>;
   /** Removes a log that is not open, if it is there and has this topic id. */
   remove(identity: LogIdentity): Promise<void>;
-  /** As last measured. While `full`, appends are refused with DISK_FULL. */
+  /** As last measured. While `full`, appends are refused with DISK_FULL; those to `__` topics only nearer the end. */
   readonly space: { readonly totalBytes: number; readonly freeBytes: number; readonly full: boolean };
   /** Closes any log still open, and releases the lock. */
   close(): Promise<void>;

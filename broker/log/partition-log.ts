@@ -81,7 +81,7 @@ export class PartitionLog implements Log {
   /** Stores what recovery found, where that cannot wait. */
   async finishRecovery(needsCut: boolean, needsCheckpoint: boolean): Promise<void> {
     const { state } = this;
-    if (needsCut) await state.change({ kind: 'cut' }, () => {});
+    if (needsCut) await state.change({ kind: 'cut' }, []);
     else if (needsCheckpoint) await state.checkpoint('both');
   }
 
@@ -194,11 +194,10 @@ export class PartitionLog implements Log {
 
   restartAt(offset: number): Promise<void> {
     return this.#cut(async (state) => {
-      await state.cut(0, undefined, offset, () => {
-        Object.assign(state.marks, { startOffset: offset, highWatermark: offset, compactedOffset: 0, cleanings: [] });
-        state.tombstoneLimit = 0;
-        state.producers.truncate(0);
-      });
+      Object.assign(state.marks, { startOffset: offset, highWatermark: offset, compactedOffset: 0, cleanings: [] });
+      state.tombstoneLimit = 0;
+      state.producers.truncate(0);
+      await state.cut(0, undefined, offset);
       state.progressed();
     });
   }
@@ -279,12 +278,13 @@ export class PartitionLog implements Log {
   }
 
   #admit(bytes: number): void {
-    const { context, writer } = this.state;
+    const { context, identity, writer } = this.state;
     if (writer.queuedBytes > context.tunables.maxQueuedBytes) {
       const message = `The disk is ${writer.queuedBytes} bytes behind on ${context.name}. Try again shortly.`;
       throw new LogtopicError('OVERLOADED', message);
     }
-    context.space.admit(bytes);
+    // The broker's own topics go on for longer, so that groups can still commit while a full volume is drained.
+    context.space.admit(bytes, identity.topic.startsWith('__'));
   }
 
   #rollIfDue(now: number): void {

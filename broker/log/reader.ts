@@ -20,8 +20,7 @@ export interface ReadView {
   readonly startOffset: number;
   readonly writtenOffset: number;
   readonly cacheBytes: number;
-  /** Settles once the segment files match the list again. */
-  readonly changing: Promise<void> | undefined;
+
   /** Throws if the log has failed or is closed. */
   assertUsable(): void;
 }
@@ -188,7 +187,6 @@ export class Reader {
 
   async #attempt<T>(job: () => Promise<T>): Promise<T> {
     for (let attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-      while (this.#view.changing) await this.#view.changing;
       this.#view.assertUsable();
       try {
         return await job();

@@ -1,4 +1,3 @@
-import * as batch from '../../protocol/batch.ts';
 import type { File } from '../system/disk.ts';
 import type { Checkpoint, Marks } from './checkpoint.ts';
 import type { LogContext } from './context.ts';
@@ -92,10 +91,10 @@ export class Recovery {
     if (next !== undefined) {
       this.#changed = true;
       const { endOffset, size } = segment;
-      if (next - endOffset >= WIDE_GAP && this.#found.files.get(next)?.sparse) segment.summary.endOffset = next;
-      else if (endOffset < next && this.#found.foreignGaps) segment.summary.endOffset = next;
+      const { files, foreignGaps } = this.#found;
+      const meant = foreignGaps || (next - endOffset >= WIDE_GAP && files.get(next)?.sparse);
+      if (endOffset < next && meant) Object.assign(segment.summary, { endOffset: next, sparse: true });
       else if (endOffset < next) segment.addDamage({ from: endOffset, to: next, position: size, resume: size });
-      if (segment.endOffset > endOffset && segment.damage.length === 0) segment.summary.sparse = true;
       segment.indexTime();
     }
     for (const { from, to } of segment.damage) {
@@ -123,9 +122,7 @@ export class Recovery {
       if (actual) return actual;
     }
     const segment = summary ? await this.#loadKnown(file, size, summary) : Segment.empty(baseOffset, clock.now());
-    if (next === undefined && (size < segment.size || segment.damage.at(-1)?.resume === segment.size)) {
-      if (size < segment.size || segment.damage.length > (summary?.damage?.length ?? 0)) this.#tail = 'damaged';
-    }
+    if (next === undefined && size < segment.size) this.#tail = 'damaged';
     if (size > segment.size) await this.#scanOn(file, size, segment, place);
     return segment;
   }
@@ -145,7 +142,7 @@ export class Recovery {
     const { clock, logger, name, tunables } = this.#context;
     const { checkpoint, foreignGaps } = this.#found;
     const { size: position, endOffset: offset, summary } = segment;
-    const sparse = kinds.sparse === true || foreignGaps;
+    const sparse = kinds.sparse === true || summary.sparse === true || foreignGaps;
     // With no checkpoint nobody knows what was synced, so only what no good batch follows is cut.
     const stopAtDamage = next === undefined && checkpoint !== undefined;
     this.#changed = true;
@@ -155,8 +152,6 @@ export class Recovery {
         segment.add(item.bytes, tunables.indexIntervalBytes);
         this.#producers.record(item.bytes);
         summary.appendTime = Math.max(summary.appendTime, clock.now());
-        // Whether compaction left tombstones here went with the checkpoint.
-        if (!checkpoint && sparse && batch.recordCount(item.bytes) > 0) summary.tombstoneOffset = offset;
       } else if (next !== undefined || item.resume < size) {
         segment.addDamage(item);
       } else {
@@ -165,8 +160,7 @@ export class Recovery {
         if (this.#tail === 'whole') this.#tail = 'cut';
       }
     }
-    // A gap that is still to come needs no new file to say so.
-    if (sparse) summary.sparse = true;
+    if (kinds.sparse) summary.sparse = true;
   }
 
   #finish(): Recovered {

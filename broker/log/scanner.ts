@@ -6,7 +6,7 @@ import { MAX_SEGMENT_SPAN } from './layout.ts';
 import type { Damage, EpochStart } from './segment.ts';
 
 const HEADER = batch.BATCH_HEADER_BYTES;
-const CHUNK_BYTES = 512 * 1024;
+const CHUNK_BYTES = 256 * 1024;
 
 export interface ScanPlan {
   /** A batch boundary, and the offset that the batch there starts at (or, if `sparse`, beyond). */

@@ -17,7 +17,6 @@ export async function scrubRound(context: DirectoryContext, logs: LogState[], si
   // From a random place, or a broker that restarts often would only ever check the same first part.
   const first = Math.floor(random() * places.length);
   for (const { log, baseOffset } of [...places.slice(first), ...places.slice(0, first)]) {
-    while (log.changing) await log.changing;
     const segment = log.segments.at(baseOffset);
     if (log.stopped || segment.baseOffset !== baseOffset || segment.writtenBytes === 0) continue;
     try {

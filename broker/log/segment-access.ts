@@ -2,7 +2,7 @@ import type { File } from '../system/disk.ts';
 import type { LogContext } from './context.ts';
 import type { Lease } from './file-pool.ts';
 import { inspect, inspectAsCompacted } from './inspection.ts';
-import { hasErrno } from './layout.ts';
+import { hasErrno, segmentPath } from './layout.ts';
 import type { ScanPlan } from './scanner.ts';
 import { SegmentIndex } from './segment-index.ts';
 import type { SegmentList } from './segment-list.ts';
@@ -72,7 +72,7 @@ export class SegmentAccess {
     return check;
   }
 
-  /** As `check`, slowly. With `cold` it reads from the device, and leaves nothing in the page cache. */
+  /** As `check`, slowly. With `cold` it leaves nothing in the page cache. */
   async scrub(segment: Segment, cold: boolean, pace: NonNullable<ScanPlan['pace']>): Promise<void> {
     let position = 0;
     await this.#check(segment, async (bytes, file) => {
@@ -104,9 +104,10 @@ export class SegmentAccess {
   }
 
   async #replaceIfCompacted(segment: Segment, file: File): Promise<boolean> {
-    if ((await file.size()) === segment.size) return false;
-    const { indexIntervalBytes } = this.#context.tunables;
-    const actual = await inspectAsCompacted(file, segment.summary, segment.endOffset, indexIntervalBytes);
+    const { disk, path, tunables } = this.#context;
+    const marked = (await disk.size(segmentPath(path, segment.baseOffset, 'sparse'))) !== undefined;
+    if (!marked || (await file.size()) === segment.size) return false;
+    const actual = await inspectAsCompacted(file, segment.summary, segment.endOffset, tunables.indexIntervalBytes);
     if (actual && !segment.retired) this.#segments.replace(this.#segments.all.indexOf(segment), 1, [actual]);
     return actual !== undefined;
   }
@@ -142,6 +143,7 @@ export class SegmentAccess {
   }
 
   async #lease(segment: Segment): Promise<Lease> {
+    if (segment.arriving) await segment.arriving;
     try {
       const lease = await this.#context.files.lease(this.#context.path, segment);
       if (!segment.retired) return lease;

@@ -53,6 +53,7 @@ export class SegmentList {
   /** Closes the active segment, and goes on in this one. */
   roll(next: Segment): void {
     this.active.indexTime();
+    this.#context.indexes.touch(this.active);
     next.bytesBefore = this.sizeBytes;
     this.#all.push(next);
     const old = this.#all.at(-3);

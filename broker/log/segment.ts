@@ -57,7 +57,7 @@ export function addToDigest(digest: number, baseOffset: number): number {
 }
 
 const NO_DAMAGE: readonly Damage[] = [];
-const MAX_RECENT_BATCHES = 2048;
+const MAX_RECENT_BATCHES = 1024;
 
 /** The boundaries of the latest batches, from the one before the first: the offset and position at each. */
 export interface Boundaries {
@@ -80,6 +80,8 @@ export class Segment {
   /** Whether the file's size has been compared with the summary's. */
   measured = false;
   retired = false;
+  /** Until it settles, the file under its name is still the one that it replaces. */
+  arriving: Promise<void> | undefined;
 
   constructor(summary: SegmentSummary, index?: SegmentIndex) {
     this.summary = summary;
@@ -166,7 +168,7 @@ export class Segment {
     const { offset, position } = boundary;
     const { summary } = this;
     const below = (at: number | undefined): number | undefined => (at !== undefined && at < offset ? at : undefined);
-    const damage = this.damage.filter((each) => each.from < offset);
+    const damage = this.damage.filter((each) => each.from < offset || each.position < position);
     return new Segment(
       {
         ...summary,

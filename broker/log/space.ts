@@ -38,10 +38,10 @@ export class Space {
     return this.#tunables.minFreeBytes ?? Math.min(Math.max(totalBytes / 50, 4 * MIB), 1024 * MIB, totalBytes / 8);
   }
 
-  /** Throws DISK_FULL, or counts the bytes as used. They must then be settled. */
-  admit(bytes: number): void {
+  /** Throws DISK_FULL, or counts the bytes as used; they must then be settled. `urgent` ones may use more of the margin. */
+  admit(bytes: number, urgent: boolean): void {
     const left = this.leftBytes;
-    if (!this.full && left - bytes >= this.minFreeBytes / 2) {
+    if (urgent ? left - bytes >= this.minFreeBytes / 4 : !this.full && left - bytes >= this.minFreeBytes / 2) {
       this.#admitted += bytes;
       if (left - bytes < this.minFreeBytes) this.#setFull(true);
       return;
