@@ -15,14 +15,13 @@ RUN npm run build -- --declaration false && rm dist/.tsbuildinfo
 
 FROM node:24-bookworm-slim
 WORKDIR /app
-RUN ln -s /app/dist/cli/main.js /usr/local/bin/logtopic
+RUN ln -s /app/dist/cli/bin.cjs /usr/local/bin/logtopic
 COPY --from=runtime-dependencies /app/node_modules node_modules
 COPY package.json LICENSE ./
 COPY --from=build --chmod=755 /app/dist dist
-# Syncs, cold reads and name look-ups share this pool, and Node reads its size before any of our code runs.
-ENV NODE_ENV=production UV_THREADPOOL_SIZE=16
+ENV NODE_ENV=production
 # A number, so that Kubernetes can check runAsNonRoot.
 USER 1000:1000
 EXPOSE 9480 9481
-ENTRYPOINT ["node", "/app/dist/cli/main.js"]
+ENTRYPOINT ["node", "/app/dist/cli/bin.cjs"]
 CMD ["--help"]

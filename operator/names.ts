@@ -18,6 +18,8 @@ export const UPGRADING = `${GROUP}/upgrading`;
 /** On a pod: a digest of its template less the derived resources, and those resources. */
 export const TEMPLATE_HASH = `${GROUP}/template-hash`;
 export const SIZED_FOR = `${GROUP}/sized-for`;
+/** On a pod: the image that was asked for. An admission controller may have put a mirror's name in its place. */
+export const IMAGE = `${GROUP}/image`;
 /** On a LogPartition: its topic's `storage.onDelete`, for when the topic is gone. */
 export const ON_DELETE = `${GROUP}/on-delete`;
 /** On the claim of a broker that was scaled away while it held nothing. */

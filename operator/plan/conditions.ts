@@ -201,11 +201,13 @@ function deletion({ plan, member: { object }, observed }: Subject): Verdict | un
 /** `undefined` for a condition that cannot be judged now. */
 export function judgeConditions(subject: Subject): Record<string, Verdict | undefined> {
   const basic = { Ready: ready(subject), Progressing: progressing(subject) };
+  // Copies that have yet to join for the first time have not fallen behind.
+  const starting = basic.Ready.reason === 'Starting';
   if (subject.partitions.length === 0) return basic;
   const pending = deletion(subject);
   return {
     ...basic,
-    Degraded: degraded(subject),
+    Degraded: starting ? undefined : degraded(subject),
     Spread: spread(subject),
     StorageReady: storage(subject),
     WithinSpec: withinSpec(subject),

@@ -157,7 +157,7 @@ function planPartitions(
       object,
       existing: partitions.get(topic.name) ?? [],
       owners: [...of.map((one) => referenceTo('LogTopic', one)), ...(live ? [referenceTo('StatefulSet', live)] : [])],
-      seed: `${of[0]?.metadata.uid}/${topic.name}`,
+      seed: `${of[0]?.metadata.uid}/${of[0]?.status?.topicId}/${topic.name}`,
     });
 
   const topics = new Map<string, TopicPlan>();

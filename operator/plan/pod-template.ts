@@ -3,7 +3,17 @@ import { SET_LABEL } from '../../crds/names.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import { MiB, parseSize, quantityValue, toQuantity } from '../../crds/units.ts';
-import { brokersName, digest, METRICS_PORT, RESTART, SIZED_FOR, TEMPLATE_HASH, VOLUME, WIRE_PORT } from '../names.ts';
+import {
+  brokersName,
+  digest,
+  IMAGE,
+  METRICS_PORT,
+  RESTART,
+  SIZED_FOR,
+  TEMPLATE_HASH,
+  VOLUME,
+  WIRE_PORT,
+} from '../names.ts';
 import { setLabels } from './steps.ts';
 
 /** What `brokers.podTemplate.spec` may set. Nothing here can change what runs, or with whose rights. */
@@ -122,7 +132,10 @@ export function buildPodTemplate(input: PodInput): V1PodTemplateSpec {
   const heap = { name: 'NODE_OPTIONS', value: `--max-old-space-size=${Math.floor(sizing.heapBytes / MiB)}` };
   const sizedFor = `${toQuantity(sizing.memoryBytes)},${toCpuQuantity(sizing.cpuMillicores)}`;
   return {
-    metadata: { labels, annotations: { ...annotations, [TEMPLATE_HASH]: hash, [SIZED_FOR]: sizedFor } },
+    metadata: {
+      labels,
+      annotations: { ...annotations, [IMAGE]: input.image, [TEMPLATE_HASH]: hash, [SIZED_FOR]: sizedFor },
+    },
     spec: { ...spec, containers: [{ ...container, env: [...container.env!, heap], resources: buildResources(input) }] },
   };
 }

@@ -1,8 +1,8 @@
 /** Plans the StatefulSet, and the roll that follows a change of its template. */
-import type { V1PodTemplateSpec, V1StatefulSet } from '@kubernetes/client-node';
+import type { V1StatefulSet } from '@kubernetes/client-node';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import type { Sizing } from '../../crds/sizing.ts';
-import { HOST, RESTART, TEMPLATE_HASH, UPGRADING } from '../names.ts';
+import { HOST, IMAGE, RESTART, SIZED_FOR, TEMPLATE_HASH, UPGRADING } from '../names.ts';
 import { annotationOf } from '../objects.ts';
 import type { Snapshot } from '../objects.ts';
 import { isRunning, range } from './brokers.ts';
@@ -34,10 +34,6 @@ export interface StatefulSetPlan {
   readonly upgrading: boolean;
 }
 
-function imageOf(pod: Pick<V1PodTemplateSpec, 'spec'> | undefined): string | undefined {
-  return pod?.spec?.containers.find(({ name }) => name === 'broker')?.image;
-}
-
 /** A new default image reaches only a few healthy sets at a time, so a bad one stops early. */
 function chooseImage(
   { snapshot, brokers, host, replicas }: StatefulSetContext,
@@ -47,7 +43,7 @@ function chooseImage(
   if (pinned !== undefined) return { image: pinned, upgrading: false };
   const { image } = snapshot;
   const pods = [...snapshot.objects.Pod.values()];
-  const current = imageOf(live?.spec?.template ?? pods[0]) ?? image;
+  const current = annotationOf(live?.spec?.template ?? pods[0], IMAGE) ?? image;
   const trouble = range(replicas)
     .map((broker) => brokers.trouble(broker))
     .find(Boolean);
@@ -57,7 +53,7 @@ function chooseImage(
     return { image, upgrading: !rolled || trouble !== undefined };
   }
   // Pods that do not run, as after pinning a bad image, can only gain from the default one.
-  const users = pods.filter((pod) => imageOf(pod) === current);
+  const users = pods.filter((pod) => annotationOf(pod, IMAGE) === current);
   if (current === image || !users.some(isRunning)) return { image, upgrading: false };
   if (snapshot.mayUpgrade && !trouble) return { image, upgrading: true };
   const message = `The upgrade to ${image} waits, because ${trouble ?? 'other broker sets are rolling to it'}. To go now, set brokers.image.`;
@@ -104,8 +100,7 @@ export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
     steps.push(removalOf('orphan', 'StatefulSet', live));
   }
   const observed = live !== undefined && live.status?.observedGeneration === live.metadata?.generation;
-  const inForce =
-    observed && annotationOf(live.spec?.template, TEMPLATE_HASH) === annotationOf(template, TEMPLATE_HASH);
+  const agrees = (key: string): boolean => annotationOf(live?.spec?.template, key) === annotationOf(template, key);
   const roll = planRoll({
     snapshot,
     brokers,
@@ -113,7 +108,7 @@ export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
     hasGuests: membership.guests.length > 0,
     replicas,
     template,
-    templateInForce: inForce && steps.length === 0,
+    templateInForce: observed && agrees(TEMPLATE_HASH) && agrees(SIZED_FOR),
     moving,
   });
   return { steps: [...steps, ...roll.steps], note: roll.note ?? note, upgrading };

@@ -67,7 +67,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
     observedGeneration,
     conditions,
     endpoint: endpointOf(namespace, set),
-    topicId: partitions[0]?.spec.topicId,
+    topicId: partitions[0]?.spec.topicId ?? last.topicId,
     brokerSet: set,
     brokers: snapshot.objects.Pod.size,
     readyBrokers: range(plan.replicas).filter((broker) => plan.brokers.trouble(broker) === undefined).length,

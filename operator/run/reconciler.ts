@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from './logger.ts';
 import type { Condition } from '../../crds/topic-schema.ts';
 import { messageOf } from '../../protocol/errors.ts';
-import { UPGRADING } from '../names.ts';
+import { IMAGE, UPGRADING } from '../names.ts';
 import { annotationOf } from '../objects.ts';
 import type { SetObjects, Snapshot } from '../objects.ts';
 import { isRunning } from '../plan/brokers.ts';
@@ -83,7 +83,7 @@ export class Reconciler {
   #observe(namespace: string, set: string, objects: SetObjects): Omit<Snapshot, 'reports' | 'lag' | 'writeRates'> {
     const { cluster, image, imagePullPolicy } = this.#options;
     const hostedBy = [...objects.LogTopic.values()][0]?.spec.hostedBy;
-    const current = objects.StatefulSet.get(set)?.spec?.template.spec?.containers[0]?.image;
+    const current = annotationOf(objects.StatefulSet.get(set)?.spec?.template, IMAGE);
     return {
       namespace,
       set,
@@ -121,6 +121,8 @@ export class Reconciler {
         await writer.event(object, isWarning(condition) ? 'Warning' : 'Normal', condition);
       }
     }
-    return conditions.some(({ type, status: holds }) => type === 'Progressing' && holds === 'True');
+    // Hundreds of sets may be queued for an upgrade, and the resync finds a free turn soon enough.
+    const progress = conditions.find(({ type }) => type === 'Progressing');
+    return progress?.status === 'True' && progress.reason !== 'UpgradeQueued';
   }
 }

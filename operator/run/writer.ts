@@ -39,11 +39,13 @@ export async function inParallel<T, R>(items: readonly T[], work: (item: T) => P
 
 function requestOf(namespace: string, { action, kind, name, body }: Step): [Method, string, object] {
   const path = pathOf(kind, namespace, name);
+  // A misspelt field of podTemplate must be refused, not dropped.
+  const strict = '?fieldValidation=Strict';
   switch (action) {
     case 'create':
-      return ['POST', pathOf(kind, namespace), body];
+      return ['POST', pathOf(kind, namespace) + strict, body];
     case 'update':
-      return ['PUT', path, body];
+      return ['PUT', path + strict, body];
     case 'patch':
       return ['PATCH', path, body];
     case 'delete':
