@@ -21,7 +21,7 @@ export const browserTransport: Transport = {
       const fail = (error: unknown): void => {
         signal.removeEventListener('abort', abort);
         discard(socket);
-        reject(error as Error);
+        reject(error);
       };
       const abort = (): void => fail(signal.reason);
       signal.addEventListener('abort', abort);

@@ -153,7 +153,7 @@ export class Producer {
         return false;
       };
       const stop = (error: unknown): void => {
-        reject(error as Error);
+        reject(error);
         iterator.return?.();
       };
       this.#join({ enter, reject: stop, signal });

@@ -2,14 +2,10 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import type { AddressInfo } from 'node:net';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { Client } from '../../client/client.ts';
-import { nodeTransport } from '../../client/node-transport.ts';
 import { parseUrls } from '../../client/options.ts';
-import { systemClock } from '../../protocol/clock.ts';
-import type { Clock } from '../../protocol/clock.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 import type { BrokerSet } from '../support/broker-set.ts';
-import { blackHole, brokerWith, clientOf, numbered, proxyTo, recordsOf, textsOf } from './support.ts';
+import { blackHole, brokerWith, clientOf, hurriedClientOf, numbered, proxyTo, recordsOf, textsOf } from './support.ts';
 
 test.each([
   ['ws://a:1', ['ws://a:1']],
@@ -40,26 +36,12 @@ test('a silent address among several does not stop a client', async () => {
 
 test('an idle client lets go of its timers and sockets, as does a closed one', async () => {
   const proxy = await proxyTo((await brokerWith()).url);
-  const timers = new Map<object, () => void>();
-  let skippedMs = 0;
-  const clock: Clock = {
-    now: () => Date.now(),
-    elapsed: () => performance.now() + skippedMs,
-    after(delayMs, callback) {
-      const cancel = () => (timers.delete(timer), timer.cancel());
-      const fire = () => (cancel(), callback());
-      const timer = systemClock.after(delayMs, fire);
-      timers.set(timer, fire);
-      return { cancel };
-    },
-  };
-  const client = new Client({ transport: nodeTransport, clock, random: Math.random }, { url: proxy.url });
+  const { client, skip, timers } = hurriedClientOf(proxy.url);
   const producer = client.producer({ topic: 't' });
   await producer.send('one');
   expect(await textsOf(client.consume({ topic: 't' }), 1)).toEqual(['one']);
   const letAMinutePass = () => {
-    skippedMs += 61_000;
-    for (const fire of [...timers.values()]) fire();
+    skip(61_000);
     return [timers.size, proxy.connections()];
   };
   await expect.poll(letAMinutePass).toEqual([0, 0]);

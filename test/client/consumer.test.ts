@@ -265,6 +265,24 @@ describe('records that are gone', () => {
     expect(await textsOf(clientOf(late.url).consume({ topic, untilEnd: true }))).toEqual([]);
   });
 
+  test('to compaction are stepped over, even when the last records are among them', async () => {
+    const topic = 'compacted';
+    const compaction = { maxLag: '1s', tombstoneRetention: '1s' };
+    const broker = await brokerWith({
+      topics: [{ name: topic, cleanup: 'compact', compaction, segment: { time: '1s' } }],
+    });
+    const client = clientOf(broker.url);
+    const keys = ['gone', 'kept', 'gone', 'gone', 'kept', 'gone'];
+    await fill(client, topic, [...keys.map((key) => ({ key, value: key })), { key: 'gone', value: null }], 1);
+    const read = async (from: number) => {
+      const consumer = client.consume({ topic, from, untilEnd: true });
+      return [(await recordsOf(consumer)).map(({ offset }) => offset), consumer.positions()];
+    };
+    await expect.poll(() => read(0), { interval: 200 }).toEqual([[4], { 0: 7 }]);
+    expect(await read(2)).toEqual([[4], { 0: 7 }]);
+    expect(await read(5)).toEqual([[], { 0: 7 }]);
+  });
+
   test('to a damaged disk are named in the error, or skipped on request', async () => {
     const topic = 'scratched';
     const dataDir = tempDir();

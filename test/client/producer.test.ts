@@ -2,12 +2,13 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { startBroker } from '../../broker/main.ts';
 import type { Broker } from '../../broker/main.ts';
 import { LogtopicError } from '../../client/index.ts';
+import type { ProducerOptions } from '../../client/index.ts';
 import { baseSequence, codecOf, producerEpoch } from '../../protocol/batch.ts';
 import { CODECS } from '../../protocol/codecs.ts';
 import { MAX_BATCHES_IN_FLIGHT } from '../../protocol/messages.ts';
 import { partitionForKey } from '../../protocol/murmur2.ts';
 import { Random } from '../support/random.ts';
-import { brokerWith, clientOf, numbered, proxyTo, recordsOf, textsOf } from './support.ts';
+import { brokerWith, clientOf, hurriedClientOf, numbered, proxyTo, recordsOf, textsOf } from './support.ts';
 import type { ProxyHooks } from './support.ts';
 
 let shared: Broker;
@@ -26,7 +27,7 @@ async function setUp(hooks: ProxyHooks = {}) {
   const proxy = await proxyTo(shared.url, hooks);
   const stored = () => textsOf(clientOf(shared.url).consume({ topic, untilEnd: true }));
   const stamps = () => proxy.requests('produce').map(({ payload }) => [producerEpoch(payload), baseSequence(payload)]);
-  return { topic, proxy, client: clientOf(proxy.url), stored, stamps };
+  return { topic, proxy, ...hurriedClientOf(proxy.url), stored, stamps };
 }
 
 /** Every record is a batch of its own. */
@@ -190,7 +191,7 @@ describe('an idempotent producer', () => {
   });
 
   test('never renumbers a batch that may have been stored', async () => {
-    const { client, topic, stored, proxy } = await setUp();
+    const { client, topic, stored, proxy, skip } = await setUp();
     const producer = client.producer({ topic, ...singly });
     await producer.send('a');
     proxy.hooks.reply = (_, { request, cut }) => {
@@ -204,22 +205,26 @@ describe('an idempotent producer', () => {
       cut();
       return false;
     };
-    expect(await outcomes([producer.send('b')])).toEqual([['UNKNOWN_PRODUCER', true]]);
+    const results = outcomes([producer.send('b')]);
+    await expect.poll(() => proxy.requests('produce').length).toBeGreaterThan(3);
+    skip(5000);
+    expect(await results).toEqual([['UNKNOWN_PRODUCER', true]]);
     await producer.send('c');
     expect(await stored()).toEqual(['a', 'b', 'c']);
   });
 
   test('says of records that time out whether they may have been stored, and then goes on', async () => {
-    const { client, topic, stored, proxy } = await setUp();
-    const producer = client.producer({ topic, ...singly, deliveryTimeoutMs: 3000 });
-    await client.producer({ topic }).send('first');
-    await producer.ready();
+    const { client, topic, stored, proxy, skip } = await setUp();
+    const producer = client.producer({ topic, ...singly });
     proxy.hooks.reply = (_, { request }) => request.header.op !== 'produce';
-    const results = await outcomes(numbered(MAX_BATCHES_IN_FLIGHT).map((value) => producer.send(value)));
-    expect(results).toEqual(Array(MAX_BATCHES_IN_FLIGHT).fill(['TIMEOUT', true]));
+    const values = numbered(MAX_BATCHES_IN_FLIGHT + 1);
+    const results = outcomes(values.map((value) => producer.send(value)));
+    await expect.poll(stored).toHaveLength(MAX_BATCHES_IN_FLIGHT);
+    skip(121_000);
+    expect(await results).toEqual(values.map((_, i) => ['TIMEOUT', i < MAX_BATCHES_IN_FLIGHT]));
     proxy.hooks.reply = undefined;
     await producer.send('last');
-    expect(await stored()).toEqual(['first', ...numbered(MAX_BATCHES_IN_FLIGHT), 'last']);
+    expect(await stored()).toEqual([...numbered(MAX_BATCHES_IN_FLIGHT), 'last']);
   });
 });
 
@@ -295,5 +300,5 @@ test.each([
   [{ topic: 't', compression: 'brotli' }, /one of none, gzip/],
   [{ topic: 't', lingerMs: -1 }, /lingerMs/],
 ])('a producer with the options %j is refused', (options, said) => {
-  expect(() => clientOf(shared.url).producer(options as { topic: string })).toThrow(said);
+  expect(() => clientOf(shared.url).producer(options as ProducerOptions)).toThrow(said);
 });

@@ -5,10 +5,15 @@ import { onTestFinished } from 'vitest';
 import { WebSocket, WebSocketServer } from 'ws';
 import { startBroker } from '../../broker/main.ts';
 import type { BrokerOptions } from '../../broker/main.ts';
+import { Client } from '../../client/client.ts';
 import { connect } from '../../client/index.ts';
 import type { ConnectOptions, ConsumedBatch, ConsumedRecord } from '../../client/index.ts';
+import { nodeTransport } from '../../client/node-transport.ts';
+import { systemClock } from '../../protocol/clock.ts';
+import type { Clock } from '../../protocol/clock.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import { decodeFrame, encodeError, encodeHead, Kind } from '../../protocol/frame.ts';
+import { Random } from '../support/random.ts';
 
 /** A broker for the running test. */
 export async function brokerWith(options: BrokerOptions = {}) {
@@ -17,10 +22,38 @@ export async function brokerWith(options: BrokerOptions = {}) {
   return broker;
 }
 
-export function clientOf(url: string | string[], options: ConnectOptions = {}) {
-  const client = connect({ url, ...options });
+function closedAfterTest(client: Client) {
   onTestFinished(() => client.close({ signal: AbortSignal.abort() }).catch(() => {}));
   return client;
+}
+
+const PATIENT = { connectRetryMs: 60_000 };
+
+export function clientOf(url: string | string[], options: ConnectOptions = {}) {
+  return closedAfterTest(connect({ url, ...PATIENT, ...options }));
+}
+
+/** A client whose clock can be put forward. That fires all its timers, so skip more than the longest that matters. */
+export function hurriedClientOf(url: string) {
+  const timers = new Map<object, () => void>();
+  let skippedMs = 0;
+  const clock: Clock = {
+    now: () => Date.now(),
+    elapsed: () => performance.now() + skippedMs,
+    after(delayMs, callback) {
+      const cancel = () => (timers.delete(timer), timer.cancel());
+      const fire = () => (cancel(), callback());
+      const timer = systemClock.after(delayMs, fire);
+      timers.set(timer, fire);
+      return { cancel };
+    },
+  };
+  const skip = (ms: number) => {
+    skippedMs += ms;
+    for (const timer of [...timers.keys()]) timers.get(timer)?.();
+  };
+  const client = new Client({ transport: nodeTransport, clock, random: new Random(1).next }, { url, ...PATIENT });
+  return { client: closedAfterTest(client), skip, timers };
 }
 
 export const numbered = (count: number, from = 0) => Array.from({ length: count }, (_, i) => `record ${from + i}`);
@@ -60,8 +93,8 @@ export interface Message {
 export interface Exchange {
   request: Message;
   /** Ends the client's connection without a goodbye. */
-  cut(): void;
-  refuse(error: LogtopicError): void;
+  cut: () => void;
+  refuse: (error: LogtopicError) => void;
 }
 
 export interface ProxyHooks {
