@@ -34,9 +34,10 @@ export function parseRecords(body: Uint8Array, maxRecords: number): PostedRecord
     const message = `There are ${values.length} records, and the limit is ${maxRecords}. Send them in several parts.`;
     throw new LogtopicError('TOO_LARGE', message, { details: { limit: maxRecords } });
   }
-  return values.map((value, index) => {
+  return values.map((json, index) => {
     try {
-      return { ...recordFromJson(value), readBack: Object.hasOwn(value as object, 'offset') };
+      const { key, value, headers, timestamp, partition } = recordFromJson(json);
+      return { key, value, headers, timestamp, partition, readBack: Object.hasOwn(json as object, 'offset') };
     } catch (error) {
       if (!hasCode(error, 'INVALID_RECORD')) throw error;
       if (lines) throw invalid(`Line ${lines[index]}: ${error.message}`, { index, line: lines[index] });
@@ -55,7 +56,7 @@ function parseValues(text: string): { values: unknown[]; lines?: number[] } {
   }
   const values: unknown[] = [];
   const lines: number[] = [];
-  for (let start = 0, line = 1, end; start < text.length; start = end + 1, line++) {
+  for (let start = 0, line = 1, end: number; start < text.length; start = end + 1, line++) {
     end = text.indexOf('\n', start);
     if (end < 0) end = text.length;
     const piece = text.slice(start, end);

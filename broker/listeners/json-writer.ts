@@ -19,9 +19,13 @@ interface Lease {
   readonly producer: Producer;
 }
 
-type Outcome = PromiseSettledResult<Acknowledgement>;
+interface Outcome {
+  readonly offsets: (Acknowledgement | null)[];
+  readonly failure: LogtopicError | undefined;
+}
 
 const MAX_IDLE_PRODUCERS = 64;
+const ROUND_RECORDS = 4096;
 const SKEW_MS = 10_000;
 
 export function failed(cause: unknown): Verdict {
@@ -77,7 +81,7 @@ export class JsonWriter {
   write(records: readonly PostedRecord[]): Promise<Verdict> {
     const sent = this.#turn.then(() => this.#send(records));
     this.#turn = sent.catch(() => {});
-    return sent.then(({ outcomes }) => outcomes).then(verdictOf, failed);
+    return sent.then(({ outcome }) => outcome).then(verdictOf, failed);
   }
 
   /** Call it once every `write` has resolved. */
@@ -86,7 +90,7 @@ export class JsonWriter {
     this.#lease = undefined;
   }
 
-  async #send(posted: readonly PostedRecord[]): Promise<{ outcomes: Promise<Outcome[]> }> {
+  async #send(posted: readonly PostedRecord[]): Promise<{ outcome: Promise<Outcome> }> {
     const { cluster, timeoutMs } = this.#pool;
     // A refusal may rest on settings that have changed since, so it is only made on fresh ones.
     let records = this.#lease ? this.#place(this.#lease.view, posted) : [];
@@ -105,10 +109,9 @@ export class JsonWriter {
     const soon = cluster.clock.now() + SKEW_MS;
     const alone = records.some(({ timestamp = 0 }) => timestamp > soon);
     if (alone) await producer.flush();
-    const sends = records.map((record) => producer.send(record));
-    const outcomes = Promise.allSettled(sends);
-    if (alone) await outcomes;
-    return { outcomes };
+    const outcome = sendInRounds(producer, records);
+    if (alone || records.length > ROUND_RECORDS) await outcome;
+    return { outcome };
   }
 
   /** As `logtopic produce` does: records read from a wider topic are folded, which keeps each partition's order. */
@@ -119,6 +122,21 @@ export class JsonWriter {
       return partition === record.partition ? record : { ...record, partition };
     });
   }
+}
+
+/** A record under way costs far more memory than its text, so a long list goes in rounds, up to the first failure. */
+async function sendInRounds(producer: Producer, records: readonly ParsedRecord[]): Promise<Outcome> {
+  const offsets: Outcome['offsets'] = [];
+  let failure: LogtopicError | undefined;
+  while (offsets.length < records.length && !failure) {
+    const round = records.slice(offsets.length, offsets.length + ROUND_RECORDS);
+    for (const result of await Promise.allSettled(round.map((record) => producer.send(record)))) {
+      offsets.push(result.status === 'fulfilled' ? result.value : null);
+      if (result.status === 'rejected') failure ??= toLogtopicError(result.reason);
+    }
+  }
+  while (offsets.length < records.length) offsets.push(null);
+  return { offsets, failure };
 }
 
 /** What the producer would refuse halfway through, found before any record is stored. */
@@ -149,11 +167,8 @@ function refusalOf(view: TopicView, record: ParsedRecord): LogtopicError | undef
   return new LogtopicError('TOO_LARGE', message, { details: { sizeBytes, maxBatchBytes } });
 }
 
-function verdictOf(outcomes: Outcome[]): Verdict {
-  const offsets = outcomes.map((outcome) => (outcome.status === 'fulfilled' ? outcome.value : null));
-  const failure = outcomes.find((outcome) => outcome.status === 'rejected');
+function verdictOf({ offsets, failure }: Outcome): Verdict {
   if (!failure) return { status: 200, body: { offsets } };
-  const error = toLogtopicError(failure.reason);
   const stored = offsets.some((offset) => offset !== null) ? { stored: offsets } : {};
-  return { status: statusOf(error), body: { error: { ...errorBody(error).error, ...stored } } };
+  return { status: statusOf(failure), body: { error: { ...errorBody(failure).error, ...stored } } };
 }

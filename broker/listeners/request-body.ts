@@ -12,7 +12,7 @@ export async function withBody<T>(
   const chunks: Buffer[] = [];
   let size = 0;
   const throttle = (): void => void (budget.update(share, size, 0) ? request.resume() : request.pause());
-  const share = new InboundShare(throttle);
+  const share = new InboundShare(() => (share.arriving > 0 ? throttle() : undefined));
   let watch: NodeJS.Timeout | undefined;
   let receive = (_chunk: Buffer): void => {};
   try {

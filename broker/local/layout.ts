@@ -17,7 +17,7 @@ export function brokerDirectory(root: string, brokers: number, broker: number): 
 
 /** Makes the directory if need be, and keeps other broker sets out of it until released. */
 export async function claimRoot(root: string, brokers: number): Promise<{ release(): Promise<void> }> {
-  let lock;
+  let lock: Awaited<ReturnType<typeof nodeDisk.lock>>;
   try {
     await makeDurably(root);
     lock = await nodeDisk.lock(join(root, LOCK_FILE));

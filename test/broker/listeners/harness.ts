@@ -97,7 +97,7 @@ export async function openWire(url: string, { query = '', ...options }: ClientOp
   let nextId = 1;
   socket.on('message', (bytes: Buffer) => replies.push(decodeFrame(bytes)));
   const closed = new Promise<number>((resolve) => socket.on('close', resolve));
-  await once(socket, 'open');
+  const [[handshake]] = await Promise.all([once(socket, 'upgrade'), once(socket, 'open')]);
   socket.on('error', () => {});
   const request = (header: object, payload = new Uint8Array(0)) =>
     socket.send(Buffer.concat([encodeHead(Kind.request, nextId++, header), payload]));
@@ -106,6 +106,8 @@ export async function openWire(url: string, { query = '', ...options }: ClientOp
     socket,
     replies,
     closed,
+    /** Unlike a plain close, this makes the broker close its descriptor at once. */
+    reset: () => void handshake.socket.resetAndDestroy(),
     ping: () => request({ op: 'ping' }),
     fetch: (offset: number, maxBytes: number) => request({ op: 'fetch', ...place, offset, maxBytes, waitMs: 0 }),
     produce: (size: number) => request({ op: 'produce', ...place, acks: 'all' }, new Uint8Array(size)),

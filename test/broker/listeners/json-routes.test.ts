@@ -5,7 +5,7 @@ import { startBroker } from '../../../broker/main.ts';
 import type { Broker } from '../../../broker/main.ts';
 import { httpOf, openRoute, post, scrape } from '../../support/routes.ts';
 
-const PLAIN = ['order', 'copy', 'bodies', 'refused', 'from', 'parting', 'stalled', 'misuse', 'commits'];
+const PLAIN = ['order', 'copy', 'bodies', 'refused', 'from', 'parting', 'stalled', 'misuse', 'commits', 'long'];
 let broker: Broker;
 let url: string;
 
@@ -44,6 +44,19 @@ describe('produce', () => {
       { offsets: [] },
       { offsets: [{ offset: 3 }] },
     ]);
+  });
+
+  test('keeps a long list together and in order, and says which records a late failure left stored', async () => {
+    const { send, messages } = await openRoute(url, 'long/produce');
+    const records = Array.from({ length: 10_000 }, () => ({ value: '' }));
+    send(records);
+    send([...records.slice(5000), { value: '', timestamp: 9e12 }, ...records.slice(5000)]);
+    await expect.poll(() => messages.length).toBe(2);
+    const [{ offsets }, { error }] = messages;
+    const acknowledged = [...offsets, ...error.stored.filter(Boolean)];
+    expect(acknowledged.findIndex(({ offset }, index) => offset !== index)).toBe(-1);
+    expect([error.code, error.stored.length, error.stored.at(-1)]).toEqual(['INVALID_TIMESTAMP', 10_001, null]);
+    expect(await endOf('long')).toBe(acknowledged.length);
   });
 
   test('stores what a sender sent just before it left', async () => {

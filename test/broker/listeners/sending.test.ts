@@ -102,7 +102,7 @@ describe.runIf(hasLinuxCalls)('on Linux', () => {
     const leaving = await openWire(url);
     leaving.fetch(0, MIB);
     await expect.poll(() => proceed).toBeDefined();
-    leaving.socket.terminate();
+    leaving.reset();
     await expect.poll(() => seen.sessions).toBe(0);
 
     // Descriptors are given out lowest first, so these take over every number that has been freed.
