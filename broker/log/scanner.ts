@@ -96,6 +96,7 @@ export async function* scan(file: File, plan: ScanPlan): AsyncGenerator<ScannedB
   let { position, offset, firstEndOffset } = plan;
   while (position < plan.size || known[0]?.position === position) {
     let damage = known[0]?.position === position ? known.shift() : undefined;
+    const wasKnown = damage !== undefined;
     let reason = 'it was found damaged earlier';
     if (!damage) {
       const length = extent(window.held(position, HEADER) ?? (await window.load(position, HEADER)));
@@ -114,9 +115,9 @@ export async function* scan(file: File, plan: ScanPlan): AsyncGenerator<ScannedB
       const next = plan.stopAtDamage ? undefined : await nextGood(window, plan, { position, offset }, bound);
       const to = next?.offset ?? bound.offset ?? offset;
       damage = { from: offset, to, position, resume: next?.position ?? bound.position };
-      if (plan.stopAtDamage) return yield { kind: 'damage', ...damage, reason };
     }
     yield { kind: 'damage', ...damage, reason };
+    if (plan.stopAtDamage && !wasKnown) return;
     ({ resume: position, to: offset } = damage);
   }
 }
@@ -166,8 +167,18 @@ async function nextGood(
     if (placeProblem(bytes, bad.offset, rules) !== undefined || !batch.hasValidCrc(bytes)) return undefined;
     // A record's value may itself be a batch, but then no header comes straight after it.
     const last = position + size === bound.position || bytes.length === size;
-    if (guessed && !last && batch.headerProblem(bytes, size) !== undefined) return undefined;
-    return { position, offset: batch.baseOffset(bytes) };
+    const followed = !last && batch.headerProblem(bytes, size) === undefined;
+    if (guessed && !last && !followed) return undefined;
+    // The damage may reach into this batch's own offset, so what follows must bear it out where it can.
+    const offset = batch.baseOffset(bytes);
+    const after = followed
+      ? batch.baseOffset(bytes, size)
+      : position + size === bound.position
+        ? bound.offset
+        : undefined;
+    const fits = after === batch.endOffset(bytes);
+    const plausible = offset > bad.offset && (plan.sparse || after === undefined);
+    return fits || plausible ? { position, offset } : undefined;
   };
 
   // Most damage spares the length.

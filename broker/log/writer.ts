@@ -125,9 +125,10 @@ export class Writer {
   async #writeAll(): Promise<void> {
     // Lets the rest of this turn's batches join the first.
     await Promise.resolve();
-    for (let run; (run = this.#queue.shift());) {
+    while (this.#queue.length > 0) {
+      const run = this.#queue.shift()!;
       try {
-        await this.#write(run).finally(() => this.#settle(run!));
+        await this.#write(run).finally(() => this.#settle(run));
         if (this.#stopped) break;
         run.segment.writtenBytes += run.bytes;
         this.#written = run.number;

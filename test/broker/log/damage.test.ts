@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import { verifyLog } from '../../../broker/log/offline.ts';
 import * as batch from '../../../protocol/batch.ts';
 import { concat } from '../../../protocol/bytes.ts';
+import { Random } from '../../support/random.ts';
 import { bytesOf, DAY, fileOf, LOG_PATH, numbered, offsetsIn, range, readAll, simulated } from './support.ts';
 
 const allBut = (from: number, to: number, end: number) => [...range(0, from), ...range(to, end)];
@@ -206,3 +207,48 @@ test(
     expect(left.map(({ key, value }) => [key, value])).toEqual([entries[0], entries[4], entries[5]]);
   }),
 );
+
+test('under any mix of damage, every record is right, superseded or named as lost, and a truncation mends it', async () => {
+  for (const seed of range(0, Number(process.env.LOG_SEEDS ?? 40))) {
+    const random = new Random(seed);
+    const cleanup = random.pick(['delete', 'compact'] as const);
+    const settings = { cleanup, segmentBytes: random.pick([300, 1500]), maxCompactionLagMs: 500 };
+    const tuning = { tickMs: 200, indexIntervalBytes: random.pick([1, 300, 5000]), compactionRetryMs: 200 };
+    await simulated({ seed, settings, tuning }, async (rig) => {
+      const keys: number[] = [];
+      for (const epoch of range(1, 5)) {
+        for (let count = random.int(1, 15); count > 0; count--) {
+          const records = range(0, random.int(1, 3)).map(() => {
+            const offset = keys.push(random.int(0, 12)) - 1;
+            return { key: `k${keys[offset]}`, ...numbered(offset) };
+          });
+          rig.log.append(rig.batch(records), epoch);
+        }
+        await rig.settle();
+        await rig.pass(random.pick([0, 2000]));
+        await rig.restart('close', async () => {
+          const path = random.pick(rig.segmentFiles());
+          const at = random.int(0, rig.volume.peek(path)!.length - 1);
+          const how = random.pick(['flip', 'flip', 'wipe', 'shorten', 'remove']);
+          if (how === 'flip') rig.volume.flipBit(path, at);
+          else if (how === 'remove') await rig.remove(path);
+          else rig.edit(path, (bytes) => (how === 'wipe' ? bytes.fill(0, at, at + 150) : bytes.subarray(0, at)));
+          if (random.chance(0.2)) await rig.remove(path.replace('.log', '.index'));
+        });
+        const { log } = rig;
+        const found = await offsetsIn(log, { pastDamage: true, maxBytes: random.pick([1, 700]) });
+        const unexplained = range(0, keys.length).filter(
+          (offset) =>
+            !found.includes(offset) &&
+            !log.damaged.some(({ from, to }) => from <= offset && offset < to) &&
+            !(cleanup === 'compact' && keys.includes(keys[offset]!, offset + 1)),
+        );
+        expect({ seed, unexplained, end: log.endOffset }).toEqual({ seed, unexplained: [], end: keys.length });
+      }
+      await rig.log.truncate(rig.log.damaged[0]?.from ?? Infinity);
+      await rig.directory.close();
+      const { damage } = await verifyLog(rig.disk, LOG_PATH);
+      expect({ seed, damage, known: rig.log.damaged }).toEqual({ seed, damage: [], known: [] });
+    })();
+  }
+});

@@ -81,17 +81,17 @@ test(
 );
 
 test.for([
-  { name: 'missing', spoil: (rig: Rig, path: string) => rig.remove(path) },
-  { name: 'short', spoil: (rig: Rig, path: string) => rig.edit(path, (bytes) => bytes.subarray(0, 5)) },
-  { name: 'garbage', spoil: (rig: Rig, path: string) => rig.edit(path, garbage) },
-  { name: 'wrong by a bit', spoil: (rig: Rig, path: string) => rig.volume.flipBit(path) },
+  { name: 'missing', spoil: (rig: Rig, path: string): unknown => rig.remove(path) },
+  { name: 'short', spoil: (rig: Rig, path: string): unknown => rig.edit(path, (bytes) => bytes.subarray(0, 5)) },
+  { name: 'garbage', spoil: (rig: Rig, path: string): unknown => rig.edit(path, garbage) },
+  { name: 'wrong by a bit', spoil: (rig: Rig, path: string): unknown => rig.volume.flipBit(path) },
 ])('rebuilds indexes that are $name', ({ spoil }) =>
   simulated({}, async (rig) => {
     await rig.write(range(0, 28).map((n) => ({ ...numbered(n), timestamp: 100 + n })));
     await rig.restart('close');
     const paths = rig.volume.files().filter((path) => path.endsWith('index'));
     const before = paths.map((path) => rig.volume.peek(path));
-    const log = await rig.restart('close', () => Promise.all(paths.map(async (path) => spoil(rig, path))));
+    const log = await rig.restart('close', () => Promise.all(paths.map((path) => Promise.resolve(spoil(rig, path)))));
     for (const offset of [7, 15, 27]) {
       expect(await offsetsIn(log, { from: offset })).toEqual(range(offset, 28));
       expect(await log.findTime(100 + offset, 28)).toEqual({ offset, timestamp: 100 + offset });
@@ -102,15 +102,17 @@ test.for([
 );
 
 test.for([
-  { name: 'missing', spoil: (rig: Rig, path: string) => rig.remove(path) },
-  { name: 'short', spoil: (rig: Rig, path: string) => rig.edit(path, (bytes) => bytes.subarray(0, 40)) },
-  { name: 'garbage', spoil: (rig: Rig, path: string) => rig.edit(path, garbage) },
+  { name: 'missing', spoil: (rig: Rig, path: string): unknown => rig.remove(path) },
+  { name: 'short', spoil: (rig: Rig, path: string): unknown => rig.edit(path, (bytes) => bytes.subarray(0, 40)) },
+  { name: 'garbage', spoil: (rig: Rig, path: string): unknown => rig.edit(path, garbage) },
 ])('with a checkpoint that is $name, it keeps all records and restarts the high watermark at the first', ({ spoil }) =>
   simulated({}, async (rig) => {
     await rig.fill(35);
     rig.log.advanceStart(10);
     await rig.pass(3000);
-    const log = await rig.restart('close', () => Promise.all(CHECKPOINTS.map(async (path) => spoil(rig, path))));
+    const log = await rig.restart('close', () =>
+      Promise.all(CHECKPOINTS.map((path) => Promise.resolve(spoil(rig, path)))),
+    );
     expect(log).toMatchObject({ startOffset: 10, highWatermark: 10, endOffset: 35, tail: 'whole', damaged: [] });
     expect(await offsetsIn(log)).toEqual(range(10, 35));
   })(),
