@@ -8,6 +8,8 @@ export const MAX_WAIT_MS = 60_000;
 export const MAX_FETCH_BYTES = 16 * 1024 * 1024;
 /** Batches that an idempotent producer may have unacknowledged for one partition. Brokers remember that many. */
 export const MAX_BATCHES_IN_FLIGHT = 16;
+/** The most offsets that a restore may skip at once. Past it, a power cut could leave a log that ends in the gap. */
+export const MAX_RESTORE_GAP = 2 ** 30 - 1;
 
 /** With `topicId`, a topic that was made again under the name answers TOPIC_REPLACED. */
 const place = { topic, topicId: optional(topicId), partition };
@@ -100,6 +102,16 @@ export const clientMessages = {
       /** Set when the topic stamps records with the time of their append. */
       appendTime: optional(integer()),
     }),
+  },
+
+  /**
+   * Appends the payload's batches at the offsets that they carry, gaps included, and answers once they are committed.
+   * OUT_OF_SEQUENCE unless the leader's log ends at `offset`, so a repeat stores nothing twice. With `startOffset`, the
+   * partition then starts there, unless it has a record before that.
+   */
+  restore: {
+    request: object({ ...place, offset, startOffset: optional(offset) }),
+    reply: object({ endOffset: offset }),
   },
 
   /**

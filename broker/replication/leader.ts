@@ -11,6 +11,7 @@ import type { Liveness } from './peers.ts';
 import { Progress } from './progress.ts';
 import type { LeaderView } from './progress.ts';
 import { refusals } from './refusals.ts';
+import { appendRestored, startAt } from './restore.ts';
 import type { Seat } from './seat.ts';
 import { SetChanges } from './set-changes.ts';
 import { holders, isMember, reviseSet } from './statuses.ts';
@@ -97,10 +98,7 @@ export class Leader implements Leadership {
 
   produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none'): Promise<Appended> {
     try {
-      this.ended.throwIfAborted();
-      if (this.paused) throw refusals.handingOver(this.#seat.entry.name);
-      if (this.#stall) throw this.#stall;
-      if (!this.open) throw refusals.notReady(this.#seat.entry.name);
+      this.#requireWritable();
       const appended = this.#log.append(batch, this.epoch);
       this.#seat.copy.appendedBytes += batch.length;
       const acknowledged = this.#acks[acks].wait(appended);
@@ -112,6 +110,28 @@ export class Leader implements Leadership {
     } catch (error) {
       return Promise.reject(error instanceof Error ? error : new Error(String(error)));
     }
+  }
+
+  /** Appends batches at their own offsets, and resolves to the log's end once that is committed. */
+  async restore({ offset, startOffset = 0 }: Request<'restore'>, batches: Uint8Array): Promise<number> {
+    this.#requireWritable();
+    const { entry, context, copy } = this.#seat;
+    const now = context.system.clock.now();
+    appendRestored(this.#log, batches, {
+      name: entry.name,
+      offset,
+      epoch: this.epoch,
+      settings: entry.spec.settings,
+      now,
+    });
+    copy.appendedBytes += batches.length;
+    const { endOffset } = this.#log;
+    const acknowledged = this.#acks.all.wait({ baseOffset: offset, endOffset, appendTime: undefined });
+    if (this.#syncs) this.#log.sync().catch(ignore);
+    this.#advance();
+    await acknowledged;
+    await startAt(this.#log, startOffset, this.ended);
+    return endOffset;
   }
 
   async fetch(options: FetchOptions, cancellation?: Cancellation): Promise<LogRead | undefined> {
@@ -265,6 +285,13 @@ export class Leader implements Leadership {
     for (const waiting of Object.values(this.#acks)) waiting.rejectAll(error);
     this.#readers.wakeAll();
     this.#followers.wakeAll();
+  }
+
+  #requireWritable(): void {
+    this.ended.throwIfAborted();
+    if (this.paused) throw refusals.handingOver(this.#seat.entry.name);
+    if (this.#stall) throw this.#stall;
+    if (!this.open) throw refusals.notReady(this.#seat.entry.name);
   }
 
   get #syncs(): boolean {

@@ -127,6 +127,7 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
     }),
   },
   recover: onTopic('admin'),
+  restore: onTopic('admin'),
 
   groupHeartbeat: { check: ({ group, topics }, asker) => requireGroup(asker, 'join', group, topics) },
   groupCommit: { check: ({ group, offsets }, asker) => requireGroup(asker, 'join', group, offsets.map(named)) },

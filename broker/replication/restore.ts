@@ -1,0 +1,74 @@
+/** Taking batches from a backup at the offsets that they already have. */
+import { checkBatch } from '../../protocol/batch-check.ts';
+import * as batch from '../../protocol/batch.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import { MAX_RESTORE_GAP } from '../../protocol/messages.ts';
+import type { Log, LogSettings } from '../log/log.ts';
+import { DEFAULT_TUNABLES } from '../log/tunables.ts';
+import { readSlice } from '../system/slice.ts';
+import { firstRecordFrom } from './first-record.ts';
+
+/** The original producers may still be writing, and their sequences must not be judged by these old batches. */
+const NO_PRODUCER = { idHigh: -1, idLow: -1, epoch: -1, sequence: -1 };
+
+export interface Restoring {
+  readonly name: string;
+  /** Where the caller takes the log to end. */
+  readonly offset: number;
+  readonly epoch: number;
+  readonly settings: LogSettings;
+  readonly now: number;
+}
+
+/** Checks and stamps the batches, and queues their write. Throws, with the log unchanged, unless all are taken. */
+export function appendRestored(log: Log, batches: Uint8Array, restoring: Restoring): void {
+  const { name, offset, epoch, now } = restoring;
+  if (offset !== log.endOffset) {
+    const message = `${name} ends at offset ${log.endOffset}, not ${offset}. Read what it holds before sending more.`;
+    throw new LogtopicError('OUT_OF_SEQUENCE', message, { details: { offset, endOffset: log.endOffset } });
+  }
+  let end = offset;
+  for (const bytes of batch.batchesIn(batches)) {
+    const gap = batch.baseOffset(bytes) - end;
+    if (gap < 0 || gap > MAX_RESTORE_GAP || batch.lastOffsetDelta(bytes) > MAX_RESTORE_GAP) {
+      throw batch.invalidBatch(
+        `it has offsets ${batch.baseOffset(bytes)} to ${batch.endOffset(bytes) - 1}, which cannot follow on at ${end}`,
+      );
+    }
+    checkForTopic(bytes, restoring);
+    batch.stampLeaderEpoch(bytes, 0, epoch);
+    if (batch.hasProducer(bytes)) batch.stampProducer(bytes, 0, NO_PRODUCER);
+    end = batch.endOffset(bytes);
+  }
+  // Retention counts from now, or an old backup would expire while it is being restored.
+  log.appendCopied(batches, { epoch, sparse: true, appendTime: now });
+}
+
+function checkForTopic(bytes: Uint8Array, { name, settings, now }: Restoring): void {
+  const which = `The batch at offset ${batch.baseOffset(bytes)}`;
+  const limit = settings.maxBatchBytes;
+  if (bytes.length > limit) {
+    const message = `${which} has ${bytes.length} bytes, and ${name} takes ${limit}. Raise the topic's maxBatchSize.`;
+    throw new LogtopicError('TOO_LARGE', message, { details: { size: bytes.length, limit } });
+  }
+  const { hasNullKey, maxTimestamp } = checkBatch(bytes, 'stored');
+  if (hasNullKey && settings.cleanup !== 'delete') {
+    const message = `${which} has a record without a key, and ${name} is compacted. Restore with cleanup: delete.`;
+    throw new LogtopicError('KEY_REQUIRED', message);
+  }
+  const latest = now + DEFAULT_TUNABLES.maxFutureMs;
+  if (maxTimestamp > latest) {
+    const message = `${which} has the timestamp ${maxTimestamp}, and ${name} takes none later than ${latest}. Check the broker's clock.`;
+    throw new LogtopicError('INVALID_TIMESTAMP', message, { details: { timestamp: maxTimestamp, latest } });
+  }
+}
+
+/** Makes the log start at `offset`, if that is committed, between two batches, and deletes no record. */
+export async function startAt(log: Log, offset: number, ended: AbortSignal): Promise<void> {
+  if (offset <= log.startOffset || offset > log.highWatermark) return;
+  if (((await firstRecordFrom(log, log.startOffset))?.offset ?? offset) < offset) return;
+  const next = await log.read(offset, log.highWatermark, 1);
+  if (next && batch.baseOffset(await readSlice(next.slice)) < offset) return;
+  ended.throwIfAborted();
+  log.advanceStart(offset);
+}
