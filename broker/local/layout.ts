@@ -1,4 +1,5 @@
-import { mkdir, open, readdir, readFile, rename, stat } from 'node:fs/promises';
+import { randomBytes } from 'node:crypto';
+import { mkdir, open, readdir, readFile, rename, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { nodeDisk } from '../system/node-disk.ts';
@@ -6,6 +7,8 @@ import { nodeDisk } from '../system/node-disk.ts';
 /** In each broker's directory. It holds the size of the set, and never changes. */
 const MEMBER_FILE = '.member';
 const LOCK_FILE = '.serve.lock';
+const RESERVE_FILE = '.reserve';
+const RESERVE_BYTES = 1024 * 1024;
 
 export function storeDirectory(root: string): string {
   return join(root, '.partitions');
@@ -61,6 +64,19 @@ export async function prepareBroker(directory: string, brokers: number): Promise
   if (brokers === 1) return 'local';
   const { ino, ctimeNs } = await stat(path, { bigint: true });
   return `${ino}-${ctimeNs}`;
+}
+
+/**
+ * A broker cannot lead, and so cannot serve reads, until it has written to the store. So some space is set aside while
+ * there is plenty, and given up for a start on a volume that something else has filled.
+ */
+export async function tendReserve(root: string): Promise<void> {
+  const path = join(root, RESERVE_FILE);
+  const { freeBytes } = await nodeDisk.space(root);
+  if (freeBytes < RESERVE_BYTES) return nodeDisk.remove(path);
+  if (freeBytes < 8 * RESERVE_BYTES || (await nodeDisk.size(path)) === RESERVE_BYTES) return;
+  // Random, since zeros take no room on a file system that compresses.
+  await writeFile(path, randomBytes(RESERVE_BYTES));
 }
 
 async function recordedCount(root: string): Promise<number | undefined> {

@@ -4,7 +4,7 @@ import { listLogs } from '../log/offline.ts';
 import { FileStore } from '../store/file.ts';
 import { nodeDisk } from '../system/node-disk.ts';
 import type { MemberEvents, Members } from './children.ts';
-import { brokerDirectory, claimRoot, prepareBroker, storeDirectory } from './layout.ts';
+import { brokerDirectory, claimRoot, prepareBroker, storeDirectory, tendReserve } from './layout.ts';
 import type { MemberConfig } from './member.ts';
 import { applyTopics } from './topics.ts';
 import type { Found } from './topics.ts';
@@ -33,6 +33,7 @@ export async function startLocalSet(options: LocalSetOptions): Promise<LocalSet>
   const root = resolve(options.dataDir);
   const lock = await claimRoot(root, brokers);
   try {
+    await tendReserve(root);
     const store = await FileStore.open(storeDirectory(root));
     const apply = async (declared: LocalSetOptions['topics'], found: readonly Found[] = []): Promise<void> => {
       const { notes } = await applyTopics(store, { brokers, declared, found });
