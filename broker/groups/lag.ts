@@ -19,8 +19,7 @@ const UNKNOWN: Lag = {
   expiredRecords: null,
 };
 
-export interface Observation extends Pick<PartitionOffsets, 'startOffset' | 'endOffset'> {
-  readonly sizeBytes?: number | undefined;
+export interface Observation extends Pick<PartitionOffsets, 'startOffset' | 'endOffset' | 'sizeBytes'> {
   readonly offset: number;
   /** Of the first record at or after `offset`, if there is one. */
   readonly timestamp: number | undefined;

@@ -126,3 +126,12 @@ test('a last commit that cannot be made fails the loop', async () => {
     message: expect.stringContaining('may come again'),
   });
 });
+
+test('a topic made again under its name fails the loop, rather than being read from the old offsets', async () => {
+  const { cluster, join } = await start();
+  const member = join('member');
+  await cluster.run(member.consumer.ready());
+  for (const name of ['orders-0', 'orders-1'])
+    void cluster.store.memory.apply({ ...cluster.spec(name), topicId: 'new' });
+  expect(await cluster.run(member.done)).toMatchObject({ code: 'TOPIC_REPLACED' });
+});

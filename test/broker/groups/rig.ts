@@ -74,7 +74,7 @@ export class Rig {
     };
     let established!: Parameters<Partitions['onEstablished']>[0];
     const partitions = { ...this.#partitions(leadership), onEstablished: (listener) => (established = listener) };
-    const groups = startGroups({ system: { clock: this.clock, logger }, partitions: partitions as Partitions });
+    const groups = startGroups({ system: { clock: this.clock, logger }, partitions });
     established('__consumer_offsets', 0, leadership);
     await turn();
 
@@ -123,6 +123,8 @@ export class Rig {
       ended,
       established: true,
       startOffset: 0,
+      sizeBytes: 0,
+      findOffset: () => Promise.resolve(undefined),
       get highWatermark() {
         return end();
       },
