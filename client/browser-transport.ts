@@ -18,12 +18,12 @@ export const browserTransport: Transport = {
     new Promise((resolve, reject) => {
       signal.throwIfAborted();
       const socket = create(url);
-      const fail = (error: unknown): void => {
+      const fail = (error: Error): void => {
         signal.removeEventListener('abort', abort);
         discard(socket);
         reject(error);
       };
-      const abort = (): void => fail(signal.reason);
+      const abort = (): void => fail(signal.reason as Error);
       signal.addEventListener('abort', abort);
       // A page is never told why a connection failed, so refused and lost look the same.
       socket.onerror = socket.onclose = () =>

@@ -129,35 +129,34 @@ export class Producer {
    * The bulk path, with no promise for each record: resolves once all are buffered, and `flush` says when they are
    * stored. At a bad record it rejects, with its index in `details.index`; those before it are still sent.
    */
-  write(records: Iterable<Producible>, { signal }: Abortable = {}): Promise<void> {
-    const buffered = new Promise<void>((resolve, reject) => {
-      if (typeof records === 'string' || ArrayBuffer.isView(records) || !records?.[Symbol.iterator]) {
-        throw new LogtopicError('INVALID_ARGUMENT', 'write takes a list of records. For a single one, use send.');
-      }
-      const iterator = records[Symbol.iterator]();
-      let index = 0;
-      const enter = (accumulator: Accumulator): boolean => {
-        const now = this.#cluster.clock.now();
-        for (; accumulator.bufferedBytes < this.#bufferBytes; index++) {
-          const next = iterator.next();
-          if (next.done) {
-            resolve();
-            return true;
-          }
-          try {
-            this.#append(accumulator, next.value, now, undefined);
-          } catch (error) {
-            throw atIndex(error, index);
-          }
+  async write(records: Iterable<Producible>, { signal }: Abortable = {}): Promise<void> {
+    if (typeof records === 'string' || ArrayBuffer.isView(records) || !records?.[Symbol.iterator]) {
+      throw new LogtopicError('INVALID_ARGUMENT', 'write takes a list of records. For a single one, use send.');
+    }
+    const { promise: buffered, resolve, reject } = deferred();
+    const iterator = records[Symbol.iterator]();
+    let index = 0;
+    const enter = (accumulator: Accumulator): boolean => {
+      const now = this.#cluster.clock.now();
+      for (; accumulator.bufferedBytes < this.#bufferBytes; index++) {
+        const next = iterator.next();
+        if (next.done) {
+          resolve();
+          return true;
         }
-        return false;
-      };
-      const stop = (error: unknown): void => {
-        reject(error);
-        iterator.return?.();
-      };
-      this.#join({ enter, reject: stop, signal });
-    });
+        try {
+          this.#append(accumulator, next.value, now, undefined);
+        } catch (error) {
+          throw atIndex(error, index);
+        }
+      }
+      return false;
+    };
+    const stop = (error: unknown): void => {
+      reject(error);
+      iterator.return?.();
+    };
+    this.#join({ enter, reject: stop, signal });
     return abortable(buffered, signal);
   }
 
