@@ -84,7 +84,7 @@ test(
 
 test(
   "goes on taking the broker's own topics for a while",
-  simulated(small, async (rig) => {
+  simulated({ ...small, settings: { segmentBytes: 1e6 } }, async (rig) => {
     const offsets = await rig.directory.open({ ...ORDERS, topic: '__consumer_offsets' }, rig.settings, NO_EVENTS);
     await fillUp(rig);
     const appendMany = () => range(0, 1000).forEach((n) => offsets.append(rig.batch([numbered(n)]), 1));
