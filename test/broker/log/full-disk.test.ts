@@ -86,10 +86,14 @@ test(
   "goes on taking the broker's own topics for a while",
   simulated({ ...small, settings: { segmentBytes: 1e6 } }, async (rig) => {
     const offsets = await rig.directory.open({ ...ORDERS, topic: '__consumer_offsets' }, rig.settings, NO_EVENTS);
+    // On a volume this small, the logs' own files are most of the margin: let them be measured.
+    await rig.pass(1000);
     await fillUp(rig);
+    await rig.pass(4000);
+    expect(rig.directory.space.full).toBe(true);
     const appendMany = () => range(0, 1000).forEach((n) => offsets.append(rig.batch([numbered(n)]), 1));
     expect(thrownBy(appendMany).code).toBe('DISK_FULL');
     await offsets.sync();
-    expect(offsets.syncedOffset).toBeGreaterThan(30);
+    expect(offsets.syncedOffset).toBeGreaterThan(5);
   }),
 );
