@@ -7,7 +7,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "logtopic.labels" . | nindent 4 }}
 ---
-# What the operator does where topics are. It reads no Secret, and cannot delete a volume claim.
+# What the operator does where topics are. It deletes no claim, Service or role itself, but clusters that run
+# the OwnerReferencesPermissionEnforcement plugin let only those who may delete an object change its owners.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -29,16 +30,16 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: ['']
     resources: [services, serviceaccounts]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: ['']
     resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: ['']
     resources: [pods]
     verbs: [list, watch, delete]
