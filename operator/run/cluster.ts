@@ -44,7 +44,7 @@ export class Cluster {
   /** Resolves once everything has been listed, or the signal has ended the watches. */
   async start(): Promise<void> {
     const { namespaces } = this.#options;
-    const scopes = namespaces.length > 0 ? [...new Set(namespaces)] : [undefined];
+    const scopes: (string | undefined)[] = namespaces.length > 0 ? [...new Set(namespaces)] : [undefined];
     await Promise.all([
       ...CLUSTER_KINDS.map((kind) => this.#watch(kind, undefined)),
       ...SET_KINDS.flatMap((kind) => scopes.map((namespace) => this.#watch(kind, namespace))),
@@ -71,7 +71,7 @@ export class Cluster {
   }
 
   wrote(kind: SetKind, object: AnyObject): void {
-    this.#cache<SetKind>(kind, object.metadata?.namespace ?? '').wrote(trim(kind, object) as never);
+    this.#cache<SetKind>(kind, object.metadata?.namespace ?? '').wrote(trim(kind, object));
   }
 
   #cache<K extends Kind>(kind: K, namespace: string): Cache<Objects[K]> {

@@ -86,7 +86,9 @@ test('the write rate counts a partition once, and not what a restarted or recopi
     new Map(
       copies.map(([role, inSync, appendedBytes], broker) => [
         broker,
-        { replicas: [{ topic: 'orders', topicId: 'id', partition: 0, role, inSync, appendedBytes }] } as BrokerReport,
+        {
+          replicas: [{ topic: 'orders', topicId: 'id', partition: 0, role, inSync, appendedBytes }],
+        } as unknown as BrokerReport,
       ]),
     );
   const rates = new WriteRates();

@@ -54,7 +54,7 @@ export class World {
       ...old,
       metadata: { ...old?.metadata, name, namespace: 'shop', annotations },
       spec,
-    } as AnyObject);
+    });
     return this;
   }
 
@@ -154,7 +154,7 @@ export class World {
     this.check();
   }
 
-  #put(kind: SetKind, object: AnyObject & { spec?: unknown }) {
+  #put(kind: SetKind, object: AnyObject & { spec?: unknown; status?: unknown }) {
     const objects = this.objects[kind] as Map<string, typeof object>;
     const old = objects.get(object.metadata!.name!);
     const resourceVersion = String(++this.#counter);
@@ -167,7 +167,7 @@ export class World {
 
   #write({ action, kind, name, body }: Step) {
     const live = (this.objects[kind] as Map<string, AnyObject & { spec?: object }>).get(name);
-    const { metadata = body as never, spec } = body as AnyObject & { spec?: object };
+    const { metadata = body as NonNullable<AnyObject['metadata']>, spec } = body as AnyObject & { spec?: object };
     const matches = (field: 'uid' | 'resourceVersion') =>
       (metadata[field] ?? live?.metadata?.[field]) === live?.metadata?.[field];
     if (action === 'create' ? live : !live || !matches('uid') || !matches('resourceVersion')) return false;
@@ -212,7 +212,7 @@ export class World {
     const { replicas = 0, template, volumeClaimTemplates } = set.spec!;
     const observedGeneration = set.metadata!.generation;
     if (set.status?.observedGeneration !== observedGeneration)
-      this.#put('StatefulSet', { ...set, status: { observedGeneration } } as AnyObject);
+      this.#put('StatefulSet', { ...set, status: { observedGeneration } });
     for (const name of this.objects.Pod.keys()) if (brokerOf(name) >= replicas) this.objects.Pod.delete(name);
     for (let broker = 0; broker < replicas; broker++) {
       const name = claimName('orders', broker);
@@ -228,7 +228,7 @@ export class World {
           metadata: claim?.metadata ?? { name, labels: { [SET_LABEL]: 'orders' } },
           spec,
           status,
-        } as AnyObject);
+        });
         if (!claim) this.volumes.set(this.objects.PersistentVolumeClaim.get(name)!.metadata!.uid!, new Map());
       }
       const pod = this.objects.Pod.get(podName('orders', broker)) ?? {
@@ -248,8 +248,7 @@ export class World {
         ],
         conditions: [{ type: 'Ready', status: ready ? 'True' : 'False' }],
       };
-      if (JSON.stringify(pod.status) !== JSON.stringify(podStatus))
-        this.#put('Pod', { ...pod, status: podStatus } as AnyObject);
+      if (JSON.stringify(pod.status) !== JSON.stringify(podStatus)) this.#put('Pod', { ...pod, status: podStatus });
     }
   }
 
@@ -279,7 +278,7 @@ export class World {
     const members = inSync.map(({ broker }) => ({ broker, incarnation: '', since: 0 }));
     const status = { leader: members[0]?.broker, inSync: members, minInSync: settings.minInSync };
     if (members.length > 0 && JSON.stringify(status) !== JSON.stringify(partition.status))
-      this.#put('LogPartition', { ...partition, status } as AnyObject);
+      this.#put('LogPartition', { ...partition, status });
   }
 
   #report(broker: number): BrokerReport {
