@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { nodeTransport } from '../client/node-transport.ts';
 import { systemClock, within } from '../protocol/clock.ts';
 import { LogtopicError } from '../protocol/errors.ts';
+import type { KafkaAddress } from './listeners/kafka/peer.ts';
 import { startMetricsServer } from './listeners/metrics-server.ts';
 import { Metrics } from './listeners/metrics.ts';
 import type { Observed } from './listeners/metrics.ts';
@@ -22,6 +23,8 @@ export interface Addresses {
   readonly url: string;
   /** Such as `http://127.0.0.1:9481/metrics`. */
   readonly metricsUrl: string;
+  /** Absent unless the broker speaks Kafka's protocol. */
+  readonly kafkaPort?: number | undefined;
 }
 
 export interface RunOptions {
@@ -36,6 +39,8 @@ export interface RunOptions {
   readonly metricsPort: number;
   /** Where a member of the set is reached, such as `ws://host:9480`. */
   readonly brokerUrl: (broker: number) => string;
+  /** Opens a port for Kafka's clients, which are told to reach each member at its `address`. */
+  readonly kafka?: { readonly port: number; readonly address: (broker: number) => KafkaAddress } | undefined;
   /** Brokers below this number count as members even while they hold no copy of anything. */
   readonly brokerCount?: number;
   readonly allowOrigins?: readonly string[];
@@ -109,8 +114,21 @@ async function start(
   undo.push(() => parts.service?.stop());
   undo.push(() => listener.close());
   const port = await listener.listen();
+  const kafka =
+    options.kafka &&
+    new (await import('./listeners/kafka/listener.ts')).KafkaListener({
+      host,
+      port: options.kafka.port,
+      context: listener.context,
+    });
+  undo.push(() => kafka?.close());
+  const kafkaPort = await kafka?.listen();
   const name = host.includes(':') ? `[${host}]` : host;
-  const addresses = { url: `ws://${name}:${port}`, metricsUrl: `http://${name}:${metricsServer.port}/metrics` };
+  const addresses = {
+    url: `ws://${name}:${port}`,
+    metricsUrl: `http://${name}:${metricsServer.port}/metrics`,
+    kafkaPort,
+  };
   await options.listening?.(addresses);
 
   const transport = nodeTransport;
@@ -126,6 +144,7 @@ async function start(
     createTopic,
   });
   Object.assign(parts, { service, directory });
+  if (options.kafka) kafka?.serve({ service, addressOf: options.kafka.address });
   listener.serve({
     broker,
     transport,

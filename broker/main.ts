@@ -15,6 +15,8 @@ export interface BrokerOptions {
   port?: number;
   /** By default a free port. */
   metricsPort?: number;
+  /** Also speak Kafka's protocol, on this port; 0 takes a free one. */
+  kafkaPort?: number;
   /** Each is a name beside the fields of a LogTopic's `spec`. Without this, topics are made on first use. */
   topics?: readonly ({ name: string } & TopicSpec)[];
   /** Origins of web pages that may connect, beside those on localhost. */
@@ -28,6 +30,8 @@ export interface Broker {
   readonly url: string;
   /** Such as `http://127.0.0.1:40124/metrics`. */
   readonly metricsUrl: string;
+  /** On 127.0.0.1. Set only if `kafkaPort` was given. */
+  readonly kafkaPort?: number | undefined;
   readonly dataDir: string;
   /** Syncs and closes everything. Calling it again does nothing more. */
   readonly stop: () => Promise<void>;
@@ -46,7 +50,7 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
     if (options.dataDir === undefined) await rm(dataDir, { recursive: true, force: true });
   };
   const stop = (): Promise<void> => (stopping ??= stopAndTidy());
-  let addresses = { url: '', metricsUrl: '' };
+  let addresses: Pick<Broker, 'url' | 'metricsUrl' | 'kafkaPort'> = { url: '', metricsUrl: '' };
   let lastNote = '';
   try {
     set = await startLocalSet({
@@ -55,10 +59,11 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
       brokers: 1,
       port: options.port ?? 0,
       metricsPort: options.metricsPort ?? 0,
+      kafkaPort: options.kafkaPort,
       allowOrigins: options.allowOrigins ?? [],
       log: { level: options.logLevel, defaultLevel: 'error' },
       events: {
-        started: ({ url, metricsUrl }) => (addresses = { url, metricsUrl }),
+        started: ({ url, metricsUrl, kafkaPort }) => (addresses = { url, metricsUrl, kafkaPort }),
         note: (text) => (lastNote = text),
       },
     });

@@ -1,4 +1,4 @@
-import { empty, MAX_PARTITIONS, offset, partition, topic, topicId } from './fields.ts';
+import { empty, MAX_PARTITIONS, MAX_TOPICS, offset, partition, topic, topicId } from './fields.ts';
 import { boolean, integer, list, nullable, number, object, oneOf, optional, text } from './shape.ts';
 import type { Infer } from './shape.ts';
 
@@ -18,10 +18,12 @@ export const MAX_SESSION_TIMEOUT_MS = 30 * 60_000;
 const group = text(MAX_NAME_LENGTH);
 /** Made up at random by the member, so that a repeated join adds nobody. */
 const member = text(64);
+/** A Kafka client's id starts with a name of its choice. */
+const anyMember = text(2 * MAX_NAME_LENGTH);
 const name = text(MAX_NAME_LENGTH);
 /** `EPOCH.COUNT`: the coordinator's leader epoch, and a count within it. None is given out twice. */
 const generation = text(32);
-/** Which protocol the members speak: `logtopic`, so far. */
+/** Which protocol the members speak: `logtopic` or `kafka`. */
 const kind = text(32);
 const place = { topic, topicId, partition };
 
@@ -127,10 +129,10 @@ export const groupMessages = {
       kind,
       expireAfterMs: optional(integer()),
       members: list(
-        object({ member, name: optional(name), connected: boolean, topics: list(topic, MAX_GROUP_TOPICS) }),
+        object({ member: anyMember, name: optional(name), connected: boolean, topics: list(topic, MAX_TOPICS) }),
         MAX_GROUP_MEMBERS,
       ),
-      partitions: list(object({ ...lag, member: nullable(member), revoking: boolean }), MAX_GROUP_PARTITIONS),
+      partitions: list(object({ ...lag, member: nullable(anyMember), revoking: boolean }), MAX_GROUP_PARTITIONS),
     }),
   },
 

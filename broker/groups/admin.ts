@@ -2,6 +2,7 @@ import { LogtopicError } from '../../protocol/errors.ts';
 import { MAX_LAG_ROWS } from '../../protocol/group-messages.ts';
 import type { GroupLagRow } from '../../protocol/group-messages.ts';
 import type { Reply, Request } from '../../protocol/operations.ts';
+import { classicMembers, ownMembers, summarize } from './classic-views.ts';
 import type { Caller, Coordinator, CoordinatorOptions } from './coordinator.ts';
 import type { Group, Position } from './group.ts';
 import { measureLag } from './lag.ts';
@@ -29,7 +30,7 @@ export class Admin {
         .map((group) => ({
           group: group.name,
           kind: group.record.kind,
-          members: group.members.size,
+          members: group.headcount,
           topics: [...new Set(this.#current(group).map(({ record }) => record.topic))],
         }))
         .filter(({ topics }) => topic === undefined || topics.includes(topic))
@@ -44,9 +45,15 @@ export class Admin {
         const connected = this.#coordinator.isConnected(group.name, member);
         return { member, name: record.name, topics: record.topics, connected };
       });
+      const assigned = new Map<string, string>();
+      for (const { member, instance, topics, owns } of classicMembers(group)) {
+        members.push({ member, name: instance, topics, connected: true });
+        for (const { topic, partitions } of owns) for (const at of partitions) assigned.set(`${at}/${topic}`, member);
+      }
       const rows = this.#current(group).map((position) => {
-        const { owner } = position.record;
-        return { ...standing(position), member: owner?.member ?? null, revoking: owner?.revoking ?? false };
+        const { topic, owner } = position.record;
+        const member = owner?.member ?? assigned.get(`${position.partition}/${topic}`) ?? null;
+        return { ...standing(position), member, revoking: owner?.revoking ?? false };
       });
       return { kind: group.record.kind, expireAfterMs: group.record.expireAfterMs, members, rows };
     });
@@ -67,7 +74,7 @@ export class Admin {
         for (const move of moves) group.reset(move, move.to);
         this.#options.system.logger.info({ group: group.name, partitions: moves.length }, 'group offsets reset');
       }
-      return { members: existing?.members.size ?? 0, changes };
+      return { members: existing?.headcount ?? 0, changes };
     });
   }
 
@@ -78,6 +85,34 @@ export class Admin {
       this.#coordinator.registry.delete(group);
       this.#options.system.logger.info({ group: group.name }, 'group deleted');
       return {};
+    });
+  }
+
+  classicList(caller: Caller): Promise<Reply<'classicList'>> {
+    return this.#confirmed(caller, () => ({
+      groups: [...this.#coordinator.registry.groups.values()].map((group) => ({
+        group: group.name,
+        ...summarize(group),
+      })),
+    }));
+  }
+
+  classicDescribe(request: Request<'classicDescribe'>, caller: Caller): Promise<Reply<'classicDescribe'>> {
+    return this.#confirmed(caller, () => {
+      const group = this.#coordinator.registry.require(request.group);
+      return { ...summarize(group), members: [...ownMembers(group), ...classicMembers(group)] };
+    });
+  }
+
+  classicOffsets(request: Request<'classicOffsets'>, caller: Caller): Promise<Reply<'classicOffsets'>> {
+    return this.#confirmed(caller, () => {
+      const group = this.#coordinator.registry.groups.get(request.group);
+      const offsets = (group ? this.#current(group) : []).flatMap(({ partition, record }) => {
+        const { topic, offset, epoch, metadata } = record;
+        const exists = offset !== null && this.#options.partitions.topic(topic) !== undefined;
+        return exists ? [{ topic, partition, offset, epoch, metadata }] : [];
+      });
+      return { offsets };
     });
   }
 
@@ -94,7 +129,7 @@ export class Admin {
   /** Groups with members come first, so that abandoned ones cannot crowd them out. */
   #standings(): (Standing & { group: string })[] {
     const groups = [...this.#coordinator.registry.groups.values()];
-    groups.sort((a, b) => Math.sign(b.members.size) - Math.sign(a.members.size));
+    groups.sort((a, b) => Math.sign(b.headcount) - Math.sign(a.headcount));
     const rows: (Standing & { group: string })[] = [];
     for (const group of groups) {
       for (const position of this.#current(group)) {
@@ -145,12 +180,12 @@ function compare(a: string, b: string): number {
   return a < b ? -1 : a > b ? 1 : 0;
 }
 
-function refuseIfActive({ name, members }: Group, verb: string): void {
-  if (members.size === 0) return;
+function refuseIfActive({ name, headcount }: Group, verb: string): void {
+  if (headcount === 0) return;
   throw new LogtopicError(
     'GROUP_ACTIVE',
-    `Cannot ${verb} group ${JSON.stringify(name)} while it has active members (${members.size}). Stop its consumers ` +
+    `Cannot ${verb} group ${JSON.stringify(name)} while it has active members (${headcount}). Stop its consumers ` +
       'first; one that was cut off, or has a fixed name, counts until its session timeout has passed.',
-    { details: { group: name, members: members.size } },
+    { details: { group: name, members: headcount } },
   );
 }

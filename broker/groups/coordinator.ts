@@ -114,6 +114,7 @@ export class Coordinator {
     if (name !== undefined) checkName('member', name);
     const shapes = [...new Set(topics)].flatMap((topic) => this.#shape(topic));
     const existing = this.registry.groups.get(request.group);
+    if (existing?.classic?.members.size) throw otherKind(existing);
     const joining = !existing?.members.has(member);
     const adds = joining && existing?.named(name) === undefined;
     if (adds && existing && existing.members.size >= MAX_GROUP_MEMBERS) {
@@ -124,6 +125,7 @@ export class Coordinator {
     const group = this.registry.admit(request.group, { positions, members: adds ? 1 : 0 });
     group.attend(member, { name, topics, sessionTimeoutMs }, shapes, start);
     if (joining) {
+      if (group.record.kind !== 'logtopic') group.configure({ kind: 'logtopic' });
       if (group.record.expireAfterMs !== expireAfterMs) group.configure({ expireAfterMs });
       this.registry.review(group);
       this.#options.system.logger.info({ group: group.name, member, memberName: name }, 'member joined its group');
@@ -195,6 +197,15 @@ export class Coordinator {
 
 function sessionKey(group: string, member: string): string {
   return `${group.length}:${group}${member}`;
+}
+
+function otherKind({ name, headcount }: Group): LogtopicError {
+  return new LogtopicError(
+    'GROUP_ACTIVE',
+    `Group ${JSON.stringify(name)} has Kafka clients as its members (${headcount}), and the two kinds cannot share ` +
+      'partitions. Stop those first, and this consumer will go on from their offsets; or use another group.',
+    { details: { group: name, members: headcount } },
+  );
 }
 
 function nameTaken({ group, name = '' }: Request<'groupHeartbeat'>): LogtopicError {

@@ -1,6 +1,7 @@
 import type { GroupGrant, GroupTarget } from '../../protocol/group-messages.ts';
 import type { Request } from '../../protocol/operations.ts';
 import { assign } from './assignor.ts';
+import type { ClassicGroup } from './classic-group.ts';
 import { encodeKey } from './records.ts';
 import type { GroupRecord, MemberRecord, PositionRecord } from './records.ts';
 
@@ -33,6 +34,9 @@ export interface Member {
   generation: string;
 }
 
+/** What no longer holds once a position has a new offset. */
+const MOVED = { start: undefined, epoch: undefined, metadata: undefined };
+
 type Commit = Request<'groupCommit'>['offsets'][number];
 
 /**
@@ -43,6 +47,8 @@ type Commit = Request<'groupCommit'>['offsets'][number];
  */
 export class Group {
   readonly name: string;
+  /** Its members of Kafka's classic protocol. While there are any it has none of our own, and the reverse. */
+  classic: ClassicGroup | undefined;
   readonly #effects: Effects;
   readonly #members = new Map<string, Member>();
   readonly #positions = new Map<string, Position>();
@@ -63,6 +69,11 @@ export class Group {
     return this.#members;
   }
 
+  /** Members of either kind. */
+  get headcount(): number {
+    return this.#members.size + (this.classic?.members.size ?? 0);
+  }
+
   get positions(): ReadonlyMap<string, Readonly<Position>> {
     return this.#positions;
   }
@@ -74,6 +85,7 @@ export class Group {
   topics(): string[] {
     const topics = new Set<string>();
     for (const { record } of this.#members.values()) for (const topic of record.topics) topics.add(topic);
+    for (const { record } of this.classic?.members.values() ?? []) for (const topic of record.topics) topics.add(topic);
     for (const { record } of this.#positions.values()) topics.add(record.topic);
     return [...topics];
   }
@@ -152,7 +164,7 @@ export class Group {
     if (position?.record.topic !== topic || owner?.member !== member || owner.generation !== generation) return false;
     // A later request has overtaken this one, and its member has stopped waiting for the answer.
     if (sequence < owner.sequence) return true;
-    if (offset !== undefined) this.#update(position, { offset, start: undefined, owner: { ...owner, sequence } });
+    if (offset !== undefined) this.#update(position, { ...MOVED, offset, owner: { ...owner, sequence } });
     if (release) {
       this.#setOwner(position, undefined);
       this.#steer(position);
@@ -176,9 +188,13 @@ export class Group {
     return count;
   }
 
-  /** Only for a group with no members. */
-  reset(place: { topic: string; topicId: string; partition: number }, offset: number): void {
-    this.#update(this.#ensure(place), { offset, start: undefined });
+  /** Only for a group with no members of our own protocol. */
+  reset(
+    place: { topic: string; topicId: string; partition: number },
+    offset: number,
+    extras?: Pick<PositionRecord, 'epoch' | 'metadata'>,
+  ): void {
+    this.#update(this.#ensure(place), { ...MOVED, offset, ...extras });
   }
 
   /** Drops the positions in one topic or, without `topicId`, in all. */

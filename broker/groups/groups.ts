@@ -1,17 +1,19 @@
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { sleep } from '../../protocol/clock.ts';
+import type { classicMessages } from '../../protocol/door-messages.ts';
 import { hasCode, LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { GroupLagRow, groupMessages } from '../../protocol/group-messages.ts';
 import type { Reply, Request } from '../../protocol/operations.ts';
 import type { Leadership, Partitions } from '../replication/leadership.ts';
 import type { System } from '../system/system.ts';
 import { Admin } from './admin.ts';
+import { ClassicCoordinator } from './classic-coordinator.ts';
 import { Coordinator } from './coordinator.ts';
 import type { Caller } from './coordinator.ts';
 import { Journal } from './journal.ts';
 
 export type { Caller };
-export type GroupOperation = keyof typeof groupMessages;
+export type GroupOperation = keyof typeof groupMessages | keyof typeof classicMessages;
 export type GroupHandlers = {
   readonly [O in GroupOperation]: (request: Request<O>, caller: Caller) => Promise<Reply<O>>;
 };
@@ -35,6 +37,7 @@ interface GroupsOptions {
 
 interface Serving {
   readonly coordinator: Coordinator;
+  readonly classic: ClassicCoordinator;
   readonly admin: Admin;
 }
 
@@ -93,6 +96,14 @@ export function startGroups(options: GroupsOptions): Groups {
       groupDescribe: async (request, caller) => serving(caller).admin.describe(request, caller),
       groupReset: async (request, caller) => serving(caller).admin.reset(request, caller),
       groupDelete: async (request, caller) => serving(caller).admin.delete(request, caller),
+      classicJoin: async (request, caller) => serving(caller).classic.join(request, caller),
+      classicSync: async (request, caller) => serving(caller).classic.sync(request, caller),
+      classicHeartbeat: async (request, caller) => serving(caller).classic.heartbeat(request, caller),
+      classicLeave: async (request, caller) => serving(caller).classic.leave(request, caller),
+      classicCommit: async (request, caller) => serving(caller).classic.commit(request, caller),
+      classicOffsets: async (request, caller) => serving(caller).admin.classicOffsets(request, caller),
+      classicList: async (_request, caller) => serving(caller).admin.classicList(caller),
+      classicDescribe: async (request, caller) => serving(caller).admin.classicDescribe(request, caller),
       groupLag: async ({ topic }, caller) => {
         const rows = await serving(caller).admin.lag();
         return { rows: topic === undefined ? rows : rows.filter((row) => row.topic === topic) };
@@ -129,8 +140,10 @@ async function load({ system, partitions }: GroupsOptions, term: Term): Promise<
       if (signal.aborted) return;
       const options = { system, partitions, journal, epoch };
       const coordinator = new Coordinator(options);
-      term.serving = { coordinator, admin: new Admin(options, coordinator) };
+      const classic = new ClassicCoordinator(options, coordinator.registry);
+      term.serving = { coordinator, classic, admin: new Admin(options, coordinator) };
       signal.addEventListener('abort', () => coordinator.stop(), { once: true });
+      signal.addEventListener('abort', () => classic.stop(), { once: true });
       const loadMs = Math.round(system.clock.elapsed() - startedAt);
       system.logger.info({ epoch, groups: coordinator.registry.groups.size, loadMs }, 'coordinating groups');
       return;

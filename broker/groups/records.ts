@@ -1,3 +1,4 @@
+import type { ClassicState } from '../../protocol/door-messages.ts';
 import type { GroupTarget } from '../../protocol/group-messages.ts';
 
 /**
@@ -12,6 +13,36 @@ export interface GroupRecord {
   readonly expireAfterMs?: number | undefined;
   /** When the last member left, if the group is to expire. */
   readonly emptySince?: number | undefined;
+  /** Set once it has had members of Kafka's classic protocol. */
+  readonly kafka?: ClassicRecord | undefined;
+}
+
+export interface ClassicRecord {
+  readonly state: ClassicState;
+  readonly generation: number;
+  readonly protocolType: string;
+  readonly protocol: string;
+  readonly leader: string;
+  /** How many there were when it entered the state. */
+  readonly members: number;
+}
+
+/** `metadata` and `assignment` are the members' own bytes, in base64. `topics` and `owns` say what they mean. */
+export interface ClassicMemberRecord {
+  readonly instance?: string | undefined;
+  readonly clientId: string;
+  readonly host: string;
+  readonly sessionTimeoutMs: number;
+  readonly rebalanceTimeoutMs: number;
+  readonly protocols: readonly { readonly name: string; readonly metadata: string }[];
+  readonly topics: readonly string[];
+  readonly assigned?:
+    | {
+        readonly generation: number;
+        readonly assignment: string;
+        readonly owns: readonly { readonly topic: string; readonly partitions: readonly number[] }[];
+      }
+    | undefined;
 }
 
 export interface MemberRecord {
@@ -35,6 +66,9 @@ export interface PositionRecord {
   /** Where to begin while there is no offset. */
   readonly start?: GroupTarget | undefined;
   readonly owner?: Owner | undefined;
+  /** What a Kafka client committed beside the offset: the leader epoch of the record before it, and its own text. */
+  readonly epoch?: number | undefined;
+  readonly metadata?: string | undefined;
 }
 
 /** For how long coordinators have seen no topic with this id. */
@@ -52,6 +86,7 @@ export type Key =
   | readonly ['checkpoint']
   | readonly ['group', group: string]
   | readonly ['member', group: string, member: string]
+  | readonly ['kafka-member', group: string, member: string]
   | readonly ['position', group: string, topicId: string, partition: number]
   | readonly ['absent', topicId: string];
 

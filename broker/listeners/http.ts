@@ -1,6 +1,6 @@
 import { STATUS_CODES } from 'node:http';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
-import type { AddressInfo, Socket } from 'node:net';
+import type { AddressInfo, Server as NetServer, Socket } from 'node:net';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { ErrorCode } from '../../protocol/errors.ts';
 
@@ -67,7 +67,7 @@ export function declineUpgrade(server: Server, { request, socket, head }: Upgrad
 }
 
 /** Gives the port. `flag` is what the user would change if it is taken. */
-export function listenOn(server: Server, host: string, port: number, flag: string): Promise<number> {
+export function listenOn(server: NetServer, host: string, port: number, flag: string): Promise<number> {
   return new Promise((resolve, reject) => {
     const fail = (cause: NodeJS.ErrnoException): void => {
       const why = cause.code === 'EADDRINUSE' ? 'it is in use, perhaps by another broker' : messageOf(cause);

@@ -98,6 +98,11 @@ export class Listener {
     });
   }
 
+  /** For another port to share its limits. */
+  get context(): ConnectionContext {
+    return this.#context;
+  }
+
   get inboundBytes(): number {
     return this.#context.budget.bytes;
   }

@@ -18,9 +18,9 @@ process.on('SIGINT', () => {});
 
 try {
   const broker = await runMember(config, async (addresses) => {
-    const urls = new Promise<string[]>((resolve) => process.on('message', (message: ToChild) => resolve(message.urls)));
+    const told = new Promise<ToChild>((resolve) => process.on('message', resolve));
     await tell({ type: 'listening', ...addresses });
-    return urls;
+    return (await told).members;
   });
   const stopAsked = new Promise((resolve) => process.on('SIGTERM', resolve));
   void broker

@@ -13,7 +13,7 @@ export type FromChild =
   | { type: 'failed'; message: string };
 
 export interface ToChild {
-  urls: string[];
+  members: Addresses[];
 }
 
 export interface MemberEvents {
@@ -37,7 +37,7 @@ const STOP_MS = 20_000;
 interface Slot {
   config: MemberConfig;
   child?: ChildProcess | undefined;
-  url?: string;
+  addresses?: Addresses;
   ready: boolean;
   restartMs: number;
   restart?: NodeJS.Timeout;
@@ -81,7 +81,7 @@ export class Children implements Members {
       const { broker } = slot.config;
       const how = signal ? `was ended by ${signal}` : `exited with code ${code}`;
       // What keeps a broker from starting at all, such as a port in use, is not mended by trying again.
-      if (this.#settle && (failure !== undefined || slot.url === undefined)) {
+      if (this.#settle && (failure !== undefined || slot.addresses === undefined)) {
         return this.#settle.reject(
           new LogtopicError('INVALID_CONFIG', `Broker ${broker} cannot start. ${failure ?? `It ${how}.`}`),
         );
@@ -104,18 +104,19 @@ export class Children implements Members {
       this.#settle = undefined;
       return;
     }
-    const { url, metricsUrl } = message;
-    slot.url = url;
+    const { url, metricsUrl, kafkaPort } = message;
+    slot.addresses = { url, metricsUrl, kafkaPort };
     // Peers and clients know it by these ports now, even if they were chosen freely.
     slot.config = {
       ...slot.config,
       port: Number(new URL(url).port || 80),
       metricsPort: Number(new URL(metricsUrl).port || 80),
+      kafkaPort,
     };
-    this.#events.started({ broker, pid, url, metricsUrl });
-    const urls = this.#slots.flatMap((each) => each.url ?? []);
-    if (urls.length < this.#slots.length) return;
-    for (const { child } of this.#slots) child?.send({ urls } satisfies ToChild, () => {});
+    this.#events.started({ broker, pid, ...slot.addresses });
+    const members = this.#slots.flatMap((each) => each.addresses ?? []);
+    if (members.length < this.#slots.length) return;
+    for (const { child } of this.#slots) child?.send({ members } satisfies ToChild, () => {});
   }
 }
 

@@ -14,7 +14,7 @@ export const PORT_STEP = 10;
 
 export interface LocalSetOptions extends Pick<
   MemberConfig,
-  'brokers' | 'port' | 'metricsPort' | 'allowOrigins' | 'log'
+  'brokers' | 'port' | 'metricsPort' | 'kafkaPort' | 'allowOrigins' | 'log'
 > {
   readonly dataDir: string;
   /** Absent: topics are made on first use. */
@@ -65,13 +65,15 @@ async function findLogs(root: string, brokers: number): Promise<Found[]> {
 function configOf(options: LocalSetOptions, root: string, broker: number): MemberConfig {
   const { brokers, allowOrigins, log } = options;
   const shifted = (port: number): number => (port === 0 ? 0 : port + PORT_STEP * broker);
-  const ports = { port: shifted(options.port), metricsPort: shifted(options.metricsPort) };
+  const kafkaPort = options.kafkaPort && shifted(options.kafkaPort);
+  const ports = { port: shifted(options.port), metricsPort: shifted(options.metricsPort), kafkaPort };
   return { root, brokers, broker, ...ports, allowOrigins, log, createsTopics: options.topics === undefined };
 }
 
 async function runHere(config: MemberConfig, events: MemberEvents): Promise<Members> {
   const { runMember } = await import('./member.ts');
-  const broker = await runMember(config, (own) => Promise.resolve([own.url]));
-  events.started({ broker: 0, pid: process.pid, url: broker.url, metricsUrl: broker.metricsUrl });
+  const broker = await runMember(config, (own) => Promise.resolve([own]));
+  const { url, metricsUrl, kafkaPort } = broker;
+  events.started({ broker: 0, pid: process.pid, url, metricsUrl, kafkaPort });
   return { ready: broker.whenReady((why) => events.note(`not ready yet: ${why}`)), stop: () => broker.stop() };
 }

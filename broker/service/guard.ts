@@ -87,6 +87,23 @@ function onTopic(right: Right): { check: (request: { topic: string }, asker: Ask
   return { check: ({ topic }, { rights }) => requireRight(rights, right, topic) };
 }
 
+const onSeenTopic = {
+  check({ topic }: { topic: string }, { rights }: Asker): void {
+    if (!rights.sees(topic)) throw unseen(rights, topic);
+  },
+};
+
+function manageableGroups<G extends { group: string }>(
+  { groups }: { groups: readonly G[] },
+  { rights, topicsOf }: Asker,
+): { groups: G[] } {
+  return {
+    groups: groups.filter(({ group }) =>
+      [undefined, ...topicsOf(group)].every((topic) => mayUse(rights, 'manage', group, topic)),
+    ),
+  };
+}
+
 const named = ({ topic }: { topic: string }): string => topic;
 
 export const RULES: { readonly [O in Operation]: Rule<O> } = {
@@ -110,11 +127,7 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   },
   produce: onTopic('produce'),
   fetch: onTopic('consume'),
-  offsets: {
-    check({ topic }, { rights }) {
-      if (!rights.sees(topic)) throw unseen(rights, topic);
-    },
-  },
+  offsets: onSeenTopic,
   inspect: {
     check({ topic }, { rights }) {
       if (topic !== undefined) requireRight(rights, 'admin', topic);
@@ -135,20 +148,29 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   groupDescribe: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
   groupReset: { check: ({ group, targets }, asker) => requireGroup(asker, 'manage', group, targets.map(named)) },
   groupDelete: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
-  groupList: {
-    check: requireGroupListing,
-    filter: ({ groups }, { rights, topicsOf }) => ({
-      groups: groups.filter(({ group }) =>
-        [undefined, ...topicsOf(group)].every((topic) => mayUse(rights, 'manage', group, topic)),
-      ),
-    }),
-  },
+  groupList: { check: requireGroupListing, filter: manageableGroups },
   groupLag: {
     check: requireGroupListing,
     filter: ({ rows }, { rights }) => ({
       rows: rows.filter(({ group, topic }) => mayUse(rights, 'manage', group, topic)),
     }),
   },
+
+  brokerSet: anyone,
+  topicSettings: onSeenTopic,
+  leaderEpoch: onSeenTopic,
+  classicJoin: { check: ({ group, topics }, asker) => requireGroup(asker, 'join', group, topics) },
+  classicSync: { check: ({ group }, asker) => requireGroup(asker, 'join', group) },
+  classicHeartbeat: { check: ({ group }, asker) => requireGroup(asker, 'join', group) },
+  // Kafka's tools remove members, and reset offsets, with the same requests that members use.
+  classicLeave: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
+  classicCommit: {
+    check: ({ group, generation, offsets }, asker) =>
+      requireGroup(asker, generation < 0 ? 'manage' : 'join', group, offsets.map(named)),
+  },
+  classicOffsets: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
+  classicDescribe: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
+  classicList: { check: (_request, asker) => requireGroupListing({}, asker), filter: manageableGroups },
 
   heartbeat: replicasOnly,
   follow: replicasOnly,

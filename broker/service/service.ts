@@ -9,6 +9,7 @@ import type { GroupOperation, Groups } from '../groups/groups.ts';
 import { Replicas } from '../replication/replicas.ts';
 import type { ReplicasOptions } from '../replication/replicas.ts';
 import { partitionName } from '../store/store.ts';
+import { doorHandlers } from './door-handlers.ts';
 import { Gate } from './gate.ts';
 import type { Pass } from './gate.ts';
 import type { Call, Handlers } from './handlers.ts';
@@ -59,6 +60,7 @@ export function startService(options: ServiceOptions): Service {
     inspect: async (request) => ({ reply: await inspect(replicas, options, request) }),
     ...recordHandlers(replicas, system.clock, meter),
     ...peerHandlers(replicas, broker),
+    ...doorHandlers(replicas, options),
     ...groupHandlers(groups),
   };
   let stopped = false;

@@ -23,7 +23,7 @@ export const noMeter: Meter = {
   elected: ignore,
 };
 
-export type Route = 'wire' | 'pipe' | 'produce' | 'consume' | 'post';
+export type Route = 'wire' | 'pipe' | 'produce' | 'consume' | 'post' | 'kafka';
 export type SendPath = 'sendfile' | 'copy';
 export type SendSource = 'cache' | 'disk' | 'unknown';
 export type DropReason = 'silent' | 'stalled' | 'backlog' | 'protocol' | 'storage';

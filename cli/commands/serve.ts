@@ -7,6 +7,7 @@ interface ServeOptions {
   data: string;
   port: number;
   metricsPort?: number;
+  kafkaPort?: number;
   brokers: number;
   allowOrigin?: string[];
 }
@@ -39,6 +40,11 @@ export function register(program: Command): void {
     .option(
       '--metrics-port <port>',
       `for /metrics, /healthz and /readyz (default: ${DEFAULT_METRICS_PORT}, or a free one with --port 0)`,
+      between(0, MAX_PORT),
+    )
+    .option(
+      '--kafka-port <port>',
+      "also speak Kafka's protocol, usually on 9092; 0 takes a free one",
       between(0, MAX_PORT),
     )
     .option('--brokers <count>', 'processes to run; broker i adds 10 × i to each port', between(1, MAX_BROKERS), 1)
@@ -75,7 +81,7 @@ async function serve(options: ServeOptions): Promise<void> {
     import('../../broker/local/local-set.ts'),
     file && import('../../broker/local/topic-files.ts').then(({ openTopicFiles }) => openTopicFiles(file)),
   ]);
-  const highest = Math.max(port, metricsPort) + PORT_STEP * (brokers - 1);
+  const highest = Math.max(port, metricsPort, options.kafkaPort ?? 0) + PORT_STEP * (brokers - 1);
   if (highest > MAX_PORT) {
     throw new LogtopicError('INVALID_ARGUMENT', `${brokers} brokers would need port ${highest}. Choose lower ports.`);
   }
@@ -86,14 +92,16 @@ async function serve(options: ServeOptions): Promise<void> {
     brokers,
     port,
     metricsPort,
+    kafkaPort: options.kafkaPort,
     topics: files?.topics,
     allowOrigins: options.allowOrigin ?? [],
     log: { defaultLevel: process.stderr.isTTY ? 'warn' : 'info' },
     events: {
       note: say,
-      started({ broker, pid, url, metricsUrl }) {
+      started({ broker, pid, url, metricsUrl, kafkaPort }) {
         if (broker === 0) firstUrl = url;
         say(`broker ${broker} pid ${pid} at ${url}, metrics at ${metricsUrl}`);
+        if (kafkaPort !== undefined) say(`broker ${broker} takes Kafka clients at 127.0.0.1:${kafkaPort}`);
       },
     },
   });

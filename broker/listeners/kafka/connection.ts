@@ -1,0 +1,192 @@
+import type { Socket } from 'node:net';
+import { messageOf, toLogtopicError } from '../../../protocol/errors.ts';
+import type { LogtopicError } from '../../../protocol/errors.ts';
+import type { DropReason } from '../../system/meter.ts';
+import type { ConnectionContext } from '../connection.ts';
+import { InboundShare } from '../inbound-budget.ts';
+import { Outbox } from '../outbox.ts';
+import { ShortFileError } from '../slice-sender.ts';
+import { Conversation } from './conversation.ts';
+import type { Answer, KafkaBackend } from './conversation.ts';
+import { FrameReader } from './frames.ts';
+
+const MAX_OPEN_WRITES = 1024;
+/** Reading on behind a request that waits is how the end of its connection is noticed. */
+const READ_AHEAD_BYTES = 64 * 1024;
+
+interface Turn {
+  /** Of a write, which is kept until it is answered. */
+  readonly heldBytes: number;
+  readonly isWrite: boolean;
+  answer?: Answer;
+}
+
+/**
+ * One client's socket. Kafka's answers have the order of the requests, and each request sees what the earlier ones did.
+ * So requests run one at a time, except that a run of writes goes into the log without waiting for acknowledgements.
+ */
+export class KafkaConnection {
+  readonly #context: ConnectionContext;
+  readonly #socket: Socket;
+  readonly #outbox: Outbox;
+  readonly #conversation: Conversation;
+  readonly #frames = new FrameReader();
+  readonly #share = new InboundShare(() => this.#throttle());
+  readonly #turns: Turn[] = [];
+  /** A whole request that waits for its turn. */
+  #next: Uint8Array | undefined;
+  #pendingBytes = 0;
+  #paused = false;
+  #peerEnded = false;
+  #ended = false;
+  readonly #ticks = { silent: 0, stalled: 0, finishing: 0, ending: 0 };
+  #unblockedAtLastTick = 0;
+
+  constructor(context: ConnectionContext, socket: Socket, backend: KafkaBackend) {
+    this.#context = context;
+    this.#socket = socket;
+    this.#outbox = new Outbox(socket, context.slices, {
+      drained: () => this.#advance(),
+      failed: (error) => this.#sendFailed(error),
+    });
+    const host = `/${(socket.remoteAddress ?? '').replace(/^::ffff:/, '')}`;
+    this.#conversation = new Conversation(backend, host, (error) => this.#fail(error));
+    socket.on('data', (chunk: Buffer) => {
+      if (this.#ended) return;
+      this.#ticks.silent = 0;
+      this.#frames.push(chunk);
+      this.#advance();
+    });
+    // A producer with acks=0 hangs up as soon as it has written, and all that it wrote must still be stored.
+    socket.on('end', () => {
+      this.#peerEnded = true;
+      this.#conversation.hurry();
+      if (this.#turns[0]?.isWrite === false && !this.#next && this.#frames.heldBytes === 0) this.#conversation.close();
+      this.#advance();
+    });
+    socket.on('close', () => this.end());
+  }
+
+  /** Whether it has yet to show the token that it needs. */
+  get stranger(): boolean {
+    return this.#conversation.stranger;
+  }
+
+  /** Hangs up once the answers that are queued have left. */
+  end(): void {
+    if (this.#ended) return;
+    this.#ended = true;
+    this.#conversation.close();
+    this.#context.budget.release(this.#share);
+    // The outbox releases the slices of answers that were waiting for an earlier one.
+    this.#outbox.end();
+    for (const { answer } of this.#turns.splice(0)) answer?.parts.forEach((part) => this.#outbox.add(part));
+    // Closing a socket that has unread bytes resets it, which can destroy answers that the peer has yet to read.
+    this.#socket.resume();
+  }
+
+  tick(): void {
+    const { limits, budget } = this.#context;
+    const ticks = this.#ticks;
+    const { blocked, unblocked } = this.#outbox;
+    ticks.stalled = blocked && unblocked === this.#unblockedAtLastTick ? ticks.stalled + 1 : 0;
+    this.#unblockedAtLastTick = unblocked;
+    // Kafka's protocol has no pings, and its clients keep idle connections. Only half a request is a sign of trouble.
+    ticks.silent = this.#frames.heldBytes > 0 && !this.#next && !this.#paused ? ticks.silent + 1 : 0;
+    ticks.finishing = budget.isFinishing(this.#share) ? ticks.finishing + 1 : 0;
+    if (this.#ended && ++ticks.ending * limits.tickMs > limits.handshakeMs) this.#socket.destroy();
+    else if (ticks.stalled > limits.silenceTicks) this.#drop('stalled', 'it has stopped reading');
+    else if (ticks.silent > limits.silenceTicks) this.#drop('silent', 'it has stopped in the middle of a request');
+    else if (ticks.finishing > limits.lastTurnTicks) this.#drop('stalled', 'others wait for its unfinished request');
+  }
+
+  #advance(): void {
+    try {
+      while (!this.#ended) {
+        // How much a caller may send depends on whether the request before has let it in.
+        if (this.stranger && this.#turns.length > 0) break;
+        if (!this.#next && this.#frames.hasFrame(this.#conversation.maxFrameBytes)) this.#next = this.#frames.next();
+        if (!this.#next || !this.#start(this.#next)) break;
+        this.#next = undefined;
+      }
+    } catch (error) {
+      this.#fail(toLogtopicError(error));
+    }
+    if (this.#peerEnded && !this.#next && this.#turns.length === 0) this.end();
+    this.#throttle();
+  }
+
+  /** Gives false if the request must wait. */
+  #start(frame: Uint8Array): boolean {
+    const isWrite = this.#conversation.isWrite(frame);
+    const open = this.#turns.length;
+    if (open > 0 && !(isWrite && this.#turns[0]!.isWrite && open < MAX_OPEN_WRITES)) return false;
+    // A fetch's answer keeps files open, so a client that does not read gets no second one.
+    if (this.#outbox.heldBytes > (isWrite ? this.#context.limits.outboundPauseBytes : 0)) return false;
+    const turn: Turn = { isWrite, heldBytes: isWrite ? frame.length : 0 };
+    this.#turns.push(turn);
+    this.#pendingBytes += turn.heldBytes;
+    this.#conversation.answer(frame).then(
+      (answer) => this.#answered(turn, answer),
+      (cause: unknown) => this.#answered(turn, { parts: [], last: toLogtopicError(cause) }),
+    );
+    return true;
+  }
+
+  #answered(turn: Turn, answer: Answer): void {
+    if (this.#ended) return answer.parts.forEach((part) => this.#outbox.add(part));
+    turn.answer = answer;
+    for (let first; (first = this.#turns[0])?.answer;) {
+      this.#turns.shift();
+      this.#pendingBytes -= first.heldBytes;
+      for (const part of first.answer.parts) this.#outbox.add(part);
+      if (first.answer.last) return this.#fail(first.answer.last);
+    }
+    this.#advance();
+  }
+
+  #throttle(): void {
+    if (this.#ended) return;
+    const { heldBytes } = this.#frames;
+    const queued = this.#next !== undefined || (this.stranger && this.#turns.length > 0);
+    const waitingBytes = queued ? (this.#next?.length ?? 0) + heldBytes : 0;
+    const admitted = this.#context.budget.update(
+      this.#share,
+      queued ? 0 : heldBytes,
+      this.#pendingBytes + waitingBytes,
+    );
+    const paused = !admitted || waitingBytes > READ_AHEAD_BYTES;
+    if (paused === this.#paused) return;
+    this.#paused = paused;
+    if (paused) this.#socket.pause();
+    else this.#socket.resume();
+  }
+
+  #fail(error: LogtopicError): void {
+    if (this.#ended) return;
+    const { logger, meter } = this.#context;
+    const peer = this.#socket.remoteAddress;
+    if (error.code === 'BAD_REQUEST' || error.code === 'UNSUPPORTED') this.#note('protocol', error.message);
+    else if (error.code === 'INTERNAL') logger.error({ peer, error: error.cause }, 'A request failed unexpectedly');
+    else logger.warn({ peer, code: error.code, why: error.message }, 'Ending a Kafka connection');
+    meter.refused('kafka', error.code);
+    this.end();
+  }
+
+  #sendFailed(error: unknown): void {
+    if (error instanceof ShortFileError || (error as NodeJS.ErrnoException).code === 'EIO') {
+      this.#drop('storage', messageOf(error));
+    } else this.#socket.destroy();
+  }
+
+  #drop(reason: DropReason, why: string): void {
+    if (this.#socket.destroyed) return;
+    this.#note(reason, why);
+    this.#socket.destroy();
+  }
+
+  #note(reason: DropReason, why: string): void {
+    this.#context.meter.dropped(reason);
+    this.#context.logger.warn({ peer: this.#socket.remoteAddress, reason, why }, 'Ending a Kafka connection');
+  }
+}

@@ -1,0 +1,173 @@
+import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
+import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
+import type { Service } from '../../service/service.ts';
+import type { Identity } from '../../service/session.ts';
+import type { Part } from '../outbox.ts';
+import { apis, decodeRequest, encodeBare, encodeResponse, isOffered } from './apis.ts';
+import type { ApiName, Header, KafkaRequest, KafkaResponse } from './apis.ts';
+import { clusterHandlers } from './cluster.ts';
+import { commitHandlers } from './commits.ts';
+import { configHandlers } from './configs.ts';
+import { Code } from './errors.ts';
+import { Fetcher } from './fetch.ts';
+import { groupAdminHandlers } from './group-admin.ts';
+import { membershipHandlers } from './membership.ts';
+import { offsetHandlers } from './offsets.ts';
+import { Peer } from './peer.ts';
+import type { KafkaAddress } from './peer.ts';
+import { initProducerId, Producer } from './produce.ts';
+import { MECHANISMS, tokenIn } from './sasl.ts';
+import { NO_BYTES } from './schema.ts';
+
+/** The broker behind the door. */
+export interface KafkaBackend {
+  readonly service: Pick<Service, 'guarded' | 'authenticate' | 'openSession'>;
+  readonly addressOf: (broker: number) => KafkaAddress;
+}
+
+export interface Answer {
+  /** A whole frame, or nothing for a write with acks=0. */
+  readonly parts: Part[];
+  /** Why the connection must end once these are sent. */
+  readonly last?: LogtopicError | undefined;
+}
+
+/** Until it has shown a token, a caller gets no more memory than one needs. */
+const MAX_STRANGER_BYTES = 32 * 1024;
+
+const ADVERTISED = Object.values(apis)
+  .map(({ key, versions: [first, last] }) => ({ key, first, last }))
+  .sort((a, b) => a.key - b.key);
+
+const statelessHandlers = {
+  ...clusterHandlers,
+  ...configHandlers,
+  ...offsetHandlers,
+  ...membershipHandlers,
+  ...commitHandlers,
+  ...groupAdminHandlers,
+};
+
+interface Admitted {
+  readonly identity: Identity | undefined;
+  readonly peer: Peer;
+  readonly producer: Producer;
+  readonly fetcher: Fetcher;
+}
+
+/** The broker's side of Kafka's protocol for one connection: frames in, frames out, and no socket. */
+export class Conversation {
+  readonly #backend: KafkaBackend;
+  readonly #host: string;
+  readonly #ended: (error: LogtopicError) => void;
+  #admitted: Admitted | undefined;
+  /** Between a SASL handshake and its token. After the first version's, the token comes in a bare frame. */
+  #sasl: { mechanism: string; bare: boolean } | undefined;
+  #closed = false;
+
+  /** `ended` is called if the caller's token expires, or a right is withdrawn. */
+  constructor(backend: KafkaBackend, host: string, ended: (error: LogtopicError) => void) {
+    this.#backend = backend;
+    this.#host = host;
+    this.#ended = ended;
+  }
+
+  get stranger(): boolean {
+    return this.#backend.service.guarded && !this.#admitted;
+  }
+
+  get maxFrameBytes(): number {
+    return this.stranger ? MAX_STRANGER_BYTES : MAX_MESSAGE_BYTES;
+  }
+
+  /** Only writes may overlap, and only each other. */
+  isWrite(frame: Uint8Array): boolean {
+    return frame[0] === 0 && frame[1] === apis.produce.key && !this.#sasl;
+  }
+
+  /** Takes over the frame. If it rejects, the protocol has no way to say why: end the connection. */
+  async answer(frame: Uint8Array): Promise<Answer> {
+    if (this.#sasl?.bare) {
+      await this.#authenticate(this.#sasl.mechanism, frame);
+      return { parts: encodeBare(NO_BYTES) };
+    }
+    const { header, request } = decodeRequest(frame);
+    if (header.name === 'saslHandshake') return this.#handshake(request as KafkaRequest<'saslHandshake'>, header);
+    if (header.name === 'saslAuthenticate') return this.#token(request as KafkaRequest<'saslAuthenticate'>, header);
+    const response = await this.#dispatch(header.name, request as never, header);
+    return { parts: response === undefined ? [] : encodeResponse(header, response) };
+  }
+
+  /** No more will be asked, so nothing is worth waiting for. */
+  hurry(): void {
+    this.#admitted?.fetcher.hurry();
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.hurry();
+    this.#admitted?.peer.close();
+  }
+
+  #dispatch(name: Exclude<ApiName, `sasl${string}`>, request: never, header: Header): unknown {
+    if (name === 'apiVersions') return { error: isOffered(header) ? 0 : Code.UNSUPPORTED_VERSION, apis: ADVERTISED };
+    if (this.#sasl || this.stranger) {
+      const fix = 'Set security.protocol to SASL_SSL or SASL_PLAINTEXT, with PLAIN or OAUTHBEARER.';
+      throw new LogtopicError('UNAUTHENTICATED', `This broker asks for a token. ${fix}`);
+    }
+    const { peer, producer, fetcher } = this.#admitted ?? this.#admit(undefined);
+    if (name === 'produce') return producer.produce(request, header);
+    if (name === 'fetch') return fetcher.fetch(request, header);
+    if (name === 'initProducerId') return initProducerId(request);
+    return statelessHandlers[name](request, header, peer);
+  }
+
+  #handshake({ mechanism }: KafkaRequest<'saslHandshake'>, header: Header): Answer {
+    const refusal = this.#sasl ? Code.ILLEGAL_SASL_STATE : Code.UNSUPPORTED_SASL_MECHANISM;
+    const error = !this.#sasl && MECHANISMS.includes(mechanism) ? Code.NONE : refusal;
+    const parts = encodeResponse(header, { error, mechanisms: MECHANISMS } satisfies KafkaResponse<'saslHandshake'>);
+    this.#sasl = { mechanism, bare: header.version === 0 };
+    if (error === Code.NONE) return { parts };
+    return { parts, last: new LogtopicError('UNAUTHENTICATED', `Start SASL once, with ${MECHANISMS.join(' or ')}.`) };
+  }
+
+  async #token({ bytes }: KafkaRequest<'saslAuthenticate'>, header: Header): Promise<Answer> {
+    const answer = (response: KafkaResponse<'saslAuthenticate'>, last?: LogtopicError): Answer => ({
+      parts: encodeResponse(header, response),
+      last,
+    });
+    if (!this.#sasl) {
+      const last = new LogtopicError('UNAUTHENTICATED', 'A SASL handshake must come before the token.');
+      return answer({ error: Code.ILLEGAL_SASL_STATE, message: last.message }, last);
+    }
+    try {
+      const { expiresAt } = (await this.#authenticate(this.#sasl.mechanism, bytes)) ?? {};
+      // Clients show a new token before this is up, on the same connection.
+      return answer({ lifetimeMs: expiresAt === undefined ? 0 : Math.max(1, Math.floor(expiresAt - Date.now())) });
+    } catch (cause) {
+      const error = toLogtopicError(cause);
+      // Clients take any refusal here for final, but connect again after a hang-up.
+      if (error.retriable) throw error;
+      return answer({ error: Code.SASL_AUTHENTICATION_FAILED, message: error.message.slice(0, 1000) }, error);
+    }
+  }
+
+  async #authenticate(mechanism: string, message: Uint8Array): Promise<Identity | undefined> {
+    const identity = await this.#backend.service.authenticate(tokenIn(mechanism, message));
+    const before = this.#admitted;
+    if (before && before.identity?.name !== identity?.name) {
+      throw new LogtopicError('UNAUTHENTICATED', 'A connection cannot change its identity. Open another.');
+    }
+    before?.peer.close();
+    this.#admit(identity);
+    this.#sasl = undefined;
+    return identity;
+  }
+
+  #admit(identity: Identity | undefined): Admitted {
+    if (this.#closed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
+    const { service, addressOf } = this.#backend;
+    const peer = new Peer(service.openSession(identity, { ended: this.#ended }), this.#host, addressOf);
+    return (this.#admitted = { identity, peer, producer: new Producer(peer), fetcher: new Fetcher(peer) });
+  }
+}

@@ -1,0 +1,116 @@
+import type { Cancellation } from '../../service/session.ts';
+import type { FileSlice } from '../../system/disk.ts';
+import { Code, READ_ERRORS, translate } from './errors.ts';
+import { fence } from './offsets.ts';
+import { cancel, newCancellation } from './peer.ts';
+import type { Peer } from './peer.ts';
+import { NO_BYTES } from './schema.ts';
+
+/** A quiet partition is looked at again this often, in case its position has turned out to be past the end. */
+const WATCH_MS = 10_000;
+
+/**
+ * One partition that a connection reads. At the end of the log it keeps a long poll open at the service, from one
+ * request to the next, so a quiet partition costs a fetch nothing.
+ */
+export class FetchPlace {
+  /** As the request names the topic: by name or by id. */
+  readonly label: string;
+  readonly partition: number;
+  /** Absent while no topic is known by its id. */
+  topic: string | undefined;
+  maxBytes = 0;
+  error: number = Code.NONE;
+  highWatermark = -1;
+  startOffset = -1;
+  /** What the last reply said, for a session's replies leave out what has not changed. */
+  told = { highWatermark: NaN, startOffset: NaN };
+  /** Whoever takes it releases it. */
+  slice: FileSlice | undefined;
+  readonly #topicId: string | undefined;
+  #offset = 0;
+  #epoch = -1;
+  /** Nothing is committed at or after its offset, and the leader has not changed. */
+  #watch: { offset: number; cancellation: Cancellation } | undefined;
+  #watchError: number = Code.NONE;
+
+  constructor(label: string, partition: number, byId: boolean) {
+    this.label = label;
+    this.partition = partition;
+    this.topic = byId ? undefined : label;
+    this.#topicId = byId ? label : undefined;
+  }
+
+  /** Whether a read is sure to find nothing. */
+  get quiet(): boolean {
+    return this.#watch?.offset === this.#offset;
+  }
+
+  aim({ offset, currentEpoch, maxBytes }: { offset: number; currentEpoch: number; maxBytes: number }): void {
+    if (currentEpoch !== this.#epoch) this.unwatch();
+    this.#offset = offset;
+    this.#epoch = currentEpoch;
+    this.maxBytes = maxBytes;
+  }
+
+  /** Sets the marks, and the slice or the error. It never rejects. With `maxBytes` 0 it reads no records. */
+  async read(peer: Peer, maxBytes: number): Promise<void> {
+    const { topic, partition } = this;
+    const [topicId, offset] = [this.#topicId, this.#offset];
+    [this.error, this.#watchError] = [this.#watchError, Code.NONE];
+    if (topic === undefined) this.error = Code.UNKNOWN_TOPIC_ID;
+    try {
+      if (topic === undefined || this.error !== Code.NONE) return;
+      if (this.#epoch >= 0) {
+        this.error = fence(this.#epoch, (await peer.ask('leaderEpoch', { topic, topicId, partition })).epoch);
+        if (this.error !== Code.NONE) return;
+      }
+      const exists = offset >= 0 && Number.isSafeInteger(offset);
+      if (!exists) return void (this.error = Code.OFFSET_OUT_OF_RANGE);
+      const { reply, payload } = await peer.call('fetch', { topic, topicId, partition, offset, maxBytes, waitMs: 0 });
+      this.highWatermark = reply.highWatermark;
+      this.startOffset = reply.startOffset;
+      this.slice = payload as FileSlice | undefined;
+    } catch (cause) {
+      const error = translate(cause, READ_ERRORS);
+      this.error = topicId !== undefined && error === Code.UNKNOWN_TOPIC_OR_PARTITION ? Code.UNKNOWN_TOPIC_ID : error;
+    } finally {
+      if (this.error !== Code.NONE) this.unwatch();
+    }
+  }
+
+  /** After a read without error: calls `changed` when another may find more. */
+  watch(peer: Peer, changed: () => void): void {
+    const offset = Math.max(this.#offset, this.highWatermark);
+    if (this.#watch?.offset === offset) return;
+    this.unwatch();
+    const watch = { offset, cancellation: newCancellation() };
+    this.#watch = watch;
+    const ended = (error: number): void => {
+      if (this.#watch !== watch) return;
+      this.#watch = undefined;
+      this.#watchError = error;
+      changed();
+    };
+    const place = { topic: this.topic!, topicId: this.#topicId, partition: this.partition };
+    peer.call('fetch', { ...place, offset, maxBytes: 0, waitMs: WATCH_MS }, NO_BYTES, watch.cancellation).then(
+      () => ended(Code.NONE),
+      (cause: unknown) => {
+        const error = translate(cause, READ_ERRORS);
+        // The verdict on a position is left to the read, since the client may have moved by then.
+        ended(error === Code.OFFSET_OUT_OF_RANGE ? Code.NONE : error);
+      },
+    );
+  }
+
+  unwatch(): void {
+    const watch = this.#watch;
+    this.#watch = undefined;
+    if (watch) cancel(watch.cancellation);
+  }
+
+  dropSlice(): void {
+    this.slice?.release();
+    this.slice = undefined;
+  }
+}

@@ -1,0 +1,138 @@
+import { MAX_WAIT_MS } from '../../../protocol/messages.ts';
+import type { Header, KafkaRequest, KafkaResponse } from './apis.ts';
+import { Code } from './errors.ts';
+import type { FetchPlace } from './fetch-place.ts';
+import { FetchSession } from './fetch-session.ts';
+import type { Peer } from './peer.ts';
+
+type Response = KafkaResponse<'fetch'>;
+type TopicAnswer = NonNullable<Response['topics']>[number];
+type PartitionAnswer = NonNullable<TopicAnswer['partitions']>[number];
+
+const MAX_REPLY_BYTES = 64 * 1024 * 1024;
+/** Each slice keeps a file open until it is sent. */
+const MAX_REPLY_SLICES = 1024;
+const READS_AT_ONCE = 16;
+/** Clients repeat a failed fetch at once. During a failover, that would take the time that the brokers need. */
+const ERROR_PAUSE_MS = 25;
+
+/** One connection's reads, one request at a time. */
+export class Fetcher {
+  readonly #peer: Peer;
+  readonly #session = new FetchSession();
+  #names = new Map<string, string>();
+  #changed = false;
+  #hurried = false;
+  #wake: (() => void) | undefined;
+
+  constructor(peer: Peer) {
+    this.#peer = peer;
+  }
+
+  /** The caller takes over the slices in the reply. */
+  async fetch(request: KafkaRequest<'fetch'>, { version }: Header): Promise<Response> {
+    const byId = version >= 13;
+    const error = this.#session.update(request, byId);
+    if (error !== Code.NONE) return { error };
+    const { places } = this.#session;
+    if (byId) await this.#name(places);
+    const deadline = performance.now() + Math.min(request.maxWaitMs, MAX_WAIT_MS);
+    for (;;) {
+      this.#changed = false;
+      const { bytes, failed, full } = await this.#read(places, Math.min(request.maxBytes, MAX_REPLY_BYTES));
+      const leftMs = deadline - performance.now();
+      if (bytes >= request.minBytes || full || leftMs <= 0 || places.length === 0 || this.#hurried) break;
+      if (failed) {
+        if (bytes === 0) await this.#wait(Math.min(leftMs, ERROR_PAUSE_MS));
+        break;
+      }
+      for (const place of places) {
+        place.dropSlice();
+        if (!place.quiet) place.watch(this.#peer, this.#onChange);
+      }
+      if (!this.#changed) await this.#wait(leftMs);
+    }
+    return { sessionId: this.#session.id, topics: this.#answer(places, byId, request.sessionEpoch > 0) };
+  }
+
+  /** From now on, no fetch waits. */
+  hurry(): void {
+    this.#hurried = true;
+    this.#wake?.();
+  }
+
+  readonly #onChange = (): void => {
+    this.#changed = true;
+    this.#wake?.();
+  };
+
+  #wait(waitMs: number): Promise<void> {
+    return new Promise((resolve) => {
+      const timer = setTimeout(() => this.#wake?.(), Math.ceil(waitMs));
+      this.#wake = () => {
+        clearTimeout(timer);
+        this.#wake = undefined;
+        resolve();
+      };
+    });
+  }
+
+  async #name(places: readonly FetchPlace[]): Promise<void> {
+    const unnamed = places.filter(({ topic }) => topic === undefined);
+    if (unnamed.some(({ label }) => !this.#names.has(label))) {
+      const listed = await this.#peer.ask('metadata', {}).catch(() => undefined);
+      if (listed) this.#names = new Map(listed.topics.map(({ topicId, topic }) => [topicId, topic]));
+    }
+    for (const place of unnamed) place.topic = this.#names.get(place.label);
+  }
+
+  /** Only the first batch of a reply may exceed a limit, so that a consumer always gets on. */
+  async #read(all: readonly FetchPlace[], limit: number): Promise<{ bytes: number; failed: boolean; full: boolean }> {
+    const places = all.filter(({ quiet }) => !quiet);
+    let [bytes, slices, failed, full] = [0, 0, false, false];
+    for (let next = 0; next < places.length;) {
+      // Reads that run together share out what is left beforehand.
+      const round: { place: FetchPlace; maxBytes: number }[] = [];
+      for (let left = limit - bytes; next < places.length && round.length < READS_AT_ONCE; next++) {
+        const place = places[next]!;
+        if (round.length > 0 && !full && place.maxBytes > left) break;
+        const maxBytes = full ? 0 : Math.max(1, Math.min(place.maxBytes, left));
+        left -= maxBytes;
+        round.push({ place, maxBytes });
+      }
+      await Promise.all(round.map(({ place, maxBytes }) => place.read(this.#peer, maxBytes)));
+      for (const { place, maxBytes } of round) {
+        if (place.error !== Code.NONE) failed = true;
+        else if (!place.slice) {
+          if (maxBytes > 0) place.watch(this.#peer, this.#onChange);
+        } else if (bytes > 0 && place.slice.size > maxBytes) {
+          full ||= maxBytes < place.maxBytes;
+          place.dropSlice();
+        } else {
+          bytes += place.slice.size;
+          full ||= bytes >= limit || ++slices >= MAX_REPLY_SLICES;
+        }
+      }
+    }
+    return { bytes, failed, full };
+  }
+
+  #answer(places: readonly FetchPlace[], byId: boolean, incremental: boolean): TopicAnswer[] {
+    const topics = new Map<string, PartitionAnswer[]>();
+    for (const place of places) {
+      const { label, partition, error, highWatermark, startOffset, slice, told } = place;
+      const same = told.highWatermark === highWatermark && told.startOffset === startOffset;
+      if (incremental && same && !slice && error === Code.NONE) continue;
+      place.slice = undefined;
+      if (slice) this.#session.served(place);
+      // Without transactions, all that is committed is stable.
+      const marks = { highWatermark, lastStableOffset: highWatermark, startOffset };
+      const answer = error === Code.NONE ? { partition, ...marks, records: slice } : { partition, error };
+      place.told = error === Code.NONE ? marks : { highWatermark: NaN, startOffset: NaN };
+      if (!topics.get(label)?.push(answer)) topics.set(label, [answer]);
+    }
+    return [...topics].map(([label, partitions]) =>
+      byId ? { topicId: label, partitions } : { name: label, partitions },
+    );
+  }
+}

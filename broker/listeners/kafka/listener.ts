@@ -1,0 +1,102 @@
+import { createServer } from 'node:net';
+import type { Server, Socket } from 'node:net';
+import type { ConnectionContext } from '../connection.ts';
+import { listenOn } from '../http.ts';
+import type { Tls } from '../tls.ts';
+import { KafkaConnection } from './connection.ts';
+import type { KafkaBackend } from './conversation.ts';
+
+/** Callers that have yet to finish TLS or to show a token. Past this, the one that has waited longest makes room. */
+const MAX_STRANGERS = 1000;
+const GOODBYE_MS = 1000;
+const KEEP_ALIVE_MS = 30_000;
+
+export interface KafkaListenerOptions {
+  readonly host: string;
+  readonly port: number;
+  /** That of the main port, so that both share one budget for received bytes. */
+  readonly context: ConnectionContext;
+  readonly tls?: Tls | undefined;
+}
+
+/** The port for Kafka's clients. */
+export class KafkaListener {
+  readonly #options: KafkaListenerOptions;
+  readonly #server: Server;
+  readonly #sockets = new Map<Socket, KafkaConnection | undefined>();
+  /** With the ticks that each has had. */
+  readonly #strangers = new Map<Socket, number>();
+  #ticker: NodeJS.Timeout | undefined;
+  #backend: KafkaBackend | undefined;
+
+  constructor(options: KafkaListenerOptions) {
+    this.#options = options;
+    const socketOptions = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS };
+    this.#server = createServer(socketOptions, (socket) => this.#accept(socket));
+    this.#server.maxConnections = options.context.limits.connections;
+    options.tls?.onEnabled(() => this.#destroyAll());
+  }
+
+  /** Gives the port. Until `serve`, callers are hung up on, and try again. */
+  async listen(): Promise<number> {
+    const { host, port, context } = this.#options;
+    const bound = await listenOn(this.#server, host, port, '--kafka-port');
+    this.#server.on('error', (error) => context.logger.error({ error }, 'Cannot accept a Kafka connection'));
+    this.#ticker = setInterval(() => this.#tick(), context.limits.tickMs);
+    return bound;
+  }
+
+  serve(backend: KafkaBackend): void {
+    this.#backend = backend;
+  }
+
+  /** Lets queued answers leave, for a moment at most. */
+  async close(): Promise<void> {
+    this.#backend = undefined;
+    clearInterval(this.#ticker);
+    const closed = new Promise((resolve) => this.#server.close(resolve));
+    for (const connection of this.#sockets.values()) connection?.end();
+    const timer = setTimeout(() => this.#destroyAll(), GOODBYE_MS);
+    await closed;
+    clearTimeout(timer);
+  }
+
+  #accept(socket: Socket): void {
+    const { context, tls } = this.#options;
+    // An error is followed by `close`, which is what the connection acts on.
+    socket.on('error', () => {});
+    const ended = context.meter.connected('kafka');
+    socket.on('close', () => {
+      this.#sockets.delete(socket);
+      this.#strangers.delete(socket);
+      ended();
+    });
+    this.#sockets.set(socket, undefined);
+    this.#strangers.set(socket, 0);
+    const serve = (ready: Socket): void => {
+      if (!this.#backend || socket.destroyed) return void socket.destroy();
+      this.#sockets.set(socket, new KafkaConnection(context, ready, this.#backend));
+    };
+    if (tls) tls.accept(socket, serve);
+    else serve(socket);
+    for (const oldest of this.#strangers.keys()) {
+      if (this.#strangers.size <= MAX_STRANGERS) break;
+      this.#strangers.delete(oldest);
+      if (this.#sockets.get(oldest)?.stranger !== false) oldest.destroy();
+    }
+  }
+
+  #tick(): void {
+    const { tickMs, handshakeMs } = this.#options.context.limits;
+    for (const connection of this.#sockets.values()) connection?.tick();
+    for (const [socket, ticks] of this.#strangers) {
+      if (this.#sockets.get(socket)?.stranger === false) this.#strangers.delete(socket);
+      else if (ticks * tickMs >= handshakeMs) socket.destroy();
+      else this.#strangers.set(socket, ticks + 1);
+    }
+  }
+
+  #destroyAll(): void {
+    for (const socket of this.#sockets.keys()) socket.destroy();
+  }
+}

@@ -1,0 +1,93 @@
+import { operations } from '../../../protocol/operations.ts';
+import type { Operation, Reply, Request } from '../../../protocol/operations.ts';
+import { check } from '../../../protocol/shape.ts';
+import type { Shape } from '../../../protocol/shape.ts';
+import type { Cancellation, Outcome, Session } from '../../service/session.ts';
+import type { ApiName, Header, KafkaRequest, KafkaResponse } from './apis.ts';
+import { NO_BYTES } from './schema.ts';
+
+export interface KafkaAddress {
+  readonly host: string;
+  readonly port: number;
+}
+
+export type KafkaHandlers<Names extends ApiName> = {
+  readonly [A in Names]: (request: KafkaRequest<A>, header: Header, peer: Peer) => Promise<KafkaResponse<A>>;
+};
+
+export function newCancellation(): Cancellation {
+  return { cancelled: false, onCancel: undefined };
+}
+
+export function cancel(cancellation: Cancellation): void {
+  if (cancellation.cancelled) return;
+  cancellation.cancelled = true;
+  cancellation.onCancel?.();
+}
+
+/** One client's session, as the handlers use it. */
+export class Peer {
+  readonly host: string;
+  readonly addressOf: (broker: number) => KafkaAddress;
+  readonly #session: Session;
+  readonly #open = new Set<Cancellation>();
+  #closed = false;
+
+  constructor(session: Session, host: string, addressOf: Peer['addressOf']) {
+    this.#session = session;
+    this.host = host;
+    this.addressOf = addressOf;
+  }
+
+  get closed(): boolean {
+    return this.#closed;
+  }
+
+  /** Reaches the service before it returns, so calls keep their order. A value out of range is a BAD_REQUEST. */
+  async call<O extends Operation>(
+    op: O,
+    request: Request<O>,
+    payload = NO_BYTES,
+    cancellation = newCancellation(),
+  ): Promise<Outcome<O>> {
+    check(operations[op].request as Shape<unknown>, request, op);
+    if (this.#closed) cancel(cancellation);
+    this.#open.add(cancellation);
+    try {
+      return await this.#session.call(op, request, payload, cancellation);
+    } finally {
+      this.#open.delete(cancellation);
+    }
+  }
+
+  async ask<O extends Operation>(op: O, request: Request<O>): Promise<Reply<O>> {
+    return (await this.call(op, request)).reply;
+  }
+
+  close(): void {
+    if (this.#closed) return;
+    this.#closed = true;
+    for (const cancellation of this.#open) cancel(cancellation);
+    this.#session.close();
+  }
+}
+
+/** Answers each partition of each topic, all at once, in the order asked. */
+export function eachPartition<Asked, Answer>(
+  topics: readonly { readonly name: string; readonly partitions: readonly Asked[] }[],
+  answer: (topic: string, asked: Asked) => Promise<Answer>,
+): Promise<{ name: string; partitions: Answer[] }[]> {
+  return Promise.all(
+    topics.map(async ({ name, partitions }) => ({
+      name,
+      partitions: await Promise.all(partitions.map((asked) => answer(name, asked))),
+    })),
+  );
+}
+
+/** One after another, since each may be work for the disk. */
+export async function inTurn<T, R>(items: readonly T[], answer: (item: T) => Promise<R>): Promise<R[]> {
+  const answers: R[] = [];
+  for (const item of items) answers.push(await answer(item));
+  return answers;
+}

@@ -1,0 +1,99 @@
+import { randomBytes } from 'node:crypto';
+import { hasCode, LogtopicError, messageOf } from '../../../protocol/errors.ts';
+import type { Header, KafkaRequest, KafkaResponse } from './apis.ts';
+import { Code, NO_TRANSACTIONS, PRODUCE_ERRORS, translate } from './errors.ts';
+import { eachPartition } from './peer.ts';
+import type { Peer } from './peer.ts';
+import { NO_BYTES } from './schema.ts';
+
+type Request = KafkaRequest<'produce'>;
+type Batch = Request['topics'][number]['partitions'][number];
+
+interface Answer {
+  readonly partition: number;
+  readonly error: number;
+  readonly message?: string;
+  readonly baseOffset?: number;
+  readonly appendTime?: number | undefined;
+  readonly startOffset?: number | undefined;
+}
+
+const ACKS: Partial<Record<number, 'all' | 'leader' | 'none'>> = { [-1]: 'all', 0: 'none', 1: 'leader' };
+const MAX_MESSAGE_LENGTH = 1000;
+const MAX_REMEMBERED = 10_000;
+/** For a client that gives no timeout, or one too short to mean what it says. */
+const LEAST_TIMEOUT_MS = 1000;
+
+/** One connection's writes. */
+export class Producer {
+  readonly #peer: Peer;
+  /** Partitions whose last batch from this connection was refused, and will be sent again. */
+  readonly #retrying = new Set<string>();
+
+  constructor(peer: Peer) {
+    this.#peer = peer;
+  }
+
+  /** Every batch has reached the service when this returns. With acks=0, it gives `undefined` or rejects. */
+  async produce(request: Request, { version }: Header): Promise<KafkaResponse<'produce'> | undefined> {
+    const acks = ACKS[request.acks];
+    const refusal = refusalOf(request, version);
+    const unanswered = new Set<() => void>();
+    const waitMs = Math.max(request.timeoutMs, LEAST_TIMEOUT_MS);
+    const timer = acks === 'all' ? setTimeout(() => unanswered.forEach((expire) => expire()), waitMs) : undefined;
+    const topics = await eachPartition(request.topics, (topic, batch): Promise<Answer> => {
+      const { partition } = batch;
+      if (refusal || !acks) return Promise.resolve({ partition, error: Code.INVALID_REQUIRED_ACKS, ...refusal });
+      return new Promise((resolve) => {
+        if (timer) unanswered.add(() => resolve({ partition, error: Code.REQUEST_TIMED_OUT }));
+        void this.#write(topic, batch, acks, version).then(resolve);
+      });
+    });
+    clearTimeout(timer);
+    if (acks !== 'none') return { topics };
+    const failed = topics.flatMap(({ partitions }) => partitions).find(({ error }) => error !== Code.NONE);
+    // The end of its connection is the only sign such a producer gets, and makes it ask for metadata.
+    if (failed) throw new LogtopicError('CLOSED', `A write with acks=0 was refused. ${failed.message}`);
+    return undefined;
+  }
+
+  async #write(topic: string, batch: Batch, acks: 'all' | 'leader' | 'none', version: number): Promise<Answer> {
+    const { partition, records } = batch;
+    try {
+      const { reply } = await this.#peer.call('produce', { topic, partition, acks }, records ?? NO_BYTES);
+      if (this.#retrying.size > 0) this.#retrying.delete(`${partition}/${topic}`);
+      return { partition, error: Code.NONE, baseOffset: reply.baseOffset, appendTime: reply.appendTime };
+    } catch (cause) {
+      const key = `${partition}/${topic}`;
+      const message = messageOf(cause).slice(0, MAX_MESSAGE_LENGTH);
+      const error = translate(cause, PRODUCE_ERRORS);
+      if (hasCode(cause, 'UNKNOWN_PRODUCER')) {
+        // Its first batch is still to come. UNKNOWN_PRODUCER_ID would make it renumber batches that it only has to repeat.
+        if (this.#retrying.has(key)) return { partition, error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER, message };
+        // Without a start offset, the Java client would repeat the batch until its time is up.
+        const leader = await this.#peer.ask('leaderEpoch', { topic, partition }).catch(() => undefined);
+        return { partition, error, message, startOffset: leader?.startOffset };
+      }
+      if (cause instanceof LogtopicError && cause.retriable && this.#retrying.size < MAX_REMEMBERED) {
+        this.#retrying.add(key);
+      }
+      const tooNew = error === Code.KAFKA_STORAGE_ERROR && version < 4;
+      return { partition, error: tooNew ? Code.NOT_LEADER_OR_FOLLOWER : error, message };
+    }
+  }
+}
+
+function refusalOf({ transactionalId }: Request, version: number): { error: number; message: string } | undefined {
+  if (transactionalId !== null) return NO_TRANSACTIONS;
+  if (version >= 3) return undefined;
+  const message = 'Message formats 0 and 1 are not stored. Use a client for Kafka 0.11 or later.';
+  return { error: Code.UNSUPPORTED_FOR_MESSAGE_FORMAT, message };
+}
+
+/** An id is 63 random bits, so no broker has to count them. */
+export function initProducerId({ transactionalId }: KafkaRequest<'initProducerId'>): KafkaResponse<'initProducerId'> {
+  if (transactionalId !== null) return { error: NO_TRANSACTIONS.error };
+  const id = randomBytes(8);
+  id[0]! &= 0x7f;
+  return { producerId: id.toString('hex'), producerEpoch: 0 };
+}
