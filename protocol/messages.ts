@@ -47,6 +47,11 @@ const replicaReport = object({
   /** Bytes appended since the copy was last opened. */
   appendedBytes: integer(),
   damaged: list(range, 10_000),
+  /** How many copies the partition is to have, once any move is over. */
+  copies: optional(integer()),
+  /** From the leader: the size of the in-sync set, and whether it takes writes. */
+  inSyncCopies: optional(integer()),
+  writable: optional(boolean),
   /** Why the copy is not serving or not catching up, and what to do. */
   problem: optional(text(2_000)),
 });

@@ -14,16 +14,24 @@ export interface Observed {
   readonly report?: Report | undefined;
   readonly lag?: readonly GroupLagRow[] | undefined;
   readonly inboundBytes?: number | undefined;
+  /** In milliseconds since 1970. */
+  readonly certificateExpiresAt?: number | undefined;
 }
 
 const LATENCY_BUCKETS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10];
 const LOOP_PROBE_MS = 100;
+const ELECTION_CAUSES = ['failover', 'hand-over', 'survey', 'recover'];
 
 const BROKER: Column<Observed>[] = [
   ['ready', 'Whether the broker is ready, as /readyz says.', ({ report }) => report?.ready ?? false],
   ['disk_size_bytes', 'Size of the data volume.', ({ report }) => report?.disk.totalBytes ?? null],
   ['disk_free_bytes', 'Free space on the data volume.', ({ report }) => report?.disk.freeBytes ?? null],
   ['inbound_buffered_bytes', 'Received and not yet answered.', ({ inboundBytes }) => inboundBytes ?? null],
+  [
+    'certificate_expiry_timestamp_seconds',
+    'When the TLS certificate in use expires, since 1970.',
+    ({ certificateExpiresAt }) => (certificateExpiresAt === undefined ? null : certificateExpiresAt / 1000),
+  ],
   ['process_resident_memory_bytes', 'Resident memory of the process.', () => process.memoryUsage.rss()],
   ['process_peak_resident_memory_bytes', 'Most resident memory so far.', () => process.resourceUsage().maxRSS * 1024],
   ['process_heap_used_bytes', 'JavaScript heap in use.', () => getHeapStatistics().used_heap_size],
@@ -35,6 +43,9 @@ const PARTITION: Column<Replica>[] = [
   ['partition_serving', 'Whether this copy leads or follows.', ({ role }) => role === 'leader' || role === 'follower'],
   ['partition_offline', 'Whether this copy is out of service.', ({ role }) => role === 'offline'],
   ['partition_in_sync', 'Whether this copy is in the in-sync set.', ({ inSync }) => inSync],
+  ['partition_writable', 'Whether this copy leads and takes writes.', ({ writable }) => writable ?? false],
+  ['partition_replicas', 'How many copies the partition is to have.', ({ copies }) => copies ?? null],
+  ['partition_in_sync_replicas', 'Size of the in-sync set, from the leader.', (row) => row.inSyncCopies ?? null],
   ['partition_epoch', 'The leader epoch that this copy knows.', ({ epoch }) => epoch],
   ['partition_start_offset', 'The first offset that this copy keeps.', ({ startOffset }) => startOffset],
   ['partition_end_offset', 'One past the last record of this copy.', ({ endOffset }) => endOffset],
@@ -73,6 +84,9 @@ export class Metrics {
   readonly #cpu = this.#counter('process_cpu_seconds', 'CPU time of the process, user and system.');
   readonly #appended = this.#counter('partition_appended_bytes', 'Bytes appended to this copy.', 'topic', 'partition');
   readonly #probe: NodeJS.Timeout;
+  /** The counters that are labelled by topic, each with the other labels of one of its series. */
+  readonly #byTopic: [Counter, Record<string, string>][] = [];
+  #topics = new Set<string>();
 
   constructor() {
     this.meter = { ...this.#doorMeter(), ...this.#brokerMeter() };
@@ -94,6 +108,7 @@ export class Metrics {
     this.#showBroker([observed]);
     this.#showPartitions(replicas);
     this.#showGroups(observed.lag ?? []);
+    if (observed.report) this.#followTopics(new Set(replicas.map(({ topic }) => topic)));
     const { user, system } = process.cpuUsage();
     this.#cpu.reset();
     this.#cpu.inc((user + system) / 1e6);
@@ -106,12 +121,26 @@ export class Metrics {
     clearInterval(this.#probe);
   }
 
+  /** Prometheus misses the first rise of a series that does not start at 0, and a deleted topic's must not pile up. */
+  #followTopics(topics: Set<string>): void {
+    for (const [counter, labels] of this.#byTopic) {
+      for (const topic of topics) counter.inc({ topic, ...labels }, 0);
+      for (const topic of this.#topics) if (!topics.has(topic)) counter.remove({ topic, ...labels });
+    }
+    this.#topics = topics;
+  }
+
   #brokerMeter(): Meter {
     const records = this.#counter('produced_records', 'Records acknowledged to producers.', 'topic');
     const bytes = this.#counter('produced_bytes', 'Bytes of batches acknowledged to producers.', 'topic');
     const produce = this.#histogram('produce_duration', 'From receiving a batch to acknowledging it.');
     const refusals = this.#counter('refusals', 'Requests answered with an error.', 'operation', 'code');
     const sync = this.#histogram('fsync_duration', 'How long a sync of a log took.');
+    const replication = this.#histogram(
+      'replication_duration',
+      'From giving a follower batches until it confirms them.',
+    );
+    const locating = this.#histogram('fetch_locate_duration', "Finding a fetch's batches, once there are some.");
     const passes = this.#counter('compactions', 'Compaction passes.', 'topic', 'outcome');
     const reclaimed = this.#counter('compaction_reclaimed_bytes', 'Bytes that compaction removed.', 'topic');
     const compacting = this.#counter('compaction_seconds', 'Time spent in compaction passes.', 'topic');
@@ -119,6 +148,9 @@ export class Metrics {
     const scrubbed = this.#counter('scrubbed_bytes', 'Bytes that the background scrub has checked.');
     const failures = this.#counter('storage_failures', 'Failed writes and syncs that took a copy offline.', 'topic');
     const elections = this.#counter('elections', 'Times that this broker became a leader.', 'topic', 'cause');
+    for (const counter of [records, bytes, reclaimed, compacting, expired, failures]) this.#byTopic.push([counter, {}]);
+    for (const outcome of ['done', 'failed']) this.#byTopic.push([passes, { outcome }]);
+    for (const cause of ELECTION_CAUSES) this.#byTopic.push([elections, { cause }]);
     return {
       produced(topic, count, size, seconds) {
         records.inc({ topic }, count);
@@ -127,6 +159,8 @@ export class Metrics {
       },
       refused: (operation, code) => refusals.inc({ operation, code }),
       synced: (seconds) => sync.observe(seconds),
+      replicated: (seconds) => replication.observe(seconds),
+      located: (seconds) => locating.observe(seconds),
       compacted(topic, outcome, reclaimedBytes, seconds) {
         passes.inc({ topic, outcome });
         reclaimed.inc({ topic }, Math.max(0, reclaimedBytes));
@@ -143,13 +177,17 @@ export class Metrics {
     const connections = new Gauge({ ...this.#named('connections', 'Open connections.'), labelNames: ['route'] });
     const dropped = this.#counter('dropped_connections', 'Connections that the broker ended.', 'reason');
     const fetched = this.#counter('fetched_bytes', 'Bytes of batches sent to readers and replicas.', 'path', 'source');
+    const sending = this.#histogram('fetch_send_duration', "Reading a fetch's batches and handing them to the socket.");
     return {
       connected(route) {
         connections.inc({ route });
         return () => connections.dec({ route });
       },
       dropped: (reason) => dropped.inc({ reason }),
-      sent: (path, source, bytes) => fetched.inc({ path, source }, bytes),
+      sent(path, source, bytes, seconds) {
+        fetched.inc({ path, source }, bytes);
+        sending.observe(seconds);
+      },
     };
   }
 

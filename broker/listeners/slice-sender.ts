@@ -56,24 +56,26 @@ export class SliceSender {
 
   /** Sends `head`, then the slice. After a failure the frame is unfinished, so the connection must end. */
   async send(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
+    const startedAt = performance.now();
     const source = sourceOf(slice);
     const direct = this.#sendfile && source !== 'unknown' && !('encrypted' in sink.socket);
     if (!direct) await copy(sink, head, slice);
     else if (source === 'cache') await sendCached(sink, head, slice);
     else await sendCold(sink, head, slice);
-    this.#meter.sent(direct ? 'sendfile' : 'copy', source, slice.size);
+    this.#meter.sent(direct ? 'sendfile' : 'copy', source, slice.size, (performance.now() - startedAt) / 1000);
     if (slice.old) await forget(slice);
   }
 
   /** For a reader inside the broker: `head` and the slice as one message. It releases the slice. */
   async read(head: Uint8Array, slice: FileSlice): Promise<Uint8Array> {
     try {
+      const startedAt = performance.now();
       const source = sourceOf(slice);
       const message = Buffer.allocUnsafe(head.length + slice.size);
       message.set(head);
       const count = await slice.file.read(message.subarray(head.length), slice.position);
       if (count < slice.size) throw new ShortFileError(slice);
-      this.#meter.sent('copy', source, slice.size);
+      this.#meter.sent('copy', source, slice.size, (performance.now() - startedAt) / 1000);
       if (slice.old) await forget(slice);
       return message;
     } finally {

@@ -70,6 +70,9 @@ export class Hosted {
       sizeBytes: log?.sizeBytes ?? 0,
       appendedBytes: replica?.copy.appendedBytes ?? 0,
       damaged: log?.damaged.slice(0, 100) ?? [],
+      copies: this.entry.spec.replicas.filter(({ state }) => state !== 'leaving' && state !== 'delete').length,
+      inSyncCopies: replica?.leader && replica.copy.state.status?.inSync.length,
+      writable: replica?.leader && replica.writable,
       problem: this.problem?.slice(0, 2_000),
     };
   }

@@ -38,6 +38,8 @@ export class Leader implements Leadership {
   readonly #acks = { all: new Acknowledgements(), leader: new Acknowledgements(), none: new Acknowledgements() };
   readonly #readers: Polls;
   readonly #followers: Polls;
+  /** By follower, when it was given the batches that it has yet to confirm. */
+  readonly #givenAt = new Map<number, number>();
   #status: PartitionStatus;
   #phase: 'closed' | 'opening' | 'open' = 'closed';
   #announced = false;
@@ -178,6 +180,8 @@ export class Leader implements Leadership {
       throw refusals.pastTheEnd(this.#seat.entry.name, offset, log.writtenOffset);
     }
     this.#progress.asked(request, this.#view(), this.#now());
+    const givenAt = this.#givenAt.get(from);
+    if (this.#givenAt.delete(from)) this.#seat.context.meter.replicated((this.#now() - givenAt!) / 1000);
     try {
       this.#advance();
       if (!isMember(this.#status, { broker: from, incarnation: request.incarnation })) void this.#changes.review();
@@ -197,6 +201,7 @@ export class Leader implements Leadership {
       const read = wanted
         ? await this.#read(request, limit, () => this.successors().some(({ intact }) => intact))
         : undefined;
+      if (read) this.#givenAt.set(from, this.#now());
       const reply = {
         startOffset: log.startOffset,
         highWatermark: log.highWatermark,
@@ -331,6 +336,7 @@ export class Leader implements Leadership {
     repairable: () => boolean,
   ): Promise<LogRead | undefined> {
     const bytes = Math.min(maxBytes, MAX_FETCH_BYTES);
+    const startedAt = this.#now();
     try {
       if (verify) await this.#log.verify(offset, bytes);
       return await this.#log.read(offset, limit, bytes);
@@ -339,6 +345,8 @@ export class Leader implements Leadership {
       throw hasCode(error, 'DATA_DAMAGED') && repairable()
         ? refusals.awaitingRepair(this.#seat.entry.name, error)
         : error;
+    } finally {
+      this.#seat.context.meter.located((this.#now() - startedAt) / 1000);
     }
   }
 

@@ -3,6 +3,10 @@ export interface Meter {
   produced(topic: string, records: number, bytes: number, seconds: number): void;
   refused(operation: string, code: string): void;
   synced(seconds: number): void;
+  /** From giving a follower batches until it confirms them. */
+  replicated(seconds: number): void;
+  /** Finding a fetch's batches, once there are some. */
+  located(seconds: number): void;
   compacted(topic: string, outcome: 'done' | 'failed', reclaimedBytes: number, seconds: number): void;
   expired(topic: string, bytes: number): void;
   scrubbed(bytes: number): void;
@@ -16,6 +20,8 @@ export const noMeter: Meter = {
   produced: ignore,
   refused: ignore,
   synced: ignore,
+  replicated: ignore,
+  located: ignore,
   compacted: ignore,
   expired: ignore,
   scrubbed: ignore,
@@ -34,5 +40,5 @@ export interface DoorMeter {
   connected(route: Route): () => void;
   dropped(reason: DropReason): void;
   refused(operation: string, code: string): void;
-  sent(path: SendPath, source: SendSource, bytes: number): void;
+  sent(path: SendPath, source: SendSource, bytes: number, seconds: number): void;
 }

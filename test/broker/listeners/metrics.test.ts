@@ -4,6 +4,7 @@ import { startMetricsServer } from '../../../broker/listeners/metrics-server.ts'
 import { Metrics } from '../../../broker/listeners/metrics.ts';
 import { OriginPolicy } from '../../../broker/listeners/origins.ts';
 import { startBroker } from '../../../broker/main.ts';
+import { OperatorMetrics } from '../../../operator/run/metrics.ts';
 import { openRoute, post, scrape } from '../../support/routes.ts';
 
 function newMetrics() {
@@ -30,11 +31,16 @@ test('a scrape shows what was produced, fetched and refused', async () => {
     [`logtopic_partition_high_watermark${partition}`]: 2,
     [`logtopic_partition_leader${partition}`]: 1,
     [`logtopic_partition_in_sync${partition}`]: 1,
+    [`logtopic_partition_writable${partition}`]: 1,
+    [`logtopic_partition_replicas${partition}`]: 1,
+    [`logtopic_partition_in_sync_replicas${partition}`]: 1,
     [`logtopic_partition_damaged_ranges${partition}`]: 0,
   });
   const fetched = Object.keys(series).find((name) => name.startsWith('logtopic_fetched_bytes_total{path="copy"'))!;
   expect(series[fetched]).toBe(series[`logtopic_partition_size_bytes${partition}`]);
   expect(series.logtopic_fsync_duration_seconds_count).toBeGreaterThan(0);
+  expect(series.logtopic_fetch_locate_duration_seconds_count).toBeGreaterThan(0);
+  expect(series.logtopic_fetch_send_duration_seconds_count).toBeGreaterThan(0);
   expect(series.logtopic_disk_free_bytes).toBeGreaterThan(0);
   expect((await fetch(new URL('/readyz', metricsUrl))).status).toBe(200);
 });
@@ -74,8 +80,37 @@ test("a group's name stays text, an unknown value has no series, and a deleted g
   expect(groupLines(await metrics.render({}))).toEqual([]);
 });
 
+test("a topic's counters start at 0, and go with the topic", async () => {
+  const metrics = newMetrics();
+  const offsets = { epoch: 1, startOffset: 0, endOffset: 0, highWatermark: 0, sizeBytes: 0, appendedBytes: 0 };
+  const copy = {
+    topic: 't',
+    topicId: 'id',
+    partition: 0,
+    role: 'leader' as const,
+    inSync: true,
+    damaged: [],
+    ...offsets,
+  };
+  const holding = (...replicas: (typeof copy)[]) =>
+    metrics.render({ report: { ready: true, disk: { totalBytes: 1, freeBytes: 1 }, replicas } });
+  expect(await holding(copy)).toContain('logtopic_storage_failures_total{topic="t"} 0\n');
+  metrics.meter.elected('t', 'failover');
+  expect(await holding(copy)).toContain('logtopic_elections_total{topic="t",cause="failover"} 1\n');
+  expect(await holding()).not.toContain('topic="t"');
+});
+
+test("a certificate's expiry is in seconds, and has no series without TLS", async () => {
+  const metrics = newMetrics();
+  const series = /^logtopic_certificate_expiry_timestamp_seconds (.*)/m;
+  expect(series.exec(await metrics.render({ certificateExpiresAt: 2e12 }))?.[1]).toBe('2000000000');
+  expect(await metrics.render({})).not.toMatch(series);
+});
+
 test('the manual lists exactly the metrics that exist', async () => {
   const names = (text: string, pattern: RegExp) => [...text.matchAll(pattern)].map(([, name]) => name).sort();
   const manual = readFileSync(new URL('../../../docs/metrics.md', import.meta.url), 'utf8');
-  expect(names(manual, /^\| `(\w+)`/gm)).toEqual(names(await newMetrics().render({}), /^# TYPE (\S+)/gm));
+  const exported = `${await newMetrics().render({})}\n${await new OperatorMetrics().registry.metrics()}`;
+  const own = /^# TYPE (?!logtopic_operator_(?:process|nodejs)_)(\S+)/gm;
+  expect(names(manual, /^\| `(\w+)`/gm)).toEqual(names(exported, own));
 });
