@@ -113,7 +113,9 @@ export const scenario: Scenario = {
     const keys = bench.size({ full: 800_000, quick: 400_000, smoke: 20_000 });
     const historyCount = bench.size({ full: 1_000_000, quick: 300_000, smoke: 10_000 });
     const [values, history] = [new Values(100, 50_000), new Values(1000, historyCount)];
-    const broker = await startBroker(bench, { topics: { [LIVE]: {}, [HISTORY]: { segment: { size: '64Mi' } } } });
+    // With a cache this small, the broker drops what it has replayed, so every pass is cold.
+    const cold = { segment: { size: '64Mi' }, traffic: { writeRate: '1Mi', cacheWindow: '10s' } };
+    const broker = await startBroker(bench, { topics: { [LIVE]: {}, [HISTORY]: cold } });
     await produce(broker.client, { topic: HISTORY, to: historyCount }, (index) => history.at(index));
     await readBack(broker.client, { topic: HISTORY, to: historyCount }, history);
 

@@ -60,7 +60,8 @@ export class SliceSender {
     const source = sourceOf(slice);
     const direct = this.#sendfile && source !== 'unknown' && !('encrypted' in sink.socket);
     if (!direct) await copy(sink, head, slice);
-    else if (source === 'cache') await sendCached(sink, head, slice);
+    // Read-ahead makes much of a replay look cached, but it still has no claim on the event loop.
+    else if (source === 'cache' && !slice.old) await sendCached(sink, head, slice);
     else await sendCold(sink, head, slice);
     this.#meter.sent(direct ? 'sendfile' : 'copy', source, slice.size, (performance.now() - startedAt) / 1000);
     if (slice.old) await forget(slice);

@@ -1,3 +1,4 @@
+import { constants, getPriority, setPriority } from 'node:os';
 import { parentPort } from 'node:worker_threads';
 import { systemClock } from '../../protocol/clock.ts';
 import { messageOf } from '../../protocol/errors.ts';
@@ -5,6 +6,9 @@ import { nodeDisk } from '../system/node-disk.ts';
 import { clean } from './clean.ts';
 import type { FromWorker, ToWorker } from './cleaner-thread.ts';
 import type { Cleaned, CleanJob } from './cleaner.ts';
+
+// Requests come first when cores are few. Only on Linux is a priority the thread's own rather than the process's.
+if (process.platform === 'linux') setPriority(Math.max(getPriority(), constants.priority.PRIORITY_BELOW_NORMAL));
 
 const port = parentPort!;
 const send = (message: FromWorker): void => port.postMessage(message);
