@@ -1,37 +1,86 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
-import type { Client, ConnectOptions } from '../client/index.ts';
+import type { Cluster, ClusterOptions } from '../client/cluster.ts';
+import type { Environment } from '../client/environment.ts';
+import type { Client } from '../client/index.ts';
 import { DEFAULT_URL } from '../client/options.ts';
+import { LogtopicError } from '../protocol/errors.ts';
+import { addClusterOptions, namesCluster, usesCluster } from './kube/flags.ts';
+import type { ClusterFlags } from './kube/flags.ts';
 import { printable } from './table.ts';
 
-export interface ConnectionFlags {
+export interface ConnectionFlags extends ClusterFlags {
   url: string;
+  /** A topic of the broker set to use on a cluster. */
+  set?: string | undefined;
+  /** No flag: worked out from the others before the command runs. */
+  viaCluster?: boolean;
+}
+
+/** What the user gave to sign in with. */
+export interface Credentials {
+  readonly token?: string | (() => Promise<string>) | undefined;
+  readonly ca?: string | undefined;
+}
+
+/** All that a client needs to reach one broker set. */
+export interface Route {
+  readonly environment: Environment;
+  readonly options: ClusterOptions & { readonly url: string };
 }
 
 /** The flags of every command that talks to a broker. */
 export function addConnectionOptions(command: Command): Command {
   const url = new Option('--url <url>', 'any broker of the set, or several with commas between');
-  return command.addOption(url.env('LOGTOPIC_URL').default(DEFAULT_URL));
+  return addClusterOptions(command.addOption(url.env('LOGTOPIC_URL').default(DEFAULT_URL)))
+    .option('--set <topic>', 'on a cluster: any topic of the broker set, if the command names none')
+    .hook('preAction', chooseRoute);
+}
+
+function chooseRoute(command: Command): void {
+  const flags = command.opts<ConnectionFlags & { topic?: string | string[] }>();
+  const hasUrl = command.getOptionValueSource('url') === 'cli';
+  if (hasUrl && namesCluster(flags)) {
+    throw new LogtopicError('INVALID_ARGUMENT', 'Give either --url, or -n to go through the kubeconfig, but not both.');
+  }
+  const viaCluster = !hasUrl && usesCluster(flags);
+  if (flags.set !== undefined && !viaCluster) {
+    throw new LogtopicError('INVALID_ARGUMENT', '--set picks a broker set on a cluster. Add -n NAMESPACE.');
+  }
+  const argument = command.args[command.registeredArguments.findIndex((each) => each.name() === 'topic')];
+  command.setOptionValue('viaCluster', viaCluster);
+  command.setOptionValue('set', flags.set ?? argument ?? [flags.topic].flat()[0]);
+}
+
+export function credentialsOf(_flags: ConnectionFlags): Credentials {
+  return {};
+}
+
+async function withRoute<T>(flags: ConnectionFlags, work: (route: Route) => Promise<T>): Promise<T> {
+  const onRetry = (error: Error): void => note(`still trying. ${error.message}`);
+  const reporting = (route: Route): Promise<T> => work({ ...route, options: { onRetry, ...route.options } });
+  const credentials = credentialsOf(flags);
+  if (flags.viaCluster) return (await import('./kube/reach.ts')).throughCluster(flags, credentials, reporting);
+  const { directRoute } = await import('./route.ts');
+  return reporting(directRoute(flags.url || DEFAULT_URL, credentials));
 }
 
 /** Runs the work with a client, and closes that afterwards without waiting for anything unfinished. */
-export async function withClient<T>(
-  flags: ConnectionFlags,
-  work: (client: Client) => Promise<T>,
-  options: ConnectOptions = {},
-): Promise<T> {
-  const { connect } = await import('../client/index.ts');
-  const client = connect({
-    url: flags.url || DEFAULT_URL,
-    onRetry: (error) => note(`still trying. ${error.message}`),
-    ...options,
+export function withClient<T>(flags: ConnectionFlags, work: (client: Client) => Promise<T>): Promise<T> {
+  return withRoute(flags, async ({ environment, options }) => {
+    const client = new (await import('../client/client.ts')).Client(environment, options);
+    try {
+      return await work(client);
+    } finally {
+      // The work's own error says more than what closing makes of it.
+      await client.close({ signal: AbortSignal.abort() }).catch(() => {});
+    }
   });
-  try {
-    return await work(client);
-  } finally {
-    // The work's own error says more than what closing makes of it.
-    await client.close({ signal: AbortSignal.abort() }).catch(() => {});
-  }
+}
+
+/** As `withClient`, for commands that speak the wire protocol themselves. */
+export function withCluster<T>(flags: ConnectionFlags, work: (cluster: Cluster) => Promise<T>): Promise<T> {
+  return withRoute(flags, async (route) => (await import('./route.ts')).overRoute(route, work));
 }
 
 /** A line on standard error, over any progress line. */

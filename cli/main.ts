@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { messageOf } from '../protocol/errors.ts';
+import { presentAsPlugin } from './kube/flags.ts';
 
 type Register = (program: Command) => void;
 
@@ -11,6 +12,9 @@ const COMMANDS: Record<string, () => Promise<{ register: Register }>> = {
   consume: () => import('./commands/consume.ts'),
   describe: () => import('./commands/describe.ts'),
   groups: () => import('./commands/groups.ts'),
+  doctor: () => import('./commands/doctor.ts'),
+  backup: () => import('./commands/backup.ts'),
+  restore: () => import('./commands/restore.ts'),
   plan: () => import('./commands/plan.ts'),
   dump: () => import('./commands/dump.ts'),
   verify: () => import('./commands/verify.ts'),
@@ -27,6 +31,7 @@ const program = new Command('logtopic')
   .description('A replicated, append-only log of records. Start with: logtopic serve')
   .version(manifest.version)
   .showHelpAfterError('(add --help to see the options)');
+presentAsPlugin(program);
 
 // A reader that has seen enough, such as `head`, is no failure.
 process.stdout.on('error', (error: NodeJS.ErrnoException) => {

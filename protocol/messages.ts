@@ -162,7 +162,8 @@ export const clientMessages = {
     reply: object({
       broker,
       ready: boolean,
-      disk: object({ totalBytes: integer(), freeBytes: integer() }),
+      /** While `full`, it takes no records. */
+      disk: object({ totalBytes: integer(), freeBytes: integer(), full: optional(boolean) }),
       replicas: list(replicaReport, 100_000),
       unassigned: list(object({ topic, topicId, partition }), 100_000),
     }),

@@ -146,7 +146,7 @@ async function inspect(
   return {
     broker,
     ready: replicas.ready,
-    disk: { totalBytes: directory.space.totalBytes, freeBytes: directory.space.freeBytes },
+    disk: { totalBytes: directory.space.totalBytes, freeBytes: directory.space.freeBytes, full: directory.space.full },
     replicas: reports.filter(wanted),
     unassigned: onDisk.filter((log) => wanted(log) && !hosted.has(key(log))),
   };

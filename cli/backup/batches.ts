@@ -1,0 +1,33 @@
+/** Comparing a backup's batches with a topic's, and bridging offsets that hold no record. */
+import * as batch from '../../protocol/batch.ts';
+import { writeInt32, writeInt64 } from '../../protocol/bytes.ts';
+import { RecordCursor } from '../../protocol/records.ts';
+
+/** A batch of no records that takes up one offset. It moves a log's end where no real batch does. */
+export function filler(offset: number): Uint8Array {
+  const bytes = new Uint8Array(batch.BATCH_HEADER_BYTES).fill(0xff, batch.Field.baseTimestamp, batch.Field.recordCount);
+  writeInt64(bytes, batch.Field.baseOffset, offset);
+  writeInt32(bytes, batch.Field.length, batch.BATCH_HEADER_BYTES - batch.BATCH_PREFIX_BYTES);
+  bytes[batch.Field.magic] = batch.MAGIC;
+  batch.stampCrc(bytes);
+  return bytes;
+}
+
+/** A batch that compaction emptied still has a timestamp. */
+export function isFiller(bytes: Uint8Array): boolean {
+  return batch.recordCount(bytes) === 0 && batch.maxTimestamp(bytes) < 0;
+}
+
+/** Whether `later` is `original`, perhaps less some records that compaction took. Epochs and producers may differ. */
+export function descendsFrom(later: Uint8Array, original: Uint8Array): boolean {
+  if (batch.baseOffset(later) !== batch.baseOffset(original)) return false;
+  if (batch.endOffset(later) !== batch.endOffset(original)) return false;
+  const theirs = new RecordCursor().open(original);
+  for (const ours = new RecordCursor().open(later); ours.next();) {
+    do if (!theirs.next()) return false;
+    while (theirs.offset < ours.offset);
+    const [a, b] = [ours, theirs].map(({ bytes, start, end }) => bytes.subarray(start, end));
+    if (ours.timestamp !== theirs.timestamp || Buffer.compare(a!, b!) !== 0) return false;
+  }
+  return true;
+}

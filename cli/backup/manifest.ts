@@ -1,0 +1,111 @@
+/**
+ * A backup is a directory:
+ *
+ *     backup.json                            what follows here; replaced in one step
+ *     partition-0/00000000000000000000.log   batches as the broker stored them; written once, never changed
+ *
+ * A file is a part of the backup only once `backup.json` lists it.
+ */
+import { segmentPath, withFile } from '../../broker/log/layout.ts';
+import type { Disk } from '../../broker/system/disk.ts';
+import { crc32c } from '../../protocol/crc32c.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import { MAX_PARTITIONS, offset, partition, topic, topicId } from '../../protocol/fields.ts';
+import { MAX_GROUPS, MAX_NAME_LENGTH } from '../../protocol/group-messages.ts';
+import { boolean, integer, list, matches, nullable, object, oneOf, text } from '../../protocol/shape.ts';
+import type { Infer } from '../../protocol/shape.ts';
+
+export const MANIFEST_FILE = 'backup.json';
+export const NEW_MANIFEST_FILE = 'backup.json.new';
+const FORMAT = 1;
+
+const segmentShape = object({
+  baseOffset: offset,
+  endOffset: offset,
+  size: integer(),
+  records: integer(),
+  largestBatch: integer(),
+  /** Of its batches' base offsets, which their CRCs do not cover. */
+  digest: integer(-(2 ** 31)),
+});
+
+/** Offsets that the topic lost before a backup had them. */
+const lossShape = object({ from: offset, to: offset, cause: oneOf('expired', 'damaged') });
+
+const partitionShape = object({
+  startOffset: offset,
+  /** Where the next run goes on. */
+  endOffset: offset,
+  segments: list(segmentShape, Infinity),
+  missing: list(lossShape, Infinity),
+});
+
+const groupShape = object({
+  group: text(MAX_NAME_LENGTH),
+  offsets: list(object({ partition, offset }), MAX_PARTITIONS),
+});
+
+const manifestShape = object({
+  topic,
+  topicId,
+  compacted: boolean,
+  /** When the last run that finished began, in milliseconds since 1970. Null until one has. */
+  takenAt: nullable(integer()),
+  partitions: list(partitionShape, MAX_PARTITIONS),
+  groups: list(groupShape, MAX_GROUPS),
+});
+
+export type SavedSegment = Infer<typeof segmentShape>;
+export type Loss = Infer<typeof lossShape>;
+export type SavedPartition = Infer<typeof partitionShape>;
+export type SavedGroup = Infer<typeof groupShape>;
+export type Manifest = Infer<typeof manifestShape>;
+
+export function partitionPath(directory: string, number: number): string {
+  return `${directory}/partition-${number}`;
+}
+
+export function savedSegmentPath(directory: string, number: number, baseOffset: number): string {
+  return segmentPath(partitionPath(directory, number), baseOffset, 'log');
+}
+
+const checksumOf = (body: object): number => crc32c(Buffer.from(JSON.stringify(body)));
+
+/** Gives `undefined` if there is none. */
+export async function readManifest(disk: Disk, directory: string): Promise<Manifest | undefined> {
+  const path = `${directory}/${MANIFEST_FILE}`;
+  const bytes = await disk.readFile(path);
+  if (!bytes) return undefined;
+  let parsed: Record<string, unknown> = {};
+  try {
+    parsed = { ...(JSON.parse(Buffer.from(bytes).toString()) as object) };
+  } catch {
+    // Reported below, like any other damage.
+  }
+  const { format, checksum, ...body } = parsed;
+  if (typeof format === 'number' && format > FORMAT) {
+    const message = `${path} has format ${format}, and this release reads up to ${FORMAT}. Use a newer logtopic.`;
+    throw new LogtopicError('DATA_MISMATCH', message);
+  }
+  if (format === FORMAT && checksum === checksumOf(body) && matches(manifestShape, body)) return body;
+  throw new LogtopicError(
+    'DATA_DAMAGED',
+    `${path} is damaged, or was edited. Put back a good copy. The records can still be read with: logtopic dump`,
+  );
+}
+
+/** Durable when it resolves. A power cut leaves the old one or the new. */
+export async function writeManifest(disk: Disk, directory: string, manifest: Manifest): Promise<void> {
+  const json = JSON.stringify({ format: FORMAT, checksum: checksumOf(manifest), ...manifest }, null, 1);
+  await withFile(disk.open(`${directory}/${NEW_MANIFEST_FILE}`, 'create'), async (file) => {
+    await file.write([Buffer.from(`${json}\n`)], 0);
+    await file.sync();
+  });
+  await disk.rename(`${directory}/${NEW_MANIFEST_FILE}`, `${directory}/${MANIFEST_FILE}`);
+  await disk.syncDirectory(directory);
+}
+
+export function describeLoss(name: string, { from, to, cause }: Loss): string {
+  const why = cause === 'expired' ? 'retention deleted them first' : "they were damaged on the broker's disk";
+  return `the backup lacks offsets ${from} to ${to - 1} of ${name}: ${why}.`;
+}

@@ -1,0 +1,82 @@
+/** What backup and restore ask of a topic's leaders. */
+import type { Cluster, WaitOptions } from '../../client/cluster.ts';
+import { locate } from '../../client/position.ts';
+import type { TopicView } from '../../client/topic-view.ts';
+import { partitionName } from '../../crds/partition.ts';
+import * as batch from '../../protocol/batch.ts';
+import { hasCode, LogtopicError } from '../../protocol/errors.ts';
+
+export const CHUNK_BYTES = 4 * 1024 * 1024;
+const MAX_BAD_REPLIES = 5;
+const MAX_EMPTY_REPLIES = 30;
+
+export class RemoteLog {
+  readonly cluster: Cluster;
+  readonly view: TopicView;
+  readonly number: number;
+  readonly wait: WaitOptions;
+
+  constructor(cluster: Cluster, view: TopicView, number: number, wait: WaitOptions) {
+    this.cluster = cluster;
+    this.view = view;
+    this.number = number;
+    this.wait = wait;
+  }
+
+  get name(): string {
+    return partitionName(this.view.topic, this.number);
+  }
+
+  range(): Promise<{ startOffset: number; endOffset: number }> {
+    return locate(this.cluster, this.view, this.number, 'latest', this.wait);
+  }
+
+  /** At least one checked batch, from the one that holds or follows `offset`. That must be below a committed end. */
+  async read(offset: number, maxBytes: number): Promise<{ bytes: Uint8Array; endOffset: number }> {
+    for (let bad = 0, empty = 0; empty < MAX_EMPTY_REPLIES;) {
+      const request = { offset, maxBytes, waitMs: 1_000, verify: bad > 0 || undefined };
+      const { reply, payload } = await this.cluster.callLeader(
+        this.view,
+        this.number,
+        'fetch',
+        (place) => ({ ...place, ...request }),
+        this.wait,
+      );
+      try {
+        if (payload.length > 0) return { bytes: payload, endOffset: checkFetched(payload, offset, reply.sparse) };
+        // A new leader learns only from its followers how much is committed.
+        empty++;
+      } catch (error) {
+        if (!hasCode(error, 'CORRUPT_BATCH')) throw error;
+        if (++bad < MAX_BAD_REPLIES) continue;
+        throw new LogtopicError('CORRUPT_BATCH', `Cannot read ${this.name} at offset ${offset}. ${error.message}`);
+      }
+    }
+    throw new LogtopicError('TIMEOUT', `The leader of ${this.name} has nothing at offset ${offset}. Try again.`);
+  }
+
+  /** The batch that holds the offset. There is none in a gap, or where the log has been deleted or damaged. */
+  async batchHolding(offset: number): Promise<Uint8Array | undefined> {
+    try {
+      const { bytes } = await this.read(offset, 1);
+      return batch.baseOffset(bytes) <= offset ? bytes.subarray(0, batch.batchSize(bytes)) : undefined;
+    } catch (error) {
+      if (hasCode(error, 'OFFSET_EXPIRED', 'DATA_DAMAGED')) return undefined;
+      throw error;
+    }
+  }
+}
+
+/** Gives the offset after the last batch. The CRC does not cover offsets, so they must follow on. */
+function checkFetched(bytes: Uint8Array, offset: number, sparse = false): number {
+  let end: number | undefined;
+  for (const each of batch.batchesIn(bytes)) {
+    const [base, expected] = [batch.baseOffset(each), end ?? offset];
+    const behind = end === undefined ? batch.endOffset(each) <= offset : base < end;
+    if (behind || (base > expected && !sparse)) {
+      throw new LogtopicError('CORRUPT_BATCH', `A batch starts at offset ${base}, where ${expected} was expected.`);
+    }
+    end = batch.endOffset(each);
+  }
+  return end!;
+}

@@ -1,0 +1,164 @@
+/** Puts a backup into a topic. It only ever adds to the ends of partitions, and keeps no state of its own. */
+import type { Disk } from '../../broker/system/disk.ts';
+import type { Cluster, WaitOptions } from '../../client/cluster.ts';
+import { GroupAdmin } from '../../client/group-admin.ts';
+import type { TopicView } from '../../client/topic-view.ts';
+import { hasCode, LogtopicError } from '../../protocol/errors.ts';
+import { forEachLimited } from '../limited.ts';
+import { describeLoss, MANIFEST_FILE, readManifest } from './manifest.ts';
+import type { Manifest } from './manifest.ts';
+import { RemoteLog } from './remote.ts';
+import { PartitionRestore } from './restore-partition.ts';
+import { SavedLog } from './saved.ts';
+
+export interface RestoreJob {
+  readonly cluster: Cluster;
+  readonly disk: Disk;
+  readonly directory: string;
+  readonly manifest: Manifest;
+  readonly topic: string;
+  readonly wait: WaitOptions;
+  readonly dryRun?: boolean | undefined;
+  readonly skipDamaged?: boolean | undefined;
+  readonly chunkBytes?: number;
+  readonly note: (message: string) => void;
+  readonly progress: (phase: 'checking' | 'restoring', bytes: number, totalBytes: number) => void;
+}
+
+export interface RestoreOutcome {
+  readonly topic: string;
+  readonly partitions: number;
+  /** Acknowledged in this run. */
+  readonly records: number;
+  readonly bytes: number;
+  /** Those that this run moved. */
+  readonly groups: number;
+  /** How much of the backup was read and checked. */
+  readonly checkedBytes: number;
+}
+
+export async function openBackup(disk: Disk, directory: string, allowUnfinished = false): Promise<Manifest> {
+  const manifest = await readManifest(disk, directory);
+  if (!manifest) {
+    const message = `${directory} holds no backup: there is no ${MANIFEST_FILE}. Give the directory that "logtopic backup" wrote.`;
+    throw new LogtopicError('INVALID_ARGUMENT', message);
+  }
+  if (manifest.takenAt !== null || allowUnfinished) return manifest;
+  const message = `The first backup to ${directory} never finished. Run it again, or add --unfinished to restore the part that is there.`;
+  throw new LogtopicError('INVALID_ARGUMENT', message);
+}
+
+export async function restore(job: RestoreJob): Promise<RestoreOutcome> {
+  const { cluster, disk, directory, manifest, topic, wait, note, dryRun } = job;
+  const view = await findTarget(job);
+  const partitions = manifest.partitions.map((saved, number) => {
+    const remote = new RemoteLog(cluster, view, number, wait);
+    return new PartitionRestore(remote, new SavedLog(disk, directory, number, saved), saved, job.chunkBytes);
+  });
+
+  // Nothing that is appended can be taken back, so all checks come first.
+  const ends = await forEachLimited(partitions, async ({ remote }) => (await remote.range()).endOffset);
+  const starts = ends.map((end, number) => (dryRun ? 0 : Math.min(end, manifest.partitions[number]!.endOffset) - 1));
+  const totalBytes = partitions.reduce((sum, { files }, number) => sum + files.sizeFrom(starts[number]!), 0);
+  let checkedBytes = 0;
+  const faults = await forEachLimited(partitions, ({ files, remote }) =>
+    files.check(starts[remote.number]!, (bytes) => {
+      wait.signal?.throwIfAborted();
+      job.progress('checking', (checkedBytes += bytes), totalBytes);
+    }),
+  );
+  for (const fault of faults.flat()) note(`${fault}.`);
+  if (faults.flat().length > 0 && !job.skipDamaged) {
+    const message = 'The backup is damaged, and nothing was restored. Put back good copies, or add --skip-damaged.';
+    throw new LogtopicError('DATA_DAMAGED', message);
+  }
+  await forEachLimited(partitions, (partition) => partition.position());
+  for (const { remote, saved } of partitions) for (const loss of saved.missing) note(describeLoss(remote.name, loss));
+
+  const done = { records: 0, bytes: 0, groups: 0 };
+  const outcome = (): RestoreOutcome => ({ topic, partitions: partitions.length, ...done, checkedBytes });
+  if (dryRun) return outcome();
+  await forEachLimited(partitions, (partition) =>
+    partition.send((records, bytes) => {
+      done.records += records;
+      job.progress('restoring', (done.bytes += bytes), totalBytes);
+    }),
+  );
+  done.groups = await restoreGroups(job, view);
+  await reportExpired(job, partitions, view.topicId === manifest.topicId && done.bytes === 0);
+  return outcome();
+}
+
+async function findTarget({ cluster, manifest, topic, wait, note, dryRun }: RestoreJob): Promise<TopicView> {
+  const wanted = manifest.partitions.length;
+  const settings = `partitions: ${wanted}${manifest.compacted ? ' and cleanup: compact' : ''}`;
+  // A topic that is made on first use has one partition, and is not compacted.
+  const create = wanted === 1 && !manifest.compacted && !dryRun;
+  const view = await cluster.topic(topic, { ...wait, create }).catch((error: unknown) => {
+    if (!hasCode(error, 'UNKNOWN_TOPIC')) throw error;
+    const message = `There is no topic ${JSON.stringify(topic)} to restore into. Declare a LogTopic with ${settings}.`;
+    throw new LogtopicError('UNKNOWN_TOPIC', message, { details: { topic } });
+  });
+  const has = view.partitions.length;
+  if (has < wanted) {
+    const message = `The backup has ${wanted} partitions, and ${topic} has ${has}. Set partitions: ${wanted}, and run this again.`;
+    throw new LogtopicError('UNKNOWN_PARTITION', message, { details: { topic, partitions: has } });
+  }
+  const segments = manifest.partitions.flatMap((partition) => partition.segments);
+  const size = segments.reduce((most, { largestBatch }) => Math.max(most, largestBatch), 0);
+  if (size > view.maxBatchBytes) {
+    const message = `The backup has a batch of ${size} bytes, and ${topic} takes ${view.maxBatchBytes}. Raise its maxBatchSize.`;
+    throw new LogtopicError('TOO_LARGE', message, { details: { size, limit: view.maxBatchBytes } });
+  }
+  if (has > wanted) note(`${topic} has ${has} partitions and the backup ${wanted}, so keys may now go to other ones.`);
+  if (view.compacted && !manifest.compacted) {
+    note(`${topic} is compacted and the backup's topic was not, so only the latest record of each key will stay.`);
+  }
+  return view;
+}
+
+/** Groups only move forward, so a repeated restore never makes one handle records twice. */
+async function restoreGroups({ cluster, manifest, topic, wait }: RestoreJob, view: TopicView): Promise<number> {
+  const admin = new GroupAdmin(cluster);
+  const active: string[] = [];
+  const moved = await forEachLimited(manifest.groups, async ({ group, offsets }) => {
+    const description = await admin.describe(group, wait).catch((error: unknown) => {
+      if (!hasCode(error, 'UNKNOWN_GROUP')) throw error;
+    });
+    const ours = (description?.partitions ?? []).filter(({ topicId }) => topicId === view.topicId);
+    const current = new Map(ours.map(({ partition, offset }) => [partition, offset]));
+    const behind = offsets.filter(({ partition, offset }) => (current.get(partition) ?? -1) < offset);
+    if (behind.length === 0) return false;
+    try {
+      const targets = behind.map(({ partition, offset }) => ({ topic, partition, to: offset }));
+      await admin.reset(group, targets, wait);
+    } catch (error) {
+      if (!hasCode(error, 'GROUP_ACTIVE')) throw error;
+      active.push(JSON.stringify(group));
+    }
+    return true;
+  });
+  if (active.length === 0) return moved.filter(Boolean).length;
+  throw new LogtopicError(
+    'GROUP_ACTIVE',
+    `All records are restored, but not the positions of groups that have members: ${active.sort().join(', ')}. ` +
+      'Stop their consumers, and run this again.',
+  );
+}
+
+/** `futile`: the topic is the backup's own, and got nothing. Whoever asked was then hoping for its deleted records. */
+async function reportExpired(
+  { topic, note }: RestoreJob,
+  partitions: readonly PartitionRestore[],
+  futile: boolean,
+): Promise<void> {
+  const short = await forEachLimited(partitions, async ({ remote, saved }) => {
+    const { startOffset } = await remote.range();
+    const first = saved.segments[0]?.baseOffset ?? Infinity;
+    if (startOffset > first) note(`retention has deleted offsets ${first} to ${startOffset - 1} from ${remote.name}.`);
+    return startOffset > first;
+  });
+  if (!futile || !short.includes(true)) return;
+  const message = `A restore only adds to the end, so it cannot put deleted records back into ${topic}. Restore into a new topic.`;
+  throw new LogtopicError('OFFSET_EXPIRED', message);
+}

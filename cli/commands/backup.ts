@@ -1,0 +1,35 @@
+import { Option } from 'commander';
+import type { Command } from 'commander';
+import { parseDuration } from '../arguments.ts';
+import type { BackupFlags } from '../backup/run.ts';
+import { addConnectionOptions } from '../connect.ts';
+
+const EXAMPLES = `
+Run it again to add what is new, or to go on after an interruption. It exits
+with 1 if records expired or were damaged before it could save them.
+
+Examples:
+  logtopic backup orders /backups/orders
+  logtopic backup orders /backups/orders -n shop`;
+
+/** The flags that backup and restore share. */
+export function addTransferOptions(command: Command): void {
+  const timeout = new Option('--timeout <duration>', 'how long to wait for a partition that makes no progress');
+  command
+    .addOption(timeout.argParser(parseDuration).default(120_000, '2m'))
+    .option('--json', 'print a summary as JSON');
+  addConnectionOptions(command);
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('backup')
+    .description("copy a topic's records and group positions to a directory")
+    .argument('<topic>')
+    .argument('<directory>', 'one for each topic')
+    .addHelpText('after', EXAMPLES)
+    .action(async (topic: string, directory: string, flags: BackupFlags) => {
+      await (await import('../backup/run.ts')).runBackup(topic, directory, flags);
+    });
+  addTransferOptions(command);
+}

@@ -1,0 +1,25 @@
+import type { Command } from 'commander';
+import { addConnectionOptions } from '../connect.ts';
+import type { DoctorFlags } from '../doctor/run.ts';
+
+const EXAMPLES = `
+It changes nothing. It exits with 1 if it finds a fault; warnings alone give 0.
+With -n it also looks at the LogTopics, pods, volume claims and the operator.
+
+Examples:
+  logtopic doctor
+  logtopic doctor -n shop
+  logtopic doctor orders -n shop --json`;
+
+export function register(program: Command): void {
+  const command = program
+    .command('doctor')
+    .description('say what is wrong, whether data is at risk, and what to do next')
+    .argument('[topic]', 'default: every topic of the namespace, or of the broker set at --url')
+    .option('--json', 'print JSON')
+    .addHelpText('after', EXAMPLES)
+    .action(async (topic: string | undefined, flags: DoctorFlags) => {
+      await (await import('../doctor/run.ts')).doctor(topic, flags);
+    });
+  addConnectionOptions(command);
+}

@@ -1,0 +1,29 @@
+import type { Command } from 'commander';
+import type { RestoreFlags } from '../backup/run.ts';
+import { addTransferOptions } from './backup.ts';
+
+const EXAMPLES = `
+The topic must have enough partitions, and be empty or hold an earlier restore
+of this backup. Nothing is ever overwritten. Start producers and consumers
+afterwards. If it is interrupted, run it again.
+
+Examples:
+  logtopic restore /backups/orders
+  logtopic restore /backups/orders orders-copy -n shop
+  logtopic restore /backups/orders --dry-run`;
+
+export function register(program: Command): void {
+  const command = program
+    .command('restore')
+    .description('put a backup into a topic, with its offsets, timestamps and group positions')
+    .argument('<directory>')
+    .argument('[topic]', 'default: the name that it was backed up under')
+    .option('--dry-run', 'check the whole backup and the topic, and change nothing')
+    .option('--skip-damaged', 'restore what can still be read of a damaged backup')
+    .option('--unfinished', 'accept a first backup that never finished')
+    .addHelpText('after', EXAMPLES)
+    .action(async (directory: string, topic: string | undefined, flags: RestoreFlags) => {
+      await (await import('../backup/run.ts')).runRestore(directory, topic, flags);
+    });
+  addTransferOptions(command);
+}

@@ -1,0 +1,218 @@
+/** From the brokers' answers to findings. No I/O. */
+import { OFFSETS_TOPIC, partitionName } from '../../crds/partition.ts';
+import type { ReplicaReport } from '../../operator/objects.ts';
+import { groupBy, listOf } from '../../operator/plan/steps.ts';
+import { formatBytes, formatCount } from '../table.ts';
+import { worstRisk } from './findings.ts';
+import type { Commands, Finding, Observed, ObservedPartition } from './findings.ts';
+
+const FILLING = 0.85;
+const FULL = 0.97;
+const OVERTAKEN_SOON_SECONDS = 3_600;
+
+type Copy = ReplicaReport & { readonly broker: number };
+type Verdict = Omit<Finding, 'subject'>;
+
+/** A partition with the copies that answered. `working` are in sync by their own word and by the stored set's. */
+interface Case extends ObservedPartition {
+  readonly copies: readonly Copy[];
+  readonly working: readonly Copy[];
+  /** Members of the stored set that did not answer. */
+  readonly away: readonly number[];
+}
+
+export function diagnose(observed: Observed, commands: Commands): Finding[] {
+  const all = [...observed.reports].flatMap(([broker, { replicas }]) => replicas.map((copy) => ({ ...copy, broker })));
+  const keyOf = ({ topicId, partition }: { topicId: string; partition: number }): string => `${topicId}/${partition}`;
+  const byPartition = groupBy(all, keyOf);
+  const cases = observed.partitions.map((partition): Case => {
+    const copies = byPartition.get(keyOf(partition)) ?? [];
+    const working = copies.filter((copy) => copy.inSync && partition.inSync.includes(copy.broker));
+    return { ...partition, copies, working, away: partition.inSync.filter((one) => !observed.reports.has(one)) };
+  });
+  const asked = cases.filter(({ topic }) => topic === OFFSETS_TOPIC || topic === (observed.only ?? topic));
+  const verdicts = asked.flatMap((one) =>
+    [availability(one, commands), damage(one, commands), pastLoss(one, commands)].flatMap((verdict) =>
+      verdict ? [{ ...verdict, subject: partitionName(one.topic, one.partition) }] : [],
+    ),
+  );
+  return [
+    ...silentBrokers(observed, cases, commands),
+    ...merge(verdicts),
+    ...disks(observed, commands),
+    ...groups(observed, commands),
+  ];
+}
+
+/** One broker's fault shows in every partition that it holds. */
+function merge(findings: readonly Finding[]): Finding[] {
+  const alike = groupBy(findings, ({ subject, ...verdict }) => JSON.stringify(verdict).replaceAll(subject, ''));
+  return [...alike.values()].map((same) => ({ ...same[0]!, subject: listOf(same.map(({ subject }) => subject)) }));
+}
+
+function redundancy({ working, replicas }: Case): Pick<Finding, 'data' | 'because'> {
+  if (working.length === 0) return { data: 'unknown', because: 'No copy that is known to be whole answers.' };
+  if (working.length > 1) return { data: 'safe', because: `${working.length} copies have every acknowledged record.` };
+  const why = replicas.length === 1 ? 'The topic has only one copy.' : 'Only one copy that answers is in sync.';
+  return { data: 'at-risk', because: `${why} Keep the volume of broker ${working[0]!.broker}.` };
+}
+
+function availability(one: Case, commands: Commands): Verdict | undefined {
+  const { copies, working, away, replicas, minInSync = 1 } = one;
+  const leader = working.find(({ role }) => role === 'leader');
+  const lacking = replicas.filter((broker) => !working.some((copy) => copy.broker === broker));
+  const look = commands.broker(away[0] ?? lacking[0] ?? leader?.broker ?? replicas[0] ?? 0);
+  if (!leader) return leaderless(one, look, commands);
+  if (leader.problem !== undefined || working.length < minInSync) {
+    const why =
+      leader.problem ?? `It has ${working.length} of the ${minInSync} in-sync copies that minInSync asks for.`;
+    return {
+      severity: 'fault',
+      code: 'WritesRefused',
+      problem: `Writes are refused. ${why}`,
+      ...redundancy(one),
+      next: look,
+    };
+  }
+  if (lacking.length === 0) return undefined;
+  const reasons = lacking.map((broker) => {
+    const copy = copies.find((each) => each.broker === broker);
+    return copy ? `Broker ${broker}: ${copy.problem ?? 'it is catching up.'}` : `Broker ${broker} reports no copy.`;
+  });
+  const catchingUp = lacking.every((broker) =>
+    copies.some((copy) => copy.broker === broker && copy.role === 'follower' && copy.problem === undefined),
+  );
+  return {
+    severity: catchingUp && working.length > 1 ? 'warning' : 'fault',
+    code: 'UnderReplicated',
+    problem: `${working.length} of ${replicas.length} copies are in sync. ${reasons.join(' ')}`,
+    ...redundancy(one),
+    next: look,
+  };
+}
+
+function leaderless(one: Case, look: string, commands: Commands): Verdict {
+  const { topic, copies, working, away, inSync } = one;
+  const reason = copies.find(({ problem }) => problem !== undefined)?.problem ?? 'An election may be under way.';
+  const base = { severity: 'fault', code: 'NoLeader' } as const;
+  const problem = `No leader, so no reads or writes.${copies.length > 0 ? ` ${reason}` : ''}`;
+  const recover = commands.logtopic('recover', topic);
+  const returning = [...away, ...copies.filter(({ role }) => role === 'offline').map(({ broker }) => broker)];
+  if (working.length > 0) return { ...base, problem, ...redundancy(one), next: look };
+  if (inSync.length === 0) {
+    return { ...base, problem, data: 'unknown', because: 'No leader has been elected yet.', next: look };
+  }
+  if (returning.length > 0) {
+    const because = `The copies that were in sync are out of reach, on broker ${listOf(returning)}. Keep their volumes.`;
+    const advice = `Bring one back, and nothing is lost. Only if they are gone for good: ${recover}`;
+    return { ...base, problem, data: 'at-risk', because, advice, next: look };
+  }
+  const because = 'No broker still has a copy that was in sync.';
+  const advice = 'This shows what would be lost, and asks before it changes anything.';
+  return { ...base, problem, data: 'at-risk', because, advice, next: recover };
+}
+
+function damage({ topic, copies, working, replicas }: Case, commands: Commands): Verdict | undefined {
+  const damaged = copies.filter((copy) => copy.damaged.length > 0);
+  const range = damaged[0]?.damaged[0];
+  if (!range) return undefined;
+  const where = `broker ${listOf(damaged.map(({ broker }) => broker))}`;
+  const base = {
+    severity: 'fault',
+    code: 'DataDamaged',
+    problem: `Stored records are damaged on ${where}, first at offsets ${range.from} to ${range.to - 1}.`,
+  } as const;
+  const whole = working.find((copy) => copy.damaged.length === 0);
+  if (whole) {
+    const because = `Broker ${whole.broker} has a whole copy, from which the damage is repaired.`;
+    return { ...base, data: 'safe', because, advice: 'Check that disk.', next: commands.broker(damaged[0]!.broker) };
+  }
+  const lostIn = (copy: Copy): boolean => copy.damaged.some(({ from, to }) => from < range.to && range.from < to);
+  const hope = replicas.find((broker) => !damaged.some((copy) => copy.broker === broker && lostIn(copy)));
+  if (hope !== undefined) {
+    const because = `No whole copy is in sync. Broker ${hope} may have those records: keep its volume.`;
+    return { ...base, data: 'at-risk', because, next: commands.broker(hope) };
+  }
+  const advice = 'Restore a backup into a new topic, or read past the damage.';
+  const next = commands.logtopic('consume', topic, '--skip-damaged', '--until-end');
+  return { ...base, data: 'lost', because: 'Every copy is damaged there.', advice, next };
+}
+
+function pastLoss({ topic, possibleLoss, working }: Case, commands: Commands): Verdict | undefined {
+  // Once retention has passed the place, it no longer matters.
+  if (!possibleLoss || working.some(({ startOffset }) => startOffset > possibleLoss.offset)) return undefined;
+  const cause = possibleLoss.cause === 'recover' ? 'it was recovered' : 'every copy restarted without syncing';
+  return {
+    severity: 'warning',
+    code: 'PossibleLoss',
+    problem: `In epoch ${possibleLoss.epoch} it went on from offset ${possibleLoss.offset}, after ${cause}.`,
+    data: 'unknown',
+    because: 'Records that had been acknowledged from that offset on may have been lost then.',
+    next: commands.logtopic('groups', 'list', ...(topic === OFFSETS_TOPIC ? [] : ['--topic', topic])),
+  };
+}
+
+function silentBrokers({ silent }: Observed, cases: readonly Case[], commands: Commands): Finding[] {
+  return [...silent].map(([broker, problem]) => {
+    const risks = cases.filter(({ replicas }) => replicas.includes(broker)).map(redundancy);
+    const data = worstRisk(risks);
+    const because = {
+      safe: risks.length > 0 ? 'Each of its partitions has two or more copies in sync.' : 'It holds no partition.',
+      unknown: 'Some of its partitions have no whole copy that answers. Keep its volume.',
+      'at-risk': 'Some of its partitions are down to one copy that answers. Keep every volume.',
+    }[data === 'lost' ? 'at-risk' : data];
+    const subject = `broker ${broker}`;
+    return { severity: 'fault', code: 'BrokerDown', subject, problem, data, because, next: commands.broker(broker) };
+  });
+}
+
+function disks({ reports }: Observed, commands: Commands): Finding[] {
+  return [...reports].flatMap(([broker, { disk }]): Finding[] => {
+    const used = disk.totalBytes > 0 ? 1 - disk.freeBytes / disk.totalBytes : 0;
+    const full = disk.full ?? used >= FULL;
+    if (!full && used < FILLING) return [];
+    const state = `Its disk is ${Math.floor(100 * used)}% full, with ${formatBytes(disk.freeBytes)} free`;
+    return [
+      {
+        severity: full ? 'fault' : 'warning',
+        code: full ? 'DiskFull' : 'DiskFilling',
+        subject: `broker ${broker}`,
+        problem: `${state}${full ? ', so it refuses writes' : ''}.`,
+        data: 'safe',
+        because: 'A full disk refuses new records, and keeps those that it has.',
+        advice: 'Give it more room (on a cluster, storage.size or storage.growUpTo), or shorten the retention.',
+        next: commands.disk(broker),
+      },
+    ];
+  });
+}
+
+function groups({ lag, only }: Observed, commands: Commands): Finding[] {
+  const asked = lag.filter(({ topic }) => topic === (only ?? topic));
+  return [...groupBy(asked, ({ group }) => group)].flatMap(([group, rows]): Finding[] => {
+    const base = {
+      severity: 'warning',
+      subject: `group ${JSON.stringify(group)}`,
+      next: commands.logtopic('groups', 'describe', ...(group.startsWith('-') ? ['--'] : []), group),
+    } as const;
+    const expired = rows.reduce((sum, { expiredRecords }) => sum + (expiredRecords ?? 0), 0);
+    if (expired > 0) {
+      const problem = `Retention deleted ${formatCount(expired, 'record')} before the group had read them.`;
+      const advice = 'Reset the group, or delete it if nobody uses it. A backup may still have the records.';
+      const because = 'This group will never get them from the topic.';
+      return [{ ...base, severity: 'fault', code: 'GroupOvertaken', problem, data: 'lost', because, advice }];
+    }
+    // With a short retention, a group that keeps up is always close to it.
+    const soon = rows.filter(
+      ({ lagSeconds, secondsUntilOvertaken: left }) =>
+        left !== null && left < OVERTAKEN_SOON_SECONDS && left < (lagSeconds ?? 0),
+    );
+    if (soon.length === 0) return [];
+    const minutes = Math.ceil(Math.min(...soon.map((row) => row.secondsUntilOvertaken!)) / 60);
+    const problem = `Retention reaches records that it has not read in about ${formatCount(minutes, 'minute')}.`;
+    const advice = 'Start or add consumers, or lengthen the retention.';
+    return [
+      { ...base, code: 'GroupFallingBehind', problem, data: 'at-risk', because: 'They would expire unread.', advice },
+    ];
+  });
+}

@@ -1,0 +1,70 @@
+import type { V1Deployment } from '@kubernetes/client-node';
+import { OFFSETS_TOPIC } from '../../crds/partition.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import { credentialsOf, note } from '../connect.ts';
+import type { ConnectionFlags } from '../connect.ts';
+import { absentOn, openCluster, setOf } from '../kube/cluster.ts';
+import type { Kube } from '../kube/cluster.ts';
+import { PROGRAM } from '../kube/flags.ts';
+import { observeSet } from '../kube/observe.ts';
+import { forEachLimited } from '../limited.ts';
+import { isRefusal } from './ask.ts';
+import { diagnoseOperator, diagnoseSet } from './diagnose-cluster.ts';
+import type { ClusterCommands } from './diagnose-cluster.ts';
+import { shellCommand } from './findings.ts';
+import { reportOf } from './report.ts';
+import type { Report } from './report.ts';
+
+const OPERATOR_LABELS = 'app.kubernetes.io/name=logtopic,app.kubernetes.io/component=operator';
+
+export async function examineCluster(only: string | undefined, flags: ConnectionFlags): Promise<Report> {
+  const kube = openCluster(flags);
+  try {
+    return await examine(kube, only, flags);
+  } finally {
+    kube.close();
+  }
+}
+
+async function examine(kube: Kube, only: string | undefined, flags: ConnectionFlags): Promise<Report> {
+  const all = await kube.topics();
+  const named = only ?? flags.set;
+  const chosen = all.filter(({ metadata }) => metadata.name === (named ?? metadata.name));
+  if (chosen.length === 0) throw kube.noSuchTopic(named, all);
+  const where = (['context', 'kubeconfig'] as const).flatMap((flag) => (flags[flag] ? [`--${flag}`, flags[flag]] : []));
+  const kubectl = (...words: string[]): string => shellCommand(['kubectl', ...words, ...where]);
+
+  const path = `/apis/apps/v1/deployments?labelSelector=${encodeURIComponent(OPERATOR_LABELS)}`;
+  const operators = await kube.api.call<{ items: V1Deployment[] }>('GET', path).catch(absentOn(403));
+  if (!operators) note('you may not list Deployments in all namespaces, so the operator is judged by its work alone.');
+  const findings = operators ? diagnoseOperator(operators.items, kubectl) : [];
+
+  const given = credentialsOf(flags);
+  const sets = await forEachLimited([...new Set(chosen.map(setOf))], (set) => observeSet(kube, set, all, given));
+  const checked = { topics: 0, partitions: 0, brokers: 0 };
+  const several = new Set(all.map(setOf)).size > 1;
+  for (const facts of sets) {
+    const { set, objects } = facts.snapshot;
+    const refusal = [...facts.failures.values()].find(isRefusal);
+    if (refusal)
+      throw new LogtopicError(refusal.code, `The doctor cannot ask the brokers of ${set}. ${refusal.message}`);
+    const member = [...objects.LogTopic.keys()][0]!;
+    const shell: ClusterCommands = {
+      kubectl: (...words) => kubectl(...words, '-n', kube.namespace),
+      logtopic(...words) {
+        const at = words.includes('--') ? words.indexOf('--') : words.length;
+        const which = several && (words[0] === 'groups' || words.includes(OFFSETS_TOPIC)) ? ['--set', member] : [];
+        return `${PROGRAM} ${shellCommand(words.toSpliced(at, 0, '-n', kube.namespace, ...which, ...where))}`;
+      },
+    };
+    for (const finding of diagnoseSet(facts, shell, only)) {
+      const ambiguous = finding.subject.startsWith('broker ') || finding.subject.startsWith(OFFSETS_TOPIC);
+      findings.push(ambiguous ? { ...finding, subject: `${finding.subject} of ${set}` } : finding);
+    }
+    const topics = [...objects.LogTopic.keys()].filter((name) => name === (only ?? name));
+    checked.topics += topics.length;
+    checked.partitions += [...objects.LogPartition.values()].filter(({ spec }) => topics.includes(spec.topic)).length;
+    checked.brokers += objects.StatefulSet.get(set)?.spec?.replicas ?? 0;
+  }
+  return reportOf(findings, checked);
+}

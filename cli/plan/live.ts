@@ -1,0 +1,115 @@
+/** `logtopic plan` against a namespace. It only reads. */
+import { parseAllDocuments } from 'yaml';
+import type { Cluster } from '../../client/cluster.ts';
+import { locate } from '../../client/position.ts';
+import { readTopics } from '../../crds/read.ts';
+import type { TopicFile } from '../../crds/read.ts';
+import { setNameOf } from '../../operator/names.ts';
+import type { LogTopic, Snapshot } from '../../operator/objects.ts';
+import { groupBy } from '../../operator/plan/steps.ts';
+import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { note } from '../connect.ts';
+import { openCluster, setOf } from '../kube/cluster.ts';
+import type { ClusterFlags } from '../kube/flags.ts';
+import { observeClusterWide, observeSet } from '../kube/observe.ts';
+import type { SetFacts } from '../kube/observe.ts';
+import { forEachLimited } from '../limited.ts';
+import { overRoute } from '../route.ts';
+import { planChanges } from './changes.ts';
+import type { Deletion, Edit } from './changes.ts';
+import { formatChanges } from './report.ts';
+import type { MeasuredDeletion } from './report.ts';
+
+const ASK = { timeoutMs: 10_000 };
+
+interface Metadata {
+  name?: string;
+  namespace?: string;
+  annotations?: Record<string, string>;
+}
+
+export async function planLive(files: readonly TopicFile[], flags: ClusterFlags & { json?: boolean }): Promise<void> {
+  const topics = readTopics(files);
+  const metadata = new Map(metadataIn(files).map((one) => [one.name, one]));
+  const stated = [...new Set([...metadata.values()].flatMap(({ namespace }) => namespace ?? []))];
+  const kube = openCluster({ ...flags, namespace: flags.namespace ?? stated[0] });
+  try {
+    const other = stated.find((namespace) => namespace !== kube.namespace);
+    if (other !== undefined) {
+      const message = `A LogTopic in the file has the namespace ${JSON.stringify(other)}, not ${kube.namespace}. Plan one namespace at a time.`;
+      throw new LogtopicError('INVALID_ARGUMENT', message);
+    }
+    const edits = topics.map(({ name, spec }) => ({ name, spec, annotations: metadata.get(name)?.annotations ?? {} }));
+    const [live, clusterWide] = await Promise.all([kube.topics(), observeClusterWide(kube)]);
+    let first = true;
+    for (const [set, own] of groupBy(edits, (edit) => setFor(edit, live))) {
+      const facts = await observeSet(kube, set, live, {});
+      for (const [broker, { message }] of facts.failures)
+        note(`planning without broker ${broker} of ${set}. ${message}`);
+      const host = own[0]!.spec.hostedBy;
+      const hostsHost = (edits.find(({ name }) => name === host) ?? live.find((one) => one.metadata.name === host))
+        ?.spec.hostedBy;
+      const changes = planChanges({ ...facts.snapshot, ...clusterWide, hostsHost }, own);
+      const deletes = await forEachLimited(changes.deletes, (deletion) => measure(facts, deletion));
+      const plan = {
+        namespace: kube.namespace,
+        brokerSet: set,
+        topics: own.map(({ name }) => name),
+        ...changes,
+        deletes,
+      };
+      if (changes.refused.length > 0) process.exitCode = 1;
+      process.stdout.write(flags.json ? `${JSON.stringify(plan)}\n` : `${first ? '' : '\n'}${formatChanges(plan)}`);
+      first = false;
+    }
+  } finally {
+    kube.close();
+  }
+}
+
+/** A topic that exists stays where it is, whatever the file says. */
+function setFor({ name, spec }: Edit, live: readonly LogTopic[]): string {
+  const existing = live.find(({ metadata }) => metadata.name === name);
+  return existing ? setOf(existing) : setNameOf(spec.hostedBy ?? name);
+}
+
+/** The files have been checked by now. */
+function metadataIn(files: readonly TopicFile[]): Metadata[] {
+  return files
+    .flatMap(({ text }) => parseAllDocuments(text.replace(/^\uFEFF/, '')))
+    .map((document) => document.toJS() as { kind?: string; metadata: Metadata } | null)
+    .flatMap((object) => (object?.kind === 'LogTopic' ? [object.metadata] : []));
+}
+
+async function measure({ snapshot, route }: SetFacts, deletion: Deletion): Promise<MeasuredDeletion> {
+  const { topic, what, after } = deletion;
+  const unmeasured = { topic, what, after, holds: null, expiredOffsets: null, excessBytes: null };
+  if (!route) return unmeasured;
+  try {
+    return { ...unmeasured, ...(await overRoute(route, (cluster) => count(cluster, snapshot, deletion))) };
+  } catch (error) {
+    note(`cannot measure what ${topic} would lose. ${messageOf(error)}`);
+    return unmeasured;
+  }
+}
+
+async function count(
+  cluster: Cluster,
+  { now }: Snapshot,
+  { topic, after, settings: { retentionMs, retentionBytes }, partitions }: Deletion,
+): Promise<Pick<MeasuredDeletion, 'holds' | 'expiredOffsets' | 'excessBytes'>> {
+  const view = await cluster.topic(topic, ASK);
+  const cutOff = retentionMs === undefined ? 'earliest' : new Date((after ? Date.parse(after) : now) - retentionMs);
+  const rows = await forEachLimited(partitions, async ({ partition }) => {
+    const { offset, startOffset, endOffset } = await locate(cluster, view, partition, cutOff, ASK);
+    const { sizeBytes = 0 } = (await cluster.callLeader(view, partition, 'offsets', (place) => place, ASK)).reply;
+    const excess = Math.max(0, sizeBytes - (retentionBytes ?? Infinity));
+    return { offsets: endOffset - startOffset, expired: offset - startOffset, sizeBytes, excess };
+  });
+  const sum = (field: keyof (typeof rows)[number]): number => rows.reduce((total, row) => total + row[field], 0);
+  return {
+    holds: { offsets: sum('offsets'), bytes: sum('sizeBytes') },
+    expiredOffsets: retentionMs === undefined ? null : sum('expired'),
+    excessBytes: retentionBytes === undefined ? null : sum('excess'),
+  };
+}

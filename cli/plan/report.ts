@@ -1,0 +1,57 @@
+import { formatBytes, formatCount, printable } from '../table.ts';
+import type { Changes, Deletion } from './changes.ts';
+
+/** Figures are null where the brokers could not be asked, or the limit is not set. */
+export interface MeasuredDeletion extends Pick<Deletion, 'topic' | 'what' | 'after'> {
+  /** One copy of the topic, now. */
+  readonly holds: { readonly offsets: number; readonly bytes: number } | null;
+  /** Those that will be past the time limit when it takes effect. */
+  readonly expiredOffsets: number | null;
+  readonly excessBytes: number | null;
+}
+
+export interface LivePlan extends Omit<Changes, 'deletes'> {
+  readonly namespace: string;
+  readonly topics: readonly string[];
+  readonly deletes: readonly MeasuredDeletion[];
+}
+
+export function formatChanges(plan: LivePlan): string {
+  const block = (title: string, lines: readonly string[], always = false): string[] => {
+    if (lines.length > 0) return ['', `${title}:`, ...lines.map((line) => `  ${line}`)];
+    return always && plan.refused.length === 0 ? ['', `${title}: nothing`] : [];
+  };
+  const shown = (value: unknown): string =>
+    value === null ? 'not set' : typeof value === 'string' ? value : JSON.stringify(value);
+  const edits = plan.edits.map(
+    ({ topic, field, from, to }) =>
+      `${plan.topics.length > 1 ? `${topic} ` : ''}${field}: ${shown(from)} → ${shown(to)}`,
+  );
+  const lines = [
+    `${plan.topics.join(', ')} in namespace ${plan.namespace}`,
+    ...block('Edits', edits, plan.creates.length === 0),
+    ...block('Refused', plan.refused),
+    ...block('Creates', plan.creates),
+    ...block('Grows', plan.grows, true),
+    ...block('Shrinks', plan.shrinks),
+    ...block('Restarts', plan.restarts, true),
+    ...block('Deletes', plan.deletes.flatMap(describeDeletion), true),
+    ...block('Notes', plan.notes),
+  ];
+  return lines.map((line) => `${printable(line)}\n`).join('');
+}
+
+function describeDeletion({ topic, what, after, holds, expiredOffsets, excessBytes }: MeasuredDeletion): string[] {
+  const lines = [`${topic}: ${what}`];
+  if (holds) {
+    const records = formatCount(holds.offsets, 'record');
+    if (expiredOffsets !== null) lines.push(`  by age, up to ${formatCount(expiredOffsets)} of its ${records}`);
+    if (excessBytes !== null)
+      lines.push(`  by size, up to ${formatBytes(excessBytes)} of its ${formatBytes(holds.bytes)}`);
+    if ((expiredOffsets ?? excessBytes) === null) lines.push(`  it holds ${records} (${formatBytes(holds.bytes)})`);
+  }
+  const when = after
+    ? `from ${after} on, if applied now; changing the spec back before then deletes nothing`
+    : 'at once';
+  return [...lines, `  ${when}`];
+}

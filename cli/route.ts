@@ -1,0 +1,24 @@
+import { Cluster } from '../client/cluster.ts';
+import { secureRandom } from '../client/environment.ts';
+import { createNodeTransport } from '../client/node-transport.ts';
+import { systemClock } from '../protocol/clock.ts';
+import type { Credentials, Route } from './connect.ts';
+
+/** `servername` is for a broker that is reached under another name than its certificate has. */
+export function directRoute(url: string, { token, ca }: Credentials, servername?: string): Route {
+  const transport = createNodeTransport({ tls: { ca, ...(servername !== undefined && { servername }) } });
+  const options = { url, token };
+  return { environment: { transport, clock: systemClock, random: secureRandom }, options };
+}
+
+export async function overRoute<T>(
+  { environment, options }: Route,
+  work: (cluster: Cluster) => Promise<T>,
+): Promise<T> {
+  const cluster = new Cluster(environment, options);
+  try {
+    return await work(cluster);
+  } finally {
+    cluster.close();
+  }
+}
