@@ -183,6 +183,7 @@ export class PartitionReader {
   async #locate(signal: AbortSignal): Promise<void> {
     const { offset, endOffset } = await locate(this.#context.cluster, this.view, this.partition, this.#position, {
       signal,
+      startOnly: this.#position === 'earliest' && !this.#untilEnd,
     });
     signal.throwIfAborted();
     if (this.#untilEnd && this.#stopAt === Infinity) this.#stopAt = endOffset;

@@ -22,10 +22,16 @@ export async function locate(
   view: TopicView,
   partition: number,
   position: Position,
-  options: WaitOptions = {},
+  { startOnly, ...options }: WaitOptions & { startOnly?: boolean } = {},
 ): Promise<{ offset: number; startOffset: number; endOffset: number }> {
   const time = typeof position === 'object' ? Math.max(0, position.getTime()) : undefined;
-  const { reply } = await cluster.callLeader(view, partition, 'offsets', (place) => ({ ...place, time }), options);
+  const { reply } = await cluster.callLeader(
+    view,
+    partition,
+    'offsets',
+    (place) => ({ ...place, time, startOnly }),
+    options,
+  );
   const { startOffset, endOffset, found } = reply;
   if (typeof position === 'number') return { offset: position, startOffset, endOffset };
   const offset =

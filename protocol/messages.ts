@@ -144,7 +144,14 @@ export const clientMessages = {
 
   /** Asks the leader where the partition starts and ends, and for the first record at or after `time` or `offset`. */
   offsets: {
-    request: object({ ...place, time: optional(integer()), offset: optional(offset), epoch: optional(epoch) }),
+    request: object({
+      ...place,
+      time: optional(integer()),
+      offset: optional(offset),
+      epoch: optional(epoch),
+      /** Have a new leader answer even while it waits for its followers. `endOffset` may then be behind. */
+      startOnly: optional(boolean),
+    }),
     reply: object({
       startOffset: offset,
       /** The high watermark: one past the last committed record. */

@@ -36,6 +36,10 @@ export class Catalogue {
     if (topic.partitions.size === 0) this.#topics.delete(spec.topic);
   }
 
+  get(name: string): StoredPartition | undefined {
+    return this.#byName.get(name);
+  }
+
   partition(topic: string, partition: number): StoredPartition | undefined {
     return this.#topics.get(topic)?.partitions.get(partition);
   }

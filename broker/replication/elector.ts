@@ -147,7 +147,7 @@ export class Elector {
     const { copy, entry } = this.#seat;
     const seen = await entry.refresh();
     await copy.exclusive(async () => {
-      if (isMember(seen?.status, copy.id)) await copy.renew('it lacks committed records', { lossy: true });
+      if (isMember(seen?.status, copy.id)) await copy.renewAsRolledBack();
     });
   }
 

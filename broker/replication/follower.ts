@@ -101,7 +101,7 @@ export class Follower {
       const { status } = copy.state;
       if (status?.revision === reply.status.revision && isMember(status, copy.id)) {
         // Every member has confirmed all that is committed, so this volume has gone back in time.
-        if (copy.log.endOffset < reply.highWatermark) await copy.renew('it lacks committed records', { lossy: true });
+        if (copy.log.endOffset < reply.highWatermark) await copy.renewAsRolledBack();
       }
     });
     this.#leaderCommitted = reply.highWatermark;
@@ -155,6 +155,7 @@ export class Follower {
       answer = await this.#call('replicate', this.#confirmation(matched));
       const { sparse = false, appendTime = 0 } = answer.reply;
       this.#stopped.signal.throwIfAborted();
+      if (sparse && copy.state.rolledBack && !answer.reply.damaged) return await this.#startAfresh(answer);
       if (answer.payload.length > 0) log.appendCopied(answer.payload, { epoch: this.epoch, sparse, appendTime });
     } catch (error) {
       if (hasCode(error, 'CORRUPT_BATCH')) this.#suspect = true;
@@ -210,6 +211,19 @@ export class Follower {
       await copy.log.importProducers(payload);
     });
     this.#knowsProducers = true;
+  }
+
+  /** The gap that it was about to copy may be where a tombstone was, so nothing that it holds can be trusted. */
+  async #startAfresh(answer: Answer<'replicate'>): Promise<Answer<'replicate'>> {
+    const { copy } = this.#seat;
+    await copy.exclusive(async () => {
+      this.#stopped.signal.throwIfAborted();
+      await copy.renew('it is from before a compaction, and will be copied again', { blank: true });
+      await copy.log.restartAt(answer.reply.startOffset);
+      await copy.save({ rolledBack: undefined });
+    });
+    this.#knowsProducers = false;
+    return answer;
   }
 
   async #skipDamaged(offset: number): Promise<void> {

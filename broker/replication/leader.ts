@@ -267,15 +267,14 @@ export class Leader implements Leadership {
 
   /** Whether it can commit, or is doing all that another leader could do to get there. */
   vouches(now: number): boolean {
-    const blocked = this.#lagging.length > 0 || this.#status.inSync.length < this.#status.minInSync;
-    return !this.diskHangs(now) && !(blocked && this.#changes.stuck(now));
+    return !this.diskHangs(now) && !this.#waitsForStore(now);
   }
 
   /** Members that could lead in its place, with whether each one's log is free of damage. */
   successors(): { broker: number; intact: boolean }[] {
     return this.#status.inSync
       .filter((member) => member.broker !== this.#status.leader && this.#progress.isFollowing(member))
-      .filter((member) => !this.#lagging.includes(member))
+      .filter((member) => !this.#lagging.includes(member) && this.#seat.context.peers.get(member.broker).connected)
       .map((member) => ({ broker: member.broker, intact: !this.#progress.isDamaged(member.broker) }));
   }
 
@@ -395,6 +394,13 @@ export class Leader implements Leadership {
       .catch(ignore);
   }
 
+  /** Whether nothing can commit until a change of the set lands, and that is overdue. */
+  #waitsForStore(now: number): boolean {
+    if (!this.#changes.stuck(now)) return false;
+    const short = this.#lagging.length > 0 || this.#status.inSync.length < this.#status.minInSync;
+    return short || this.#progress.awaitsProposed(this.#view(), now, this.#liveness);
+  }
+
   /** Works out who lags, and refuses writes rather than let them pile up behind members that cannot be dropped. */
   #judge(): void {
     if (this.ended.aborted) return;
@@ -404,7 +410,7 @@ export class Leader implements Leadership {
     this.#lagging = this.#progress.lagging(this.#view(), now, this.#liveness);
     const live = inSync.length - this.#lagging.length;
     if (live < minInSync) this.#stall = refusals.tooFewReplicas(name, live, minInSync);
-    else if (live < inSync.length && this.#changes.stuck(now)) this.#stall = refusals.storeOutOfReach(name);
+    else if (this.#waitsForStore(now)) this.#stall = refusals.storeOutOfReach(name);
     else this.#stall = undefined;
     if (this.#stall) this.#acks.all.rejectAll(this.#stall);
   }

@@ -1,6 +1,6 @@
 import type { Log, LogEvents } from '../log/log.ts';
 import { partitionName } from '../store/store.ts';
-import type { PartitionSpec } from '../store/store.ts';
+import type { Durability, PartitionSpec } from '../store/store.ts';
 import type { Context } from './context.ts';
 import { matchedEpoch } from './epochs.ts';
 import { doubtAtRestart, firstState, newIncarnation, parseState } from './replica-state.ts';
@@ -17,6 +17,7 @@ export class LocalCopy {
   readonly #failed: (error: unknown) => void;
   #state: ReplicaState;
   #queue: Promise<unknown> = Promise.resolve();
+  #unmarking = false;
   #tasks = 0;
   #taskStartedAt: number | undefined;
 
@@ -44,7 +45,12 @@ export class LocalCopy {
       const hasPeers = holders(spec).length > 1;
       const doubt = doubtAtRestart(state, { volumeId, bootId: system.bootId, tail: log.tail, hasPeers, afterFailure });
       if (doubt)
-        await copy.renew(doubt.reason, { volumeId, lossy: state.lossy || doubt.lossy, unsyncedInBoot: undefined });
+        await copy.renew(doubt.reason, {
+          volumeId,
+          lossy: state.lossy || doubt.lossy,
+          unsyncedInBoot: undefined,
+          rolledBack: state.rolledBack || state.volumeId !== volumeId,
+        });
       else if (!saved || log.tail !== 'whole') await copy.save({});
       return copy;
     } catch (error) {
@@ -67,7 +73,7 @@ export class LocalCopy {
 
   /** Only once it is stored that a power cut would take confirmed records with it. */
   get mayConfirmUnsynced(): boolean {
-    return this.#state.unsyncedInBoot === this.#context.system.bootId;
+    return !this.#unmarking && this.#state.unsyncedInBoot === this.#context.system.bootId;
   }
 
   get busy(): boolean {
@@ -114,13 +120,33 @@ export class LocalCopy {
     logger.warn({ partition: this.#name, reason }, 'this copy may lack records it confirmed, so it counts as new');
   }
 
+  /** For a member that turns out to lack committed records. */
+  renewAsRolledBack(): Promise<void> {
+    return this.renew('it lacks committed records', { lossy: true, rolledBack: true });
+  }
+
+  /** Stores whether it may confirm records before they are synced, as the topic now asks. */
+  setDurability(wanted: () => Durability): Promise<void> {
+    return this.exclusive(async () => {
+      const lazy = wanted() === 'replicated';
+      if (lazy === this.mayConfirmUnsynced) return;
+      if (!lazy) return this.#syncAndUnmark();
+      await this.save({ unsyncedInBoot: this.#context.system.bootId });
+    });
+  }
+
+  async #syncAndUnmark(): Promise<void> {
+    this.#unmarking = true;
+    await this.log.sync();
+    await this.save({ unsyncedInBoot: undefined });
+    this.#unmarking = false;
+  }
+
   /** With `clean`, leaves the mark that lets a copy that confirms before syncing stay in sync across a reboot. */
   close(clean: boolean): Promise<void> {
     return this.exclusive(async () => {
       try {
-        if (!clean || this.#state.unsyncedInBoot === undefined) return;
-        await this.log.sync();
-        await this.save({ unsyncedInBoot: undefined });
+        if (clean && this.#state.unsyncedInBoot !== undefined) await this.#syncAndUnmark();
       } finally {
         await this.log.close();
       }

@@ -50,6 +50,15 @@ class Peer implements Liveness {
     return Math.max(this.#calledAt, this.#channel?.heardAt ?? -Infinity);
   }
 
+  get connected(): boolean {
+    return this.#channel !== undefined;
+  }
+
+  /** It is up and has never called, as when it still resolves our name to the address of an earlier pod. */
+  get missesUs(): boolean {
+    return this.connected && this.#calledAt === -Infinity;
+  }
+
   /** Heartbeats queue behind batches, so any bytes from the peer renew what its last heartbeat said. */
   vouchedAt(name: string, epoch: number): number {
     return this.#channel && this.#leading.get(name) === epoch ? this.#channel.heardAt : -Infinity;
@@ -167,6 +176,11 @@ export class Peers {
 
   called(broker: number): void {
     this.#peers.get(broker)?.called();
+  }
+
+  /** Whether every peer that we can reach has reached us. Until then, a failover to this broker could stall. */
+  get mutual(): boolean {
+    return ![...this.#peers.values()].some((peer) => peer.missesUs);
   }
 
   /** Connects to these brokers, and hangs up on all others. */

@@ -123,6 +123,12 @@ export class Progress {
     );
   }
 
+  /** Whether commits wait for a proposed member that has stopped confirming. */
+  awaitsProposed(view: LeaderView, now: number, liveness: (broker: number) => Liveness): boolean {
+    const proposed = view.proposed?.inSync ?? [];
+    return proposed.some((copy) => copy.broker !== view.broker && this.#lags(copy, view, now, liveness(copy.broker)));
+  }
+
   /** Followers that may join the set now. */
   caughtUp(view: LeaderView, now: number, liveness: (broker: number) => Liveness): CopyId[] {
     // A new leader's high watermark may be behind what its predecessor committed; the epoch's start is not.

@@ -17,6 +17,8 @@ const stateShape = object({
   /** These two are as in a survey's answer, and end when the copy is next in sync. */
   blank: boolean,
   lossy: boolean,
+  /** It may be from an earlier time, and so may hold values whose tombstones the others have since dropped. */
+  rolledBack: optional(boolean),
 });
 
 /** What a replica stores beside its log, as JSON, before it acts on it. */

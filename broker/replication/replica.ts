@@ -80,7 +80,7 @@ export class Replica implements Seat {
     return copy.exclusive(async () => {
       if (!isNews()) return;
       if (status.revision !== copy.state.status?.revision) {
-        const cleared = isMember(status, copy.id) ? { blank: false, lossy: false } : {};
+        const cleared = isMember(status, copy.id) ? { blank: false, lossy: false, rolledBack: undefined } : {};
         await copy.save({ status, promisedEpoch: status.epoch, ...cleared });
       }
       await this.#assumeRole(status);
@@ -89,13 +89,10 @@ export class Replica implements Seat {
 
   /** Applies the spec. */
   async configure(): Promise<void> {
-    const { copy } = this;
-    const { settings } = this.entry.spec;
-    copy.log.configure(settings);
-    if (settings.durability !== 'replicated' || copy.mayConfirmUnsynced) return;
-    await copy.exclusive(async () => {
-      if (!this.#ended) await copy.save({ unsyncedInBoot: this.context.system.bootId });
-    });
+    const { copy, entry } = this;
+    copy.log.configure(entry.spec.settings);
+    const settled = (entry.spec.settings.durability === 'replicated') === copy.mayConfirmUnsynced && !copy.busy;
+    if (!settled && !this.#ended) await copy.setDurability(() => entry.spec.settings.durability);
   }
 
   tick(now: number): void {

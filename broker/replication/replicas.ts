@@ -21,6 +21,7 @@ import { Survey } from './survey.ts';
 
 const DEFAULT_TIMEOUT_MS = 2_000;
 const TICKS_PER_TIMEOUT = 20;
+const DELETE_RETRY_MS = 10_000;
 const OPENING_AT_ONCE = 8;
 const COPYING_AT_ONCE = 8;
 
@@ -48,6 +49,8 @@ export class Replicas implements Partitions {
   readonly #hosted = new Map<string, Hosted>();
   /** Directories that are still being closed or deleted. */
   readonly #leaving = new Map<string, Promise<void>>();
+  /** When to try again each deletion that failed. */
+  readonly #undeleted = new Map<string, number>();
   readonly #listeners: EstablishedListener[] = [];
   readonly #stopWatch: () => void;
   #timer: Timer | undefined;
@@ -91,8 +94,12 @@ export class Replicas implements Partitions {
   get ready(): boolean {
     const moving = ({ entry }: Hosted): boolean =>
       entry.spec.replicas.some(({ broker, state }) => broker === this.#context.broker && state !== undefined);
+    const reached = this.#hosted.size === 0 || this.#context.peers.mutual;
     return (
-      this.#listed && this.#phase === 'running' && this.hosted().every((one) => one.replica?.inSync || moving(one))
+      this.#listed &&
+      this.#phase === 'running' &&
+      reached &&
+      this.hosted().every((one) => one.replica?.inSync || moving(one))
     );
   }
 
@@ -150,7 +157,8 @@ export class Replicas implements Partitions {
   /** Answers as the leader. */
   async ownOffsets(request: Request<'offsets'>): Promise<Reply<'offsets'>> {
     const leader = this.leadership(request);
-    if (!leader.established) throw refusals.notReady(partitionName(request.topic, request.partition));
+    if (!leader.established && !request.startOnly)
+      throw refusals.notReady(partitionName(request.topic, request.partition));
     const { startOffset, highWatermark: endOffset, sizeBytes } = leader;
     let found: PartitionOffsets['found'];
     if (request.time !== undefined) found = await leader.findTime(request.time);
@@ -255,9 +263,17 @@ export class Replicas implements Partitions {
       .then(afterwards ?? (() => undefined))
       .catch((error: unknown) => {
         this.#context.system.logger.error({ partition: name, error: messageOf(error) }, 'could not delete the copy');
+        this.#undeleted.set(name, this.#context.system.clock.elapsed() + DELETE_RETRY_MS);
       })
       .finally(() => this.#leaving.get(name) === leaving && this.#leaving.delete(name));
     this.#leaving.set(name, leaving);
+  }
+
+  #retryDeletions(now: number): void {
+    for (const [name, dueAt] of this.#undeleted) {
+      const stored = dueAt <= now && this.#undeleted.delete(name) && this.#catalogue.get(name);
+      if (stored) this.#apply(stored);
+    }
   }
 
   #takeStock(): void {
@@ -285,6 +301,7 @@ export class Replicas implements Partitions {
       if (mayBeLate && now - dueAt > this.#timeoutMs / 4) return this.#schedule(intervalMs, false);
       this.#schedule(intervalMs);
       this.#takeStock();
+      this.#retryDeletions(now);
       this.#context.peers.tick(now);
       for (const { replica } of this.#hosted.values()) replica?.tick(now);
     });

@@ -129,6 +129,41 @@ test('with too few replicas, writes get a retryable error, reads go on, and the 
   expect(await copies()).toEqual(thrice('a b'));
 });
 
+test('a leader that cannot reach the store gives way when a member it proposed dies', async () => {
+  const { cluster, brokers, write, untilSet, timeoutMs, status } = await scenario();
+  brokers[2]!.kill();
+  await untilSet('0,1');
+  cluster.store.cutOff.add('broker-0');
+  brokers[2]!.start();
+  await cluster.advance(timeoutMs / 4);
+  brokers[2]!.kill();
+  await write('a');
+  expect(status()).toMatchObject({ leader: 1, inSyncBrokers: '0,1' });
+});
+
+test('a new reader gets earlier records when the leader is the copy that is missing', async () => {
+  const { cluster, brokers, client, write, untilLeader, log } = await scenario({ minInSync: 3 });
+  await write('a', 'b', 'c');
+  brokers[0]!.kill();
+  await untilLeader((broker) => broker === 1);
+  expect(log(1).highWatermark).toBeLessThan(3);
+  const first = await cluster.run(client.consume({ topic: 'orders' })[Symbol.asyncIterator]().next());
+  expect(first.value?.records[0]?.text()).toBe('a');
+});
+
+test('a restarted broker is not ready while its peers cannot dial it', async () => {
+  const { cluster, brokers, untilSet, timeoutMs } = await scenario();
+  brokers[2]!.kill();
+  await untilSet('0,1');
+  cluster.network.unresolved.add('broker-2');
+  brokers[2]!.start();
+  await untilSet('0,1,2');
+  await cluster.advance(5 * timeoutMs);
+  expect(brokers[2]!.service!.ready).toBe(false);
+  cluster.network.unresolved.clear();
+  await cluster.until('it is ready', () => brokers[2]!.service!.ready);
+});
+
 test('a follower joins, and its broker is ready, only once it has all that is committed', async () => {
   const { cluster, brokers, write, untilSet, log, status } = await scenario({ segmentBytes: 1024 });
   brokers[2]!.kill();
@@ -227,6 +262,7 @@ test('acks=leader is answered without the followers', async () => {
 test('a replica moves to another broker under load, and the old copy goes only when told', async () => {
   const { cluster, brokers, write, copies, status } = await scenario({}, 4);
   await write('a');
+  brokers[0]!.volume.failNext('remove', { path: /orders-0/ });
   cluster.move(NAME, 0, 3);
   for (const value of 'bcdef') await write(value);
   expect(await copies()).toEqual(thrice('a b c d e f'));

@@ -1,4 +1,4 @@
-import { batchSize, endOffset } from '../../protocol/batch.ts';
+import { batchSize, endOffset, Field } from '../../protocol/batch.ts';
 import type { Random } from '../support/random.ts';
 import type { SimBroker } from './broker.ts';
 import type { Cluster } from './cluster.ts';
@@ -146,6 +146,7 @@ export class Faults {
       },
       dropAnswers: ({ host }) => (network.cutOneWay(host, 'app'), () => (network.resetConnections('app'), heal())),
       reset: ({ host }) => (network.resetConnections(host), nothing),
+      staleName: ({ host }) => (network.unresolved.add(host), () => network.unresolved.delete(host)),
       slowNetwork() {
         network.latencyMs = [0.5, timeoutMs / 4];
         return () => (network.latencyMs = [0.1, 2]);
@@ -191,11 +192,14 @@ export class Faults {
         // Only committed records have other copies for certain.
         const log = broker.logs.get(name);
         if (!before || before.length === 0 || !log || log.highWatermark < log.endOffset) return undefined;
-        const position = volume.flipBit(path);
-        const damaged = () => Buffer.from(volume.peek(path) ?? []).subarray(0, position + 1);
-        const flipped = damaged();
+        const position = random.int(0, before.length - 1);
         let at = 0;
         while (at + batchSize(before, at) <= position) at += batchSize(before, at);
+        // No CRC covers the epoch, and just before a crash nothing else does: docs/storage.md states that limit.
+        if (position >= at + Field.leaderEpoch && position < at + Field.magic) return undefined;
+        volume.flipBit(path, position);
+        const damaged = () => Buffer.from(volume.peek(path) ?? []).subarray(0, position + 1);
+        const flipped = damaged();
         const expired = () => (broker.logs.get(name)?.startOffset ?? 0) >= endOffset(before, at);
         cluster.note('FAULT', 'flipped', { path, position });
         this.#flipped = () => !expired() && damaged().equals(flipped);

@@ -173,6 +173,21 @@ describe('under durability: replicated', () => {
     expect(incarnations().map((incarnation, broker) => incarnation === before[broker])).toEqual([true, true, false]);
   });
 
+  test('a change to fsync makes a later power cut harmless', async () => {
+    const { cluster, brokers, write, copies, timeoutMs, status } = await scenario({ durability: 'replicated' });
+    await write('a');
+    const spec = cluster.spec(NAME);
+    cluster.forgive(NAME);
+    await cluster.store.memory.apply({ ...spec, settings: { ...spec.settings, durability: 'fsync' } });
+    await cluster.advance(timeoutMs);
+    for (const broker of brokers) broker.powerCut();
+    for (const broker of brokers.slice(1)) broker.start();
+    await write('b');
+    brokers[0]!.start();
+    expect(await copies()).toEqual(thrice('a b'));
+    expect(status().possibleLoss).toBeUndefined();
+  });
+
   test('if all hosts lose power, the topic comes back by itself and reports the possible loss', async () => {
     const { cluster, brokers, write, offer, copies, settle, status } = await scenario({ durability: 'replicated' });
     await write(...numbered(5));
@@ -246,6 +261,26 @@ test('a tombstone stays until a replica that was away has compacted past it', as
   await settle();
   await cluster.advance(200 * timeoutMs);
   expect([await valuesOf(0), await valuesOf(1), await valuesOf(2)]).toEqual([[], [], []]);
+});
+
+test('a volume restored from before a tombstone that has since been dropped does not bring the key back', async () => {
+  const settings = {
+    cleanup: 'compact',
+    segmentBytes: 1024,
+    maxCompactionLagMs: 1_000,
+    tombstoneRetentionMs: 1_000,
+  } as const;
+  const { cluster, brokers, producer, write, copies, timeoutMs } = await scenario(settings);
+  await write('doomed');
+  const snapshot = brokers[2]!.volume.snapshot();
+  await cluster.run(producer.send({ key: 'doomed', value: null }));
+  await write(...numbered(30));
+  await cluster.advance(100 * timeoutMs);
+  const compacted = thrice(numbered(30).join(' '));
+  expect(await copies()).toEqual(compacted);
+  brokers[2]!.replaceVolume(snapshot);
+  brokers[2]!.start();
+  expect(await copies()).toEqual(compacted);
 });
 
 test('a producer whose acknowledgement was lost gets the original offset from the next leader', async () => {

@@ -58,6 +58,8 @@ interface Connection {
 export class SimNetwork {
   readonly clock: SimClock;
   readonly stalled = new Set<Pipe>();
+  /** Hosts that can dial out but not be dialled, as when DNS still has an old address. */
+  readonly unresolved = new Set<string>();
   latencyMs: readonly [number, number] = [0.1, 2];
   readonly #random: Random;
   readonly #listeners = new Map<string, Listener>();
@@ -171,6 +173,7 @@ export class SimNetwork {
       };
       const deliver = (message: Uint8Array) => broken || down.send(() => state === 'open' && events.message(message));
       signal.addEventListener('abort', abort);
+      if (this.unresolved.has(first!)) return;
       this.#connections.add(connection);
       up.send(() => {
         if (broken) return;
