@@ -26,11 +26,13 @@ const fault = oneOf(
   'REBALANCE_IN_PROGRESS',
   'INCONSISTENT_GROUP_PROTOCOL',
   'GROUP_MAX_SIZE_REACHED',
+  'GROUP_ID_NOT_FOUND',
 );
 const committed = {
   topic,
   partition,
-  offset,
+  /** Committing a negative one clears the offset. Our own members then start at the end for -1, else at the start. */
+  offset: integer(Number.MIN_SAFE_INTEGER),
   epoch: optional(epoch),
   metadata: optional(text(MAX_COMMIT_METADATA_LENGTH)),
 };

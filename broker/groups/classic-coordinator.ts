@@ -109,7 +109,10 @@ export class ClassicCoordinator {
       this.#reserve(request.group, texts);
       const group = this.#registry.admit(request.group, { positions: before.filter((at) => !at).length, members: 0 });
       if (!existing) group.configure({ kind: 'kafka' });
-      for (const { offset, epoch, metadata, ...place } of commits) group.reset(place, offset, { epoch, metadata });
+      for (const { offset, epoch, metadata, ...place } of commits) {
+        if (offset >= 0) group.reset(place, offset, { epoch, metadata });
+        else group.reset(place, null, { start: { kind: offset === -1 ? 'latest' : 'earliest' } });
+      }
     }
     return this.#confirmed({ fault, unknown }, caller);
   }
@@ -121,7 +124,7 @@ export class ClassicCoordinator {
   }
 
   #refuseCommit(group: Group | undefined, request: Request<'classicCommit'>): ClassicFault | undefined {
-    if (!group) return request.generation < 0 ? undefined : 'ILLEGAL_GENERATION';
+    if (!group) return request.generation < 0 ? undefined : 'GROUP_ID_NOT_FOUND';
     if (group.members.size > 0) return 'UNKNOWN_MEMBER_ID';
     if (group.classic) return group.classic.refuseCommit(request, this.#now());
     return request.generation < 0 ? undefined : 'UNKNOWN_MEMBER_ID';

@@ -191,8 +191,8 @@ export class Group {
   /** Only for a group with no members of our own protocol. */
   reset(
     place: { topic: string; topicId: string; partition: number },
-    offset: number,
-    extras?: Pick<PositionRecord, 'epoch' | 'metadata'>,
+    offset: number | null,
+    extras?: Pick<PositionRecord, 'epoch' | 'metadata' | 'start'>,
   ): void {
     this.#update(this.#ensure(place), { ...MOVED, offset, ...extras });
   }

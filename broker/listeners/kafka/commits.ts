@@ -14,7 +14,7 @@ type Fetched = Pick<KafkaResponse<'offsetFetch'>, 'topics' | 'error'>;
 const COMMIT_ERRORS = { ...GROUP_ERRORS, TOO_LARGE: Code.INVALID_COMMIT_OFFSET_SIZE };
 
 export const commitHandlers: KafkaHandlers<'offsetCommit' | 'offsetFetch'> = {
-  async offsetCommit({ group, member, instance, generation, topics }, _header, peer) {
+  async offsetCommit({ group, member, instance, generation, topics }, { version }, peer) {
     const offsets: Commit[] = [];
     const sent: { error: number }[] = [];
     const answers = topics.map(({ name, partitions }) => ({
@@ -30,7 +30,8 @@ export const commitHandlers: KafkaHandlers<'offsetCommit' | 'offsetFetch'> = {
     try {
       const who = { group, member, instance: instance ?? undefined, generation };
       const { fault, unknown } = await peer.ask('classicCommit', { ...who, offsets });
-      for (const answer of sent) answer.error = codeOf(fault);
+      const noGroup = version >= 9 ? Code.GROUP_ID_NOT_FOUND : Code.ILLEGAL_GENERATION;
+      for (const answer of sent) answer.error = fault === 'GROUP_ID_NOT_FOUND' ? noGroup : codeOf(fault);
       for (const index of unknown) sent[index]!.error = Code.UNKNOWN_TOPIC_OR_PARTITION;
     } catch (cause) {
       const onTopic = cause instanceof LogtopicError && cause.code === 'FORBIDDEN' ? cause.details.topic : undefined;
@@ -56,7 +57,7 @@ export const commitHandlers: KafkaHandlers<'offsetCommit' | 'offsetFetch'> = {
 /** One bad partition must not fail the others. */
 function refusalOf(commit: Commit): number {
   if ((commit.metadata?.length ?? 0) > MAX_COMMIT_METADATA_LENGTH) return Code.OFFSET_METADATA_TOO_LARGE;
-  if (commit.offset < 0 || !Number.isSafeInteger(commit.offset)) return Code.OFFSET_OUT_OF_RANGE;
+  if (!Number.isSafeInteger(commit.offset)) return Code.OFFSET_OUT_OF_RANGE;
   return matches(doorMessages.leaderEpoch.request, commit) ? Code.NONE : Code.UNKNOWN_TOPIC_OR_PARTITION;
 }
 
