@@ -29,6 +29,7 @@ export interface OperatorOptions {
   readonly lease: { readonly namespace: string; readonly name: string } | undefined;
   readonly image: string;
   readonly imagePullPolicy: string;
+  readonly scrapeAnnotations?: boolean | undefined;
   readonly maxConcurrentUpgrades: number;
   readonly resyncMs: number;
   /** Where metrics and health are served. Without a host, on every address. */
@@ -131,6 +132,7 @@ async function work(
     );
     metrics.topics.set({ ready: 'true' }, ready.length);
     metrics.topics.set({ ready: 'false' }, topics.length - ready.length);
+    metrics.showUnavailable(topics);
     metrics.queueDepth.set(queue.depth);
   };
   metrics.leader.set(1);

@@ -104,6 +104,7 @@ export interface Snapshot {
   /** The image for brokers that pin none. */
   readonly image: string;
   readonly imagePullPolicy: string;
+  readonly scrapeAnnotations?: boolean | undefined;
   /** Whether few enough other sets are rolling to that image for this one to begin. */
   readonly mayUpgrade: boolean;
 }

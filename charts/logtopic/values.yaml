@@ -23,6 +23,29 @@ replicaCount: 1
 
 logLevel: info
 
+# See docs/monitoring.md.
+monitoring:
+  # Put prometheus.io/scrape and prometheus.io/port on the operator and on every broker. A change rolls the brokers.
+  scrapeAnnotations: false
+  # These two need the Prometheus Operator. Give the labels by which your Prometheus selects them.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+    # Names of alerts to leave out, such as those that you replace with your own.
+    without: []
+    # Where your copy of docs/runbook.md is published. Each alert then links to its entry.
+    runbookUrl: ''
+  # A ConfigMap for Grafana's sidecar to find.
+  dashboard:
+    enabled: false
+    # Default: the release's.
+    namespace: ''
+    labels: { grafana_dashboard: '1' }
+
 resources:
   requests:
     cpu: 50m

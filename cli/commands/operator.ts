@@ -5,6 +5,7 @@ import { parseDuration, parseWholeNumber } from '../arguments.ts';
 interface Flags {
   brokerImage: string;
   brokerPullPolicy: string;
+  scrapeAnnotations?: boolean;
   watchNamespace?: string[];
   lease?: { namespace: string; name: string };
   kubeconfig?: string;
@@ -46,6 +47,7 @@ export function register(program: Command): void {
         .choices(['Always', 'IfNotPresent', 'Never'])
         .default('IfNotPresent'),
     )
+    .option('--scrape-annotations', "put prometheus.io/scrape and prometheus.io/port on the brokers' pods")
     .option('--watch-namespace <name>', 'manage only this namespace (repeatable; default: all)', collectNamespace)
     .option('--lease <namespace/name>', 'work only while holding this Lease', parseLease)
     .option('--kubeconfig <file>', "the cluster to manage (default: the pod's own)")
@@ -75,6 +77,7 @@ async function run(flags: Flags): Promise<void> {
     lease: flags.lease,
     image: flags.brokerImage,
     imagePullPolicy: flags.brokerPullPolicy,
+    scrapeAnnotations: flags.scrapeAnnotations,
     maxConcurrentUpgrades: flags.maxConcurrentUpgrades,
     resyncMs: flags.resync,
     listen: { host: flags.host === 'all' ? undefined : flags.host, port: flags.metricsPort },

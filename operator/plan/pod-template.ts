@@ -31,6 +31,8 @@ export const POD_SPEC_FIELDS = [
   'topologySpreadConstraints',
 ];
 
+const SCRAPE = { 'prometheus.io/scrape': 'true', 'prometheus.io/port': String(METRICS_PORT) };
+
 export interface PodInput {
   readonly namespace: string;
   readonly set: string;
@@ -38,6 +40,7 @@ export interface PodInput {
   readonly sizing: Sizing;
   readonly image: string;
   readonly imagePullPolicy: string;
+  readonly scrapeAnnotations?: boolean | undefined;
   /** The last value of the restart annotation. */
   readonly restart: string | undefined;
 }
@@ -124,7 +127,11 @@ export function buildPodTemplate(input: PodInput): V1PodTemplateSpec {
   const { set, host, sizing, restart } = input;
   const { podTemplate, resources } = host.spec.brokers ?? {};
   const labels = { ...podTemplate?.metadata?.labels, ...setLabels(set) };
-  const annotations = { ...podTemplate?.metadata?.annotations, ...(restart !== undefined && { [RESTART]: restart }) };
+  const annotations = {
+    ...(input.scrapeAnnotations && SCRAPE),
+    ...podTemplate?.metadata?.annotations,
+    ...(restart !== undefined && { [RESTART]: restart }),
+  };
   const spec = buildPodSpec(input);
   // Derived resources are left out of the digest, since not every change of them is worth a restart.
   const hash = digest(JSON.stringify([labels, annotations, spec, resources], sortKeys));

@@ -74,13 +74,22 @@ function needsNewClaimTemplate({ snapshot, host, sizing }: StatefulSetContext, l
 
 export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
   const { snapshot, brokers, identity, membership, host, sizing, replicas, moving } = context;
-  const { namespace, set, objects, imagePullPolicy } = snapshot;
+  const { namespace, set, objects, imagePullPolicy, scrapeAnnotations } = snapshot;
   const live = objects.StatefulSet.get(set);
   const { image, upgrading, note } = chooseImage(context, live);
   // Taking the annotation off again is no reason for another restart.
   const earlier = live?.spec?.template ?? [...objects.Pod.values()][0];
   const restart = annotationOf(membership.hostObject, RESTART) ?? annotationOf(earlier, RESTART);
-  const template = buildPodTemplate({ namespace, set, host, sizing, image, imagePullPolicy, restart });
+  const template = buildPodTemplate({
+    namespace,
+    set,
+    host,
+    sizing,
+    image,
+    imagePullPolicy,
+    scrapeAnnotations,
+    restart,
+  });
   const wanted = buildStatefulSet(identity, {
     replicas,
     template,

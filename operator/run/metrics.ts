@@ -1,4 +1,5 @@
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
+import type { LogTopic } from '../objects.ts';
 
 /** The default metrics whose names end in `_total` without being counters, which Prometheus' linter refuses. */
 const MISNAMED = ['handles', 'requests', 'resources'].map((what) => `logtopic_operator_nodejs_active_${what}_total`);
@@ -13,6 +14,12 @@ export class OperatorMetrics {
   readonly reconciles = this.#counter('reconciles_total', 'Passes over a broker set.', ['result']);
   readonly writes = this.#counter('writes_total', 'Writes sent to the Kubernetes API, other than the lease.', ['kind']);
   readonly watchErrors = this.#counter('watch_errors_total', 'Lists and watches that failed.', ['kind']);
+  /** Not `namespace`, which Prometheus gives to the operator's own. */
+  readonly #unavailable = this.#gauge('topic_unavailable', 'Whether a topic that has served cannot take writes.', [
+    'topic_namespace',
+    'broker_set',
+    'topic',
+  ]);
   readonly duration = new Histogram({
     name: 'logtopic_operator_reconcile_duration_seconds',
     help: 'How long a pass over a broker set takes.',
@@ -23,6 +30,18 @@ export class OperatorMetrics {
   constructor() {
     collectDefaultMetrics({ register: this.registry, prefix: 'logtopic_operator_' });
     for (const name of MISNAMED) this.registry.removeSingleMetric(name);
+    // Prometheus misses the first rise of a series that does not start at 0.
+    for (const result of ['success', 'error']) this.reconciles.inc({ result }, 0);
+  }
+
+  /** Brokers that are all down cannot say so themselves. */
+  showUnavailable(topics: readonly LogTopic[]): void {
+    this.#unavailable.reset();
+    for (const { metadata, status } of topics) {
+      const down = status?.conditions?.some(({ type, reason }) => type === 'Ready' && reason === 'Unavailable');
+      const labels = { topic_namespace: metadata.namespace, broker_set: status?.brokerSet ?? '', topic: metadata.name };
+      this.#unavailable.set(labels, down ? 1 : 0);
+    }
   }
 
   #gauge(name: string, help: string, labelNames: string[] = []): Gauge {

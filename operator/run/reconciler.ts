@@ -28,6 +28,7 @@ export interface ReconcilerOptions {
   readonly logger: Logger;
   readonly image: string;
   readonly imagePullPolicy: string;
+  readonly scrapeAnnotations?: boolean | undefined;
   readonly maxConcurrentUpgrades: number;
   readonly resyncMs: number;
 }
@@ -81,7 +82,7 @@ export class Reconciler {
   }
 
   #observe(namespace: string, set: string, objects: SetObjects): Omit<Snapshot, 'reports' | 'lag' | 'writeRates'> {
-    const { cluster, image, imagePullPolicy } = this.#options;
+    const { cluster, image, imagePullPolicy, scrapeAnnotations } = this.#options;
     const hostedBy = [...objects.LogTopic.values()][0]?.spec.hostedBy;
     const current = annotationOf(objects.StatefulSet.get(set)?.spec?.template, IMAGE);
     return {
@@ -94,6 +95,7 @@ export class Reconciler {
       hostsHost: hostedBy === undefined ? undefined : cluster.get('LogTopic', namespace, hostedBy)?.spec.hostedBy,
       image,
       imagePullPolicy,
+      scrapeAnnotations,
       mayUpgrade: current !== undefined && current !== image && this.#hasUpgradeSlot(),
     };
   }

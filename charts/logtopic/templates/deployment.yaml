@@ -11,7 +11,8 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "logtopic.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "9481" }}
+      {{- with merge dict .Values.podAnnotations (ternary $scrape dict .Values.monitoring.scrapeAnnotations) }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
@@ -32,6 +33,9 @@ spec:
             - --max-concurrent-upgrades={{ .Values.maxConcurrentUpgrades }}
             - --log-level={{ .Values.logLevel }}
             - --host=all
+            {{- if .Values.monitoring.scrapeAnnotations }}
+            - --scrape-annotations
+            {{- end }}
             {{- range .Values.watchNamespaces }}
             - --watch-namespace={{ . }}
             {{- end }}
