@@ -10,6 +10,7 @@ import type { DoorMeter, Route } from '../system/meter.ts';
 import type { Logger } from '../system/system.ts';
 import { CloseCode, Connection } from './connection.ts';
 import type { ConnectionContext, Handler } from './connection.ts';
+import { serveConsole } from './console.ts';
 import { declineUpgrade, errorBody, listenOn, refuseUpgrade, respond, statusOf, wantsWebSocket } from './http.ts';
 import type { Upgrade } from './http.ts';
 import { InboundBudget } from './inbound-budget.ts';
@@ -142,6 +143,7 @@ export class Listener {
   async #request(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const { origin } = request.headers;
     this.#options.origins.check(request.headers);
+    if (await serveConsole(request, response)) return;
     response.setHeader('vary', 'origin');
     if (origin !== undefined) response.setHeader('access-control-allow-origin', origin);
     const target = parseTarget(request.url ?? '');
