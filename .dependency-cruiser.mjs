@@ -14,6 +14,7 @@ const LAYERS = {
   'broker/listeners/': ['broker/service/', 'client/'],
   'broker/(local/|[^/]+$)': ['broker/', 'client/', 'crds/', 'access/', 'kube/'],
   'operator/': ['crds/', 'kube/', 'access/', 'client/'],
+  'console/': ['client/'],
 };
 
 const layerRules = Object.entries(LAYERS).map(([folder, allowed]) => {

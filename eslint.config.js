@@ -10,7 +10,9 @@ export default defineConfig(
   {
     files: ['**/*.{ts,cts}'],
     extends: [tseslint.configs.recommendedTypeChecked],
-    languageOptions: { parserOptions: { project: 'test/tsconfig.json', tsconfigRootDir: import.meta.dirname } },
+    languageOptions: {
+      parserOptions: { project: ['test/tsconfig.json', 'console/tsconfig.json'], tsconfigRootDir: import.meta.dirname },
+    },
     rules: {
       '@typescript-eslint/no-unused-vars': ['error', unusedAllowed],
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],

@@ -1,0 +1,31 @@
+export const UNKNOWN = '–';
+
+const whole = new Intl.NumberFormat('en-US');
+const short = new Intl.NumberFormat('en-US', { notation: 'compact', maximumSignificantDigits: 3 });
+const UNITS = [
+  ['d', 86_400],
+  ['h', 3_600],
+  ['min', 60],
+] as const;
+
+export function formatCount(count: number | null | undefined): string {
+  return typeof count === 'number' ? whole.format(count) : UNKNOWN;
+}
+
+/** Such as `12.3K`. */
+export function formatShort(count: number | null | undefined): string {
+  return typeof count === 'number' ? short.format(Math.round(count * 100) / 100) : UNKNOWN;
+}
+
+export function formatSeconds(seconds: number | null): string {
+  if (seconds === null) return UNKNOWN;
+  const [unit, size] = UNITS.find(([, size]) => seconds >= 2 * size) ?? ['s', 1];
+  return `${Math.round(seconds / size)} ${unit}`;
+}
+
+/** In local time, in a form that the seek field takes back. Producers may give any number, or -1 for none. */
+export function formatTime(timestamp: number): string {
+  const local = new Date(timestamp - new Date(timestamp).getTimezoneOffset() * 60_000);
+  if (timestamp < 0) return UNKNOWN;
+  return Number.isNaN(local.getTime()) ? String(timestamp) : local.toISOString().replace('T', ' ').slice(0, -1);
+}

@@ -1,0 +1,101 @@
+import type { Client } from '../client/client.ts';
+import type { GroupDescription } from '../client/group-admin.ts';
+import { hasCode, messageOf } from '../protocol/errors.ts';
+import { byId, html, patch } from './dom.ts';
+import { formatCount, formatSeconds } from './format.ts';
+
+type Lag = GroupDescription['partitions'][number];
+
+/** Each costs the coordinator a request at every refresh. */
+const MAX_GROUPS = 50;
+const TIMEOUT_MS = 10_000;
+const LOW_HEADROOM_SECONDS = 3_600;
+
+/** The groups that read one topic. A group's row opens to show its partitions. */
+export class GroupTable {
+  readonly #client: Client;
+  readonly #topic: string;
+  readonly #signal: AbortSignal;
+  readonly #body = byId('groups');
+  readonly #note = byId('groups-note');
+  readonly #opened = new Set<string>();
+  #groups: GroupDescription[] = [];
+
+  constructor(client: Client, topic: string, signal: AbortSignal) {
+    this.#client = client;
+    this.#topic = topic;
+    this.#signal = signal;
+    this.#show('');
+    this.#body.addEventListener('click', ({ target }) => this.#toggle(target), { signal });
+  }
+
+  async refresh(): Promise<void> {
+    const wait = { signal: this.#signal, timeoutMs: TIMEOUT_MS };
+    try {
+      const listed = await this.#client.groups.list({ topic: this.#topic, ...wait });
+      const describing = listed.slice(0, MAX_GROUPS).map(({ group }) =>
+        this.#client.groups.describe(group, wait).catch((error: unknown) => {
+          if (hasCode(error, 'UNKNOWN_GROUP', 'FORBIDDEN')) return [];
+          throw error;
+        }),
+      );
+      this.#groups = (await Promise.all(describing)).flat();
+      const hidden = listed.length - this.#groups.length;
+      const more = hidden > 0 ? `${hidden} more are not shown. See them with: logtopic groups` : '';
+      this.#show(listed.length === 0 ? 'No group reads this topic.' : more);
+    } catch (error) {
+      this.#groups = [];
+      this.#show(messageOf(error));
+    }
+  }
+
+  #toggle(target: EventTarget | null): void {
+    if (!(target instanceof HTMLButtonElement)) return;
+    if (!this.#opened.delete(target.value)) this.#opened.add(target.value);
+    // Changed in place, so that it keeps the focus.
+    target.ariaExpanded = String(this.#opened.has(target.value));
+    this.#show(this.#note.textContent);
+  }
+
+  #show(note: string): void {
+    if (this.#signal.aborted) return;
+    this.#note.textContent = note;
+    const rows = this.#groups.flatMap((group) => this.#rowsOf(group));
+    patch(this.#body, rows);
+  }
+
+  #rowsOf({ group, members, partitions }: GroupDescription): HTMLElement[] {
+    const lags = partitions.filter(({ topic }) => topic === this.#topic);
+    const open = this.#opened.has(group);
+    const name = html('button', { value: group, title: group, 'aria-expanded': String(open) }, group);
+    const owner = (id: string | null): string => members.find(({ member }) => member === id)?.name ?? id ?? 'no owner';
+    const count = html('td', { class: 'number wide' }, String(members.length));
+    const parts = (open ? lags : []).map((lag) =>
+      html(
+        'tr',
+        { class: 'part' },
+        html('td', {}, `${lag.partition} at ${formatCount(lag.offset)}`),
+        html('td', { class: 'number wide', title: owner(lag.member) }, owner(lag.member).slice(0, 12)),
+        ...lagCells([lag]),
+      ),
+    );
+    return [html('tr', {}, html('td', {}, name), count, ...lagCells(lags)), ...parts];
+  }
+}
+
+/** The sum of the lags, and the worst of the times. */
+function lagCells(lags: readonly Lag[]): HTMLElement[] {
+  const over = (field: keyof Lag, combine: (a: number, b: number) => number): number | null => {
+    const known = lags.map((lag) => lag[field]).filter((value) => typeof value === 'number');
+    return known.length === 0 ? null : known.reduce((a, b) => combine(a, b));
+  };
+  const records = over('lagRecords', (a, b) => a + b);
+  const expired = over('expiredRecords', (a, b) => a + b);
+  const headroom = over('secondsUntilOvertaken', Math.min);
+  const tone = expired ? 'bad' : records && (headroom ?? Infinity) < LOW_HEADROOM_SECONDS ? 'warn' : '';
+  return [
+    html('td', { class: 'number' }, formatCount(records)),
+    html('td', { class: 'number' }, formatSeconds(over('lagSeconds', Math.max))),
+    html('td', { class: `number ${tone}` }, expired ? `${formatCount(expired)} missed` : formatSeconds(headroom)),
+  ];
+}
