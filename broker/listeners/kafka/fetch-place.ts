@@ -1,3 +1,4 @@
+import { hasCode } from '../../../protocol/errors.ts';
 import type { Cancellation } from '../../service/session.ts';
 import type { FileSlice } from '../../system/disk.ts';
 import { Code, READ_ERRORS, translate } from './errors.ts';
@@ -72,8 +73,8 @@ export class FetchPlace {
       this.startOffset = reply.startOffset;
       this.slice = payload as FileSlice | undefined;
     } catch (cause) {
-      const error = translate(cause, READ_ERRORS);
-      this.error = topicId !== undefined && error === Code.UNKNOWN_TOPIC_OR_PARTITION ? Code.UNKNOWN_TOPIC_ID : error;
+      const gone = topicId !== undefined && hasCode(cause, 'UNKNOWN_TOPIC');
+      this.error = gone ? Code.UNKNOWN_TOPIC_ID : translate(cause, READ_ERRORS);
     } finally {
       if (this.error !== Code.NONE) this.unwatch();
     }

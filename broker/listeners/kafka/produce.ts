@@ -1,5 +1,9 @@
 import { randomBytes } from 'node:crypto';
+import { BATCH_HEADER_BYTES, batchProblem, Field, maxTimestamp, stampCrc } from '../../../protocol/batch.ts';
+import { writeInt64 } from '../../../protocol/bytes.ts';
 import { hasCode, LogtopicError, messageOf } from '../../../protocol/errors.ts';
+import { COORDINATOR_TOPIC } from '../../../protocol/group-messages.ts';
+import { RecordCursor } from '../../../protocol/record-cursor.ts';
 import type { Header, KafkaRequest, KafkaResponse } from './apis.ts';
 import { Code, NO_TRANSACTIONS, PRODUCE_ERRORS, translate } from './errors.ts';
 import { eachPartition } from './peer.ts';
@@ -60,6 +64,7 @@ export class Producer {
   async #write(topic: string, batch: Batch, acks: 'all' | 'leader' | 'none', version: number): Promise<Answer> {
     const { partition, records } = batch;
     try {
+      if (records) fillInMaxTimestamp(records);
       const { reply } = await this.#peer.call('produce', { topic, partition, acks }, records ?? NO_BYTES);
       if (this.#retrying.size > 0) this.#retrying.delete(`${partition}/${topic}`);
       return { partition, error: Code.NONE, baseOffset: reply.baseOffset, appendTime: reply.appendTime };
@@ -77,10 +82,22 @@ export class Producer {
       if (cause instanceof LogtopicError && cause.retriable && this.#retrying.size < MAX_REMEMBERED) {
         this.#retrying.add(key);
       }
+      if (topic === COORDINATOR_TOPIC) return { partition, error: Code.INVALID_TOPIC_EXCEPTION, message };
       const tooNew = error === Code.KAFKA_STORAGE_ERROR && version < 4;
       return { partition, error: tooNew ? Code.NOT_LEADER_OR_FOLLOWER : error, message };
     }
   }
+}
+
+/** Some clients leave this field of the header unset, and Kafka fills it in. The log then checks the batch as ever. */
+function fillInMaxTimestamp(bytes: Uint8Array): void {
+  if (bytes.length < BATCH_HEADER_BYTES || maxTimestamp(bytes) !== -1 || batchProblem(bytes) !== undefined) return;
+  let largest = -1;
+  for (const cursor = new RecordCursor().open(bytes, 0, true); cursor.next();) {
+    largest = Math.max(largest, cursor.timestamp);
+  }
+  writeInt64(bytes, Field.maxTimestamp, largest);
+  stampCrc(bytes);
 }
 
 function refusalOf({ transactionalId }: Request, version: number): { error: number; message: string } | undefined {

@@ -1,0 +1,182 @@
+import { expect, onTestFinished, test } from 'vitest';
+import { InboundBudget } from '../../../../broker/listeners/inbound-budget.ts';
+import { Code } from '../../../../broker/listeners/kafka/errors.ts';
+import { KafkaListener } from '../../../../broker/listeners/kafka/listener.ts';
+import { LIMITS } from '../../../../broker/listeners/limits.ts';
+import { SliceSender } from '../../../../broker/listeners/slice-sender.ts';
+import type { Cancellation, Session } from '../../../../broker/service/session.ts';
+import { createLogger } from '../../../../broker/system/node-system.ts';
+import { LogtopicError } from '../../../../protocol/errors.ts';
+import type { ErrorCode } from '../../../../protocol/errors.ts';
+import { KafkaWire } from '../../../support/kafka-wire.ts';
+import { MIB, patternFile } from '../harness.ts';
+
+type Asked = Record<string, number>;
+type Steer = (op: string, request: Asked, cancellation: Cancellation) => unknown;
+
+/** The real listener on a real socket, before a session that the test steers. */
+async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}) {
+  const limits = { ...LIMITS, ...changes };
+  const seen = { sessions: 0, dropped: [] as string[] };
+  const ignore = () => {};
+  const meter = {
+    connected: () => ignore,
+    refused: ignore,
+    sent: ignore,
+    dropped: (why: string) => seen.dropped.push(why),
+  };
+  const budget = new InboundBudget(limits);
+  const context = {
+    limits,
+    meter,
+    budget,
+    slices: new SliceSender(meter, true),
+    logger: createLogger({ level: 'silent' }),
+  };
+  const listener = new KafkaListener({ host: '127.0.0.1', port: 0, context });
+  const port = await listener.listen();
+  onTestFinished(() => listener.close());
+  const openSession = () => {
+    seen.sessions++;
+    const call = async (op: string, request: Asked, _: unknown, cancellation: Cancellation) =>
+      await steer(op, request, cancellation);
+    return { call, close: () => seen.sessions-- } as unknown as Session;
+  };
+  const service = { guarded: false, authenticate: () => Promise.resolve(undefined), openSession };
+  listener.serve({ service, addressOf: () => ({ host: '127.0.0.1', port }) });
+  const wire = await KafkaWire.open(port);
+  onTestFinished(() => wire.close());
+  return { wire, seen, budget };
+}
+
+const writeOf = (partition = 0, size = 1, more = {}) => ({
+  acks: -1,
+  timeoutMs: 600_000,
+  topics: [{ name: 't', partitions: [{ partition, records: new Uint8Array(size) }] }],
+  ...more,
+});
+const write = async (wire: KafkaWire, ...args: Parameters<typeof writeOf>) =>
+  (await wire.call('produce', 12, writeOf(...args))).topics[0]!.partitions[0]!;
+const readOf = (count: number, more = {}) => ({
+  minBytes: 1,
+  maxBytes: 64 * MIB,
+  topics: [
+    { name: 't', partitions: Array.from({ length: count }, (_, partition) => ({ partition, maxBytes: 8 * MIB })) },
+  ],
+  ...more,
+});
+const refusal = (code: ErrorCode) => Promise.reject(new LogtopicError(code, 'Refused.'));
+
+test('writes reach the log without waiting for each other, and are answered in the order asked', async () => {
+  const acks: (() => void)[] = [];
+  const { wire } = await start(
+    (_, { partition }) => new Promise((ack) => acks.push(() => ack({ reply: { baseOffset: partition } }))),
+  );
+  const answers = Promise.all([0, 1, 2].map((partition) => write(wire, partition)));
+  const versions = wire.call('apiVersions', 3, {});
+  await expect.poll(() => acks.length).toBe(3);
+  for (const ack of acks.reverse()) ack();
+  expect((await answers).map(({ baseOffset }) => baseOffset)).toEqual([0, 1, 2]);
+  expect((await versions).error).toBe(0);
+});
+
+test('a producer that outruns the log is not read, and loses nothing', async () => {
+  const acks: (() => void)[] = [];
+  const steer = () => new Promise((ack) => acks.push(() => ack({ reply: { baseOffset: 0 } })));
+  const { wire, budget } = await start(steer, { inboundBytesPerConnection: 2 * MIB });
+  let answered = 0;
+  for (let count = 0; count < 12; count++) void write(wire, 0, MIB).then(() => answered++);
+  await expect
+    .poll(() => {
+      expect(budget.bytes).toBeLessThan(3 * MIB);
+      if (acks.length > 2) throw new Error('Too many were read.');
+      acks.shift()?.();
+      return answered;
+    })
+    .toBe(12);
+  expect(budget.bytes).toBe(0);
+});
+
+test('a write that is not acknowledged in the time that its producer gave is answered as timed out', async () => {
+  const { wire } = await start(() => new Promise(() => {}));
+  expect((await write(wire, 0, 1, { timeoutMs: 1 })).error).toBe(Code.REQUEST_TIMED_OUT);
+});
+
+test.each([
+  ['NOT_LEADER', Code.NOT_LEADER_OR_FOLLOWER, Code.NOT_LEADER_OR_FOLLOWER],
+  ['LEADER_NOT_READY', Code.NOT_LEADER_OR_FOLLOWER, Code.NOT_LEADER_OR_FOLLOWER],
+  ['SHUTTING_DOWN', Code.NOT_LEADER_OR_FOLLOWER, Code.NOT_LEADER_OR_FOLLOWER],
+  ['STORE_UNAVAILABLE', Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND, Code.NOT_LEADER_OR_FOLLOWER],
+  ['STORAGE_FAILED', Code.KAFKA_STORAGE_ERROR, Code.NOT_LEADER_OR_FOLLOWER],
+  ['DATA_DAMAGED', Code.UNKNOWN_SERVER_ERROR, Code.CORRUPT_MESSAGE],
+] as const)('%s is %i to a producer and %i to a consumer', async (code, toProducer, toConsumer) => {
+  const { wire } = await start(() => refusal(code));
+  expect((await write(wire)).error).toBe(toProducer);
+  expect((await wire.call('fetch', 12, readOf(1))).topics[0]!.partitions[0]!.error).toBe(toConsumer);
+});
+
+test('a batch that overtakes a refused first one is not told that its producer is unknown', async () => {
+  const codes: ErrorCode[] = ['LEADER_NOT_READY', 'UNKNOWN_PRODUCER', 'UNKNOWN_PRODUCER'];
+  const { wire } = await start((op) => (op === 'produce' ? refusal(codes.shift()!) : { reply: { startOffset: 7 } }));
+  const [, overtaker, forgotten] = await Promise.all([write(wire, 0), write(wire, 0), write(wire, 1)]);
+  expect(overtaker.error).toBe(Code.OUT_OF_ORDER_SEQUENCE_NUMBER);
+  expect(forgotten).toMatchObject({ error: Code.UNKNOWN_PRODUCER_ID, startOffset: 7 });
+});
+
+test('a leader that is not established gives no offset and no end of an epoch, but errors that are retried', async () => {
+  const { wire } = await start(() => refusal('LEADER_NOT_READY'));
+  const topics = [{ name: 't', partitions: [{ timestamp: -1, epoch: 1 }] }];
+  const answers = [
+    await wire.call('listOffsets', 6, { topics }),
+    await wire.call('listOffsets', 4, { topics }),
+    await wire.call('offsetForLeaderEpoch', 4, { topics }),
+  ];
+  expect(answers.map((answer) => answer.topics[0]!.partitions[0]!.error)).toEqual([
+    Code.OFFSET_NOT_AVAILABLE,
+    Code.LEADER_NOT_AVAILABLE,
+    Code.NOT_LEADER_OR_FOLLOWER,
+  ]);
+});
+
+test('quiet partitions cost a fetch no call, and their polls end with the connection', async () => {
+  const polls = new Set<object>();
+  let calls = 0;
+  const reply = { startOffset: 0, highWatermark: 0 };
+  const { wire, seen } = await start((_, { waitMs }, cancellation) => {
+    calls++;
+    if (waitMs === 0) return { reply };
+    polls.add(cancellation);
+    return new Promise((resolve) => (cancellation.onCancel = () => polls.delete(cancellation) && resolve({ reply })));
+  });
+  for (let round = 0; round < 5; round++) await wire.call('fetch', 12, readOf(100, { maxWaitMs: 1 }));
+  expect([calls, polls.size]).toEqual([200, 100]);
+  await wire.call('fetch', 12, readOf(10));
+  expect(polls.size).toBe(10);
+  wire.send('fetch', 12, readOf(10, { maxWaitMs: 60_000 }));
+  wire.socket.end();
+  await expect.poll(() => [polls.size, seen.sessions]).toEqual([0, 0]);
+});
+
+test('a consumer that stops reading holds one reply, and is dropped with every file released', async () => {
+  const { file } = await patternFile(8 * MIB);
+  const slices = { open: 0, made: 0 };
+  const steer = () => {
+    slices.open++;
+    slices.made++;
+    const payload = { file, position: 0, size: 8 * MIB, old: false, release: () => slices.open-- };
+    return { reply: { startOffset: 0, highWatermark: 1 }, payload };
+  };
+  const { wire, seen } = await start(steer, { tickMs: 10, silenceTicks: 10 });
+  wire.socket.pause();
+  for (let count = 0; count < 20; count++) wire.send('fetch', 12, readOf(8));
+  await expect.poll(() => seen.dropped).toEqual(['stalled']);
+  await expect.poll(() => slices).toEqual({ open: 0, made: 8 });
+});
+
+test('a client that stops in the middle of a request is dropped', async () => {
+  const { wire, seen, budget } = await start(() => {}, { tickMs: 10, silenceTicks: 3 });
+  wire.socket.write(Buffer.from('0000100000', 'hex'));
+  await wire.closed;
+  expect(seen.dropped).toEqual(['silent']);
+  await expect.poll(() => budget.bytes).toBe(0);
+});

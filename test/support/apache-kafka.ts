@@ -1,0 +1,108 @@
+import { spawn } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
+import type { AddressInfo } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { kafkaClassPath, runKafka } from '../interop/kafka-jars.ts';
+import { KafkaWire } from './kafka-wire.ts';
+
+export interface ApacheKafkaOptions {
+  /** Each is a broker and a controller. */
+  brokers?: number;
+  /** Added to, or in the place of, the lines of each `server.properties`. */
+  properties?: Record<string, string | number | boolean>;
+  /** By default, those that start quickest. A benchmark must give Kafka's own. */
+  javaOptions?: string[];
+  /** In which a directory is made for the data, and removed by `stop`. */
+  parentDir?: string;
+}
+
+export type ApacheKafka = Awaited<ReturnType<typeof startApacheKafka>>;
+
+const QUICK_START = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC', '-Xshare:auto', '-Xmx512m'];
+const KEPT_OUTPUT = 100_000;
+
+/** Runs real Apache Kafka (KRaft) on loopback, and waits until every broker is listed. The caller must `stop` it. */
+export async function startApacheKafka(options: ApacheKafkaOptions = {}) {
+  const { brokers: count = 1, javaOptions = QUICK_START } = options;
+  const root = mkdtempSync(join(options.parentDir ?? tmpdir(), 'apache-kafka-'));
+  const free = await freePorts(2 * count);
+  const [ports, controllerPorts] = [free.slice(0, count), free.slice(count)];
+  const clusterId = `k${randomBytes(16).toString('base64url').slice(1)}`;
+  const files = ports.map((port, node) => {
+    const properties = {
+      'process.roles': 'broker,controller',
+      'node.id': node,
+      'controller.quorum.voters': controllerPorts.map((each, id) => `${id}@127.0.0.1:${each}`).join(','),
+      listeners: `PLAINTEXT://127.0.0.1:${port},CONTROLLER://127.0.0.1:${controllerPorts[node]}`,
+      'advertised.listeners': `PLAINTEXT://127.0.0.1:${port}`,
+      'controller.listener.names': 'CONTROLLER',
+      'log.dirs': join(root, `broker-${node}`),
+      'offsets.topic.replication.factor': Math.min(3, count),
+      ...options.properties,
+    };
+    const file = join(root, `server-${node}.properties`);
+    const lines = Object.entries(properties).map(([name, value]) => `${name}=${value}\n`);
+    writeFileSync(file, lines.join(''));
+    return file;
+  });
+  for (const file of files) await runKafka('kafka.tools.StorageTool', ['format', '-t', clusterId, '-c', file]);
+
+  const classPath = await kafkaClassPath();
+  let output = '';
+  const startedAt = performance.now();
+  const children = files.map((file) => {
+    const args = [...javaOptions, '-Dorg.slf4j.simpleLogger.defaultLogLevel=warn', '-cp', classPath, 'kafka.Kafka'];
+    const child = spawn('java', [...args, file], { stdio: ['ignore', 'ignore', 'pipe'] });
+    child.stderr.setEncoding('utf8').on('data', (text: string) => (output = (output + text).slice(-KEPT_OUTPUT)));
+    return child;
+  });
+  const exits = children.map((child) => once(child, 'close'));
+  const abandon = () => children.forEach((child) => child.kill('SIGKILL'));
+  process.once('exit', abandon);
+  const stop = async () => {
+    abandon();
+    await Promise.all(exits);
+    process.off('exit', abandon);
+    rmSync(root, { recursive: true, force: true, maxRetries: 5 });
+  };
+
+  for (const port of ports) {
+    while ((await listedBrokers(port)) < count) {
+      if (children.some((child) => child.exitCode !== null || child.signalCode !== null)) {
+        await stop();
+        throw new Error(`Apache Kafka has exited:\n${output}`);
+      }
+      await sleep(50);
+    }
+  }
+  return {
+    /** Such as `127.0.0.1:40001,127.0.0.1:40002`. */
+    bootstrap: ports.map((port) => `127.0.0.1:${port}`).join(','),
+    brokers: children.map((child, node) => ({ pid: child.pid!, port: ports[node]! })),
+    /** By `performance.now`, when the brokers' processes were started. */
+    startedAt,
+    output: () => output,
+    stop,
+  };
+}
+
+async function listedBrokers(port: number) {
+  const wire = await KafkaWire.open(port).catch(() => undefined);
+  const metadata = await wire?.call('metadata', 12, { topics: [] }).catch(() => undefined);
+  wire?.close();
+  return metadata?.brokers.length ?? 0;
+}
+
+/** Kafka's nodes must know each other's ports before any of them starts. */
+async function freePorts(count: number) {
+  const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
+  await Promise.all(servers.map((server) => once(server, 'listening')));
+  const ports = servers.map((server) => (server.address() as AddressInfo).port);
+  await Promise.all(servers.map((server) => once(server.close(), 'close')));
+  return ports;
+}

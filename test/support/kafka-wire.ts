@@ -1,0 +1,92 @@
+import { once } from 'node:events';
+import { connect } from 'node:net';
+import type { Socket } from 'node:net';
+import { apis } from '../../broker/listeners/kafka/apis.ts';
+import type { ApiName, KafkaRequest } from '../../broker/listeners/kafka/apis.ts';
+import { Reader, Writer } from '../../broker/listeners/kafka/bytes.ts';
+import { FrameReader } from '../../broker/listeners/kafka/frames.ts';
+import type { Api, Sparse } from '../../broker/listeners/kafka/schema.ts';
+
+export type Answered<A extends ApiName> = (typeof apis)[A]['response']['fallback'];
+
+/** A whole frame, size included. */
+export function encodeRequest<A extends ApiName>(name: A, version: number, body: Sparse<KafkaRequest<A>>, id = 0) {
+  const api: Api = apis[name];
+  const writer = new Writer();
+  writer.int(2, api.key);
+  writer.int(2, version);
+  writer.int(4, id);
+  writer.text('test');
+  writer.version = version;
+  writer.flexible = version >= api.flexibleSince;
+  if (writer.flexible) writer.varint(0);
+  api.request.codec.write(writer, body);
+  return writer.finish()[0] as Uint8Array;
+}
+
+/** Takes a frame without its size, and throws unless it is used up exactly. */
+export function decodeResponse<A extends ApiName>(name: A, version: number, frame: Uint8Array) {
+  const api: Api = apis[name];
+  const reader = new Reader(frame);
+  const id = reader.int(4);
+  reader.version = version > api.versions[1] ? 0 : version;
+  reader.flexible = reader.version >= api.flexibleSince;
+  if (reader.flexible && name !== 'apiVersions') reader.skipTags();
+  const body = api.response.codec.read(reader) as Answered<A>;
+  if (reader.left > 0) throw new Error(`${reader.left} bytes follow an answer to ${name} ${version}.`);
+  return { id, body };
+}
+
+/** A bare client of Kafka's protocol, for brokers on loopback. It sends what it is told, when it is told. */
+export class KafkaWire {
+  readonly socket: Socket;
+  readonly closed: Promise<void>;
+  readonly #waiting: { resolve: (frame: Uint8Array) => void; reject: (error: Error) => void }[] = [];
+  #nextId = 1;
+
+  static async open(port: number) {
+    const socket = connect({ host: '127.0.0.1', port, noDelay: true });
+    await once(socket, 'connect');
+    return new KafkaWire(socket);
+  }
+
+  constructor(socket: Socket) {
+    this.socket = socket;
+    const frames = new FrameReader();
+    socket.on('error', () => {});
+    socket.on('data', (chunk: Buffer) => {
+      frames.push(chunk);
+      while (frames.hasFrame(2 ** 30)) {
+        const frame = frames.next();
+        this.#waiting.shift()?.resolve(frame);
+      }
+    });
+    this.closed = new Promise((resolve) => socket.once('close', () => resolve()));
+    void this.closed.then(() => this.#waiting.splice(0).forEach(({ reject }) => reject(new Error('closed'))));
+  }
+
+  /** For a request that gets no answer, or whose answer nothing will follow. */
+  send<A extends ApiName>(name: A, version: number, body: Sparse<KafkaRequest<A>>) {
+    this.socket.write(encodeRequest(name, version, body, this.#nextId++));
+  }
+
+  /** Rejects with "closed" if the broker hangs up instead. */
+  exchange(frame: Uint8Array) {
+    return new Promise<Uint8Array>((resolve, reject) => {
+      if (this.socket.destroyed) return reject(new Error('closed'));
+      this.#waiting.push({ resolve, reject });
+      this.socket.write(frame);
+    });
+  }
+
+  async call<A extends ApiName>(name: A, version: number, body: Sparse<KafkaRequest<A>>) {
+    const sentId = this.#nextId++;
+    const answer = decodeResponse(name, version, await this.exchange(encodeRequest(name, version, body, sentId)));
+    if (answer.id !== sentId) throw new Error(`The answer to request ${answer.id} came in the place of ${sentId}.`);
+    return answer.body;
+  }
+
+  close() {
+    this.socket.destroy();
+  }
+}
