@@ -4,7 +4,7 @@ import type { FileSlice } from '../../system/disk.ts';
 import type { Part } from '../outbox.ts';
 
 /** List items in one message, all lists together. It bounds the objects that a request can make. */
-export const MAX_ITEMS = 100_000;
+export const MAX_ITEMS = 32_768;
 export const MAX_STRING_BYTES = 0x7fff;
 
 const TWO_TO_32 = 2 ** 32;
@@ -20,9 +20,11 @@ export class Reader {
   flexible = false;
   readonly #bytes: Buffer;
   #at = 0;
-  #items = 0;
+  readonly #budget: { items: number };
 
-  constructor(bytes: Uint8Array) {
+  /** Readers of one request's parts share a budget. */
+  constructor(bytes: Uint8Array, budget = { items: MAX_ITEMS }) {
+    this.#budget = budget;
     this.#bytes = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
   }
 
@@ -57,7 +59,7 @@ export class Reader {
   }
 
   countItems(count: number): void {
-    if ((this.#items += count) > MAX_ITEMS) throw malformed(`it has more than ${MAX_ITEMS} list items`);
+    if ((this.#budget.items -= count) < 0) throw malformed(`it has more than ${MAX_ITEMS} list items`);
   }
 
   /** A view, not a copy. */

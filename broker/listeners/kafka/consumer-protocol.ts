@@ -1,5 +1,8 @@
 import { view } from '../../../protocol/bytes.ts';
-import { Reader, Writer } from './bytes.ts';
+import { owned } from '../../../protocol/door-messages.ts';
+import { topic } from '../../../protocol/fields.ts';
+import { matches } from '../../../protocol/shape.ts';
+import { MAX_ITEMS, Reader, Writer } from './bytes.ts';
 import { int16, int32, list, nullableBytes, rows, string, struct } from './schema.ts';
 import type { Field } from './schema.ts';
 
@@ -19,12 +22,24 @@ const assignment = struct({
 type Owned = (typeof assignment)['fallback']['owns'];
 
 /** Members may send any bytes. Those that make no sense here name nothing. */
-function read<T>({ codec, fallback }: Field<T>, bytes: Uint8Array): T {
-  try {
-    return bytes.length === 0 ? fallback : codec.read(new Reader(bytes));
-  } catch {
-    return fallback;
-  }
+function readEach<T>({ codec, fallback }: Field<T>, messages: readonly Uint8Array[]): T[] {
+  const budget = { items: MAX_ITEMS };
+  return messages.map((bytes) => {
+    try {
+      return bytes.length === 0 ? fallback : codec.read(new Reader(bytes, budget));
+    } catch {
+      return fallback;
+    }
+  });
+}
+
+export function subscribedTopics(subscriptions: readonly Uint8Array[]): string[] {
+  const topics = new Set(readEach(subscription, subscriptions).flatMap((each) => each.topics));
+  return [...topics].filter((name) => matches(topic, name));
+}
+
+export function assignedPartitions(assignments: readonly Uint8Array[]): Owned[] {
+  return readEach(assignment, assignments).map(({ owns }) => (matches(owned, owns) ? owns : []));
 }
 
 function write<T>({ codec }: Field<T>, value: T): Uint8Array {
@@ -34,8 +49,6 @@ function write<T>({ codec }: Field<T>, value: T): Uint8Array {
   return view(frame, 4, frame.length - 4);
 }
 
-export const subscribedTopics = (bytes: Uint8Array): readonly string[] => read(subscription, bytes).topics;
-export const assignedPartitions = (bytes: Uint8Array): Owned => read(assignment, bytes).owns;
 export const encodeSubscription = (topics: readonly string[]): Uint8Array =>
   write(subscription, { version: 0, topics, userData: null });
 export const encodeAssignment = (owns: Owned): Uint8Array => write(assignment, { version: 0, owns, userData: null });

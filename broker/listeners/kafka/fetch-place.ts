@@ -42,9 +42,9 @@ export class FetchPlace {
     this.#topicId = byId ? label : undefined;
   }
 
-  /** Whether a read is sure to find nothing. */
+  /** Whether a read is sure to find nothing new. */
   get quiet(): boolean {
-    return this.#watch?.offset === this.#offset;
+    return this.#watch?.offset === (this.slice ? this.highWatermark : this.#offset);
   }
 
   aim({ offset, currentEpoch, maxBytes }: { offset: number; currentEpoch: number; maxBytes: number }): void {

@@ -13,6 +13,8 @@ const MAX_REPLY_BYTES = 64 * 1024 * 1024;
 /** Each slice keeps a file open until it is sent. */
 const MAX_REPLY_SLICES = 1024;
 const READS_AT_ONCE = 16;
+/** Under a quota or on a busy disk, a reply goes out unfilled, or its client would give up on it and ask again. */
+const SLOW_READ_MS = 500;
 /** Clients repeat a failed fetch at once. During a failover, that would take the time that the brokers need. */
 const ERROR_PAUSE_MS = 25;
 
@@ -21,6 +23,8 @@ export class Fetcher {
   readonly #peer: Peer;
   readonly #session = new FetchSession();
   #names = new Map<string, string>();
+  /** Reads that may run together. It grows while they are quick. */
+  #width = 1;
   #changed = false;
   #hurried = false;
   #wake: (() => void) | undefined;
@@ -46,10 +50,7 @@ export class Fetcher {
         if (bytes === 0) await this.#wait(Math.min(leftMs, ERROR_PAUSE_MS));
         break;
       }
-      for (const place of places) {
-        place.dropSlice();
-        if (!place.quiet) place.watch(this.#peer, this.#onChange);
-      }
+      for (const place of places) if (!place.quiet) place.watch(this.#peer, this.#onChange);
       if (!this.#changed) await this.#wait(leftMs);
     }
     return { sessionId: this.#session.id, topics: this.#answer(places, byId, request.sessionEpoch > 0) };
@@ -89,11 +90,15 @@ export class Fetcher {
   /** Only the first batch of a reply may exceed a limit, so that a consumer always gets on. */
   async #read(all: readonly FetchPlace[], limit: number): Promise<{ bytes: number; failed: boolean; full: boolean }> {
     const places = all.filter(({ quiet }) => !quiet);
-    let [bytes, slices, failed, full] = [0, 0, false, false];
+    for (const place of places) place.dropSlice();
+    const kept = all.flatMap(({ slice }) => slice ?? []);
+    let bytes = kept.reduce((sum, { size }) => sum + size, 0);
+    let [slices, failed, full] = [kept.length, false, false];
+    const startedAt = performance.now();
     for (let next = 0; next < places.length;) {
       // Reads that run together share out what is left beforehand.
       const round: { place: FetchPlace; maxBytes: number }[] = [];
-      for (let left = limit - bytes; next < places.length && round.length < READS_AT_ONCE; next++) {
+      for (let left = limit - bytes; next < places.length && round.length < this.#width; next++) {
         const place = places[next]!;
         if (round.length > 0 && !full && place.maxBytes > left) break;
         const maxBytes = full ? 0 : Math.max(1, Math.min(place.maxBytes, left));
@@ -113,6 +118,10 @@ export class Fetcher {
           full ||= bytes >= limit || ++slices >= MAX_REPLY_SLICES;
         }
       }
+      const slow = bytes > 0 && performance.now() - startedAt > SLOW_READ_MS;
+      if (slow) this.#width = 1;
+      else if (bytes > 0) this.#width = Math.min(this.#width + 1, READS_AT_ONCE);
+      full ||= slow;
     }
     return { bytes, failed, full };
   }

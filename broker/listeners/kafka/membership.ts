@@ -25,7 +25,7 @@ export const membershipHandlers: KafkaHandlers<'joinGroup' | 'syncGroup' | 'hear
       return { error: Code.INVALID_SESSION_TIMEOUT, member };
     }
     const clientId = tidy(header.clientId);
-    const topics = protocolType === CONSUMER ? protocols.flatMap(({ metadata }) => subscribedTopics(metadata)) : [];
+    const topics = protocolType === CONSUMER ? subscribedTopics(protocols.map(({ metadata }) => metadata)) : [];
     try {
       const { fault, joined, ...reply } = await peer.ask('classicJoin', {
         group,
@@ -40,7 +40,7 @@ export const membershipHandlers: KafkaHandlers<'joinGroup' | 'syncGroup' | 'hear
         rebalanceTimeoutMs: rebalanceTimeoutMs < 0 ? sessionTimeoutMs : rebalanceTimeoutMs,
         protocolType,
         protocols: protocols.map(({ name, metadata }) => ({ name, metadata: toBase64(metadata) })),
-        topics: [...new Set(topics)],
+        topics,
       });
       const members = joined?.members.map((each) => ({ ...each, metadata: fromBase64(each.metadata) }));
       return { ...joined, members, member: reply.member, error: codeOf(fault) };
@@ -51,6 +51,7 @@ export const membershipHandlers: KafkaHandlers<'joinGroup' | 'syncGroup' | 'hear
 
   async syncGroup({ group, member, instance, generation, protocolType, protocol, assignments }, _header, peer) {
     const mayBeConsumers = (protocolType ?? CONSUMER) === CONSUMER;
+    const owns = mayBeConsumers ? assignedPartitions(assignments.map(({ assignment }) => assignment)) : [];
     try {
       const { fault, synced } = await peer.ask('classicSync', {
         group,
@@ -59,10 +60,10 @@ export const membershipHandlers: KafkaHandlers<'joinGroup' | 'syncGroup' | 'hear
         generation,
         protocolType: protocolType ?? undefined,
         protocol: protocol ?? undefined,
-        assignments: assignments.map((each) => ({
+        assignments: assignments.map((each, index) => ({
           member: each.member,
           assignment: toBase64(each.assignment),
-          owns: mayBeConsumers ? assignedPartitions(each.assignment) : [],
+          owns: owns[index] ?? [],
         })),
       });
       return { ...synced, assignment: fromBase64(synced?.assignment ?? ''), error: codeOf(fault) };

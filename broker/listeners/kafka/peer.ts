@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { operations } from '../../../protocol/operations.ts';
 import type { Operation, Reply, Request } from '../../../protocol/operations.ts';
 import { check } from '../../../protocol/shape.ts';
@@ -5,6 +6,8 @@ import type { Shape } from '../../../protocol/shape.ts';
 import type { Cancellation, Outcome, Session } from '../../service/session.ts';
 import type { ApiName, Header, KafkaRequest, KafkaResponse } from './apis.ts';
 import { NO_BYTES } from './schema.ts';
+
+const AT_ONCE = 16;
 
 export interface KafkaAddress {
   readonly host: string;
@@ -37,10 +40,6 @@ export class Peer {
     this.#session = session;
     this.host = host;
     this.addressOf = addressOf;
-  }
-
-  get closed(): boolean {
-    return this.#closed;
   }
 
   /** Reaches the service before it returns, so calls keep their order. A value out of range is a BAD_REQUEST. */
@@ -85,9 +84,12 @@ export function eachPartition<Asked, Answer>(
   );
 }
 
-/** One after another, since each may be work for the disk. */
+/** A few at a time, since each may be work for the disk, and with pauses in which the broker does its other work. */
 export async function inTurn<T, R>(items: readonly T[], answer: (item: T) => Promise<R>): Promise<R[]> {
   const answers: R[] = [];
-  for (const item of items) answers.push(await answer(item));
+  for (let at = 0; at < items.length; at += AT_ONCE) {
+    if (at > 0) await setImmediate();
+    answers.push(...(await Promise.all(items.slice(at, at + AT_ONCE).map(answer))));
+  }
   return answers;
 }
