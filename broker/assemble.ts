@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { nodeTransport } from '../client/node-transport.ts';
 import { systemClock, within } from '../protocol/clock.ts';
 import { LogtopicError } from '../protocol/errors.ts';
+import { startAccess } from './access.ts';
+import type { AccessSource } from './access.ts';
 import type { KafkaAddress } from './listeners/kafka/peer.ts';
 import { startMetricsServer } from './listeners/metrics-server.ts';
 import { Metrics } from './listeners/metrics.ts';
@@ -44,6 +45,9 @@ export interface RunOptions {
   /** Brokers below this number count as members even while they hold no copy of anything. */
   readonly brokerCount?: number;
   readonly allowOrigins?: readonly string[];
+  readonly allowHosts?: readonly string[] | undefined;
+  /** Without it, anyone may do anything. */
+  readonly access?: AccessSource | undefined;
   readonly logger?: Logger;
   readonly createTopic?: ((topic: string) => Promise<void>) | undefined;
   /** Awaited once the ports are open, and before `brokerUrl` is first called. */
@@ -89,14 +93,18 @@ async function start(
   options: RunOptions,
   undo: (() => Promise<void> | void)[],
 ): Promise<Addresses & { service: Service }> {
-  const { store, broker, volumeId, host, brokerUrl, createTopic, brokerCount = 0 } = options;
+  const { store, broker, volumeId, host, createTopic, brokerCount = 0 } = options;
   const logger = options.logger ?? createLogger({ fields: { broker } });
   const system = nodeSystem(logger);
-  const origins = new OriginPolicy(host, options.allowOrigins ?? []);
+  const origins = new OriginPolicy(host, options.allowOrigins ?? [], options.allowHosts);
+  const access = await startAccess(options.access, origins, logger);
+  undo.push(access.stop);
+  const { authority, tls } = access;
+  const brokerUrl = (member: number): string => access.secured(options.brokerUrl(member));
   const metrics = new Metrics();
   const { meter } = metrics;
   undo.push(() => metrics.stop());
-  const listener = new Listener({ host, port: options.port, origins, meter, logger, sendfile: sendfileWanted() });
+  const listener = new Listener({ host, port: options.port, origins, tls, meter, logger, sendfile: sendfileWanted() });
   const parts: { service?: Service; directory?: LogDirectory } = {};
 
   // This port opens first and closes last, so that a liveness probe never kills a broker that is recovering or syncing.
@@ -105,7 +113,7 @@ async function start(
     port: options.metricsPort,
     origins,
     metrics,
-    observe: () => observe(parts, listener),
+    observe: async () => ({ ...(await observe(parts, listener)), certificateExpiresAt: tls.expiresAt }),
     unready: () => (parts.service?.ready ? undefined : whyUnready(parts.service)),
   });
   undo.push(() => metricsServer.close());
@@ -120,18 +128,18 @@ async function start(
       host,
       port: options.kafka.port,
       context: listener.context,
+      tls,
     });
   undo.push(() => kafka?.close());
   const kafkaPort = await kafka?.listen();
-  const name = host.includes(':') ? `[${host}]` : host;
+  const name = ['0.0.0.0', '::'].includes(host) ? '127.0.0.1' : host.includes(':') ? `[${host}]` : host;
   const addresses = {
-    url: `ws://${name}:${port}`,
+    url: access.secured(`ws://${name}:${port}`),
     metricsUrl: `http://${name}:${metricsServer.port}/metrics`,
     kafkaPort,
   };
   await options.listening?.(addresses);
 
-  const transport = nodeTransport;
   const service = startService({
     system,
     meter,
@@ -139,7 +147,8 @@ async function start(
     volumeId,
     directory,
     store,
-    transport,
+    transport: access.peers,
+    authority,
     brokerUrl,
     createTopic,
   });
@@ -147,8 +156,9 @@ async function start(
   if (options.kafka) kafka?.serve({ service, addressOf: options.kafka.address });
   listener.serve({
     broker,
-    transport,
-    openSession: () => service.openSession(),
+    transportFor: access.transportFor,
+    authenticate: authority && ((token) => service.authenticate(token)),
+    openSession: (identity, sessionOptions) => service.openSession(identity, sessionOptions),
     urlOf: (member) => (member < brokerCount || service.brokers.includes(member) ? brokerUrl(member) : undefined),
   });
   undo.push(async () => {

@@ -1,8 +1,10 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
 import type { Cluster, ClusterOptions } from '../client/cluster.ts';
+import type { TokenSource } from '../client/credentials.ts';
 import type { Environment } from '../client/environment.ts';
 import type { Client } from '../client/index.ts';
+import { caOf, tokenOf } from '../client/node-credentials.ts';
 import { DEFAULT_URL } from '../client/options.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import { addClusterOptions, namesCluster, usesCluster } from './kube/flags.ts';
@@ -11,6 +13,9 @@ import { printable } from './table.ts';
 
 export interface ConnectionFlags extends ClusterFlags {
   url: string;
+  token?: string;
+  tokenFile?: string;
+  caFile?: string;
   /** A topic of the broker set to use on a cluster. */
   set?: string | undefined;
   /** No flag: worked out from the others before the command runs. */
@@ -19,7 +24,7 @@ export interface ConnectionFlags extends ClusterFlags {
 
 /** What the user gave to sign in with. */
 export interface Credentials {
-  readonly token?: string | (() => Promise<string>) | undefined;
+  readonly token?: TokenSource | undefined;
   readonly ca?: string | undefined;
 }
 
@@ -32,7 +37,11 @@ export interface Route {
 /** The flags of every command that talks to a broker. */
 export function addConnectionOptions(command: Command): Command {
   const url = new Option('--url <url>', 'any broker of the set, or several with commas between');
+  const token = new Option('--token <token>', 'who you are (default: LOGTOPIC_TOKEN, which other users cannot see)');
   return addClusterOptions(command.addOption(url.env('LOGTOPIC_URL').default(DEFAULT_URL)))
+    .addOption(token.conflicts('tokenFile'))
+    .option('--token-file <file>', 'holds the token, and is read again as needed (default: LOGTOPIC_TOKEN_FILE)')
+    .option('--ca-file <file>', "the brokers' CA, for wss:// (default: LOGTOPIC_CA_FILE, or the PEM in LOGTOPIC_CA)")
     .option('--set <topic>', 'on a cluster: any topic of the broker set, if the command names none')
     .hook('preAction', chooseRoute);
 }
@@ -52,8 +61,10 @@ function chooseRoute(command: Command): void {
   command.setOptionValue('set', flags.set ?? argument ?? [flags.topic].flat()[0]);
 }
 
-export function credentialsOf(_flags: ConnectionFlags): Credentials {
-  return {};
+/** The environment goes with LOGTOPIC_URL, so it does not count for a cluster that is reached by the kubeconfig. */
+export function credentialsOf(flags: ConnectionFlags): Credentials {
+  const env = flags.viaCluster ? {} : process.env;
+  return { token: tokenOf(flags, env), ca: caOf(flags.caFile, env) };
 }
 
 async function withRoute<T>(flags: ConnectionFlags, work: (route: Route) => Promise<T>): Promise<T> {

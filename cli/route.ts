@@ -6,9 +6,8 @@ import type { Credentials, Route } from './connect.ts';
 
 /** `servername` is for a broker that is reached under another name than its certificate has. */
 export function directRoute(url: string, { token, ca }: Credentials, servername?: string): Route {
-  const transport = createNodeTransport({ tls: { ca, ...(servername !== undefined && { servername }) } });
-  const options = { url, token };
-  return { environment: { transport, clock: systemClock, random: secureRandom }, options };
+  const transport = createNodeTransport({ token, tls: { ca, ...(servername !== undefined && { servername }) } });
+  return { environment: { transport, clock: systemClock, random: secureRandom }, options: { url } };
 }
 
 export async function overRoute<T>(

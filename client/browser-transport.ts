@@ -1,6 +1,10 @@
+import { systemClock } from '../protocol/clock.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES } from '../protocol/frame.ts';
+import { SUBPROTOCOL, TOKEN_SUBPROTOCOL } from '../protocol/subprotocols.ts';
 import type { Link, LinkEvents, Transport } from '../protocol/transport.ts';
+import { refusalIn, withToken } from './credentials.ts';
+import type { TokenSource } from './credentials.ts';
 
 /** The part of the standard WebSocket that is used here. The DOM's own types would clash with Node's. */
 interface StandardWebSocket {
@@ -13,32 +17,38 @@ interface StandardWebSocket {
   close(): void;
 }
 
-export const browserTransport: Transport = {
-  connect: (url, events, signal) =>
-    new Promise((resolve, reject) => {
-      signal.throwIfAborted();
-      const socket = create(url);
-      const fail = (error: Error): void => {
-        signal.removeEventListener('abort', abort);
-        discard(socket);
-        reject(error);
-      };
-      const abort = (): void => fail(signal.reason as Error);
-      signal.addEventListener('abort', abort);
-      // A page is never told why a connection failed, so refused and lost look the same.
-      socket.onerror = socket.onclose = () =>
-        fail(new LogtopicError('CONNECTION_LOST', `Could not open ${url}; the browser's console says why.`));
-      socket.onopen = () => {
-        signal.removeEventListener('abort', abort);
-        resolve(link(socket, url, events));
-      };
-    }),
-};
+export function browserTransport(source?: TokenSource): Transport {
+  return withToken(
+    source,
+    systemClock,
+    (url, events, signal, token) =>
+      new Promise((resolve, reject) => {
+        signal.throwIfAborted();
+        const socket = create(url, token);
+        const fail = (error: Error): void => {
+          signal.removeEventListener('abort', abort);
+          discard(socket);
+          reject(error);
+        };
+        const abort = (): void => fail(signal.reason as Error);
+        signal.addEventListener('abort', abort);
+        // A page is never told why a connection failed, so refused and lost look the same.
+        socket.onerror = socket.onclose = () =>
+          fail(new LogtopicError('CONNECTION_LOST', `Could not open ${url}; the browser's console says why.`));
+        socket.onopen = () => {
+          signal.removeEventListener('abort', abort);
+          resolve(link(socket, url, events));
+        };
+      }),
+  );
+}
 
-function create(url: string): StandardWebSocket {
+function create(url: string, token: string | undefined): StandardWebSocket {
   try {
-    const { WebSocket } = globalThis as unknown as { WebSocket: new (url: string) => StandardWebSocket };
-    const socket = new WebSocket(url);
+    const { WebSocket } = globalThis as unknown as {
+      WebSocket: new (url: string, protocols: string[]) => StandardWebSocket;
+    };
+    const socket = new WebSocket(url, token ? [SUBPROTOCOL, TOKEN_SUBPROTOCOL + token] : []);
     socket.binaryType = 'arraybuffer';
     return socket;
   } catch (cause) {
@@ -55,7 +65,11 @@ function link(socket: StandardWebSocket, url: string, events: LinkEvents): Link 
   socket.onerror = () => {};
   socket.onclose = ({ code, reason }) => lose(`it was closed with code ${code}${reason && ` (${reason})`}`);
   socket.onmessage = ({ data }) => {
-    if (!(data instanceof ArrayBuffer)) lose('it sent text where binary data was due');
+    const refusal = typeof data === 'string' && refusalIn(data);
+    if (refusal) {
+      discard(socket);
+      events.closed(refusal);
+    } else if (!(data instanceof ArrayBuffer)) lose('it sent text where binary data was due');
     else if (data.byteLength > MAX_MESSAGE_BYTES) lose(`a message is over ${MAX_MESSAGE_BYTES} bytes`);
     else events.message(new Uint8Array(data));
   };

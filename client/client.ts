@@ -14,6 +14,19 @@ import { onAbort } from './waiting.ts';
 
 export type ClientOptions = ClusterOptions;
 
+export interface Whoami {
+  /** Such as `token:orders`. Null where the broker asks for no token. */
+  readonly identity: string | null;
+  /** Milliseconds since 1970. */
+  readonly expiresAt?: number | undefined;
+  /** One without `topic` holds for every topic, and one without `groups` for any group. */
+  readonly rights: readonly {
+    readonly topic?: string | undefined;
+    readonly can: readonly string[];
+    readonly groups?: readonly string[] | undefined;
+  }[];
+}
+
 /** One broker set. It connects when first used, and all that it makes share its connections. */
 export class Client {
   readonly groups: GroupAdmin;
@@ -49,6 +62,11 @@ export class Client {
   async topics({ signal, timeoutMs = ADMIN_TIMEOUT_MS }: WaitOptions = {}): Promise<string[]> {
     const { reply } = await this.#cluster.callAny('metadata', {}, { signal, timeoutMs });
     return reply.topics.map(({ topic }) => topic).sort();
+  }
+
+  /** Whom the brokers take this client for, and what it may do. */
+  async whoami({ signal, timeoutMs = ADMIN_TIMEOUT_MS }: WaitOptions = {}): Promise<Whoami> {
+    return (await this.#cluster.callAny('whoami', {}, { signal, timeoutMs })).reply;
   }
 
   describe(topic: string, options: WaitOptions = {}): Promise<TopicDescription> {

@@ -261,6 +261,8 @@ export class Cluster {
       retry,
       ask: async (broker) => {
         const { reply } = await this.callBroker(broker, 'metadata', { topics: [name], create }, signal);
+        const [refusal] = reply.forbidden ?? [];
+        if (refusal) throw new LogtopicError('FORBIDDEN', refusal.message, { details: { topic: name } });
         return this.#metadata.viewFrom(reply, name);
       },
       wait: (bell, ms) => this.#wait(bell, ms, signal),
@@ -294,6 +296,9 @@ export class Cluster {
       } catch (error) {
         if (!retry.allows(error)) throw error;
         if (this.clock.elapsed() >= giveUpAt) {
+          const { code, details } = error;
+          if (code === 'UNAUTHENTICATED' || code === 'OVERLOADED')
+            throw new LogtopicError(code, error.message, { details });
           const message =
             `Cannot reach a broker at ${this.#urls.join(' or ')}. ${error.message} ` +
             `Check the address, or start a local broker with: logtopic serve`;

@@ -74,7 +74,7 @@ export function dial(environment: Environment, ways: readonly Way[], options: Di
         attempts.delete(attempt);
         errors[index] = toLogtopicError(error);
         startNext();
-        if (attempts.size === 0) result.reject(errors.find((each) => hasCode(each, 'FORBIDDEN')) ?? errors[0]);
+        if (attempts.size === 0) result.reject(mostTelling(ways, errors));
       },
     );
   };
@@ -84,6 +84,16 @@ export function dial(environment: Environment, ways: readonly Way[], options: Di
   });
   startNext();
   return result.promise.finally(forget);
+}
+
+/** An advertised address may be someone else's broker, so its refusal is not the last word. */
+function mostTelling(ways: readonly Way[], errors: readonly LogtopicError[]): LogtopicError | undefined {
+  const isRefusal = (error: LogtopicError): boolean => hasCode(error, 'UNAUTHENTICATED', 'FORBIDDEN');
+  return (
+    errors.find((error, index) => isRefusal(error) && ways[index]?.kind !== 'direct') ??
+    errors.find((error) => !isRefusal(error)) ??
+    errors[0]
+  );
 }
 
 async function greet(

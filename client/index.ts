@@ -2,19 +2,24 @@ import { systemClock } from '../protocol/clock.ts';
 import { Client } from './client.ts';
 import type { ClientOptions } from './client.ts';
 import { secureRandom } from './environment.ts';
+import { caOf, tokenOf } from './node-credentials.ts';
+import type { NodeCredentials } from './node-credentials.ts';
 import { createNodeTransport } from './node-transport.ts';
-import type { NodeTransportOptions } from './node-transport.ts';
 import { DEFAULT_URL } from './options.ts';
 
 export * from './public.ts';
 
-export interface ConnectOptions extends Omit<ClientOptions, 'url'>, NodeTransportOptions {
+export interface ConnectOptions extends Omit<ClientOptions, 'url'>, NodeCredentials {
   /** Any one broker, or several. Default: `LOGTOPIC_URL`, or else `ws://127.0.0.1:9480`. */
   url?: ClientOptions['url'] | undefined;
 }
 
 /** A client for one broker set. It connects when first used. */
-export function connect({ url, tls, ...options }: ConnectOptions = {}): Client {
-  const environment = { transport: createNodeTransport({ tls }), clock: systemClock, random: secureRandom };
+export function connect({ url, token, tokenFile, tls, ...options }: ConnectOptions = {}): Client {
+  const transport = createNodeTransport({
+    token: tokenOf({ token, tokenFile }, process.env),
+    tls: () => ({ ...tls, ca: tls?.ca ?? caOf(undefined, process.env) }),
+  });
+  const environment = { transport, clock: systemClock, random: secureRandom };
   return new Client(environment, { ...options, url: url ?? (process.env.LOGTOPIC_URL || DEFAULT_URL) });
 }

@@ -3,14 +3,23 @@ import { connect as connectTcp, isIP } from 'node:net';
 import type { OnReadOpts, Socket } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import type { ConnectionOptions } from 'node:tls';
-import { LogtopicError, messageOf } from '../protocol/errors.ts';
+import { systemClock } from '../protocol/clock.ts';
+import { hasCode, LogtopicError, messageOf } from '../protocol/errors.ts';
 import type { Link, LinkEvents, Transport } from '../protocol/transport.ts';
+import { refusalIn, withToken } from './credentials.ts';
+import type { TokenSource } from './credentials.ts';
 import { Opcode, WebSocketReader } from './websocket-reader.ts';
 import { WebSocketWriter } from './websocket-writer.ts';
 
 export interface NodeTransportOptions {
-  /** For `wss://` addresses: a private CA, or a client certificate. */
-  tls?: Pick<ConnectionOptions, 'ca' | 'cert' | 'key' | 'servername'> | undefined;
+  token?: TokenSource | undefined;
+  /** For `wss://` addresses. A function is asked before each connection. */
+  tls?: ConnectionOptions | (() => ConnectionOptions | undefined) | undefined;
+}
+
+interface LinkOptions {
+  readonly token: string | undefined;
+  readonly tls: ConnectionOptions | undefined;
 }
 
 const ACCEPT_SUFFIX = '258EAFA5-E914-47DA-95CA-C5AB0DC85B11';
@@ -20,13 +29,17 @@ const NORMAL_CLOSURE = Uint8Array.of(0x03, 0xe8);
 const MAX_PONG_BACKLOG_BYTES = 1024 * 1024;
 
 export function createNodeTransport(options: NodeTransportOptions = {}): Transport {
-  return {
-    connect: (url, events, signal) =>
+  return withToken(
+    options.token,
+    systemClock,
+    (url, events, signal, token) =>
       new Promise((resolve, reject) => {
         signal.throwIfAborted();
-        new SocketLink(new URL(url), options, events, { signal, resolve, reject });
+        const tls =
+          typeof options.tls !== 'function' ? options.tls : url.startsWith('wss:') ? options.tls() : undefined;
+        new SocketLink(new URL(url), { token, tls }, events, { signal, resolve, reject });
       }),
-  };
+  );
 }
 
 export const nodeTransport: Transport = createNodeTransport();
@@ -49,7 +62,7 @@ class SocketLink implements Link {
   #response = Buffer.alloc(0);
   #ended = false;
 
-  constructor(url: URL, options: NodeTransportOptions, events: LinkEvents, opening: Opening) {
+  constructor(url: URL, options: LinkOptions, events: LinkEvents, opening: Opening) {
     this.#url = url;
     this.#events = events;
     this.#opening = opening;
@@ -72,6 +85,7 @@ class SocketLink implements Link {
     opening.signal.addEventListener('abort', this.#abort);
     this.#socket.write(
       `GET ${url.pathname}${url.search} HTTP/1.1\r\nHost: ${url.host}\r\nUpgrade: websocket\r\n` +
+        (options.token ? `Authorization: Bearer ${options.token}\r\n` : '') +
         `Connection: Upgrade\r\nSec-WebSocket-Key: ${this.#key}\r\nSec-WebSocket-Version: 13\r\n\r\n`,
     );
   }
@@ -113,7 +127,11 @@ class SocketLink implements Link {
     }
     if (end < 0) return;
     const rest = response.subarray(end + 4);
-    checkUpgrade(this.#url, response.toString('latin1', 0, end), rest, this.#key);
+    const head = response.toString('latin1', 0, end);
+    // A refusal's reason may follow in a packet of its own.
+    const reasonBytes = /^HTTP\S+ 40[13]/.test(head) ? Number(/^content-length: *(\d+)/im.exec(head)?.[1] ?? 0) : 0;
+    if (rest.length < reasonBytes && reasonBytes < MAX_RESPONSE_BYTES) return;
+    checkUpgrade(this.#url, head, rest, this.#key);
     this.#response = Buffer.alloc(0);
     this.#finishOpening()?.resolve(this);
     // These came in the last read, so they fit where it went.
@@ -161,7 +179,7 @@ class SocketLink implements Link {
   }
 }
 
-function dial(url: URL, { tls }: NodeTransportOptions, onread: OnReadOpts): Socket {
+function dial(url: URL, { tls }: LinkOptions, onread: OnReadOpts): Socket {
   const host = url.hostname.replace(/^\[(.*)\]$/, '$1');
   if (url.protocol !== 'wss:') return connectTcp({ host, port: Number(url.port || 80), onread });
   const options = { host, port: Number(url.port || 443), servername: isIP(host) ? undefined : host, ...tls, onread };
@@ -175,13 +193,17 @@ function socketError(url: URL, cause: NodeJS.ErrnoException): LogtopicError {
     causes.some(({ code }) => code === 'ECONNREFUSED') && !causes.some(({ code }) => code === 'ETIMEDOUT');
   if (refused) return new LogtopicError('CONNECTION_REFUSED', `Nothing is listening at ${url.origin}.`, { cause });
   const reason = causes.map(({ message }) => printable(message)).join('; ');
-  return new LogtopicError('CONNECTION_LOST', `The connection to ${url.origin} failed: ${reason}.`, { cause });
+  const untrusted = /^(UNABLE_TO_(VERIFY|GET_ISSUER)|.*SELF_SIGNED)/.test(cause.code ?? '');
+  const fix = untrusted ? " Give the broker's CA in LOGTOPIC_CA or LOGTOPIC_CA_FILE." : '';
+  return new LogtopicError('CONNECTION_LOST', `The connection to ${url.origin} failed: ${reason}.${fix}`, { cause });
 }
 
 function checkUpgrade(url: URL, head: string, body: Buffer, key: string): void {
   const status = Number(/^HTTP\/1\.[01] (\d{3})/.exec(head)?.[1] ?? 0);
   if (status !== 101) {
-    const text = body.toString('utf8', 0, 400);
+    const refusal = refusalIn(body.toString());
+    if (hasCode(refusal, 'UNAUTHENTICATED', 'FORBIDDEN', 'OVERLOADED')) throw refusal;
+    const text = refusalIn(body.toString())?.message ?? body.toString('utf8', 0, 400);
     const chunked = /^transfer-encoding:.*chunked/im.test(head);
     const explanation = printable(chunked ? (text.split('\r\n')[1] ?? '') : text);
     throw new LogtopicError(

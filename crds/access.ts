@@ -77,3 +77,16 @@ export interface PublishedAccess extends AccessPolicy {
   readonly keyIds: readonly string[];
   readonly tls?: { readonly secret: string; readonly digest: string } | undefined;
 }
+
+/** The name of one broker's pod, or with `*` of any. */
+export function brokerHost(namespace: string, set: string, pod: string): string {
+  return `${pod}.${set}-brokers.${namespace}.svc`;
+}
+
+/** Every name that a set's Services and pods have inside a cluster. */
+export function setHosts(namespace: string, set: string): string[] {
+  const suffixes = ['', `.${namespace}`, `.${namespace}.svc`, `.${namespace}.svc.cluster.local`];
+  const services = [set, `${set}-brokers`].flatMap((name) => suffixes.map((suffix) => name + suffix));
+  // TLS libraries refuse a wildcard that has only one label after it.
+  return [...services, ...suffixes.slice(1).map((suffix) => `*.${set}-brokers${suffix}`)];
+}

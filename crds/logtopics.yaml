@@ -331,6 +331,184 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                       description: Labels, scheduling and the like for the brokers' pods.
                   description: The topic's own brokers.
+                access:
+                  type: object
+                  properties:
+                    grants:
+                      maxItems: 200
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          serviceAccount:
+                            type: string
+                            maxLength: 317
+                            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?\/)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            description: "A ServiceAccount: NAME in the topic's namespace, or NAMESPACE/NAME."
+                          user:
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                            description: A user of the OIDC provider.
+                          userGroup:
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                            description: Every user whom the OIDC provider lists in this group.
+                          can:
+                            minItems: 1
+                            maxItems: 3
+                            type: array
+                            items:
+                              type: string
+                              enum:
+                                - produce
+                                - consume
+                                - admin
+                            description: What it may do. No right includes another.
+                          groups:
+                            maxItems: 100
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 250
+                            description: 'The consumer groups as which it may consume; a last * stands for any ending. Default: any.'
+                        required:
+                          - can
+                        x-kubernetes-validations:
+                          - rule: '[has(self.serviceAccount), has(self.user), has(self.userGroup)].exists_one(given, given)'
+                            message: a grant names exactly one of serviceAccount, user and userGroup
+                      description: Who may use this topic, beside the holders of its own tokens.
+                    keys:
+                      minItems: 1
+                      maxItems: 16
+                      type: array
+                      items:
+                        type: string
+                        maxLength: 40
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      description: 'Names of the signing keys. Add one at the end to rotate; remove one to end its tokens. Default: [initial].'
+                    oidc:
+                      type: object
+                      properties:
+                        issuer:
+                          type: string
+                          maxLength: 2000
+                          pattern: ^(https:\/\/[^/?#\s]+|http:\/\/(localhost|127\.0\.0\.1)(:[0-9]+)?)(\/[^?#\s]*)?$
+                          description: The provider's URL, exactly as its tokens give it in iss.
+                        audience:
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                          description: 'What its tokens must have in aud: as a rule, the client id.'
+                        userClaim:
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                          description: 'The claim that names the user. Default: sub.'
+                        groupsClaim:
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                          description: "The claim that lists the user's groups. Default: groups."
+                        ca:
+                          type: string
+                          maxLength: 65536
+                          description: "The CA of the provider's certificate, in PEM. Default: the public ones."
+                      required:
+                        - issuer
+                        - audience
+                      description: An OpenID Connect provider whose users can be granted rights.
+                    tls:
+                      type: object
+                      properties:
+                        enabled:
+                          type: boolean
+                          description: Whether clients and replicas must use TLS.
+                        secretName:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          description: 'A Secret of type kubernetes.io/tls, as cert-manager writes it. Default: the operator makes a CA.'
+                        lifetime:
+                          type: string
+                          maxLength: 32
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                          description: "Of the operator's certificates, from 1m to 365d. Each is renewed with a third left. Default: 90d."
+                          x-kubernetes-validations:
+                            - rule: self == 'forever' || self.matches('[1-9]')
+                              message: must be longer than zero
+                      required:
+                        - enabled
+                      description: 'Encryption, for clients and between replicas. Default: none.'
+                    origins:
+                      maxItems: 100
+                      type: array
+                      items:
+                        type: string
+                        maxLength: 300
+                        pattern: ^https?:\/\/[A-Za-z0-9][-A-Za-z0-9.]*(:[0-9]{1,4}|:[1-5][0-9]{4}|:6[0-4][0-9]{3})?$
+                      description: Web pages that may connect, such as https://app.example.com, beside those on localhost.
+                    hosts:
+                      maxItems: 100
+                      type: array
+                      items:
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      description: Names under which the brokers are reached, such as an Ingress's, beside those of their Services.
+                    quotas:
+                      maxItems: 100
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          identity:
+                            type: string
+                            minLength: 1
+                            maxLength: 340
+                            description: 'Such as token:orders, serviceaccount:shop/billing or user:*. Default: each identity.'
+                          writeRate:
+                            description: 'Bytes a second that it may produce. Default: no limit.'
+                            x-kubernetes-int-or-string: true
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                            maxLength: 32
+                            x-kubernetes-validations:
+                              - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                                message: must be a size from 1Ki to 7Pi
+                          readRate:
+                            description: 'Bytes a second that it may consume. Default: no limit.'
+                            x-kubernetes-int-or-string: true
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                            maxLength: 32
+                            x-kubernetes-validations:
+                              - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                                message: must be a size from 1Ki to 7Pi
+                          connections:
+                            type: integer
+                            minimum: 1
+                            maximum: 10000
+                            description: 'Connections that it may have open. Default: 5000.'
+                      description: Limits for each identity on each broker. The first entry that matches and states a limit sets it.
+                    networkPolicy:
+                      type: object
+                      properties:
+                        enabled:
+                          type: boolean
+                          description: Whether to make a NetworkPolicy for the brokers.
+                        from:
+                          maxItems: 100
+                          type: array
+                          items:
+                            description: A peer, as in a NetworkPolicy's ingress rule.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: "Who may connect, beside the brokers and the operator. Default: the pods of the topic's namespace."
+                      required:
+                        - enabled
+                      description: Keeps other pods from reaching the brokers at all.
+                  description: Who may use the topic, and how. A topic with hostedBy can only set grants.
                 hostedBy:
                   type: string
                   minLength: 1
@@ -345,6 +523,8 @@ spec:
                   message: "a topic with hostedBy runs on its host's brokers: set brokers on the host"
                 - rule: '!has(self.hostedBy) || !has(self.storage) || !(has(self.storage.className) || has(self.storage.size) || has(self.storage.growUpTo))'
                   message: "a topic with hostedBy lies on its host's volumes: of storage, it can only set onDelete"
+                - rule: '!has(self.hostedBy) || !has(self.access) || !(has(self.access.keys) || has(self.access.oidc) || has(self.access.tls) || has(self.access.origins) || has(self.access.hosts) || has(self.access.quotas) || has(self.access.networkPolicy))'
+                  message: "a topic with hostedBy runs on its host's brokers: of access, it can only set grants"
                 - rule: has(self.hostedBy) == has(oldSelf.hostedBy) && (!has(self.hostedBy) || self.hostedBy == oldSelf.hostedBy)
                   message: 'hostedBy cannot change, since records do not move between broker sets: make a new topic'
               description: What the topic should be. Every field has a default.
@@ -363,7 +543,7 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: Ready, Progressing, Degraded, Spread, StorageReady, WithinSpec or DeletionPending.
+                        description: Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, WithinSpec or DeletionPending.
                       status:
                         type: string
                         enum:
@@ -399,6 +579,9 @@ spec:
                 endpoint:
                   type: string
                   description: The URL for clients in the cluster.
+                audience:
+                  type: string
+                  description: What a projected ServiceAccount token must have as its audience.
                 topicId:
                   type: string
                   description: Changes only when the topic is made again, empty.

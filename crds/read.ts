@@ -1,5 +1,5 @@
 /** Reads LogTopics from YAML. This loads zod and yaml: a running broker must not import it. */
-import { isMap, isScalar, LineCounter, parseAllDocuments } from 'yaml';
+import { isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments } from 'yaml';
 import type { Document } from 'yaml';
 import { hasCode, LogtopicError, messageOf } from '../protocol/errors.ts';
 import { API_VERSION, GROUP } from './names.ts';
@@ -74,7 +74,7 @@ function readDocument(document: Document, fail: Fail): ResolvedTopic | undefined
   if (!parsed.success) {
     const issue = parsed.error.issues[0]!;
     const path = ['spec', ...issue.path.map(String)];
-    const given = path.reduce<unknown>((parent, key) => (isRecord(parent) ? parent[key] : undefined), value);
+    const given = path.reduce<unknown>((parent, key) => (parent as Record<string, unknown> | undefined)?.[key], value);
     fail(path, `${path.join('.')} is ${JSON.stringify(given)}: ${issue.message.replace(/^Invalid \w+: /, '')}.`);
   }
   try {
@@ -90,7 +90,9 @@ function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
-function checkFields(value: unknown, { properties }: JsonSchema, path: Path, fail: Fail): void {
+function checkFields(value: unknown, { properties, items }: JsonSchema, path: Path, fail: Fail): void {
+  if (items && Array.isArray(value))
+    value.forEach((item, index) => checkFields(item, items, [...path, String(index)], fail));
   if (!properties || !isRecord(value)) return;
   for (const [key, field] of Object.entries(value)) {
     const here = [...path, key];
@@ -134,6 +136,11 @@ function positionOf(document: Document, path: Path): number {
   let node: unknown = document.contents;
   let position = document.contents?.range?.[0] ?? 0;
   for (const key of path) {
+    if (isSeq(node)) {
+      node = node.items[Number(key)];
+      position = (isNode(node) ? node.range?.[0] : undefined) ?? position;
+      continue;
+    }
     const pair = isMap(node) ? node.items.find((item) => isScalar(item.key) && item.key.value === key) : undefined;
     if (!pair || !isScalar(pair.key)) break;
     position = pair.key.range?.[0] ?? position;

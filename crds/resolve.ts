@@ -3,6 +3,7 @@ import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { topicNameProblem } from './names.ts';
 import { OFFSETS_TOPIC } from './partition.ts';
 import type { PartitionSettings } from './partition.ts';
+import { checkAccess } from './resolve-access.ts';
 import type { TopicSpec } from './topic-schema.ts';
 import { DAY, formatDuration, formatSize, GiB, HOUR, KiB, MiB, MINUTE, SECOND } from './units.ts';
 import { parseDuration, parseSize } from './units.ts';
@@ -67,6 +68,7 @@ export function resolveTopic(name: string, spec: TopicSpec = {}): ResolvedTopic 
   if (nameProblem) throw new LogtopicError('INVALID_CONFIG', nameProblem);
   const { partitions = 1, replicas = 3, cleanup = 'delete' } = spec;
   checkRelations(name, spec, replicas);
+  checkAccess(spec.access, spec.hostedBy);
 
   const traffic = {
     writeRate: size('traffic.writeRate', spec.traffic?.writeRate, 1) ?? 10 * KiB,

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/fields.ts';
+import { accessSchema } from './access-schema.ts';
 import { count, cpu, duration, freeForm, rules, size, text } from './schema-parts.ts';
 
 const traffic = z.object({
@@ -75,6 +76,8 @@ const storageRules = rules({
   message: 'growUpTo must be at least size',
 });
 
+const sharedAccess = Object.keys(accessSchema.shape).filter((field) => field !== 'grants');
+
 const specRules = rules(
   {
     rule: '!has(self.minInSync) || self.minInSync <= self.replicas',
@@ -91,6 +94,10 @@ const specRules = rules(
   {
     rule: '!has(self.hostedBy) || !has(self.storage) || !(has(self.storage.className) || has(self.storage.size) || has(self.storage.growUpTo))',
     message: "a topic with hostedBy lies on its host's volumes: of storage, it can only set onDelete",
+  },
+  {
+    rule: `!has(self.hostedBy) || !has(self.access) || !(${sharedAccess.map((field) => `has(self.access.${field})`).join(' || ')})`,
+    message: "a topic with hostedBy runs on its host's brokers: of access, it can only set grants",
   },
   {
     rule: 'has(self.hostedBy) == has(oldSelf.hostedBy) && (!has(self.hostedBy) || self.hostedBy == oldSelf.hostedBy)',
@@ -130,6 +137,9 @@ export const topicSpecSchema = z
     maxBatchSize: size('The largest batch, and so the largest record. Default: 1Mi.', '1Ki', '16Mi').optional(),
     storage: storage.partial().meta(storageRules).describe("The brokers' volumes.").optional(),
     brokers: brokers.partial().describe("The topic's own brokers.").optional(),
+    access: accessSchema
+      .describe('Who may use the topic, and how. A topic with hostedBy can only set grants.')
+      .optional(),
     hostedBy: text('Another LogTopic of this namespace, whose brokers serve this one too. It cannot change.')
       .min(1)
       .max(253)
@@ -141,7 +151,7 @@ export const topicSpecSchema = z
 export type TopicSpec = z.input<typeof topicSpecSchema>;
 
 const condition = z.object({
-  type: text('Ready, Progressing, Degraded, Spread, StorageReady, WithinSpec or DeletionPending.'),
+  type: text('Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, WithinSpec or DeletionPending.'),
   status: z.enum(['True', 'False', 'Unknown']).describe('Whether it holds.'),
   reason: text('The cause, as one word for programs.'),
   message: text('The cause, and what to do, for people.'),
@@ -181,6 +191,7 @@ export const topicStatusSchema = z
       .meta({ 'x-kubernetes-list-type': 'map', 'x-kubernetes-list-map-keys': ['type'] })
       .describe('What holds, and what the operator is waiting for.'),
     endpoint: text('The URL for clients in the cluster.'),
+    audience: text('What a projected ServiceAccount token must have as its audience.'),
     topicId: text('Changes only when the topic is made again, empty.'),
     brokerSet: text('The name of the StatefulSet and the Service that serve the topic.'),
     brokers: count('How many brokers the set has now.'),

@@ -15,6 +15,7 @@ export interface WatchOptions<T> {
   /** A collection, such as `/api/v1/namespaces/shop/pods`. */
   readonly path: string;
   readonly labelSelector?: string;
+  readonly fieldSelector?: string;
   readonly silenceMs?: number;
   readonly signal: AbortSignal;
   /** Everything that exists, as of `version`. It replaces all that was reported before. */
@@ -52,8 +53,8 @@ export async function listAndWatch<T extends KubeObject>(options: WatchOptions<T
   }
 }
 
-function urlOf({ path, labelSelector }: WatchOptions<never>, query: Record<string, string>): string {
-  return `${path}?${new URLSearchParams({ ...query, ...(labelSelector && { labelSelector }) }).toString()}`;
+function urlOf({ path, labelSelector, fieldSelector }: WatchOptions<never>, query: Record<string, string>): string {
+  return `${path}?${new URLSearchParams({ ...query, ...(labelSelector && { labelSelector }), ...(fieldSelector && { fieldSelector }) }).toString()}`;
 }
 
 /** Never with `resourceVersion=0`, which lets a lagging API server answer from the past. */

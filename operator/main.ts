@@ -102,6 +102,8 @@ async function work(
   });
   const reconciler = new Reconciler({
     ...options,
+    api,
+    operatorNamespace: options.lease?.namespace,
     cluster,
     writer: new Writer({ api, cluster, metrics, logger, signal }),
   });

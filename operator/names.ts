@@ -61,6 +61,6 @@ export function brokerOf(name: string): number {
   return Number(name.slice(name.lastIndexOf('-') + 1));
 }
 
-export function endpointOf(namespace: string, set: string): string {
-  return `ws://${set}.${namespace}.svc:${WIRE_PORT}`;
+export function endpointOf(namespace: string, set: string, tls = false): string {
+  return `${tls ? 'wss' : 'ws'}://${set}.${namespace}.svc:${WIRE_PORT}`;
 }

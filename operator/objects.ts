@@ -1,5 +1,7 @@
 /** The kinds of object that the operator deals with, and what it sees of one broker set. */
 import type {
+  V1ConfigMap,
+  V1NetworkPolicy,
   V1Node,
   V1ObjectMeta,
   V1PersistentVolumeClaim,
@@ -7,6 +9,7 @@ import type {
   V1PodDisruptionBudget,
   V1Role,
   V1RoleBinding,
+  V1Secret,
   V1Service,
   V1ServiceAccount,
   V1StatefulSet,
@@ -45,6 +48,9 @@ export interface Objects {
   Role: V1Role;
   RoleBinding: V1RoleBinding;
   PodDisruptionBudget: V1PodDisruptionBudget;
+  ConfigMap: V1ConfigMap;
+  NetworkPolicy: V1NetworkPolicy;
+  Secret: V1Secret;
   Pod: V1Pod;
   PersistentVolumeClaim: V1PersistentVolumeClaim;
   Node: V1Node;
@@ -53,7 +59,8 @@ export interface Objects {
 
 export type Kind = keyof Objects;
 export type ClusterKind = 'Node' | 'StorageClass';
-export type SetKind = Exclude<Kind, ClusterKind>;
+/** Secrets are written too, but never watched. */
+export type SetKind = Exclude<Kind, ClusterKind | 'Secret'>;
 
 export const KINDS: Record<Kind, { apiVersion: string; plural: string }> = {
   LogTopic: { apiVersion: API_VERSION, plural: 'logtopics' },
@@ -64,6 +71,9 @@ export const KINDS: Record<Kind, { apiVersion: string; plural: string }> = {
   Role: { apiVersion: 'rbac.authorization.k8s.io/v1', plural: 'roles' },
   RoleBinding: { apiVersion: 'rbac.authorization.k8s.io/v1', plural: 'rolebindings' },
   PodDisruptionBudget: { apiVersion: 'policy/v1', plural: 'poddisruptionbudgets' },
+  ConfigMap: { apiVersion: 'v1', plural: 'configmaps' },
+  NetworkPolicy: { apiVersion: 'networking.k8s.io/v1', plural: 'networkpolicies' },
+  Secret: { apiVersion: 'v1', plural: 'secrets' },
   Pod: { apiVersion: 'v1', plural: 'pods' },
   PersistentVolumeClaim: { apiVersion: 'v1', plural: 'persistentvolumeclaims' },
   Node: { apiVersion: 'v1', plural: 'nodes' },
@@ -107,6 +117,8 @@ export interface Snapshot {
   readonly scrapeAnnotations?: boolean | undefined;
   /** Whether few enough other sets are rolling to that image for this one to begin. */
   readonly mayUpgrade: boolean;
+  /** Where the operator's pods run, if that is known. */
+  readonly operatorNamespace?: string | undefined;
 }
 
 export function nameOf(object: AnyObject): string {

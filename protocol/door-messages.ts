@@ -15,7 +15,7 @@ const opaque = text(2 ** 26);
 const generation = integer(-(2 ** 31), 2 ** 31 - 1);
 /** `instance` is the fixed name of a static member. */
 const who = { member, instance: optional(name) };
-const owned = list(object({ topic, partitions: list(partition, MAX_PARTITIONS) }), MAX_TOPICS);
+export const owned = list(object({ topic, partitions: list(partition, MAX_PARTITIONS) }), MAX_TOPICS);
 const state = oneOf('Empty', 'PreparingRebalance', 'CompletingRebalance', 'Stable');
 /** Outcomes that steer a member, under Kafka's names. They are part of the protocol, not failures. */
 const fault = oneOf(

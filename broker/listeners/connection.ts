@@ -7,7 +7,7 @@ import type { DoorMeter, DropReason } from '../system/meter.ts';
 import type { Logger } from '../system/system.ts';
 import type { Upgrade } from './http.ts';
 import { InboundShare } from './inbound-budget.ts';
-import type { InboundBudget } from './inbound-budget.ts';
+import type { InboundBudget, InboundBudgets } from './inbound-budget.ts';
 import type { Limits } from './limits.ts';
 import { Outbox } from './outbox.ts';
 import type { Part } from './outbox.ts';
@@ -23,7 +23,9 @@ const MAX_REASON_BYTES = 123;
 /** What all connections of a listener share. */
 export interface ConnectionContext {
   readonly limits: Limits;
+  /** That of the connection's identity. */
   readonly budget: InboundBudget;
+  readonly budgets: InboundBudgets;
   readonly slices: SliceSender;
   readonly meter: DoorMeter;
   readonly logger: Logger;

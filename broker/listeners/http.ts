@@ -11,6 +11,7 @@ export interface Upgrade {
 }
 
 const STATUS: Partial<Record<ErrorCode, number>> = {
+  UNAUTHENTICATED: 401,
   FORBIDDEN: 403,
   UNKNOWN_TOPIC: 404,
   UNKNOWN_PARTITION: 404,
@@ -38,6 +39,7 @@ export function respond(response: ServerResponse, status: number, body: object):
     'content-type': 'application/json',
     'content-length': Buffer.byteLength(text),
     'x-content-type-options': 'nosniff',
+    ...(status === 401 && { 'www-authenticate': 'Bearer' }),
   });
   response.end(text);
 }
@@ -48,6 +50,7 @@ export function refuseUpgrade(socket: Socket, error: LogtopicError, status = sta
   const head = [
     `HTTP/1.1 ${status} ${STATUS_CODES[status]}`,
     'Connection: close',
+    ...(status === 401 ? ['WWW-Authenticate: Bearer'] : []),
     'Content-Type: application/json',
     `Content-Length: ${Buffer.byteLength(text)}`,
   ];

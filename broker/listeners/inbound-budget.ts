@@ -14,21 +14,75 @@ export class InboundShare {
   }
 }
 
-/** Decides which connections may be read, so that received bytes stay bounded for each and for the broker. */
-export class InboundBudget {
+interface Totals {
+  bytes: number;
+  /** How many budgets hold any. */
+  busy: number;
+}
+
+/** Enough for a ping or a fetch. */
+const SMALL_RESERVE_BYTES = 4096;
+
+/** One budget for each identity, each an equal part of the whole, so that one that stalls holds up only itself. */
+export class InboundBudgets {
   readonly #limits: Limits;
-  readonly #waiting = new Set<InboundShare>();
-  #arriving = 0;
-  #pending = 0;
-  /** Half-received messages alone can fill the budget. Then one at a time gets to finish, or none ever would. */
-  #finishing: InboundShare | undefined;
+  readonly #totals: Totals = { bytes: 0, busy: 0 };
+  readonly #byName = new Map<string | undefined, { budget: InboundBudget; users: number }>();
 
   constructor(limits: Limits) {
     this.#limits = limits;
   }
 
   get bytes(): number {
+    return this.#totals.bytes;
+  }
+
+  /** Callers without a name share one. */
+  lease(name: string | undefined): { budget: InboundBudget; release: () => void } {
+    const entry = this.#byName.get(name) ?? {
+      budget: new InboundBudget(this.#limits, this.#totals, name !== undefined),
+      users: 0,
+    };
+    this.#byName.set(name, entry);
+    entry.users++;
+    return { budget: entry.budget, release: () => void entry.users-- };
+  }
+
+  /** Forgets those that nothing uses. */
+  tidy(): void {
+    for (const [name, { budget, users }] of this.#byName)
+      if (users === 0 && budget.bytes === 0) this.#byName.delete(name);
+  }
+}
+
+/** Decides which connections may be read, so that received bytes stay bounded for each and for the broker. */
+export class InboundBudget {
+  readonly #limits: Limits;
+  readonly #totals: Totals;
+  readonly #ofOneCaller: boolean;
+  readonly #waiting = new Set<InboundShare>();
+  #arriving = 0;
+  #pending = 0;
+  /** Half-received messages alone can fill the budget. Then one at a time gets to finish, or none ever would. */
+  #finishing: InboundShare | undefined;
+
+  constructor(limits: Limits, totals: Totals = { bytes: 0, busy: 0 }, ofOneCaller = false) {
+    this.#limits = limits;
+    this.#totals = totals;
+    this.#ofOneCaller = ofOneCaller;
+  }
+
+  get bytes(): number {
     return this.#arriving + this.#pending;
+  }
+
+  /** So far over its part that back-pressure is evidently not enough. */
+  get overloaded(): boolean {
+    return this.bytes > this.#limit && this.#totals.bytes > 2 * this.#limits.inboundBytes;
+  }
+
+  get #limit(): number {
+    return this.#limits.inboundBytes / Math.max(1, this.#totals.busy);
   }
 
   isFinishing(share: InboundShare): boolean {
@@ -39,15 +93,20 @@ export class InboundBudget {
   update(share: InboundShare, arriving: number, pending: number): boolean {
     const freed = arriving < share.arriving || pending < share.pending;
     if (this.#finishing === share && arriving < share.arriving) this.#finishing = undefined;
+    const before = this.bytes;
     this.#arriving += arriving - share.arriving;
     this.#pending += pending - share.pending;
+    this.#totals.bytes += this.bytes - before;
+    this.#totals.busy += Math.sign(this.bytes) - Math.sign(before);
     share.arriving = arriving;
     share.pending = pending;
     if (freed) this.#wakeOthers(share);
 
     const { inboundBytesPerConnection, inboundReserveBytes } = this.#limits;
     const full = pending >= inboundBytesPerConnection;
-    const admitted = !full && ((pending === 0 && arriving <= inboundReserveBytes) || this.#admits(share));
+    // The reserve shields connections from other callers. It must not let one caller's many connections add up.
+    const reserve = this.#ofOneCaller ? Math.min(SMALL_RESERVE_BYTES, inboundReserveBytes) : inboundReserveBytes;
+    const admitted = !full && ((pending === 0 && arriving <= reserve) || this.#admits(share));
     if (admitted || full) this.#waiting.delete(share);
     else this.#waiting.add(share);
     return admitted;
@@ -58,18 +117,18 @@ export class InboundBudget {
   }
 
   #admits(share: InboundShare): boolean {
-    if (this.bytes < this.#limits.inboundBytes) return true;
+    if (this.bytes < this.#limit) return true;
     if (share.arriving > 0 && this.#mayFinishOne) this.#finishing = share;
     return this.#finishing === share;
   }
 
   get #mayFinishOne(): boolean {
-    return this.#finishing === undefined && this.#pending < this.#limits.inboundBytes / 2;
+    return this.#finishing === undefined && this.#pending < this.#limit / 2;
   }
 
   #wakeOthers(except: InboundShare): void {
     for (const share of this.#waiting) {
-      if (this.bytes >= this.#limits.inboundBytes && !this.#mayFinishOne) return;
+      if (this.bytes >= this.#limit && !this.#mayFinishOne) return;
       if (share !== except) share.wake();
     }
   }

@@ -1,30 +1,31 @@
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { WIRE_PATH } from '../../protocol/frame.ts';
 import type { Link, LinkEvents, Transport } from '../../protocol/transport.ts';
-import type { Backend } from './server.ts';
 import type { SliceSender } from './slice-sender.ts';
+import type { Backend, Caller } from './visit.ts';
 import { WireSession } from './wire-session.ts';
 
 /** What a client inside the broker calls that broker. The name is reserved, so no real host has it. */
 export const INNER_URL = 'ws://this-broker.invalid';
 
 /** For the client library inside a broker: it reaches its own broker in memory, and the others by the network. */
-export function innerTransport(backend: Backend, slices: SliceSender): Transport {
+export function innerTransport(backend: Backend, slices: SliceSender, caller: () => Caller): Transport {
   return {
     async connect(url, events, signal) {
       signal.throwIfAborted();
+      const outer = backend.transportFor(caller().token);
       const { origin, searchParams } = new URL(url);
-      if (origin !== INNER_URL) return backend.transport.connect(url, events, signal);
+      if (origin !== INNER_URL) return outer.connect(url, events, signal);
       const broker = Number(searchParams.get('broker') ?? backend.broker);
-      if (broker === backend.broker) return innerLink(backend, slices, events);
+      if (broker === backend.broker) return innerLink(backend, caller(), slices, events);
       const base = backend.urlOf(broker);
       if (base === undefined) throw new LogtopicError('CONNECTION_REFUSED', `This set has no broker ${broker}.`);
-      return backend.transport.connect(base + WIRE_PATH, events, signal);
+      return outer.connect(base + WIRE_PATH, events, signal);
     },
   };
 }
 
-function innerLink(backend: Backend, slices: SliceSender, events: LinkEvents): Link {
+function innerLink(backend: Backend, { identity }: Caller, slices: SliceSender, events: LinkEvents): Link {
   let open = true;
   const close = (): void => {
     open = false;
@@ -38,7 +39,7 @@ function innerLink(backend: Backend, slices: SliceSender, events: LinkEvents): L
     close();
     events.closed(new LogtopicError('CONNECTION_LOST', `The broker could not answer: ${messageOf(cause)}`, { cause }));
   };
-  const wire = new WireSession(backend.openSession(), {
+  const wire = new WireSession(backend.openSession(identity, { inner: true, ended: lose }), {
     send(head, payload) {
       if (payload && !(payload instanceof Uint8Array)) slices.read(head, payload).then(deliver, lose);
       else queueMicrotask(() => deliver(payload ? Buffer.concat([head, payload]) : head));

@@ -1,22 +1,20 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { Cluster } from '../../client/cluster.ts';
-import { secureRandom } from '../../client/environment.ts';
 import { systemClock, within } from '../../protocol/clock.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
-import type { Connection, ConnectionContext, Handler } from './connection.ts';
+import type { Connection, Handler } from './connection.ts';
 import { errorBody, respond } from './http.ts';
 import { InboundShare } from './inbound-budget.ts';
-import { INNER_URL, innerTransport } from './inner-transport.ts';
+import { InnerClients } from './inner-clients.ts';
 import { parseRecords } from './json-body.ts';
 import type { PostedRecord } from './json-body.ts';
 import { JsonReader } from './json-reader.ts';
-import { failed, JsonWriter, ProducerPool } from './json-writer.ts';
+import { failed, JsonWriter } from './json-writer.ts';
 import type { Verdict } from './json-writer.ts';
 import { withBody } from './request-body.ts';
 import { checkParameters, partitionIn } from './routes.ts';
 import type { TopicTarget } from './routes.ts';
-import type { Backend } from './server.ts';
+import type { Backend, Visit } from './visit.ts';
 
 type Serve = (connection: Connection) => Handler;
 
@@ -26,59 +24,46 @@ const OVERHEAD_BYTES = 512;
 const SETTLE_MS = 5000;
 const STOP_MS = 2000;
 
-/** The JSON and HTTP routes: the client library, run inside the broker. */
+/** The JSON and HTTP routes: the client library, run inside the broker under the caller's identity. */
 export class JsonRoutes {
-  readonly #context: ConnectionContext;
-  readonly #cluster: Cluster;
-  readonly #producers: ProducerPool;
+  readonly #clients: InnerClients;
   readonly #readers = new Set<JsonReader>();
   readonly #writes = new Set<Promise<unknown>>();
   #stopping = false;
   #closed = false;
 
-  constructor(backend: Backend, context: ConnectionContext) {
-    const { jsonTimeoutMs } = context.limits;
-    const environment = {
-      transport: innerTransport(backend, context.slices),
-      clock: systemClock,
-      random: secureRandom,
-    };
-    this.#context = context;
-    this.#cluster = new Cluster(environment, { url: INNER_URL, connectRetryMs: jsonTimeoutMs });
-    this.#producers = new ProducerPool(this.#cluster, jsonTimeoutMs);
+  constructor(backend: Backend) {
+    this.#clients = new InnerClients(backend);
   }
 
-  async post(target: TopicTarget, request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const writer = this.#writer(target);
+  async post(visit: Visit, target: TopicTarget, request: IncomingMessage, response: ServerResponse): Promise<void> {
     const encoding = request.headers['content-encoding'] ?? 'identity';
     if (encoding !== 'identity') {
       throw new LogtopicError('UNSUPPORTED', `The body is in ${JSON.stringify(encoding)}. Send it uncompressed.`);
     }
-    await withBody(request, this.#context, (body, charge) => {
-      const records = this.#parse(body);
+    const { writer, close } = this.#writer(visit, target);
+    await withBody(request, visit.context, (body, charge) => {
+      const records = this.#parse(visit, body);
       charge(body.length + OVERHEAD_BYTES * records.length);
       return this.#track(writer.write(records).then((verdict) => respond(response, verdict.status, verdict.body)));
-    }).finally(() => writer.close());
+    }).finally(close);
   }
 
-  produce(target: TopicTarget): Serve {
-    try {
-      const writer = this.#writer(target);
-      return (connection) => this.#takeRecords(writer, connection);
-    } catch (error) {
-      return refusing(error);
-    }
+  produce(visit: Visit, target: TopicTarget): Serve {
+    return (connection) => {
+      try {
+        return this.#takeRecords(visit, target, connection);
+      } catch (error) {
+        return refusing(error)(connection);
+      }
+    };
   }
 
   /** It resolves once the positions are fixed, so a page that reads from `latest` misses nothing after `open`. */
-  async consume(target: TopicTarget, socket: Socket): Promise<Serve> {
+  async consume(visit: Visit, target: TopicTarget, socket: Socket): Promise<Serve> {
     try {
       if (this.#stopping) throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Connect again.');
-      const reader = new JsonReader(this.#cluster, target, this.#context.limits);
-      const close = (): void => void reader.close().then(() => this.#readers.delete(reader));
-      this.#readers.add(reader);
-      if (socket.destroyed) close();
-      socket.on('close', close);
+      const reader = this.#reader(visit, target, socket);
       await within(systemClock, SETTLE_MS, reader.ready());
       return (connection) => reader.serve(connection);
     } catch (error) {
@@ -96,12 +81,32 @@ export class JsonRoutes {
   async close(): Promise<void> {
     this.#closed = true;
     await within(systemClock, STOP_MS, Promise.all(this.#writes));
-    this.#cluster.close();
+    this.#clients.close();
     await within(systemClock, STOP_MS, Promise.all(this.#writes));
   }
 
-  #takeRecords(writer: JsonWriter, connection: Connection): Handler {
-    const { budget } = this.#context;
+  #reader(visit: Visit, target: TopicTarget, socket: Socket): JsonReader {
+    const { cluster, release } = this.#clients.lease(visit);
+    try {
+      const reader = new JsonReader(cluster, target, visit.context.limits);
+      const close = (): void =>
+        void reader
+          .close()
+          .then(release)
+          .then(() => this.#readers.delete(reader));
+      this.#readers.add(reader);
+      if (socket.destroyed) close();
+      else socket.once('close', close);
+      return reader;
+    } catch (error) {
+      release();
+      throw error;
+    }
+  }
+
+  #takeRecords(visit: Visit, target: TopicTarget, connection: Connection): Handler {
+    const { writer, close } = this.#writer(visit, target);
+    const { budget } = visit.context;
     /** Records that were received are stored even if their sender leaves, and count until they are. */
     let leftBehind: InboundShare | undefined;
     let pendingBytes = 0;
@@ -116,7 +121,7 @@ export class JsonRoutes {
         let cost = bytes.length + OVERHEAD_BYTES;
         let verdict: Verdict | Promise<Verdict>;
         try {
-          const records = this.#parse(bytes);
+          const records = this.#parse(visit, bytes);
           cost += OVERHEAD_BYTES * records.length;
           verdict = writer.write(records);
         } catch (error) {
@@ -133,22 +138,28 @@ export class JsonRoutes {
       closed() {
         leftBehind = new InboundShare(() => {});
         hold(0);
-        void replied.then(() => writer.close());
+        void replied.then(close);
       },
     };
   }
 
-  #writer({ topic, query }: TopicTarget): JsonWriter {
+  #writer(visit: Visit, { topic, query }: TopicTarget): { writer: JsonWriter; close: () => void } {
     checkParameters(query, ['partition']);
-    return new JsonWriter(this.#producers, topic, partitionIn(query));
+    const partition = partitionIn(query);
+    const { producers, release } = this.#clients.lease(visit);
+    const writer = new JsonWriter(producers, topic, partition);
+    const close = (): void => {
+      writer.close();
+      release();
+    };
+    return { writer, close };
   }
 
-  #parse(body: Uint8Array): PostedRecord[] {
+  #parse({ context: { budget, limits } }: Visit, body: Uint8Array): PostedRecord[] {
     if (this.#closed)
       throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Nothing was stored; send again.');
-    const { budget, limits } = this.#context;
     // Back-pressure holds those who wait for answers. This holds those who keep opening new connections.
-    if (budget.bytes > 2 * limits.inboundBytes) {
+    if (budget.overloaded) {
       throw new LogtopicError('OVERLOADED', 'Too many records are waiting. Nothing was stored; try again later.');
     }
     return parseRecords(body, limits.jsonMessageRecords);

@@ -4,6 +4,9 @@ const MIB = 1024 * KIB;
 /** Every bound on the front doors. docs/routes.md states them for users. */
 export const LIMITS = {
   connections: 10_000,
+  /** Sockets that have yet to show a good token. Each has `handshakeMs` to do so, in this many bytes of headers. */
+  unauthenticatedSockets: 1024,
+  headerBytes: 16 * KIB,
   /** A text message on the JSON routes, or the body of a POST. */
   jsonMessageBytes: 16 * MIB,
   jsonMessageRecords: 100_000,

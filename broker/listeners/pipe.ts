@@ -1,4 +1,6 @@
 import { connect } from 'node:net';
+import { connect as connectTls } from 'node:tls';
+import type { ConnectionOptions } from 'node:tls';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { WIRE_PATH } from '../../protocol/frame.ts';
 import { refuseUpgrade } from './http.ts';
@@ -9,15 +11,16 @@ const FORWARDED = /^(upgrade|connection|authorization|sec-websocket-.+)$/;
 
 /**
  * Hands a request for the wire protocol on to another member, and from then on only copies bytes. So the handshake,
- * pings, limits and back-pressure all run between the client and that member.
+ * the check of rights, pings, limits and back-pressure all run between the client and that member.
  */
 export function pipeTo(
-  member: { broker: number; url: string },
+  member: { broker: number; url: string; tls: ConnectionOptions | undefined },
   { request, socket, head }: Upgrade,
   limits: Limits,
 ): void {
   const url = new URL(member.url);
-  const far = connect({ host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || 80), noDelay: true });
+  const address = { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || (member.tls ? 443 : 80)) };
+  const far = (member.tls ? connectTls({ ...address, ...member.tls }) : connect(address)).setNoDelay();
   let joined = false;
   const fail = (code: 'CONNECTION_REFUSED' | 'CONNECTION_LOST', why: string): void => {
     far.destroy();
@@ -31,7 +34,7 @@ export function pipeTo(
     fail(code === 'ECONNREFUSED' ? 'CONNECTION_REFUSED' : 'CONNECTION_LOST', message);
   });
   socket.on('close', () => far.destroy());
-  far.on('connect', () => {
+  far.on(member.tls ? 'secureConnect' : 'connect', () => {
     joined = true;
     // The member pings well within this time, so only a dead one, or a client that reads nothing, lets it pass.
     far.setTimeout(limits.silenceTicks * limits.tickMs);

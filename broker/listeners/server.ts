@@ -4,23 +4,26 @@ import type { Socket } from 'node:net';
 import { WebSocketServer } from 'ws';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../protocol/frame.ts';
-import type { Transport } from '../../protocol/transport.ts';
-import type { Session } from '../service/session.ts';
 import type { DoorMeter, Route } from '../system/meter.ts';
 import type { Logger } from '../system/system.ts';
 import { CloseCode, Connection } from './connection.ts';
 import type { ConnectionContext, Handler } from './connection.ts';
 import { serveConsole } from './console.ts';
+import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './credentials.ts';
 import { declineUpgrade, errorBody, listenOn, refuseUpgrade, respond, statusOf, wantsWebSocket } from './http.ts';
 import type { Upgrade } from './http.ts';
-import { InboundBudget } from './inbound-budget.ts';
+import { InboundBudgets } from './inbound-budget.ts';
 import type { JsonRoutes } from './json-routes.ts';
 import { LIMITS } from './limits.ts';
 import type { Limits } from './limits.ts';
+import { Lobby } from './lobby.ts';
 import type { OriginPolicy } from './origins.ts';
 import { pipeTo } from './pipe.ts';
 import { parseTarget, ROUTES } from './routes.ts';
 import { SliceSender } from './slice-sender.ts';
+import type { Tls } from './tls.ts';
+import { Visit } from './visit.ts';
+import type { Backend, Caller } from './visit.ts';
 import { serveWire } from './wire-route.ts';
 
 /** Sockets beyond the limit on connections, so that those who are over it can be told so. */
@@ -33,6 +36,7 @@ export interface ListenerOptions {
   readonly host: string;
   readonly port: number;
   readonly origins: OriginPolicy;
+  readonly tls?: Tls | undefined;
   readonly meter: DoorMeter;
   readonly logger: Logger;
   /** False sends files by reading and writing. */
@@ -40,20 +44,11 @@ export interface ListenerOptions {
   readonly limits?: Partial<Limits> | undefined;
 }
 
-/** The broker behind the doors. */
-export interface Backend {
-  readonly broker: number;
-  /** The other members of the set. */
-  readonly urlOf: (broker: number) => string | undefined;
-  /** How the JSON routes reach them. */
-  readonly transport: Transport;
-  readonly openSession: () => Session;
-}
-
 /** The broker's main port: the wire protocol, the pipe to other members, and the JSON and HTTP routes. */
 export class Listener {
   readonly #options: ListenerOptions;
   readonly #context: ConnectionContext;
+  readonly #lobby: Lobby;
   readonly #server: Server;
   readonly #webSockets: Record<'binary' | 'text', WebSocketServer>;
   readonly #sockets = new Set<Socket>();
@@ -67,24 +62,23 @@ export class Listener {
     const limits = { ...LIMITS, ...options.limits };
     this.#options = options;
     const slices = new SliceSender(meter, options.sendfile);
-    this.#context = { limits, meter, logger, slices, budget: new InboundBudget(limits) };
+    const budgets = new InboundBudgets(limits);
+    this.#context = { limits, meter, logger, slices, budgets, budget: budgets.lease(undefined).budget };
+    this.#lobby = new Lobby(limits);
     const accepting = (maxPayload: number): WebSocketServer =>
-      new WebSocketServer({ noServer: true, clientTracking: false, maxPayload });
+      new WebSocketServer({ noServer: true, clientTracking: false, maxPayload, handleProtocols: chooseSubprotocol });
     this.#webSockets = { binary: accepting(MAX_MESSAGE_BYTES), text: accepting(limits.jsonMessageBytes) };
     this.#server = createServer({
       headersTimeout: limits.handshakeMs,
       requestTimeout: limits.requestMs,
       connectionsCheckingInterval: limits.tickMs,
+      maxHeaderSize: limits.headerBytes,
       noDelay: true,
       // Newer releases of Node decline other upgrades by themselves.
       ...{ shouldUpgradeCallback: wantsWebSocket },
     });
     this.#server.maxConnections = limits.connections + SPARE_SOCKETS;
-    this.#server.on('connection', (socket) => {
-      if (this.#sockets.has(socket)) return;
-      this.#sockets.add(socket);
-      socket.on('close', () => this.#sockets.delete(socket));
-    });
+    this.#takeSockets();
     this.#server.on('request', (request, response) => {
       this.#request(request, response).catch((cause) => {
         const error = this.#refused(cause);
@@ -105,7 +99,7 @@ export class Listener {
   }
 
   get inboundBytes(): number {
-    return this.#context.budget.bytes;
+    return this.#context.budgets.bytes;
   }
 
   /** Gives the port. Until `serve`, callers are told to try again. */
@@ -114,6 +108,8 @@ export class Listener {
     this.#server.on('error', (error) => this.#context.logger.error({ error }, 'Cannot accept a connection'));
     this.#ticker = setInterval(() => {
       for (const connection of this.#connections) connection.tick();
+      this.#lobby.tick();
+      this.#context.budgets.tidy();
     }, this.#context.limits.tickMs);
     return port;
   }
@@ -140,6 +136,34 @@ export class Listener {
     clearTimeout(timer);
   }
 
+  /** Comes between the port and the HTTP server, so that TLS can be turned on while the broker runs. */
+  #takeSockets(): void {
+    const { tls } = this.#options;
+    const [serveHttp] = this.#server.listeners('connection') as ((socket: Socket) => void)[];
+    const inTheClear = new LogtopicError('BAD_REQUEST', 'This broker uses TLS. Connect with wss:// or https://.');
+    tls?.onEnabled(() => this.#sockets.forEach((socket) => socket.destroy()));
+    this.#server.removeAllListeners('connection').on('connection', (socket: Socket) => {
+      const serve = (secured: Socket): void => {
+        this.#lobby.wrapped(socket, secured);
+        serveHttp!.call(this.#server, secured);
+      };
+      // It has been here before, and its upgrade was declined.
+      if (this.#sockets.has(socket) || 'encrypted' in socket) return serveHttp!.call(this.#server, socket);
+      this.#sockets.add(socket);
+      socket.on('close', () => this.#sockets.delete(socket));
+      this.#lobby.enter(socket);
+      if (tls) tls.accept(socket, serve, () => refuseUpgrade(socket, inTheClear));
+      else serve(socket);
+    });
+  }
+
+  async #authenticate({ authenticate }: Backend, { headers, socket }: IncomingMessage): Promise<Caller> {
+    const token = tokenIn(headers);
+    const caller = authenticate ? { identity: await authenticate(token), token } : {};
+    this.#lobby.pass(socket);
+    return caller;
+  }
+
   async #request(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const { origin } = request.headers;
     this.#options.origins.check(request.headers);
@@ -157,14 +181,21 @@ export class Listener {
     response.setHeader('allow', 'POST, OPTIONS');
     if (request.method === 'OPTIONS') {
       response
-        .writeHead(204, { 'access-control-allow-headers': 'content-type', 'access-control-max-age': '600' })
+        .writeHead(204, {
+          'access-control-allow-headers': 'authorization, content-type',
+          'access-control-max-age': '600',
+        })
         .end();
       return;
     }
     if (request.method !== 'POST') return fail(405, `This route takes records by POST. ${ROUTES}`);
-    const json = await this.#jsonRoutes(this.#admit());
+    const backend = this.#admit();
+    const caller = await this.#authenticate(backend, request);
+    const json = await this.#jsonRoutes(backend);
+    if (request.socket.destroyed) return;
+    const visit = new Visit(backend, caller, response, this.#context);
     response.on('close', this.#context.meter.connected('post'));
-    await json.post(target, request, response);
+    await json.post(visit, target, request, response);
   }
 
   async #upgrade(upgrade: Upgrade): Promise<void> {
@@ -175,14 +206,17 @@ export class Listener {
       return refuseUpgrade(upgrade.socket, error, 404);
     }
     const backend = this.#admit();
+    const visit = await this.#letIn(backend, upgrade);
+    if (!visit) return;
     if (target.route !== 'wire') {
       const json = await this.#jsonRoutes(backend);
-      const serve = target.route === 'produce' ? json.produce(target) : await json.consume(target, upgrade.socket);
-      return this.#accept(target.route, upgrade, serve);
+      const serve =
+        target.route === 'produce' ? json.produce(visit, target) : await json.consume(visit, target, upgrade.socket);
+      return this.#accept(target.route, visit, upgrade, serve);
     }
     const asked = target.query.get('broker');
     if (asked === null || asked === String(backend.broker)) {
-      return this.#accept('wire', upgrade, (connection) => serveWire(backend.openSession(), connection));
+      return this.#accept('wire', visit, upgrade, (connection) => serveWire(visit.session, connection));
     }
     const url = /^\d{1,4}$/.test(asked) ? backend.urlOf(Number(asked)) : undefined;
     if (url === undefined) {
@@ -190,13 +224,28 @@ export class Listener {
       throw new LogtopicError('BAD_REQUEST', message);
     }
     upgrade.socket.on('close', this.#context.meter.connected('pipe'));
-    pipeTo({ broker: Number(asked), url }, upgrade, this.#context.limits);
+    // The other member learns the same, and has a moment to say why.
+    visit.onEnded(() => setTimeout(() => upgrade.socket.destroy(), GOODBYE_MS).unref());
+    pipeTo({ broker: Number(asked), url, tls: this.#options.tls?.clientOptions }, upgrade, this.#context.limits);
   }
 
-  #accept(route: Route, upgrade: Upgrade, serve: (connection: Connection) => Handler): void {
+  /** Gives nothing if the caller has gone, or has been refused already. */
+  async #letIn(backend: Backend, upgrade: Upgrade): Promise<Visit | undefined> {
+    const { request, socket } = upgrade;
+    try {
+      const caller = await this.#authenticate(backend, request);
+      return socket.destroyed ? undefined : new Visit(backend, caller, socket, this.#context);
+    } catch (cause) {
+      if (!isFromPage(request.headers)) throw cause;
+      refuseOverWebSocket(upgrade, this.#refused(cause));
+      return undefined;
+    }
+  }
+
+  #accept(route: Route, visit: Visit, upgrade: Upgrade, serve: (connection: Connection) => Handler): void {
     if (upgrade.socket.destroyed) return;
     this.#admit();
-    const connection = new Connection(this.#context, upgrade.socket);
+    const connection = new Connection(visit.context, upgrade.socket);
     const ended = this.#context.meter.connected(route);
     this.#connections.add(connection);
     upgrade.socket.on('close', () => {
@@ -204,6 +253,10 @@ export class Listener {
       ended();
     });
     connection.accept(this.#webSockets[route === 'wire' ? 'binary' : 'text'], upgrade, serve);
+    visit.onEnded((error) => {
+      if (route !== 'wire') connection.sendTexts([JSON.stringify(errorBody(error))]);
+      connection.fail(error);
+    });
   }
 
   #admit(): Backend {
@@ -215,7 +268,7 @@ export class Listener {
 
   /** These routes bring in the client library, which many brokers never need. */
   #jsonRoutes(backend: Backend): Promise<JsonRoutes> {
-    return (this.#json ??= import('./json-routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend, this.#context)));
+    return (this.#json ??= import('./json-routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend)));
   }
 
   #refused(cause: unknown): LogtopicError {

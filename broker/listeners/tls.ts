@@ -1,7 +1,7 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import type { Socket } from 'node:net';
-import { createSecureContext, TLSSocket } from 'node:tls';
-import type { SecureContext } from 'node:tls';
+import { checkServerIdentity, createSecureContext, rootCertificates, TLSSocket } from 'node:tls';
+import type { ConnectionOptions, SecureContext } from 'node:tls';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 
 /** In PEM. `ca` is what the other brokers' certificates are checked against; without it, the public CAs. */
@@ -13,7 +13,7 @@ export interface Certificate {
 
 interface Loaded {
   readonly server: SecureContext;
-  readonly client: SecureContext;
+  readonly client: ConnectionOptions;
   readonly expiresAt: number;
 }
 
@@ -30,7 +30,7 @@ export class Tls {
   }
 
   /** For connecting to the other brokers. */
-  get clientContext(): SecureContext | undefined {
+  get clientOptions(): ConnectionOptions | undefined {
     return this.#loaded?.client;
   }
 
@@ -82,7 +82,14 @@ function load({ cert, key, ca }: Certificate): Loaded {
     if (!parsed.checkPrivateKey(createPrivateKey(key))) throw new Error('the key is not that of the certificate');
     return {
       server: createSecureContext({ cert, key, minVersion: 'TLSv1.2' }),
-      client: createSecureContext({ ca }),
+      client: {
+        secureContext: createSecureContext({ ca: ca ?? [...rootCertificates, cert] }),
+        // A trusted certificate with our own names is of our set, at whichever address it is met.
+        checkServerIdentity: (host, peer) =>
+          peer.subjectaltname && peer.subjectaltname === parsed.subjectAltName
+            ? undefined
+            : checkServerIdentity(host, peer),
+      },
       expiresAt: Date.parse(parsed.validTo),
     };
   } catch (cause) {

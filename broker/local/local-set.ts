@@ -1,8 +1,10 @@
 import { resolve } from 'node:path';
+import { ensureKeyFile } from '../../access/key-file.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { listLogs } from '../log/offline.ts';
 import { FileStore } from '../store/file.ts';
 import { nodeDisk } from '../system/node-disk.ts';
+import { publishPolicy } from './access.ts';
 import type { MemberEvents, Members } from './children.ts';
 import { brokerDirectory, claimRoot, prepareBroker, storeDirectory, tendReserve } from './layout.ts';
 import type { MemberConfig } from './member.ts';
@@ -14,7 +16,7 @@ export const PORT_STEP = 10;
 
 export interface LocalSetOptions extends Pick<
   MemberConfig,
-  'brokers' | 'port' | 'metricsPort' | 'kafkaPort' | 'allowOrigins' | 'log'
+  'brokers' | 'port' | 'metricsPort' | 'kafkaPort' | 'allowOrigins' | 'log' | 'host' | 'allowHosts' | 'access'
 > {
   readonly dataDir: string;
   /** Absent: topics are made on first use. */
@@ -27,9 +29,9 @@ export interface LocalSet extends Members {
   apply(topics: readonly ResolvedTopic[]): Promise<void>;
 }
 
-/** A broker set on 127.0.0.1: one broker in this process, or several in processes of their own. */
+/** A broker set on this machine: one broker in this process, or several in processes of their own. */
 export async function startLocalSet(options: LocalSetOptions): Promise<LocalSet> {
-  const { brokers, events } = options;
+  const { brokers, events, access = {} } = options;
   const root = resolve(options.dataDir);
   const lock = await claimRoot(root, brokers);
   try {
@@ -37,8 +39,9 @@ export async function startLocalSet(options: LocalSetOptions): Promise<LocalSet>
     const store = await FileStore.open(storeDirectory(root));
     const apply = async (declared: LocalSetOptions['topics'], found: readonly Found[] = []): Promise<void> => {
       const { notes } = await applyTopics(store, { brokers, declared, found });
-      for (const note of notes) events.note(note);
+      for (const note of [...notes, ...(await publishPolicy(root, declared ?? [], access))]) events.note(note);
     };
+    if (access.tokens) await ensureKeyFile(root);
     await apply(options.topics, await findLogs(root, brokers));
     const configs = Array.from({ length: brokers }, (_, broker) => configOf(options, root, broker));
     const members =
@@ -63,11 +66,22 @@ async function findLogs(root: string, brokers: number): Promise<Found[]> {
 }
 
 function configOf(options: LocalSetOptions, root: string, broker: number): MemberConfig {
-  const { brokers, allowOrigins, log } = options;
+  const { brokers, allowOrigins, log, host, allowHosts, access } = options;
   const shifted = (port: number): number => (port === 0 ? 0 : port + PORT_STEP * broker);
   const kafkaPort = options.kafkaPort && shifted(options.kafkaPort);
   const ports = { port: shifted(options.port), metricsPort: shifted(options.metricsPort), kafkaPort };
-  return { root, brokers, broker, ...ports, allowOrigins, log, createsTopics: options.topics === undefined };
+  return {
+    root,
+    brokers,
+    broker,
+    ...ports,
+    allowOrigins,
+    log,
+    host,
+    allowHosts,
+    access,
+    createsTopics: options.topics === undefined,
+  };
 }
 
 async function runHere(config: MemberConfig, events: MemberEvents): Promise<Members> {

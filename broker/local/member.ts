@@ -4,6 +4,8 @@ import type { KafkaAddress } from '../listeners/kafka/peer.ts';
 import { FileStore } from '../store/file.ts';
 import { createLogger } from '../system/node-system.ts';
 import type { LoggerOptions } from '../system/node-system.ts';
+import { localAccess } from './access.ts';
+import type { LocalAccess } from './access.ts';
 import { brokerDirectory, prepareBroker, storeDirectory } from './layout.ts';
 import { createOnFirstUse } from './topics.ts';
 
@@ -18,6 +20,10 @@ export interface MemberConfig {
   readonly metricsPort: number;
   readonly kafkaPort?: number | undefined;
   readonly allowOrigins: readonly string[];
+  /** By default 127.0.0.1. */
+  readonly host?: string | undefined;
+  readonly allowHosts?: readonly string[] | undefined;
+  readonly access?: LocalAccess | undefined;
   readonly createsTopics: boolean;
   readonly log: Pick<LoggerOptions, 'level' | 'defaultLevel'>;
 }
@@ -27,21 +33,26 @@ export async function runMember(
   config: MemberConfig,
   meet: (own: Addresses) => Promise<Addresses[]>,
 ): Promise<RunningBroker> {
-  const { root, brokers, broker, port, metricsPort, kafkaPort, allowOrigins } = config;
+  const { root, brokers, broker, port, metricsPort, kafkaPort, allowOrigins, allowHosts, host = HOST } = config;
+  const logger = createLogger({ ...config.log, fields: { broker } });
   const directory = brokerDirectory(root, brokers, broker);
   const store = await FileStore.open(storeDirectory(root));
   let members: Addresses[] = [];
-  const address = (member: number): KafkaAddress => ({ host: HOST, port: members[member]!.kafkaPort! });
+  // Kafka's clients go wherever they are told, so on every address they are told a name that others can reach.
+  const kafkaHost = ['0.0.0.0', '::'].includes(host) ? (allowHosts?.at(-1) ?? HOST) : host;
+  const address = (member: number): KafkaAddress => ({ host: kafkaHost, port: members[member]!.kafkaPort! });
   return runBroker({
     store,
     broker,
     directory,
     volumeId: await prepareBroker(directory, brokers),
-    host: HOST,
+    host,
     port,
     metricsPort,
     allowOrigins,
-    logger: createLogger({ ...config.log, fields: { broker } }),
+    allowHosts,
+    access: await localAccess(root, config.access ?? {}, logger),
+    logger,
     brokerUrl: (member) => members[member]!.url,
     kafka: kafkaPort === undefined ? undefined : { port: kafkaPort, address },
     brokerCount: brokers,

@@ -43,18 +43,23 @@ async function run(flags: Flags): Promise<void> {
   const stop = new AbortController();
   const stopped = once(stop.signal, 'abort');
   for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => stop.abort());
-  const [{ runBroker }, { KubernetesStore }, { createLogger }, { inClusterAccess, KubeApi }] = await Promise.all([
-    import('../../broker/assemble.ts'),
-    import('../../broker/store/kubernetes.ts'),
-    import('../../broker/system/node-system.ts'),
-    import('../../kube/api.ts'),
-  ]);
+  const [{ runBroker }, { KubernetesStore }, { createLogger }, { inClusterAccess, KubeApi }, { clusterAccess }] =
+    await Promise.all([
+      import('../../broker/assemble.ts'),
+      import('../../broker/store/kubernetes.ts'),
+      import('../../broker/system/node-system.ts'),
+      import('../../kube/api.ts'),
+      import('../../broker/cluster-access.ts'),
+    ]);
   const logger = createLogger({ fields: { broker } });
   const api = new KubeApi(inClusterAccess());
   const host = hasIPv6() ? '::' : '0.0.0.0';
   try {
-    const volumeId = await whileAnsweringProbes(host, () => readClaimUid(api, flags, logger, stop.signal));
-    if (volumeId === undefined) return;
+    const { signal } = stop;
+    const [volumeId, access] = await whileAnsweringProbes(host, () =>
+      Promise.all([readClaimUid(api, flags, logger, signal), clusterAccess({ api, namespace, set, logger, signal })]),
+    );
+    if (volumeId === undefined || access === undefined) return;
     const onWatchError = (error: unknown): void =>
       logger.warn({ error: messageOf(error) }, 'cannot watch the partitions');
     const running = await runBroker({
@@ -66,11 +71,13 @@ async function run(flags: Flags): Promise<void> {
       port: PORT,
       metricsPort: METRICS_PORT,
       brokerUrl: (member) => `ws://${set}-${member}.${domain}:${PORT}`,
+      access,
       logger,
     });
     await stopped;
     await running.stop();
   } finally {
+    stop.abort();
     api.close();
   }
 }

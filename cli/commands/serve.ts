@@ -1,5 +1,8 @@
-import { InvalidArgumentError } from 'commander';
+import { hostname } from 'node:os';
+import { InvalidArgumentError, Option } from 'commander';
 import type { Command } from 'commander';
+import { isLoopback } from '../../broker/listeners/origins.ts';
+import type { LocalSetOptions } from '../../broker/local/local-set.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 
 interface ServeOptions {
@@ -10,6 +13,13 @@ interface ServeOptions {
   kafkaPort?: number;
   brokers: number;
   allowOrigin?: string[];
+  host: string;
+  allowHost?: string[];
+  tokens?: boolean;
+  allowAnyone?: boolean;
+  tlsCert?: string;
+  tlsKey?: string;
+  tlsCa?: string;
 }
 
 const DEFAULT_PORT = 9480;
@@ -29,7 +39,7 @@ function between(min: number, max: number): (text: string) => number {
 export function register(program: Command): void {
   program
     .command('serve')
-    .description('run brokers on this machine, listening on 127.0.0.1')
+    .description('run brokers on this machine')
     .option(
       '-f, --file <file>',
       'LogTopics in YAML, watched for edits (repeatable); without it, topics are made on first use',
@@ -53,6 +63,15 @@ export function register(program: Command): void {
       'let web pages from this origin connect, beside those on localhost (repeatable)',
       collect,
     )
+    .option('--host <address>', 'where to listen; beyond loopback, it needs --tokens or --allow-anyone', '127.0.0.1')
+    .option('--allow-host <name>', 'a name under which the brokers are reached (repeatable)', collect)
+    .option('--tokens', 'ask every caller for a token; "logtopic token create" makes them')
+    .addOption(
+      new Option('--allow-anyone', 'let whoever can reach --host read and write everything').conflicts('tokens'),
+    )
+    .option('--tls-cert <file>', 'use TLS, with this certificate in PEM; it is read again when it changes')
+    .option('--tls-key <file>', "the certificate's key")
+    .option('--tls-ca <file>', "the certificate's CA, by which brokers trust each other (default: the public CAs)")
     .addHelpText(
       'after',
       `
@@ -71,9 +90,25 @@ function say(text: string): void {
   process.stderr.write(`logtopic: ${text}\n`);
 }
 
+function accessOf(options: ServeOptions): Pick<LocalSetOptions, 'host' | 'allowHosts' | 'access'> {
+  const { host, allowHost = [], tokens, allowAnyone, tlsCert: cert, tlsKey: key, tlsCa: ca } = options;
+  const exposed = !isLoopback(host);
+  if (exposed && !tokens && !allowAnyone) {
+    const message = `With --host ${host}, anyone who can reach this machine could read and write every topic. Add --tokens, or --allow-anyone if that is what you want.`;
+    throw new LogtopicError('INVALID_ARGUMENT', message);
+  }
+  const tls = cert !== undefined && key !== undefined ? { cert, key, ca } : undefined;
+  if (!tls && (cert ?? key ?? ca) !== undefined) {
+    throw new LogtopicError('INVALID_ARGUMENT', 'TLS needs both --tls-cert and --tls-key.');
+  }
+  const ownNames = exposed ? [hostname(), host].filter((name) => /^[\w-]+(\.[\w-]+)*$/.test(name)) : [];
+  return { host, allowHosts: [...ownNames, ...allowHost], access: { tokens, tls } };
+}
+
 async function serve(options: ServeOptions): Promise<void> {
   const { port, brokers, file } = options;
   const metricsPort = options.metricsPort ?? (port === 0 ? 0 : DEFAULT_METRICS_PORT);
+  const access = accessOf(options);
   const stopAsked = whenAskedToStop();
   // Losing the terminal, or the reader of a pipe, must not end the brokers in the middle of a write.
   process.stderr.on('error', () => {});
@@ -95,6 +130,7 @@ async function serve(options: ServeOptions): Promise<void> {
     kafkaPort: options.kafkaPort,
     topics: files?.topics,
     allowOrigins: options.allowOrigin ?? [],
+    ...access,
     log: { defaultLevel: process.stderr.isTTY ? 'warn' : 'info' },
     events: {
       note: say,
@@ -112,6 +148,8 @@ async function serve(options: ServeOptions): Promise<void> {
   try {
     if (await Promise.race([set.ready, stopAsked])) {
       const topics = files ? files.topics.map(({ name }) => name).join(', ') : 'any topic, made on first use';
+      if (options.tokens)
+        say(`callers need a token: logtopic token create --can produce,consume --data ${options.data}`);
       say(`ready at ${firstUrl} for ${topics}; data in ${options.data}`);
     }
     await stopAsked;

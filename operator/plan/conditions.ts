@@ -1,4 +1,5 @@
 /** What each condition of a LogTopic says. */
+import { connectionSecretName } from '../../crds/access.ts';
 import { OFFSETS_TOPIC, partitionName } from '../../crds/partition.ts';
 import type { Condition, TopicStatus } from '../../crds/topic-schema.ts';
 import { formatSize, quantityValue } from '../../crds/units.ts';
@@ -67,7 +68,8 @@ function ready(subject: Subject): Verdict {
     reason: started ? 'Unavailable' : 'Starting',
     message: `Not every partition is served yet${because}.`,
   };
-  return no(failure ?? member.held ?? (plan.note?.reason === 'Paused' ? plan.note : waiting));
+  const unpublished = started ? undefined : plan.access?.problems.get(nameOf(member.object));
+  return no(failure ?? member.held ?? unpublished ?? (plan.note?.reason === 'Paused' ? plan.note : waiting));
 }
 
 function activity(subject: Subject): Note | undefined {
@@ -163,6 +165,14 @@ function storage({ plan: { growth, sizing } }: Subject): Verdict | undefined {
   return verdict('StorageReady', true, { reason: 'LargerThanNeeded', message });
 }
 
+function access({ plan, member }: Subject): Verdict | undefined {
+  if (!plan.access) return undefined;
+  const name = nameOf(member.object);
+  const problem = plan.access.problems.get(name);
+  const message = `Applications connect with the Secret ${connectionSecretName(name)}, or as access.grants allows.`;
+  return verdict('AccessReady', !problem, problem ?? { reason: 'Published', message });
+}
+
 function withinSpec({ plan, member: { topic }, observed }: Subject): Verdict | undefined {
   if (!topic || !observed) return undefined;
   const no = (reason: string, message: string): Verdict => verdict('WithinSpec', false, { reason, message });
@@ -210,6 +220,7 @@ export function judgeConditions(subject: Subject): Record<string, Verdict | unde
     Degraded: starting ? undefined : degraded(subject),
     Spread: spread(subject),
     StorageReady: storage(subject),
+    AccessReady: access(subject),
     WithinSpec: withinSpec(subject),
     ...(pending && { DeletionPending: pending }),
   };

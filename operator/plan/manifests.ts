@@ -1,5 +1,6 @@
 /** The objects of a broker set. The same input always gives the same object. */
 import type { V1ObjectMeta, V1OwnerReference, V1PodTemplateSpec } from '@kubernetes/client-node';
+import { accessMapName } from '../../crds/access.ts';
 import { GROUP, SET_LABEL } from '../../crds/names.ts';
 import { toQuantity } from '../../crds/units.ts';
 import { brokersName, claimName, METRICS_PORT, VOLUME, WIRE_PORT } from '../names.ts';
@@ -21,7 +22,11 @@ interface Head {
   metadata: V1ObjectMeta;
 }
 
-export function headOf(kind: SetKind, { namespace, set, owners }: SetIdentity, name = brokersName(set)): Head {
+export function headOf(
+  kind: SetKind | 'Secret',
+  { namespace, set, owners }: SetIdentity,
+  name = brokersName(set),
+): Head {
   const metadata = { name, namespace, labels: setLabels(set), ownerReferences: owners };
   return { apiVersion: KINDS[kind].apiVersion, kind, metadata };
 }
@@ -41,7 +46,12 @@ export function buildServiceAccount(identity: SetIdentity): Objects['ServiceAcco
   return headOf('ServiceAccount', identity);
 }
 
-export function buildRole(identity: SetIdentity, partitions: readonly string[], brokers: number): Objects['Role'] {
+export function buildRole(
+  identity: SetIdentity,
+  partitions: readonly string[],
+  brokers: number,
+  secrets: readonly string[] = [],
+): Objects['Role'] {
   const claims = range(brokers).map((broker) => claimName(identity.set, broker));
   const rules = [
     // A list by label cannot be limited to names.
@@ -53,6 +63,13 @@ export function buildRole(identity: SetIdentity, partitions: readonly string[], 
       resourceNames: partitions.toSorted(),
     },
     { apiGroups: [''], resources: ['persistentvolumeclaims'], verbs: ['get'], resourceNames: claims },
+    {
+      apiGroups: [''],
+      resources: ['configmaps'],
+      verbs: ['list', 'watch'],
+      resourceNames: [accessMapName(identity.set)],
+    },
+    { apiGroups: [''], resources: ['secrets'], verbs: ['get'], resourceNames: [...secrets] },
   ];
   // An empty list of names would mean every name.
   return { ...headOf('Role', identity), rules: rules.filter(({ resourceNames }) => resourceNames?.length !== 0) };

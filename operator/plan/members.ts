@@ -49,7 +49,7 @@ function judge(object: LogTopic): Pick<Member, 'topic' | 'held'> {
   }
 }
 
-function rememberedHost({ objects, set }: Snapshot): ResolvedTopic | undefined {
+function rememberedHost({ objects, set }: Pick<Snapshot, 'objects' | 'set'>): ResolvedTopic | undefined {
   try {
     const { name, spec } = JSON.parse(annotationOf(objects.StatefulSet.get(set), HOST) ?? '') as ResolvedTopic;
     return resolve(name, spec);
@@ -58,7 +58,7 @@ function rememberedHost({ objects, set }: Snapshot): ResolvedTopic | undefined {
   }
 }
 
-export function membershipOf(snapshot: Snapshot): Membership {
+export function membershipOf(snapshot: Pick<Snapshot, 'objects' | 'set' | 'hostsHost'>): Membership {
   const objects = [...snapshot.objects.LogTopic.values()]
     .filter((object) => !isTerminating(object))
     .sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));

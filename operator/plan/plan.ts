@@ -9,6 +9,7 @@ import type { Sizing } from '../../crds/sizing.ts';
 import { PAUSED } from '../names.ts';
 import { annotationOf, nameOf } from '../objects.ts';
 import type { LogPartition, LogTopic, Snapshot } from '../objects.ts';
+import type { AccessPlan } from './access.ts';
 import { awaitedAnswers, brokersToAsk } from './adoption.ts';
 import { Brokers, range } from './brokers.ts';
 import { planGrowth, planOwnership } from './claims.ts';
@@ -40,6 +41,7 @@ export interface Plan {
   /** What the set as a whole is doing, or waiting for. */
   readonly note?: Note | undefined;
   readonly upgrading?: boolean;
+  readonly access?: AccessPlan | undefined;
 }
 
 const REMOVING: Note = {
@@ -47,7 +49,8 @@ const REMOVING: Note = {
   message: 'Waiting until what is left of an earlier topic of this name has been removed.',
 };
 
-export function planSet(snapshot: Snapshot): Plan {
+/** `access` is planned beforehand, since it takes Secrets and signatures. */
+export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
   const { set, objects } = snapshot;
   const membership = membershipOf(snapshot);
   const { host, hostObject, members } = membership;
@@ -59,6 +62,7 @@ export function planSet(snapshot: Snapshot): Plan {
     partitions: groupBy(objects.LogPartition.values(), ({ spec }) => spec.topic),
     topics: new Map(),
     replicas: live?.spec?.replicas ?? 0,
+    access,
   };
   const owners = members.filter(({ owner }) => owner).map(({ object }) => object);
   if (!host || owners.length === 0) return idle;
@@ -111,7 +115,7 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
   const statefulSet = planStatefulSet({ snapshot, brokers, identity, membership, host, sizing, replicas, moving });
   const names = [...new Set(specs.map(({ topic, partition }) => partitionObjectName(set, topic, partition)))];
   // Pods that are on their way out must still be able to start.
-  const role = buildRole(identity, names, Math.max(replicas, base.replicas));
+  const role = buildRole(identity, names, Math.max(replicas, base.replicas), base.access?.readable);
 
   const stages = [
     // Before a topic that is to be kept can write to a volume that would be deleted.
@@ -126,6 +130,7 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
       ...ensure('RoleBinding', objects.RoleBinding, buildRoleBinding(identity)),
       ...ensure('PodDisruptionBudget', objects.PodDisruptionBudget, buildDisruptionBudget(identity)),
     ],
+    ...(base.access?.stages ?? []),
     // Before the StatefulSet: while there are no claims, there is nobody to ask what they hold.
     [...plans.flatMap(({ steps }) => steps), ...departures],
     [...statefulSet.steps, ...growth.steps],

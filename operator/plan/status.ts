@@ -1,3 +1,4 @@
+import { audienceOf } from '../../crds/access.ts';
 import { SET_LABEL } from '../../crds/names.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import type { Condition, TopicStatus } from '../../crds/topic-schema.ts';
@@ -66,7 +67,8 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
   const status: TopicStatus = {
     observedGeneration,
     conditions,
-    endpoint: endpointOf(namespace, set),
+    endpoint: endpointOf(namespace, set, plan.access?.tls),
+    audience: audienceOf(namespace, set),
     topicId: partitions[0]?.spec.topicId ?? last.topicId,
     brokerSet: set,
     brokers: snapshot.objects.Pod.size,

@@ -7,7 +7,7 @@ import type { AnyObject, SetKind } from '../objects.ts';
 export interface Step {
   /** `orphan` deletes the object and leaves what it owns. */
   readonly action: 'create' | 'update' | 'patch' | 'delete' | 'orphan' | 'evict';
-  readonly kind: SetKind;
+  readonly kind: SetKind | 'Secret';
   readonly name: string;
   /** The whole object, the merge patch, or the preconditions of a deletion. */
   readonly body: object;
@@ -53,7 +53,7 @@ export function satisfies(live: unknown, wanted: unknown): boolean {
 }
 
 /** An update that keeps the labels, annotations and allocated fields that others have added. */
-export function updateOf(kind: SetKind, live: AnyObject, wanted: AnyObject & { spec?: object }): Step {
+export function updateOf(kind: Step['kind'], live: AnyObject, wanted: AnyObject & { spec?: object }): Step {
   const metadata = {
     ...live.metadata,
     ...wanted.metadata,

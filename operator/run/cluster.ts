@@ -7,7 +7,9 @@ import type { AnyObject, ClusterKind, Kind, LogTopic, Objects, SetKind, SetObjec
 import { Cache } from './cache.ts';
 
 const CLUSTER_KINDS: readonly Kind[] = ['Node', 'StorageClass'];
-const SET_KINDS = (Object.keys(KINDS) as Kind[]).filter((kind) => !CLUSTER_KINDS.includes(kind)) as SetKind[];
+const SET_KINDS = (Object.keys(KINDS) as Kind[]).filter(
+  (kind) => !CLUSTER_KINDS.includes(kind) && kind !== 'Secret',
+) as SetKind[];
 
 export interface ClusterOptions {
   readonly api: KubeApi;

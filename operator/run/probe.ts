@@ -1,24 +1,36 @@
 /** Asks a set's brokers how they are. */
 import { isIPv6 } from 'node:net';
 import type { V1Pod } from '@kubernetes/client-node';
-import { nodeTransport } from '../../client/node-transport.ts';
+import { OPERATOR } from '../../access/rights.ts';
+import { createRoleToken } from '../../access/tokens.ts';
+import { createNodeTransport } from '../../client/node-transport.ts';
+import { brokerHost } from '../../crds/access.ts';
+import { SET_LABEL } from '../../crds/names.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { Channel } from '../../protocol/channel.ts';
 import { systemClock } from '../../protocol/clock.ts';
 import { brokerOf, WIRE_PORT } from '../names.ts';
 import { isTerminating, nameOf } from '../objects.ts';
 import type { BrokerReport, Snapshot } from '../objects.ts';
+import type { Credentials } from '../plan/access.ts';
 import { isRunning } from '../plan/brokers.ts';
 
 const TIMEOUT_MS = 3_000;
 
 export type Answers = Pick<Snapshot, 'reports' | 'lag'>;
 
-async function ask(pod: V1Pod, address: string): Promise<{ report: BrokerReport; lag?: Snapshot['lag'] }> {
+async function ask(
+  pod: V1Pod,
+  address: string,
+  { ring, tls }: Credentials,
+): Promise<{ report: BrokerReport; lag?: Snapshot['lag'] }> {
   const signal = AbortSignal.timeout(TIMEOUT_MS);
-  const url = `ws://${isIPv6(address) ? `[${address}]` : address}:${WIRE_PORT}/v1/wire`;
+  const { namespace = '', labels } = pod.metadata ?? {};
+  const servername = brokerHost(namespace, labels?.[SET_LABEL] ?? '', nameOf(pod));
+  const token = ring && (await createRoleToken(ring, OPERATOR, Date.now()));
+  const url = `${tls ? 'wss' : 'ws'}://${isIPv6(address) ? `[${address}]` : address}:${WIRE_PORT}/v1/wire`;
   const channel = await Channel.open({
-    transport: nodeTransport,
+    transport: createNodeTransport({ token, tls: { ...tls, servername } }),
     clock: systemClock,
     url,
     connectTimeoutMs: TIMEOUT_MS,
@@ -35,11 +47,15 @@ async function ask(pod: V1Pod, address: string): Promise<{ report: BrokerReport;
 }
 
 /** By address, not by name: DNS may still point at the pod before this one. */
-export async function probe(pods: Iterable<V1Pod>, silent: (pod: string, error: unknown) => void): Promise<Answers> {
+export async function probe(
+  pods: Iterable<V1Pod>,
+  credentials: Credentials,
+  silent: (pod: string, error: unknown) => void,
+): Promise<Answers> {
   const asked = [...pods].flatMap((pod) => {
     const address = pod.status?.podIP;
     if (!address || !isRunning(pod) || isTerminating(pod)) return [];
-    return [ask(pod, address).catch((error: unknown) => void silent(nameOf(pod), error))];
+    return [ask(pod, address, credentials).catch((error: unknown) => void silent(nameOf(pod), error))];
   });
   const answers = (await Promise.all(asked)).filter((answer) => answer !== undefined);
   return {

@@ -1,10 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from './logger.ts';
 import type { Condition } from '../../crds/topic-schema.ts';
+import type { KubeApi } from '../../kube/api.ts';
 import { messageOf } from '../../protocol/errors.ts';
 import { IMAGE, UPGRADING } from '../names.ts';
 import { annotationOf } from '../objects.ts';
 import type { SetObjects, Snapshot } from '../objects.ts';
+import { credentialsOf, planAccess, secretsNeeded } from '../plan/access.ts';
 import { isRunning } from '../plan/brokers.ts';
 import type { Member } from '../plan/members.ts';
 import { planSet } from '../plan/plan.ts';
@@ -13,6 +15,7 @@ import { statusOf } from '../plan/status.ts';
 import type { Note } from '../plan/steps.ts';
 import type { Cluster } from './cluster.ts';
 import { probe } from './probe.ts';
+import { readSecrets } from './secrets.ts';
 import { WriteRates } from './write-rates.ts';
 import { inParallel } from './writer.ts';
 import type { Writer } from './writer.ts';
@@ -23,6 +26,8 @@ const BUSY_POLL_MS = 1_000;
 const PATIENT_AFTER = 120;
 
 export interface ReconcilerOptions {
+  readonly api: KubeApi;
+  readonly operatorNamespace: string | undefined;
   readonly cluster: Cluster;
   readonly writer: Writer;
   readonly logger: Logger;
@@ -55,20 +60,23 @@ export class Reconciler {
 
   /** Resolves to how soon the set should be looked at again. Rejects if a write failed, once the status says so. */
   async reconcile(key: string): Promise<number | undefined> {
-    const { cluster, writer, logger, resyncMs } = this.#options;
+    const { api, cluster, writer, logger, resyncMs } = this.#options;
     const [namespace = '', set = ''] = key.split('/');
     const before = cluster.objectsOf(namespace, set);
     if (before.LogTopic.size === 0) return void this.#memory.delete(key);
     const memory = this.#memory.get(key) ?? { rates: new WriteRates(), busyPasses: 0 };
     this.#memory.set(key, memory);
 
+    const seen = this.#observe(namespace, set, before);
+    const secrets = await readSecrets(api, namespace, secretsNeeded(seen));
+    const access = await planAccess(seen, secrets);
     // Objects first, answers second: a broker's "I hold nothing of it" must be no older than the order to delete.
-    const answers = await probe(before.Pod.values(), (pod, error) => {
+    const answers = await probe(before.Pod.values(), credentialsOf(seen, secrets), (pod, error) => {
       logger.debug({ namespace, pod, error: messageOf(error) }, 'broker did not answer');
     });
     const writeRates = memory.rates.update(answers.reports, performance.now());
     const snapshot = { ...this.#observe(namespace, set, before), ...answers, writeRates };
-    const plan = planSet(snapshot);
+    const plan = planSet(snapshot, access);
     if (plan.upgrading) this.#upgrading.add(key);
     const outcome = await writer.apply(snapshot, plan.stages).finally(() => this.#upgrading.delete(key));
 
@@ -77,12 +85,13 @@ export class Reconciler {
     if (failure) throw new Error(failure.message);
     const changing = outcome === 'stale' || (busy.includes(true) && [...before.Pod.values()].some(isRunning));
     memory.busyPasses = changing ? memory.busyPasses + 1 : 0;
-    if (!changing) return resyncMs * (0.9 + Math.random() / 5);
+    const untilRenewalMs = Math.max(BUSY_POLL_MS, (access?.renewsAt ?? Infinity) - Date.now());
+    if (!changing) return Math.min(untilRenewalMs, resyncMs * (0.9 + Math.random() / 5));
     return Math.min(resyncMs, memory.busyPasses > PATIENT_AFTER ? 5 * BUSY_POLL_MS : BUSY_POLL_MS);
   }
 
   #observe(namespace: string, set: string, objects: SetObjects): Omit<Snapshot, 'reports' | 'lag' | 'writeRates'> {
-    const { cluster, image, imagePullPolicy, scrapeAnnotations } = this.#options;
+    const { cluster, image, imagePullPolicy, scrapeAnnotations, operatorNamespace } = this.#options;
     const hostedBy = [...objects.LogTopic.values()][0]?.spec.hostedBy;
     const current = annotationOf(objects.StatefulSet.get(set)?.spec?.template, IMAGE);
     return {
@@ -95,6 +104,7 @@ export class Reconciler {
       hostsHost: hostedBy === undefined ? undefined : cluster.get('LogTopic', namespace, hostedBy)?.spec.hostedBy,
       image,
       imagePullPolicy,
+      operatorNamespace,
       scrapeAnnotations,
       mayUpgrade: current !== undefined && current !== image && this.#hasUpgradeSlot(),
     };

@@ -110,7 +110,7 @@ export class Writer {
     const { action, kind, name, event } = step;
     try {
       const result = await this.#write(kind, ...requestOf(namespace, step));
-      if (action === 'create' || action === 'update' || action === 'patch') cluster.wrote(kind, result);
+      if (kind !== 'Secret' && ['create', 'update', 'patch'].includes(action)) cluster.wrote(kind, result);
       logger[event ? 'info' : 'debug']({ namespace, set, action, kind, name }, event?.message ?? 'wrote');
       const topic = event && snapshot.objects.LogTopic.get(event.topic);
       if (topic) await this.event(topic, 'Normal', event);

@@ -48,7 +48,7 @@ vi.stubGlobal('WebSocket', WebSocket);
 
 describe.each([
   { name: 'node', transport: nodeTransport },
-  { name: 'browser', transport: browserTransport },
+  { name: 'browser', transport: browserTransport() },
 ])('the $name transport', ({ transport }) => {
   test('carries messages of every size whole and in order, and leaves the sent bytes alone', async () => {
     const { link, messages, far } = await linked(transport);

@@ -126,7 +126,7 @@ describe('reading files', () => {
   test.each([
     ['  partitions: 2\n  retension: {}', 'topics.yaml:6: Unknown field spec.retension. Did you mean spec.retention?'],
     ['  writeRate: 1Mi', 'Did you mean spec.traffic.writeRate?'],
-    ['  access: {}', 'The fields here are partitions, replicas'],
+    ['  colour: red', 'The fields here are partitions, replicas'],
     ['  constructor: 1', 'Unknown field spec.constructor'],
     ['  traffic:\n    writeRate: 2MB', 'topics.yaml:6: spec.traffic.writeRate is "2MB": expected a size'],
     ['  retention: {time: 7}', 'expected a duration'],

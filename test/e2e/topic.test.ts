@@ -33,11 +33,14 @@ test('a large text file comes back identical, also after its pod is deleted, and
   await namespace.kubectl('wait', '--for=condition=Ready', 'logtopic/lines', '--timeout=5m');
   expect(await namespace.kubectl('get', 'logtopics')).toMatch(/READY.*IN-SYNC.*\nlines +True .* 1\/1/);
 
-  const produced = await logtopic(['produce', 'lines', file, '--url', await forward(namespace, 'service/lines')]);
+  const env = await namespace.secret('lines-connection');
+  const produced = await logtopic(['produce', 'lines', file, '--url', await forward(namespace, 'service/lines')], {
+    env,
+  });
   expect(produced).toMatchObject({ code: 0 });
   const consume = async () => {
     const url = await forward(namespace, 'service/lines');
-    const { code, bytes, stderr } = await logtopic(['consume', 'lines', '--until-end', '--url', url]);
+    const { code, bytes, stderr } = await logtopic(['consume', 'lines', '--until-end', '--url', url], { env });
     expect(code, stderr).toBe(0);
     return sha256(bytes);
   };

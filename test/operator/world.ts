@@ -23,6 +23,8 @@ const KINDS: SetKind[] = [
   'Role',
   'RoleBinding',
   'PodDisruptionBudget',
+  'ConfigMap',
+  'NetworkPolicy',
   'Pod',
   'PersistentVolumeClaim',
 ];

@@ -186,9 +186,9 @@ describe('the pipe to another member', () => {
     await expect.poll(() => client.replies.length).toBe(2);
     expect(client.replies[0]!.header).toEqual({ broker: 2 });
     expect(bytes.equals(client.replies[1]!.payload)).toBe(true);
-    expect(near.seen.sessions).toBe(0);
+    expect(near.seen.fetches).toBe(0);
     client.socket.terminate();
-    await expect.poll(() => far.seen.sessions).toBe(0);
+    await expect.poll(() => near.seen.sessions + far.seen.sessions).toBe(0);
 
     const second = await openWire(near.url, { query: '?broker=2' });
     await far.listener.close();

@@ -78,7 +78,7 @@ export async function startListener({ file, old = false, sendfile = true, limits
   const url = `ws://127.0.0.1:${await listener.listen()}`;
   listener.serve({
     broker,
-    transport: nodeTransport,
+    transportFor: () => nodeTransport,
     urlOf: (member) => members?.[member],
     openSession() {
       seen.sessions++;

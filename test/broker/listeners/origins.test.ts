@@ -29,9 +29,17 @@ test.each([
   expect(() => local.check(headers)).toThrow(expect.objectContaining({ code: 'FORBIDDEN' }));
 });
 
-test('a broker that listens beyond loopback answers to any name, but still checks origins', () => {
-  const policy = new OriginPolicy('0.0.0.0', []);
-  policy.check({ host: 'orders.shop.svc:9480' });
+test('a broker that listens beyond loopback answers to addresses and to its own names, as they change', () => {
+  const policy = new OriginPolicy('0.0.0.0', [], ['Logs.example.com']);
+  expect(() => policy.check({ host: 'orders-1.orders-brokers.shop.svc:9480' })).toThrow('access.hosts');
+  policy.configure({ origins: ['https://shop.example.com'], hosts: ['*.orders-brokers.shop.svc'] });
+  policy.check({ host: 'orders-1.orders-brokers.shop.svc:9480', origin: 'https://shop.example.com' });
+  policy.check({ host: '10.1.2.3:9480', origin: 'http://10.1.2.3:9480' });
+  policy.check({ host: 'logs.example.com', origin: 'https://logs.example.com' });
+  expect(() => policy.check({ host: '10.1.2.3:9480', origin: 'http://10.1.2.3:8000' })).toThrow('Pages from');
+  expect(() => policy.check({ host: 'other.example', origin: 'http://other.example' })).toThrow('Pages from');
+  policy.configure({ origins: [], hosts: [] });
+  expect(() => policy.check({ origin: 'https://shop.example.com' })).toThrow('access.origins');
   expect(() => policy.check({ origin: 'https://other.example' })).toThrow('--allow-origin');
 });
 

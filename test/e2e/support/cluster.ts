@@ -4,6 +4,7 @@ import { expect, onTestFailed, onTestFinished } from 'vitest';
 import { KubeApi, statusOf } from '../../../kube/api.ts';
 import { pathOf } from '../../../operator/objects.ts';
 import type { Kind, Objects } from '../../../operator/objects.ts';
+import { entriesOf } from '../../../operator/plan/secrets.ts';
 import { accessOf, loadKubeConfig } from '../../../operator/run/kubeconfig.ts';
 
 const { KUBECONFIG, LOGTOPIC_E2E_IMAGE } = process.env;
@@ -112,6 +113,10 @@ export class Namespace {
 
   get<K extends Kind>(kind: K, name: string) {
     return api.call<Objects[K]>('GET', pathOf(kind, this.name, name));
+  }
+
+  async secret(name: string) {
+    return entriesOf(await this.get('Secret', name));
   }
 
   list<K extends Kind>(kind: K) {

@@ -5,8 +5,11 @@ import { createServer } from 'node:net';
 import type { AddressInfo } from 'node:net';
 import { setTimeout as delay } from 'node:timers/promises';
 import { expect, onTestFinished } from 'vitest';
+import { parseKeyRing } from '../../../access/keys.ts';
+import { createToken } from '../../../access/tokens.ts';
 import { connect } from '../../../client/index.ts';
 import type { Client } from '../../../client/index.ts';
+import { KEYS_ENTRY, keysSecretName, RIGHTS } from '../../../crds/access.ts';
 import { eventually } from './cluster.ts';
 import type { Namespace } from './cluster.ts';
 
@@ -31,14 +34,18 @@ export async function forward(namespace: Namespace, target: string) {
   return `ws://127.0.0.1:${port}`;
 }
 
-/** Through the topic's endpoint where the cluster's network is in reach, and otherwise through port-forwards. */
+/** With every right on the broker set. Through the topic's endpoint where the cluster's network is in reach, and otherwise through port-forwards. */
 export async function clientOf(namespace: Namespace, topic: string) {
   const { endpoint, brokerSet, brokers = 1 } = (await namespace.get('LogTopic', topic)).status!;
   const pods = [0, 1, 2].slice(0, brokers).map((broker) => `pod/${brokerSet}-${broker}`);
   const url = process.env.LOGTOPIC_E2E_DIRECT
     ? endpoint
-    : await Promise.all(pods.map((pod) => forward(namespace, pod)));
-  const client = connect({ url });
+    : await Promise.all(
+        pods.map((pod) => forward(namespace, pod).then((local) => local.replace('ws:', endpoint!.split('//')[0]!))),
+      );
+  const ring = parseKeyRing((await namespace.secret(keysSecretName(brokerSet!)))[KEYS_ENTRY]!, 'the Secret');
+  const token = await createToken(ring, { name: 'test', can: RIGHTS });
+  const client = connect({ url, token, tls: { ca: (await namespace.secret(`${topic}-connection`)).LOGTOPIC_CA } });
   onTestFinished(() => client.close({ signal: AbortSignal.abort() }).catch(() => {}));
   return client;
 }

@@ -1,0 +1,154 @@
+/**
+ * Access on a cluster. The operator publishes a ConfigMap, which brokers watch, and which tells them when to read
+ * their Secrets again. A mounted Secret would take the kubelet over a minute to refresh.
+ */
+import { isDeepStrictEqual } from 'node:util';
+import { parseKeyRing } from '../access/keys.ts';
+import type { KeyRing } from '../access/keys.ts';
+import type { Published } from '../access/provider.ts';
+import { ACCESS_ENTRY, accessMapName, KEYS_ENTRY, keysSecretName } from '../crds/access.ts';
+import type { PublishedAccess } from '../crds/access.ts';
+import { SET_LABEL } from '../crds/names.ts';
+import type { KubeApi, KubeObject } from '../kube/api.ts';
+import { listAndWatch } from '../kube/watch.ts';
+import { sleep, systemClock } from '../protocol/clock.ts';
+import { messageOf } from '../protocol/errors.ts';
+import type { AccessSource, AccessState } from './access.ts';
+import type { Certificate } from './listeners/tls.ts';
+import type { Logger } from './system/system.ts';
+
+export interface ClusterAccessOptions {
+  readonly api: KubeApi;
+  readonly namespace: string;
+  readonly set: string;
+  readonly logger: Logger;
+  /** Ends the watch. */
+  readonly signal: AbortSignal;
+}
+
+interface WithData extends KubeObject {
+  data?: Record<string, string>;
+}
+
+const TIMEOUT_MS = 4_000;
+const RETRY_MS = 500;
+const COOLDOWN_MS = 1_000;
+
+/** Resolves once everything has been read, or with `undefined` if the signal comes first. */
+export async function clusterAccess(options: ClusterAccessOptions): Promise<AccessSource | undefined> {
+  const source = new ClusterAccess(options);
+  for (let waited = 1; !options.signal.aborted; waited++) {
+    if (source.complete) return source;
+    if (waited % 500 === 0)
+      options.logger.warn({}, "waiting for the set's keys; see the condition AccessReady of its LogTopic");
+    await sleep(systemClock, 20);
+  }
+  return undefined;
+}
+
+class ClusterAccess implements AccessSource {
+  readonly #options: ClusterAccessOptions;
+  #published: PublishedAccess | undefined;
+  #ring: KeyRing | undefined;
+  #certificate: Certificate | undefined;
+  /** What the ConfigMap said when each Secret was last read. */
+  readonly #read: { keyIds?: readonly string[]; tls?: PublishedAccess['tls'] } = {};
+  #changed = (): void => {};
+  #catchingUp = false;
+  #refreshing = Promise.resolve();
+  #refreshedAt = -Infinity;
+
+  constructor(options: ClusterAccessOptions) {
+    const { api, namespace, set, logger, signal } = options;
+    this.#options = options;
+    // One that is deleted changes nothing: the operator makes it again.
+    void listAndWatch<WithData>({
+      api,
+      signal,
+      path: `/api/v1/namespaces/${namespace}/configmaps`,
+      fieldSelector: `metadata.name=${accessMapName(set)}`,
+      labelSelector: `${SET_LABEL}=${set}`,
+      listed: (maps) => maps.forEach((map) => this.#heard(map)),
+      changed: (map) => this.#heard(map),
+      removed: () => {},
+      failed: (error) => logger.warn({ error: messageOf(error) }, 'cannot watch the access settings'),
+    });
+  }
+
+  get complete(): boolean {
+    return this.#published !== undefined && this.#ring !== undefined && (!this.#published.tls || !!this.#certificate);
+  }
+
+  get current(): AccessState {
+    const { keyIds, tls, ...policy } = this.#published!;
+    return { policy, ring: this.#ring, certificate: tls && this.#certificate };
+  }
+
+  watch(changed: () => void): () => void {
+    this.#changed = changed;
+    return () => (this.#changed = () => {});
+  }
+
+  readonly refresh = (): Promise<void> => {
+    if (systemClock.elapsed() - this.#refreshedAt < COOLDOWN_MS) return this.#refreshing;
+    this.#refreshedAt = systemClock.elapsed();
+    return this.#readKeys().catch(() => {});
+  };
+
+  readonly kubernetes = async (): Promise<Published> => {
+    const { api, signal } = this.#options;
+    const get = <T>(path: string): Promise<T> => api.call<T>('GET', path, { timeoutMs: TIMEOUT_MS, signal });
+    const { issuer } = await get<{ issuer: string }>('/.well-known/openid-configuration');
+    return { issuer, jwks: await get('/openid/v1/jwks') };
+  };
+
+  #heard({ data }: WithData): void {
+    this.#published = JSON.parse(data?.[ACCESS_ENTRY] ?? '') as PublishedAccess;
+    this.#changed();
+    void this.#catchUp();
+  }
+
+  async #catchUp(): Promise<void> {
+    const { logger, signal } = this.#options;
+    if (this.#catchingUp) return;
+    this.#catchingUp = true;
+    for (let failures = 0; !signal.aborted;) {
+      const { keyIds, tls } = this.#published!;
+      try {
+        if (!isDeepStrictEqual(keyIds, this.#read.keyIds)) {
+          await this.#readKeys();
+          this.#read.keyIds = keyIds;
+        } else if (tls && !isDeepStrictEqual(tls, this.#read.tls)) {
+          const { 'tls.crt': cert = '', 'tls.key': key = '', 'ca.crt': ca } = await this.#secret(tls.secret);
+          this.#certificate = { cert, key, ca: ca || undefined };
+          this.#read.tls = tls;
+          this.#changed();
+        } else break;
+      } catch (error) {
+        if (failures++ % 30 === 2) logger.warn({ error: messageOf(error) }, 'cannot read a Secret yet');
+        await sleep(systemClock, RETRY_MS * Math.min(failures, 10), signal).catch(() => {});
+      }
+    }
+    this.#catchingUp = false;
+  }
+
+  /** One at a time, so that a slow answer cannot bring a retired key back. */
+  #readKeys(): Promise<void> {
+    const name = keysSecretName(this.#options.set);
+    const read = this.#refreshing.then(async () => {
+      this.#ring = parseKeyRing((await this.#secret(name))[KEYS_ENTRY] ?? '', `Secret ${name}`);
+      this.#changed();
+    });
+    this.#refreshing = read.catch(() => {});
+    return read;
+  }
+
+  async #secret(name: string): Promise<Record<string, string | undefined>> {
+    const { api, namespace, signal } = this.#options;
+    const path = `/api/v1/namespaces/${namespace}/secrets/${encodeURIComponent(name)}`;
+    const { data = {} } = await api.call<WithData>('GET', path, { timeoutMs: TIMEOUT_MS, signal });
+    return Object.fromEntries(
+      Object.entries(data).map(([key, value]) => [key, Buffer.from(value, 'base64').toString()]),
+    );
+  }
+}

@@ -1,0 +1,216 @@
+import { SignJWT, UnsecuredJWT } from 'jose';
+import { afterAll, beforeEach, describe, expect, test } from 'vitest';
+import { readKeyFile } from '../../access/key-file.ts';
+import { newKey, secretOf } from '../../access/keys.ts';
+import { Rights } from '../../access/rights.ts';
+import { createRoleToken, createToken } from '../../access/tokens.ts';
+import { RULES } from '../../broker/service/guard.ts';
+import { RIGHTS } from '../../crds/access.ts';
+import type { Right } from '../../crds/access.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import { isOperation } from '../../protocol/operations.ts';
+import type { Operation } from '../../protocol/operations.ts';
+import { group, SAMPLES, topic } from './samples.ts';
+import type { Need } from './samples.ts';
+import { channelOf, clientOf, inSeconds, issuerKey, pageOf, postWith, startGuarded, startIssuer } from './support.ts';
+
+const provider = await startIssuer();
+const grants = [{ user: 'reader', can: ['consume' as const] }];
+const broker = await startGuarded({ [topic]: { access: { oidc: provider.oidc, grants } }, other: {} });
+const { url } = broker;
+afterAll(() => broker.stop().finally(provider.stop));
+
+const ring = await readKeyFile(broker.dataDir);
+const [key] = ring.keys;
+const everything = { name: 'test', can: RIGHTS };
+const claims = { iss: 'logtopic', aud: ring.audience, sub: 'test', can: RIGHTS };
+const signed = (changes: object, alg = 'HS256') =>
+  new SignJWT({ ...claims, ...changes }).setProtectedHeader({ alg, kid: key!.id }).sign(secretOf(key!));
+const asReader = { iss: provider.oidc.issuer, aud: 'shop', sub: 'reader', exp: inSeconds(3600) };
+
+const BAD_TOKENS = [
+  ['no token', undefined, 'missing', /needs a token/],
+  ['text that is no token', 'abc.def', 'malformed', /not a JSON Web Token/],
+  ['a token that has just expired', await signed({ exp: inSeconds(-1) }), 'expired', /expired at \d{4}-/],
+  ['a token that expired long ago', await signed({ exp: 1 }), 'expired', /expired at 1970/],
+  ['a token that is not valid yet', await signed({ nbf: inSeconds(3600) }), 'early', /not valid yet/],
+  ['a wrong audience', await signed({ aud: 'logtopic/shop/other' }), 'audience', /must be "logtopic\/local"/],
+  ['a wrong issuer', await signed({ iss: 'https://other.example' }), 'issuer', /"https:\/\/other.example"/],
+  ['a wrong algorithm', await signed({}, 'HS512'), 'algorithm', /"HS512"/],
+  ['no signature', new UnsecuredJWT(claims).encode(), 'algorithm', /"none"/],
+  [
+    "another set's key",
+    await createToken({ ...ring, keys: [newKey('initial')] }, everything),
+    'key',
+    /another broker set/,
+  ],
+  [
+    'a wrong signature',
+    await createToken({ ...ring, keys: [{ ...newKey('x'), id: key!.id }] }, everything),
+    'signature',
+    /does not match/,
+  ],
+  [
+    "a replica's expired token",
+    await createRoleToken(ring, 'replica', Date.now() - 3_610_000),
+    'expired',
+    /expired at/,
+  ],
+  ["a provider's expired token", await provider.tokenOf('reader', { exp: inSeconds(-1) }), 'expired', /expired at/],
+  ["a provider's token with no expiry", await provider.tokenOf('reader', { exp: undefined }), 'malformed', /"exp"/],
+  ["a provider's token for another audience", await provider.tokenOf('reader', { aud: 'mail' }), 'audience', /"shop"/],
+  ["a provider's name on a shared secret", await signed(asReader), 'algorithm', /"HS256"/],
+  ["a provider's name on another key", await (await issuerKey('first')).sign(asReader), 'signature', /does not match/],
+] as const;
+
+type Attempt = (token: string | undefined) => Promise<unknown>;
+
+/** What a page is told first. */
+const onPage =
+  (path: string, message?: object): Attempt =>
+  async (token) => {
+    const { socket, messages } = await pageOf(url + path, token);
+    if (message) socket.send(JSON.stringify(message));
+    await expect.poll(() => messages.length, { interval: 2 }).toBeGreaterThan(0);
+    socket.terminate();
+    return messages[0].error;
+  };
+
+const onWire =
+  (op: Operation): Attempt =>
+  async (token) => {
+    try {
+      const channel = await channelOf(url, token);
+      const { reply } = await channel.call(op, SAMPLES[op].request).finally(() => channel.close());
+      const [refusal] = ('forbidden' in reply && reply.forbidden) || [];
+      return refusal && new LogtopicError('FORBIDDEN', refusal.message);
+    } catch (error) {
+      return error;
+    }
+  };
+
+const DOORS: [string, Need, Attempt][] = [
+  ...Object.entries(SAMPLES)
+    .filter(([op]) => isOperation(op))
+    .map(([op, { needs }]): [string, Need, Attempt] => [op, needs, onWire(op as Operation)]),
+  ['POST', ['produce'], async (token) => (await postWith(url, topic, token)).error],
+  ['the produce route', ['produce'], onPage(`/v1/topics/${topic}/produce`, { value: 'sent' })],
+  ['the consume route', ['consume'], onPage(`/v1/topics/${topic}/consume`)],
+  ['the consume route with a group', ['consume'], onPage(`/v1/topics/${topic}/consume?group=pages`)],
+];
+
+beforeEach(async () => {
+  const client = clientOf({ url, token: await broker.token() });
+  await client.producer({ topic }).send({ value: 'first' });
+  // An earlier row may have deleted the group, or left a member whose connection is only now ending.
+  await expect.poll(() => client.groups.reset(group, [{ topic, to: 'earliest' }])).toBeDefined();
+});
+
+describe.each(DOORS)('%s', (_, needs, attempt) => {
+  const forbidden = { code: 'FORBIDDEN', message: expect.stringMatching(/may not|Only the brokers|has no right/) };
+
+  test('refuses every bad token with the reason, and never repeats it', async () => {
+    for (const [name, token, reason, message] of BAD_TOKENS) {
+      const error = (await attempt(token)) as Error;
+      const wanted = { code: 'UNAUTHENTICATED', details: { reason }, message: expect.stringMatching(message) };
+      expect(error, name).toMatchObject(wanted);
+      if (token) expect(error.message).not.toContain(token);
+    }
+  });
+
+  test('refuses a user without a grant, a token for another topic, and a missing right', async () => {
+    expect(await attempt(await provider.tokenOf('stranger'))).toMatchObject(forbidden);
+    if (needs === 'token') return;
+    expect(await attempt(await broker.token({ can: RIGHTS, topics: ['other'] }))).toMatchObject(forbidden);
+    const can = RIGHTS.filter((right) => needs === 'replica' || !needs.includes(right));
+    expect(await attempt(await broker.token({ can }))).toMatchObject(forbidden);
+    if (needs === 'replica') {
+      expect(await attempt(await broker.token({ name: 'replica', can }))).toMatchObject(forbidden);
+      expect(await attempt(await createRoleToken(ring, 'operator', Date.now()))).toMatchObject(forbidden);
+      expect(await attempt(await provider.tokenOf('reader', { role: 'replica', can }))).toMatchObject(forbidden);
+    }
+  });
+
+  test('lets in whoever has the right', async () => {
+    const rights: readonly Right[] = typeof needs === 'string' ? ['produce'] : needs;
+    for (const right of rights) {
+      const token =
+        needs === 'replica'
+          ? createRoleToken(ring, 'replica', Date.now())
+          : broker.token({ can: [right], topics: [topic] });
+      const error = (await attempt(await token)) as LogtopicError | undefined;
+      expect(error?.code ?? 'none').not.toMatch(/UNAUTHENTICATED|FORBIDDEN|BAD_REQUEST|INTERNAL/);
+    }
+  });
+});
+
+// These are only asked by the Kafka listener, whose callers show their tokens by SASL.
+test.each(Object.entries(SAMPLES).filter(([op]) => !isOperation(op)))(
+  '%s needs its right on the topic',
+  (op, { needs, request }) => {
+    const allows = (right: Right, on: string) => {
+      const rights = new Rights('token:test', [{ topic: on, can: [right] }]);
+      try {
+        RULES[op as Operation].check(request as never, { rights, topicsOf: () => [topic] });
+        return true;
+      } catch (error) {
+        expect(error).toMatchObject({ code: 'FORBIDDEN' });
+        return false;
+      }
+    };
+    expect(RIGHTS.filter((right) => allows(right, topic))).toEqual(needs === 'token' ? RIGHTS : needs);
+    if (needs !== 'token' && op !== 'classicList') expect(RIGHTS.filter((right) => allows(right, 'other'))).toEqual([]);
+  },
+);
+
+test.each(['/v1/wire', '/v1/wire?broker=1'])('a page is told why %s refuses it', async (path) => {
+  for (const [name, token, reason] of BAD_TOKENS) {
+    expect(await onPage(path)(token), name).toMatchObject({ code: 'UNAUTHENTICATED', details: { reason } });
+  }
+});
+
+test('HTTP says 401 or 403, and a token in the URL counts for nothing', async () => {
+  const token = await broker.token({ can: ['consume'] });
+  expect((await postWith(url, topic, token)).status).toBe(403);
+  const response = await fetch(`${url.replace('ws', 'http')}/v1/topics/${topic}/records?token=${token}`, {
+    method: 'POST',
+  });
+  expect([response.status, response.headers.get('www-authenticate')]).toEqual([401, 'Bearer']);
+});
+
+test('a page gets the plain subprotocol back, not its token', async () => {
+  const { socket } = await pageOf(`${url}/v1/wire`, await broker.token());
+  expect(socket.protocol).toBe('logtopic');
+});
+
+test('listings show only what the caller has a right to', async () => {
+  const token = await broker.token({ can: RIGHTS, topics: ['other'] });
+  const client = clientOf({ url, token });
+  await client.groups.reset('mine', [{ topic: 'other', to: 'earliest' }]);
+  expect(await client.topics()).toEqual(['other']);
+  expect((await client.groups.list()).map((one) => one.group)).toEqual(['mine']);
+  const channel = await channelOf(url, token);
+  await expect
+    .poll(async () => (await channel.call('groupLag', {})).reply.rows.map((row) => row.group))
+    .toEqual(['mine']);
+  expect((await channel.call('inspect', {})).reply.replicas.map((one) => one.topic)).toEqual(['other']);
+  expect(await client.whoami()).toEqual({ identity: 'token:test', rights: [{ topic: 'other', can: RIGHTS }] });
+  // The same answer whether or not the topic exists.
+  for (const name of [topic, 'missing'])
+    await expect(client.describe(name)).rejects.toThrow(`may not use topic "${name}"`);
+});
+
+test("a right on one topic reaches neither another topic's group nor the stored offsets", async () => {
+  const channel = await channelOf(url, await broker.token({ can: RIGHTS, topics: ['other'] }));
+  const join = { ...SAMPLES.groupHeartbeat.request, topics: ['other'], expireAfterMs: 1 };
+  await expect(channel.call('groupHeartbeat', join)).rejects.toThrow('reads a topic on which it lacks that right');
+  const fetch = { ...SAMPLES.fetch.request, topic: '__consumer_offsets' };
+  await expect(channel.call('fetch', fetch)).rejects.toMatchObject({ code: 'FORBIDDEN' });
+});
+
+test('a token that names groups consumes as no other', async () => {
+  const channel = await channelOf(url, await broker.token({ groups: ['web-*'] }));
+  const join = SAMPLES.groupHeartbeat.request;
+  await expect(channel.call('groupHeartbeat', join)).rejects.toThrow(`may not consume as group "${group}"`);
+  expect((await channel.call('groupHeartbeat', { ...join, group: 'web-1' })).reply.grants).toHaveLength(1);
+});

@@ -1,0 +1,70 @@
+import type { Right } from '../../crds/access.ts';
+import type { Operation, Request } from '../../protocol/operations.ts';
+
+/** Any one of the rights on the topic will do. `token`: any good token. `replica`: only a broker's. */
+export type Need = readonly Right[] | 'token' | 'replica';
+
+/** The topic and the group exist, and the group has offsets in the topic. */
+export const topic = 'orders';
+export const group = 'billing';
+
+const place = { topic, partition: 0 };
+const peer = { ...place, topicId: 'unknown', from: 1, epoch: 0 };
+const member = 'someone';
+
+/** A request of every operation, which changes nothing that the others rely on, and what it needs. */
+export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Request<O> } } = {
+  ping: { needs: 'token', request: {} },
+  whoami: { needs: 'token', request: {} },
+  metadata: { needs: ['produce', 'consume', 'admin'], request: { topics: [topic] } },
+  offsets: { needs: ['produce', 'consume', 'admin'], request: place },
+  produce: { needs: ['produce'], request: { ...place, acks: 'all' } },
+  fetch: { needs: ['consume'], request: { ...place, offset: 0, maxBytes: 1000, waitMs: 0 } },
+  inspect: { needs: ['admin'], request: { topic } },
+  recover: { needs: ['admin'], request: place },
+  restore: { needs: ['admin'], request: { ...place, offset: 0 } },
+
+  groupHeartbeat: {
+    needs: ['consume'],
+    request: { group, member, topics: [topic], start: { kind: 'earliest' }, sessionTimeoutMs: 60_000, waitMs: 0 },
+  },
+  groupCommit: { needs: ['consume'], request: { group, member, sequence: 1, offsets: [] } },
+  groupLeave: { needs: ['consume'], request: { group, member } },
+  groupList: { needs: ['consume', 'admin'], request: { topic } },
+  groupLag: { needs: ['consume', 'admin'], request: { topic } },
+  groupDescribe: { needs: ['consume', 'admin'], request: { group } },
+  groupReset: { needs: ['consume', 'admin'], request: { group, targets: [], dryRun: true } },
+  groupDelete: { needs: ['consume', 'admin'], request: { group } },
+
+  brokerSet: { needs: 'token', request: {} },
+  topicSettings: { needs: ['produce', 'consume', 'admin'], request: { topic } },
+  leaderEpoch: { needs: ['produce', 'consume', 'admin'], request: place },
+  classicJoin: {
+    needs: ['consume'],
+    request: {
+      ...{ group, member, newMember: member, confirmId: false, maySkipAssignment: false, clientId: '', host: '' },
+      ...{ sessionTimeoutMs: 60_000, rebalanceTimeoutMs: 0, protocolType: 'consumer', protocols: [], topics: [] },
+    },
+  },
+  classicSync: { needs: ['consume'], request: { group, member, generation: 1, assignments: [] } },
+  classicHeartbeat: { needs: ['consume'], request: { group, member, generation: 1 } },
+  classicCommit: { needs: ['consume'], request: { group, member, generation: 1, offsets: [] } },
+  classicLeave: { needs: ['consume', 'admin'], request: { group, members: [] } },
+  classicOffsets: { needs: ['consume', 'admin'], request: { group } },
+  classicDescribe: { needs: ['consume', 'admin'], request: { group } },
+  classicList: { needs: ['consume', 'admin'], request: {} },
+
+  heartbeat: { needs: 'replica', request: { from: 0 } },
+  follow: { needs: 'replica', request: peer },
+  replicate: {
+    needs: 'replica',
+    request: {
+      ...{ ...peer, incarnation: 'a', revision: 0, matched: false, joinable: false, damaged: false },
+      ...{ offset: 0, syncedOffset: 0, cleanedOffset: 0, highWatermark: 0, maxBytes: 1 },
+    },
+  },
+  producers: { needs: 'replica', request: { ...peer, offset: 0 } },
+  leave: { needs: 'replica', request: peer },
+  takeOver: { needs: 'replica', request: { ...peer, dropLeader: false } },
+  survey: { needs: 'replica', request: peer },
+};
