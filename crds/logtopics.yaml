@@ -266,6 +266,9 @@ spec:
                       x-kubernetes-validations:
                         - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
                           message: must be a size from 1Ki to 7Pi
+                    kafka:
+                      type: boolean
+                      description: "Whether the brokers also speak Kafka's protocol, on port 9092. Default: false."
                     image:
                       type: string
                       minLength: 1
@@ -579,6 +582,9 @@ spec:
                 endpoint:
                   type: string
                   description: The URL for clients in the cluster.
+                kafkaBootstrap:
+                  type: string
+                  description: The bootstrap.servers for Kafka's clients in the cluster. Present with brokers.kafka.
                 audience:
                   type: string
                   description: What a projected ServiceAccount token must have as its audience.

@@ -60,6 +60,7 @@ const brokers = z.object({
     'Bytes a second at which a replica is copied when it moves. Four partitions move at a time. Default: 50Mi.',
     '1Ki',
   ),
+  kafka: z.boolean().describe("Whether the brokers also speak Kafka's protocol, on port 9092. Default: false."),
   image: text("Pins the brokers' image. Default: the operator's own, so that upgrading it rolls them.").min(1),
   resources: z
     .object({
@@ -191,6 +192,7 @@ export const topicStatusSchema = z
       .meta({ 'x-kubernetes-list-type': 'map', 'x-kubernetes-list-map-keys': ['type'] })
       .describe('What holds, and what the operator is waiting for.'),
     endpoint: text('The URL for clients in the cluster.'),
+    kafkaBootstrap: text("The bootstrap.servers for Kafka's clients in the cluster. Present with brokers.kafka."),
     audience: text('What a projected ServiceAccount token must have as its audience.'),
     topicId: text('Changes only when the topic is made again, empty.'),
     brokerSet: text('The name of the StatefulSet and the Service that serve the topic.'),

@@ -1,8 +1,10 @@
 import { createHash } from 'node:crypto';
 import { GROUP } from '../crds/names.ts';
+import type { TopicSpec } from '../crds/resolve.ts';
 
 export const WIRE_PORT = 9480;
 export const METRICS_PORT = 9481;
+export const KAFKA_PORT = 9092;
 /** The volume claim template. No other program's leftover claim is likely to start with it. */
 export const VOLUME = 'logtopic';
 
@@ -63,4 +65,9 @@ export function brokerOf(name: string): number {
 
 export function endpointOf(namespace: string, set: string, tls = false): string {
   return `${tls ? 'wss' : 'ws'}://${set}.${namespace}.svc:${WIRE_PORT}`;
+}
+
+/** Absent unless the set's host asks for Kafka's protocol. */
+export function kafkaBootstrapOf(namespace: string, set: string, host: TopicSpec): string | undefined {
+  return host.brokers?.kafka ? `${set}.${namespace}.svc:${KAFKA_PORT}` : undefined;
 }

@@ -14,10 +14,12 @@ interface Flags {
   claim: string;
   domain: string;
   data: string;
+  kafka?: true;
 }
 
 const PORT = 9480;
 const METRICS_PORT = 9481;
+const KAFKA_PORT = 9092;
 const RETRY_MS = 1_000;
 
 export function register(program: Command): void {
@@ -30,6 +32,7 @@ export function register(program: Command): void {
     .requiredOption('--claim <name>', 'its volume claim')
     .requiredOption('--domain <name>', "the headless Service under which the set's pods have names")
     .requiredOption('--data <dir>', 'where the volume is mounted')
+    .option('--kafka', `also speak Kafka's protocol, on port ${KAFKA_PORT}`)
     .action(run);
 }
 
@@ -40,6 +43,7 @@ async function run(flags: Flags): Promise<void> {
     throw new LogtopicError('INVALID_ARGUMENT', `--pod is ${JSON.stringify(pod)}, but must be "${set}-" and a number.`);
   }
   const broker = Number(number);
+  const hostOf = (member: number): string => `${set}-${member}.${domain}`;
   const stop = new AbortController();
   const stopped = once(stop.signal, 'abort');
   for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => stop.abort());
@@ -70,7 +74,8 @@ async function run(flags: Flags): Promise<void> {
       host,
       port: PORT,
       metricsPort: METRICS_PORT,
-      brokerUrl: (member) => `ws://${set}-${member}.${domain}:${PORT}`,
+      brokerUrl: (member) => `ws://${hostOf(member)}:${PORT}`,
+      kafka: flags.kafka && { port: KAFKA_PORT, address: (member) => ({ host: hostOf(member), port: KAFKA_PORT }) },
       access,
       logger,
     });

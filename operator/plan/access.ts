@@ -8,7 +8,7 @@ import type { PublishedAccess } from '../../crds/access.ts';
 import { policyOf } from '../../crds/resolve-access.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { messageOf } from '../../protocol/errors.ts';
-import { endpointOf, PAUSED } from '../names.ts';
+import { endpointOf, kafkaBootstrapOf, PAUSED } from '../names.ts';
 import { annotationOf, nameOf } from '../objects.ts';
 import type { LogTopic, Snapshot } from '../objects.ts';
 import { headOf } from './manifests.ts';
@@ -16,7 +16,7 @@ import type { SetIdentity } from './manifests.ts';
 import { membershipOf } from './members.ts';
 import { planNetworkPolicy } from './network-policy.ts';
 import { clashOf, ensureSecret, entriesOf, isOwn } from './secrets.ts';
-import type { Secrets } from './secrets.ts';
+import type { Entries, Secrets } from './secrets.ts';
 import { ensure, referenceTo } from './steps.ts';
 import type { Note, Step } from './steps.ts';
 import { planTls, tlsSecretNames } from './tls.ts';
@@ -126,7 +126,12 @@ export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPl
     if (trouble) problems.set(nameOf(topic), trouble);
     if (!ring || clash || waiting || annotationOf(topic, PAUSED) === 'true') continue;
     const ca = problem ? entriesOf(secrets.get(connectionSecretName(nameOf(topic)))).LOGTOPIC_CA : tls.ca;
-    connections.push(...(await planConnection(identity, topic, secrets, ring, { ...tls, ca })));
+    const addresses = {
+      LOGTOPIC_URL: endpointOf(namespace, set, tls.published !== undefined),
+      LOGTOPIC_KAFKA_BOOTSTRAP: kafkaBootstrapOf(namespace, set, host.spec),
+      LOGTOPIC_CA: ca,
+    };
+    connections.push(...(await planConnection(identity, topic, secrets, ring, addresses)));
   }
   return {
     stages: [
@@ -165,13 +170,12 @@ async function planConnection(
   topic: LogTopic,
   secrets: Secrets,
   ring: KeyRing,
-  tls: TlsPlan,
+  addresses: Entries,
 ): Promise<Step[]> {
   const name = nameOf(topic);
   const entries = {
-    LOGTOPIC_URL: endpointOf(identity.namespace, identity.set, tls.published !== undefined),
+    ...addresses,
     LOGTOPIC_TOKEN: await createToken(ring, { name, can: ['produce', 'consume'], topics: [name] }),
-    LOGTOPIC_CA: tls.ca,
   };
   return ensureSecret(secrets, identity, {
     name: connectionSecretName(name),

@@ -3,7 +3,7 @@ import type { V1ObjectMeta, V1OwnerReference, V1PodTemplateSpec } from '@kuberne
 import { accessMapName } from '../../crds/access.ts';
 import { GROUP, SET_LABEL } from '../../crds/names.ts';
 import { toQuantity } from '../../crds/units.ts';
-import { brokersName, claimName, METRICS_PORT, VOLUME, WIRE_PORT } from '../names.ts';
+import { brokersName, claimName, KAFKA_PORT, METRICS_PORT, VOLUME, WIRE_PORT } from '../names.ts';
 import { KINDS } from '../objects.ts';
 import type { Objects, SetKind } from '../objects.ts';
 import { range } from './brokers.ts';
@@ -32,13 +32,17 @@ export function headOf(
 }
 
 /** Both publish unready pods: brokers must find each other to become ready, and any broker can pipe to a leader. */
-export function buildServices(identity: SetIdentity): Objects['Service'][] {
+export function buildServices(identity: SetIdentity, kafka = false): Objects['Service'][] {
   const shared = { selector: { [SET_LABEL]: identity.set }, publishNotReadyAddresses: true };
-  const wire = { name: 'wire', port: WIRE_PORT, targetPort: 'wire' };
+  const ports = [
+    { name: 'wire', port: WIRE_PORT, targetPort: 'wire' },
+    // By name, so that during a roll it leads only to the pods that have it.
+    ...(kafka ? [{ name: 'kafka', port: KAFKA_PORT, targetPort: 'kafka' }] : []),
+  ];
   const metrics = { name: 'metrics', port: METRICS_PORT, targetPort: 'metrics' };
   return [
-    { ...headOf('Service', identity, identity.set), spec: { ...shared, ports: [wire] } },
-    { ...headOf('Service', identity), spec: { ...shared, clusterIP: 'None', ports: [wire, metrics] } },
+    { ...headOf('Service', identity, identity.set), spec: { ...shared, ports } },
+    { ...headOf('Service', identity), spec: { ...shared, clusterIP: 'None', ports: [...ports, metrics] } },
   ];
 }
 

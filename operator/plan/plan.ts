@@ -122,7 +122,9 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
     planOwnership(claims),
     // These show whether the name is free, before anything is granted or started under it.
     [
-      ...buildServices(identity).flatMap((service) => ensure('Service', objects.Service, service)),
+      ...buildServices(identity, host.spec.brokers?.kafka).flatMap((service) =>
+        ensure('Service', objects.Service, service),
+      ),
       ...ensure('ServiceAccount', objects.ServiceAccount, buildServiceAccount(identity)),
       ...ensure('Role', objects.Role, role),
     ],

@@ -7,6 +7,7 @@ import {
   brokersName,
   digest,
   IMAGE,
+  KAFKA_PORT,
   METRICS_PORT,
   RESTART,
   SIZED_FOR,
@@ -60,7 +61,8 @@ function buildResources({ host, sizing }: PodInput): V1ResourceRequirements {
   };
 }
 
-function buildContainer({ namespace, set, image, imagePullPolicy }: PodInput): V1Container {
+function buildContainer({ namespace, set, host, image, imagePullPolicy }: PodInput): V1Container {
+  const kafka = host.spec.brokers?.kafka;
   const probe = (path: string): object => ({ httpGet: { path, port: 'metrics' }, timeoutSeconds: 5 });
   return {
     name: 'broker',
@@ -75,11 +77,13 @@ function buildContainer({ namespace, set, image, imagePullPolicy }: PodInput): V
       `--claim=${VOLUME}-$(POD_NAME)`,
       `--domain=${brokersName(set)}.${namespace}.svc`,
       '--data=/data',
+      ...(kafka ? ['--kafka'] : []),
     ],
     env: [{ name: 'POD_NAME', valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } }],
     ports: [
       { name: 'wire', containerPort: WIRE_PORT },
       { name: 'metrics', containerPort: METRICS_PORT },
+      ...(kafka ? [{ name: 'kafka', containerPort: KAFKA_PORT }] : []),
     ],
     // /healthz answers during recovery and without the API, so only a process that hangs is ever killed.
     livenessProbe: { ...probe('/healthz'), periodSeconds: 10, failureThreshold: 12 },

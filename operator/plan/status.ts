@@ -3,7 +3,7 @@ import { SET_LABEL } from '../../crds/names.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import type { Condition, TopicStatus } from '../../crds/topic-schema.ts';
 import { formatSize, toQuantity } from '../../crds/units.ts';
-import { endpointOf } from '../names.ts';
+import { endpointOf, kafkaBootstrapOf } from '../names.ts';
 import type { LogPartition, Snapshot } from '../objects.ts';
 import { range } from './brokers.ts';
 import { judgeConditions } from './conditions.ts';
@@ -68,6 +68,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
     observedGeneration,
     conditions,
     endpoint: endpointOf(namespace, set, plan.access?.tls),
+    kafkaBootstrap: kafkaBootstrapOf(namespace, set, plan.membership.host.spec),
     audience: audienceOf(namespace, set),
     topicId: partitions[0]?.spec.topicId ?? last.topicId,
     brokerSet: set,

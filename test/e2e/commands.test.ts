@@ -2,19 +2,19 @@ import { beforeAll, expect, test } from 'vitest';
 import { logtopic } from '../support/cli.ts';
 import { eventually, Namespace, operator } from './support/cluster.ts';
 
-beforeAll(async () => {
-  if ((await operator.pods()).length === 0) await operator.install();
-});
+beforeAll(() => operator.install());
 
-test('the command line reaches a guest through the kubeconfig, plans an edit and names a fault', async () => {
+test('the command line reaches a guest under TLS through the kubeconfig, plans an edit and names a fault', async () => {
   const namespace = await Namespace.make();
   const run = (args: string[], input = '') => logtopic([...args, '-n', namespace.name], { input });
   const guest = { hostedBy: 'orders', partitions: 3 };
-  await Promise.all([namespace.apply('orders', {}), namespace.apply('audit', guest)]);
+  await Promise.all([namespace.apply('orders', { access: { tls: { enabled: true } } }), namespace.apply('audit', guest)]);
   await namespace.settled('audit');
 
   expect(await run(['produce', 'audit'], 'a\nb\n')).toMatchObject({ code: 0 });
   const reading = run(['consume', 'audit', '--count', '3', '--group', 'readers']);
+  const described = await run(['describe', 'audit', '--json']);
+  expect(JSON.parse(described.stdout).partitions).toHaveLength(3);
   const healthy = await run(['doctor', '--json']);
   expect(JSON.parse(healthy.stdout)).toMatchObject({
     healthy: true,

@@ -186,3 +186,30 @@ test('the NetworkPolicy lets in the brokers, the operator and the given peers, a
   await pass();
   expect(world.objects.NetworkPolicy.size).toBe(0);
 });
+
+test('brokers.kafka opens a port on pods and Services, tells guests its address, and can be turned off', async () => {
+  const { world, pass, entries } = setUp({ brokers: { kafka: true } });
+  world.apply('audit', { hostedBy: 'orders' });
+  const seen = async () => {
+    await pass();
+    world.settle();
+    const { args, ports } = world.objects.Pod.get('orders-0')!.spec!.containers[0]!;
+    return {
+      flag: args!.includes('--kafka'),
+      container: ports!.find(({ name }) => name === 'kafka')?.containerPort,
+      services: [...world.objects.Service.values()].map(({ spec }) => spec!.ports!.some(({ port }) => port === 9092)),
+      status: world.objects.LogTopic.get('audit')!.status!.kafkaBootstrap,
+      secret: entries('audit-connection').LOGTOPIC_KAFKA_BOOTSTRAP,
+    };
+  };
+  const address = 'orders.shop.svc:9092';
+  expect(await seen()).toEqual({
+    flag: true,
+    container: 9092,
+    services: [true, true],
+    status: address,
+    secret: address,
+  });
+  world.apply('orders', {});
+  expect(await seen()).toEqual({ flag: false, services: [false, false] });
+});
