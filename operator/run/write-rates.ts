@@ -1,4 +1,4 @@
-import type { BrokerReport } from '../objects.ts';
+import type { BrokerReport, ReplicaReport } from '../objects.ts';
 
 const SAMPLE_EVERY_MS = 5_000;
 const SHORTEST_SPAN_MS = 15_000;
@@ -7,6 +7,15 @@ const WINDOW_MS = 5 * 60_000;
 interface Interval {
   readonly from: number;
   readonly bytes: ReadonlyMap<string, number>;
+}
+
+/** Only these count: a copy that catches up appends what was written long ago. */
+function copiesInSync(reports: ReadonlyMap<number, BrokerReport>): (ReplicaReport & { key: string })[] {
+  return [...reports].flatMap(([broker, { replicas }]) =>
+    replicas
+      .filter(({ inSync }) => inSync)
+      .map((copy) => ({ ...copy, key: `${broker}/${copy.topicId}/${copy.partition}` })),
+  );
 }
 
 /** One broker set's recent write rates, from how far its copies' counters move between reports. */
@@ -18,6 +27,10 @@ export class WriteRates {
   /** Bytes a second, by topic. Empty until the samples span long enough to mean something. */
   update(reports: ReadonlyMap<number, BrokerReport>, now: number): Map<string, number> {
     if (reports.size > 0 && now - (this.#sampledAt ?? -Infinity) >= SAMPLE_EVERY_MS) this.#sample(reports, now);
+    // The next sample may be a whole resync away, and must not miss what a new copy takes until then.
+    for (const { key, appendedBytes } of copiesInSync(reports)) {
+      if (!this.#counters.has(key)) this.#counters.set(key, appendedBytes);
+    }
     const spanMs = (this.#sampledAt ?? 0) - (this.#intervals[0]?.from ?? Infinity);
     const rates = new Map<string, number>();
     for (const { bytes } of spanMs < SHORTEST_SPAN_MS ? [] : this.#intervals) {
@@ -29,14 +42,10 @@ export class WriteRates {
   #sample(reports: ReadonlyMap<number, BrokerReport>, now: number): void {
     const counters = new Map<string, number>();
     const bytes = new Map<string, number>();
-    for (const [broker, { replicas }] of reports) {
-      // Only copies that were in sync at both ends count: one that catches up appends what was written long ago.
-      for (const { topic, topicId, partition, role, appendedBytes } of replicas.filter(({ inSync }) => inSync)) {
-        const key = `${broker}/${topicId}/${partition}`;
-        counters.set(key, appendedBytes);
-        const grown = Math.max(0, appendedBytes - (this.#counters.get(key) ?? appendedBytes));
-        if (role === 'leader') bytes.set(topic, (bytes.get(topic) ?? 0) + grown);
-      }
+    for (const { key, topic, role, appendedBytes } of copiesInSync(reports)) {
+      counters.set(key, appendedBytes);
+      const grown = Math.max(0, appendedBytes - (this.#counters.get(key) ?? appendedBytes));
+      if (role === 'leader') bytes.set(topic, (bytes.get(topic) ?? 0) + grown);
     }
     this.#intervals = this.#intervals.filter(({ from }) => now - from <= WINDOW_MS);
     if (this.#sampledAt !== undefined) this.#intervals.push({ from: this.#sampledAt, bytes });

@@ -96,3 +96,14 @@ test('the write rate counts a partition once, and not what a restarted or recopi
   expect(rates.update(report(['leader', true, 25_000], ['follower', false, 0]), 20_000).get('orders')).toBe(1000);
   expect(rates.update(report(['follower', true, 0], ['leader', true, 900_000]), 40_000).get('orders')).toBe(500);
 });
+
+test('the write rate counts what a copy takes from the moment it is first seen in sync', () => {
+  const report = (inSync: boolean, appendedBytes: number) => {
+    const replicas = [{ topic: 'orders', topicId: 'id', partition: 0, role: 'leader', inSync, appendedBytes }];
+    return new Map([[0, { replicas } as unknown as BrokerReport]]);
+  };
+  const rates = new WriteRates();
+  rates.update(report(false, 0), 0);
+  rates.update(report(true, 0), 1_000);
+  expect(rates.update(report(true, 20_000), 20_000).get('orders')).toBe(1000);
+});
