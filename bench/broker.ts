@@ -17,6 +17,8 @@ export interface BrokerOptions {
   readonly topics: Topics;
   /** That of an earlier broker, to start on its data. */
   readonly directory?: string;
+  /** More flags for `serve`. */
+  readonly args?: readonly string[];
   readonly env?: Record<string, string>;
 }
 
@@ -40,6 +42,7 @@ export async function startBroker(bench: Bench, options: BrokerOptions): Promise
   const file = join(directory, 'topics.yaml');
   writeTopics(file, options.topics);
   const args = [CLI, 'serve', '--file', file, '--data', join(directory, 'data'), '--port', '0'];
+  args.push(...(options.args ?? []));
   const server = new Server(bench, process.execPath, args, { LOGTOPIC_LOG_LEVEL: 'warn', ...options.env });
   const [, metricsUrl, url] = await server.printed(/metrics at (\S+)[^]*ready at (\S+) /);
   const client = connect({ url });
