@@ -60,19 +60,20 @@ export async function tokenFrom(dataDir: string, request: Partial<TokenRequest> 
 }
 
 /** One broker in this process that asks for tokens. The caller must `stop` it. */
-export async function startGuarded(topics: Record<string, TopicSpec>) {
+export async function startGuarded(topics: Record<string, TopicSpec>, kafkaPort?: number) {
   const dataDir = mkdtempSync(join(tmpdir(), 'logtopic-'));
   const resolved = (specs: typeof topics) => Object.entries(specs).map(([name, spec]) => resolveTopic(name, spec));
   let url = '';
   const set = await startLocalSet({
-    ...{ dataDir, brokers: 1, port: 0, metricsPort: 0, allowOrigins: [], access: { tokens: true } },
+    ...{ dataDir, brokers: 1, port: 0, metricsPort: 0, kafkaPort, allowOrigins: [], access: { tokens: true } },
     topics: resolved(topics),
     log: { level: 'silent' },
-    events: { started: (started) => (url = started.url), note: () => {} },
+    events: { started: (started) => ({ url, kafkaPort } = started), note: () => {} },
   });
   await set.ready;
   return {
     url,
+    kafkaPort,
     dataDir,
     token: (request?: Partial<TokenRequest>) => tokenFrom(dataDir, request),
     apply: (specs: typeof topics) => set.apply(resolved(specs)),

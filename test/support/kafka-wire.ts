@@ -86,6 +86,13 @@ export class KafkaWire {
     return answer.body;
   }
 
+  /** Shows a token, and gives the broker's answer to it. */
+  async logIn(token: string, mechanism = 'PLAIN') {
+    await this.call('saslHandshake', 1, { mechanism });
+    const message = mechanism === 'PLAIN' ? `\0any\0${token}` : `n,,\x01auth=Bearer ${token}\x01\x01`;
+    return this.call('saslAuthenticate', 2, { bytes: Buffer.from(message) });
+  }
+
   close() {
     this.socket.destroy();
   }

@@ -4,6 +4,7 @@ import type { LogtopicError } from '../../../protocol/errors.ts';
 import type { DropReason } from '../../system/meter.ts';
 import type { ConnectionContext } from '../connection.ts';
 import { InboundShare } from '../inbound-budget.ts';
+import type { InboundBudget } from '../inbound-budget.ts';
 import { Outbox } from '../outbox.ts';
 import { ShortFileError } from '../slice-sender.ts';
 import { Conversation } from './conversation.ts';
@@ -33,6 +34,10 @@ export class KafkaConnection {
   readonly #frames = new FrameReader();
   readonly #share = new InboundShare(() => this.#throttle());
   readonly #turns: Turn[] = [];
+  /** That of the caller's identity, once it has shown one. */
+  #lease: { readonly budget: InboundBudget; readonly release: () => void };
+  /** Writes that were answered as timed out, and that the service still holds. */
+  #overdue = 0;
   /** A whole request that waits for its turn. */
   #next: Uint8Array | undefined;
   #pendingBytes = 0;
@@ -42,15 +47,25 @@ export class KafkaConnection {
   readonly #ticks = { silent: 0, stalled: 0, finishing: 0, ending: 0 };
   #unblockedAtLastTick = 0;
 
-  constructor(context: ConnectionContext, socket: Socket, backend: KafkaBackend) {
+  /** `letIn` is called once the caller needs to show nothing more. */
+  constructor(context: ConnectionContext, socket: Socket, backend: KafkaBackend, letIn: () => void) {
     this.#context = context;
+    this.#lease = context.budgets.lease(undefined);
     this.#socket = socket;
     this.#outbox = new Outbox(socket, context.slices, {
       drained: () => this.#advance(),
       failed: (error) => this.#sendFailed(error),
     });
     const host = `/${(socket.remoteAddress ?? '').replace(/^::ffff:/, '')}`;
-    this.#conversation = new Conversation(backend, host, (error) => this.#fail(error));
+    this.#conversation = new Conversation(backend, host, {
+      admitted: (identity) => {
+        letIn();
+        this.#leaveBudget();
+        this.#lease = context.budgets.lease(identity?.name);
+      },
+      ended: (error) => this.#fail(error),
+    });
+    if (!this.#conversation.stranger) letIn();
     socket.on('data', (chunk: Buffer) => {
       if (this.#ended) return;
       this.#ticks.silent = 0;
@@ -67,17 +82,12 @@ export class KafkaConnection {
     socket.on('close', () => this.end());
   }
 
-  /** Whether it has yet to show the token that it needs. */
-  get stranger(): boolean {
-    return this.#conversation.stranger;
-  }
-
   /** Hangs up once the answers that are queued have left. */
   end(): void {
     if (this.#ended) return;
     this.#ended = true;
     this.#conversation.close();
-    this.#context.budget.release(this.#share);
+    this.#leaveBudget();
     // The outbox releases the slices of answers that were waiting for an earlier one.
     this.#outbox.end();
     for (const { answer } of this.#turns.splice(0)) answer?.parts.forEach((part) => this.#outbox.add(part));
@@ -86,14 +96,14 @@ export class KafkaConnection {
   }
 
   tick(): void {
-    const { limits, budget } = this.#context;
+    const { limits } = this.#context;
     const ticks = this.#ticks;
     const { blocked, unblocked } = this.#outbox;
     ticks.stalled = blocked && unblocked === this.#unblockedAtLastTick ? ticks.stalled + 1 : 0;
     this.#unblockedAtLastTick = unblocked;
     // Kafka's protocol has no pings, and its clients keep idle connections. Only half a request is a sign of trouble.
     ticks.silent = this.#frames.heldBytes > 0 && !this.#next && !this.#paused ? ticks.silent + 1 : 0;
-    ticks.finishing = budget.isFinishing(this.#share) ? ticks.finishing + 1 : 0;
+    ticks.finishing = this.#lease.budget.isFinishing(this.#share) ? ticks.finishing + 1 : 0;
     if (this.#ended && ++ticks.ending * limits.tickMs > limits.handshakeMs) this.#socket.destroy();
     else if (ticks.stalled > limits.silenceTicks) this.#drop('stalled', 'it has stopped reading');
     else if (ticks.silent > limits.silenceTicks) this.#drop('silent', 'it has stopped in the middle of a request');
@@ -104,7 +114,7 @@ export class KafkaConnection {
     try {
       while (!this.#ended) {
         // How much a caller may send depends on whether the request before has let it in.
-        if (this.stranger && this.#turns.length > 0) break;
+        if (this.#conversation.stranger && this.#turns.length > 0) break;
         if (!this.#next && this.#frames.hasFrame(this.#conversation.maxFrameBytes)) this.#next = this.#frames.next();
         if (!this.#next || !this.#start(this.#next)) break;
         this.#next = undefined;
@@ -120,7 +130,8 @@ export class KafkaConnection {
   #start(frame: Uint8Array): boolean {
     const isWrite = this.#conversation.isWrite(frame);
     const open = this.#turns.length;
-    if (open > 0 && !(isWrite && this.#turns[0]!.isWrite && open < MAX_OPEN_WRITES)) return false;
+    if (open > 0 && !(isWrite && this.#turns[0]!.isWrite)) return false;
+    if (isWrite && open + this.#overdue >= MAX_OPEN_WRITES) return false;
     // A fetch's answer keeps files open, so a client that does not read gets no second one.
     if (this.#outbox.heldBytes > (isWrite ? this.#context.limits.outboundPauseBytes : 0)) return false;
     const turn: Turn = { isWrite, heldBytes: isWrite ? frame.length : 0 };
@@ -138,23 +149,35 @@ export class KafkaConnection {
     turn.answer = answer;
     for (let first; (first = this.#turns[0])?.answer;) {
       this.#turns.shift();
-      this.#pendingBytes -= first.heldBytes;
+      if (first.answer.overdue) this.#holdUntil(first.answer.overdue, first.heldBytes);
+      else this.#pendingBytes -= first.heldBytes;
       for (const part of first.answer.parts) this.#outbox.add(part);
       if (first.answer.last) return this.#fail(first.answer.last);
     }
     this.#advance();
   }
 
+  /** Or a producer with a short timeout could pile up any amount behind its quota. */
+  #holdUntil(settled: Promise<unknown>, bytes: number): void {
+    this.#overdue++;
+    void settled.then(() => {
+      this.#overdue--;
+      this.#pendingBytes -= bytes;
+      this.#advance();
+    });
+  }
+
+  #leaveBudget(): void {
+    this.#lease.budget.release(this.#share);
+    this.#lease.release();
+  }
+
   #throttle(): void {
     if (this.#ended) return;
     const { heldBytes } = this.#frames;
-    const queued = this.#next !== undefined || (this.stranger && this.#turns.length > 0);
+    const queued = this.#next !== undefined || (this.#conversation.stranger && this.#turns.length > 0);
     const waitingBytes = queued ? (this.#next?.length ?? 0) + heldBytes : 0;
-    const admitted = this.#context.budget.update(
-      this.#share,
-      queued ? 0 : heldBytes,
-      this.#pendingBytes + waitingBytes,
-    );
+    const admitted = this.#lease.budget.update(this.#share, queued ? 0 : heldBytes, this.#pendingBytes + waitingBytes);
     const paused = !admitted || waitingBytes > READ_AHEAD_BYTES;
     if (paused === this.#paused) return;
     this.#paused = paused;

@@ -30,6 +30,15 @@ export interface Answer {
   readonly parts: Part[];
   /** Why the connection must end once these are sent. */
   readonly last?: LogtopicError | undefined;
+  /** Of a write that has timed out: resolves when the service has let go of its batches. */
+  readonly overdue?: Promise<unknown> | undefined;
+}
+
+export interface ConversationEvents {
+  /** Again with each new token, which is always of the same identity. */
+  admitted(identity: Identity | undefined): void;
+  /** The caller's token has expired, or a right is withdrawn. */
+  readonly ended: (error: LogtopicError) => void;
 }
 
 /** Until it has shown a token, a caller gets no more memory than one needs. */
@@ -59,17 +68,16 @@ interface Admitted {
 export class Conversation {
   readonly #backend: KafkaBackend;
   readonly #host: string;
-  readonly #ended: (error: LogtopicError) => void;
+  readonly #events: ConversationEvents;
   #admitted: Admitted | undefined;
   /** Between a SASL handshake and its token. After the first version's, the token comes in a bare frame. */
   #sasl: { mechanism: string; bare: boolean } | undefined;
   #closed = false;
 
-  /** `ended` is called if the caller's token expires, or a right is withdrawn. */
-  constructor(backend: KafkaBackend, host: string, ended: (error: LogtopicError) => void) {
+  constructor(backend: KafkaBackend, host: string, events: ConversationEvents) {
     this.#backend = backend;
     this.#host = host;
-    this.#ended = ended;
+    this.#events = events;
   }
 
   get stranger(): boolean {
@@ -94,8 +102,11 @@ export class Conversation {
     const { header, request } = decodeRequest(frame);
     if (header.name === 'saslHandshake') return this.#handshake(request as KafkaRequest<'saslHandshake'>, header);
     if (header.name === 'saslAuthenticate') return this.#token(request as KafkaRequest<'saslAuthenticate'>, header);
-    const response = await this.#dispatch(header.name, request as never, header);
-    return { parts: response === undefined ? [] : encodeResponse(header, response) };
+    if (header.name === 'produce') {
+      const { response, overdue } = await this.#caller().producer.produce(request as KafkaRequest<'produce'>, header);
+      return { parts: response ? encodeResponse(header, response) : [], overdue };
+    }
+    return { parts: encodeResponse(header, await this.#dispatch(header.name, request as never, header)) };
   }
 
   /** No more will be asked, so nothing is worth waiting for. */
@@ -109,17 +120,20 @@ export class Conversation {
     this.#admitted?.peer.close();
   }
 
-  #dispatch(name: Exclude<ApiName, `sasl${string}`>, request: never, header: Header): unknown {
+  #dispatch(name: Exclude<ApiName, 'produce' | `sasl${string}`>, request: never, header: Header): unknown {
     if (name === 'apiVersions') return { error: isOffered(header) ? 0 : Code.UNSUPPORTED_VERSION, apis: ADVERTISED };
+    const { peer, fetcher } = this.#caller();
+    if (name === 'fetch') return fetcher.fetch(request, header);
+    if (name === 'initProducerId') return initProducerId(request);
+    return statelessHandlers[name](request, header, peer);
+  }
+
+  #caller(): Admitted {
     if (this.#sasl || this.stranger) {
       const fix = 'Set security.protocol to SASL_SSL or SASL_PLAINTEXT, with PLAIN or OAUTHBEARER.';
       throw new LogtopicError('UNAUTHENTICATED', `This broker asks for a token. ${fix}`);
     }
-    const { peer, producer, fetcher } = this.#admitted ?? this.#admit(undefined);
-    if (name === 'produce') return producer.produce(request, header);
-    if (name === 'fetch') return fetcher.fetch(request, header);
-    if (name === 'initProducerId') return initProducerId(request);
-    return statelessHandlers[name](request, header, peer);
+    return this.#admitted ?? this.#admit(undefined);
   }
 
   #handshake({ mechanism }: KafkaRequest<'saslHandshake'>, header: Header): Answer {
@@ -167,7 +181,8 @@ export class Conversation {
   #admit(identity: Identity | undefined): Admitted {
     if (this.#closed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
     const { service, addressOf } = this.#backend;
-    const peer = new Peer(service.openSession(identity, { ended: this.#ended }), this.#host, addressOf);
+    const peer = new Peer(service.openSession(identity, { ended: this.#events.ended }), this.#host, addressOf);
+    this.#events.admitted(identity);
     return (this.#admitted = { identity, peer, producer: new Producer(peer), fetcher: new Fetcher(peer) });
   }
 }

@@ -2,19 +2,18 @@ import { createServer } from 'node:net';
 import type { Server, Socket } from 'node:net';
 import type { ConnectionContext } from '../connection.ts';
 import { listenOn } from '../http.ts';
+import { Lobby } from '../lobby.ts';
 import type { Tls } from '../tls.ts';
 import { KafkaConnection } from './connection.ts';
 import type { KafkaBackend } from './conversation.ts';
 
-/** Callers that have yet to finish TLS or to show a token. Past this, the one that has waited longest makes room. */
-const MAX_STRANGERS = 1000;
 const GOODBYE_MS = 1000;
 const KEEP_ALIVE_MS = 30_000;
 
 export interface KafkaListenerOptions {
   readonly host: string;
   readonly port: number;
-  /** That of the main port, so that both share one budget for received bytes. */
+  /** That of the main port, so that both share the budgets for received bytes. */
   readonly context: ConnectionContext;
   readonly tls?: Tls | undefined;
 }
@@ -24,13 +23,13 @@ export class KafkaListener {
   readonly #options: KafkaListenerOptions;
   readonly #server: Server;
   readonly #sockets = new Map<Socket, KafkaConnection | undefined>();
-  /** With the ticks that each has had. */
-  readonly #strangers = new Map<Socket, number>();
+  readonly #lobby: Lobby;
   #ticker: NodeJS.Timeout | undefined;
   #backend: KafkaBackend | undefined;
 
   constructor(options: KafkaListenerOptions) {
     this.#options = options;
+    this.#lobby = new Lobby(options.context.limits);
     const socketOptions = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS };
     this.#server = createServer(socketOptions, (socket) => this.#accept(socket));
     this.#server.maxConnections = options.context.limits.connections;
@@ -68,32 +67,21 @@ export class KafkaListener {
     const ended = context.meter.connected('kafka');
     socket.on('close', () => {
       this.#sockets.delete(socket);
-      this.#strangers.delete(socket);
       ended();
     });
     this.#sockets.set(socket, undefined);
-    this.#strangers.set(socket, 0);
+    this.#lobby.enter(socket);
     const serve = (ready: Socket): void => {
       if (!this.#backend || socket.destroyed) return void socket.destroy();
-      this.#sockets.set(socket, new KafkaConnection(context, ready, this.#backend));
+      this.#sockets.set(socket, new KafkaConnection(context, ready, this.#backend, () => this.#lobby.pass(socket)));
     };
     if (tls) tls.accept(socket, serve);
     else serve(socket);
-    for (const oldest of this.#strangers.keys()) {
-      if (this.#strangers.size <= MAX_STRANGERS) break;
-      this.#strangers.delete(oldest);
-      if (this.#sockets.get(oldest)?.stranger !== false) oldest.destroy();
-    }
   }
 
   #tick(): void {
-    const { tickMs, handshakeMs } = this.#options.context.limits;
     for (const connection of this.#sockets.values()) connection?.tick();
-    for (const [socket, ticks] of this.#strangers) {
-      if (this.#sockets.get(socket)?.stranger === false) this.#strangers.delete(socket);
-      else if (ticks * tickMs >= handshakeMs) socket.destroy();
-      else this.#strangers.set(socket, ticks + 1);
-    }
+    this.#lobby.tick();
   }
 
   #destroyAll(): void {

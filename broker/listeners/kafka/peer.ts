@@ -71,19 +71,6 @@ export class Peer {
   }
 }
 
-/** Answers each partition of each topic, all at once, in the order asked. */
-export function eachPartition<Asked, Answer>(
-  topics: readonly { readonly name: string; readonly partitions: readonly Asked[] }[],
-  answer: (topic: string, asked: Asked) => Promise<Answer>,
-): Promise<{ name: string; partitions: Answer[] }[]> {
-  return Promise.all(
-    topics.map(async ({ name, partitions }) => ({
-      name,
-      partitions: await Promise.all(partitions.map((asked) => answer(name, asked))),
-    })),
-  );
-}
-
 /** A few at a time, since each may be work for the disk, and with pauses in which the broker does its other work. */
 export async function inTurn<T, R>(items: readonly T[], answer: (item: T) => Promise<R>): Promise<R[]> {
   const answers: R[] = [];

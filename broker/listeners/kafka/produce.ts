@@ -6,7 +6,6 @@ import { COORDINATOR_TOPIC } from '../../../protocol/group-messages.ts';
 import { RecordCursor } from '../../../protocol/record-cursor.ts';
 import type { Header, KafkaRequest, KafkaResponse } from './apis.ts';
 import { Code, NO_TRANSACTIONS, PRODUCE_ERRORS, translate } from './errors.ts';
-import { eachPartition } from './peer.ts';
 import type { Peer } from './peer.ts';
 import { NO_BYTES } from './schema.ts';
 
@@ -22,6 +21,14 @@ interface Answer {
   readonly startOffset?: number | undefined;
 }
 
+interface Produced {
+  readonly response?: KafkaResponse<'produce'>;
+  /** Given if time ran out first. It resolves when every write has ended. */
+  readonly overdue?: Promise<unknown>;
+}
+
+const TIMED_OUT = { error: Code.REQUEST_TIMED_OUT };
+const BAD_ACKS = { error: Code.INVALID_REQUIRED_ACKS };
 const ACKS: Partial<Record<number, 'all' | 'leader' | 'none'>> = { [-1]: 'all', 0: 'none', 1: 'leader' };
 const MAX_MESSAGE_LENGTH = 1000;
 const MAX_REMEMBERED = 10_000;
@@ -38,27 +45,33 @@ export class Producer {
     this.#peer = peer;
   }
 
-  /** Every batch has reached the service when this returns. With acks=0, it gives `undefined` or rejects. */
-  async produce(request: Request, { version }: Header): Promise<KafkaResponse<'produce'> | undefined> {
+  /** Every batch has reached the service when this returns. With acks=0, it gives no response, or rejects. */
+  produce(request: Request, { version }: Header): Promise<Produced> {
     const acks = ACKS[request.acks];
-    const refusal = refusalOf(request, version);
-    const unanswered = new Set<() => void>();
-    const waitMs = Math.max(request.timeoutMs, LEAST_TIMEOUT_MS);
-    const timer = acks === 'all' ? setTimeout(() => unanswered.forEach((expire) => expire()), waitMs) : undefined;
-    const topics = await eachPartition(request.topics, (topic, batch): Promise<Answer> => {
-      const { partition } = batch;
-      if (refusal || !acks) return Promise.resolve({ partition, error: Code.INVALID_REQUIRED_ACKS, ...refusal });
-      return new Promise((resolve) => {
-        if (timer) unanswered.add(() => resolve({ partition, error: Code.REQUEST_TIMED_OUT }));
-        void this.#write(topic, batch, acks, version).then(resolve);
+    const refusal = refusalOf(request, version) ?? (acks ? undefined : BAD_ACKS);
+    const writes: Promise<void>[] = [];
+    // Each answer says that time ran out, until its write has a better one.
+    const topics = request.topics.map(({ name, partitions }) => {
+      const answers = partitions.map(({ partition }): Answer => ({ partition, ...(refusal ?? TIMED_OUT) }));
+      if (!refusal) {
+        partitions.forEach((batch, index) => {
+          writes.push(this.#write(name, batch, acks!, version).then((answer) => void (answers[index] = answer)));
+        });
+      }
+      return { name, partitions: answers };
+    });
+    const written = writes.length === 1 ? writes[0]! : Promise.all(writes);
+    if (acks === 'none') return written.then(() => requireStored(topics));
+    const response = { topics };
+    if (acks !== 'all') return written.then(() => ({ response }));
+    return new Promise((resolve) => {
+      const waitMs = Math.max(request.timeoutMs, LEAST_TIMEOUT_MS);
+      const timer = setTimeout(resolve, waitMs, { response, overdue: written });
+      void written.then(() => {
+        clearTimeout(timer);
+        resolve({ response });
       });
     });
-    clearTimeout(timer);
-    if (acks !== 'none') return { topics };
-    const failed = topics.flatMap(({ partitions }) => partitions).find(({ error }) => error !== Code.NONE);
-    // The end of its connection is the only sign such a producer gets, and makes it ask for metadata.
-    if (failed) throw new LogtopicError('CLOSED', `A write with acks=0 was refused. ${failed.message}`);
-    return undefined;
   }
 
   async #write(topic: string, batch: Batch, acks: 'all' | 'leader' | 'none', version: number): Promise<Answer> {
@@ -87,6 +100,13 @@ export class Producer {
       return { partition, error: tooNew ? Code.NOT_LEADER_OR_FOLLOWER : error, message };
     }
   }
+}
+
+/** The end of its connection is the only sign that a producer with acks=0 gets, and makes it ask for metadata. */
+function requireStored(topics: readonly { partitions: Answer[] }[]): Produced {
+  const failed = topics.flatMap(({ partitions }) => partitions).find(({ error }) => error !== Code.NONE);
+  if (failed) throw new LogtopicError('CLOSED', `A write with acks=0 was refused. ${failed.message}`);
+  return {};
 }
 
 /** Some clients leave this field of the header unset, and Kafka fills it in. The log then checks the batch as ever. */

@@ -158,7 +158,7 @@ test('a group passes from kafkajs to our client at its offsets, and is of one ki
   onTestFinished(async () => void (await Promise.all([producer.disconnect(), consumer.disconnect()])));
   const read: string[] = [];
   const readWithOurs = async () => {
-    for await (const { records } of client.consume({ topic: 'both', group: 'both', untilEnd: true })) {
+    for await (const { records } of client.consumeGroup({ topic: 'both', group: 'both', untilEnd: true })) {
       read.push(...records.map((record) => `ours ${record.text()}`));
     }
   };
@@ -173,7 +173,7 @@ test('a group passes from kafkajs to our client at its offsets, and is of one ki
     .toEqual([1]);
   const described = await client.groups.describe('both');
   expect(described.partitions[0]!.member).toBe(described.members[0]!.member);
-  const intruder = client.consume({ topic: 'both', group: 'both' })[Symbol.asyncIterator]();
+  const intruder = client.consumeGroup({ topic: 'both', group: 'both' })[Symbol.asyncIterator]();
   await expect(intruder.next()).rejects.toMatchObject({ code: 'GROUP_ACTIVE' });
   await consumer.disconnect();
 

@@ -1,10 +1,10 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { InboundBudget } from '../../../../broker/listeners/inbound-budget.ts';
+import { InboundBudgets } from '../../../../broker/listeners/inbound-budget.ts';
 import { Code } from '../../../../broker/listeners/kafka/errors.ts';
 import { KafkaListener } from '../../../../broker/listeners/kafka/listener.ts';
 import { LIMITS } from '../../../../broker/listeners/limits.ts';
 import { SliceSender } from '../../../../broker/listeners/slice-sender.ts';
-import type { Cancellation, Session } from '../../../../broker/service/session.ts';
+import type { Cancellation, Identity, Session } from '../../../../broker/service/session.ts';
 import { createLogger } from '../../../../broker/system/node-system.ts';
 import { LogtopicError } from '../../../../protocol/errors.ts';
 import type { ErrorCode } from '../../../../protocol/errors.ts';
@@ -15,7 +15,7 @@ type Asked = Record<string, number>;
 type Steer = (op: string, request: Asked, cancellation: Cancellation) => unknown;
 
 /** The real listener on a real socket, before a session that the test steers. */
-async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}) {
+async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}, guarded = false) {
   const limits = { ...LIMITS, ...changes };
   const seen = { sessions: 0, dropped: [] as string[] };
   const ignore = () => {};
@@ -25,11 +25,12 @@ async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}) {
     sent: ignore,
     dropped: (why: string) => seen.dropped.push(why),
   };
-  const budget = new InboundBudget(limits);
+  const budgets = new InboundBudgets(limits);
   const context = {
     limits,
     meter,
-    budget,
+    budgets,
+    budget: budgets.lease(undefined).budget,
     slices: new SliceSender(meter, true),
     logger: createLogger({ level: 'silent' }),
   };
@@ -42,11 +43,14 @@ async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}) {
       await steer(op, request, cancellation);
     return { call, close: () => seen.sessions-- } as unknown as Session;
   };
-  const service = { guarded: false, authenticate: () => Promise.resolve(undefined), openSession };
+  const service = { guarded, authenticate: (name?: string) => Promise.resolve({ name } as Identity), openSession };
   listener.serve({ service, addressOf: () => ({ host: '127.0.0.1', port }) });
-  const wire = await KafkaWire.open(port);
-  onTestFinished(() => wire.close());
-  return { wire, seen, budget };
+  const open = async () => {
+    const wire = await KafkaWire.open(port);
+    onTestFinished(() => wire.close());
+    return wire;
+  };
+  return { wire: await open(), open, seen, budget: budgets };
 }
 
 const writeOf = (partition = 0, size = 1, more = {}) => ({
@@ -100,6 +104,37 @@ test('a producer that outruns the log is not read, and loses nothing', async () 
 test('a write that is not acknowledged in the time that its producer gave is answered as timed out', async () => {
   const { wire } = await start(() => new Promise(() => {}));
   expect((await write(wire, 0, 1, { timeoutMs: 1 })).error).toBe(Code.REQUEST_TIMED_OUT);
+});
+
+test('a write that has timed out takes up room until the service lets go of it', async () => {
+  const acks: (() => void)[] = [];
+  const steer = () => new Promise((ack) => acks.push(() => ack({ reply: { baseOffset: 0 } })));
+  const { wire, budget } = await start(steer);
+  expect((await write(wire, 0, MIB, { timeoutMs: 1 })).error).toBe(Code.REQUEST_TIMED_OUT);
+  expect(budget.bytes).toBeGreaterThan(MIB);
+  acks[0]!();
+  await expect.poll(() => budget.bytes).toBe(0);
+});
+
+test("one identity's unanswered writes do not hold up another's", async () => {
+  const steer: Steer = (_, { partition }) => (partition === 0 ? new Promise(() => {}) : { reply: { baseOffset: 5 } });
+  const { wire, open, budget } = await start(steer, { inboundBytes: 4 * MIB }, true);
+  const other = await open();
+  await Promise.all([wire.logIn('stuck'), other.logIn('other')]);
+  for (let count = 0; count < 8; count++) wire.send('produce', 12, writeOf(0, MIB));
+  await expect.poll(() => budget.bytes).toBeGreaterThanOrEqual(4 * MIB);
+  expect((await write(other, 1, MIB)).baseOffset).toBe(5);
+});
+
+test('callers that show no token make room for those that come after, and have little time', async () => {
+  const { wire, open } = await start(() => {}, { unauthenticatedSockets: 2, handshakeMs: 600_000 }, true);
+  await wire.logIn('known');
+  const [oldest, second] = [await open(), await open(), await open()];
+  await oldest.closed;
+  for (const kept of [wire, second]) expect((await kept.call('apiVersions', 3, {})).error).toBe(0);
+
+  const hasty = await start(() => {}, { handshakeMs: 50, tickMs: 10 }, true);
+  await expect.poll(() => hasty.wire.socket.destroyed).toBe(true);
 });
 
 test.each([
