@@ -114,7 +114,8 @@ export class KubeApi {
     const payload = body === undefined ? undefined : JSON.stringify(body);
     const headers = {
       ...(credentials.headers as http.OutgoingHttpHeaders),
-      accept: 'application/json',
+      // The keys that sign ServiceAccount tokens are served only under the second type.
+      accept: 'application/json, application/jwk-set+json',
       'user-agent': 'logtopic',
       ...(payload !== undefined && {
         'content-type': method === 'PATCH' ? 'application/merge-patch+json' : 'application/json',
