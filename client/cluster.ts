@@ -1,9 +1,9 @@
-import type { Answer } from '../protocol/channel.ts';
+import type { Answer, Call } from '../protocol/channel.ts';
 import type { Clock } from '../protocol/clock.ts';
 import { LogtopicError, toLogtopicError } from '../protocol/errors.ts';
 import type { Operation, Request } from '../protocol/operations.ts';
 import { SUSPECT_MS } from './connection.ts';
-import type { Call, Connection, SendOptions } from './connection.ts';
+import type { Connection, SendOptions } from './connection.ts';
 import type { Environment } from './environment.ts';
 import { MetadataCache } from './metadata.ts';
 import { duration, parseUrls, topicName } from './options.ts';

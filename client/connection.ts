@@ -1,4 +1,4 @@
-import type { Answer, Channel } from '../protocol/channel.ts';
+import type { Call, Channel } from '../protocol/channel.ts';
 import type { Clock, Timer } from '../protocol/clock.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import type { Operation, Request } from '../protocol/operations.ts';
@@ -23,12 +23,6 @@ export interface SendOptions {
   payload?: Uint8Array | undefined;
   /** How long the request allows the broker to wait before answering. */
   waitMs?: number | undefined;
-}
-
-export interface Call<O extends Operation> {
-  readonly answer: Promise<Answer<O>>;
-  /** Rejects `answer` with the reason. A write may still take effect. */
-  readonly cancel: (reason: unknown) => void;
 }
 
 interface Tracked {
@@ -65,19 +59,18 @@ export class Connection {
   send<O extends Operation>(op: O, request: Request<O>, { payload, waitMs = 0 }: SendOptions = {}): Call<O> {
     const { clock } = this.#options;
     const now = clock.elapsed();
-    const controller = new AbortController();
-    const call = { dueAt: now + waitMs + SUSPECT_MS, cancel: (reason: unknown) => controller.abort(reason) };
+    const { answer, cancel } = this.#channel.start(op, request, { payload });
+    const call = { dueAt: now + waitMs + SUSPECT_MS, cancel };
     if (this.#calls.size === 0) this.#busySince = now;
     this.#calls.add(call);
     this.#checkBy(Math.min(call.dueAt, now + PING_AFTER_MS));
 
-    const answer = this.#channel.call(op, request, { payload, signal: controller.signal });
     const settled = (): void => {
       this.#calls.delete(call);
       this.#usedAt = clock.elapsed();
     };
     answer.then(settled, settled);
-    return { answer, cancel: call.cancel };
+    return { answer, cancel };
   }
 
   close(error?: LogtopicError): void {

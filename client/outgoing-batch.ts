@@ -2,6 +2,7 @@ import { BatchBuilder } from '../protocol/batch-builder.ts';
 import type { BuilderOptions } from '../protocol/batch-builder.ts';
 import { stampProducer } from '../protocol/batch.ts';
 import type { ProducerStamp } from '../protocol/batch.ts';
+import { giveBack } from '../protocol/buffer-pool.ts';
 import type { Codec } from '../protocol/codecs.ts';
 import type { LogtopicError } from '../protocol/errors.ts';
 import type { Reply } from '../protocol/operations.ts';
@@ -66,8 +67,6 @@ export class OutgoingBatch {
       this.#bytes = this.#builder!.finish({ codec, producer: stamp });
       this.#builder = undefined;
     } else if (stamp && stamp !== this.stamp) {
-      // A transport may still hold the bytes with the old numbers.
-      this.#bytes = new Uint8Array(this.#bytes);
       stampProducer(this.#bytes, 0, stamp);
     }
     this.stamp = stamp;
@@ -75,6 +74,8 @@ export class OutgoingBatch {
   }
 
   resolve(partition: number, { baseOffset, appendTime }: Reply<'produce'>): void {
+    if (this.#bytes) giveBack(this.#bytes);
+    this.#bytes = undefined;
     for (const { listener, index, timestamp } of this.#listeners) {
       listener.resolve({ partition, offset: baseOffset + index, timestamp: appendTime ?? timestamp });
     }

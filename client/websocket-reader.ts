@@ -1,3 +1,4 @@
+import { takeBuffer } from '../protocol/buffer-pool.ts';
 import { MAX_MESSAGE_BYTES } from '../protocol/frame.ts';
 
 export const Opcode = { continuation: 0, text: 1, binary: 2, close: 8, ping: 9, pong: 10 } as const;
@@ -78,7 +79,8 @@ export class WebSocketReader {
     } else if (this.#fragmentBytes + length > MAX_MESSAGE_BYTES) {
       throw new Error(`a message claims ${this.#fragmentBytes + length} bytes (the limit is ${MAX_MESSAGE_BYTES})`);
     }
-    return { opcode, final, payload: Buffer.allocUnsafe(length), filled: 0 };
+    const { buffer, byteOffset } = takeBuffer(length);
+    return { opcode, final, payload: Buffer.from(buffer, byteOffset, length), filled: 0 };
   }
 
   #advance(frame: Frame, count: number): void {

@@ -1,26 +1,11 @@
 import { randomFillSync } from 'node:crypto';
-import { createRequire } from 'node:module';
 import type { Writable } from 'node:stream';
-
-type Mask = (source: Uint8Array, key: Uint8Array, output: Uint8Array, at: number, length: number) => void;
+import { giveBack, takeBuffer } from '../protocol/buffer-pool.ts';
+import { writeInt16, writeInt64 } from '../protocol/bytes.ts';
+import { applyMask } from './websocket-mask.ts';
 
 const MAX_FRAME_HEADER_BYTES = 14;
 const GATHER_BYTES = 16 * 1024;
-const MAX_REUSED_BYTES = 2 * 1024 * 1024;
-/** Below this, the call into native code costs more than the loop. */
-const NATIVE_MASK_BYTES = 96;
-
-const maskInScript: Mask = (source, key, output, at, length) => {
-  for (let index = 0; index < length; index++) output[at + index] = source[index]! ^ key[index & 3]!;
-};
-
-const maskNatively = ((): Mask => {
-  try {
-    return (createRequire(import.meta.url)('bufferutil') as { mask: Mask }).mask;
-  } catch {
-    return maskInScript;
-  }
-})();
 
 const entropy = Buffer.allocUnsafeSlow(4096);
 let entropyUsed = entropy.length;
@@ -29,7 +14,7 @@ const key = Buffer.alloc(4);
 /** Writes a client's WebSocket frames. Masking is the only copy, and one turn's small frames share a system call. */
 export class WebSocketWriter {
   readonly #socket: Writable;
-  #buffer: Buffer | undefined;
+  #buffer: Uint8Array | undefined;
   #used = 0;
   #scheduled = false;
 
@@ -64,10 +49,15 @@ export class WebSocketWriter {
     const buffer = this.#buffer;
     const used = this.#used;
     this.#used = 0;
-    if (!buffer || used === 0 || this.#socket.destroyed) return;
-    this.#socket.write(buffer.subarray(0, used));
-    // The buffer is ours again only if the kernel took all of it at once.
-    if (this.#socket.writableLength > 0 || buffer.length > MAX_REUSED_BYTES) this.#buffer = undefined;
+    this.#buffer = undefined;
+    if (!buffer || this.#socket.destroyed) return;
+    let later = false;
+    this.#socket.write(buffer.subarray(0, used), (error) => {
+      if (later && !error) giveBack(buffer);
+    });
+    // If the kernel took all of it at once, the next frame can use it while it is still in the processor's cache.
+    later = this.#socket.writableLength > 0;
+    if (!later) giveBack(buffer);
   }
 
   readonly #flushGathered = (): void => {
@@ -75,26 +65,23 @@ export class WebSocketWriter {
     this.flush();
   };
 
-  #reserve(bytes: number): Buffer {
+  #reserve(bytes: number): Uint8Array {
     if (this.#buffer && this.#used + bytes > this.#buffer.length) this.flush();
-    if (!this.#buffer || bytes > this.#buffer.length) {
-      this.#buffer = Buffer.allocUnsafeSlow(Math.ceil(bytes / GATHER_BYTES) * GATHER_BYTES);
-    }
-    return this.#buffer;
+    return (this.#buffer ??= takeBuffer(Math.max(bytes, GATHER_BYTES)));
   }
 }
 
-function writeHeader(buffer: Buffer, at: number, opcode: number, length: number): number {
+function writeHeader(buffer: Uint8Array, at: number, opcode: number, length: number): number {
   buffer[at] = 0x80 | opcode;
   buffer[at + 1] = 0x80 | (length < 126 ? length : length < 65_536 ? 126 : 127);
   if (length < 126) return at + 2;
-  if (length < 65_536) return buffer.writeUInt16BE(length, at + 2);
-  return buffer.writeUInt32BE(length, buffer.writeUInt32BE(0, at + 2));
+  if (length < 65_536) writeInt16(buffer, at + 2, length);
+  else writeInt64(buffer, at + 2, length);
+  return at + (length < 65_536 ? 4 : 10);
 }
 
 /** Masks `source` into the frame whose key is at `keyAt`, `position` bytes into its data. */
-function mask(source: Uint8Array, buffer: Buffer, keyAt: number, position: number): void {
+function mask(source: Uint8Array, buffer: Uint8Array, keyAt: number, position: number): void {
   for (let index = 0; index < 4; index++) key[index] = buffer[keyAt + ((position + index) & 3)]!;
-  const apply = source.length < NATIVE_MASK_BYTES ? maskInScript : maskNatively;
-  apply(source, key, buffer, keyAt + 4 + position, source.length);
+  applyMask(source, key, buffer, keyAt + 4 + position);
 }

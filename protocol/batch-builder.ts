@@ -2,6 +2,7 @@ import { native } from '#native';
 import { invalidTimestamp } from './batch-check.ts';
 import { BATCH_HEADER_BYTES, Field, MAGIC, MAX_BATCH_ENTRIES, stampCrc, stampProducer } from './batch.ts';
 import type { ProducerStamp } from './batch.ts';
+import { giveBack, takeBuffer } from './buffer-pool.ts';
 import { writeInt16, writeInt32, writeInt64 } from './bytes.ts';
 import { CODECS, MAX_INFLATED_BYTES, requireCodec } from './codecs.ts';
 import type { Codec } from './codecs.ts';
@@ -52,7 +53,7 @@ export class BatchBuilder {
 
   constructor({ maxBytes = MOST_BYTES, initialBytes = 512 }: BuilderOptions = {}) {
     this.#maxBytes = Math.min(maxBytes, MOST_BYTES);
-    this.#bytes = new Uint8Array(Math.max(BATCH_HEADER_BYTES, Math.min(initialBytes, this.#maxBytes)));
+    this.#bytes = takeBuffer(Math.max(BATCH_HEADER_BYTES, Math.min(initialBytes, this.#maxBytes)));
   }
 
   get count(): number {
@@ -104,11 +105,12 @@ export class BatchBuilder {
     return true;
   }
 
-  /** The batch, at offset 0. It may share the builder's memory, so do not use the builder again. */
+  /** The batch, at offset 0. It takes the builder's memory, so do not use the builder again. */
   finish({ codec = 'none', producer }: FinishOptions = {}): Uint8Array {
     if (this.#count === 0) throw new LogtopicError('INVALID_ARGUMENT', 'A batch needs at least one record.');
     requireCodec(codec);
     const plain = this.#bytes.subarray(0, this.#size);
+    plain.fill(0, 0, BATCH_HEADER_BYTES);
     writeInt32(plain, Field.leaderEpoch, -1);
     plain[Field.magic] = MAGIC;
     writeInt16(plain, Field.attributes, CODECS.indexOf(codec));
@@ -118,14 +120,16 @@ export class BatchBuilder {
     plain.fill(0xff, Field.producerId, Field.recordCount);
     writeInt32(plain, Field.recordCount, this.#count);
     const batch = packBatch(plain);
+    if (batch !== plain) giveBack(plain);
     if (producer) stampProducer(batch, 0, producer);
     else stampCrc(batch);
     return batch;
   }
 
   #grow(needed: number): void {
-    const larger = new Uint8Array(Math.max(needed, Math.min(2 * this.#bytes.length, this.#maxBytes)));
+    const larger = takeBuffer(Math.max(needed, Math.min(2 * this.#bytes.length, this.#maxBytes)));
     larger.set(this.#bytes.subarray(0, this.#size));
+    giveBack(this.#bytes);
     this.#bytes = larger;
     this.#writeText = undefined;
   }

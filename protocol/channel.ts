@@ -12,8 +12,14 @@ export interface Answer<O extends Operation> {
   readonly payload: Uint8Array;
 }
 
+export interface Call<O extends Operation> {
+  readonly answer: Promise<Answer<O>>;
+  /** Rejects `answer` with the reason. A write may still take effect. */
+  readonly cancel: (reason: unknown) => void;
+}
+
 export interface CallOptions {
-  payload?: Uint8Array;
+  payload?: Uint8Array | undefined;
   /** Rejects the call and tells the broker to stop waiting. A write may still take effect. */
   signal?: AbortSignal;
 }
@@ -89,12 +95,17 @@ export class Channel {
   }
 
   /** The request is sent before this returns, so calls reach the broker in the order they were made. */
-  call<O extends Operation>(op: O, request: Request<O>, { payload, signal }: CallOptions = {}): Promise<Answer<O>> {
-    return new Promise((resolve, reject) => {
+  call<O extends Operation>(op: O, request: Request<O>, options: CallOptions = {}): Promise<Answer<O>> {
+    return this.start(op, request, options).answer;
+  }
+
+  /** Like `call`, with a way to cancel that costs far less than a signal made for one call. */
+  start<O extends Operation>(op: O, request: Request<O>, { payload, signal }: CallOptions): Call<O> {
+    const id = this.#nextId;
+    this.#nextId = (id % 0xffffffff) + 1;
+    const answer = new Promise<Answer<O>>((resolve, reject) => {
       signal?.throwIfAborted();
       if (this.#closed) throw this.#closed;
-      const id = this.#nextId;
-      this.#nextId = (id % 0xffffffff) + 1;
       let release: (() => void) | undefined;
       if (signal) {
         const cancel = (): void => this.#cancel(id, signal.reason);
@@ -104,6 +115,7 @@ export class Channel {
       this.#calls.set(id, { op, resolve, reject, release });
       this.#link?.send(encodeHead(Kind.request, id, { op, ...(request as object) }), payload);
     });
+    return { answer, cancel: (reason) => this.#cancel(id, reason) };
   }
 
   close(error = new LogtopicError('CONNECTION_LOST', `The connection to ${this.#options.url} was closed.`)): void {
@@ -117,8 +129,9 @@ export class Channel {
   }
 
   #cancel(id: number, reason: unknown): void {
-    this.#take(id)?.reject(reason);
-    if (!this.#closed) this.#link?.send(encodeHead(Kind.cancel, id, {}));
+    const call = this.#take(id);
+    call?.reject(reason);
+    if (call && !this.#closed) this.#link?.send(encodeHead(Kind.cancel, id, {}));
   }
 
   #take(id: number): OpenCall | undefined {

@@ -28,6 +28,9 @@ export class RecordCursor {
   valueLength = 0;
   headerCount = 0;
 
+  /** Of `bytes`. Reading them from there each time is slow. */
+  #buffer: ArrayBufferLike = NOTHING.buffer;
+  #byteOffset = 0;
   #at = 0;
   #headersStart = 0;
   #count = 0;
@@ -48,6 +51,8 @@ export class RecordCursor {
     const stored = view(bytes, at + batch.BATCH_HEADER_BYTES, batch.batchSize(bytes, at) - batch.BATCH_HEADER_BYTES);
     const inflated = stored.length === 0 ? stored : decompress(batch.codecOf(bytes, at), stored, borrow);
     this.bytes = inflated === stored ? stored : view(inflated, 0, inflated.length);
+    this.#buffer = this.bytes.buffer;
+    this.#byteOffset = this.bytes.byteOffset;
     this.#count = this.#entries = batch.recordCount(bytes, at);
     this.#baseOffset = batch.baseOffset(bytes, at);
     this.#lastOffsetDelta = batch.lastOffsetDelta(bytes, at);
@@ -88,11 +93,13 @@ export class RecordCursor {
 
   /** A view, as are the value and the headers' values. */
   key(): Uint8Array | null {
-    return this.keyLength < 0 ? null : view(this.bytes, this.keyStart, this.keyLength);
+    return this.keyLength < 0 ? null : new Uint8Array(this.#buffer, this.#byteOffset + this.keyStart, this.keyLength);
   }
 
   value(): Uint8Array | null {
-    return this.valueLength < 0 ? null : view(this.bytes, this.valueStart, this.valueLength);
+    return this.valueLength < 0
+      ? null
+      : new Uint8Array(this.#buffer, this.#byteOffset + this.valueStart, this.valueLength);
   }
 
   headers(): { key: string; value: Uint8Array | null }[] {

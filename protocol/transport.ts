@@ -2,14 +2,14 @@ import type { LogtopicError } from './errors.ts';
 
 /** One open connection that carries whole messages, in order. */
 export interface Link {
-  /** Sends `head` and `payload` as one message. Neither is changed, and the caller may send them again. */
+  /** Sends `head` and `payload` as one message. It changes neither, and has copied both by the time it returns. */
   send(head: Uint8Array, payload?: Uint8Array): void;
   /** Ends the connection without waiting for the other side. No event follows. */
   close(): void;
 }
 
 export interface LinkEvents {
-  /** The receiver may keep the bytes: they are never reused. */
+  /** The receiver owns the bytes: it may keep them, or give them back to the pool. */
   message(bytes: Uint8Array): void;
   /** Part of a message arrived. It shows that a slow connection is alive; a transport that cannot tell skips it. */
   progress(): void;

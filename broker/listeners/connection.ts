@@ -5,9 +5,11 @@ import { messageOf } from '../../protocol/errors.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { DoorMeter, DropReason } from '../system/meter.ts';
 import type { Logger } from '../system/system.ts';
+import { BinaryFrames } from './binary-frames.ts';
 import type { Upgrade } from './http.ts';
 import { InboundShare } from './inbound-budget.ts';
 import type { InboundBudget, InboundBudgets } from './inbound-budget.ts';
+import { readInto } from './intake.ts';
 import type { Limits } from './limits.ts';
 import { Outbox } from './outbox.ts';
 import type { Part } from './outbox.ts';
@@ -34,6 +36,8 @@ export interface ConnectionContext {
 /** A route's side of a connection. */
 export interface Handler {
   message(bytes: Buffer, isBinary: boolean): void;
+  /** If present, whole binary frames come here instead, in buffers from the pool. */
+  readonly frame?: (bytes: Uint8Array) => void;
   /** Called once, as soon as nothing more can be sent. */
   closed(): void;
 }
@@ -49,6 +53,8 @@ export class Connection {
   readonly #share = new InboundShare(() => this.#throttle());
   #webSocket: WebSocket | undefined;
   #handler: Handler | undefined;
+  #frames: BinaryFrames | undefined;
+  /** Held by `ws`. */
   #arriving = 0;
   #lastChunkBytes = 0;
   #pending = 0;
@@ -75,11 +81,9 @@ export class Connection {
       final: (done) => done(void this.#outbox.end()),
       destroy: (_error, done) => done(void this.#hangUp()),
     });
-    const receive = (chunk: Buffer): void => {
-      this.#ticks.silent = 0;
+    const toWebSocket = (chunk: Buffer): void => {
       if (this.#handler) this.#arriving += this.#lastChunkBytes = chunk.length;
       standIn.push(chunk);
-      this.#throttle();
     };
     socket.on('end', () => standIn.push(null));
     socket.on('close', () => {
@@ -103,9 +107,43 @@ export class Connection {
       });
       this.#handler = serve(this);
       if (!this.open) this.#detach();
-      if (head.length > 0) receive(head);
-      socket.on('data', receive);
+      this.#read(head, toWebSocket);
     });
+  }
+
+  #read(head: Buffer, toWebSocket: (chunk: Buffer) => void): void {
+    const heard = (): void => {
+      this.#ticks.silent = 0;
+      this.#throttle();
+    };
+    if (!this.#handler?.frame) {
+      const receive = (chunk: Buffer): void => {
+        toWebSocket(chunk);
+        heard();
+      };
+      if (head.length > 0) receive(head);
+      this.#socket.on('data', receive);
+      return;
+    }
+    const frames = (this.#frames = new BinaryFrames({
+      mayReserve: (bytes) => this.#context.budget.mayReserve(bytes),
+      message: (bytes) => {
+        this.#handler?.frame?.(bytes);
+        // The budget learns that a message is finished from the fall in what is arriving.
+        this.#throttle();
+      },
+      other: toWebSocket,
+    }));
+    const received = (bytes: Uint8Array): void => {
+      frames.received(bytes);
+      heard();
+    };
+    const filled = (count: number): void => {
+      frames.filled(count);
+      heard();
+    };
+    if (head.length > 0) received(head);
+    readInto(this.#socket, { room: () => frames.room(), filled, received });
   }
 
   get open(): boolean {
@@ -195,7 +233,8 @@ export class Connection {
 
   #throttle(): void {
     if (!this.#handler) return;
-    const paused = !this.#context.budget.update(this.#share, this.#arriving, this.#pending) || this.congested;
+    const arriving = this.#arriving + (this.#frames?.heldBytes ?? 0);
+    const paused = !this.#context.budget.update(this.#share, arriving, this.#pending) || this.congested;
     if (paused === this.#paused) return;
     this.#paused = paused;
     if (paused) this.#socket.pause();

@@ -85,6 +85,11 @@ export class InboundBudget {
     return this.#limits.inboundBytes / Math.max(1, this.#totals.busy);
   }
 
+  /** Memory that is set aside for what has yet to arrive must leave room for those who do send. */
+  mayReserve(bytes: number): boolean {
+    return this.bytes < this.#limit && this.#arriving + bytes <= this.#limit / 4;
+  }
+
   isFinishing(share: InboundShare): boolean {
     return this.#finishing === share && this.#waiting.size > 0;
   }

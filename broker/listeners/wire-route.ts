@@ -15,6 +15,7 @@ export function serveWire(session: Session, connection: Connection): Handler {
       if (isBinary) wire.receive(bytes);
       else connection.close(CloseCode.wrongType, `${WIRE_PATH} is binary. For JSON, use /v1/topics/TOPIC/produce.`);
     },
+    frame: (bytes) => wire.receive(bytes),
     closed: () => wire.close(),
   };
 }

@@ -1,3 +1,4 @@
+import { giveBack } from '../../protocol/buffer-pool.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { decodeFrame, encodeError, encodeHead, Kind, MAX_OPEN_REQUESTS } from '../../protocol/frame.ts';
 import type { Frame } from '../../protocol/frame.ts';
@@ -73,6 +74,8 @@ export class WireSession {
       }
       const request = check(operations[op].request as Shape<unknown>, header, op) as never;
       const outcome = await this.#session.call(op, request, payload, cancellation);
+      // An acknowledged batch has been written. After a refusal, its write may still be queued.
+      if (op === 'produce') giveBack(payload);
       if (!this.#closed) this.#outlet.send(encodeHead(Kind.reply, id, outcome.reply), outcome.payload);
       else if (outcome.payload && !(outcome.payload instanceof Uint8Array)) outcome.payload.release();
     } catch (error) {

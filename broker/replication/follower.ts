@@ -1,3 +1,4 @@
+import { giveBack } from '../../protocol/buffer-pool.ts';
 import type { Answer } from '../../protocol/channel.ts';
 import { sleep } from '../../protocol/clock.ts';
 import { hasCode, LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
@@ -170,6 +171,7 @@ export class Follower {
 
     const lazy = !reply.sync && entry.spec.settings.durability === 'replicated' && copy.mayConfirmUnsynced;
     await (lazy ? log.flush() : log.sync());
+    giveBack(payload);
     this.#stopped.signal.throwIfAborted();
     log.commit(reply.highWatermark);
     log.advanceStart(reply.startOffset);

@@ -64,6 +64,7 @@ const encoder = new TextEncoder();
 export const native: Native = {
   loadCrc32c: () => undefined,
   loadCompressor: (codec) => compressors[codec],
+  allocate: (length) => new Uint8Array(length),
   utf8Length(text) {
     for (let i = 0; i < text.length; i++) if (text.charCodeAt(i) >= 0x80) return encoder.encode(text).length;
     return text.length;

@@ -13,6 +13,8 @@ export interface Native {
   /** CRC-32C in hardware, if there is a binary for this platform. */
   loadCrc32c(): ((bytes: Uint8Array) => number) | undefined;
   loadCompressor(codec: 'gzip' | 'snappy' | 'lz4' | 'zstd'): Compressor;
+  /** Not zeroed. From 4 KiB up, it is the whole of its `buffer`. */
+  allocate(length: number): Uint8Array;
   utf8Length(text: string): number;
   /** Writes text into `bytes`, which must have room for it. */
   utf8Writer(bytes: Uint8Array): (text: string, position: number) => void;

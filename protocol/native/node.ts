@@ -121,6 +121,10 @@ export const native: Native = {
     }
   },
   loadCompressor: (codec) => ({ gzip, snappy, lz4, zstd })[codec](),
+  allocate(length) {
+    const { buffer, byteOffset } = length < 4096 ? Buffer.allocUnsafe(length) : Buffer.allocUnsafeSlow(length);
+    return new Uint8Array(buffer, byteOffset, length);
+  },
   utf8Length: (text) => Buffer.byteLength(text),
   utf8Writer(bytes) {
     const buffer = asBuffer(bytes);

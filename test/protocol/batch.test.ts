@@ -40,7 +40,7 @@ describe('a header', () => {
     for (const offset of [2 ** 53 - 2, 2 ** 53, -1, 0.5]) {
       expect(thrownBy(() => batch.stampBaseOffset(bytes, 0, offset))).toMatchObject({ code: 'INVALID_BATCH' });
     }
-    new DataView(bytes.buffer).setBigInt64(0, 2n ** 53n + 1n);
+    new DataView(bytes.buffer, bytes.byteOffset).setBigInt64(0, 2n ** 53n + 1n);
     expect(thrownBy(() => batch.baseOffset(bytes))).toMatchObject({ code: 'INVALID_BATCH' });
     expect(batch.headerProblem(bytes)).toMatch(/offsets from/);
   });

@@ -1,6 +1,6 @@
 import type { Outlet } from '../../broker/listeners/wire-session.ts';
 import { readSlice } from '../../broker/system/slice.ts';
-import { concat } from '../../protocol/bytes.ts';
+import { MIN_POOLED_BYTES, takeBuffer } from '../../protocol/buffer-pool.ts';
 import type { Clock } from '../../protocol/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Link, LinkEvents, Transport } from '../../protocol/transport.ts';
@@ -13,6 +13,15 @@ interface Listener {
 }
 
 const EMPTY = new Uint8Array(0);
+
+/** Even a small payload is in a pooled buffer, so that giving one back too early corrupts a log, which a run notices. */
+function joined(head: Uint8Array, payload: Uint8Array) {
+  const length = head.length + payload.length;
+  const message = takeBuffer(payload.length > 0 ? Math.max(length, MIN_POOLED_BYTES) : length).subarray(0, length);
+  message.set(head);
+  message.set(payload, head.length);
+  return message;
+}
 
 /** One direction of a connection. Like TCP, it keeps the order, and a cut only holds things up. */
 class Pipe {
@@ -166,7 +175,7 @@ export class SimNetwork {
       };
       const link: Link = {
         send(head, payload = EMPTY) {
-          const message = concat([head, payload]);
+          const message = joined(head, payload);
           if (!broken) up.send(() => server?.receive(message));
         },
         close,
@@ -204,10 +213,10 @@ function orderedOutlet(deliver: (message: Uint8Array) => void, reset: () => void
   let waiting = 0;
   return {
     send(head, payload = EMPTY) {
-      if (waiting === 0 && payload instanceof Uint8Array) return deliver(concat([head, payload]));
+      if (waiting === 0 && payload instanceof Uint8Array) return deliver(joined(head, payload));
       waiting++;
       queue = queue
-        .then(async () => deliver(concat([head, payload instanceof Uint8Array ? payload : await readSlice(payload)])))
+        .then(async () => deliver(joined(head, payload instanceof Uint8Array ? payload : await readSlice(payload))))
         .catch(reset)
         .finally(() => waiting--);
     },

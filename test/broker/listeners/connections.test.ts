@@ -109,7 +109,7 @@ describe('producers that outrun the broker', () => {
     const limits = { ...QUICK, silenceTicks: Infinity, inboundBytes: MIB, inboundReserveBytes: 1024 };
     const { url, seen, listener } = await startListener({ limits });
     (await rawSocket(url)).write(Buffer.concat([frameHeader(4 * MIB), Buffer.alloc(2 * MIB)]));
-    await expect.poll(() => listener.inboundBytes).toBeGreaterThan(2 * MIB);
+    await expect.poll(() => listener.inboundBytes).toBeGreaterThanOrEqual(2 * MIB);
     const client = await openWire(url);
     client.produce(MIB / 2);
     await drain(seen, () => client.replies.length === 1);

@@ -1,0 +1,49 @@
+import { native } from '#native';
+
+/**
+ * Large buffers that are used again. V8 runs a full collection for every few dozen MiB of buffers that it allocates,
+ * which at full speed costs more than all the rest of a write. One that is never given back is collected as usual.
+ */
+export const MIN_POOLED_BYTES = 4096;
+const MAX_POOLED_BYTES = 8 * 1024 * 1024;
+const MAX_SPARE_BYTES = 48 * 1024 * 1024;
+
+interface Spares {
+  readonly bySize: Map<number, ArrayBufferLike[]>;
+  bytes: number;
+}
+
+const lent = new WeakSet<ArrayBufferLike>();
+/** Held weakly, so that a process that has gone quiet gets the memory back. */
+let kept: WeakRef<Spares> | undefined;
+
+/** The contents are whatever was there before. */
+export function takeBuffer(length: number): Uint8Array {
+  if (length < MIN_POOLED_BYTES || length > MAX_POOLED_BYTES) return native.allocate(length);
+  // Four sizes to each doubling.
+  const step = 1 << (29 - Math.clz32(length));
+  const size = Math.ceil(length / step) * step;
+  const spares = kept?.deref();
+  let buffer = spares?.bySize.get(size)?.pop();
+  if (buffer) spares!.bytes -= size;
+  else buffer = native.allocate(size).buffer;
+  lent.add(buffer);
+  return new Uint8Array(buffer, 0, length);
+}
+
+/**
+ * Takes back the whole buffer that these bytes lie in, if `takeBuffer` lent it. Only its one owner may call this, once,
+ * when nothing can read or write any part of it again.
+ */
+export function giveBack({ buffer }: Uint8Array): void {
+  if (!lent.delete(buffer)) return;
+  let spares = kept?.deref();
+  // Sizes that are no longer asked for must not keep out those that are.
+  if (!spares || spares.bytes + buffer.byteLength > MAX_SPARE_BYTES) {
+    kept = new WeakRef((spares = { bySize: new Map(), bytes: 0 }));
+  }
+  const alike = spares.bySize.get(buffer.byteLength);
+  if (alike) alike.push(buffer);
+  else spares.bySize.set(buffer.byteLength, [buffer]);
+  spares.bytes += buffer.byteLength;
+}
