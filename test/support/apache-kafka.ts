@@ -50,20 +50,21 @@ export async function startApacheKafka(options: ApacheKafkaOptions = {}) {
     writeFileSync(file, lines.join(''));
     return file;
   });
-  for (const file of files) await runKafka('kafka.tools.StorageTool', ['format', '-t', clusterId, '-c', file]);
+  await Promise.all(files.map((file) => runKafka('kafka.tools.StorageTool', ['format', '-t', clusterId, '-c', file])));
 
   const classPath = await kafkaClassPath();
   let output = '';
-  const startedAt = performance.now();
-  const children = files.map((file) => {
+  const launch = (file: string) => {
     const args = [...javaOptions, '-Dorg.slf4j.simpleLogger.defaultLogLevel=warn', '-cp', classPath, 'kafka.Kafka'];
     const child = spawn('java', [...args, file], { stdio: ['ignore', 'ignore', 'pipe'] });
     child.stderr.setEncoding('utf8').on('data', (text: string) => (output = (output + text).slice(-KEPT_OUTPUT)));
     return child;
-  });
+  };
+  const startedAt = performance.now();
+  const children = files.map(launch);
   const exits = children.map((child) => once(child, 'close'));
   const abandon = () => children.forEach((child) => child.kill('SIGKILL'));
-  process.once('exit', abandon);
+  process.prependOnceListener('exit', abandon);
   const stop = async () => {
     abandon();
     await Promise.all(exits);
@@ -80,13 +81,24 @@ export async function startApacheKafka(options: ApacheKafkaOptions = {}) {
       await sleep(50);
     }
   }
+  const brokers = children.map((child, node) => ({ pid: child.pid!, port: ports[node]! }));
   return {
     /** Such as `127.0.0.1:40001,127.0.0.1:40002`. */
     bootstrap: ports.map((port) => `127.0.0.1:${port}`).join(','),
-    brokers: children.map((child, node) => ({ pid: child.pid!, port: ports[node]! })),
+    brokers,
+    /** Holds each broker's `broker-N`. */
+    directory: root,
     /** By `performance.now`, when the brokers' processes were started. */
     startedAt,
     output: () => output,
+    /** Kills a broker, if it still runs, and launches it again without waiting for it. */
+    async restart(node: number) {
+      children[node]!.kill('SIGKILL');
+      await exits[node];
+      const child = (children[node] = launch(files[node]!));
+      exits[node] = once(child, 'close');
+      brokers[node]!.pid = child.pid!;
+    },
     stop,
   };
 }
