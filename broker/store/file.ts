@@ -9,6 +9,8 @@ import { Versions } from './versions.ts';
 const FORMAT = 1;
 /** Catches what the file system's notifications miss. */
 const RESYNC_MS = 5_000;
+/** With many partitions, looking that often would keep an idle broker busy. */
+const RESYNC_MS_PER_PARTITION = 30;
 
 /** A removed partition keeps a document with no spec, so that its versions never start over. */
 interface Document {
@@ -61,7 +63,8 @@ export class FileStore implements WritableStore {
       if (stopped) return;
       if (names && !listed) watcher.listed();
       listed ||= names !== undefined;
-      timer = setTimeout(() => void resync(), RESYNC_MS).unref();
+      const restMs = Math.max(RESYNC_MS, notifications ? RESYNC_MS_PER_PARTITION * reported.size : 0);
+      timer = setTimeout(() => void resync(), restMs).unref();
     };
     const notifications = this.#notify((name) => void look(name));
     this.#listeners.add(report);
