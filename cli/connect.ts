@@ -67,7 +67,7 @@ export function credentialsOf(flags: ConnectionFlags): Credentials {
   return { token: tokenOf(flags, env), ca: caOf(flags.caFile, env) };
 }
 
-async function withRoute<T>(flags: ConnectionFlags, work: (route: Route) => Promise<T>): Promise<T> {
+export async function withRoute<T>(flags: ConnectionFlags, work: (route: Route) => Promise<T>): Promise<T> {
   const onRetry = (error: Error): void => note(`still trying. ${error.message}`);
   const reporting = (route: Route): Promise<T> => work({ ...route, options: { onRetry, ...route.options } });
   const credentials = credentialsOf(flags);

@@ -12,6 +12,7 @@ const COMMANDS: Record<string, () => Promise<{ register: Register }>> = {
   consume: () => import('./commands/consume.ts'),
   describe: () => import('./commands/describe.ts'),
   groups: () => import('./commands/groups.ts'),
+  console: () => import('./commands/console.ts'),
   doctor: () => import('./commands/doctor.ts'),
   backup: () => import('./commands/backup.ts'),
   restore: () => import('./commands/restore.ts'),

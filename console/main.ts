@@ -16,6 +16,7 @@ const SLOW_POLL_MS = 2_000;
 const TIMEOUT_MS = 5_000;
 /** Each partition costs a request, so a topic with more of them is asked less often. */
 const PARTITIONS_PER_POLL = 200;
+const NO_ANSWER = 'The broker does not answer, and the page keeps trying. ';
 
 const topicMenu = byId<HTMLSelectElement>('topic');
 /** Ends the connection, and all that uses it. */
@@ -45,7 +46,7 @@ async function poll(signal: AbortSignal, everyMs: () => number, step: () => Prom
     } catch (error) {
       if (signal.aborted) break;
       if (hasCode(error, 'UNAUTHENTICATED')) askForToken(error.details.reason === 'missing' ? '' : error.message);
-      else report(step, messageOf(error));
+      else report(step, (hasCode(error, 'TIMEOUT', 'CONNECTION_LOST') ? NO_ANSWER : '') + messageOf(error));
     }
     await sleep(systemClock, everyMs(), signal).catch(() => {});
   }

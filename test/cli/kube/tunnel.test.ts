@@ -15,6 +15,7 @@ import type { ConnectionFlags } from '../../../cli/connect.ts';
 import { startBrokerSet } from '../../support/broker-set.ts';
 import type { BrokerSet } from '../../support/broker-set.ts';
 import { CLI } from '../../support/cli.ts';
+import { startConsole } from '../../support/console.ts';
 import { tempDir } from '../../support/temp.ts';
 
 let set: BrokerSet;
@@ -81,6 +82,15 @@ test("a guest's records go through its host's pods, and on through another when 
   expect(read.map(({ value }, index) => Buffer.compare(value!, values[index]!))).toEqual([0, 0]);
   expect([state.forwards[0]!.pod, state.forwards.at(-1)!.pod]).toEqual(['orders-0', 'orders-1']);
   await expect.poll(() => state.forwards.filter(({ socket }) => socket.readyState !== socket.CLOSED)).toEqual([]);
+});
+
+test("the console's connections go through the tunnel", async () => {
+  const { state, kubeconfig } = await apiServer();
+  const { url, key } = await startConsole(['orders', '--kubeconfig', kubeconfig, '--no-open']);
+  state.forwards.length = 0;
+  const sent = await withClient({ url, token: key }, (client) => client.producer({ topic: 'relayed' }).send('a'));
+  expect(sent).toMatchObject({ offset: 0 });
+  expect(state.forwards).not.toEqual([]);
 });
 
 test('each mistake is named with its fix', async () => {
