@@ -113,7 +113,11 @@ async function start(
     port: options.metricsPort,
     origins,
     metrics,
-    observe: async () => ({ ...(await observe(parts, listener)), certificateExpiresAt: tls.expiresAt }),
+    observe: async () => ({
+      ...(await observe(parts, listener)),
+      certificateStartsAt: tls.startsAt,
+      certificateExpiresAt: tls.expiresAt,
+    }),
     unready: () => (parts.service?.ready ? undefined : whyUnready(parts.service)),
   });
   undo.push(() => metricsServer.close());

@@ -14,7 +14,8 @@ export interface Observed {
   readonly report?: Report | undefined;
   readonly lag?: readonly GroupLagRow[] | undefined;
   readonly inboundBytes?: number | undefined;
-  /** In milliseconds since 1970. */
+  /** Both in milliseconds since 1970. */
+  readonly certificateStartsAt?: number | undefined;
   readonly certificateExpiresAt?: number | undefined;
 }
 
@@ -27,6 +28,11 @@ const BROKER: Column<Observed>[] = [
   ['disk_size_bytes', 'Size of the data volume.', ({ report }) => report?.disk.totalBytes ?? null],
   ['disk_free_bytes', 'Free space on the data volume.', ({ report }) => report?.disk.freeBytes ?? null],
   ['inbound_buffered_bytes', 'Received and not yet answered.', ({ inboundBytes }) => inboundBytes ?? null],
+  [
+    'certificate_start_timestamp_seconds',
+    'When the TLS certificate in use became valid, since 1970.',
+    ({ certificateStartsAt }) => (certificateStartsAt === undefined ? null : certificateStartsAt / 1000),
+  ],
   [
     'certificate_expiry_timestamp_seconds',
     'When the TLS certificate in use expires, since 1970.',

@@ -14,6 +14,7 @@ export interface Certificate {
 interface Loaded {
   readonly server: SecureContext;
   readonly client: ConnectionOptions;
+  readonly startsAt: number;
   readonly expiresAt: number;
 }
 
@@ -32,6 +33,11 @@ export class Tls {
   /** For connecting to the other brokers. */
   get clientOptions(): ConnectionOptions | undefined {
     return this.#loaded?.client;
+  }
+
+  /** Milliseconds since 1970. */
+  get startsAt(): number | undefined {
+    return this.#loaded?.startsAt;
   }
 
   /** Milliseconds since 1970. */
@@ -90,6 +96,7 @@ function load({ cert, key, ca }: Certificate): Loaded {
             ? undefined
             : checkServerIdentity(host, peer),
       },
+      startsAt: Date.parse(parsed.validFrom),
       expiresAt: Date.parse(parsed.validTo),
     };
   } catch (cause) {

@@ -20,8 +20,7 @@ const [GiB, DAY] = [2 ** 30, 86_400];
 /** One sample a minute: 30 minutes of health, 30 of trouble, and 30 of health. `_` is a missing sample. */
 const phases = (well: number, ill: number | '_') => `${well}x29 ${ill === '_' ? '_x30' : `${ill}x29`} ${well}x30`;
 /** A counter that rises by so much each minute. */
-const rising = (well: number, ill: number) =>
-  `0+${well}x29 ${30 * well}+${ill}x29 ${30 * (well + ill)}+${well}x30`;
+const rising = (well: number, ill: number) => `0+${well}x29 ${30 * well}+${ill}x29 ${30 * (well + ill)}+${well}x30`;
 
 interface Case {
   alert: string;
@@ -37,7 +36,10 @@ const damage: Case['fires'] = [
   { ...POD, topic: 'orders' },
   'The disk of shop/orders-0 has damaged, or failed to store, records of orders.',
 ];
-const failing: Case['fires'] = [OPERATOR, 'The operator in system keeps failing, so changes to topics may not be carried out.'];
+const failing: Case['fires'] = [
+  OPERATOR,
+  'The operator in system keeps failing, so changes to topics may not be carried out.',
+];
 const disk = (free: string): Case['series'] => [
   ['disk_size_bytes', POD, `${100 * GiB}x90`],
   ['disk_free_bytes', POD, free],
@@ -47,7 +49,10 @@ const CASES: Case[] = [
   {
     alert: 'LogtopicNoLeader',
     when: 'no running copy takes writes',
-    series: [['partition_writable', copy(0), phases(1, '_')], ['partition_writable', copy(1), '0x90']],
+    series: [
+      ['partition_writable', copy(0), phases(1, '_')],
+      ['partition_writable', copy(1), '0x90'],
+    ],
     fires: noLeader,
   },
   {
@@ -55,14 +60,21 @@ const CASES: Case[] = [
     when: 'every broker is down',
     series: [
       ['partition_writable', copy(0), phases(1, '_')],
-      ['operator_topic_unavailable', { ...OPERATOR, topic_namespace: 'shop', broker_set: 'orders', topic: 'orders' }, phases(0, 1)],
+      [
+        'operator_topic_unavailable',
+        { ...OPERATOR, topic_namespace: 'shop', broker_set: 'orders', topic: 'orders' },
+        phases(0, 1),
+      ],
     ],
     fires: noLeader,
   },
   {
     alert: 'LogtopicNoLeader',
     when: 'leadership moves',
-    series: [['partition_writable', copy(0), phases(1, 0)], ['partition_writable', copy(1), phases(0, 1)]],
+    series: [
+      ['partition_writable', copy(0), phases(1, 0)],
+      ['partition_writable', copy(1), phases(0, 1)],
+    ],
   },
   {
     alert: 'LogtopicUnderReplicated',
@@ -108,7 +120,10 @@ const CASES: Case[] = [
   {
     alert: 'LogtopicUnreadDataExpiring',
     when: 'retention draws near',
-    series: [['group_lag_seconds', GROUP, phases(0, DAY - 600)], ['group_retention_headroom_seconds', GROUP, phases(DAY, 600)]],
+    series: [
+      ['group_lag_seconds', GROUP, phases(0, DAY - 600)],
+      ['group_retention_headroom_seconds', GROUP, phases(DAY, 600)],
+    ],
     fires: [GROUP, 'Retention overtakes group billing on shop/orders in 10m 0s.'],
   },
   {
@@ -120,7 +135,10 @@ const CASES: Case[] = [
   {
     alert: 'LogtopicUnreadDataExpiring',
     when: 'a group keeps up with a short retention',
-    series: [['group_lag_seconds', GROUP, '5x90'], ['group_retention_headroom_seconds', GROUP, '3595x90']],
+    series: [
+      ['group_lag_seconds', GROUP, '5x90'],
+      ['group_retention_headroom_seconds', GROUP, '3595x90'],
+    ],
   },
   {
     alert: 'LogtopicDamageFound',
@@ -148,8 +166,19 @@ const CASES: Case[] = [
   {
     alert: 'LogtopicCertificateExpiring',
     when: 'it is not renewed',
-    series: [['certificate_expiry_timestamp_seconds', POD, phases(90 * DAY, 3 * DAY + 55 * 60)]],
+    series: [
+      ['certificate_start_timestamp_seconds', POD, phases(0, -87 * DAY)],
+      ['certificate_expiry_timestamp_seconds', POD, phases(90 * DAY, 3 * DAY + 55 * 60)],
+    ],
     fires: [SET, 'The certificate of shop/orders expires in 3d 0h 0m 0s.'],
+  },
+  {
+    alert: 'LogtopicCertificateExpiring',
+    when: 'a short one is not yet due for renewal',
+    series: [
+      ['certificate_start_timestamp_seconds', POD, `${-4 * DAY}x90`],
+      ['certificate_expiry_timestamp_seconds', POD, `${3 * DAY}x90`],
+    ],
   },
   {
     alert: 'LogtopicReconcileFailing',
@@ -174,7 +203,10 @@ test.each(CASES.map((one) => ({ ...one, does: one.fires ? 'fires and clears' : '
   '$alert $does when $when',
   ({ alert, series, fires }) => {
     const { severity } = rules.find((rule) => rule.alert === alert).labels;
-    const firing = fires ? [{ exp_labels: { ...fires[0], severity }, exp_annotations: { summary: fires[1] } }] : [];
+    const runbook = `docs/runbook.md#${alert.toLowerCase()}`;
+    const firing = fires
+      ? [{ exp_labels: { ...fires[0], severity }, exp_annotations: { summary: fires[1], runbook } }]
+      : [];
     const input = series.map(([name, labels, values]) => {
       const pairs = Object.entries(labels).map(([label, value]) => `${label}="${value}"`);
       return { series: `logtopic_${name}{${pairs.join(',')}}`, values };
@@ -193,5 +225,7 @@ test.each(CASES.map((one) => ({ ...one, does: one.fires ? 'fires and clears' : '
 );
 
 test('every alert has a case in which it fires', () => {
-  expect(new Set(CASES.filter(({ fires }) => fires).map(({ alert }) => alert))).toEqual(new Set(rules.map(({ alert }) => alert)));
+  expect(new Set(CASES.filter(({ fires }) => fires).map(({ alert }) => alert))).toEqual(
+    new Set(rules.map(({ alert }) => alert)),
+  );
 });

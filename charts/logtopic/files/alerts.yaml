@@ -17,6 +17,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'A partition of {{ $labels.namespace }}/{{ $labels.topic }} has no leader that takes writes.'
+          runbook: docs/runbook.md#logtopicnoleader
 
       # The leader may have to keep a dead copy in its set, and a copy that is cut off may not know that it is out.
       - alert: LogtopicUnderReplicated
@@ -31,6 +32,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'Partitions of {{ $labels.namespace }}/{{ $labels.topic }} that lack an in-sync copy: {{ $value }}.'
+          runbook: docs/runbook.md#logtopicunderreplicated
 
       # Volumes are sized to fill to 80%, so growth up to there is no news.
       - alert: LogtopicDiskFullSoon
@@ -44,6 +46,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'The volume of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizePercentage }} free.'
+          runbook: docs/runbook.md#logtopicdiskfullsoon
 
       - alert: LogtopicGroupLagging
         expr: max by (namespace, logtopic_dev_broker_set, topic, group) (logtopic_group_lag_seconds) > 15 * 60
@@ -51,6 +54,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on {{ $labels.namespace }}/{{ $labels.topic }}.'
+          runbook: docs/runbook.md#logtopicgrouplagging
 
       # Comparing with the lag keeps it quiet for a group that keeps up with a short retention.
       - alert: LogtopicUnreadDataExpiring
@@ -63,6 +67,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'Retention overtakes group {{ $labels.group }} on {{ $labels.namespace }}/{{ $labels.topic }} in {{ $value | humanizeDuration }}.'
+          runbook: docs/runbook.md#logtopicunreaddataexpiring
 
       # It lingers, since a repair may take less time than anyone needs to notice.
       - alert: LogtopicDamageFound
@@ -74,6 +79,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'The disk of {{ $labels.namespace }}/{{ $labels.pod }} has damaged, or failed to store, records of {{ $labels.topic }}.'
+          runbook: docs/runbook.md#logtopicdamagefound
 
       - alert: LogtopicSlowFsync
         expr: |
@@ -85,14 +91,20 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'The slowest 1% of syncs on {{ $labels.namespace }}/{{ $labels.pod }} take over {{ $value | humanizeDuration }}.'
+          runbook: docs/runbook.md#logtopicslowfsync
 
+      # A certificate is renewed with a third of its life left, which for a short one is less than 14 days.
       - alert: LogtopicCertificateExpiring
         expr: |
-          min by (namespace, logtopic_dev_broker_set) (logtopic_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+          min by (namespace, logtopic_dev_broker_set) (
+            logtopic_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+              < (logtopic_certificate_expiry_timestamp_seconds - logtopic_certificate_start_timestamp_seconds) / 4
+          )
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: 'The certificate of {{ $labels.namespace }}/{{ $labels.logtopic_dev_broker_set }} expires in {{ $value | humanizeDuration }}.'
+          runbook: docs/runbook.md#logtopiccertificateexpiring
 
       # A broker set that keeps failing is tried again at least once a minute.
       - alert: LogtopicReconcileFailing
@@ -103,3 +115,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'The operator in {{ $labels.namespace }} keeps failing, so changes to topics may not be carried out.'
+          runbook: docs/runbook.md#logtopicreconcilefailing

@@ -104,7 +104,8 @@ test("a certificate's expiry is in seconds, and has no series without TLS", asyn
   const metrics = newMetrics();
   const series = /^logtopic_certificate_expiry_timestamp_seconds (.*)/m;
   expect(series.exec(await metrics.render({ certificateExpiresAt: 2e12 }))?.[1]).toBe('2000000000');
-  expect(await metrics.render({})).not.toMatch(series);
+  expect(await metrics.render({ certificateStartsAt: 1e12 })).toContain('_start_timestamp_seconds 1000000000\n');
+  expect(await metrics.render({})).not.toMatch(/^logtopic_certificate_/m);
 });
 
 test('the manual lists exactly the metrics that exist', async () => {
