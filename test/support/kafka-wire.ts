@@ -52,15 +52,15 @@ export class KafkaWire {
 
   constructor(socket: Socket) {
     this.socket = socket;
-    const frames = new FrameReader();
-    socket.on('error', () => {});
-    socket.on('data', (chunk: Buffer) => {
-      frames.push(chunk);
-      while (frames.hasFrame(2 ** 30)) {
-        const frame = frames.next();
+    const frames: FrameReader = new FrameReader(2 ** 30, {
+      mayReserve: () => true,
+      whole: () => {
+        const frame = frames.next()!;
         this.#waiting.shift()?.resolve(frame);
-      }
+      },
     });
+    socket.on('error', () => {});
+    socket.on('data', (chunk: Buffer) => frames.received(chunk));
     this.closed = new Promise((resolve) => socket.once('close', () => resolve()));
     void this.closed.then(() => this.#waiting.splice(0).forEach(({ reject }) => reject(new Error('closed'))));
   }

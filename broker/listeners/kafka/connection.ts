@@ -1,10 +1,12 @@
 import type { Socket } from 'node:net';
 import { messageOf, toLogtopicError } from '../../../protocol/errors.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
+import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
 import type { DropReason } from '../../system/meter.ts';
 import type { ConnectionContext } from '../connection.ts';
 import { InboundShare } from '../inbound-budget.ts';
 import type { InboundBudget } from '../inbound-budget.ts';
+import { readInto } from '../intake.ts';
 import { Outbox } from '../outbox.ts';
 import { ShortFileError } from '../slice-sender.ts';
 import { Conversation } from './conversation.ts';
@@ -31,7 +33,11 @@ export class KafkaConnection {
   readonly #socket: Socket;
   readonly #outbox: Outbox;
   readonly #conversation: Conversation;
-  readonly #frames = new FrameReader();
+  readonly #frames = new FrameReader(MAX_MESSAGE_BYTES, {
+    mayReserve: (bytes) => !this.#conversation.stranger && this.#lease.budget.mayReserve(bytes),
+    // The budget learns that a request is whole from the fall in what is arriving.
+    whole: () => this.#advance(),
+  });
   readonly #share = new InboundShare(() => this.#throttle());
   readonly #turns: Turn[] = [];
   /** That of the caller's identity, once it has shown one. */
@@ -66,12 +72,6 @@ export class KafkaConnection {
       ended: (error) => this.#fail(error),
     });
     if (!this.#conversation.stranger) letIn();
-    socket.on('data', (chunk: Buffer) => {
-      if (this.#ended) return;
-      this.#ticks.silent = 0;
-      this.#frames.push(chunk);
-      this.#advance();
-    });
     // A producer with acks=0 hangs up as soon as it has written, and all that it wrote must still be stored.
     socket.on('end', () => {
       this.#peerEnded = true;
@@ -80,6 +80,17 @@ export class KafkaConnection {
       this.#advance();
     });
     socket.on('close', () => this.end());
+    readInto(socket, {
+      room: () => this.#frames.room(),
+      filled: (count) => {
+        if (!this.#ended) this.#frames.filled(count);
+        this.#heard();
+      },
+      received: (bytes) => {
+        if (!this.#ended) this.#frames.received(bytes);
+        this.#heard();
+      },
+    });
   }
 
   /** Hangs up once the answers that are queued have left. */
@@ -110,12 +121,17 @@ export class KafkaConnection {
     else if (ticks.finishing > limits.lastTurnTicks) this.#drop('stalled', 'others wait for its unfinished request');
   }
 
+  #heard(): void {
+    this.#ticks.silent = 0;
+    this.#advance();
+  }
+
   #advance(): void {
     try {
       while (!this.#ended) {
         // How much a caller may send depends on whether the request before has let it in.
         if (this.#conversation.stranger && this.#turns.length > 0) break;
-        if (!this.#next && this.#frames.hasFrame(this.#conversation.maxFrameBytes)) this.#next = this.#frames.next();
+        this.#next ??= this.#frames.next(this.#conversation.maxFrameBytes);
         if (!this.#next || !this.#start(this.#next)) break;
         this.#next = undefined;
       }

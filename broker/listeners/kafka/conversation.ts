@@ -1,3 +1,4 @@
+import { giveBack } from '../../../protocol/buffer-pool.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
 import type { Service } from '../../service/service.ts';
@@ -103,7 +104,10 @@ export class Conversation {
     if (header.name === 'saslHandshake') return this.#handshake(request as KafkaRequest<'saslHandshake'>, header);
     if (header.name === 'saslAuthenticate') return this.#token(request as KafkaRequest<'saslAuthenticate'>, header);
     if (header.name === 'produce') {
-      const { response, overdue } = await this.#caller().producer.produce(request as KafkaRequest<'produce'>, header);
+      const { producer } = this.#caller();
+      const { response, stored, overdue } = await producer.produce(request as KafkaRequest<'produce'>, header);
+      // An acknowledged batch has been written. After a refusal, its write may still be queued.
+      if (stored) giveBack(frame);
       return { parts: response ? encodeResponse(header, response) : [], overdue };
     }
     return { parts: encodeResponse(header, await this.#dispatch(header.name, request as never, header)) };

@@ -1,61 +1,82 @@
-import { readInt32 } from '../../../protocol/bytes.ts';
+import { Arrival } from '../arrival.ts';
 import { malformed } from './bytes.ts';
 
 const SIZE_BYTES = 4;
-/** Chunks below this size are joined as they come, so that a trickle cannot make an object for every byte. */
-const SMALL_CHUNK_BYTES = 1024;
+/** Roughly what a waiting frame costs in memory beside its bytes. */
+const ENTRY_BYTES = 128;
+
+export interface FrameEvents {
+  /** Whether a frame may have all of its memory before it has arrived. */
+  mayReserve(bytes: number): boolean;
+  /** Another frame is there for `next`. */
+  whole(): void;
+}
 
 /** Cuts a stream into Kafka's frames, each a four-byte size and then that many bytes. */
 export class FrameReader {
-  /** Received and not yet given out. */
-  heldBytes = 0;
-  #chunks: Uint8Array[] = [];
-  #size: number | undefined;
+  readonly #maxBytes: number;
+  readonly #events: FrameEvents;
+  readonly #whole: Uint8Array[] = [];
+  #wholeBytes = 0;
+  #size = 0;
+  #sizeBytes = 0;
+  #arrival: Arrival | undefined;
 
-  push(chunk: Uint8Array): void {
-    const last = this.#chunks.at(-1);
-    if (last && last.length + chunk.length < SMALL_CHUNK_BYTES) {
-      this.#chunks[this.#chunks.length - 1] = Buffer.concat([last, chunk]);
-    } else this.#chunks.push(chunk);
-    this.heldBytes += chunk.length;
+  /** Nothing is kept from a size above `maxBytes` on. */
+  constructor(maxBytes: number, events: FrameEvents) {
+    this.#maxBytes = maxBytes;
+    this.#events = events;
   }
 
-  /** Whether `next` would give a frame. Throws BAD_REQUEST as soon as a size above `maxBytes` is seen. */
-  hasFrame(maxBytes: number): boolean {
-    if (this.#size === undefined) {
-      if (this.heldBytes < SIZE_BYTES) return false;
-      this.#size = readInt32(this.#take(SIZE_BYTES), 0);
-    }
-    if (this.#size < 0 || this.#size > maxBytes) {
-      throw malformed(`it claims ${this.#size} bytes, and the limit is ${maxBytes}. Check the port, and TLS`);
-    }
-    return this.heldBytes >= this.#size;
+  /** The memory taken by what has not been given out. */
+  get heldBytes(): number {
+    return this.#wholeBytes + this.#sizeBytes + (this.#arrival?.heldBytes ?? 0);
   }
 
-  /** Only after `hasFrame`. A frame that lies within one chunk is not copied. */
-  next(): Uint8Array {
-    const frame = this.#take(this.#size!);
-    this.#size = undefined;
+  room(): Uint8Array | undefined {
+    return this.#arrival?.room();
+  }
+
+  filled(count: number): void {
+    this.#arrival!.filled(count);
+    this.#deliver();
+  }
+
+  received(bytes: Uint8Array): void {
+    for (let at = 0; at < bytes.length;) {
+      if (this.#arrival) at = this.#arrival.add(bytes, at);
+      else if (this.#sizeBytes === SIZE_BYTES) return;
+      else {
+        this.#size = (this.#size << 8) | bytes[at++]!;
+        if (++this.#sizeBytes < SIZE_BYTES || this.#size < 0 || this.#size > this.#maxBytes) continue;
+        this.#arrival = new Arrival(this.#size, this.#mayReserve);
+      }
+      this.#deliver();
+    }
+  }
+
+  /**
+   * The oldest whole frame, in a buffer from the pool that the caller then owns. Throws BAD_REQUEST if the size that is
+   * due is above `maxBytes`, even before its frame has come.
+   */
+  next(maxBytes = this.#maxBytes): Uint8Array | undefined {
+    const size = this.#whole[0]?.length ?? (this.#sizeBytes === SIZE_BYTES ? this.#size : 0);
+    if (size < 0 || size > maxBytes) {
+      throw malformed(`it claims ${size} bytes, and the limit is ${maxBytes}. Check the port, and TLS`);
+    }
+    const frame = this.#whole.shift();
+    if (frame) this.#wholeBytes -= ENTRY_BYTES + size;
     return frame;
   }
 
-  #take(size: number): Uint8Array {
-    const chunks = this.#chunks;
-    const parts: Uint8Array[] = [];
-    let whole = 0;
-    for (let left = size; left > 0;) {
-      const chunk = chunks[whole]!;
-      if (chunk.length > left) {
-        parts.push(chunk.subarray(0, left));
-        chunks[whole] = chunk.subarray(left);
-        break;
-      }
-      parts.push(chunk);
-      left -= chunk.length;
-      whole++;
-    }
-    if (whole > 0) chunks.splice(0, whole);
-    this.heldBytes -= size;
-    return parts.length === 1 ? parts[0]! : Buffer.concat(parts, size);
+  readonly #mayReserve = (bytes: number): boolean => this.#events.mayReserve(bytes);
+
+  #deliver(): void {
+    if (!this.#arrival!.whole) return;
+    this.#whole.push(this.#arrival!.take());
+    this.#wholeBytes += ENTRY_BYTES + this.#size;
+    this.#arrival = undefined;
+    this.#size = this.#sizeBytes = 0;
+    this.#events.whole();
   }
 }

@@ -23,6 +23,8 @@ interface Answer {
 
 interface Produced {
   readonly response?: KafkaResponse<'produce'>;
+  /** Whether every batch was acknowledged. */
+  readonly stored: boolean;
   /** Given if time ran out first. It resolves when every write has ended. */
   readonly overdue?: Promise<unknown>;
 }
@@ -63,13 +65,13 @@ export class Producer {
     const written = writes.length === 1 ? writes[0]! : Promise.all(writes);
     if (acks === 'none') return written.then(() => requireStored(topics));
     const response = { topics };
-    if (acks !== 'all') return written.then(() => ({ response }));
+    if (acks !== 'all') return written.then(() => ({ response, stored: !firstFailure(topics) }));
     return new Promise((resolve) => {
       const waitMs = Math.max(request.timeoutMs, LEAST_TIMEOUT_MS);
-      const timer = setTimeout(resolve, waitMs, { response, overdue: written });
+      const timer = setTimeout(resolve, waitMs, { response, stored: false, overdue: written });
       void written.then(() => {
         clearTimeout(timer);
-        resolve({ response });
+        resolve({ response, stored: !firstFailure(topics) });
       });
     });
   }
@@ -102,11 +104,16 @@ export class Producer {
   }
 }
 
+function firstFailure(topics: readonly { partitions: Answer[] }[]): Answer | undefined {
+  for (const { partitions } of topics) for (const answer of partitions) if (answer.error !== Code.NONE) return answer;
+  return undefined;
+}
+
 /** The end of its connection is the only sign that a producer with acks=0 gets, and makes it ask for metadata. */
 function requireStored(topics: readonly { partitions: Answer[] }[]): Produced {
-  const failed = topics.flatMap(({ partitions }) => partitions).find(({ error }) => error !== Code.NONE);
+  const failed = firstFailure(topics);
   if (failed) throw new LogtopicError('CLOSED', `A write with acks=0 was refused. ${failed.message}`);
-  return {};
+  return { stored: true };
 }
 
 /** Some clients leave this field of the header unset, and Kafka fills it in. The log then checks the batch as ever. */

@@ -88,24 +88,32 @@ test('a damaged request is read or refused, and nothing else happens', () => {
 
 test('frames come out whole however the stream is cut', () => {
   const random = new Random(3);
-  const frames = Array.from({ length: 200 }, () => Buffer.from(random.bytes(random.pick([0, 1, 30, 3000]))));
+  const frames = Array.from({ length: 100 }, () => Buffer.from(random.bytes(random.pick([0, 1, 30, 3000, 90_000]))));
   const sized = (frame: Buffer) => [bytesOf(frame.length.toString(16).padStart(8, '0')), frame];
   const stream = Buffer.concat(frames.flatMap(sized));
-  const reader = new FrameReader();
+  const reader = new FrameReader(90_000, { mayReserve: () => random.chance(0.5), whole: () => {} });
   const read: string[] = [];
-  for (let at = 0; at < stream.length;) {
-    reader.push(stream.subarray(at, (at += random.pick([1, 2, 100, 5000]))));
-    while (random.chance(0.7) && reader.hasFrame(3000)) read.push(Buffer.from(reader.next()).toString('hex'));
+  const take = (chance: number) => {
+    for (let frame; random.chance(chance) && (frame = reader.next());) read.push(Buffer.from(frame).toString('hex'));
+  };
+  for (let at = 0; at < stream.length; take(0.7)) {
+    const room = reader.room();
+    const chunk = stream.subarray(at, at + Math.min(random.pick([1, 2, 100, 50_000]), room?.length ?? Infinity));
+    at += chunk.length;
+    room?.set(chunk);
+    if (room) reader.filled(chunk.length);
+    else reader.received(chunk);
   }
-  while (reader.hasFrame(3000)) read.push(Buffer.from(reader.next()).toString('hex'));
+  take(1);
   expect(read).toEqual(frames.map((frame) => frame.toString('hex')));
   expect(reader.heldBytes).toBe(0);
 });
 
 test.each(['7fffffff', 'ffffffff', '00001001'])('a size of %s is refused before any more arrives', (hex) => {
-  const reader = new FrameReader();
-  reader.push(bytesOf(hex));
-  expect(() => reader.hasFrame(4096)).toThrow(/the limit is 4096/);
+  const reader = new FrameReader(1 << 20, { mayReserve: () => true, whole: () => {} });
+  reader.received(bytesOf(`00000001 2a ${hex}`));
+  expect([...reader.next(4096)!]).toEqual([42]);
+  expect(() => reader.next(4096)).toThrow(/the limit is 4096/);
 });
 
 test.each([

@@ -12,7 +12,7 @@ import { KafkaWire } from '../../../support/kafka-wire.ts';
 import { MIB, patternFile } from '../harness.ts';
 
 type Asked = Record<string, number>;
-type Steer = (op: string, request: Asked, cancellation: Cancellation) => unknown;
+type Steer = (op: string, request: Asked, cancellation: Cancellation, payload: Uint8Array) => unknown;
 
 /** The real listener on a real socket, before a session that the test steers. */
 async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}, guarded = false) {
@@ -39,8 +39,8 @@ async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}, guarded
   onTestFinished(() => listener.close());
   const openSession = () => {
     seen.sessions++;
-    const call = async (op: string, request: Asked, _: unknown, cancellation: Cancellation) =>
-      await steer(op, request, cancellation);
+    const call = async (op: string, request: Asked, payload: Uint8Array, cancellation: Cancellation) =>
+      await steer(op, request, cancellation, payload);
     return { call, close: () => seen.sessions-- } as unknown as Session;
   };
   const service = { guarded, authenticate: (name?: string) => Promise.resolve({ name } as Identity), openSession };
@@ -92,7 +92,7 @@ test('a producer that outruns the log is not read, and loses nothing', async () 
   for (let count = 0; count < 12; count++) void write(wire, 0, MIB).then(() => answered++);
   await expect
     .poll(() => {
-      expect(budget.bytes).toBeLessThan(3 * MIB);
+      expect(budget.bytes).toBeLessThan(4 * MIB);
       if (acks.length > 2) throw new Error('Too many were read.');
       acks.shift()?.();
       return answered;
@@ -114,6 +114,20 @@ test('a write that has timed out takes up room until the service lets go of it',
   expect(budget.bytes).toBeGreaterThan(MIB);
   acks[0]!();
   await expect.poll(() => budget.bytes).toBe(0);
+});
+
+test('a request is not overwritten by later ones while any batch of it may still be written', async () => {
+  const kept: Uint8Array[] = [];
+  const { wire } = await start((_, { partition }, _cancellation, batch) => {
+    if (partition === 0) return { reply: { baseOffset: 0 } };
+    kept.push(batch);
+    return refusal('NOT_ENOUGH_REPLICAS');
+  });
+  for (const fill of [1, 2, 3]) {
+    const partitions = [0, 1].map((partition) => ({ partition, records: new Uint8Array(20_000).fill(fill) }));
+    await write(wire, 0, 1, { topics: [{ name: 't', partitions }] });
+  }
+  expect(kept.map((batch) => [...new Set(batch)])).toEqual([[1], [2], [3]]);
 });
 
 test("one identity's unanswered writes do not hold up another's", async () => {
