@@ -3,11 +3,14 @@ import java.util.*;
 import java.util.concurrent.*;
 import java.util.concurrent.atomic.*;
 import java.util.stream.*;
+import javax.security.auth.login.AppConfigurationEntry;
 import org.apache.kafka.clients.admin.*;
 import org.apache.kafka.clients.consumer.*;
 import org.apache.kafka.clients.producer.*;
 import org.apache.kafka.common.*;
 import org.apache.kafka.common.config.ConfigResource;
+import org.apache.kafka.common.security.auth.AuthenticateCallbackHandler;
+import org.apache.kafka.common.security.oauthbearer.*;
 import org.apache.kafka.common.serialization.*;
 
 /** Apache Kafka's Java client, with default settings but for those named here. kafka-rounds.ts describes a round. */
@@ -207,22 +210,64 @@ public class Clients {
     pair.close();
   }
 
+  /** Hands Kafka's OAUTHBEARER login the token in its settings. */
+  public static class GivenToken implements AuthenticateCallbackHandler {
+    record Token(String value, Set<String> scope, long lifetimeMs, String principalName, Long startTimeMs)
+        implements OAuthBearerToken {}
+
+    String token;
+
+    public void configure(Map<String, ?> settings, String mechanism, List<AppConfigurationEntry> entries) {
+      token = (String) entries.get(0).getOptions().get("token");
+    }
+
+    public void handle(javax.security.auth.callback.Callback[] callbacks) {
+      for (var callback : callbacks) {
+        if (callback instanceof OAuthBearerTokenCallback asked) {
+          asked.token(new Token(token, Set.of(), System.currentTimeMillis() + 3_600_000, "any", null));
+        }
+      }
+    }
+
+    public void close() {}
+  }
+
+  static void logIn(String mechanism, String token) {
+    boolean plain = mechanism.equals("PLAIN");
+    String login = plain ? "plain.PlainLoginModule required username=any password"
+        : "oauthbearer.OAuthBearerLoginModule required token";
+    common.put("sasl.mechanism", mechanism);
+    common.put("sasl.jaas.config", "org.apache.kafka.common.security.%s=\"%s\";".formatted(login, token));
+    if (!plain) common.put("sasl.login.callback.handler.class", GivenToken.class);
+  }
+
+  /** The token is good for the topic, and for the group of the same name. */
   static void secured(String topic, String token, String certificate) throws Exception {
-    common.putAll(Map.of("security.protocol", "SASL_SSL", "sasl.mechanism", "PLAIN", "ssl.truststore.type", "PEM",
+    common.putAll(Map.of("security.protocol", "SASL_SSL", "ssl.truststore.type", "PEM",
         "ssl.truststore.location", certificate));
-    String login = "org.apache.kafka.common.security.plain.PlainLoginModule required username=\"any\" password=\"%s\";";
-    var record = new ProducerRecord<byte[], byte[]>(topic, "java".getBytes());
-    try (var producer = producer("sasl.jaas.config", login.formatted("wrong"))) {
-      fact("wrongToken", failure(() -> producer.send(record).get()));
-    }
-    common.put("sasl.jaas.config", login.formatted(token));
-    try (var producer = producer()) {
-      fact("write", failure(() -> producer.send(record).get()));
-      fact("otherTopic", failure(() -> producer.send(new ProducerRecord<>("other", record.value())).get()));
-    }
-    try (var consumer = consumer("group.id", topic, "auto.offset.reset", "earliest")) {
-      consumer.subscribe(List.of(topic));
-      fact("read", new String(consumer.poll(Duration.ofMinutes(2)).iterator().next().value()));
+    for (String mechanism : List.of("PLAIN", "OAUTHBEARER")) {
+      var record = new ProducerRecord<byte[], byte[]>(topic, mechanism.getBytes());
+      logIn(mechanism, "wrong");
+      try (var producer = producer()) {
+        fact(mechanism + ".wrongToken", failure(() -> producer.send(record).get()));
+      }
+      logIn(mechanism, token);
+      long offset;
+      try (var producer = producer()) {
+        offset = producer.send(record).get().offset();
+        var elsewhere = new ProducerRecord<byte[], byte[]>("other", record.value());
+        fact(mechanism + ".otherTopic", failure(() -> producer.send(elsewhere).get()));
+      }
+      // The second goes on where the first has committed.
+      try (var consumer = consumer("group.id", topic, "auto.offset.reset", "earliest")) {
+        consumer.subscribe(List.of(topic));
+        var read = consumer.poll(Duration.ofMinutes(2)).iterator().next();
+        fact(mechanism + ".read", new String(read.value()) + " " + (read.offset() == offset));
+      }
+      try (var consumer = consumer("group.id", "other")) {
+        consumer.subscribe(List.of(topic));
+        fact(mechanism + ".otherGroup", failure(() -> consumer.poll(Duration.ofMinutes(2))));
+      }
     }
   }
 }

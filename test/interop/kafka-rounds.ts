@@ -5,6 +5,8 @@
  * reads a topic that is `ours`: written by our client. It prints a line for each record that it reads:
  *
  *     READER PARTITION OFFSET TIMESTAMP KEY VALUE NAME=VALUE,NAME=VALUE      (bytes in hexadecimal, null as -)
+ *
+ * With KAFKA_TOKEN and KAFKA_CA set, the programs in Python and Go do all that under TLS and OAUTHBEARER.
  */
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';

@@ -1,11 +1,21 @@
 """A round (see kafka-rounds.ts) with confluent-kafka. Its group rebalances cooperatively."""
 
+import os
 import sys
+import time
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 
 bootstrap, topic, ours, ours_count, codecs = sys.argv[1:]
 codecs = codecs.split(",")
+common = {"bootstrap.servers": bootstrap}
+if "KAFKA_TOKEN" in os.environ:
+    common |= {
+        "security.protocol": "SASL_SSL",
+        "ssl.ca.location": os.environ["KAFKA_CA"],
+        "sasl.mechanism": "OAUTHBEARER",
+        "oauth_cb": lambda _settings: (os.environ["KAFKA_TOKEN"], time.time() + 3600),
+    }
 
 
 def hexed(data):
@@ -23,7 +33,9 @@ def read(reader, consumer):
 
 
 def read_alone(reader, name, wanted):
-    consumer = Consumer({"bootstrap.servers": bootstrap, "group.id": "unused", "enable.auto.commit": False})
+    consumer = Consumer({**common, "group.id": "unused", "enable.auto.commit": False})
+    # The token is asked for only during a poll.
+    consumer.poll(0)
     partitions = consumer.list_topics(name).topics[name].partitions
     consumer.assign([TopicPartition(name, partition, OFFSET_BEGINNING) for partition in partitions])
     while wanted > 0:
@@ -37,7 +49,7 @@ def delivered(error, _message):
 
 
 settings = {
-    "bootstrap.servers": bootstrap,
+    **common,
     "group.id": topic,
     "auto.offset.reset": "earliest",
     "partition.assignment.strategy": "cooperative-sticky",
@@ -51,7 +63,7 @@ while any(len(member.assignment()) != 2 for member in pair.values()):
         read(name, member)
 
 for codec in codecs:
-    producer = Producer({"bootstrap.servers": bootstrap, "compression.type": codec, "enable.idempotence": True})
+    producer = Producer({**common, "compression.type": codec, "enable.idempotence": True})
     for n in range(40):
         key = f"{codec}-{n}"
         headers = [("codec", codec), ("codec", "again")]

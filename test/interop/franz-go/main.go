@@ -3,6 +3,8 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/hex"
 	"fmt"
 	"os"
@@ -12,6 +14,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 )
 
 var codecs = map[string]kgo.CompressionCodec{
@@ -26,6 +29,13 @@ func must(err error) {
 }
 
 func client(options ...kgo.Opt) *kgo.Client {
+	if token := os.Getenv("KAFKA_TOKEN"); token != "" {
+		ca, err := os.ReadFile(os.Getenv("KAFKA_CA"))
+		must(err)
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(ca)
+		options = append(options, kgo.DialTLSConfig(&tls.Config{RootCAs: roots}), kgo.SASL(oauth.Auth{Token: token}.AsMechanism()))
+	}
 	made, err := kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(os.Args[1], ",")...))...)
 	must(err)
 	return made
