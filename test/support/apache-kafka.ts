@@ -111,7 +111,7 @@ async function listedBrokers(port: number) {
 }
 
 /** Kafka's nodes must know each other's ports before any of them starts. */
-async function freePorts(count: number) {
+export async function freePorts(count: number) {
   const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
   await Promise.all(servers.map((server) => once(server, 'listening')));
   const ports = servers.map((server) => (server.address() as AddressInfo).port);
