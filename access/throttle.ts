@@ -1,4 +1,5 @@
 import type { Clock, Timer } from '../protocol/clock.ts';
+import { LogtopicError } from '../protocol/errors.ts';
 
 interface Waiter {
   readonly bytes: number;
@@ -6,9 +7,12 @@ interface Waiter {
   readonly wake: (passed: boolean) => void;
 }
 
+/** Back-pressure counts bytes, and a small request costs far more memory than its bytes while it waits. */
+export const MAX_WAITING = 8192;
+
 /**
  * Lets bytes pass at a rate, in the order they came. Up to a second's worth can be saved up, and a piece of any size
- * passes once the debt of those before it is paid. Its callers' own limits bound the queue.
+ * passes once the debt of those before it is paid.
  */
 export class Throttle {
   readonly #clock: Clock;
@@ -40,14 +44,19 @@ export class Throttle {
     this.#release();
   }
 
-  /** Gives nothing if the bytes pass at once. The promise is false if they were abandoned. */
+  /** Gives nothing if the bytes pass at once. The promise is false if they were abandoned. Throws OVERLOADED. */
   take(bytes: number, owner: object): Promise<boolean> | undefined {
     if (this.#rate === undefined || bytes === 0) return undefined;
     this.#fill();
     if (this.#queue.size === 0 && this.#balance > 0) return void (this.#balance -= bytes);
+    if (this.#queue.size >= MAX_WAITING) {
+      const message = `${MAX_WAITING} requests are waiting for a quota of ${this.#rate} bytes a second. Slow down, or raise access.quotas.`;
+      throw new LogtopicError('OVERLOADED', message);
+    }
     return new Promise((wake) => {
       this.#queue.add({ bytes, owner, wake });
-      if (!this.#timer) this.#release();
+      // Never woken in this turn: the caller's next piece could then pass at once, ahead of this one.
+      this.#timer ??= this.#untilPaid();
     });
   }
 
@@ -63,13 +72,17 @@ export class Throttle {
     this.#filledAt = now;
   }
 
+  #untilPaid(): Timer {
+    return this.#clock.after(1 + Math.floor((-1000 * this.#balance) / this.#rate!), () => this.#release());
+  }
+
   #release(): void {
     this.#timer?.cancel();
     this.#timer = undefined;
     this.#fill();
     for (const waiter of this.#queue) {
       if (this.#rate !== undefined && this.#balance <= 0) {
-        this.#timer = this.#clock.after(1 + Math.floor((-1000 * this.#balance) / this.#rate), () => this.#release());
+        this.#timer = this.#untilPaid();
         return;
       }
       this.#balance -= waiter.bytes;

@@ -1,3 +1,4 @@
+import { EventEmitter } from 'node:events';
 import { STATUS_CODES } from 'node:http';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { AddressInfo, Server as NetServer, Socket } from 'node:net';
@@ -42,6 +43,22 @@ export function respond(response: ServerResponse, status: number, body: object):
     ...(status === 401 && { 'www-authenticate': 'Bearer' }),
   });
   response.end(text);
+}
+
+/** Emits `close` once. A response that still waits behind another when its socket ends never does. */
+export function exchangeOf({ socket }: IncomingMessage, response: ServerResponse): EventEmitter {
+  const exchange = new EventEmitter();
+  let open = true;
+  const close = (): void => {
+    if (!open) return;
+    open = false;
+    socket.off('close', close);
+    exchange.emit('close');
+  };
+  // There is one for each request, and those have their own limit.
+  socket.setMaxListeners(0).on('close', close);
+  response.on('close', close);
+  return exchange;
 }
 
 /** Answers a request for a WebSocket with an HTTP error. */

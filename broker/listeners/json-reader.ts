@@ -15,6 +15,7 @@ import { errorBody } from './http.ts';
 import type { Limits } from './limits.ts';
 import { checkParameters, partitionIn } from './routes.ts';
 import type { TopicTarget } from './routes.ts';
+import type { SlowReaders } from './slow-readers.ts';
 
 /** There may be thousands of readers, and the log is next door, so each reads little ahead. */
 const READ_AHEAD = { prefetchBytes: 1024 * 1024, fetchBytes: 256 * 1024 };
@@ -31,13 +32,14 @@ const commitShape = object({ commit: list(object({ partition, offset }), MAX_PAR
 export class JsonReader {
   readonly #consumer: Consumer | GroupConsumer;
   readonly #limits: Limits;
+  readonly #slow: SlowReaders;
   /** By partition, the offset after the last record sent, until that is committed. */
   readonly #uncommitted = new Map<number, number>();
   readonly #commits = new Bell();
   #closing: Promise<void> | undefined;
 
   /** Throws if the query is wrong. */
-  constructor(cluster: Cluster, { topic, query }: TopicTarget, limits: Limits) {
+  constructor(cluster: Cluster, { topic, query }: TopicTarget, limits: Limits, slow: SlowReaders) {
     checkParameters(query, ['from', 'partition', 'group']);
     const [group, partition] = [query.get('group'), partitionIn(query)];
     const from = positionFromText(query.get('from') ?? 'earliest', cluster.clock.now());
@@ -51,6 +53,7 @@ export class JsonReader {
     const options = { topic, from, ...READ_AHEAD };
     const onRevoked = (partitions: readonly { partition: number }[]): Promise<void> => this.#awaitCommits(partitions);
     this.#limits = limits;
+    this.#slow = slow;
     this.#consumer =
       group === null
         ? new Consumer(cluster, { ...options, partitions: partition === undefined ? undefined : [partition] })
@@ -91,7 +94,9 @@ export class JsonReader {
 
   async #stream(connection: Connection): Promise<void> {
     try {
-      for await (const batch of this.#consumer) await this.#send(connection, batch);
+      // A `for await` would keep each batch in memory until the next came.
+      const batches = this.#consumer[Symbol.asyncIterator]();
+      while (await this.#sendNext(connection, batches));
       connection.close(CloseCode.goingAway, 'The broker is stopping.');
     } catch (cause) {
       const error = toLogtopicError(cause);
@@ -100,7 +105,11 @@ export class JsonReader {
     }
   }
 
-  async #send(connection: Connection, { records, partition }: ConsumedBatch): Promise<void> {
+  /** False when there are no more. */
+  async #sendNext(connection: Connection, batches: AsyncIterator<ConsumedBatch, void>): Promise<boolean> {
+    const step = await batches.next();
+    if (step.done) return false;
+    const { records, partition } = step.value;
     for (let next = 0; next < records.length && connection.open && !this.#closing;) {
       const texts: string[] = [];
       for (let size = 0; size < CHUNK_CHARACTERS && next < records.length; next++) {
@@ -110,8 +119,17 @@ export class JsonReader {
       }
       connection.sendTexts(texts);
       this.#uncommitted.set(partition, records[next - 1]!.offset + 1);
-      await connection.room();
+      if (!connection.congested || (await this.#slow.keepUntil(connection.room())) || this.#closing) continue;
+      this.#consumer.pause();
+      if (next < records.length) this.#consumer.seek(records[next]!.offset, partition);
+      this.#resumeWhenRoom(connection);
+      break;
     }
+    return true;
+  }
+
+  #resumeWhenRoom(connection: Connection): void {
+    void connection.room().then(() => this.#consumer.resume());
   }
 
   async #commit(bytes: Buffer): Promise<object> {

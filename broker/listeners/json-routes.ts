@@ -11,9 +11,11 @@ import type { PostedRecord } from './json-body.ts';
 import { JsonReader } from './json-reader.ts';
 import { failed, JsonWriter } from './json-writer.ts';
 import type { Verdict } from './json-writer.ts';
+import type { Limits } from './limits.ts';
 import { withBody } from './request-body.ts';
 import { checkParameters, partitionIn } from './routes.ts';
 import type { TopicTarget } from './routes.ts';
+import { SlowReaders } from './slow-readers.ts';
 import type { Backend, Visit } from './visit.ts';
 
 type Serve = (connection: Connection) => Handler;
@@ -27,12 +29,14 @@ const STOP_MS = 2000;
 /** The JSON and HTTP routes: the client library, run inside the broker under the caller's identity. */
 export class JsonRoutes {
   readonly #clients: InnerClients;
+  readonly #slow: SlowReaders;
   readonly #readers = new Set<JsonReader>();
   readonly #writes = new Set<Promise<unknown>>();
   #stopping = false;
   #closed = false;
 
-  constructor(backend: Backend) {
+  constructor(backend: Backend, limits: Limits) {
+    this.#slow = new SlowReaders(limits.slowJsonReaders);
     this.#clients = new InnerClients(backend);
   }
 
@@ -88,7 +92,7 @@ export class JsonRoutes {
   #reader(visit: Visit, target: TopicTarget, socket: Socket): JsonReader {
     const { cluster, release } = this.#clients.lease(visit);
     try {
-      const reader = new JsonReader(cluster, target, visit.context.limits);
+      const reader = new JsonReader(cluster, target, visit.context.limits, this.#slow);
       const close = (): void =>
         void reader
           .close()

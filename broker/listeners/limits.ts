@@ -7,6 +7,8 @@ export const LIMITS = {
   /** Sockets that have yet to show a good token. Each has `handshakeMs` to do so, in this many bytes of headers. */
   unauthenticatedSockets: 1024,
   headerBytes: 16 * KIB,
+  /** Unanswered HTTP requests on one socket. */
+  pipelinedRequests: 16,
   /** A text message on the JSON routes, or the body of a POST. */
   jsonMessageBytes: 16 * MIB,
   jsonMessageRecords: 100_000,
@@ -20,6 +22,10 @@ export const LIMITS = {
   /** Replies waiting in memory for one connection. Past the first bound it is not read; past the second it is ended. */
   outboundPauseBytes: 1 * MIB,
   outboundBytes: 64 * MIB,
+  /** In the place of `outboundPauseBytes` for a JSON reader, which always has more to send. */
+  jsonReaderPauseBytes: 32 * KIB,
+  /** JSON readers that may keep records in memory while they wait for their peers. */
+  slowJsonReaders: 32,
   /** Time is counted in ticks, so that a broker that was frozen does not blame its peers. */
   tickMs: 1000,
   pingTicks: 15,

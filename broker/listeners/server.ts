@@ -10,7 +10,16 @@ import { CloseCode, Connection } from './connection.ts';
 import type { ConnectionContext, Handler } from './connection.ts';
 import { serveConsole } from './console.ts';
 import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './credentials.ts';
-import { declineUpgrade, errorBody, listenOn, refuseUpgrade, respond, statusOf, wantsWebSocket } from './http.ts';
+import {
+  declineUpgrade,
+  errorBody,
+  exchangeOf,
+  listenOn,
+  refuseUpgrade,
+  respond,
+  statusOf,
+  wantsWebSocket,
+} from './http.ts';
 import type { Upgrade } from './http.ts';
 import { InboundBudgets } from './inbound-budget.ts';
 import type { JsonRoutes } from './json-routes.ts';
@@ -48,6 +57,7 @@ export interface ListenerOptions {
 export class Listener {
   readonly #options: ListenerOptions;
   readonly #context: ConnectionContext;
+  readonly #readerLimits: Limits;
   readonly #lobby: Lobby;
   readonly #server: Server;
   readonly #webSockets: Record<'binary' | 'text', WebSocketServer>;
@@ -64,6 +74,7 @@ export class Listener {
     const slices = new SliceSender(meter, options.sendfile);
     const budgets = new InboundBudgets(limits);
     this.#context = { limits, meter, logger, slices, budgets, budget: budgets.lease(undefined).budget };
+    this.#readerLimits = { ...limits, outboundPauseBytes: limits.jsonReaderPauseBytes };
     this.#lobby = new Lobby(limits);
     const accepting = (maxPayload: number): WebSocketServer =>
       new WebSocketServer({ noServer: true, clientTracking: false, maxPayload, handleProtocols: chooseSubprotocol });
@@ -80,6 +91,7 @@ export class Listener {
     this.#server.maxConnections = limits.connections + SPARE_SOCKETS;
     this.#takeSockets();
     this.#server.on('request', (request, response) => {
+      if (!this.#lobby.requested(request.socket, response)) return;
       this.#request(request, response).catch((cause) => {
         const error = this.#refused(cause);
         if (!response.headersSent) respond(response, statusOf(error), errorBody(error));
@@ -157,11 +169,9 @@ export class Listener {
     });
   }
 
-  async #authenticate({ authenticate }: Backend, { headers, socket }: IncomingMessage): Promise<Caller> {
+  async #authenticate({ authenticate }: Backend, { headers }: IncomingMessage): Promise<Caller> {
     const token = tokenIn(headers);
-    const caller = authenticate ? { identity: await authenticate(token), token } : {};
-    this.#lobby.pass(socket);
-    return caller;
+    return authenticate ? { identity: await authenticate(token), token } : {};
   }
 
   async #request(request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -193,8 +203,10 @@ export class Listener {
     const caller = await this.#authenticate(backend, request);
     const json = await this.#jsonRoutes(backend);
     if (request.socket.destroyed) return;
-    const visit = new Visit(backend, caller, response, this.#context);
-    response.on('close', this.#context.meter.connected('post'));
+    const exchange = exchangeOf(request, response);
+    const visit = new Visit(backend, caller, exchange, this.#context);
+    exchange.on('close', this.#lobby.pass(request.socket));
+    exchange.on('close', this.#context.meter.connected('post'));
     await json.post(visit, target, request, response);
   }
 
@@ -234,7 +246,10 @@ export class Listener {
     const { request, socket } = upgrade;
     try {
       const caller = await this.#authenticate(backend, request);
-      return socket.destroyed ? undefined : new Visit(backend, caller, socket, this.#context);
+      if (socket.destroyed) return undefined;
+      const visit = new Visit(backend, caller, socket, this.#context);
+      this.#lobby.pass(socket);
+      return visit;
     } catch (cause) {
       if (!isFromPage(request.headers)) throw cause;
       refuseOverWebSocket(upgrade, this.#refused(cause));
@@ -245,7 +260,9 @@ export class Listener {
   #accept(route: Route, visit: Visit, upgrade: Upgrade, serve: (connection: Connection) => Handler): void {
     if (upgrade.socket.destroyed) return;
     this.#admit();
-    const connection = new Connection(visit.context, upgrade.socket);
+    const { context } = visit;
+    const limits = route === 'consume' ? this.#readerLimits : context.limits;
+    const connection = new Connection({ ...context, limits }, upgrade.socket);
     const ended = this.#context.meter.connected(route);
     this.#connections.add(connection);
     upgrade.socket.on('close', () => {
@@ -268,7 +285,8 @@ export class Listener {
 
   /** These routes bring in the client library, which many brokers never need. */
   #jsonRoutes(backend: Backend): Promise<JsonRoutes> {
-    return (this.#json ??= import('./json-routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend)));
+    const { limits } = this.#context;
+    return (this.#json ??= import('./json-routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend, limits)));
   }
 
   #refused(cause: unknown): LogtopicError {

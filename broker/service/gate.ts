@@ -95,17 +95,22 @@ export class Gate {
     if (writing) {
       await writing;
       requireLive(pass);
+      // Meanwhile, a group may have taken up another topic.
+      rule.check(request, pass);
     }
     const outcome = await handle(op === 'fetch' ? withinRate(allowed, reads) : allowed);
     const { payload } = outcome;
     const slice = payload instanceof Uint8Array ? undefined : payload;
-    const reading = pass.over
-      ? undefined
-      : reads.take(slice?.size ?? (payload as Uint8Array | undefined)?.length ?? 0, pass);
-    if (reading) await reading;
-    // A fetch that began with the right must not bring what was written after its end.
-    if (pass.over) slice?.release();
-    requireLive(pass);
+    try {
+      requireLive(pass);
+      const reading = reads.take(slice?.size ?? (payload as Uint8Array | undefined)?.length ?? 0, pass);
+      if (reading) await reading;
+      // A fetch that began with the right must not bring what was written after its end.
+      requireLive(pass);
+    } catch (error) {
+      slice?.release();
+      throw error;
+    }
     return rule.filter ? { ...outcome, reply: rule.filter(outcome.reply, pass, request) } : outcome;
   }
 

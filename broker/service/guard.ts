@@ -126,7 +126,13 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
     },
   },
   produce: onTopic('produce'),
-  fetch: onTopic('consume'),
+  fetch: {
+    check({ topic }, { rights }) {
+      requireRight(rights, 'consume', topic);
+      if (topic === OFFSETS_TOPIC && !rights.mayConsumeAs('*', topic))
+        throw forbidden(rights, 'read the offsets of every group', { topic });
+    },
+  },
   offsets: onSeenTopic,
   inspect: {
     check({ topic }, { rights }) {

@@ -137,7 +137,8 @@ async function serve(options: ServeOptions): Promise<void> {
       started({ broker, pid, url, metricsUrl, kafkaPort }) {
         if (broker === 0) firstUrl = url;
         say(`broker ${broker} pid ${pid} at ${url}, metrics at ${metricsUrl}`);
-        if (kafkaPort !== undefined) say(`broker ${broker} takes Kafka clients at 127.0.0.1:${kafkaPort}`);
+        if (kafkaPort !== undefined)
+          say(`broker ${broker} takes Kafka clients at ${new URL(url).hostname}:${kafkaPort}`);
       },
     },
   });

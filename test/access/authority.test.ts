@@ -3,7 +3,7 @@ import { Authority } from '../../access/authority.ts';
 import type { AuthorityOptions } from '../../access/authority.ts';
 import { newKey, parseKeyRing } from '../../access/keys.ts';
 import { quotaOf, Rights } from '../../access/rights.ts';
-import { Throttle } from '../../access/throttle.ts';
+import { MAX_WAITING, Throttle } from '../../access/throttle.ts';
 import { InboundBudgets, InboundShare } from '../../broker/listeners/inbound-budget.ts';
 import { LIMITS } from '../../broker/listeners/limits.ts';
 import type { Permit } from '../../crds/access.ts';
@@ -155,6 +155,28 @@ test('a throttle passes its rate in order, saves up one second at most, and drop
   throttle.abandon(gone);
   for (let ms = 0; ms < 2000; ms++) clock.advance(1);
   await expect.poll(() => passed).toEqual([...Array(31).keys()].filter((piece) => piece !== 15));
+});
+
+test('a throttle keeps the order when a debt is paid off between two pieces', async () => {
+  const clock = manualClock();
+  const ticking = { ...clock, elapsed: () => (clock.advance(1), clock.elapsed()) };
+  const throttle = new Throttle({ ...ticking, after: (_ms, callback) => clock.after(100, callback) });
+  throttle.limit(1000);
+  const passed: number[] = [];
+  for (const [piece, bytes] of [1001, 1, 1].entries()) {
+    const waiting = throttle.take(bytes, clock);
+    if (waiting) void waiting.then(() => passed.push(piece));
+    else passed.push(piece);
+  }
+  clock.advance(100);
+  await expect.poll(() => passed).toEqual([0, 1, 2]);
+});
+
+test('a throttle refuses what would make its queue too long', () => {
+  const throttle = new Throttle(manualClock());
+  throttle.limit(1);
+  for (let piece = 0; piece <= MAX_WAITING; piece++) void throttle.take(1, throttle);
+  expect(() => throttle.take(1, throttle)).toThrow(expect.objectContaining({ code: 'OVERLOADED', retriable: true }));
 });
 
 test("an identity that fills its part of the broker's memory holds up only itself", () => {

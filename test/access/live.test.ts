@@ -4,10 +4,12 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { changeKeyFile } from '../../access/key-file.ts';
 import { withKeys } from '../../access/keys.ts';
+import { LIMITS } from '../../broker/listeners/limits.ts';
 import type { AccessSpec } from '../../crds/access-schema.ts';
 import type { TopicSpec } from '../../crds/resolve.ts';
 import { buildBatch } from '../../protocol/batch-builder.ts';
 import { startListener } from '../broker/listeners/harness.ts';
+import { scrape } from '../support/routes.ts';
 import { tempDir } from '../support/temp.ts';
 import { channelOf, clientOf, pageOf, postWith, replaceFile, startGuarded, startIssuer } from './support.ts';
 
@@ -197,4 +199,68 @@ test('a socket has little time and room to show its token', async () => {
   await expect.poll(() => silent.destroyed).toBe(true);
   const { url } = await startListener();
   await expect(channelOf(url, 'x'.repeat(17 * KIB))).rejects.toThrow('431');
+});
+
+const postText = (token: string) =>
+  `POST /v1/topics/${topic}/records HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer ${token}\r\n` +
+  'content-length: 13\r\n\r\n{"value":"v"}';
+
+test('a socket counts against no quota between its POSTs, so it is no safer then than a stranger', async () => {
+  const { url } = await startListener({ limits: { unauthenticatedSockets: 1, handshakeMs: 100_000 } });
+  const kept = connectTcp(Number(new URL(url).port), '127.0.0.1').on('error', () => {});
+  // Let in, and then refused for its parameter.
+  kept.write(postText('any').replace('records', 'records?unknown'));
+  expect(String(await once(kept, 'data'))).toContain('INVALID_ARGUMENT');
+  // These keep Node's own limit on idle sockets from ending it.
+  const dribble = setInterval(() => kept.write('OPTIONS / HTTP/1.1\r\nhost: localhost\r\n\r\n'), 500);
+  onTestFinished(() => clearInterval(dribble));
+  await channelOf(url, undefined);
+  await expect.poll(() => kept.destroyed).toBe(true);
+});
+
+test('a socket may have only a few requests unanswered', async () => {
+  const { url, token } = await guarded();
+  const answersTo = async (text: string, count: number) => {
+    const socket = connectTcp(Number(new URL(url).port), '127.0.0.1');
+    let heard = '';
+    socket.on('error', () => {}).on('data', (bytes) => (heard += String(bytes)));
+    socket.write(text.repeat(count));
+    const answers = () => heard.split('HTTP/1.1 ').length - 1;
+    await expect.poll(() => socket.destroyed || answers() === count).toBe(true);
+    socket.destroy();
+    return answers();
+  };
+  expect(await answersTo(postText(await token()), LIMITS.pipelinedRequests)).toBe(LIMITS.pipelinedRequests);
+  expect(await answersTo(postText(await token()), 100)).toBeLessThanOrEqual(LIMITS.pipelinedRequests);
+});
+
+test('POSTs that wait behind one another give back their quota when their socket ends', async () => {
+  const { url, metricsUrl, token } = await guarded({ access: { quotas: [{ connections: 2, writeRate: '1Ki' }] } });
+  const mine = await token();
+  // With the identity in debt, no later POST is answered.
+  await postWith(url, topic, mine, { value: 'x'.repeat(900 * KIB) });
+  const socket = connectTcp(Number(new URL(url).port), '127.0.0.1');
+  socket.write(postText(mine).repeat(2));
+  const opened = async (count: number) => {
+    const tries = await Promise.allSettled(Array.from({ length: count }, () => channelOf(url, mine)));
+    return tries.filter((one) => one.status === 'fulfilled').map(({ value }) => value.close()).length;
+  };
+  await expect.poll(async () => (await scrape(metricsUrl))['logtopic_connections{route="post"}']).toBe(2);
+  expect(await opened(1)).toBe(0);
+  socket.resetAndDestroy();
+  await expect.poll(() => opened(2)).toBe(2);
+});
+
+test('a request that waits for its quota is checked again before it runs', async () => {
+  const quotas = [{ identity: 'token:guest', writeRate: '1Ki' }];
+  const { url, token, apply, stop } = await startGuarded({ [topic]: { access: { quotas } }, guest: {} });
+  onTestFinished(stop);
+  const guest = await channelOf(url, await token({ name: 'guest', topics: ['guest'] }));
+  const payload = new Uint8Array(900 * KIB);
+  await guest.call('ping', {}, { payload });
+  const deleting = guest.call('groupDelete', { group: 'billing' }, { payload }).catch(String);
+  await guest.call('ping', {});
+  await clientOf({ url, token: await token() }).groups.reset('billing', [{ topic, to: 'earliest' }]);
+  await apply({ [topic]: {}, guest: {} });
+  expect(await deleting).toContain('may not manage group "billing"');
 });

@@ -4,12 +4,14 @@ import { readKeyFile } from '../../access/key-file.ts';
 import { newKey, secretOf } from '../../access/keys.ts';
 import { Rights } from '../../access/rights.ts';
 import { createRoleToken, createToken } from '../../access/tokens.ts';
+import type { Target } from '../../broker/listeners/routes.ts';
 import { RULES } from '../../broker/service/guard.ts';
 import { RIGHTS } from '../../crds/access.ts';
 import type { Right } from '../../crds/access.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { isOperation } from '../../protocol/operations.ts';
+import { isOperation, operations } from '../../protocol/operations.ts';
 import type { Operation } from '../../protocol/operations.ts';
+import { startListener } from '../broker/listeners/harness.ts';
 import { group, SAMPLES, topic } from './samples.ts';
 import type { Need } from './samples.ts';
 import { channelOf, clientOf, inSeconds, issuerKey, pageOf, postWith, startGuarded, startIssuer } from './support.ts';
@@ -76,11 +78,15 @@ const onPage =
     return messages[0].error;
   };
 
+/** A member that checks nothing itself, so that a refusal can only come from the far end of its pipe. */
+let piper: string | undefined;
+
 const onWire =
-  (op: Operation): Attempt =>
+  (op: Operation, piped: boolean): Attempt =>
   async (token) => {
+    if (piped) piper ??= (await startListener({ broker: 1, members: { 0: url } })).url;
     try {
-      const channel = await channelOf(url, token);
+      const channel = await (piped ? channelOf(piper!, token, '?broker=0') : channelOf(url, token));
       const { reply } = await channel.call(op, SAMPLES[op].request).finally(() => channel.close());
       const [refusal] = ('forbidden' in reply && reply.forbidden) || [];
       return refusal && new LogtopicError('FORBIDDEN', refusal.message);
@@ -89,24 +95,40 @@ const onWire =
     }
   };
 
-const DOORS: [string, Need, Attempt][] = [
-  ...Object.entries(SAMPLES)
-    .filter(([op]) => isOperation(op))
-    .map(([op, { needs }]): [string, Need, Attempt] => [op, needs, onWire(op as Operation)]),
-  ['POST', ['produce'], async (token) => (await postWith(url, topic, token)).error],
-  ['the produce route', ['produce'], onPage(`/v1/topics/${topic}/produce`, { value: 'sent' })],
-  ['the consume route', ['consume'], onPage(`/v1/topics/${topic}/consume`)],
-  ['the consume route with a group', ['consume'], onPage(`/v1/topics/${topic}/consume?group=pages`)],
-];
+type Door = [name: string, needs: Need, attempt: Attempt];
+
+/** A route without rows here does not compile. */
+const DOORS: Record<Target['route'], Door[]> = {
+  wire: Object.entries(SAMPLES).flatMap(([op, { needs }]): Door[] =>
+    isOperation(op)
+      ? [
+          [op, needs, onWire(op, false)],
+          [`${op}, piped`, needs, onWire(op, true)],
+        ]
+      : [],
+  ),
+  post: [['POST', ['produce'], async (token) => (await postWith(url, topic, token)).error]],
+  produce: [['the produce route', ['produce'], onPage(`/v1/topics/${topic}/produce`, { value: 'sent' })]],
+  consume: [
+    ['the consume route', ['consume'], onPage(`/v1/topics/${topic}/consume`)],
+    ['the consume route with a group', ['consume'], onPage(`/v1/topics/${topic}/consume?group=pages`)],
+  ],
+};
+
+test('every operation has a rule and a row', () => {
+  const all = Object.keys(operations).sort();
+  expect([Object.keys(RULES).sort(), Object.keys(SAMPLES).sort()]).toEqual([all, all]);
+});
 
 beforeEach(async () => {
+  piper = undefined;
   const client = clientOf({ url, token: await broker.token() });
   await client.producer({ topic }).send({ value: 'first' });
   // An earlier row may have deleted the group, or left a member whose connection is only now ending.
   await expect.poll(() => client.groups.reset(group, [{ topic, to: 'earliest' }])).toBeDefined();
 });
 
-describe.each(DOORS)('%s', (_, needs, attempt) => {
+describe.each(Object.values(DOORS).flat())('%s', (_, needs, attempt) => {
   const forbidden = { code: 'FORBIDDEN', message: expect.stringMatching(/may not|Only the brokers|has no right/) };
 
   test('refuses every bad token with the reason, and never repeats it', async () => {
@@ -208,9 +230,11 @@ test("a right on one topic reaches neither another topic's group nor the stored 
   await expect(channel.call('fetch', fetch)).rejects.toMatchObject({ code: 'FORBIDDEN' });
 });
 
-test('a token that names groups consumes as no other', async () => {
+test('a token that names groups consumes as no other, and sees no offsets of theirs', async () => {
   const channel = await channelOf(url, await broker.token({ groups: ['web-*'] }));
   const join = SAMPLES.groupHeartbeat.request;
+  const offsets = { ...SAMPLES.fetch.request, topic: '__consumer_offsets' };
+  await expect(channel.call('fetch', offsets)).rejects.toThrow('may not read the offsets of every group');
   await expect(channel.call('groupHeartbeat', join)).rejects.toThrow(`may not consume as group "${group}"`);
   expect((await channel.call('groupHeartbeat', { ...join, group: 'web-1' })).reply.grants).toHaveLength(1);
 });

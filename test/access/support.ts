@@ -64,15 +64,17 @@ export async function startGuarded(topics: Record<string, TopicSpec>, kafkaPort?
   const dataDir = mkdtempSync(join(tmpdir(), 'logtopic-'));
   const resolved = (specs: typeof topics) => Object.entries(specs).map(([name, spec]) => resolveTopic(name, spec));
   let url = '';
+  let metricsUrl = '';
   const set = await startLocalSet({
     ...{ dataDir, brokers: 1, port: 0, metricsPort: 0, kafkaPort, allowOrigins: [], access: { tokens: true } },
     topics: resolved(topics),
     log: { level: 'silent' },
-    events: { started: (started) => ({ url, kafkaPort } = started), note: () => {} },
+    events: { started: (started) => ({ url, metricsUrl, kafkaPort } = started), note: () => {} },
   });
   await set.ready;
   return {
     url,
+    metricsUrl,
     kafkaPort,
     dataDir,
     token: (request?: Partial<TokenRequest>) => tokenFrom(dataDir, request),

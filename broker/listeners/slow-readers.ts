@@ -1,0 +1,25 @@
+/**
+ * The JSON readers that wait for their peers with records in memory. Only so many may: the one that has waited longest
+ * must then drop its records, and read them again when its peer has caught up.
+ */
+export class SlowReaders {
+  readonly #limit: number;
+  readonly #waiting = new Set<() => void>();
+
+  constructor(limit: number) {
+    this.#limit = limit;
+  }
+
+  /** True once `room` has come, or false if the reader must let go before that. */
+  keepUntil(room: Promise<void>): Promise<boolean> {
+    return new Promise((resolve) => {
+      const end = (kept = false): void => {
+        this.#waiting.delete(end);
+        resolve(kept);
+      };
+      this.#waiting.add(end);
+      void room.then(() => end(true));
+      if (this.#waiting.size > this.#limit) this.#waiting.values().next().value!();
+    });
+  }
+}
