@@ -52,13 +52,19 @@ function ready(subject: Subject): Verdict {
   if (plan.note?.reason === 'RemovingPrevious') return no(plan.note);
 
   const last = member.object.status?.conditions?.find(({ type }) => type === 'Ready');
-  const started = last?.status === 'True' || last?.reason === 'Unavailable';
+  const started = last?.status === 'True' || last?.reason === 'Unavailable' || last?.reason === 'AddingPartitions';
   const trouble = troubleOf(subject);
   const because = trouble ? `, because ${trouble}` : '';
   const stalled = partitions.filter((partition) => !plan.brokers.takesWrites(partition));
   const complete = partitions.length >= Math.max(1, planned?.specs.length ?? 0);
   if (complete && stalled.length === 0 && (started || !trouble)) {
     return verdict('Ready', true, { reason: 'Serving', message: 'Every partition has a leader and takes writes.' });
+  }
+  // Added partitions come last, and have not failed just because they have no leader yet.
+  const served = partitions.filter(({ status }) => status).length;
+  const onlyAdded = served > 0 && stalled.every(({ spec, status }) => !status && spec.partition >= served);
+  if (started && onlyAdded && !failure) {
+    return no({ reason: 'AddingPartitions', message: `The new partitions are not served yet${because}.` });
   }
   if (started && stalled.length > 0) {
     const message = `${namesOf(stalled)} cannot take writes${because}. If every in-sync copy is gone for good, see: logtopic recover --help`;

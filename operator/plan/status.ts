@@ -85,3 +85,13 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
   // As it will read back: without the fields that are undefined.
   return JSON.parse(JSON.stringify(status)) as TopicStatus;
 }
+
+/**
+ * Whether `next` would newly call the topic unavailable while other brokers answer. Brokers are asked a moment after
+ * the stored state was read, so a mere change of leader looks the same.
+ */
+export function mayBeHandOver({ reports }: Snapshot, last: TopicStatus | undefined, next: TopicStatus): boolean {
+  const reasonOf = (status?: TopicStatus): unknown => status?.conditions?.find(({ type }) => type === 'Ready')?.reason;
+  const served = reasonOf(last) === 'Serving' || reasonOf(last) === 'AddingPartitions';
+  return served && reasonOf(next) === 'Unavailable' && reports.size > 1;
+}

@@ -1,18 +1,15 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from './logger.ts';
-import type { Condition } from '../../crds/topic-schema.ts';
+import type { Condition, TopicStatus } from '../../crds/topic-schema.ts';
 import type { KubeApi } from '../../kube/api.ts';
 import { messageOf } from '../../protocol/errors.ts';
 import { IMAGE, UPGRADING } from '../names.ts';
 import { annotationOf } from '../objects.ts';
-import type { SetObjects, Snapshot } from '../objects.ts';
+import type { LogTopic, SetObjects, Snapshot } from '../objects.ts';
 import { credentialsOf, planAccess, secretsNeeded } from '../plan/access.ts';
 import { isRunning } from '../plan/brokers.ts';
-import type { Member } from '../plan/members.ts';
 import { planSet } from '../plan/plan.ts';
-import type { Plan } from '../plan/plan.ts';
-import { statusOf } from '../plan/status.ts';
-import type { Note } from '../plan/steps.ts';
+import { mayBeHandOver, statusOf } from '../plan/status.ts';
 import type { Cluster } from './cluster.ts';
 import { probe } from './probe.ts';
 import { readSecrets } from './secrets.ts';
@@ -24,6 +21,8 @@ import type { Writer } from './writer.ts';
 const BUSY_POLL_MS = 1_000;
 /** A wait that has lasted this many passes is polled more slowly. */
 const PATIENT_AFTER = 120;
+/** How long a change of leader may take before the topic is called unavailable. */
+const HAND_OVER_MS = 5_000;
 
 export interface ReconcilerOptions {
   readonly api: KubeApi;
@@ -38,9 +37,24 @@ export interface ReconcilerOptions {
   readonly resyncMs: number;
 }
 
+interface Memory {
+  readonly rates: WriteRates;
+  busyPasses: number;
+  /** Since when each pass has seen what may be a change of leader. */
+  doubtSince?: number | undefined;
+}
+
 /** Whether a condition's being true is bad news. For the others, its being false is. */
 const BAD_IF_TRUE = ['Degraded', 'DeletionPending'];
-const HARMLESS = ['UpToDate', 'Paused', 'Starting', 'InspectingVolumes', 'RemovingPrevious', 'Expanding'];
+const HARMLESS = [
+  'UpToDate',
+  'Paused',
+  'Starting',
+  'InspectingVolumes',
+  'RemovingPrevious',
+  'Expanding',
+  'AddingPartitions',
+];
 
 function isWarning({ type, status, reason }: Condition): boolean {
   return status === (BAD_IF_TRUE.includes(type) ? 'True' : 'False') && !HARMLESS.includes(reason);
@@ -50,7 +64,7 @@ function isWarning({ type, status, reason }: Condition): boolean {
 export class Reconciler {
   readonly #options: ReconcilerOptions;
   /** Losing this costs a few figures of the status, and no decision. */
-  readonly #memory = new Map<string, { rates: WriteRates; busyPasses: number }>();
+  readonly #memory = new Map<string, Memory>();
   /** Sets that are starting an upgrade in a pass that has yet to write so. */
   readonly #upgrading = new Set<string>();
 
@@ -64,7 +78,7 @@ export class Reconciler {
     const [namespace = '', set = ''] = key.split('/');
     const before = cluster.objectsOf(namespace, set);
     if (before.LogTopic.size === 0) return void this.#memory.delete(key);
-    const memory = this.#memory.get(key) ?? { rates: new WriteRates(), busyPasses: 0 };
+    const memory: Memory = this.#memory.get(key) ?? { rates: new WriteRates(), busyPasses: 0 };
     this.#memory.set(key, memory);
 
     const seen = this.#observe(namespace, set, before);
@@ -81,7 +95,15 @@ export class Reconciler {
     const outcome = await writer.apply(snapshot, plan.stages).finally(() => this.#upgrading.delete(key));
 
     const failure = typeof outcome === 'object' ? outcome : undefined;
-    const busy = await inParallel(plan.membership.members, (member) => this.#report(snapshot, plan, member, failure));
+    const reports = plan.membership.members.map((member) => {
+      const status = statusOf(snapshot, plan, member, failure);
+      return { object: member.object, status, doubtful: mayBeHandOver(snapshot, member.object.status, status) };
+    });
+    memory.doubtSince = reports.some(({ doubtful }) => doubtful) ? (memory.doubtSince ?? performance.now()) : undefined;
+    const patient = performance.now() - (memory.doubtSince ?? 0) < HAND_OVER_MS;
+    const busy = await inParallel(reports, async ({ object, status, doubtful }) =>
+      doubtful && patient ? true : this.#report(object, status),
+    );
     if (failure) throw new Error(failure.message);
     const changing = outcome === 'stale' || (busy.includes(true) && [...before.Pod.values()].some(isRunning));
     memory.busyPasses = changing ? memory.busyPasses + 1 : 0;
@@ -118,10 +140,8 @@ export class Reconciler {
   }
 
   /** Resolves to whether the topic is still changing. */
-  async #report(snapshot: Snapshot, plan: Plan, member: Member, failure: Note | undefined): Promise<boolean> {
+  async #report(object: LogTopic, status: TopicStatus): Promise<boolean> {
     const { writer } = this.#options;
-    const { object } = member;
-    const status = statusOf(snapshot, plan, member, failure);
     const conditions = status.conditions ?? [];
     if (!isDeepStrictEqual(status, object.status) && (await writer.report(object, status))) {
       const said = new Set<string>();

@@ -2,6 +2,8 @@ import { describe, expect, test } from 'vitest';
 import { GiB } from '../../crds/units.ts';
 import { setNameOf } from '../../operator/names.ts';
 import type { Snapshot } from '../../operator/objects.ts';
+import { planSet } from '../../operator/plan/plan.ts';
+import { mayBeHandOver, statusOf } from '../../operator/plan/status.ts';
 import { Random } from '../support/random.ts';
 import { World } from './world.ts';
 
@@ -62,6 +64,27 @@ describe('a new topic', () => {
     ]);
     world.silent.add(2);
     expect(world.settle().condition('Ready')).toMatchObject({ status: 'False', reason: 'Unavailable' });
+  });
+
+  test('is not called unavailable for gaining partitions', () => {
+    const world = running({ partitions: 2 }).apply('orders', { partitions: 4 });
+    const reasons = new Set();
+    world.settle(() => (world.pass(), void reasons.add(world.condition('Ready')?.reason)));
+    expect([...reasons]).toEqual(['AddingPartitions', 'Serving']);
+  });
+
+  test.each([
+    [[0], true],
+    [[0, 1], false],
+  ])('whose brokers %j fall silent may be changing its leader: %s', (silent, expected) => {
+    const world = running({ partitions: 3 });
+    for (const broker of silent) world.silent.add(broker);
+    const snapshot = world.snapshot();
+    const plan = planSet(snapshot);
+    const next = statusOf(snapshot, plan, plan.membership.members[0]!);
+    expect(next.conditions?.[0]).toMatchObject({ type: 'Ready', reason: 'Unavailable' });
+    expect(mayBeHandOver(snapshot, world.status(), next)).toBe(expected);
+    expect(mayBeHandOver(snapshot, next, next)).toBe(false);
   });
 
   test('runs on one node, and says that its copies share it', () => {
