@@ -7,6 +7,8 @@ import { sizeBrokerSet } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import { formatDuration, formatSize } from '../../crds/units.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { addClusterOptions, usesCluster } from '../kube/flags.ts';
+import type { ClusterFlags } from '../kube/flags.ts';
 import { formatCount } from '../table.ts';
 
 interface SetPlan {
@@ -18,16 +20,19 @@ interface SetPlan {
 const collect = (value: string, previous: string[] = []): string[] => [...previous, value];
 
 export function register(program: Command): void {
-  program
+  const command = program
     .command('plan')
-    .description('show the brokers, disk and memory that a LogTopic would get; needs no cluster')
+    .description('show what a LogTopic would get or, on a cluster, what would grow, restart or be deleted')
     .requiredOption('-f, --file <file>', 'LogTopics in YAML, or - for standard input (repeatable)', collect)
-    .option('--json', 'print one JSON object a line, one for each broker set')
-    .addHelpText('after', '\nExample:\n  logtopic plan -f orders.yaml')
-    .action(async ({ file, json }: { file: string[]; json?: true }) => {
+    .option('--json', 'print one JSON object a line, one for each broker set');
+  addClusterOptions(command)
+    .addHelpText('after', '\nExamples:\n  logtopic plan -f orders.yaml\n  logtopic plan -f orders.yaml -n shop')
+    .action(async (flags: ClusterFlags & { file: string[]; json?: true }) => {
+      const files = await Promise.all(flags.file.map(read));
+      if (usesCluster(flags)) return (await import('../plan/live.ts')).planLive(files, flags);
       const { readTopics } = await import('../../crds/read.ts');
-      const plans = planSets(readTopics(await Promise.all(file.map(read))));
-      process.stdout.write(json ? plans.map(toJsonLine).join('') : plans.map(toText).join('\n'));
+      const plans = planSets(readTopics(files));
+      process.stdout.write(flags.json ? plans.map(toJsonLine).join('') : plans.map(toText).join('\n'));
     });
 }
 
