@@ -20,12 +20,19 @@ export interface BrokerOptions {
   /** More flags for `serve`. */
   readonly args?: readonly string[];
   readonly env?: Record<string, string>;
+  /** Default 1. Each topic has a copy on each. */
+  readonly brokers?: number;
+  readonly kafkaListener?: boolean;
 }
 
 export interface Broker {
   readonly server: Server;
   readonly client: Client;
   readonly url: string;
+  /** By number. An entry is replaced when its broker is restarted. */
+  readonly members: readonly { pid: number; url: string }[];
+  /** Empty without `kafkaListener`. */
+  readonly kafkaBootstrap: string;
   /** The logs are in its `data`. */
   readonly directory: string;
   /** Edits the file that the broker watches. */
@@ -40,21 +47,38 @@ export interface Broker {
 export async function startBroker(bench: Bench, options: BrokerOptions): Promise<Broker> {
   const directory = options.directory ?? (await bench.directory());
   const file = join(directory, 'topics.yaml');
-  writeTopics(file, options.topics);
+  const { brokers = 1 } = options;
+  writeTopics(file, options.topics, brokers);
   const args = [CLI, 'serve', '--file', file, '--data', join(directory, 'data'), '--port', '0'];
+  args.push('--brokers', `${brokers}`, ...(options.kafkaListener ? ['--kafka-port', '0'] : []));
   args.push(...(options.args ?? []));
-  const server = new Server(bench, process.execPath, args, { LOGTOPIC_LOG_LEVEL: 'warn', ...options.env });
-  const [, metricsUrl, url] = await server.printed(/metrics at (\S+)[^]*ready at (\S+) /);
-  const client = connect({ url });
+  const { nodeFlags } = bench.settings;
+  const env = { LOGTOPIC_LOG_LEVEL: 'warn', ...options.env };
+  const server = new Server(bench, process.execPath, [...nodeFlags, ...args], env);
+  // Node writes a profile only at a clean exit.
+  if (nodeFlags.length > 0) bench.defer(() => server.stop());
+  const members: { pid: number; url: string; metricsUrl: string }[] = [];
+  const kafkaAddresses: string[] = [];
+  server.onLine((line) => {
+    const started = /broker (\d+) pid (\d+) at (\S+), metrics at (\S+)/.exec(line);
+    if (started) members[Number(started[1])] = { pid: Number(started[2]), url: started[3]!, metricsUrl: started[4]! };
+    const kafka = /broker (\d+) takes Kafka clients at (\S+)/.exec(line);
+    if (kafka) kafkaAddresses[Number(kafka[1])] = kafka[2]!;
+  });
+  await server.printed(/logtopic: ready at /);
+  const { url, metricsUrl } = members[0]!;
+  const client = connect({ url: members.map((member) => member.url) });
   bench.defer(() => client.close({ signal: AbortSignal.abort() }));
   return {
     server,
     client,
-    url: url!,
+    url,
+    members,
+    kafkaBootstrap: kafkaAddresses.join(),
     directory,
     async apply(topics) {
       server.forgetOutput();
-      writeTopics(file, topics);
+      writeTopics(file, topics, brokers);
       await server.printed(/logtopic: applied/);
     },
     async metric(name, label = '') {
@@ -70,13 +94,13 @@ export async function startBroker(bench: Bench, options: BrokerOptions): Promise
   };
 }
 
-function writeTopics(file: string, topics: Topics): void {
+function writeTopics(file: string, topics: Topics, replicas: number): void {
   const documents = Object.entries(topics).map(([name, spec]) =>
     JSON.stringify({
       apiVersion: 'logtopic.dev/v1',
       kind: 'LogTopic',
       metadata: { name },
-      spec: { replicas: 1, ...spec },
+      spec: { replicas, ...spec },
     }),
   );
   writeFileSync(`${file}.new`, documents.join('\n---\n'));

@@ -1,7 +1,26 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
+import { settle } from './machine.ts';
 
 export type Mode = 'full' | 'quick' | 'smoke';
+
+export const SYSTEMS = ['logtopic', 'Kafka', 'NATS'] as const;
+export type SystemName = (typeof SYSTEMS)[number];
+
+export interface Settings {
+  readonly mode: Mode;
+  /** A directory on the disk under test. */
+  readonly root: string;
+  readonly systems: readonly SystemName[];
+  readonly copies: readonly number[];
+  readonly recordSizes: readonly number[];
+  readonly rounds: number | undefined;
+  /** Records a second, for the latency scenario. */
+  readonly rate: number | undefined;
+  /** For Node in each broker process. */
+  readonly nodeFlags: readonly string[];
+}
 
 /** What each module in `scenarios/` exports as `scenario`. Its file's name is the name that `--only` takes. */
 export interface Scenario {
@@ -56,16 +75,33 @@ export async function timed(work: () => Promise<unknown>): Promise<number> {
   return (performance.now() - start) / 1000;
 }
 
+export async function until(what: string, condition: () => boolean | Promise<boolean>, everyMs = 20): Promise<void> {
+  for (const deadline = performance.now() + 120_000; !(await condition()); await delay(everyMs)) {
+    if (performance.now() > deadline) throw new Error(`Two minutes were not enough for ${what}`);
+  }
+}
+
 /** What a scenario measures with and reports to. */
 export class Bench {
   readonly mode: Mode;
   readonly results: Results = { figures: [], targets: [], notes: [] };
-  readonly #root: string;
+  readonly settings: Settings;
+  readonly #shared: Bench;
+  readonly #kept = new Map<string, Promise<unknown>>();
   readonly #cleanups: (() => unknown)[] = [];
 
-  constructor(mode: Mode, root: string) {
-    this.mode = mode;
-    this.#root = root;
+  /** `shared` outlasts this one, and holds what `keep` makes. */
+  constructor(settings: Settings, shared?: Bench) {
+    this.mode = settings.mode;
+    this.settings = settings;
+    this.#shared = shared ?? this;
+  }
+
+  /** Makes a thing once for all scenarios. What must last with it is deferred on the bench that `make` is given. */
+  keep<T>(name: string, make: (shared: Bench) => Promise<T>): Promise<T> {
+    const kept = this.#shared.#kept;
+    if (!kept.has(name)) kept.set(name, make(this.#shared));
+    return kept.get(name) as Promise<T>;
   }
 
   size<T>(sizes: Record<Mode, T>): T {
@@ -79,7 +115,7 @@ export class Bench {
 
   /** A new directory on the disk under test, removed as `defer` says. */
   async directory(): Promise<string> {
-    const path = await mkdtemp(join(this.#root, 'data-'));
+    const path = await mkdtemp(join(this.settings.root, 'data-'));
     this.defer(() => rm(path, { recursive: true, force: true, maxRetries: 5 }));
     return path;
   }
@@ -103,17 +139,24 @@ export class Bench {
    */
   async compare<Sides extends Record<string, () => Promise<Record<string, number>>>>(
     sides: Sides,
-    rounds = ROUNDS[this.mode],
+    rounds = this.settings.rounds ?? ROUNDS[this.mode],
   ): Promise<Samples<Sides>> {
     const order = Object.entries(sides);
     const samples: Record<string, Record<string, number[]>> = {};
     for (let round = 0; round < rounds; round++, order.reverse()) {
       for (const [side, measure] of order) {
+        if (this.mode !== 'smoke') await settle(this.settings.root);
         const measured = Object.entries(await this.scope(measure));
         for (const [name, value] of measured) ((samples[side] ??= {})[name] ??= []).push(value);
       }
     }
     return samples as Samples<Sides>;
+  }
+
+  /** Rounds that are not counted, so that every side's code is compiled before it is measured. */
+  async warmUp(sides: Record<string, () => Promise<unknown>>, rounds = 1): Promise<void> {
+    if (this.mode === 'smoke') return;
+    for (let round = 0; round < rounds; round++) for (const side of Object.values(sides)) await this.scope(side);
   }
 
   figure(label: string, unit: string, samples: readonly number[]): void {

@@ -1,59 +1,133 @@
-import { mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
-import { availableParallelism, cpus, loadavg, totalmem } from 'node:os';
-import { join } from 'node:path';
+import { mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
+import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { Command, Option } from 'commander';
-import { Bench } from './harness.ts';
-import type { Mode, Results, Scenario } from './harness.ts';
-import { formatFigures, formatTargets } from './report.ts';
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { Bench, SYSTEMS } from './harness.ts';
+import type { Mode, Scenario, Settings, SystemName } from './harness.ts';
+import { describeMachine } from './machine.ts';
+import { profiled } from './profile.ts';
+import { formatOutcome, formatTargets } from './report.ts';
+import { loadOutcomes, saveOutcomes } from './saved.ts';
+import type { Outcome } from './saved.ts';
 
+/** These run first, and Kafka stays up, and warm, from one to the next. The last one restarts its brokers. */
+const BESIDE_KAFKA = [
+  'throughput',
+  'kafka-tools',
+  'fsync-small',
+  'latency',
+  'footprint',
+  'first-record',
+  'leader-loss',
+];
+
+const cache = fileURLToPath(new URL('../.cache', import.meta.url));
 const folder = new URL('scenarios/', import.meta.url);
-const names = readdirSync(folder).flatMap((file) => (file.endsWith('.ts') ? [file.slice(0, -3)] : []));
+const files = readdirSync(folder).flatMap((file) => (file.endsWith('.ts') ? [file.slice(0, -3)] : []));
+const names = [...new Set([...BESIDE_KAFKA, ...files])];
 
-const options = new Command('npm run bench --')
-  .description('Measures real broker processes, and prints the figures and their targets as Markdown. Linux only.')
-  .addOption(new Option('--only <name...>', 'run only these scenarios').choices(names))
-  .option('--quick', 'smaller sizes and fewer rounds')
-  .addOption(new Option('--smoke', 'tiny sizes: checks that the scenarios run, and judges nothing').conflicts('quick'))
-  .option('--data <dir>', 'a directory on the disk to measure', fileURLToPath(new URL('../.cache', import.meta.url)))
-  .option('--json <file>', 'also write every sample to this file')
-  .parse()
-  .opts<{ only?: string[]; quick?: true; smoke?: true; data: string; json?: string }>();
-const mode: Mode = options.smoke ? 'smoke' : options.quick ? 'quick' : 'full';
-
-mkdirSync(options.data, { recursive: true });
-const root = mkdtempSync(join(options.data, 'bench-'));
-process.on('exit', () => rmSync(root, { recursive: true, force: true, maxRetries: 5 }));
-// Exiting, unlike dying of the signal, ends the servers and removes their data.
-for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
-
-const machine =
-  `${availableParallelism()} cores of ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, ` +
-  `Node ${process.version}, load average ${loadavg()[0]!.toFixed(1)} at the start`;
-console.log(`# logtopic benchmark (${mode})\n\n${machine}. Clients and servers share the machine, over loopback.`);
-
-const results: Record<string, Results> = {};
-const failed: string[] = [];
-for (const name of options.only ?? names) {
-  const bench = new Bench(mode, root);
-  const start = performance.now();
-  try {
-    const { scenario } = (await import(new URL(`${name}.ts`, folder).href)) as { scenario: Scenario };
-    console.log(`\n## ${scenario.title} (${name})\n`);
-    await bench.scope(() => scenario.run(bench));
-  } catch (error) {
-    console.error(`${name} failed:`, error);
-    failed.push(name);
-    continue;
-  }
-  results[name] = bench.results;
-  const notes = [...bench.results.notes, `Took ${Math.round((performance.now() - start) / 1000)} s.`];
-  console.log(`${formatFigures(bench.results.figures)}\n\n${notes.map((note) => `- ${note}`).join('\n')}`);
+function parseCount(text: string): number {
+  if (/^[1-9]\d*$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Give a whole number, 1 or more.');
 }
 
-const targets = Object.values(results).flatMap((result) => result.targets);
-console.log(`\n## Targets\n\n${formatTargets(targets, mode)}`);
-if (options.json) writeFileSync(options.json, `${JSON.stringify({ mode, machine, results, failed }, null, 2)}\n`);
+const options = new Command('npm run bench --')
+  .description('Measures real broker processes, and writes the figures as a table and a chart. Linux only.')
+  .addOption(new Option('--only <name...>', 'run only these scenarios').choices(names))
+  .addOption(new Option('--skip <name...>', 'leave these out').choices(names))
+  .option('--quick', 'smaller sizes and fewer rounds')
+  .addOption(new Option('--smoke', 'tiny sizes: checks that the scenarios run, and judges nothing').conflicts('quick'))
+  .addOption(new Option('--systems <name...>', 'what to run; logtopic always does').choices(SYSTEMS))
+  .addOption(new Option('--copies <count...>', 'beside other systems, only this many copies').choices(['1', '3']))
+  .addOption(new Option('--sizes <bytes...>', 'in throughput and kafka-tools, only these').choices(['100', '1024']))
+  .option('--rounds <count>', 'instead of five, where a scenario fixes no number of its own', parseCount)
+  .option('--rate <records>', "in latency, so many a second instead of half of Kafka's top rate", parseCount)
+  .option('--profile <dir>', "write CPU profiles of logtopic's brokers and client there")
+  .option('--node-flags <flags>', "for Node in logtopic's brokers, with spaces between")
+  .option('--data <dir>', 'a directory on the disk to measure', cache)
+  .option('--out <dir>', 'where to write results.md, ratios.svg and results.json', join(cache, 'results'))
+  .option('--json <file>', 'write the samples here instead')
+  .option('--from <file...>', "measure nothing, and report these saved samples; a scenario's latest result wins")
+  .parse()
+  .opts<{
+    only?: string[];
+    skip?: string[];
+    quick?: true;
+    smoke?: true;
+    systems?: SystemName[];
+    copies?: string[];
+    sizes?: string[];
+    rounds?: number;
+    rate?: number;
+    profile?: string;
+    nodeFlags?: string;
+    data: string;
+    out: string;
+    json?: string;
+    from?: string[];
+  }>();
+
+const mode: Mode = options.smoke ? 'smoke' : options.quick ? 'quick' : 'full';
+const chosen = names.filter((name) => (options.only?.includes(name) ?? true) && !options.skip?.includes(name));
+const outcomes: Outcome[] = [];
+const failed: string[] = [];
+
+function settingsFor(root: string, name: string): Settings {
+  const profiling = options.profile ? ['--cpu-prof', `--cpu-prof-dir=${resolve(options.profile, name)}`] : [];
+  return {
+    mode,
+    root,
+    systems: options.systems ?? SYSTEMS,
+    copies: options.copies?.map(Number) ?? [1, 3],
+    recordSizes: options.sizes?.map(Number) ?? (mode === 'smoke' ? [1024] : [100, 1024]),
+    rounds: options.rounds,
+    rate: options.rate,
+    nodeFlags: [...profiling, ...(options.nodeFlags?.match(/\S+/g) ?? [])],
+  };
+}
+
+async function runScenario(bench: Bench, name: string, machine: string): Promise<void> {
+  const start = performance.now();
+  const { scenario } = (await import(new URL(`${name}.ts`, folder).href)) as { scenario: Scenario };
+  const run = (): Promise<void> => bench.scope(() => scenario.run(bench));
+  await (options.profile ? profiled(join(options.profile, name, 'client.cpuprofile'), run) : run());
+  const seconds = Math.round((performance.now() - start) / 1000);
+  const outcome = { name, title: scenario.title, mode, machine, endedAt: Date.now(), seconds, ...bench.results };
+  outcomes.push(outcome);
+  console.log(`\n${formatOutcome(outcome)}`);
+  saveOutcomes(outcomes, options.out, options.json);
+}
+
+async function measure(): Promise<void> {
+  mkdirSync(options.data, { recursive: true });
+  const root = mkdtempSync(join(resolve(options.data), 'bench-'));
+  process.setMaxListeners(100);
+  process.on('exit', () => rmSync(root, { recursive: true, force: true, maxRetries: 5 }));
+  // Exiting, unlike dying of the signal, ends the servers and removes their data.
+  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
+  const machine = describeMachine();
+  console.log(`# logtopic benchmark (${mode})\n\n${machine}.`);
+  for (const besideKafka of [true, false]) {
+    const shared = new Bench(settingsFor(root, 'shared'));
+    await shared.scope(async () => {
+      for (const name of chosen.filter((each) => BESIDE_KAFKA.includes(each) === besideKafka)) {
+        await runScenario(new Bench(settingsFor(root, name), shared), name, machine).catch((error: unknown) => {
+          console.error(`${name} failed:`, error);
+          failed.push(name);
+        });
+      }
+    });
+  }
+}
+
+if (options.from) {
+  const saved = loadOutcomes(options.from);
+  outcomes.push(...chosen.flatMap((name) => saved.get(name) ?? []));
+  saveOutcomes(outcomes, options.out, options.json);
+} else {
+  await measure();
+}
+console.log(`\n## Targets\n\n${formatTargets(outcomes)}\n\nThe table and the chart are in ${options.out}.`);
 // A missed target is a finding. Only a scenario that broke, or read back the wrong data, fails the run.
 if (failed.length > 0) console.error(`\nFailed: ${failed.join(', ')}`);
 process.exit(failed.length > 0 ? 1 : 0);

@@ -1,3 +1,4 @@
+import { writeFile } from 'node:fs/promises';
 import { Random } from '../test/support/random.ts';
 
 /** Values repeat after this much, which is further back than any batch reaches. */
@@ -16,6 +17,31 @@ export class Values {
     const length = Math.min(count, Math.ceil(POOL_BYTES / size) | 1);
     const bytes = Buffer.from(Array.from({ length }, (_, i) => order(random, i, size)).join(''));
     this.#pool = Array.from({ length }, (_, i) => new Uint8Array(bytes.buffer, bytes.byteOffset + i * size, size));
+  }
+
+  /** After how many records the values repeat. */
+  get period(): number {
+    return this.#pool.length;
+  }
+
+  /** For records whose order is not known: which of the values this is, once it is checked. */
+  identify(value: Uint8Array | null): number {
+    let index = 0;
+    for (let at = 7; at < 14; at++) index = 10 * index + (value?.[at] ?? NaN) - 48;
+    this.check(index >= 0 ? index : 0, value);
+    return index;
+  }
+
+  /** What `identify` sums to over the first `count` records. */
+  sumOfIds(count: number): number {
+    const below = (end: number): number => (end * (end - 1)) / 2;
+    return Math.floor(count / this.period) * below(this.period) + below(count % this.period);
+  }
+
+  /** One on each line, as Kafka's performance tool takes them. */
+  async save(file: string): Promise<void> {
+    const newline = Buffer.from('\n');
+    await writeFile(file, Buffer.concat(this.#pool.flatMap((value) => [value, newline])));
   }
 
   /** The value of the record with this number. */

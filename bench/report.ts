@@ -1,8 +1,9 @@
 import { median } from './harness.ts';
-import type { Figure, Mode, Target } from './harness.ts';
+import type { Figure, Goal } from './harness.ts';
+import type { Outcome } from './saved.ts';
 
 /** Three significant digits. */
-function round(value: number): string {
+export function round(value: number): string {
   return Number.isFinite(value) ? value.toLocaleString('en-US', { maximumSignificantDigits: 3 }) : '-';
 }
 
@@ -17,7 +18,7 @@ function table(headings: string[], rows: string[][]): string {
   return [headings, widths.map((width) => '-'.repeat(width)), ...rows].map(line).join('\n');
 }
 
-export function formatFigures(figures: readonly Figure[]): string {
+function formatFigures(figures: readonly Figure[]): string {
   return table(
     ['Measure', 'Median', 'Unit', 'Range', 'Rounds'],
     figures.map(({ label, unit, samples }) => [
@@ -30,15 +31,38 @@ export function formatFigures(figures: readonly Figure[]): string {
   );
 }
 
-export function formatTargets(targets: readonly Target[], mode: Mode): string {
+export const goalText = (goal: Goal): string => ('atLeast' in goal ? `≥ ${goal.atLeast}` : `≤ ${goal.atMost}`);
+
+export function formatTargets(outcomes: readonly Outcome[]): string {
   return table(
     ['Ratio', 'Of medians', 'Range by round', 'Target', 'Result'],
-    targets.map(({ label, ratio, ratios, goal, met }) => [
-      label,
-      round(ratio),
-      range(ratios),
-      'atLeast' in goal ? `at least ${goal.atLeast}` : `at most ${goal.atMost}`,
-      mode === 'smoke' ? 'not judged' : met ? 'met' : 'MISSED',
-    ]),
+    outcomes.flatMap(({ targets, mode }) =>
+      targets.map(({ label, ratio, ratios, goal, met }) => [
+        label,
+        round(ratio),
+        range(ratios),
+        goalText(goal),
+        mode === 'smoke' ? 'not judged' : met ? 'met' : 'MISSED',
+      ]),
+    ),
   );
+}
+
+export function formatOutcome({ name, title, mode, seconds, figures, notes }: Outcome): string {
+  const lines = [...new Set(notes), `A ${mode} run of \`--only ${name}\`, which took ${seconds} s.`];
+  return `## ${title}\n\n${formatFigures(figures)}\n\n${lines.map((line) => `- ${line}`).join('\n')}`;
+}
+
+export function formatReport(outcomes: readonly Outcome[]): string {
+  const machines = [...new Set(outcomes.map(({ machine }) => `- ${machine}`))];
+  const parts = [
+    '# logtopic benchmark',
+    'Clients and servers share the machine, over loopback.',
+    machines.join('\n'),
+    '## Targets',
+    '![Each ratio beside its target](ratios.svg)',
+    formatTargets(outcomes),
+    ...outcomes.map(formatOutcome),
+  ];
+  return `${parts.join('\n\n')}\n`;
 }

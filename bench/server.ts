@@ -1,13 +1,12 @@
 import { spawn } from 'node:child_process';
 import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
+import { createInterface } from 'node:readline';
+import { cpuSeconds, memoryMiB } from '../test/support/usage.ts';
 import type { Bench } from './harness.ts';
 
 const KEPT_OUTPUT_CHARACTERS = 16_000;
 const START_LIMIT_MS = 120_000;
-/** Linux reports CPU time to programs in hundredths of a second, whatever its own tick. */
-const TICKS_PER_SECOND = 100;
 
 /** A server in a process of its own, killed when its scope ends. */
 export class Server {
@@ -16,11 +15,12 @@ export class Server {
   #output = '';
 
   constructor(bench: Bench, command: string, args: readonly string[], env: Record<string, string> = {}) {
-    const child = spawn(command, args, { env: { ...process.env, ...env }, stdio: ['ignore', 'pipe', 'pipe'] });
+    const child = spawn(command, args, { env: { ...process.env, ...env }, stdio: 'pipe' });
     this.#child = child;
     const keep = (text: unknown): void => {
       this.#output = (this.#output + String(text)).slice(-KEPT_OUTPUT_CHARACTERS);
     };
+    child.stdin.on('error', keep);
     child.stdout.on('data', keep);
     child.stderr.on('data', keep);
     const kill = (): void => void child.kill('SIGKILL');
@@ -60,18 +60,24 @@ export class Server {
     this.#output = '';
   }
 
-  /** User and system time of all its threads so far. */
-  cpuSeconds(): number {
-    const stat = readFileSync(`/proc/${this.pid}/stat`, 'utf8');
-    const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
-    return (Number(fields[11]) + Number(fields[12])) / TICKS_PER_SECOND;
+  /** Hears each line that it writes to standard error. */
+  onLine(listener: (line: string) => void): void {
+    createInterface(this.#child.stderr!).on('line', listener);
   }
 
-  /** Resident memory, which leaves out the page cache: at its highest so far, and now. */
+  /** Writes a line to it, and gives what follows `answer: ` in its reply. */
+  async ask(line: string): Promise<string> {
+    this.forgetOutput();
+    this.#child.stdin!.write(`${line}\n`);
+    return (await this.printed(/^answer: (.*)\n/m))[1]!;
+  }
+
+  cpuSeconds(): number {
+    return cpuSeconds(this.pid);
+  }
+
   memoryMiB(): { peak: number; now: number } {
-    const status = readFileSync(`/proc/${this.pid}/status`, 'utf8');
-    const read = (name: string): number => Number(new RegExp(`${name}:\\s*(\\d+)`).exec(status)![1]) / 1024;
-    return { peak: read('VmHWM'), now: read('VmRSS') };
+    return memoryMiB(this.pid);
   }
 
   /** Gives the exit code. */

@@ -10,7 +10,7 @@ const SIZE = 100;
 export const scenario: Scenario = {
   title: 'Consuming in a group and without one',
   async run(bench) {
-    const count = PARTITIONS * bench.size({ full: 1_000_000, quick: 400_000, smoke: 2_000 });
+    const count = PARTITIONS * bench.size({ full: 700_000, quick: 300_000, smoke: 2_000 });
     const { client } = await startBroker(bench, { topics: { bench: { partitions: PARTITIONS } } });
     const values = new Values(SIZE, count);
     const recordAt = (index: number): { partition: number; value: Uint8Array } => ({

@@ -45,10 +45,13 @@ export const scenario: Scenario = {
   title: "A coordinator's take-over, after few commits and many",
   async run(bench) {
     const commits = bench.size({ full: 60, quick: 30, smoke: 2 });
-    const { few, many } = await bench.compare({
-      few: () => takeOver(bench, commits),
-      many: () => takeOver(bench, 10 * commits),
-    });
+    const { few, many } = await bench.compare(
+      {
+        few: () => takeOver(bench, commits),
+        many: () => takeOver(bench, 10 * commits),
+      },
+      bench.size({ full: 3, quick: 1, smoke: 1 }),
+    );
     const offsets = GROUPS * PARTITIONS * commits;
     bench.figure(`From the kill to the first answer, after ${offsets} offsets`, 'ms', few.totalMs);
     bench.figure(`From the kill to the first answer, after ${10 * offsets} offsets`, 'ms', many.totalMs);

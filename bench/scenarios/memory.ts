@@ -20,7 +20,7 @@ export const scenario: Scenario = {
       const idle = server.memoryMiB().now;
       return { idle, small: await peakAfter(0, count), large: await peakAfter(count, 10 * count) };
     };
-    const { memory } = await bench.compare({ memory: grow }, bench.size({ full: 3, quick: 1, smoke: 1 }));
+    const { memory } = await bench.compare({ memory: grow }, 1);
 
     const [small, large] = [count, 10 * count].map((records) => `${(records * RECORD_BYTES) / 1e9} GB`);
     bench.figure('Just started', 'MiB', memory.idle);

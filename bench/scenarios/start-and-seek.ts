@@ -57,8 +57,8 @@ async function prepare(bench: Bench, values: Values, to: number, seeks: number):
 export const scenario: Scenario = {
   title: 'Starting and seeking with ten times the data',
   async run(bench) {
-    const count = bench.size({ full: 200_000, quick: 40_000, smoke: 1000 });
-    const seeks = bench.size({ full: 500, quick: 300, smoke: 10 });
+    const count = bench.size({ full: 100_000, quick: 30_000, smoke: 1000 });
+    const seeks = bench.size({ full: 300, quick: 150, smoke: 10 });
     const values = new Values(RECORD_BYTES, count);
     const { small, large } = await bench.compare({
       small: await prepare(bench, values, count, seeks),

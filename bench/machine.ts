@@ -1,0 +1,30 @@
+import { execFile } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { availableParallelism, cpus, loadavg, totalmem } from 'node:os';
+import { setTimeout as delay } from 'node:timers/promises';
+import { promisify } from 'node:util';
+
+const LOOK_MS = 100;
+const MOST_LOOKS = 15;
+const QUIET_CORES = 0.35;
+
+export const congestionControl = (): string => readFileSync('/proc/sys/net/ipv4/tcp_congestion_control', 'utf8').trim();
+
+export function describeMachine(): string {
+  return (
+    `${availableParallelism()} cores of ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, ` +
+    `Node ${process.version}, TCP ${congestionControl()}, load average ${loadavg()[0]!.toFixed(1)} at the start`
+  );
+}
+
+const busyMs = (): number => cpus().reduce((sum, { times }) => sum + times.user + times.nice + times.sys, 0);
+
+/** So that no turn pays for the one before: writes out dirty pages, and waits a little for compilers and collectors. */
+export async function settle(directory: string): Promise<void> {
+  await promisify(execFile)('sync', ['--file-system', directory]);
+  for (let look = 0; look < MOST_LOOKS; look++) {
+    const before = busyMs();
+    await delay(LOOK_MS);
+    if (busyMs() - before < QUIET_CORES * LOOK_MS) return;
+  }
+}

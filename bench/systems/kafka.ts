@@ -1,0 +1,106 @@
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { KAFKA_VERSION } from '../../test/interop/kafka-jars.ts';
+import { startApacheKafka } from '../../test/support/apache-kafka.ts';
+import type { ApacheKafka } from '../../test/support/apache-kafka.ts';
+import { until } from '../harness.ts';
+import type { Bench } from '../harness.ts';
+import { JAVA_OPTIONS, javaDriver } from './driver.ts';
+import type { Arguments, Driver } from './driver.ts';
+import { PARTITIONS } from './system.ts';
+import type { KafkaProtocolCluster, LogTopic, Work } from './system.ts';
+
+/** Beside Kafka's defaults. Each is in its favour, or makes the two systems alike. */
+const propertiesFor = (brokers: number): Arguments => ({
+  'min.insync.replicas': Math.floor(brokers / 2) + 1,
+  'offsets.topic.num.partitions': 1,
+  'group.initial.rebalance.delay.ms': 0,
+  // The kernel sizes the sockets' buffers, as it does ours.
+  'socket.send.buffer.bytes': -1,
+  'socket.receive.buffer.bytes': -1,
+  'replica.socket.receive.buffer.bytes': -1,
+  'replica.fetch.max.bytes': 4 * 2 ** 20,
+  // So that a round's data is gone before the next one.
+  'log.segment.delete.delay.ms': 1,
+  'log.initial.task.delay.ms': 0,
+});
+
+/** A new cluster, with the JVM settings of Kafka's scripts. */
+export async function launchKafka(bench: Bench, brokers: number): Promise<ApacheKafka> {
+  const driver = await javaDriver(bench);
+  const properties = propertiesFor(brokers);
+  const parentDir = bench.settings.root;
+  const kafka = await startApacheKafka({ brokers, properties, javaOptions: JAVA_OPTIONS, parentDir });
+  bench.defer(() => kafka.stop());
+  bench.defer(() => driver.ask('forget', { bootstrap: kafka.bootstrap }));
+  return kafka;
+}
+
+/** One of each size for the whole run. It idles between its turns: if it were frozen, it would fence its brokers. */
+export function sharedKafka(bench: Bench, brokers: number): Promise<ApacheKafka> {
+  return bench.keep(`Kafka of ${brokers}`, (shared) => launchKafka(shared, brokers));
+}
+
+let topics = 0;
+
+/** Gives the arguments that name it. Its data is deleted when the scope ends. */
+export async function createTopic(
+  bench: Bench,
+  kafka: ApacheKafka,
+  settings: { partitions: number; durability: string; leader: number },
+): Promise<Arguments> {
+  const driver = await javaDriver(bench);
+  const name = `bench-${topics++}`;
+  const topic = { bootstrap: kafka.bootstrap, topic: name, copies: kafka.brokers.length, ...settings };
+  const onDisk = (): number =>
+    kafka.brokers
+      .flatMap((_, node) => readdirSync(join(kafka.directory, `broker-${node}`)))
+      .filter((folder) => folder.startsWith(`${name}-`)).length;
+  await driver.ask('create', topic);
+  await until(`Kafka to make ${name}`, () => onDisk() === topic.copies * topic.partitions);
+  bench.defer(async () => {
+    await driver.ask('delete', topic);
+    await until(`Kafka to delete ${name}`, () => onDisk() === 0);
+  });
+  return topic;
+}
+
+function loadsOn(driver: Driver, topic: Arguments): LogTopic {
+  const ask = async (command: string, work: Work, more: Arguments = {}): Promise<[number, number]> =>
+    (await driver.ask(command, { ...topic, ...(await driver.argumentsFor(work)), ...more })) as [number, number];
+  let written = 0;
+  return {
+    name: String(topic.topic),
+    async produce(work) {
+      const [count, seconds] = await ask('produce', work);
+      written = count + PARTITIONS;
+      return { count, seconds };
+    },
+    async consume(work) {
+      const [count, seconds] = await ask('consume', work, { count: written });
+      return { count, seconds };
+    },
+    async crowd(work, producers) {
+      const [count, seconds] = await ask('crowd', work, { producers });
+      const [sum] = await ask('survey', work, { count: count + producers });
+      if (sum !== work.values.sumOfIds(count + producers)) throw new Error('Other records were read than written');
+      return { count, seconds };
+    },
+    async latency(work, rate) {
+      const [p50, p99] = await ask('latency', work, { rate });
+      return { p50, p99 };
+    },
+  };
+}
+
+export async function startKafka(bench: Bench, brokers: number): Promise<KafkaProtocolCluster> {
+  const kafka = await sharedKafka(bench, brokers);
+  const driver = await javaDriver(bench);
+  return {
+    version: KAFKA_VERSION,
+    bootstrap: kafka.bootstrap,
+    pids: () => kafka.brokers.map(({ pid }) => pid),
+    topic: async (durability) =>
+      loadsOn(driver, await createTopic(bench, kafka, { partitions: PARTITIONS, durability, leader: 0 })),
+  };
+}
