@@ -74,7 +74,7 @@ export class GroupTable {
       html(
         'tr',
         { class: 'part' },
-        html('td', {}, `${lag.partition} at ${formatCount(lag.offset)}`),
+        html('td', {}, `#${lag.partition} at offset ${formatCount(lag.offset)}`),
         html('td', { class: 'number wide', title: owner(lag.member) }, owner(lag.member).slice(0, 12)),
         ...lagCells([lag]),
       ),

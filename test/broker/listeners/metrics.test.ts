@@ -115,3 +115,23 @@ test('the manual lists exactly the metrics that exist', async () => {
   const own = /^# TYPE (?!logtopic_operator_(?:process|nodejs)_)(\S+)/gm;
   expect(names(manual, /^\| `(\w+)`/gm)).toEqual(names(exported, own));
 });
+
+test("the manual gives each counter's labels, and there are no others", async () => {
+  const metrics = newMetrics();
+  const { meter } = metrics;
+  meter.produced('t', 1, 1, 1);
+  meter.refused('http', 'UNAUTHENTICATED');
+  meter.compacted('t', 'done', 1, 1);
+  meter.expired('t', 1);
+  meter.storageFailed('t');
+  meter.elected('t', 'failover');
+  meter.connected('wire');
+  meter.dropped('silent');
+  meter.sent('copy', 'cache', 1, 1);
+  const labelsIn = (text: string, row: RegExp, label: RegExp) =>
+    Object.fromEntries([...text.matchAll(row)].map(([, name, labels]) => [name, labels!.match(label)!.sort()]));
+  const manual = readFileSync(new URL('../../../docs/metrics.md', import.meta.url), 'utf8');
+  expect(labelsIn(await metrics.render({}), /^(\w+)(?<!_bucket)\{(.*)\}/gm, /\w+(?==)/g)).toEqual(
+    labelsIn(manual, /^\| `(?!logtopic_operator)(\w+)` +\| (`[^|]+)\|.*\|$/gm, /\w+/g),
+  );
+});
