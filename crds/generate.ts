@@ -22,7 +22,9 @@ function toTemplate({ manifest }: Definition): string {
 function typeOf(schema: JsonSchema): string {
   if (schema.enum) return schema.enum.map((value) => `\`${String(value)}\``).join(', ');
   if (schema['x-kubernetes-int-or-string']) return 'quantity';
-  if (schema.pattern) return 'duration';
+  // Names have patterns too.
+  const takes = (text: string): boolean => new RegExp(schema.pattern ?? '').test(text);
+  if (takes('1h30m') && !takes('name')) return 'duration';
   return schema.type === 'array' ? 'list' : (schema.type ?? '');
 }
 

@@ -104,7 +104,7 @@ test('a producer and a group see no error, loss or repeat through every kind of 
   await settled();
   await traffic.finish();
   expect(disruption.most).toBe(1);
-  expect((await namespace.get('LogTopic', 'orders')).status?.observed).toMatchObject({
+  await eventually(async () => (await namespace.get('LogTopic', 'orders')).status?.observed).toMatchObject({
     inSync: '18/18',
     worstLagGroup: 'billing',
   });
@@ -123,7 +123,7 @@ test('a bad image stops the roll at one pod, and correcting the spec ends it', a
     /2 of 3 pods are out of date. Waiting, because pod orders-2 is not running \(InvalidImageName/,
   );
   await traffic.flows();
-  expect(await namespace.condition('orders', 'Ready')).toMatchObject({ status: 'True' });
+  await eventually(() => namespace.condition('orders', 'Ready')).toMatchObject({ status: 'True' });
   await namespace.edit('orders', { brokers: { image: null } });
   await namespace.settled('orders');
   expect((await namespace.uids('Pod')).slice(0, 2)).toEqual(before.slice(0, 2));

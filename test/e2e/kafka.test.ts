@@ -1,14 +1,19 @@
 import { Kafka, logLevel, Partitioners } from 'kafkajs';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { eventually, Namespace, operator } from './support/cluster.ts';
-import { clientOf, read } from './support/traffic.ts';
+import { clientOf, read, write } from './support/traffic.ts';
 
 beforeAll(() => operator.install());
 
-test('a Kafka client gets in with the connection Secret, and reaches each broker by its name', async ({ skip }) => {
+test('a running topic takes on Kafka and TLS, and a Kafka client gets in with its Secret', async ({ skip }) => {
   skip(!process.env.LOGTOPIC_E2E_DIRECT, "it needs LOGTOPIC_E2E_DIRECT, to reach the pods' names");
   const namespace = await Namespace.make();
-  await namespace.apply('orders', { partitions: 3, brokers: { kafka: true }, access: { tls: { enabled: true } } });
+  await namespace.apply('orders', { partitions: 3 });
+  await namespace.settled('orders');
+  const plain = await clientOf(namespace, 'orders');
+  await write(plain, 'orders', ['0']);
+  await plain.close();
+  await namespace.edit('orders', { brokers: { kafka: true }, access: { tls: { enabled: true } } });
   await namespace.settled('orders');
   const { LOGTOPIC_KAFKA_BOOTSTRAP, LOGTOPIC_TOKEN, LOGTOPIC_CA } = await namespace.secret('orders-connection');
   expect((await namespace.get('LogTopic', 'orders')).status?.kafkaBootstrap).toBe(LOGTOPIC_KAFKA_BOOTSTRAP);
@@ -39,6 +44,6 @@ test('a Kafka client gets in with the connection Secret, and reaches each broker
   const seen: string[] = [];
   await consumer.subscribe({ topic: 'orders', fromBeginning: true });
   await consumer.run({ eachMessage: ({ message }) => Promise.resolve(void seen.push(String(message.value))) });
-  await eventually(() => seen.toSorted()).toEqual(values);
-  expect((await read(await clientOf(namespace, 'orders'), 'orders')).sort()).toEqual(values);
+  await eventually(() => seen.toSorted()).toEqual(['0', ...values]);
+  expect((await read(await clientOf(namespace, 'orders'), 'orders')).sort()).toEqual(['0', ...values]);
 });

@@ -11,7 +11,14 @@ import { clientOf, Traffic } from './support/traffic.ts';
 /** The test cluster has no Prometheus Operator, so these objects are only rendered. */
 async function render() {
   const values = ['podMonitor', 'alerts', 'dashboard'].map((part) => `--set=monitoring.${part}.enabled=true`);
-  const text = await run('helm', ['template', 'logtopic', 'charts/logtopic', '-s', 'templates/monitoring.yaml', ...values]);
+  const text = await run('helm', [
+    'template',
+    'logtopic',
+    'charts/logtopic',
+    '-s',
+    'templates/monitoring.yaml',
+    ...values,
+  ]);
   const objects = parseAllDocuments(text).map((document) => document.toJS());
   return (kind: string) => objects.filter((object) => object?.kind === kind);
 }
@@ -21,7 +28,8 @@ async function targetsOf({ spec }, namespaces: string[]) {
   const pods = (await Promise.all(namespaces.map((namespace) => list('Pod', namespace)))).flat();
   return pods.flatMap(({ metadata, spec: pod, status }) => {
     const { name, namespace, labels = {}, deletionTimestamp } = metadata!;
-    if (deletionTimestamp || !Object.entries(spec.selector.matchLabels).every(([key, value]) => labels[key] === value)) return [];
+    if (deletionTimestamp || !Object.entries(spec.selector.matchLabels).every(([key, value]) => labels[key] === value))
+      return [];
     const port = pod!.containers[0]!.ports!.find((one) => one.name === spec.podMetricsEndpoints[0].port)!;
     const copied = (spec.podTargetLabels ?? []).map((key: string) => [key.replace(/\W/g, '_'), labels[key]]);
     const targets = [`${status!.podIP}:${port.containerPort}`];
@@ -63,19 +71,29 @@ test('Prometheus scrapes operator and brokers, and every query of the dashboard 
   const client = await clientOf(namespace, 'orders');
   const traffic = new Traffic(client, 'orders', 2, 'billing');
   const refused = client.producer({ topic: 'orders' });
-  await expect(refused.send({ value: 'too far ahead', timestamp: 9e12 })).rejects.toMatchObject({ code: 'INVALID_TIMESTAMP' });
+  await expect(refused.send({ value: 'too far ahead', timestamp: 9e12 })).rejects.toMatchObject({
+    code: 'INVALID_TIMESTAMP',
+  });
 
   for (const { metadata } of [...(await operator.pods()), ...(await namespace.list('Pod'))]) {
     if (metadata!.deletionTimestamp) continue;
     expect(metadata!.annotations).toMatchObject({ 'prometheus.io/scrape': 'true', 'prometheus.io/port': '9481' });
   }
   const rendered = await render();
-  const targets = await Promise.all(rendered('PodMonitor').map((one) => targetsOf(one, [OPERATOR_NAMESPACE, namespace.name])));
+  const targets = await Promise.all(
+    rendered('PodMonitor').map((one) => targetsOf(one, [OPERATOR_NAMESPACE, namespace.name])),
+  );
   const ask = await startPrometheus(targets.flat(), rendered('PrometheusRule')[0].spec);
   const valuesOf = async (query: string) => (await ask('query', { query })).result.map(({ value }) => Number(value[1]));
   await eventually(() => valuesOf('up')).toEqual([1, 1, 1, 1]);
 
-  const text = await operator.kubectl('get', 'configmap', 'logtopic-dashboard', '-o', 'jsonpath={.data.logtopic\\.json}');
+  const text = await operator.kubectl(
+    'get',
+    'configmap',
+    'logtopic-dashboard',
+    '-o',
+    'jsonpath={.data.logtopic\\.json}',
+  );
   const dashboard = JSON.parse(text);
   expect(dashboard).toEqual(JSON.parse(readFileSync('charts/logtopic/files/dashboard.json', 'utf8')));
   const variables = { __rate_interval: '1m' };

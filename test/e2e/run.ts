@@ -71,7 +71,7 @@ function testInKind() {
   }
 }
 
-needs(['kubectl', 'helm', 'promtool']);
+needs(['kubectl', 'helm', 'prometheus', 'promtool']);
 if (process.env.KUBECONFIG && !process.env.LOGTOPIC_E2E_IMAGE) {
   fail('KUBECONFIG is set, so set LOGTOPIC_E2E_IMAGE too, to an image of this source that its nodes can run.');
 }

@@ -59,6 +59,9 @@ export const operator = {
       '--wait',
       ...settings,
     ]);
+    // An operator on its way out could still make the next test's topic, from its own settings.
+    await operator.kubectl('rollout', 'status', 'deploy/logtopic-operator', '--timeout=3m');
+    await eventually(async () => (await operator.pods()).filter((pod) => pod.metadata?.deletionTimestamp)).toEqual([]);
   },
 
   uninstall: () => run('helm', ['uninstall', 'logtopic', '-n', OPERATOR_NAMESPACE, '--wait']),

@@ -70,6 +70,7 @@ export async function read(client: Client, topic: string, group?: string) {
 
 /** An application that keeps writing numbered records and reading them, with the client's default settings. */
 export class Traffic {
+  /** How many must flow. The producer writes to as many as it has found. */
   partitions: number;
   readonly #client: Client;
   readonly #topic: string;
@@ -115,11 +116,10 @@ export class Traffic {
   async #produce() {
     const producer = this.#client.producer({ topic: this.#topic });
     const padding = ' '.repeat(200);
+    await producer.ready();
     for (let next = 0; this.#running; await delay(50)) {
-      const round = Array.from({ length: this.partitions * 4 }, (_, i) => ({
-        partition: i % this.partitions,
-        number: next++,
-      }));
+      const count = producer.partitionCount!;
+      const round = Array.from({ length: count * 4 }, (_, i) => ({ partition: i % count, number: next++ }));
       const places = await Promise.all(
         round.map(({ partition, number }) => producer.send({ partition, value: number + padding })),
       );
