@@ -113,7 +113,7 @@ export class Channel {
         release = () => signal.removeEventListener('abort', cancel);
       }
       this.#calls.set(id, { op, resolve, reject, release });
-      this.#link?.send(encodeHead(Kind.request, id, { op, ...(request as object) }), payload);
+      this.#link?.send(encodeHead(Kind.request, id, { op, ...request }), payload);
     });
     return { answer, cancel: (reason) => this.#cancel(id, reason) };
   }

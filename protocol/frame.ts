@@ -1,5 +1,5 @@
 import { LogtopicError, messageOf } from './errors.ts';
-import type { ErrorCode, ErrorDetails } from './errors.ts';
+import type { ErrorCode } from './errors.ts';
 import { boolean, check, object, text } from './shape.ts';
 
 /**
@@ -82,7 +82,7 @@ const errorShape = object({ code: text(64), message: text(100_000), retriable: b
 
 export function decodeError(header: unknown): LogtopicError {
   const { code, message, retriable, details } = check(errorShape, header, 'error');
-  return new LogtopicError(code as ErrorCode, message, { retriable, details: details as ErrorDetails });
+  return new LogtopicError(code as ErrorCode, message, { retriable, details: details });
 }
 
 function malformed(reason: string): LogtopicError {

@@ -131,7 +131,12 @@ async function untilSettled({ server }: Broker, stepMs: number): Promise<void> {
   }
 }
 
-async function beside(bench: Bench, load: Load, count: number, kind?: CrowdOptions['kind']) {
+async function beside(
+  bench: Bench,
+  load: Load,
+  count: number,
+  kind?: CrowdOptions['kind'],
+): Promise<Record<'produce' | 'consume' | 'memory', number>> {
   const broker = await start(bench, 'tokens', load);
   if (kind) {
     const options: CrowdOptions = { kind, count, url: broker.url, token: await broker.tokenOf(kind), topic: 'history' };

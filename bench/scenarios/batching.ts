@@ -8,6 +8,8 @@ import { rateOf } from '../systems/system.ts';
 
 const topic = 'orders';
 
+type Rates = Record<'produce' | 'consume', number>;
+
 export const scenario: Scenario = {
   title: 'What batching gives, at 100-byte records with fsync',
   async run(bench) {
@@ -18,12 +20,12 @@ export const scenario: Scenario = {
     const { client } = await startBroker(bench, { topics: { [topic]: {} } });
     let end = 0;
 
-    async function roundTrip(records: number, options: Partial<ProducerOptions> = {}) {
+    async function roundTrip(records: number, options: Partial<ProducerOptions> = {}): Promise<Rates> {
       const range = { topic, from: end, to: (end += records) };
       const seconds = await produce(client, { ...range, ...options }, (index) => values.at(index));
       return { produce: records / seconds, consume: records / (await readBack(client, range, values)) };
     }
-    async function awaitEach() {
+    async function awaitEach(): Promise<Pick<Rates, 'produce'>> {
       const range = { topic, from: end, to: (end += awaitedCount) };
       const producer = client.producer({ topic });
       const seconds = await timed(async () => {

@@ -1,4 +1,5 @@
 import { startBroker } from '../broker.ts';
+import type { Topics } from '../broker.ts';
 import { workOf } from '../contest.ts';
 import type { Bench, Scenario } from '../harness.ts';
 import { LogtopicTopic } from '../systems/logtopic-load.ts';
@@ -8,8 +9,15 @@ import type { Durability, Work } from '../systems/system.ts';
 
 const FEW = 10;
 
-async function prepare(bench: Bench, work: Work, partitions: number) {
-  const specFor = (durability: Durability) => ({ bench: { partitions, durability, ...LARGE_SEGMENTS } });
+interface Side {
+  readonly idle: number;
+  readonly peak: () => number;
+  readonly use: (durability: Durability) => Promise<void>;
+  readonly turn: () => Promise<Record<'produce' | 'consume', number>>;
+}
+
+async function prepare(bench: Bench, work: Work, partitions: number): Promise<Side> {
+  const specFor = (durability: Durability): Topics => ({ bench: { partitions, durability, ...LARGE_SEGMENTS } });
   const broker = await startBroker(bench, { topics: specFor('replicated') });
   await untilInSync(broker, 'bench');
   const idle = broker.server.memoryMiB().now;

@@ -1,6 +1,7 @@
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { produce, readBack, startBroker } from '../broker.ts';
+import type { Topics } from '../broker.ts';
 import { workOf } from '../contest.ts';
 import type { Bench, Scenario } from '../harness.ts';
 import { LogtopicTopic } from '../systems/logtopic-load.ts';
@@ -13,8 +14,14 @@ const BATCH_BYTES = 64 * 1024;
 /** A little under a batch of records, with their framing. */
 const RECORDS_PER_BATCH = 596;
 
-async function prepare(bench: Bench, work: Work, batches: number, segments: number) {
-  const specFor = (size: number) => ({ [topic]: { durability: 'replicated', segment: { size: `${size}` } } });
+interface Side {
+  readonly replay: () => Promise<{ rate: number }>;
+  readonly stopRolling: () => Promise<void>;
+  readonly turn: () => Promise<Record<'produce' | 'consume', number>>;
+}
+
+async function prepare(bench: Bench, work: Work, batches: number, segments: number): Promise<Side> {
+  const specFor = (size: number): Topics => ({ [topic]: { durability: 'replicated', segment: { size: `${size}` } } });
   const broker = await startBroker(bench, { topics: specFor((batches / segments) * BATCH_BYTES) });
   const to = batches * RECORDS_PER_BATCH;
   await produce(broker.client, { topic, to, batchBytes: BATCH_BYTES, lingerMs: 1000 }, (i) => work.values.at(i));

@@ -10,7 +10,9 @@ const topic = 'bench';
 const PERIOD_MS = 100;
 const CONNECTING_AT_ONCE = 100;
 
-async function prepare(bench: Bench, values: Values, readers: number, records: number) {
+type Turn = () => Promise<Record<'cpu' | 'lagMs' | 'memory', number>>;
+
+async function prepare(bench: Bench, values: Values, readers: number, records: number): Promise<Turn> {
   const { client, server, url } = await startBroker(bench, { topics: { [topic]: {} } });
   const producer = client.producer({ topic });
   /** By offset, what the first reader to get that record got. */

@@ -169,7 +169,7 @@ export class World {
 
   #write({ action, kind, name, body }: Step) {
     const live = (this.objects[kind] as Map<string, AnyObject & { spec?: object }>).get(name);
-    const { metadata = body as NonNullable<AnyObject['metadata']>, spec } = body as AnyObject & { spec?: object };
+    const { metadata = body, spec } = body as AnyObject & { spec?: object };
     const matches = (field: 'uid' | 'resourceVersion') =>
       (metadata[field] ?? live?.metadata?.[field]) === live?.metadata?.[field];
     if (action === 'create' ? live : !live || !matches('uid') || !matches('resourceVersion')) return false;

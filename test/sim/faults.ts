@@ -133,9 +133,7 @@ export class Faults {
     return {
       cutLink: ({ host }) => (network.cut(host, random.pick(hosts)), heal),
       cutOneWay: ({ host }) => (
-        network.cutOneWay(
-          ...((random.chance(0.5) ? [host, random.pick(hosts)] : [random.pick(hosts), host]) as [string, string]),
-        ),
+        network.cutOneWay(...(random.chance(0.5) ? [host, random.pick(hosts)] : [random.pick(hosts), host])),
         heal
       ),
       cutFromPeers: ({ host }) => (network.cut(host, ...hosts), heal),

@@ -79,7 +79,7 @@ test("a guest's records go through its host's pods, and on through another when 
     }
     return records;
   });
-  expect(read.map(({ value }, index) => Buffer.compare(value!, values[index]!))).toEqual([0, 0]);
+  expect(read.map(({ value }, index) => Buffer.compare(value, values[index]!))).toEqual([0, 0]);
   expect([state.forwards[0]!.pod, state.forwards.at(-1)!.pod]).toEqual(['orders-0', 'orders-1']);
   await expect.poll(() => state.forwards.filter(({ socket }) => socket.readyState !== socket.CLOSED)).toEqual([]);
 });
