@@ -8,6 +8,13 @@ import type { Shape } from '../../protocol/shape.ts';
 import type { Cancellation, Session } from '../service/session.ts';
 import type { FileSlice } from '../system/disk.ts';
 
+/**
+ * Ordinary long polls count for nothing, so that replicas, readers and heartbeats are never held up. What headers have
+ * beyond the first bound each, and beyond the second together, counts like a payload.
+ */
+const FREE_HEADER_BYTES = 1024;
+const FREE_EXCESS_BYTES = 256 * 1024;
+
 /** Where a connection's answers go. */
 export interface Outlet {
   /** Sends one message. The outlet releases a slice, sent or not. */
@@ -23,7 +30,8 @@ export class WireSession {
   readonly #session: Session;
   readonly #outlet: Outlet;
   readonly #open = new Map<number, Cancellation>();
-  #pendingBytes = 0;
+  #payloadBytes = 0;
+  #excessBytes = 0;
   #closed = false;
 
   constructor(session: Session, outlet: Outlet) {
@@ -39,7 +47,7 @@ export class WireSession {
       if (frame.kind === Kind.cancel) return cancel(this.#open.get(frame.id));
       if (frame.kind !== Kind.request) throw new LogtopicError('BAD_REQUEST', 'A broker takes requests, not answers.');
       if (this.#open.has(frame.id)) throw new LogtopicError('BAD_REQUEST', `Request id ${frame.id} is still in use.`);
-      void this.#answer(frame);
+      void this.#answer(frame, Math.max(0, message.length - frame.payload.length - FREE_HEADER_BYTES));
     } catch (error) {
       this.close();
       this.#outlet.fail(toLogtopicError(error));
@@ -53,10 +61,10 @@ export class WireSession {
     this.#session.close();
   }
 
-  async #answer({ id, header, payload }: Frame): Promise<void> {
+  async #answer({ id, header, payload }: Frame, excessBytes: number): Promise<void> {
     const cancellation: Cancellation = { cancelled: false, onCancel: undefined };
     this.#open.set(id, cancellation);
-    this.#hold(payload.length);
+    this.#hold(payload.length, excessBytes);
     try {
       const { op } = header;
       if (!isOperation(op)) {
@@ -82,14 +90,15 @@ export class WireSession {
       if (!this.#closed) this.#outlet.send(encodeError(id, toLogtopicError(error)));
     } finally {
       this.#open.delete(id);
-      this.#hold(-payload.length);
+      this.#hold(-payload.length, -excessBytes);
     }
   }
 
-  #hold(bytes: number): void {
-    if (bytes === 0) return;
-    this.#pendingBytes += bytes;
-    if (!this.#closed) this.#outlet.hold?.(this.#pendingBytes);
+  #hold(payloadBytes: number, excessBytes: number): void {
+    if (payloadBytes === 0 && excessBytes === 0) return;
+    this.#payloadBytes += payloadBytes;
+    this.#excessBytes += excessBytes;
+    if (!this.#closed) this.#outlet.hold?.(this.#payloadBytes + Math.max(0, this.#excessBytes - FREE_EXCESS_BYTES));
   }
 }
 

@@ -16,9 +16,11 @@ import { FrameReader } from './frames.ts';
 const MAX_OPEN_WRITES = 1024;
 /** Reading on behind a request that waits is how the end of its connection is noticed. */
 const READ_AHEAD_BYTES = 64 * 1024;
+/** Up to this size, a request that is no write counts for nothing, so that readers are never held up. */
+const FREE_REQUEST_BYTES = 64 * 1024;
 
 interface Turn {
-  /** Of a write, which is kept until it is answered. */
+  /** Of a write or a large request, which is kept until it is answered. */
   readonly heldBytes: number;
   readonly isWrite: boolean;
   answer?: Answer;
@@ -150,7 +152,7 @@ export class KafkaConnection {
     if (isWrite && open + this.#overdue >= MAX_OPEN_WRITES) return false;
     // A fetch's answer keeps files open, so a client that does not read gets no second one.
     if (this.#outbox.heldBytes > (isWrite ? this.#context.limits.outboundPauseBytes : 0)) return false;
-    const turn: Turn = { isWrite, heldBytes: isWrite ? frame.length : 0 };
+    const turn: Turn = { isWrite, heldBytes: isWrite || frame.length > FREE_REQUEST_BYTES ? frame.length : 0 };
     this.#turns.push(turn);
     this.#pendingBytes += turn.heldBytes;
     this.#conversation.answer(frame).then(

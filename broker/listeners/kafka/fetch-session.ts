@@ -1,4 +1,6 @@
 import { randomInt } from 'node:crypto';
+import { topic } from '../../../protocol/fields.ts';
+import { matches } from '../../../protocol/shape.ts';
 import type { KafkaRequest } from './apis.ts';
 import { Code } from './errors.ts';
 import { FetchPlace } from './fetch-place.ts';
@@ -26,6 +28,9 @@ export class FetchSession {
 
   /** Gives the error for the whole request, if any. */
   update(request: KafkaRequest<'fetch'>, byId: boolean): number {
+    // Each partition's key holds a copy of the name, so a small request could otherwise take a gigabyte.
+    if (![...request.topics, ...request.forgotten].every(({ name }) => matches(topic, name)))
+      return Code.INVALID_REQUEST;
     const incremental = request.sessionEpoch > 0;
     if (incremental) {
       if (this.id === 0 || request.sessionId !== this.id) return Code.FETCH_SESSION_ID_NOT_FOUND;

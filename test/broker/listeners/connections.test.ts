@@ -83,6 +83,24 @@ describe('producers that outrun the broker', () => {
     expect(await drain(seen, () => client.replies.length === 20)).toBe(2);
   });
 
+  test('are bound by their headers too, though a few ordinary ones count for nothing', async () => {
+    const { url, seen, listener } = await startListener({ limits: { inboundBytesPerConnection: 2 * MIB } });
+    const client = await openWire(url);
+    const ask = (size: number) =>
+      client.request({ op: 'produce', topic: 't', partition: 0, acks: 'all', unknown: 'x'.repeat(size) });
+    for (let count = 0; count < 1000; count++) ask(500);
+    ask(100_000);
+    await expect.poll(() => seen.unanswered.length).toBe(1001);
+    expect(listener.inboundBytes).toBe(0);
+    await drain(seen, () => client.replies.length === 1001);
+
+    for (let count = 0; count < 12; count++) ask(MIB);
+    await expect.poll(() => seen.unanswered.length).toBeGreaterThan(2);
+    expect(listener.inboundBytes).toBeGreaterThan(2 * MIB);
+    expect(await drain(seen, () => client.replies.length === 1013)).toBe(3);
+    expect(listener.inboundBytes).toBe(0);
+  });
+
   test('share one bound, hear pings meanwhile, and do not hold up readers', async () => {
     const limits = {
       inboundBytes: 4 * MIB,

@@ -106,6 +106,7 @@ export async function openWire(url: string, { query = '', ...options }: ClientOp
     socket,
     replies,
     closed,
+    request,
     /** Unlike a plain close, this makes the broker close its descriptor at once. */
     reset: () => void handshake.socket.resetAndDestroy(),
     ping: () => request({ op: 'ping' }),

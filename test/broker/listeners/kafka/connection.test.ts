@@ -116,6 +116,30 @@ test('a write that has timed out takes up room until the service lets go of it',
   await expect.poll(() => budget.bytes).toBe(0);
 });
 
+test('a large request that is no write takes up room while it waits', async () => {
+  const answers: (() => void)[] = [];
+  const { wire, budget } = await start(() => new Promise((answer) => answers.push(() => answer(refusal('CLOSED')))));
+  const protocols = [{ name: 'range', metadata: new Uint8Array(100_000) }];
+  const joined = wire.call('joinGroup', 5, { group: 'g', sessionTimeoutMs: 30_000, protocolType: 'other', protocols });
+  await expect.poll(() => answers.length).toBe(1);
+  expect(budget.bytes).toBeGreaterThan(100_000);
+  answers[0]!();
+  await joined;
+  expect(budget.bytes).toBe(0);
+});
+
+test('a fetch session keeps no name that is too long for a topic', async () => {
+  const { wire } = await start(() => refusal('UNKNOWN_TOPIC'));
+  const topicsOf = (length: number) => [{ name: 'x'.repeat(length), partitions: [{ partition: 0, maxBytes: 1 }] }];
+  const { sessionId, error } = await wire.call('fetch', 12, { sessionEpoch: 0, topics: topicsOf(249) });
+  expect(error).toBe(Code.NONE);
+  const refusals = [
+    await wire.call('fetch', 12, { sessionId, sessionEpoch: 1, topics: topicsOf(250) }),
+    await wire.call('fetch', 12, { sessionEpoch: 0, forgotten: [{ name: 'x'.repeat(30_000), partitions: [0] }] }),
+  ];
+  expect(refusals.map((answer) => answer.error)).toEqual([Code.INVALID_REQUEST, Code.INVALID_REQUEST]);
+});
+
 test('a request is not overwritten by later ones while any batch of it may still be written', async () => {
   const kept: Uint8Array[] = [];
   const { wire } = await start((_, { partition }, _cancellation, batch) => {
