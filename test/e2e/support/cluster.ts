@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
-import { expect, onTestFailed, onTestFinished } from 'vitest';
+import { expect, onTestFailed, onTestFinished, vi } from 'vitest';
 import { KubeApi, statusOf } from '../../../kube/api.ts';
 import { pathOf } from '../../../operator/objects.ts';
 import type { Kind, Objects } from '../../../operator/objects.ts';
@@ -61,7 +61,8 @@ export const operator = {
     ]);
     // An operator on its way out could still make the next test's topic, from its own settings.
     await operator.kubectl('rollout', 'status', 'deploy/logtopic-operator', '--timeout=3m');
-    await eventually(async () => (await operator.pods()).filter((pod) => pod.metadata?.deletionTimestamp)).toEqual([]);
+    const noneLeaving = async () => (await operator.pods()).every((pod) => !pod.metadata?.deletionTimestamp);
+    await vi.waitUntil(noneLeaving, { timeout: 180_000, interval: 400 });
   },
 
   uninstall: () => run('helm', ['uninstall', 'logtopic', '-n', OPERATOR_NAMESPACE, '--wait']),
