@@ -1,5 +1,5 @@
 /** Reads LogTopics from YAML. This loads zod and yaml: a running broker must not import it. */
-import { isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments } from 'yaml';
+import { isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments, visit } from 'yaml';
 import type { Document } from 'yaml';
 import { hasCode, LogtopicError, messageOf } from '../protocol/errors.ts';
 import { API_VERSION, GROUP } from './names.ts';
@@ -22,28 +22,35 @@ const DOCUMENT: JsonSchema = {
   properties: { apiVersion: {}, kind: {}, metadata: {}, spec: toJsonSchema(topicSpecSchema), status: {} },
 };
 
+export interface Manifest {
+  readonly topic: ResolvedTopic;
+  /** As written. Only its `name` has been checked. */
+  readonly metadata: Readonly<Record<string, unknown>>;
+}
+
 /**
  * The LogTopics of all the files, in order. Documents of other kinds are skipped. Throws INVALID_CONFIG with the file
  * and line for a mistake, for a name used twice, and if there is no LogTopic at all.
  */
 export function readTopics(files: readonly TopicFile[]): ResolvedTopic[] {
-  const topics = new Map<string, ResolvedTopic>();
-  for (const { file, text } of files) {
-    const lineCounter = new LineCounter();
-    for (const document of parseAllDocuments(text.replace(/^\uFEFF/, ''), { lineCounter, prettyErrors: false })) {
-      const failAt = (position: number, message: string): never => {
-        const { line } = lineCounter.linePos(position);
-        throw new LogtopicError('INVALID_CONFIG', `${file}:${line}: ${message}`, { details: { file, line } });
-      };
-      const [error] = document.errors;
-      if (error) failAt(error.pos[0], `This is not valid YAML: ${error.message}.`);
-      const fail: Fail = (path, message) => failAt(positionOf(document, path), message);
-      const topic = readDocument(document, fail);
-      if (!topic) continue;
-      if (topics.has(topic.name)) fail(['metadata', 'name'], `The topic ${topic.name} is given twice. Remove one.`);
-      topics.set(topic.name, topic);
+  return readManifests(files).map(({ topic }) => topic);
+}
+
+/** As `readTopics`, with each topic's metadata. */
+export function readManifests(files: readonly TopicFile[]): Manifest[] {
+  const topics = new Map<string, Manifest>();
+  const add = (value: unknown, fail: Fail): void => {
+    if (!isRecord(value)) return;
+    // `kubectl get -o yaml` prints a list, and `kubectl apply` takes one.
+    if ((value.kind === 'List' || value.kind === 'LogTopicList') && Array.isArray(value.items)) {
+      return value.items.forEach((item, at) => add(item, (path, why) => fail(['items', String(at), ...path], why)));
     }
-  }
+    const topic = readObject(value, fail);
+    if (!topic) return;
+    if (topics.has(topic.name)) fail(['metadata', 'name'], `The topic ${topic.name} is given twice. Remove one.`);
+    topics.set(topic.name, { topic, metadata: value.metadata as Manifest['metadata'] });
+  };
+  for (const file of files) forEachDocument(file, add);
   if (topics.size === 0 && files.length > 0) {
     const names = files.map(({ file }) => file).join(', ');
     const message = `There is no LogTopic in ${names}. One starts with "apiVersion: ${API_VERSION}" and "kind: LogTopic".`;
@@ -52,15 +59,48 @@ export function readTopics(files: readonly TopicFile[]): ResolvedTopic[] {
   return [...topics.values()];
 }
 
-function readDocument(document: Document, fail: Fail): ResolvedTopic | undefined {
-  let value: unknown;
+function forEachDocument({ file, text: given }: TopicFile, use: (value: unknown, fail: Fail) => void): void {
+  if (given.includes('\0')) {
+    throw new LogtopicError('INVALID_CONFIG', `${file} is UTF-16, or is not text. Save it as UTF-8.`);
+  }
+  // Files that were joined each bring their byte order mark, and the parser takes no lone CR for a line end.
+  const text = given.replace(/\r(?!\n)/g, '\n').replace(/^\uFEFF/gm, '');
+  const lineCounter = new LineCounter();
+  const failAt = (position: number, message: string): never => {
+    const { line } = lineCounter.linePos(position);
+    const hint = pasteHint(text.split('\n')[line - 1] ?? '');
+    throw new LogtopicError('INVALID_CONFIG', `${file}:${line}: ${message}${hint}`, { details: { file, line } });
+  };
+  for (const document of parseAllDocuments(text, { lineCounter, prettyErrors: false, merge: true })) {
+    const [error] = document.errors;
+    if (error) failAt(error.pos[0], `This is not valid YAML: ${error.message}.`);
+    const fail: Fail = (path, message) => failAt(positionOf(document, path), message);
+    // This parser reads 010 as ten and kubectl as eight. As text, it is refused wherever a LogTopic needs a number.
+    visit(document, {
+      Scalar(_, node) {
+        if (typeof node.value === 'number' && /^0\d+$/.test(node.source ?? '')) node.value = node.source;
+      },
+    });
+    use(valueOf(document, fail), fail);
+  }
+}
+
+/** What copying from a web page leaves in a line, and the parser's own message does not name. */
+function pasteHint(line: string): string {
+  if (line.includes('\u00A0')) return ' The line has a no-break space (U+00A0): use a plain one.';
+  return line.startsWith('```') ? ' Remove the Markdown fence.' : '';
+}
+
+function valueOf(document: Document, fail: Fail): unknown {
   try {
     // As on a cluster, a field that is left empty is a field that is not given.
-    value = JSON.parse(JSON.stringify(document.toJS()), (_, field: unknown) => field ?? undefined);
+    return JSON.parse(JSON.stringify(document.toJS()), (_, field: unknown) => field ?? undefined);
   } catch (error) {
-    fail([], `This is not valid YAML: ${messageOf(error)}.`);
+    return fail([], `This is not valid YAML: ${messageOf(error)}.`);
   }
-  if (!isRecord(value)) return undefined;
+}
+
+function readObject(value: Record<string, unknown>, fail: Fail): ResolvedTopic | undefined {
   const { apiVersion, kind, metadata, spec = {} } = value;
   const isOurs = typeof apiVersion === 'string' && apiVersion.startsWith(`${GROUP}/`);
   if (kind !== 'LogTopic' && (!isOurs || kind === 'LogPartition')) return undefined;
@@ -75,7 +115,11 @@ function readDocument(document: Document, fail: Fail): ResolvedTopic | undefined
     const issue = parsed.error.issues[0]!;
     const path = ['spec', ...issue.path.map(String)];
     const given = path.reduce<unknown>((parent, key) => (parent as Record<string, unknown> | undefined)?.[key], value);
-    fail(path, `${path.join('.')} is ${JSON.stringify(given)}: ${issue.message.replace(/^Invalid \w+: /, '')}.`);
+    const octal = typeof given === 'string' && /^0\d+$/.test(given);
+    const why = octal
+      ? 'drop the leading 0, which kubectl takes for octal'
+      : issue.message.replace(/^Invalid \w+: /, '');
+    fail(path, `${path.join('.')} is ${JSON.stringify(given)}: ${why}.`);
   }
   try {
     return resolveTopic(name, parsed.data);

@@ -1,8 +1,7 @@
 /** `logtopic plan` against a namespace. It only reads. */
-import { parseAllDocuments } from 'yaml';
 import type { Cluster } from '../../client/cluster.ts';
 import { locate } from '../../client/position.ts';
-import { readTopics } from '../../crds/read.ts';
+import { readManifests } from '../../crds/read.ts';
 import type { TopicFile } from '../../crds/read.ts';
 import { setNameOf } from '../../operator/names.ts';
 import type { LogTopic, Snapshot } from '../../operator/objects.ts';
@@ -23,14 +22,14 @@ import type { MeasuredDeletion } from './report.ts';
 const ASK = { timeoutMs: 10_000 };
 
 interface Metadata {
-  name?: string;
   namespace?: string;
   annotations?: Record<string, string>;
 }
 
 export async function planLive(files: readonly TopicFile[], flags: ClusterFlags & { json?: boolean }): Promise<void> {
-  const topics = readTopics(files);
-  const metadata = new Map(metadataIn(files).map((one) => [one.name, one]));
+  const manifests = readManifests(files);
+  const topics = manifests.map(({ topic }) => topic);
+  const metadata = new Map(manifests.map(({ topic, metadata }) => [topic.name, metadata as Metadata]));
   const stated = [...new Set([...metadata.values()].flatMap(({ namespace }) => namespace ?? []))];
   const kube = openCluster({ ...flags, namespace: flags.namespace ?? stated[0] });
   try {
@@ -71,14 +70,6 @@ export async function planLive(files: readonly TopicFile[], flags: ClusterFlags 
 function setFor({ name, spec }: Edit, live: readonly LogTopic[]): string {
   const existing = live.find(({ metadata }) => metadata.name === name);
   return existing ? setOf(existing) : setNameOf(spec.hostedBy ?? name);
-}
-
-/** The files have been checked by now. */
-function metadataIn(files: readonly TopicFile[]): Metadata[] {
-  return files
-    .flatMap(({ text }) => parseAllDocuments(text.replace(/^\uFEFF/, '')))
-    .map((document) => document.toJS() as { kind?: string; metadata: Metadata } | null)
-    .flatMap((object) => (object?.kind === 'LogTopic' ? [object.metadata] : []));
 }
 
 async function measure({ snapshot, route }: SetFacts, deletion: Deletion): Promise<MeasuredDeletion> {
