@@ -91,8 +91,11 @@ class ClusterAccess implements AccessSource {
 
   readonly refresh = (): Promise<void> => {
     if (systemClock.elapsed() - this.#refreshedAt < COOLDOWN_MS) return this.#refreshing;
-    this.#refreshedAt = systemClock.elapsed();
-    return this.#readKeys().catch(() => {});
+    // The cooldown starts when the read ends, so that reads do not pile up behind a slow API server.
+    this.#refreshedAt = Infinity;
+    return this.#readKeys()
+      .catch(() => {})
+      .finally(() => (this.#refreshedAt = systemClock.elapsed()));
   };
 
   readonly kubernetes = async (): Promise<Published> => {
