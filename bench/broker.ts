@@ -136,7 +136,7 @@ export async function readBack(client: Client, options: ConsumeOptions & Numbers
   const { from = 0, to, ...settings } = options;
   let next: number = from;
   const seconds = await timed(async () => {
-    for await (const batch of client.consume({ ...settings, from, untilEnd: true })) {
+    for await (const batch of client.consume({ reuseBuffers: true, ...settings, from, untilEnd: true })) {
       for (const record of batch.records) {
         if (record.offset !== next) throw new Error(`Offset ${record.offset} came where ${next} was due`);
         values.check(next++, record.value);

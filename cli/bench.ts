@@ -144,7 +144,7 @@ export async function readBack(
     new Error(`The record acknowledged at offset ${offsets[index]} of ${source.topic}-${partition} ${how}.`);
   let checked = 0;
   const reading = { ...source, partitions: [...byPartition.keys()], offsets: starts, untilEnd: true };
-  for await (const { partition, records } of client.consume(reading)) {
+  for await (const { partition, records } of client.consume({ ...reading, reuseBuffers: true })) {
     const cursor = cursors.get(partition)!;
     for (const { offset, value } of records) {
       const index = cursor.indexes[cursor.at];

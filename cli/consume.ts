@@ -40,7 +40,7 @@ export async function consume(topic: string, flags: ConsumeFlags): Promise<void>
 
 function open(client: Client, topic: string, flags: ConsumeFlags): Source {
   const { from, partition, group, untilEnd, skipExpired, skipDamaged } = flags;
-  const options = { topic, from, untilEnd, skipExpired, skipDamaged, onSkip };
+  const options = { topic, from, untilEnd, skipExpired, skipDamaged, onSkip, reuseBuffers: true };
   if (group === undefined) {
     const consumer = client.consume({ ...options, partitions: partition === undefined ? undefined : [partition] });
     return { batches: consumer, close: () => consumer.close(), stopAt: () => Promise.resolve() };

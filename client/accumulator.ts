@@ -18,6 +18,7 @@ export interface AccumulatorOptions {
   readonly idempotent: boolean;
   readonly codec: Codec;
   readonly batchBytes: number;
+  readonly bufferBytes: number;
   readonly lingerMs: number;
   readonly deliveryTimeoutMs: number;
   /** A batch has been acknowledged, or has failed for good. */
@@ -107,8 +108,17 @@ export class Accumulator {
     this.#lingering = [];
     for (const lane of lanes) {
       lane.ripe = lane.open !== undefined;
-      if (lane.ripe && lane.sender.hungry) this.#seal(lane);
+      this.#offer(lane);
     }
+  }
+
+  /**
+   * Sends a batch that is not full, if it is ripe. Once the brokers are behind, it waits for those before it: the
+   * buffer is then best spent on few large batches, not on five small ones for each partition.
+   */
+  #offer(lane: Lane): void {
+    if (!lane.ripe || !lane.sender.hungry) return;
+    if (lane.sender.idle || this.bufferedBytes < this.#options.bufferBytes / 4) this.#seal(lane);
   }
 
   abort(error: LogtopicError): void {
@@ -178,7 +188,7 @@ export class Accumulator {
       codec,
       deliveryTimeoutMs,
       sequencer: idempotent ? new Sequencer(this.#id, cluster.environment.random) : undefined,
-      onHungry: () => lane.ripe && this.#seal(lane),
+      onHungry: () => this.#offer(lane),
       onSettled: (batch, outcome) => this.#settled(lane, batch, outcome),
     });
     const lane: Lane = { partition, sender, open: undefined, ripe: false, lastBatchBytes: 0 };

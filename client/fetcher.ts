@@ -1,3 +1,4 @@
+import { giveBack } from '../protocol/buffer-pool.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import { MAX_FETCH_BYTES } from '../protocol/messages.ts';
 import { Budget } from './budget.ts';
@@ -14,6 +15,11 @@ export interface FetchOptions {
   prefetchBytes?: number | undefined;
   /** The most that one fetch asks for. A larger batch is delivered all the same. Default 2 MiB. */
   fetchBytes?: number | undefined;
+  /**
+   * Reads faster, into memory that is used again. A batch's bytes, keys, values and headers are then good only until
+   * the loop asks for the next batch: copy what you keep.
+   */
+  reuseBuffers?: boolean | undefined;
   /** Step over records that retention deleted before they were read, instead of failing with OFFSET_EXPIRED. */
   skipExpired?: boolean | undefined;
   /** Step over records that a disk damaged, instead of failing with DATA_DAMAGED. */
@@ -31,6 +37,8 @@ export class Fetcher {
   readonly #readers = new Map<string, PartitionReader>();
   /** Those with something to take, in the order of their turns. */
   readonly #ready = new Set<PartitionReader>();
+  /** With `reuseBuffers`: memory that only the batch in the application's hands still needs. */
+  #emptied: Uint8Array | undefined;
 
   constructor(cluster: Cluster, options: FetchOptions, onNews: () => void) {
     const prefetchBytes = wholeNumber('prefetchBytes', options.prefetchBytes ?? 32 * 1024 * 1024, 1);
@@ -47,6 +55,9 @@ export class Fetcher {
       onNews: (reader) => {
         if (reader.hasNews) this.#ready.add(reader);
         onNews();
+      },
+      onEmptied: (payload) => {
+        if (options.reuseBuffers) this.#emptied = payload;
       },
     };
   }
@@ -79,8 +90,13 @@ export class Fetcher {
     reader.stop();
   }
 
-  /** The next batch, if any is here. Throws the error of a partition that cannot go on. */
+  /**
+   * The next batch, if any is here. Throws the error of a partition that cannot go on. Call it only once the
+   * application has finished with the batch before.
+   */
   poll(): ConsumedBatch | undefined {
+    if (this.#emptied) giveBack(this.#emptied);
+    this.#emptied = undefined;
     for (const reader of this.#ready) {
       this.#ready.delete(reader);
       const batch = reader.take();

@@ -27,6 +27,7 @@ const MAX_RESPONSE_BYTES = 16 * 1024;
 const NORMAL_CLOSURE = Uint8Array.of(0x03, 0xe8);
 /** A server that pings but does not read gets no more pongs once this much is queued. */
 const MAX_PONG_BACKLOG_BYTES = 1024 * 1024;
+const LARGE_MESSAGE_BYTES = 32 * 1024;
 
 export function createNodeTransport(options: NodeTransportOptions = {}): Transport {
   return withToken(
@@ -61,13 +62,18 @@ class SocketLink implements Link {
   #opening: Opening | undefined;
   #response = Buffer.alloc(0);
   #ended = false;
+  /** A large message keeps the application busy, so the request that follows it leaves first, not at the turn's end. */
+  #hurry = false;
 
   constructor(url: URL, options: LinkOptions, events: LinkEvents, opening: Opening) {
     this.#url = url;
     this.#events = events;
     this.#opening = opening;
     this.#reader = new WebSocketReader({
-      message: (bytes) => this.#ended || events.message(bytes),
+      message: (bytes) => {
+        this.#hurry ||= bytes.length >= LARGE_MESSAGE_BYTES;
+        if (!this.#ended) events.message(bytes);
+      },
       control: (opcode, payload) => this.#control(opcode, payload),
     });
     this.#socket = dial(url, options, {
@@ -91,7 +97,10 @@ class SocketLink implements Link {
   }
 
   send(head: Uint8Array, payload?: Uint8Array): void {
-    if (!this.#ended) this.#writer.write(Opcode.binary, head, payload);
+    if (this.#ended) return;
+    this.#writer.write(Opcode.binary, head, payload);
+    if (this.#hurry) this.#writer.flush();
+    this.#hurry = false;
   }
 
   close(): void {

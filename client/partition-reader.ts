@@ -29,14 +29,16 @@ export interface ReaderContext {
   readonly onSkip: (skipped: Skipped) => void;
   /** The reader has something to take, has found its start, or has finished. */
   readonly onNews: (reader: PartitionReader) => void;
+  /** The last batch that lies in this payload is being taken. */
+  readonly onEmptied: (payload: Uint8Array) => void;
 }
 
 /** What lies ahead of the application, in order. Without a batch, it only moves the position on. */
 interface Item {
   readonly nextOffset: number;
   readonly batch?: ConsumedBatch;
-  /** On the last batch of a fetch: the size of the payload, which they all share. */
-  readonly frees?: number;
+  /** On the last batch of a fetch: the payload, which they all share. */
+  readonly frees?: Uint8Array | undefined;
   readonly skipped?: Skipped;
 }
 
@@ -131,7 +133,10 @@ export class PartitionReader {
       this.#floating = false;
       if (item.skipped) this.#context.onSkip(item.skipped);
       if (!item.batch) continue;
-      if (item.frees) this.#release(item.frees);
+      if (item.frees) {
+        this.#release(item.frees.length);
+        this.#context.onEmptied(item.frees);
+      }
       return item.batch;
     }
     if (this.#error) throw this.#error;
@@ -253,10 +258,11 @@ export class PartitionReader {
     if (nextOffset === offset) return offset;
     for (const span of spans) {
       const batch = new ConsumedBatch(this.view, this.partition, span, highWatermark);
-      const frees = span === spans.at(-1) ? payload.length : 0;
-      this.#items.push({ nextOffset: span.nextOffset, batch, frees });
-      this.#heldBytes += frees;
-      this.#context.budget.hold(frees);
+      this.#items.push({ nextOffset: span.nextOffset, batch, frees: span === spans.at(-1) ? payload : undefined });
+    }
+    if (spans.length > 0) {
+      this.#heldBytes += payload.length;
+      this.#context.budget.hold(payload.length);
     }
     if (spans.at(-1)?.nextOffset !== nextOffset) this.#items.push({ nextOffset });
     this.#context.onNews(this);

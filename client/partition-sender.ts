@@ -60,6 +60,10 @@ export class PartitionSender {
     return this.#inFlight === this.#batches.length && this.#inFlight < MAX_BATCHES_IN_FLIGHT;
   }
 
+  get idle(): boolean {
+    return this.#batches.length === 0;
+  }
+
   push(batch: OutgoingBatch): void {
     const { cluster, sequencer } = this.#options;
     const now = cluster.clock.elapsed();

@@ -67,7 +67,6 @@ export class Producer {
   readonly #cluster: Cluster;
   readonly #topic: string;
   readonly #partition: number | undefined;
-  readonly #bufferBytes: number;
   readonly #settings: AccumulatorOptions;
   readonly #entrants = new Queue<Entrant>();
   readonly #flushes = new Set<{ batches: Set<OutgoingBatch>; done: Deferred<void> }>();
@@ -85,7 +84,6 @@ export class Producer {
     this.#cluster = cluster;
     this.#topic = topicName(options.topic);
     this.#partition = partition === undefined ? undefined : wholeNumber('partition', partition, 0);
-    this.#bufferBytes = wholeNumber('bufferBytes', options.bufferBytes ?? 32 * 1024 * 1024, 1);
     this.#settings = { ...settingsOf(options), onSettled: (batch, error) => this.#settled(batch, error) };
     signal?.throwIfAborted();
     cluster.closing.throwIfAborted();
@@ -138,7 +136,7 @@ export class Producer {
     let index = 0;
     const enter = (accumulator: Accumulator): boolean => {
       const now = this.#cluster.clock.now();
-      for (; accumulator.bufferedBytes < this.#bufferBytes; index++) {
+      for (; accumulator.bufferedBytes < this.#settings.bufferBytes; index++) {
         const next = iterator.next();
         if (next.done) {
           resolve();
@@ -228,7 +226,7 @@ export class Producer {
     if (!accumulator || this.#admitting) return;
     this.#admitting = true;
     for (let entrant = this.#entrants.first; entrant; entrant = this.#entrants.first) {
-      if (accumulator.bufferedBytes >= this.#bufferBytes) {
+      if (accumulator.bufferedBytes >= this.#settings.bufferBytes) {
         accumulator.ripen();
         break;
       }
@@ -301,6 +299,7 @@ function settingsOf(options: ProducerOptions): Omit<AccumulatorOptions, 'onSettl
     codec,
     lingerMs,
     batchBytes: wholeNumber('batchBytes', options.batchBytes ?? 256 * 1024, 1, MAX_BATCH_BYTES),
+    bufferBytes: wholeNumber('bufferBytes', options.bufferBytes ?? 32 * 1024 * 1024, 1),
     deliveryTimeoutMs: duration('deliveryTimeoutMs', options.deliveryTimeoutMs ?? lingerMs + 120_000, lingerMs + 1),
   };
 }

@@ -22,14 +22,15 @@ async function fill(bench: Bench, values: Values, to: number, path: string): Pro
   return broker;
 }
 
-function fetching(broker: Broker, storedBytes: number, passes: number, path: string): Measure {
+function fetching(broker: Broker, storedBytes: number, passes: number, path: string, reuseBuffers = true): Measure {
   return async () => {
     const sentBefore = await broker.metric(SENT, `path="${path}"`);
     const cpuBefore = broker.server.cpuSeconds();
     let bytes = 0;
     const seconds = await timed(async () => {
       for (let pass = 0; pass < passes; pass++) {
-        for await (const batch of broker.client.consume({ topic, untilEnd: true })) bytes += batch.bytes.length;
+        const batches = broker.client.consume({ topic, untilEnd: true, reuseBuffers });
+        for await (const batch of batches) bytes += batch.bytes.length;
       }
     });
     const cpuSeconds = broker.server.cpuSeconds() - cpuBefore;
@@ -51,15 +52,17 @@ export const scenario: Scenario = {
     const segments = readdirSync(folder).flatMap((name) => (name.endsWith('.log') ? [join(folder, name)] : []));
     const sides = {
       sendfile: fetching(broker, to * values.size, passes, 'sendfile'),
+      fresh: fetching(broker, to * values.size, passes, 'sendfile', false),
       copy: fetching(await fill(bench, values, to, 'copy'), to * values.size, passes, 'copy'),
       bare: await prepareBareLoop(bench, segments, passes),
     };
     await bench.warmUp(sides);
-    const { sendfile, copy, bare } = await bench.compare(sides);
+    const { sendfile, fresh, copy, bare } = await bench.compare(sides);
     bench.figure('Sender CPU, bare loop', 's/GB', bare.cpu);
     bench.figure('Broker CPU, sendfile', 's/GB', sendfile.cpu);
     bench.figure('Broker CPU, copy', 's/GB', copy.cpu);
     bench.figure('Fetch, sendfile', 'MB/s', sendfile.rate);
+    bench.figure('Fetch, sendfile, without `reuseBuffers`', 'MB/s', fresh.rate);
     bench.figure('Fetch, copy', 'MB/s', copy.rate);
     bench.figure('Bare loop', 'MB/s', bare.rate);
     bench.target('Fetch from cache / the bare sendfile loop', sendfile.rate, bare.rate, { atLeast: 0.8 });

@@ -20,7 +20,8 @@ export const scenario: Scenario = {
     noteMethod(bench, workOf(bench, 100));
     bench.note(
       "No system waits for a sync: logtopic has `durability: replicated`, the others their defaults. logtopic's " +
-        'producer takes the records from one iterator; the others take a call for each. All that was written is then ' +
+        'producer takes the records from one iterator, where the others take a call for each, and its consumer sets ' +
+        '`reuseBuffers`, which is not the default. All that was written is then ' +
         "read from the page cache, without a group, and each record's length and id are checked, every 64th whole.",
     );
     bench.note(

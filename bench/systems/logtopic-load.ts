@@ -68,7 +68,12 @@ export class LogtopicTopic implements LogTopic {
     while (seconds < produceSeconds / 2) {
       let read = 0;
       seconds += await timed(async () => {
-        for await (const { records } of this.#broker.client.consume({ topic: this.name, from, untilEnd: true })) {
+        for await (const { records } of this.#broker.client.consume({
+          topic: this.name,
+          from,
+          untilEnd: true,
+          reuseBuffers: true,
+        })) {
           for (const record of records) values.check(record.offset * partitions + record.partition, record.value);
           read += records.length;
         }
@@ -113,7 +118,7 @@ export class LogtopicTopic implements LogTopic {
     // Connections of its own, as Kafka's consumer has.
     const client = connect({ url: this.#broker.url });
     try {
-      const consumer = client.consume({ topic: this.name, from: 'latest' });
+      const consumer = client.consume({ topic: this.name, from: 'latest', reuseBuffers: true });
       await consumer.ready();
       const start = performance.now();
       const write = async (): Promise<void> => {

@@ -37,7 +37,7 @@ export const DEFAULT_TUNABLES: LogTunables = {
   tickMs: 1_000,
   checkpointMs: 2_000,
   indexIntervalBytes: 16 * 1024,
-  maxOpenFiles: 256,
+  maxOpenFiles: 2_048,
   indexCacheBytes: 8 * MIB,
   maxQueuedBytes: 256 * MIB,
   maxProducers: 1_000,

@@ -191,6 +191,22 @@ describe('with many partitions', () => {
   });
 });
 
+test.each([false, true])('with reuseBuffers %s, a batch is whole in its turn, or for good', async (reuseBuffers) => {
+  const values = numbered(200).map((number) => number.padEnd(10_000, number));
+  const { client, topic } = await setUp(values);
+  const kept: ConsumedBatch[] = [];
+  const seen = [];
+  for await (const batch of client.consume({ topic, untilEnd: true, fetchBytes: 250_000, reuseBuffers })) {
+    // Fetching goes on meanwhile, and must leave this batch alone.
+    await client.describe(topic);
+    seen.push(...batch.records.map((record) => record.text()));
+    kept.push(batch);
+  }
+  expect(seen).toEqual(values);
+  const unchanged = kept.flatMap(({ records }) => records).every((record, i) => record.text() === values[i]);
+  expect(unchanged).toBe(!reuseBuffers);
+});
+
 describe('what a consumer is sent', () => {
   test.each([
     { name: 'a flipped bit', position: (payload: Uint8Array) => payload.length - 1 },

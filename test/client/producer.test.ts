@@ -265,6 +265,21 @@ describe('a producer that outruns the broker', () => {
     expect(await stored()).toEqual([...numbered(20_000), 'behind them']);
   });
 
+  test('gathers small batches into one while its buffer is filling', async () => {
+    const { client, topic, proxy, stored } = await setUp({ request: ({ request }) => request.header.op !== 'produce' });
+    const producer = client.producer({ topic, bufferBytes: 4000 });
+    const values = ['x'.repeat(2000), 'a', 'b', 'c'];
+    for (const value of values) {
+      await producer.write([value]);
+      await client.describe(topic);
+    }
+    expect(proxy.requests('produce')).toHaveLength(1);
+    proxy.hooks.request = undefined;
+    proxy.cut();
+    await producer.close();
+    expect(await stored()).toEqual(values);
+  });
+
   test('lets a waiting caller abort, and never sends its record', async () => {
     const { client, topic, proxy, stored } = await setUp({ request: ({ request }) => request.header.op !== 'produce' });
     const producer = client.producer({ topic, bufferBytes: 1 });
