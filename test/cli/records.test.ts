@@ -105,6 +105,8 @@ describe('produce', () => {
   });
 
   test('fails when the broker refuses records', async () => {
+    // A topic that has no leader yet turns the first attempt away, which leaves its fate in doubt.
+    await fill('future', ['first']);
     const { code, stderr } = await run('produce future --format jsonl', '{"value":"a","timestamp":99999999999999}');
     expect(code).toBe(1);
     expect(stderr).toMatch(/not stored.*0 records were stored/s);
