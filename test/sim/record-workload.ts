@@ -24,6 +24,7 @@ export class RecordWorkload implements Workload {
   readonly #acknowledged: Map<number, Written>[];
   readonly #read: Map<number, Written>[];
   readonly #readTo: number[];
+  #positions = (): Record<number, number> => ({});
   #unacknowledged = 0;
   #writing = true;
   #sent = 0;
@@ -53,7 +54,8 @@ export class RecordWorkload implements Workload {
       this.#names.every((name, partition) => {
         const end = this.#acknowledged[partition]!.size;
         const logs = cluster.holders(name).map((broker) => broker.logs.get(name));
-        return logs.every((log) => log && log.highWatermark >= end) && this.#readTo[partition]! >= end;
+        // Its position, not its last record: a log may end in tombstones that went before the reader came.
+        return logs.every((log) => log && log.highWatermark >= end) && this.#positions()[partition]! >= end;
       }),
     );
     await cluster.until('the cluster has settled', () => cluster.settled());
@@ -110,7 +112,9 @@ export class RecordWorkload implements Workload {
     const { settings } = cluster.spec('orders-0');
     const skipExpired = settings.retentionBytes !== undefined;
     const onSkip = ({ partition, to }: { partition: number; to: number }) => (this.#readTo[partition] = to);
-    for await (const batch of this.#connect().client.consume({ topic: 'orders', skipExpired, onSkip })) {
+    const consumer = this.#connect().client.consume({ topic: 'orders', skipExpired, onSkip });
+    this.#positions = () => consumer.positions();
+    for await (const batch of consumer) {
       const { partition } = batch;
       for (const record of batch.records) {
         const due = this.#readTo[partition]!;
@@ -142,11 +146,16 @@ export class RecordWorkload implements Workload {
         `The reader saw a record at ${name}:${record.offset} that vanished.`,
       );
     }
+    const { cleanup, retentionBytes } = cluster.spec(name).settings;
+    const newest = [...new Map(all.map((record) => [record.key, record])).values()];
+    const lasting = cleanup === 'delete' ? all : newest.filter(({ value }) => value !== null);
+    for (const { offset } of retentionBytes === undefined ? lasting : []) {
+      assert.ok(this.#read[partition]!.has(offset), `The reader never got ${name}:${offset}.`);
+    }
     for (const broker of cluster.holders(name)) {
       const held = await cluster.run(cluster.records(broker, name));
       const { startOffset, endOffset } = broker.logs.get(name)!;
       const copy = `${broker.host}'s copy of ${name}`;
-      const { cleanup, retentionBytes } = cluster.spec(name).settings;
       assert.equal(endOffset, all.length, `${copy} ends at ${endOffset}, after ${all.length} records.`);
       assert.ok(startOffset === 0 || retentionBytes !== undefined, `${copy} has lost its start.`);
       for (const record of held) assert.deepEqual(record, all[record.offset], `${copy} differs at ${record.offset}.`);
