@@ -41,6 +41,12 @@ export interface Span {
   readonly nextOffset: number;
 }
 
+/**
+ * Drops a batch's own hold on its decoded records, which are decoded again if need be. A batch that waited in the
+ * queue is old to the collector, and would keep them alive until a full collection; that more than halves the rate.
+ */
+export let forgetRecords: (batch: ConsumedBatch) => void;
+
 /** Consecutive records of one partition. */
 export class ConsumedBatch {
   readonly topic: string;
@@ -55,6 +61,10 @@ export class ConsumedBatch {
   /** Whole record batches as stored, with their CRCs checked. They may reach beyond the offsets above. */
   readonly bytes: Uint8Array;
   #records: ConsumedRecord[] | undefined;
+
+  static {
+    forgetRecords = (batch) => (batch.#records = undefined);
+  }
 
   constructor(topic: { topic: string; topicId: string }, partition: number, span: Span, endOffset: number) {
     this.topic = topic.topic;

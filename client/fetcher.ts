@@ -3,6 +3,7 @@ import { LogtopicError } from '../protocol/errors.ts';
 import { MAX_FETCH_BYTES } from '../protocol/messages.ts';
 import { Budget } from './budget.ts';
 import type { Cluster } from './cluster.ts';
+import { forgetRecords } from './consumed-batch.ts';
 import type { ConsumedBatch } from './consumed-batch.ts';
 import { wholeNumber } from './options.ts';
 import { PartitionReader } from './partition-reader.ts';
@@ -37,6 +38,7 @@ export class Fetcher {
   readonly #readers = new Map<string, PartitionReader>();
   /** Those with something to take, in the order of their turns. */
   readonly #ready = new Set<PartitionReader>();
+  #handed: ConsumedBatch | undefined;
   /** With `reuseBuffers`: memory that only the batch in the application's hands still needs. */
   #emptied: Uint8Array | undefined;
 
@@ -95,13 +97,14 @@ export class Fetcher {
    * application has finished with the batch before.
    */
   poll(): ConsumedBatch | undefined {
+    if (this.#handed) forgetRecords(this.#handed);
     if (this.#emptied) giveBack(this.#emptied);
-    this.#emptied = undefined;
+    this.#handed = this.#emptied = undefined;
     for (const reader of this.#ready) {
       this.#ready.delete(reader);
       const batch = reader.take();
       if (reader.hasNews) this.#ready.add(reader);
-      if (batch) return batch;
+      if (batch) return (this.#handed = batch);
     }
     return undefined;
   }
