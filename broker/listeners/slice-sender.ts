@@ -21,7 +21,15 @@ const MAX_SPARE_BUFFERS = 16;
 /** The kernel keeps pages that a socket still refers to, so each drop also covers what was sent just before. */
 const DROP_BEHIND_BYTES = 16 * 1024 * 1024;
 
+const MAX_SHARED_BYTES = 64 * 1024;
+
 const spareBuffers: Buffer[] = [];
+
+interface SharedRead {
+  readonly slice: FileSlice;
+  readonly source: SendSource;
+  readonly bytes: Promise<Buffer>;
+}
 
 /** A socket that has nothing buffered, and that nobody else writes to until the slice is sent. */
 export interface Sink {
@@ -40,6 +48,8 @@ export class ShortFileError extends Error {
 export class SliceSender {
   readonly #meter: DoorMeter;
   readonly #sendfile: boolean;
+  /** The small read under way. A new record wakes all tailing readers together, and they ask for the same bytes. */
+  #reading: SharedRead | undefined;
 
   constructor(meter: DoorMeter, sendfile: boolean) {
     this.#meter = meter;
@@ -71,11 +81,9 @@ export class SliceSender {
   async read(head: Uint8Array, slice: FileSlice): Promise<Uint8Array> {
     try {
       const startedAt = performance.now();
-      const source = sourceOf(slice);
-      const message = Buffer.allocUnsafe(head.length + slice.size);
-      message.set(head);
-      const count = await slice.file.read(message.subarray(head.length), slice.position);
-      if (count < slice.size) throw new ShortFileError(slice);
+      const shared = slice.size <= MAX_SHARED_BYTES ? this.#share(slice) : undefined;
+      const source = shared?.source ?? sourceOf(slice);
+      const message = shared ? Buffer.concat([head, await shared.bytes]) : await readAfter(head, slice);
       this.#meter.sent('copy', source, slice.size, (performance.now() - startedAt) / 1000);
       if (slice.old) await forget(slice);
       return message;
@@ -83,6 +91,25 @@ export class SliceSender {
       slice.release();
     }
   }
+
+  #share(slice: FileSlice): SharedRead {
+    const last = this.#reading?.slice;
+    if (last?.file === slice.file && last.position === slice.position && last.size === slice.size)
+      return this.#reading!;
+    const source = sourceOf(slice);
+    const bytes = readAfter(new Uint8Array(0), slice).finally(() => {
+      if (this.#reading?.slice === slice) this.#reading = undefined;
+    });
+    return (this.#reading = { slice, source, bytes });
+  }
+}
+
+async function readAfter(head: Uint8Array, slice: FileSlice): Promise<Buffer> {
+  const message = Buffer.allocUnsafe(head.length + slice.size);
+  message.set(head);
+  const count = await slice.file.read(message.subarray(head.length), slice.position);
+  if (count < slice.size) throw new ShortFileError(slice);
+  return message;
 }
 
 function sourceOf({ file: { descriptor }, position, size }: FileSlice): SendSource {
