@@ -188,7 +188,8 @@ export function offsetsTopic(topics: readonly ResolvedTopic[]): ResolvedTopic {
     cleanup: 'compact',
     traffic: { writeRate: '1Ki' },
     retention: { size: '224Mi' },
-    segment: { size: '16Mi', time: '1h' },
+    // Only closed segments are compacted, and a new coordinator reads all that is not.
+    segment: { size: '16Mi', time: '2m' },
   });
   const { failoverTimeoutMs, moveBytesPerSecond } = (topics[0] ?? base).settings;
   return { ...base, name: OFFSETS_TOPIC, settings: { ...base.settings, failoverTimeoutMs, moveBytesPerSecond } };
