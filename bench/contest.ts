@@ -27,15 +27,16 @@ export async function startLogs(bench: Bench, copies: number): Promise<BySystem<
   return { logtopic: await startLogtopic(bench, copies), ...kafka };
 }
 
-/** Gives each system its turns. A JVM needs longer than the others to reach its speed, so Kafka gets more warming up. */
+/** Gives each system its turns. Those that compile as they run need several to reach their speed. */
 export async function contest<T, Name extends string>(
   bench: Bench,
   systems: BySystem<T>,
   turn: (system: T) => Promise<Record<Name, number>>,
-  kafkaWarmUps = 2,
+  warmUps = 2,
 ): Promise<Standings<Name>> {
   const sides = Object.fromEntries(Object.entries(systems).map(([name, system]) => [name, () => turn(system)]));
-  if (sides.Kafka) await bench.warmUp({ Kafka: sides.Kafka }, kafkaWarmUps - 1);
+  const compiling = Object.fromEntries(Object.entries(sides).filter(([name]) => name !== 'NATS'));
+  await bench.warmUp(compiling, warmUps - 1);
   await bench.warmUp(sides);
   return bench.compare(sides);
 }
@@ -90,18 +91,18 @@ export function topRates(bench: Bench, size: number, copies: number, nats = fals
       const versions = Object.entries(clusters).map(([name, { version }]) => `${name} ${version}`);
       bench.note(`Versions: ${versions.join(', ')}.`);
       const work = workOf(bench, size);
-      return contest(bench, clusters, (cluster) => roundTrip(cluster, work), bench.size(COLD_KAFKA_WARM_UPS));
+      return contest(bench, clusters, (cluster) => roundTrip(cluster, work), bench.size(COLD_WARM_UPS));
     }),
   );
 }
 
-export const COLD_KAFKA_WARM_UPS = { full: 3, quick: 2, smoke: 0 };
+const COLD_WARM_UPS = { full: 3, quick: 2, smoke: 0 };
 
 export function noteMethod(bench: Bench, { seconds, batchBytes, lingerMs }: Omit<Work, 'values'>): void {
   bench.note(
     `A turn writes JSON order events for ${seconds} s to a new topic of ${PARTITIONS} partitions: batches of up to ` +
       `${batchBytes / 1024} KiB, a linger of ${lingerMs} ms, no compression, idempotent, acknowledged by all copies. ` +
-      'There are as many brokers as copies. Uncounted turns come first, and more of them for Kafka.',
+      'There are as many brokers as copies. Uncounted turns come first, as many for Kafka as for logtopic.',
   );
   bench.note(
     "Kafka has its scripts' JVM settings (a 1 GiB heap, G1), and each broker is also a controller. Beside its " +

@@ -7,6 +7,8 @@ export const DISK_FILL = 0.8;
 /** The broker process itself: heap, buffers and workers. It grows by a step for every so many copies. */
 const PROCESS_BYTES = 384 * MiB;
 const COPIES_PER_STEP = 256;
+/** A broker's records are in buffers, so V8's default room for young objects costs memory and gains no speed. */
+export const YOUNG_HEAP_FLAG = '--max-semi-space-size=4';
 /** Memory moves in steps, so that a small change of traffic or one more small guest restarts nothing. */
 const MEMORY_STEP = 128 * MiB;
 /** Bytes a second that one core stores, and sends. Both leave room for small batches and for catching up. */

@@ -1,6 +1,7 @@
 import { fork } from 'node:child_process';
 import type { ChildProcess } from 'node:child_process';
 import { extname } from 'node:path';
+import { YOUNG_HEAP_FLAG } from '../../crds/sizing.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Addresses } from '../assemble.ts';
 import { BROKER_THREADS } from '../system/thread-pool.ts';
@@ -65,6 +66,7 @@ export class Children implements Members {
 
   #start(slot: Slot): void {
     const child = fork(ENTRY, [JSON.stringify(slot.config)], {
+      execArgv: [YOUNG_HEAP_FLAG, ...process.execArgv],
       env: { UV_THREADPOOL_SIZE: String(BROKER_THREADS), ...process.env },
       stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
     });
