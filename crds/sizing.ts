@@ -11,7 +11,7 @@ const COPIES_PER_STEP = 256;
 export const YOUNG_HEAP_FLAG = '--max-semi-space-size=4';
 /** Memory moves in steps, so that a small change of traffic or one more small guest restarts nothing. */
 const MEMORY_STEP = 128 * MiB;
-/** Bytes a second that one core stores, and sends. Both leave room for small batches and for catching up. */
+/** Bytes a second that one core stores, and sends. Storing was measured with batches of 16 KiB; larger ones cost half. */
 const STORED_PER_CORE = 100 * MiB;
 const SENT_PER_CORE = 400 * MiB;
 const IDLE_MILLICORES = 100;

@@ -125,7 +125,7 @@ export const scenario: Scenario = {
         quiet: () => probe(broker, values, () => wait(ms)),
         compaction: () => duringCompaction(bench, values, keys),
       },
-      bench.size({ full: 3, quick: 1, smoke: 1 }),
+      bench.size({ full: 5, quick: 1, smoke: 1 }),
     );
     for (const [label, side] of Object.entries({
       quiet,

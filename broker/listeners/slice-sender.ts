@@ -5,6 +5,7 @@ import {
   duplicate,
   hasLinuxCalls,
   isCached,
+  limitUnsent,
   sendAhead,
   sendFileLater,
   sendFileNow,
@@ -20,8 +21,12 @@ const COPY_BYTES = 256 * 1024;
 const MAX_SPARE_BUFFERS = 16;
 /** The kernel keeps pages that a socket still refers to, so each drop also covers what was sent just before. */
 const DROP_BEHIND_BYTES = 16 * 1024 * 1024;
-
 const MAX_SHARED_BYTES = 64 * 1024;
+/**
+ * By default the kernel takes 4 MiB for a peer that does not read. A few hundred of those use up the host's memory for
+ * TCP, and then every connection crawls. What is on its way does not count, so a long link is as fast as before.
+ */
+const UNSENT_BYTES = 256 * 1024;
 
 const spareBuffers: Buffer[] = [];
 
@@ -56,12 +61,11 @@ export class SliceSender {
     this.#sendfile = sendfile && hasLinuxCalls;
   }
 
-  /**
-   * Where BBR is the host's default, it arms a timer for each packet, which on loopback costs more than `sendfile`
-   * itself and protects no network.
-   */
   prepare(socket: Socket): void {
-    if (hasLinuxCalls && /^(::ffff:)?127\.|^::1$/.test(socket.remoteAddress ?? '')) stopPacing(descriptorOf(socket));
+    if (!hasLinuxCalls || socket.destroyed || socket.remoteAddress === undefined) return;
+    limitUnsent(descriptorOf(socket), UNSENT_BYTES);
+    // BBR arms a timer for each packet, which on loopback costs more than `sendfile` itself and protects no network.
+    if (/^(::ffff:)?127\.|^::1$/.test(socket.remoteAddress)) stopPacing(descriptorOf(socket));
   }
 
   /** Sends `head`, then the slice. After a failure the frame is unfinished, so the connection must end. */

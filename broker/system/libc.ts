@@ -26,7 +26,7 @@ const send = declare('long send(int socket, const void *bytes, size_t count, int
 const mmap = declare('intptr_t mmap(intptr_t at, size_t length, int protection, int flags, int fd, int64_t offset)');
 const munmap = declare('int munmap(intptr_t at, size_t length)');
 const mincore = declare('int mincore(intptr_t at, size_t length, void *pages)');
-const setsockopt = declare('int setsockopt(int socket, int level, int name, const char *value, uint32_t length)');
+const setsockopt = declare('int setsockopt(int socket, int level, int name, const void *value, uint32_t length)');
 const getpagesize = declare('int getpagesize()');
 
 const LOCK_EX_NB = 2 | 4;
@@ -38,6 +38,7 @@ const MSG_NOSIGNAL = 0x4000;
 const MSG_MORE = 0x8000;
 const IPPROTO_TCP = 6;
 const TCP_CONGESTION = 13;
+const TCP_NOTSENT_LOWAT = 25;
 const { EAGAIN, EINTR } = constants.errno;
 
 function failure(syscall: string, errno: number): NodeJS.ErrnoException {
@@ -132,5 +133,10 @@ export function sendFileLater(socket: number, file: number, position: number, si
 
 /** Linux only. Picks Reno, which every kernel has and which sends without timers. If that fails, nothing changes. */
 export function stopPacing(socket: number): void {
-  setsockopt()(socket, IPPROTO_TCP, TCP_CONGESTION, 'reno', 4);
+  setsockopt()(socket, IPPROTO_TCP, TCP_CONGESTION, Buffer.from('reno'), 4);
+}
+
+/** Linux only. The socket is full once it holds this much that it has not begun to send. If that fails, nothing changes. */
+export function limitUnsent(socket: number, bytes: number): void {
+  setsockopt()(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, Int32Array.of(bytes), 4);
 }

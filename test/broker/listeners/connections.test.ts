@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
@@ -41,6 +42,25 @@ describe('a reader that stops reading', () => {
     expect(seen.fetches).toBeLessThanOrEqual(2);
     stalled.socket.resume();
     await expect.poll(() => stalled.replies.length).toBe(21);
+  });
+
+  test.runIf(process.platform === 'linux')("takes little of the kernel's memory", async () => {
+    const { file } = await patternFile(24 * MIB);
+    const { url } = await startListener({ file });
+    const client = await openWire(url);
+    client.socket.pause();
+    client.fetch(0, 24 * MIB);
+    const port = `:${Number(new URL(url).port).toString(16).toUpperCase().padStart(4, '0')}`;
+    const queued = () => {
+      const rows = readFileSync('/proc/net/tcp', 'utf8').split('\n');
+      const [, , , , queues] = rows
+        .map((row) => row.trim().split(/ +/))
+        .find((row) => row[1]?.endsWith(port) && row[3] === '01')!;
+      return parseInt(queues!, 16);
+    };
+    // One call hands the kernel all that it will take.
+    await expect.poll(queued).toBeGreaterThan(MIB / 8);
+    expect(queued()).toBeLessThan(MIB);
   });
 
   test('is ended at once if what it has already asked for is too much to hold', async () => {
