@@ -10,12 +10,14 @@ const COUNTRIES = ['DE', 'US', 'BR', 'IN', 'JP', 'FR', 'NG', 'AU'];
 export class Values {
   readonly size: number;
   readonly #pool: Uint8Array[];
+  readonly #bytes: Uint8Array;
 
   constructor(size: number, count = Infinity) {
     const random = new Random(size);
     this.size = size;
     const length = Math.min(count, Math.ceil(POOL_BYTES / size) | 1);
     const bytes = Buffer.from(Array.from({ length }, (_, i) => order(random, i, size)).join(''));
+    this.#bytes = bytes;
     this.#pool = Array.from({ length }, (_, i) => new Uint8Array(bytes.buffer, bytes.byteOffset + i * size, size));
   }
 
@@ -51,11 +53,17 @@ export class Values {
 
   /** Throws unless `value` is that of this record. Every record's length and id are compared, and every 64th whole. */
   check(index: number, value: Uint8Array | null): void {
-    const expected = this.at(index);
-    let same = value?.length === expected.length;
-    const end = index % 64 === 0 ? expected.length : 14;
-    for (let i = 0; same && i < end; i++) same = value![i] === expected[i];
-    if (!same) throw new Error(`Record ${index} was read back with the wrong value`);
+    // Integers and one flat array, so that this costs no more than it does in Java.
+    const bytes = this.#bytes;
+    const { size } = this;
+    const start = ((index | 0) % this.#pool.length) * size;
+    let differs = 1;
+    if (value?.length === size) {
+      differs = 0;
+      const whole = (index & 63) === 0;
+      for (let i = whole ? 0 : 7, end = whole ? size : 14; i < end; i++) differs |= value[i]! ^ bytes[start + i]!;
+    }
+    if (differs !== 0) throw new Error(`Record ${index} was read back with the wrong value`);
   }
 }
 

@@ -7,13 +7,14 @@ const decoder = new TextDecoder('utf-8', { ignoreBOM: true });
 
 /** Its bytes are views of what was fetched. Copy those that you keep for long, or all of it stays in memory. */
 export class ConsumedRecord {
-  readonly partition: number;
-  readonly offset: number;
+  // Without `declare`, each field is first set to undefined, in a call of its own.
+  declare readonly partition: number;
+  declare readonly offset: number;
   /** Milliseconds since 1970. */
-  readonly timestamp: number;
-  readonly key: Uint8Array | null;
-  readonly value: Uint8Array | null;
-  readonly headers: readonly RecordHeader[];
+  declare readonly timestamp: number;
+  declare readonly key: Uint8Array | null;
+  declare readonly value: Uint8Array | null;
+  declare readonly headers: readonly RecordHeader[];
 
   constructor(partition: number, cursor: RecordCursor) {
     this.partition = partition;
@@ -78,11 +79,25 @@ export class ConsumedBatch {
 
   /** Decompressed and decoded on first use. */
   get records(): readonly ConsumedRecord[] {
-    if (this.#records) return this.#records;
-    const records: ConsumedRecord[] = [];
-    scanRecords(this, (cursor) => void records.push(new ConsumedRecord(this.partition, cursor)));
-    return (this.#records = records);
+    return (this.#records ??= decode(this));
   }
+}
+
+const MOST_RECORDS_FORESEEN = 16_384;
+
+/** `scanRecords` without its call for each record, into a list that need not grow. */
+function decode({ bytes, partition, firstOffset, nextOffset }: ConsumedBatch): ConsumedRecord[] {
+  const records = new Array<ConsumedRecord>(Math.max(0, Math.min(nextOffset - firstOffset, MOST_RECORDS_FORESEEN)));
+  const cursor = new RecordCursor();
+  let count = 0;
+  for (let at = 0; at < bytes.length; at += batch.batchSize(bytes, at)) {
+    cursor.open(bytes, at);
+    while (cursor.next() && cursor.offset < nextOffset) {
+      if (cursor.offset >= firstOffset) records[count++] = new ConsumedRecord(partition, cursor);
+    }
+  }
+  records.length = count;
+  return records;
 }
 
 /** Visits each record without making an object for it. */
