@@ -85,7 +85,7 @@ export class RecordCursor {
   next(): boolean {
     const { bytes, end: start } = this;
     if (this.#index === this.#count || start === bytes.length) return this.#finish();
-    // Most records are sound and have short numbers. Reading those in one go, in local variables, is twice as fast.
+    // Most records are sound and have short numbers. Those are read in one go, in local variables.
     const length = shortVarint(bytes, start);
     let at = start + (length & 3);
     const end = at + (length >> 2);

@@ -99,6 +99,19 @@ describe('the builder', () => {
     }
   });
 
+  test('keeps keys, values and headers apart at every width of their lengths', () => {
+    const sizes = [0, 6, 13, 20].flatMap((bit) => [2 ** bit - 1, 2 ** bit]);
+    const records = sizes.flatMap((size) => [
+      { key: 'k'.repeat(size), value: 'v', headers: [] },
+      { key: 'k', value: 'v'.repeat(size), headers: [{ key: 'h', value: null }] },
+    ]);
+    const text = (bytes: Uint8Array | null) => Buffer.from(bytes!).toString();
+    const decoded = decodeRecords(buildBatch(records));
+    expect(decoded.map(({ key, value, headers }) => ({ key: text(key), value: text(value), headers }))).toEqual(
+      records,
+    );
+  });
+
   test('fills a batch to exactly its limit, and always takes a first record', () => {
     const maxBytes = buildBatch([{ value: 'é' }, { value: 'é' }]).length;
     const counts = [0, maxBytes - 1, maxBytes].map((limit) => {
