@@ -162,6 +162,7 @@ async function start(
     broker,
     transportFor: access.transportFor,
     authenticate: authority && ((token) => service.authenticate(token)),
+    limitsReads: (identity) => (identity && authority?.quotaOf(identity.name).readBytesPerSecond) !== undefined,
     openSession: (identity, sessionOptions) => service.openSession(identity, sessionOptions),
     urlOf: (member) => (member < brokerCount || service.brokers.includes(member) ? brokerUrl(member) : undefined),
   });

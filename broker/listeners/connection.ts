@@ -13,13 +13,12 @@ import { readInto } from './intake.ts';
 import type { Limits } from './limits.ts';
 import { Outbox } from './outbox.ts';
 import type { Part } from './outbox.ts';
+import { binaryHeader, headerBytes, textFrames } from './outgoing-frames.ts';
 import { ShortFileError } from './slice-sender.ts';
 import type { SliceSender } from './slice-sender.ts';
 
 export const CloseCode = { goingAway: 1001, wrongType: 1003, refused: 1008, failed: 1011, tryAgain: 1013 } as const;
 
-const TEXT = 0x81;
-const BINARY = 0x82;
 const MAX_REASON_BYTES = 123;
 
 /** What all connections of a listener share. */
@@ -172,7 +171,7 @@ export class Connection {
     const payloadBytes = payload instanceof Uint8Array ? payload.length : (payload?.size ?? 0);
     const sending = this.open;
     if (sending) {
-      this.#outbox.add(frameHeader(BINARY, head.length + payloadBytes));
+      this.#outbox.add(binaryHeader(head.length + payloadBytes));
       this.#outbox.add(head);
     }
     if (sending && payload && payloadBytes > 0) this.#outbox.add(payload);
@@ -182,14 +181,12 @@ export class Connection {
 
   /** Sends each text as a message of its own. */
   sendTexts(texts: readonly string[]): void {
+    if (this.open) this.sendFrames(textFrames(texts));
+  }
+
+  /** Whole frames, which other connections may be sending too. */
+  sendFrames(frames: Uint8Array): void {
     if (!this.open) return;
-    const sizes = texts.map((text) => Buffer.byteLength(text));
-    const frames = Buffer.allocUnsafe(sizes.reduce((sum, size) => sum + headerBytes(size) + size, 0));
-    let at = 0;
-    for (const [index, text] of texts.entries()) {
-      at = writeFrameHeader(frames, at, TEXT, sizes[index]!);
-      at += frames.write(text, at);
-    }
     this.#outbox.add(frames);
     this.#checkBacklog();
   }
@@ -288,22 +285,4 @@ export class Connection {
     for (const resolve of this.#waitingForRoom.splice(0)) resolve();
     handler?.closed();
   }
-}
-
-function headerBytes(length: number): number {
-  return length < 126 ? 2 : length < 0x10000 ? 4 : 10;
-}
-
-function frameHeader(firstByte: number, length: number): Buffer {
-  const header = Buffer.allocUnsafe(headerBytes(length));
-  writeFrameHeader(header, 0, firstByte, length);
-  return header;
-}
-
-/** A final, unmasked frame (RFC 6455, section 5.2). Gives the position after the header. */
-function writeFrameHeader(into: Buffer, at: number, firstByte: number, length: number): number {
-  into[at] = firstByte;
-  if (length < 126) return into.writeUInt8(length, at + 1);
-  if (length < 0x10000) return into.writeUInt16BE(length, into.writeUInt8(126, at + 1));
-  return into.writeUInt32BE(length, into.writeUInt32BE(0, into.writeUInt8(127, at + 1)));
 }

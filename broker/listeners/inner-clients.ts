@@ -3,11 +3,13 @@ import { secureRandom } from '../../client/environment.ts';
 import { systemClock } from '../../protocol/clock.ts';
 import { INNER_URL, innerTransport } from './inner-transport.ts';
 import { ProducerPool } from './json-writer.ts';
+import { SharedTails } from './shared-tails.ts';
 import type { Backend, Caller, Visit } from './visit.ts';
 
 export interface InnerClient {
   readonly cluster: Cluster;
   readonly producers: ProducerPool;
+  readonly tails: SharedTails;
   /** Call it once, when done. */
   readonly release: () => void;
 }
@@ -38,7 +40,8 @@ export class InnerClients {
     entry.users++;
     this.#idle.delete(entry);
     if (this.#closed) entry.cluster.close();
-    return { cluster: entry.cluster, producers: entry.producers, release: () => this.#release(entry) };
+    const { cluster, producers, tails } = entry;
+    return { cluster, producers, tails, release: () => this.#release(entry) };
   }
 
   close(): void {
@@ -50,7 +53,10 @@ export class InnerClients {
     const transport = innerTransport(this.#backend, slices, () => entry.caller);
     const environment = { transport, clock: systemClock, random: secureRandom };
     const cluster = new Cluster(environment, { url: INNER_URL, connectRetryMs: limits.jsonTimeoutMs });
-    const entry: Entry = { cluster, producers: new ProducerPool(cluster, limits.jsonTimeoutMs), caller, users: 0 };
+    const producers = new ProducerPool(cluster, limits.jsonTimeoutMs);
+    // A quota counts fetches, so it would count a shared one only once.
+    const tails = new SharedTails(cluster, () => !this.#backend.limitsReads(entry.caller.identity));
+    const entry: Entry = { cluster, producers, tails, caller, users: 0 };
     this.#entries.set(caller.token, entry);
     return entry;
   }

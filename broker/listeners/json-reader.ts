@@ -1,4 +1,3 @@
-import type { Cluster } from '../../client/cluster.ts';
 import type { ConsumedBatch } from '../../client/consumed-batch.ts';
 import { Consumer } from '../../client/consumer.ts';
 import { GroupConsumer } from '../../client/group-consumer.ts';
@@ -12,13 +11,14 @@ import { check, list, object } from '../../protocol/shape.ts';
 import { CloseCode } from './connection.ts';
 import type { Connection, Handler } from './connection.ts';
 import { errorBody } from './http.ts';
+import type { InnerClient } from './inner-clients.ts';
 import type { Limits } from './limits.ts';
 import { checkParameters, partitionIn } from './routes.ts';
 import type { TopicTarget } from './routes.ts';
+import { READ_AHEAD } from './shared-tails.ts';
+import type { SharedTails } from './shared-tails.ts';
 import type { SlowReaders } from './slow-readers.ts';
 
-/** There may be thousands of readers, and the log is next door, so each reads little ahead. */
-const READ_AHEAD = { prefetchBytes: 1024 * 1024, fetchBytes: 256 * 1024 };
 const CHUNK_CHARACTERS = 64 * 1024;
 /** How long a partition that is to move waits for the commit of what was sent, so that less is read twice. */
 const LAST_COMMIT_MS = 1000;
@@ -33,13 +33,16 @@ export class JsonReader {
   readonly #consumer: Consumer | GroupConsumer;
   readonly #limits: Limits;
   readonly #slow: SlowReaders;
+  readonly #tails: SharedTails;
+  /** By partition, how to leave the tail that reads it. The reader's own consumer has those paused. */
+  readonly #following = new Map<number, () => void>();
   /** By partition, the offset after the last record sent, until that is committed. */
   readonly #uncommitted = new Map<number, number>();
   readonly #commits = new Bell();
   #closing: Promise<void> | undefined;
 
   /** Throws if the query is wrong. */
-  constructor(cluster: Cluster, { topic, query }: TopicTarget, limits: Limits, slow: SlowReaders) {
+  constructor({ cluster, tails }: InnerClient, { topic, query }: TopicTarget, limits: Limits, slow: SlowReaders) {
     checkParameters(query, ['from', 'partition', 'group']);
     const [group, partition] = [query.get('group'), partitionIn(query)];
     const from = positionFromText(query.get('from') ?? 'earliest', cluster.clock.now());
@@ -54,6 +57,7 @@ export class JsonReader {
     const onRevoked = (partitions: readonly { partition: number }[]): Promise<void> => this.#awaitCommits(partitions);
     this.#limits = limits;
     this.#slow = slow;
+    this.#tails = tails;
     this.#consumer =
       group === null
         ? new Consumer(cluster, { ...options, partitions: partition === undefined ? undefined : [partition] })
@@ -89,6 +93,7 @@ export class JsonReader {
     this.#commits.ring();
     this.#closing ??=
       consumer instanceof Consumer ? Promise.resolve(consumer.close()) : consumer.leave().catch(() => {});
+    this.#leaveTails();
     return this.#closing;
   }
 
@@ -120,12 +125,39 @@ export class JsonReader {
       connection.sendTexts(texts);
       this.#uncommitted.set(partition, records[next - 1]!.offset + 1);
       if (!connection.congested || (await this.#slow.keepUntil(connection.room())) || this.#closing) continue;
+      this.#leaveTails();
       this.#consumer.pause();
       if (next < records.length) this.#consumer.seek(records[next]!.offset, partition);
       this.#resumeWhenRoom(connection);
-      break;
+      return true;
     }
+    if (connection.open && !this.#closing) this.#follow(connection, step.value);
     return true;
+  }
+
+  #follow(connection: Connection, batch: ConsumedBatch): void {
+    const consumer = this.#consumer;
+    if (!(consumer instanceof Consumer)) return;
+    const { partition } = batch;
+    const leave = this.#tails.join(batch, {
+      take(frames) {
+        if (connection.congested) return false;
+        connection.sendFrames(frames);
+        return true;
+      },
+      dropped: (offset) => {
+        this.#following.delete(partition);
+        consumer.seek(offset, partition);
+        consumer.resume([partition]);
+      },
+    });
+    if (!leave) return;
+    this.#following.set(partition, leave);
+    consumer.pause([partition]);
+  }
+
+  #leaveTails(): void {
+    for (const leave of this.#following.values()) leave();
   }
 
   #resumeWhenRoom(connection: Connection): void {

@@ -90,9 +90,10 @@ export class JsonRoutes {
   }
 
   #reader(visit: Visit, target: TopicTarget, socket: Socket): JsonReader {
-    const { cluster, release } = this.#clients.lease(visit);
+    const client = this.#clients.lease(visit);
+    const { release } = client;
     try {
-      const reader = new JsonReader(cluster, target, visit.context.limits, this.#slow);
+      const reader = new JsonReader(client, target, visit.context.limits, this.#slow);
       const close = (): void =>
         void reader
           .close()

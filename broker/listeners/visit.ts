@@ -13,6 +13,8 @@ export interface Backend {
   readonly transportFor: (token: string | undefined) => Transport;
   /** Absent where the broker asks for no token. */
   readonly authenticate?: ((token: string | undefined) => Promise<Identity | undefined>) | undefined;
+  /** Whether a quota limits its rate of reading. */
+  readonly limitsReads: (identity: Identity | undefined) => boolean;
   readonly openSession: (identity?: Identity, options?: SessionOptions) => Session;
 }
 

@@ -80,6 +80,7 @@ export async function startListener({ file, old = false, sendfile = true, limits
     broker,
     transportFor: () => nodeTransport,
     urlOf: (member) => members?.[member],
+    limitsReads: () => false,
     openSession() {
       seen.sessions++;
       return { call, close: () => seen.sessions-- } as unknown as Session;
