@@ -58,9 +58,11 @@ async function wait(ms: number): Promise<Window> {
   return [start, performance.now()];
 }
 
-async function duringCompaction(bench: Bench, values: Values, keys: number): Promise<Latencies> {
+async function duringCompaction(bench: Bench, values: Values, keys: number, ms: number): Promise<Latencies> {
   const broker = await startBroker(bench, { topics: { [LIVE]: {}, [KEYED]: keyedSpec('delete') } });
   await writeKeys(broker, keys);
+  // This broker is new, while the one that gives the quiet figure has long compiled its code.
+  await probe(broker, values, () => wait(2 * ms));
   const latencies = await probe(broker, values, async () => {
     await broker.apply({ [LIVE]: {}, [KEYED]: keyedSpec('compact') });
     const pollMs = bench.mode === 'smoke' ? 20 : POLL_MS;
@@ -86,9 +88,9 @@ async function duringReplay(
     Promise.all([broker.metric(FETCHED), broker.metric(FETCHED, 'source="disk"')]);
   let replayed = { rate: 0, cold: 0 };
   const latencies = await probe(broker, values, async () => {
-    const reader = new Server(bench, 'nice', [
-      '-n',
-      '19',
+    const reader = new Server(bench, 'chrt', [
+      '--idle',
+      '0',
       process.execPath,
       '--input-type=module',
       '-e',
@@ -119,11 +121,13 @@ export const scenario: Scenario = {
     await produce(broker.client, { topic: HISTORY, to: historyCount }, (index) => history.at(index));
     await readBack(broker.client, { topic: HISTORY, to: historyCount }, history);
 
+    // The first pass also waits for the disk to digest what was just written.
+    await bench.warmUp({ replay: () => duringReplay(bench, broker, values, ms) });
     const { quiet, compaction, replay } = await bench.compare(
       {
         replay: () => duringReplay(bench, broker, values, ms),
         quiet: () => probe(broker, values, () => wait(ms)),
-        compaction: () => duringCompaction(bench, values, keys),
+        compaction: () => duringCompaction(bench, values, keys, ms),
       },
       bench.size({ full: 5, quick: 1, smoke: 1 }),
     );
@@ -144,7 +148,8 @@ export const scenario: Scenario = {
         `disk compacts ${keys} keys, or has ${historyCount / 1000} MB read over and over after its pages are dropped.`,
     );
     bench.note(
-      'The replaying client runs at the lowest CPU priority, since in real use it would be on another machine.',
+      'The replaying client runs only on CPU that is otherwise idle, since in real use it would be on another machine. ' +
+        'Each broker has served the same probe before it is measured.',
     );
   },
 };
