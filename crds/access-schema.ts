@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { RIGHTS } from './access.ts';
 import { count, duration, freeForm, rules, size, text } from './schema-parts.ts';
 

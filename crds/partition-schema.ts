@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/fields.ts';
 import type { PartitionSpec, PartitionStatus } from './partition.ts';
 import { count, rules, text } from './schema-parts.ts';

@@ -1,5 +1,5 @@
 /** Pieces of schema that both zod and the API server accept. Unions and strict objects are not among them. */
-import { z } from 'zod';
+import * as z from 'zod';
 import { CPU_PATTERN, DURATION_PATTERN, SIZE_PATTERN } from './units.ts';
 import type { Quantity } from './units.ts';
 

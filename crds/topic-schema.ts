@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/fields.ts';
 import { accessSchema } from './access-schema.ts';
 import { count, cpu, duration, freeForm, rules, size, text } from './schema-parts.ts';
