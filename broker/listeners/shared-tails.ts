@@ -89,7 +89,7 @@ class Tail {
     for (const [follower, offset] of this.#followers) {
       if (offset >= nextOffset) continue;
       if (offset > firstOffset || !follower.take(frames)) this.#drop(follower);
-      else if (this.#followers.has(follower)) this.#followers.set(follower, nextOffset);
+      else this.#followers.set(follower, nextOffset);
     }
   }
 

@@ -24,7 +24,7 @@ const DROP_BEHIND_BYTES = 16 * 1024 * 1024;
 const MAX_SHARED_BYTES = 64 * 1024;
 /**
  * By default the kernel takes 4 MiB for a peer that does not read. A few hundred of those use up the host's memory for
- * TCP, and then every connection crawls. What is on its way does not count, so a long link is as fast as before.
+ * TCP, and then every connection crawls. Bytes that are on their way do not count against this limit.
  */
 const UNSENT_BYTES = 256 * 1024;
 
@@ -53,7 +53,7 @@ export class ShortFileError extends Error {
 export class SliceSender {
   readonly #meter: DoorMeter;
   readonly #sendfile: boolean;
-  /** The small read under way. A new record wakes all tailing readers together, and they ask for the same bytes. */
+  /** The small read under way. Readers that share no tail, as with a token each, wake together for the same bytes. */
   #reading: SharedRead | undefined;
 
   constructor(meter: DoorMeter, sendfile: boolean) {

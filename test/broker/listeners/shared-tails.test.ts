@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { LIMITS } from '../../../broker/listeners/limits.ts';
 import { startBroker } from '../../../broker/main.ts';
 import { pageOf, postWith, startGuarded } from '../../access/support.ts';
 import { Random } from '../../support/random.ts';
@@ -59,5 +60,32 @@ test.each([1, 2])('readers that come, stall and go get each record once and in o
     socket.resume();
     const keysOf = (partition: number) => messages.filter((each) => each.partition === partition).map(({ key }) => key);
     await expect.poll(() => [0, 1, 2].map(keysOf)).toEqual(written);
+  }
+});
+
+test('a reader that had to drop its records for one partition does not get those of another twice', async () => {
+  const broker = await startBroker({ topics: [{ name: topic, partitions: 2, durability: 'replicated' }] });
+  onTestFinished(() => broker.stop());
+  const open = () => openRoute(broker.url, `${topic}/consume`);
+  const readers = await Promise.all(Array.from({ length: LIMITS.slowJsonReaders + 4 }, open));
+  const written: string[] = [];
+  const write = (partition: number, size: number) => {
+    const key = `${written.length}`;
+    written.push(key);
+    return post(broker.url, topic, { key, value: 'x'.repeat(size) }, `?partition=${partition}`);
+  };
+  const allServed = () =>
+    expect.poll(() => readers.map(({ messages }) => messages.map(({ key }) => key))).toEqual(readers.map(() => written));
+
+  await write(0, 10);
+  await allServed();
+  for (const { socket } of readers) socket.pause();
+  // More than the sockets hold, so every reader waits, and the first to wait are told to let go.
+  for (let i = 0; i < 20; i++) await write(1, 100_000);
+  for (const { socket } of readers) socket.resume();
+  await allServed();
+  for (let i = 0; i < 3; i++) {
+    await write(0, 10);
+    await allServed();
   }
 });
