@@ -85,17 +85,12 @@ export class ConsumedBatch {
 
 const MOST_RECORDS_FORESEEN = 16_384;
 
-/** `scanRecords` without its call for each record, into a list that need not grow. */
-function decode({ bytes, partition, firstOffset, nextOffset }: ConsumedBatch): ConsumedRecord[] {
+function decode(span: ConsumedBatch): ConsumedRecord[] {
+  const { partition, firstOffset, nextOffset } = span;
+  // Sized beforehand, since growing the list would copy it.
   const records = new Array<ConsumedRecord>(Math.max(0, Math.min(nextOffset - firstOffset, MOST_RECORDS_FORESEEN)));
-  const cursor = new RecordCursor();
   let count = 0;
-  for (let at = 0; at < bytes.length; at += batch.batchSize(bytes, at)) {
-    cursor.open(bytes, at);
-    while (cursor.next() && cursor.offset < nextOffset) {
-      if (cursor.offset >= firstOffset) records[count++] = new ConsumedRecord(partition, cursor);
-    }
-  }
+  scanRecords(span, (cursor) => void (records[count++] = new ConsumedRecord(partition, cursor)));
   records.length = count;
   return records;
 }
