@@ -35,6 +35,11 @@ export interface Sizing {
   readonly warnings: readonly string[];
 }
 
+/** `NODE_OPTIONS` for a broker of this size. */
+export function heapFlags({ heapBytes }: Sizing): string {
+  return `--max-old-space-size=${Math.floor(heapBytes / MiB)} ${YOUNG_HEAP_FLAG}`;
+}
+
 function sum<T>(items: readonly T[], value: (item: T) => number): number {
   return items.reduce((total, item) => total + value(item), 0);
 }

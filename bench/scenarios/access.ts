@@ -8,7 +8,7 @@ import { createToken } from '#built/access/tokens.js';
 import { connect } from '#built/client/index.js';
 import type { Client } from '#built/client/index.js';
 import { resolveTopic } from '#built/crds/resolve.js';
-import { sizeBrokerSet } from '#built/crds/sizing.js';
+import { heapFlags, sizeBrokerSet } from '#built/crds/sizing.js';
 import { DAY, MiB } from '#built/crds/units.js';
 import { produce, readBack, startBroker } from '../broker.ts';
 import type { Broker } from '../broker.ts';
@@ -25,9 +25,9 @@ const QUOTA = '1Mi';
 const spec = { durability: 'replicated' };
 const topics = { orders: spec, singles: spec, history: spec };
 const quotas = [{ identity: 'token:overQuota', writeRate: QUOTA, readRate: QUOTA }];
-const { heapBytes } = sizeBrokerSet(resolveTopic('orders', {}));
+const plan = sizeBrokerSet(resolveTopic('orders', {}));
 /** The heap is capped at half the process allowance. */
-const ALLOWANCE_MIB = (2 * heapBytes) / MiB;
+const ALLOWANCE_MIB = (2 * plan.heapBytes) / MiB;
 const SETTLE_LIMIT_MS = 30_000;
 
 type Mode = 'open' | 'tokens' | 'tls';
@@ -57,7 +57,7 @@ async function start(bench: Bench, mode: Mode, { values, records }: Load): Promi
     directory,
     args,
     topics: { ...topics, orders: { ...spec, access: { quotas } } },
-    env: { NODE_OPTIONS: `--max-old-space-size=${heapBytes / MiB}` },
+    env: { NODE_OPTIONS: heapFlags(plan) },
   });
   const tokenOf = async (name: string): Promise<string> =>
     createToken(await readKeyFile(join(directory, 'data')), { name, can: ['produce', 'consume'] });

@@ -1,9 +1,9 @@
 import type { V1Container, V1PodSpec, V1PodTemplateSpec, V1ResourceRequirements } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../crds/names.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
-import { YOUNG_HEAP_FLAG } from '../../crds/sizing.ts';
+import { heapFlags } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
-import { MiB, parseSize, quantityValue, toQuantity } from '../../crds/units.ts';
+import { parseSize, quantityValue, toQuantity } from '../../crds/units.ts';
 import {
   brokersName,
   digest,
@@ -141,10 +141,7 @@ export function buildPodTemplate(input: PodInput): V1PodTemplateSpec {
   // Derived resources are left out of the digest, since not every change of them is worth a restart.
   const hash = digest(JSON.stringify([labels, annotations, spec, resources], sortKeys));
   const container = spec.containers[0]!;
-  const heap = {
-    name: 'NODE_OPTIONS',
-    value: `--max-old-space-size=${Math.floor(sizing.heapBytes / MiB)} ${YOUNG_HEAP_FLAG}`,
-  };
+  const heap = { name: 'NODE_OPTIONS', value: heapFlags(sizing) };
   const sizedFor = `${toQuantity(sizing.memoryBytes)},${toCpuQuantity(sizing.cpuMillicores)}`;
   return {
     metadata: {
