@@ -67,6 +67,9 @@ export async function preparePauses(
     const writer = new SteadyWriter(client, counts);
     await writer.advance();
     writer.longestMs = 0;
+    // A frozen broker would not notice that `serve` has gone, if the benchmark is stopped now.
+    const thaw = (): void => void (signal === 'SIGSTOP' && process.kill(pid, 'SIGCONT'));
+    process.prependListener('exit', thaw);
     // Frozen, `serve` cannot end the pause by starting the broker again.
     process.kill(server.pid, 'SIGSTOP');
     try {
@@ -81,7 +84,8 @@ export async function preparePauses(
       writer.running = false;
       await writer.done;
     } finally {
-      if (signal === 'SIGSTOP') process.kill(pid, 'SIGCONT');
+      process.off('exit', thaw);
+      thaw();
       process.kill(server.pid, 'SIGCONT');
     }
     if (signal !== 'SIGSTOP') await until('the broker to start again', () => members[victim]!.pid !== pid);

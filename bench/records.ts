@@ -60,8 +60,7 @@ export class Values {
     let differs = 1;
     if (value?.length === size) {
       differs = 0;
-      const whole = (index & 63) === 0;
-      for (let i = whole ? 0 : 7, end = whole ? size : 14; i < end; i++) differs |= value[i]! ^ bytes[start + i]!;
+      for (let i = 0, end = (index & 63) === 0 ? size : 14; i < end; i++) differs |= value[i]! ^ bytes[start + i]!;
     }
     if (differs !== 0) throw new Error(`Record ${index} was read back with the wrong value`);
   }
