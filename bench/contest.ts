@@ -1,8 +1,9 @@
 // What the scenarios share that set logtopic beside other systems.
-import { cpuSeconds, memoryMiB } from '../test/support/usage.ts';
+import { cpuSeconds } from '../test/support/usage.ts';
 import type { Bench, Goal, SystemName } from './harness.ts';
 import { congestionControl } from './machine.ts';
 import { Values } from './records.ts';
+import { residentMiB } from './resident.ts';
 import { startKafka } from './systems/kafka.ts';
 import { startLogtopic } from './systems/logtopic.ts';
 import { startNats } from './systems/nats.ts';
@@ -16,7 +17,7 @@ export const copiesText = (copies: number): string => (copies === 1 ? '1 copy' :
 export const sizeText = (size: number): string => (size === 1024 ? '1 KiB' : `${size} B`);
 
 export function workOf(bench: Bench, size: number, changes: Partial<Work> = {}): Work {
-  const seconds = bench.size({ full: 1.5, quick: 0.7, smoke: 0.05 });
+  const seconds = bench.size({ full: 1.5, quick: 0.6, smoke: 0.05 });
   const values = changes.values ?? new Values(size, bench.mode === 'smoke' ? 1001 : Infinity);
   return { seconds, batchBytes: 256 * 1024, lingerMs: 5, ...changes, values };
 }
@@ -32,7 +33,7 @@ export async function contest<T, Name extends string>(
   bench: Bench,
   systems: BySystem<T>,
   turn: (system: T) => Promise<Record<Name, number>>,
-  warmUps = 2,
+  warmUps = bench.size({ full: 2, quick: 1, smoke: 0 }),
 ): Promise<Standings<Name>> {
   const sides = Object.fromEntries(Object.entries(systems).map(([name, system]) => [name, () => turn(system)]));
   const compiling = Object.fromEntries(Object.entries(sides).filter(([name]) => name !== 'NATS'));
@@ -55,14 +56,11 @@ export function report<Name extends string>(
   }
 }
 
-const sum = (pids: number[], read: (pid: number) => number): number => pids.reduce((all, pid) => all + read(pid), 0);
-export const residentMiB = (pids: number[]): number => sum(pids, (pid) => memoryMiB(pid).now);
-
 type RoundTrip = 'produce' | 'consume' | 'produceCpu' | 'consumeCpu' | 'memory';
 
 async function roundTrip(cluster: Cluster<Topic>, work: Work): Promise<Record<RoundTrip, number>> {
   const topic = await cluster.topic('replicated');
-  const cpu = (): number => sum(cluster.pids(), cpuSeconds);
+  const cpu = (): number => cluster.pids().reduce((sum, pid) => sum + cpuSeconds(pid), 0);
   let memory = 0;
   const sampler = setInterval(() => (memory = Math.max(memory, residentMiB(cluster.pids()))), work.seconds * 100);
   try {

@@ -57,7 +57,8 @@ type Samples<Sides extends Record<string, () => unknown>> = {
   [Side in keyof Sides]: Record<keyof Awaited<ReturnType<Sides[Side]>>, number[]>;
 };
 
-const ROUNDS: Record<Mode, number> = { full: 5, quick: 3, smoke: 1 };
+const ROUNDS: Record<Mode, number> = { full: 5, quick: 2, smoke: 1 };
+const SETTLE_MS: Record<Mode, number> = { full: 1500, quick: 400, smoke: 0 };
 
 export function percentile(samples: ArrayLike<number>, share: number): number {
   const sorted = Float64Array.from(samples).sort();
@@ -145,7 +146,7 @@ export class Bench {
     const samples: Record<string, Record<string, number[]>> = {};
     for (let round = 0; round < rounds; round++, order.reverse()) {
       for (const [side, measure] of order) {
-        if (this.mode !== 'smoke') await settle(this.settings.root);
+        if (this.mode !== 'smoke') await settle(this.settings.root, SETTLE_MS[this.mode]);
         const measured = Object.entries(await this.scope(measure));
         for (const [name, value] of measured) ((samples[side] ??= {})[name] ??= []).push(value);
       }

@@ -5,7 +5,6 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { promisify } from 'node:util';
 
 const LOOK_MS = 100;
-const MOST_LOOKS = 15;
 const QUIET_CORES = 0.35;
 
 export const congestionControl = (): string => readFileSync('/proc/sys/net/ipv4/tcp_congestion_control', 'utf8').trim();
@@ -20,9 +19,9 @@ export function describeMachine(): string {
 const busyMs = (): number => cpus().reduce((sum, { times }) => sum + times.user + times.nice + times.sys, 0);
 
 /** So that no turn pays for the one before: writes out dirty pages, and waits a little for compilers and collectors. */
-export async function settle(directory: string): Promise<void> {
+export async function settle(directory: string, limitMs: number): Promise<void> {
   await promisify(execFile)('sync', ['--file-system', directory]);
-  for (let look = 0; look < MOST_LOOKS; look++) {
+  for (let waitedMs = 0; waitedMs < limitMs; waitedMs += LOOK_MS) {
     const before = busyMs();
     await delay(LOOK_MS);
     if (busyMs() - before < QUIET_CORES * LOOK_MS) return;

@@ -35,12 +35,12 @@ const options = new Command('npm run bench --')
   .description('Measures real broker processes, and writes the figures as a table and a chart. Linux only.')
   .addOption(new Option('--only <name...>', 'run only these scenarios').choices(names))
   .addOption(new Option('--skip <name...>', 'leave these out').choices(names))
-  .option('--quick', 'smaller sizes and fewer rounds')
+  .option('--quick', 'under ten minutes: shorter turns, two rounds at most, and --sizes 1024')
   .addOption(new Option('--smoke', 'tiny sizes: checks that the scenarios run, and judges nothing').conflicts('quick'))
   .addOption(new Option('--systems <name...>', 'what to run; logtopic always does').choices(SYSTEMS))
   .addOption(new Option('--copies <count...>', 'beside other systems, only this many copies').choices(['1', '3']))
   .addOption(new Option('--sizes <bytes...>', 'in throughput and kafka-tools, only these').choices(['100', '1024']))
-  .option('--rounds <count>', 'instead of five, where a scenario fixes no number of its own', parseCount)
+  .option('--rounds <count>', 'instead of five (or two), where a scenario fixes no number of its own', parseCount)
   .option('--rate <records>', "in latency, so many a second instead of half of Kafka's top rate", parseCount)
   .option('--profile <dir>', "write CPU profiles of logtopic's brokers and client there")
   .option('--node-flags <flags>', "for Node in logtopic's brokers, with spaces between")
@@ -79,7 +79,7 @@ function settingsFor(root: string, name: string): Settings {
     root,
     systems: options.systems ?? SYSTEMS,
     copies: options.copies?.map(Number) ?? [1, 3],
-    recordSizes: options.sizes?.map(Number) ?? (mode === 'smoke' ? [1024] : [100, 1024]),
+    recordSizes: options.sizes?.map(Number) ?? (mode === 'full' ? [100, 1024] : [1024]),
     rounds: options.rounds,
     rate: options.rate,
     nodeFlags: [...profiling, ...(options.nodeFlags?.match(/\S+/g) ?? [])],

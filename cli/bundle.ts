@@ -41,7 +41,9 @@ function noticeOf(folder: string): string {
   return `===== ${name} ${version} =====\n\n${read(file).trim()}\n`;
 }
 
-const libraries = Object.keys(metafile.inputs).flatMap((file) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(file) ?? []);
+const libraries = Object.keys(metafile.inputs).flatMap(
+  (file) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(file) ?? [],
+);
 writeFileSync(join(outdir, NOTICES), [...new Set(libraries)].sort().map(noticeOf).join('\n'));
 
 const current = new Set([NOTICES, ...Object.keys(metafile.outputs).map((file) => basename(file))]);

@@ -184,7 +184,7 @@ async function crowds(bench: Bench, load: Load): Promise<void> {
 export const scenario: Scenario = {
   title: 'What tokens and TLS cost, and a good client beside bad ones',
   async run(bench) {
-    const records = bench.size({ full: 400_000, quick: 240_000, smoke: 4000 });
+    const records = bench.size({ full: 400_000, quick: 120_000, smoke: 4000 });
     const load = { records, values: new Values(RECORD_BYTES, records) };
     bench.note(`${records} records of ${RECORD_BYTES} bytes a round, on a new broker with \`durability: replicated\`.`);
     await costs(bench, load);

@@ -1,22 +1,21 @@
-import { setTimeout as delay } from 'node:timers/promises';
 import { startBroker } from '../broker.ts';
-import { copiesText, report, residentMiB, topRates } from '../contest.ts';
+import { copiesText, report, topRates } from '../contest.ts';
 import type { BySystem } from '../contest.ts';
 import type { Bench, Scenario } from '../harness.ts';
-import { launchKafka } from '../systems/kafka.ts';
+import { idleMiB } from '../resident.ts';
+import { sharedKafka } from '../systems/kafka.ts';
 
 const goals = { Kafka: { atMost: 0.25 } };
 
 async function idle(bench: Bench, copies: number): Promise<void> {
-  const after = async (processes: readonly { pid: number }[]): Promise<{ memory: number }> => {
-    await delay(bench.size({ full: 2000, quick: 1000, smoke: 0 }));
-    return { memory: residentMiB(processes.map(({ pid }) => pid)) };
-  };
   const sides: BySystem<() => Promise<{ memory: number }>> = {
-    logtopic: async () => after((await startBroker(bench, { topics: { bench: {} }, brokers: copies })).members),
+    async logtopic() {
+      const { members } = await startBroker(bench, { topics: { bench: {} }, brokers: copies });
+      return { memory: await idleMiB(bench, members) };
+    },
   };
   if (bench.settings.systems.includes('Kafka')) {
-    sides.Kafka = async () => after((await launchKafka(bench, copies)).brokers);
+    sides.Kafka = async () => ({ memory: (await sharedKafka(bench, copies)).idleMiB });
   }
   const standings = await bench.compare(sides, 1);
   report(bench, standings, 'memory', { label: `Brokers' memory, idle, ${copiesText(copies)}`, unit: 'MiB', goals });
@@ -26,8 +25,7 @@ export const scenario: Scenario = {
   title: "The brokers' summed resident memory",
   async run(bench) {
     for (const copies of bench.settings.copies) {
-      // Another three JVMs would take most of a smoke run's time.
-      if (bench.mode !== 'smoke' || copies === 1) await idle(bench, copies);
+      await idle(bench, copies);
       const label = `Brokers' memory, under load, ${copiesText(copies)}`;
       report(bench, await topRates(bench, 1024, copies), 'memory', { label, unit: 'MiB', goals });
     }

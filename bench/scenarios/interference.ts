@@ -111,7 +111,7 @@ async function duringReplay(
 export const scenario: Scenario = {
   title: 'Produce latency during a compaction and a cold replay',
   async run(bench) {
-    const ms = bench.size({ full: 3000, quick: 2000, smoke: 300 });
+    const ms = bench.size({ full: 3000, quick: 1200, smoke: 300 });
     const keys = bench.size({ full: 800_000, quick: 400_000, smoke: 20_000 });
     const historyCount = bench.size({ full: 600_000, quick: 300_000, smoke: 10_000 });
     const [values, history] = [new Values(100, 50_000), new Values(1000, historyCount)];

@@ -14,7 +14,7 @@ async function pickRate(bench: Bench, copies: number): Promise<{ rate: number; w
 export const scenario: Scenario = {
   title: "From producer to consumer, at half of Kafka's top rate",
   async run(bench) {
-    const work = workOf(bench, SIZE, { seconds: bench.size({ full: 2, quick: 1, smoke: 0.1 }) });
+    const work = workOf(bench, SIZE, { seconds: bench.size({ full: 2, quick: 0.8, smoke: 0.1 }) });
     for (const copies of bench.settings.copies) {
       const { rate, why } = await pickRate(bench, copies);
       const standings = await bench.scope(async () =>

@@ -125,7 +125,7 @@ async function measureReconciling(bench: Bench): Promise<void> {
     return bench.note('Reconciling was SKIPPED: the cluster of KUBECONFIG has nodes that are not cordoned.');
   }
   await installDefinitions(api);
-  const few = bench.size({ full: 50, quick: 50, smoke: 2 });
+  const few = bench.size({ full: 50, quick: 10, smoke: 2 });
   const sides = {
     few: () => reconcile(bench, api, kubeconfig, few),
     many: () => reconcile(bench, api, kubeconfig, few * 10),
@@ -161,7 +161,7 @@ async function idleMemory(bench: Bench, guests: number): Promise<{ mib: number }
   const server = new Server(bench, process.execPath, args, { LOGTOPIC_LOG_LEVEL: 'error' });
   bench.defer(() => server.stop());
   const { input } = await server.printed(/ready at /);
-  await delay(bench.size({ full: IDLE_MS, quick: IDLE_MS, smoke: 0 }));
+  await delay(bench.size({ full: IDLE_MS, quick: 1000, smoke: 0 }));
   const pids = [...input.matchAll(/ pid (\d+) /g)].map(([, pid]) => pid);
   if (pids.length !== 3) throw new Error(`Expected three brokers:\n${input}`);
   const kib = pids.map((pid) => Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))![1]));

@@ -34,7 +34,7 @@ export const scenario: Scenario = {
   title: 'A thousand partitions beside ten',
   async run(bench) {
     const count = bench.size({ full: 1000, quick: 1000, smoke: 30 });
-    const work = workOf(bench, 100, { seconds: bench.size({ full: 1, quick: 0.7, smoke: 0.05 }) });
+    const work = workOf(bench, 100, { seconds: bench.size({ full: 1, quick: 0.5, smoke: 0.05 }) });
     const [few, many] = [await prepare(bench, work, FEW), await prepare(bench, work, count)];
     const sides = { few: few.turn, many: many.turn };
     for (const durability of ['replicated', 'fsync'] as const) {

@@ -83,7 +83,7 @@ export const scenario: Scenario = {
   title: 'A broker at its declared rate, beside what is planned for it',
   async run(bench) {
     const rate = bench.size({ full: 80, quick: 80, smoke: 2 });
-    const period = bench.size({ full: 8, quick: 4, smoke: 0.25 });
+    const period = bench.size({ full: 8, quick: 3, smoke: 0.25 });
     const time = `${1000 * period}ms`;
     const traffic = { writeRate: `${rate}Mi`, readers: 1, cacheWindow: time };
     const spec = { partitions: PARTITIONS, replicas: 1, traffic, retention: { time } };

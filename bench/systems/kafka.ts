@@ -5,6 +5,7 @@ import { startApacheKafka } from '../../test/support/apache-kafka.ts';
 import type { ApacheKafka } from '../../test/support/apache-kafka.ts';
 import { until } from '../harness.ts';
 import type { Bench } from '../harness.ts';
+import { idleMiB } from '../resident.ts';
 import { JAVA_OPTIONS, javaDriver } from './driver.ts';
 import type { Arguments, Driver } from './driver.ts';
 import { PARTITIONS } from './system.ts';
@@ -37,8 +38,12 @@ export async function launchKafka(bench: Bench, brokers: number): Promise<Apache
 }
 
 /** One of each size for the whole run. It idles between its turns: if it were frozen, it would fence its brokers. */
-export function sharedKafka(bench: Bench, brokers: number): Promise<ApacheKafka> {
-  return bench.keep(`Kafka of ${brokers}`, (shared) => launchKafka(shared, brokers));
+export function sharedKafka(bench: Bench, brokers: number): Promise<ApacheKafka & { idleMiB: number }> {
+  return bench.keep(`Kafka of ${brokers}`, async (shared) => {
+    const kafka = await launchKafka(shared, brokers);
+    // Only now, before its first turn, is it as it started.
+    return { ...kafka, idleMiB: await idleMiB(shared, kafka.brokers) };
+  });
 }
 
 let topics = 0;

@@ -75,7 +75,9 @@ test('a reader that had to drop its records for one partition does not get those
     return post(broker.url, topic, { key, value: 'x'.repeat(size) }, `?partition=${partition}`);
   };
   const allServed = () =>
-    expect.poll(() => readers.map(({ messages }) => messages.map(({ key }) => key))).toEqual(readers.map(() => written));
+    expect
+      .poll(() => readers.map(({ messages }) => messages.map(({ key }) => key)))
+      .toEqual(readers.map(() => written));
 
   await write(0, 10);
   await allServed();
