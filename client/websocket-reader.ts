@@ -79,7 +79,7 @@ export class WebSocketReader {
     } else if (this.#fragmentBytes + length > MAX_MESSAGE_BYTES) {
       throw new Error(`a message claims ${this.#fragmentBytes + length} bytes (the limit is ${MAX_MESSAGE_BYTES})`);
     }
-    const { buffer, byteOffset } = takeBuffer(length);
+    const { buffer, byteOffset } = takeBuffer(length, 2 * length);
     return { opcode, final, payload: Buffer.from(buffer, byteOffset, length), filled: 0 };
   }
 

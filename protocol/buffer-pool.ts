@@ -17,16 +17,32 @@ const lent = new WeakSet<ArrayBufferLike>();
 /** Held weakly, so that a process that has gone quiet gets the memory back. */
 let kept: WeakRef<Spares> | undefined;
 
-/** The contents are whatever was there before. */
-export function takeBuffer(length: number): Uint8Array {
-  if (length < MIN_POOLED_BYTES || length > MAX_POOLED_BYTES) return native.allocate(length);
-  // Four sizes to each doubling.
+/** Four sizes to each doubling. */
+function pooledSize(length: number): number {
   const step = 1 << (29 - Math.clz32(length));
-  const size = Math.ceil(length / step) * step;
+  return Math.ceil(length / step) * step;
+}
+
+function takeSpare(least: number, most: number): ArrayBufferLike | undefined {
   const spares = kept?.deref();
-  let buffer = spares?.bySize.get(size)?.pop();
-  if (buffer) spares!.bytes -= size;
-  else buffer = native.allocate(size).buffer;
+  if (!spares) return undefined;
+  for (let size = least; size <= most; size = pooledSize(size + 1)) {
+    const buffer = spares.bySize.get(size)?.pop();
+    if (!buffer) continue;
+    spares.bytes -= size;
+    return buffer;
+  }
+  return undefined;
+}
+
+/**
+ * The contents are whatever was there before. A caller whose lengths vary should accept a spare of up to `roomBytes`,
+ * or spares pile up in every size.
+ */
+export function takeBuffer(length: number, roomBytes = length): Uint8Array {
+  if (length < MIN_POOLED_BYTES || length > MAX_POOLED_BYTES) return native.allocate(length);
+  const size = pooledSize(length);
+  const buffer = takeSpare(size, pooledSize(roomBytes)) ?? native.allocate(size).buffer;
   lent.add(buffer);
   return new Uint8Array(buffer, 0, length);
 }
