@@ -12,6 +12,7 @@ import { accessOf, loadKubeConfig } from '../../operator/run/kubeconfig.ts';
 import { inParallel } from '../../operator/run/writer.ts';
 import { timed } from '../harness.ts';
 import type { Bench, Scenario } from '../harness.ts';
+import { residentMiB } from '../resident.ts';
 import { Server } from '../server.ts';
 
 const CLI = fileURLToPath(new URL('../../dist/cli/bin.cjs', import.meta.url));
@@ -162,10 +163,9 @@ async function idleMemory(bench: Bench, guests: number): Promise<{ mib: number }
   bench.defer(() => server.stop());
   const { input } = await server.printed(/ready at /);
   await delay(bench.size({ full: IDLE_MS, quick: 1000, smoke: 0 }));
-  const pids = [...input.matchAll(/ pid (\d+) /g)].map(([, pid]) => pid);
+  const pids = [...input.matchAll(/ pid (\d+) /g)].map(([, pid]) => Number(pid));
   if (pids.length !== 3) throw new Error(`Expected three brokers:\n${input}`);
-  const kib = pids.map((pid) => Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))![1]));
-  return { mib: kib.reduce((sum, one) => sum + one) / 1024 };
+  return { mib: residentMiB(pids) };
 }
 
 export const scenario: Scenario = {
