@@ -55,7 +55,8 @@ function testInKind() {
   try {
     if (!process.env.LOGTOPIC_E2E_IMAGE) run('docker', ['build', '--tag', image, '.']);
     run('kind', ['create', 'cluster', ...cluster, '--wait', '5m', '--config', '-'], JSON.stringify(KIND_CONFIG));
-    run('kind', ['load', 'docker-image', image, '--name', name]);
+    const previous = process.env.LOGTOPIC_E2E_PREVIOUS_IMAGE;
+    run('kind', ['load', 'docker-image', image, ...(previous ? [previous] : []), '--name', name]);
     return test({
       KUBECONFIG: kubeconfig,
       LOGTOPIC_E2E_IMAGE: image,
