@@ -160,6 +160,7 @@ async function start(
   if (options.kafka) kafka?.serve({ service, addressOf: options.kafka.address });
   listener.serve({
     broker,
+    ready: () => service.ready,
     transportFor: access.transportFor,
     authenticate: authority && ((token) => service.authenticate(token)),
     limitsReads: (identity) => (identity && authority?.quotaOf(identity.name).readBytesPerSecond) !== undefined,

@@ -45,6 +45,11 @@ export function respond(response: ServerResponse, status: number, body: object):
   response.end(text);
 }
 
+export function respondText(response: ServerResponse, status: number, text: string): void {
+  response.writeHead(status, { 'content-type': 'text/plain; charset=utf-8', 'x-content-type-options': 'nosniff' });
+  response.end(`${text}\n`);
+}
+
 /** Emits `close` once. A response that still waits behind another when its socket ends never does. */
 export function exchangeOf({ socket }: IncomingMessage, response: ServerResponse): EventEmitter {
   const exchange = new EventEmitter();

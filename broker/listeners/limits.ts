@@ -35,6 +35,11 @@ export const LIMITS = {
   lastTurnTicks: 10,
   /** For a request's headers, for reaching another member, and for a goodbye. */
   handshakeMs: 10_000,
+  /**
+   * Between HTTP requests. A proxy that sends a request just as the broker hangs up answers 502, so this outlasts the
+   * time for which load balancers keep an idle connection: 60 s for most, and 600 s for Google's.
+   */
+  idleMs: 620_000,
   /** For a whole POST. */
   requestMs: 120_000,
 };

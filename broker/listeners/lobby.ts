@@ -8,11 +8,13 @@ interface Standing {
   unanswered: number;
 }
 
-/** Sockets that count against no identity's quota. They are few and short-lived, whatever they send or withhold. */
+/** Sockets that count against no identity's quota. They are few, whatever they send or withhold. */
 export class Lobby {
   readonly #limits: Limits;
-  /** With the tick at which each came, the oldest first. */
+  /** Those that are yet to be let in or answered, with the tick at which each came, the oldest first. */
   readonly #waiting = new Map<Socket, number>();
+  /** Likewise, those that are between HTTP requests. */
+  readonly #idle = new Map<Socket, number>();
   readonly #standings = new WeakMap<Socket, Standing>();
   #ticks = 0;
 
@@ -22,8 +24,8 @@ export class Lobby {
 
   enter(socket: Socket): void {
     this.#standings.set(socket, { socket, visits: 0, unanswered: 0 });
-    socket.on('close', () => this.#waiting.delete(socket));
-    this.#wait(socket);
+    socket.on('close', () => this.#forget(socket));
+    this.#queue(this.#waiting, socket);
   }
 
   /** From now on, `secured` stands for the socket that it runs on. */
@@ -31,10 +33,20 @@ export class Lobby {
     this.#standings.set(secured, this.#standings.get(socket)!);
   }
 
+  /** A socket that was idle has asked for something, and has as little time to be let in as a new one. */
+  hurry(socket: Socket): void {
+    const standing = this.#standings.get(socket)!;
+    if (this.#idle.has(standing.socket)) this.#queue(this.#waiting, standing.socket);
+  }
+
   /** Says whether to answer. Node takes all the requests in what it has read, and each costs memory until answered. */
   requested(socket: Socket, response: ServerResponse): boolean {
     const standing = this.#standings.get(socket)!;
-    response.once('close', () => standing.unanswered--);
+    this.hurry(socket);
+    response.once('close', () => {
+      standing.unanswered--;
+      this.#settle(standing);
+    });
     if (++standing.unanswered > this.#limits.pipelinedRequests) this.#evict(standing.socket);
     return !standing.socket.destroyed;
   }
@@ -43,29 +55,46 @@ export class Lobby {
   pass(socket: Socket): () => void {
     const standing = this.#standings.get(socket)!;
     standing.visits++;
-    this.#waiting.delete(standing.socket);
+    this.#forget(standing.socket);
     return () => {
-      if (--standing.visits === 0 && !standing.socket.destroyed) this.#wait(standing.socket);
+      standing.visits--;
+      this.#settle(standing);
     };
   }
 
   tick(): void {
-    const { handshakeMs, tickMs } = this.#limits;
     this.#ticks++;
-    for (const [socket, since] of this.#waiting) {
-      if ((this.#ticks - since) * tickMs <= handshakeMs) return;
+    this.#expire(this.#waiting, this.#limits.handshakeMs);
+    this.#expire(this.#idle, this.#limits.idleMs);
+  }
+
+  #settle({ socket, visits, unanswered }: Standing): void {
+    if (visits === 0 && !socket.destroyed) this.#queue(unanswered === 0 ? this.#idle : this.#waiting, socket);
+  }
+
+  #expire(queue: Map<Socket, number>, limitMs: number): void {
+    for (const [socket, since] of queue) {
+      if ((this.#ticks - since) * this.#limits.tickMs <= limitMs) return;
       this.#evict(socket);
     }
   }
 
-  /** The oldest makes room, so that those who stall cannot keep out those who do not. */
-  #wait(socket: Socket): void {
-    this.#waiting.set(socket, this.#ticks);
-    if (this.#waiting.size > this.#limits.unauthenticatedSockets) this.#evict(this.#waiting.keys().next().value!);
+  /** The oldest of the longer queue makes room, so that those who stall cannot keep out those who do not. */
+  #queue(queue: Map<Socket, number>, socket: Socket): void {
+    this.#forget(socket);
+    queue.set(socket, this.#ticks);
+    if (this.#waiting.size + this.#idle.size <= this.#limits.unauthenticatedSockets) return;
+    const longer = this.#waiting.size > this.#idle.size ? this.#waiting : this.#idle;
+    this.#evict(longer.keys().next().value!);
   }
 
   #evict(socket: Socket): void {
-    this.#waiting.delete(socket);
+    this.#forget(socket);
     socket.destroy();
+  }
+
+  #forget(socket: Socket): void {
+    this.#waiting.delete(socket);
+    this.#idle.delete(socket);
   }
 }

@@ -1,7 +1,7 @@
 import { createServer } from 'node:http';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { toLogtopicError } from '../../protocol/errors.ts';
-import { listenOn, statusOf } from './http.ts';
+import { listenOn, respondText, statusOf } from './http.ts';
 import { LIMITS } from './limits.ts';
 import type { Metrics, Observed } from './metrics.ts';
 import type { OriginPolicy } from './origins.ts';
@@ -28,7 +28,7 @@ export async function startMetricsServer(options: MetricsServerOptions): Promise
   const server = createServer({ headersTimeout: handshakeMs, requestTimeout: handshakeMs }, (request, response) => {
     answer(options, request, response).catch((cause) => {
       const error = toLogtopicError(cause);
-      reply(response, statusOf(error), error.message);
+      respondText(response, statusOf(error), error.message);
     });
   });
   server.maxConnections = MAX_CONNECTIONS;
@@ -52,17 +52,16 @@ async function answer(
     }
     // It asks only that the event loop turns: a restart would not shorten a recovery, or bring back a peer.
     case '/healthz':
-      return reply(response, 200, 'ok');
+      return respondText(response, 200, 'ok');
     case '/readyz': {
       const why = options.unready();
-      return reply(response, why === undefined ? 200 : 503, why ?? 'ok');
+      return respondText(response, why === undefined ? 200 : 503, why ?? 'ok');
     }
     default:
-      return reply(response, 404, 'This is the metrics port of a logtopic broker: try /metrics, /healthz or /readyz.');
+      return respondText(
+        response,
+        404,
+        'This is the metrics port of a logtopic broker: try /metrics, /healthz or /readyz.',
+      );
   }
-}
-
-function reply(response: ServerResponse, status: number, text: string): void {
-  response.writeHead(status, { 'content-type': 'text/plain; charset=utf-8', 'x-content-type-options': 'nosniff' });
-  response.end(`${text}\n`);
 }

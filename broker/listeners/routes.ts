@@ -3,7 +3,7 @@ import { WIRE_PATH } from '../../protocol/frame.ts';
 
 export const ROUTES =
   `The routes are POST /v1/topics/TOPIC/records, and WebSockets at /v1/topics/TOPIC/produce, ` +
-  `/v1/topics/TOPIC/consume and ${WIRE_PATH}. The console is at /console/. Metrics and health are on the metrics port.`;
+  `/v1/topics/TOPIC/consume and ${WIRE_PATH}. The console is at /console/. Health is at /healthz, and metrics are on the metrics port.`;
 
 export interface TopicTarget {
   readonly route: 'produce' | 'consume' | 'post';

@@ -10,6 +10,7 @@ import { CloseCode, Connection } from './connection.ts';
 import type { ConnectionContext, Handler } from './connection.ts';
 import { serveConsole } from './console.ts';
 import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './credentials.ts';
+import { serveHealth } from './health.ts';
 import {
   declineUpgrade,
   errorBody,
@@ -82,6 +83,7 @@ export class Listener {
     this.#server = createServer({
       headersTimeout: limits.handshakeMs,
       requestTimeout: limits.requestMs,
+      keepAliveTimeout: limits.idleMs,
       connectionsCheckingInterval: limits.tickMs,
       maxHeaderSize: limits.headerBytes,
       noDelay: true,
@@ -100,6 +102,7 @@ export class Listener {
     this.#server.on('upgrade', (request, socket: Socket, head) => {
       // An error is followed by `close`, which is what every route acts on.
       socket.off('error', ignore).on('error', ignore);
+      this.#lobby.hurry(socket);
       if (!wantsWebSocket(request)) return declineUpgrade(this.#server, { request, socket, head });
       this.#upgrade({ request, socket, head }).catch((cause) => refuseUpgrade(socket, this.#refused(cause)));
     });
@@ -175,6 +178,7 @@ export class Listener {
   }
 
   async #request(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    if (serveHealth(request, response, this.#backend)) return;
     const { origin } = request.headers;
     this.#options.origins.check(request.headers);
     if (await serveConsole(request, response)) return;

@@ -7,6 +7,8 @@ import type { ConnectionContext } from './connection.ts';
 /** The broker behind the doors. */
 export interface Backend {
   readonly broker: number;
+  /** Whether every replica on it is in sync. */
+  readonly ready: () => boolean;
   /** The other members of the set. */
   readonly urlOf: (broker: number) => string | undefined;
   /** How the JSON routes reach them, as the holder of this token. */

@@ -43,6 +43,7 @@ interface Options {
  */
 export async function startListener({ file, old = false, sendfile = true, limits, broker = 0, members }: Options = {}) {
   const seen = {
+    ready: true,
     slices: 0,
     sessions: 0,
     fetches: 0,
@@ -78,6 +79,7 @@ export async function startListener({ file, old = false, sendfile = true, limits
   const url = `ws://127.0.0.1:${await listener.listen()}`;
   listener.serve({
     broker,
+    ready: () => seen.ready,
     transportFor: () => nodeTransport,
     urlOf: (member) => members?.[member],
     limitsReads: () => false,
