@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import { RIGHTS } from './access.ts';
-import { count, duration, freeForm, rules, size, text } from './schema-parts.ts';
+import { count, duration, freeForm, listedRate, rules, text } from './schema-parts.ts';
 
 const LABEL = '[a-z0-9]([-a-z0-9]*[a-z0-9])?';
 const DNS_NAME = `${LABEL}(\\.${LABEL})*`;
@@ -61,8 +61,8 @@ const quota = z
     identity: text('Such as token:orders, serviceaccount:shop/billing or user:*. Default: each identity.')
       .min(1)
       .max(340),
-    writeRate: size('Bytes a second that it may produce. Default: no limit.', '1Ki'),
-    readRate: size('Bytes a second that it may consume. Default: no limit.', '1Ki'),
+    writeRate: listedRate('Bytes a second that it may produce. Default: no limit.'),
+    readRate: listedRate('Bytes a second that it may consume. Default: no limit.'),
     connections: count('Connections that it may have open. Default: 5000.', 1, 10_000),
   })
   .partial();

@@ -2,12 +2,13 @@
 import { isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments, visit } from 'yaml';
 import type { Document } from 'yaml';
 import { hasCode, LogtopicError, messageOf } from '../protocol/errors.ts';
+import { metadataProblem, quantityProblem } from './cluster-rules.ts';
 import { API_VERSION, GROUP } from './names.ts';
 import { resolveTopic } from './resolve.ts';
 import type { ResolvedTopic } from './resolve.ts';
 import { toJsonSchema } from './schema-parts.ts';
 import type { JsonSchema } from './schema-parts.ts';
-import { topicSpecSchema } from './topic-schema.ts';
+import { topicSpecSchema, topicStatusSchema } from './topic-schema.ts';
 
 type Path = readonly string[];
 type Fail = (path: Path, message: string) => never;
@@ -16,6 +17,11 @@ export interface TopicFile {
   /** The name to give in errors. */
   readonly file: string;
   readonly text: string;
+}
+
+export interface ReadOptions {
+  /** Reads as kubectl does, and also refuses what only an API server would, such as the name `my_topic`. */
+  readonly forCluster?: boolean;
 }
 
 const DOCUMENT: JsonSchema = {
@@ -32,12 +38,12 @@ export interface Manifest {
  * The LogTopics of all the files, in order. Documents of other kinds are skipped. Throws INVALID_CONFIG with the file
  * and line for a mistake, for a name used twice, and if there is no LogTopic at all.
  */
-export function readTopics(files: readonly TopicFile[]): ResolvedTopic[] {
-  return readManifests(files).map(({ topic }) => topic);
+export function readTopics(files: readonly TopicFile[], options: ReadOptions = {}): ResolvedTopic[] {
+  return readManifests(files, options).map(({ topic }) => topic);
 }
 
 /** As `readTopics`, with each topic's metadata. */
-export function readManifests(files: readonly TopicFile[]): Manifest[] {
+export function readManifests(files: readonly TopicFile[], { forCluster = false }: ReadOptions = {}): Manifest[] {
   const topics = new Map<string, Manifest>();
   const add = (value: unknown, fail: Fail): void => {
     if (!isRecord(value)) return;
@@ -47,10 +53,11 @@ export function readManifests(files: readonly TopicFile[]): Manifest[] {
     }
     const topic = readObject(value, fail);
     if (!topic) return;
+    if (forCluster) checkForCluster(value, fail);
     if (topics.has(topic.name)) fail(['metadata', 'name'], `The topic ${topic.name} is given twice. Remove one.`);
     topics.set(topic.name, { topic, metadata: value.metadata as Manifest['metadata'] });
   };
-  for (const file of files) forEachDocument(file, add);
+  for (const file of files) forEachDocument(file, forCluster, add);
   if (topics.size === 0 && files.length > 0) {
     const names = files.map(({ file }) => file).join(', ');
     const message = `There is no LogTopic in ${names}. One starts with "apiVersion: ${API_VERSION}" and "kind: LogTopic".`;
@@ -59,7 +66,11 @@ export function readManifests(files: readonly TopicFile[]): Manifest[] {
   return [...topics.values()];
 }
 
-function forEachDocument({ file, text: given }: TopicFile, use: (value: unknown, fail: Fail) => void): void {
+function forEachDocument(
+  { file, text: given }: TopicFile,
+  asKubectl: boolean,
+  use: (value: unknown, fail: Fail) => void,
+): void {
   if (given.includes('\0')) {
     throw new LogtopicError('INVALID_CONFIG', `${file} is UTF-16, or is not text. Save it as UTF-8.`);
   }
@@ -79,10 +90,19 @@ function forEachDocument({ file, text: given }: TopicFile, use: (value: unknown,
     visit(document, {
       Scalar(_, node) {
         if (typeof node.value === 'number' && /^0\d+$/.test(node.source ?? '')) node.value = node.source;
+        else if (asKubectl && node.type === 'PLAIN' && !node.tag) node.value = olderYamlValue(node.value);
       },
     });
     use(valueOf(document, fail), fail);
   }
+}
+
+/** kubectl reads YAML 1.1, in which more words are booleans, and digits may be grouped. */
+function olderYamlValue(value: unknown): unknown {
+  if (typeof value !== 'string') return value;
+  if (/^(y|Y|yes|Yes|YES|on|On|ON)$/.test(value)) return true;
+  if (/^(n|N|no|No|NO|off|Off|OFF)$/.test(value)) return false;
+  return /^[1-9][\d_]*$/.test(value) ? Number(value.replaceAll('_', '')) : value;
 }
 
 /** What copying from a web page leaves in a line, and the parser's own message does not name. */
@@ -128,6 +148,12 @@ function readObject(value: Record<string, unknown>, fail: Fail): ResolvedTopic |
     const { field } = error.details;
     return fail(typeof field === 'string' ? ['spec', ...field.split('.')] : ['metadata', 'name'], error.message);
   }
+}
+
+function checkForCluster({ metadata, spec, status }: Record<string, unknown>, fail: Fail): void {
+  checkFields(status, toJsonSchema(topicStatusSchema), ['status'], fail);
+  const problem = metadataProblem(metadata) ?? quantityProblem(spec, DOCUMENT.properties!.spec!, ['spec']);
+  if (problem) fail(problem.path, `Kubernetes would refuse ${problem.path.join('.')}: ${problem.why}.`);
 }
 
 function isRecord(value: unknown): value is Record<string, unknown> {

@@ -133,7 +133,9 @@ function checkRelations(name: string, spec: TopicSpec, replicas: number): void {
   size('brokers.resources.limits.memory', limits?.memory, requested ?? 128 * MiB);
   if (hostedBy === undefined) return;
   if (hostedBy === name) throw invalid('hostedBy', 'a topic cannot host itself. Remove the field.');
-  const own = brokers ? 'brokers' : (['className', 'size', 'growUpTo'] as const).find((key) => storage?.[key]);
+  const own = brokers
+    ? 'brokers'
+    : (['className', 'size', 'growUpTo'] as const).find((key) => storage?.[key] !== undefined);
   if (own) {
     const field = own === 'brokers' ? own : `storage.${own}`;
     throw invalid(field, `this topic runs on the brokers and volumes of ${hostedBy}. Set it there instead.`);

@@ -27,12 +27,33 @@ function quantity(pattern: string, error: string, description: string, checks: R
     }) as unknown as z.ZodType<Quantity, Quantity>;
 }
 
-/** The limits hold at apply. `resolveTopic` checks them again for files. */
+const SIZE_ERROR = 'expected a size in bytes, like 512Ki, 100Mi or 1.5Gi';
+
+/** The limits hold at apply. `resolveTopic` checks them again for files. Not for the items of a list: see `listedRate`. */
 export function size(description: string, min = '1', max = '7Pi'): z.ZodType<Quantity, Quantity> {
   const value = 'quantity(string(self))';
   const rule = `!${value}.isLessThan(quantity('${min}')) && !${value}.isGreaterThan(quantity('${max}'))`;
-  const error = 'expected a size in bytes, like 512Ki, 100Mi or 1.5Gi';
-  return quantity(SIZE_PATTERN, error, description, [{ rule, message: `must be a size from ${min} to ${max}` }]);
+  return quantity(SIZE_PATTERN, SIZE_ERROR, description, [{ rule, message: `must be a size from ${min} to ${max}` }]);
+}
+
+/** The limits that `size` gave a field, if it made it. */
+export function sizeLimitsOf(schema: JsonSchema): { min: string; max: string } | undefined {
+  const [, min, max] =
+    /^must be a size from (.+) to (.+)$/.exec(schema['x-kubernetes-validations']?.[0]?.message ?? '') ?? [];
+  return min && max ? { min, max } : undefined;
+}
+
+/**
+ * A size of at least 1Ki in the items of a list. Before 1.34, the API server prices `quantity()` and `string()` as if
+ * such a field were 3 MB long, and refuses the CRD. This rule reads only the ends of the text, so it lets an odd
+ * spelling such as 0.0001M through to the operator, which refuses it.
+ */
+export function listedRate(description: string): z.ZodType<Quantity, Quantity> {
+  const endsIn = (...units: string[]): string => `(${units.map((unit) => `self.endsWith('${unit}')`).join(' || ')})`;
+  const hasUnit = `type(self) in [string] && ${endsIn('i', 'k', 'M', 'G', 'T', 'P')}`;
+  const tooSmall = `self in ['0k', '1k', '0Ki', '0M', '0Mi', '0G', '0Gi'] || self.startsWith('0.') && ${endsIn('k', 'Ki')}`;
+  const rule = `${hasUnit} ? !(${tooSmall}) : double(self) >= 1024.0`;
+  return quantity(SIZE_PATTERN, SIZE_ERROR, description, [{ rule, message: 'must be a size of at least 1Ki' }]);
 }
 
 export function cpu(description: string): z.ZodType<Quantity, Quantity> {
@@ -78,6 +99,7 @@ export interface JsonSchema {
   default?: unknown;
   enum?: unknown[];
   pattern?: string;
+  maxLength?: number;
   properties?: Record<string, JsonSchema>;
   items?: JsonSchema;
   'x-kubernetes-int-or-string'?: boolean;

@@ -31,7 +31,7 @@ export function register(program: Command): void {
       const files = await Promise.all(flags.file.map(read));
       if (usesCluster(flags)) return (await import('../plan/live.ts')).planLive(files, flags);
       const { readTopics } = await import('../../crds/read.ts');
-      const plans = planSets(readTopics(files));
+      const plans = planSets(readTopics(files, { forCluster: true }));
       process.stdout.write(flags.json ? plans.map(toJsonLine).join('') : plans.map(toText).join('\n'));
     });
 }

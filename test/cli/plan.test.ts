@@ -27,3 +27,11 @@ test('plan refuses a guest without its host', async () => {
   const result = await logtopic(['plan', '-f', '-'], { input: guest });
   expect(result).toMatchObject({ code: 1, stdout: '', stderr: expect.stringContaining('is in none of the files') });
 });
+
+test('plan refuses a name that only local mode takes', async () => {
+  const result = await logtopic(['plan', '-f', '-'], { input: topic('my_topic', '{}') });
+  expect(result).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining(':3: Kubernetes would refuse metadata.name'),
+  });
+});

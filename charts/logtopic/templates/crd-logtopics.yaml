@@ -481,16 +481,16 @@ spec:
                             pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
                             maxLength: 32
                             x-kubernetes-validations:
-                              - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
-                                message: must be a size from 1Ki to 7Pi
+                              - rule: "type(self) in [string] && (self.endsWith('i') || self.endsWith('k') || self.endsWith('M') || self.endsWith('G') || self.endsWith('T') || self.endsWith('P')) ? !(self in ['0k', '1k', '0Ki', '0M', '0Mi', '0G', '0Gi'] || self.startsWith('0.') && (self.endsWith('k') || self.endsWith('Ki'))) : double(self) >= 1024.0"
+                                message: must be a size of at least 1Ki
                           readRate:
                             description: "Bytes a second that it may consume. Default: no limit."
                             x-kubernetes-int-or-string: true
                             pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
                             maxLength: 32
                             x-kubernetes-validations:
-                              - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
-                                message: must be a size from 1Ki to 7Pi
+                              - rule: "type(self) in [string] && (self.endsWith('i') || self.endsWith('k') || self.endsWith('M') || self.endsWith('G') || self.endsWith('T') || self.endsWith('P')) ? !(self in ['0k', '1k', '0Ki', '0M', '0Mi', '0G', '0Gi'] || self.startsWith('0.') && (self.endsWith('k') || self.endsWith('Ki'))) : double(self) >= 1024.0"
+                                message: must be a size of at least 1Ki
                           connections:
                             type: integer
                             minimum: 1

@@ -1,0 +1,37 @@
+/** Real programs from conda-forge, installed under `.cache/` on first use. Run as a script, it installs those named. */
+import { execFileSync } from 'node:child_process';
+import { existsSync, mkdirSync, renameSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const CACHE = fileURLToPath(new URL('../../.cache/programs', import.meta.url));
+
+const PACKAGES = {
+  etcd: ['etcd', '3.4.16'],
+  helm: ['kubernetes-helm', '4.2.0'],
+  'kube-apiserver': ['kubernetes-server', '1.34.3'],
+  kubectl: ['kubernetes-client', '1.34.3'],
+  traefik: ['traefik', '3.7.1'],
+} as const;
+
+/** The program's path. */
+export function program(name: keyof typeof PACKAGES, version: string = PACKAGES[name][1]) {
+  const [from] = PACKAGES[name];
+  const prefix = join(CACHE, `${from}-${version}`);
+  const path = join(prefix, 'bin', name);
+  if (existsSync(path)) return path;
+  mkdirSync(dirname(prefix), { recursive: true });
+  // They are static programs, so they can move, and an install that is cut short is never taken for a whole one.
+  const partial = `${prefix}.${process.pid}`;
+  try {
+    execFileSync('micromamba', ['create', '-q', '-y', '-p', partial, '-c', 'conda-forge', `${from}=${version}`]);
+  } catch (cause) {
+    throw new Error(`Cannot install ${from} ${version}. It needs micromamba on the PATH, and conda-forge.`, { cause });
+  }
+  renameSync(partial, prefix);
+  return path;
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) {
+  for (const name of process.argv.slice(2)) program(name as keyof typeof PACKAGES);
+}
