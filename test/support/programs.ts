@@ -1,4 +1,4 @@
-/** Real programs from conda-forge, installed under `.cache/` on first use. Run as a script, it installs those named. */
+/** Real programs from conda-forge, installed under `.cache/` on first use. */
 import { execFileSync } from 'node:child_process';
 import { existsSync, mkdirSync, renameSync } from 'node:fs';
 import { dirname, join } from 'node:path';
@@ -11,7 +11,6 @@ const PACKAGES = {
   helm: ['kubernetes-helm', '4.2.0'],
   'kube-apiserver': ['kubernetes-server', '1.34.3'],
   kubectl: ['kubernetes-client', '1.34.3'],
-  traefik: ['traefik', '3.7.1'],
 } as const;
 
 /** The program's path. */
@@ -30,8 +29,4 @@ export function program(name: keyof typeof PACKAGES, version: string = PACKAGES[
   }
   renameSync(partial, prefix);
   return path;
-}
-
-if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  for (const name of process.argv.slice(2)) program(name as keyof typeof PACKAGES);
 }
