@@ -18,6 +18,8 @@ export interface BrokerSetOptions {
   port?: number;
   args?: string[];
   env?: Record<string, string>;
+  /** The command of another release. */
+  cli?: string;
 }
 
 export type BrokerSet = Awaited<ReturnType<typeof startBrokerSet>>;
@@ -45,7 +47,7 @@ export async function startBrokerSet(options: BrokerSetOptions = {}) {
     ...(options.topics ? ['-f', topicsFile] : []),
     ...(options.args ?? []),
   );
-  const child = spawn(process.execPath, [CLI, ...args], {
+  const child = spawn(process.execPath, [options.cli ?? CLI, ...args], {
     env: { ...process.env, ...options.env },
     stdio: ['ignore', 'ignore', 'pipe'],
   });

@@ -5,8 +5,11 @@ import { fileURLToPath } from 'node:url';
 export const CLI = fileURLToPath(new URL('../../dist/cli/bin.cjs', import.meta.url));
 
 /** Runs the built command to its end. */
-export async function logtopic(args: string[], options: { input?: string | Uint8Array; env?: object } = {}) {
-  const child = spawn(process.execPath, [CLI, ...args], { env: { ...process.env, ...options.env } });
+export async function logtopic(
+  args: string[],
+  options: { input?: string | Uint8Array; env?: object; cli?: string } = {},
+) {
+  const child = spawn(process.execPath, [options.cli ?? CLI, ...args], { env: { ...process.env, ...options.env } });
   const out: Buffer[] = [];
   const err: Buffer[] = [];
   child.stdout.on('data', (chunk: Buffer) => out.push(chunk));
