@@ -128,6 +128,8 @@ function checkRelations(name: string, spec: TopicSpec, replicas: number): void {
     throw invalid('brokers.count', `${brokers.count} cannot hold ${replicas} replicas. Raise it, or lower replicas.`);
   }
   size('storage.growUpTo', storage?.growUpTo, size('storage.size', storage?.size, MiB) ?? MiB);
+  size('storage.guestLimit', storage?.guestLimit, MiB);
+  duration('brokers.replaceAfter', brokers?.replaceAfter, 1);
   const { requests, limits } = brokers?.resources ?? {};
   const requested = size('brokers.resources.requests.memory', requests?.memory, 128 * MiB);
   size('brokers.resources.limits.memory', limits?.memory, requested ?? 128 * MiB);
@@ -135,7 +137,7 @@ function checkRelations(name: string, spec: TopicSpec, replicas: number): void {
   if (hostedBy === name) throw invalid('hostedBy', 'a topic cannot host itself. Remove the field.');
   const own = brokers
     ? 'brokers'
-    : (['className', 'size', 'growUpTo'] as const).find((key) => storage?.[key] !== undefined);
+    : (['className', 'size', 'growUpTo', 'guestLimit'] as const).find((key) => storage?.[key] !== undefined);
   if (own) {
     const field = own === 'brokers' ? own : `storage.${own}`;
     throw invalid(field, `this topic runs on the brokers and volumes of ${hostedBy}. Set it there instead.`);

@@ -1,6 +1,6 @@
 import { offsetsTopic } from './resolve.ts';
 import type { ResolvedTopic } from './resolve.ts';
-import { formatDuration, formatSize, GiB, MiB, parseSize, quantityValue, roundUp, SECOND } from './units.ts';
+import { formatDuration, formatSize, GiB, MiB, millicoresOf, parseSize, roundUp, SECOND } from './units.ts';
 
 /** The part of a volume that the data is meant to fill. */
 export const DISK_FILL = 0.8;
@@ -96,7 +96,7 @@ export function sizeBrokerSet(
   const memoryBytes = statedMemory === undefined ? needed.memoryBytes : parseSize(statedMemory);
   const millicores = Math.min(
     IDLE_MILLICORES + Math.round((cores * 1000) / 50) * 50,
-    quantityValue(limits?.cpu ?? 1000) * 1000,
+    millicoresOf(limits?.cpu ?? 1000),
   );
 
   const share = Number(shareOf(host).toFixed(3));
@@ -130,7 +130,7 @@ export function sizeBrokerSet(
     pageCacheBytes: statedMemory === undefined ? cache : Math.max(0, memoryBytes - allowance),
     memoryBytes,
     heapBytes: Math.min(allowance, memoryBytes) / 2,
-    cpuMillicores: Math.ceil(requests?.cpu === undefined ? millicores : quantityValue(requests.cpu) * 1000),
+    cpuMillicores: requests?.cpu === undefined ? millicores : millicoresOf(requests.cpu),
     needed,
     sums,
     assumed: host.assumed,

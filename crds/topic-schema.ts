@@ -29,6 +29,10 @@ const storage = z.object({
   className: text("The volumes' StorageClass. Default: the cluster's. Volumes that exist keep theirs.").max(253),
   size: size("Each broker's volume. It can grow, but not shrink. Default: from traffic and retention.", '1Mi'),
   growUpTo: size('Volumes that are 80% full grow by half, up to this size. Default: they do not.', '1Mi'),
+  guestLimit: size(
+    'The most that guests together may add to each volume. A guest that asks for more is refused. Default: no limit.',
+    '1Mi',
+  ),
   onDelete: z
     .enum(['retain', 'delete'])
     .describe('Whether the records outlive the LogTopic, so that applying it again brings them back. Default: retain.'),
@@ -59,6 +63,9 @@ const brokers = z.object({
   moveRate: size(
     'Bytes a second at which a replica is copied when it moves. Four partitions move at a time. Default: 50Mi.',
     '1Ki',
+  ),
+  replaceAfter: duration(
+    'A broker whose node has been down for this long is replaced, and its volume deleted, if that is safe. Default: never.',
   ),
   kafka: z.boolean().describe("Whether the brokers also speak Kafka's protocol, on port 9092. Default: false."),
   image: text("Pins the brokers' image. Default: the operator's own, so that upgrading it rolls them.").min(1),
@@ -93,7 +100,7 @@ const specRules = rules(
     message: "a topic with hostedBy runs on its host's brokers: set brokers on the host",
   },
   {
-    rule: '!has(self.hostedBy) || !has(self.storage) || !(has(self.storage.className) || has(self.storage.size) || has(self.storage.growUpTo))',
+    rule: '!has(self.hostedBy) || !has(self.storage) || !(has(self.storage.className) || has(self.storage.size) || has(self.storage.growUpTo) || has(self.storage.guestLimit))',
     message: "a topic with hostedBy lies on its host's volumes: of storage, it can only set onDelete",
   },
   {
@@ -208,6 +215,12 @@ export const topicStatusSchema = z
       })
       .describe('Present while replicas move.'),
     pendingDeletion: pendingDeletion.describe('Present while a change that deletes records is held back.'),
+    pendingGrowth: z
+      .object({
+        after: text('When the volumes grow.').meta({ format: 'date-time' }),
+        size: text('To what size.'),
+      })
+      .describe('Present while a large growth of the volumes is held back.'),
   })
   .partial()
   .describe('Written by the operator.');

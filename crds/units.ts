@@ -27,6 +27,11 @@ export function quantityValue(quantity: Quantity): number {
   return match ? Number(match[1]) * (match[2] ? SUFFIXES[match[2]]! : 1) : NaN;
 }
 
+/** Rounded up, as Kubernetes does, but not for a float's last digit: 1.1 × 1000 is a little over 1100. */
+export function millicoresOf(cpu: Quantity): number {
+  return Math.ceil(Number((quantityValue(cpu) * 1000).toPrecision(12)));
+}
+
 export function parseSize(size: Quantity): number {
   const bytes = new RegExp(SIZE_PATTERN).test(String(size)) ? Math.ceil(quantityValue(size)) : NaN;
   if (Number.isSafeInteger(bytes)) return bytes;

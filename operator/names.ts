@@ -12,6 +12,7 @@ export const VOLUME = 'logtopic';
 export const PAUSED = `${GROUP}/paused`;
 export const RESTART = `${GROUP}/restart`;
 export const SKIP_DELETION_DELAY = `${GROUP}/skip-deletion-delay`;
+export const SKIP_GROWTH_DELAY = `${GROUP}/skip-growth-delay`;
 
 /** On a StatefulSet: its host's name and last valid spec, which guests need once the host is gone. */
 export const HOST = `${GROUP}/host`;
@@ -26,6 +27,14 @@ export const IMAGE = `${GROUP}/image`;
 export const ON_DELETE = `${GROUP}/on-delete`;
 /** On the claim of a broker that was scaled away while it held nothing. */
 export const EMPTIED = `${GROUP}/emptied`;
+/** On the claim of a broker that is down: since when, and on which node it last ran. */
+export const DOWN_SINCE = `${GROUP}/down-since`;
+export const DOWN_ON = `${GROUP}/down-on`;
+/** On a claim, until a large growth has been carried out: the size, and when it may begin. */
+export const GROWTH = `${GROUP}/growth`;
+/** On a claim: someone asks for its replacement, and the operator has begun it. Each holds the claim's UID. */
+export const REPLACE = `${GROUP}/replace`;
+export const REPLACING = `${GROUP}/replacing`;
 
 /** Pod labels add 11 characters to a StatefulSet's name, and may have 63. */
 const MAX_SET_NAME_LENGTH = 52;

@@ -2,9 +2,15 @@ import type { V1PersistentVolumeClaim, V1Pod } from '@kubernetes/client-node';
 import { partitionName } from '../../crds/partition.ts';
 import type { PartitionSpec } from '../../crds/partition.ts';
 import type { Site } from '../../crds/placement.ts';
-import { claimName, podName } from '../names.ts';
-import { isTerminating } from '../objects.ts';
+import { MINUTE } from '../../crds/units.ts';
+import { claimName, DOWN_SINCE, podName } from '../names.ts';
+import { annotationOf, isTerminating } from '../objects.ts';
 import type { BrokerReport, LogPartition, ReplicaReport, Snapshot } from '../objects.ts';
+import { healthOf, isDown, nodeNameOf, timeOf } from './nodes.ts';
+import type { NodeHealth } from './nodes.ts';
+
+/** A restart takes less than this. */
+const RESTART_MS = MINUTE;
 
 export function isRunning(pod: V1Pod): boolean {
   return pod.status?.containerStatuses?.find(({ name }) => name === 'broker')?.state?.running !== undefined;
@@ -58,6 +64,24 @@ export class Brokers {
     return { node, zone: this.#snapshot.nodes.get(node)?.metadata?.labels?.['topology.kubernetes.io/zone'] };
   }
 
+  /** The node of its pod or, while that has none, of its volume. */
+  node(broker: number): NodeHealth | undefined {
+    return healthOf(this.#snapshot.nodes, nodeNameOf(this.pod(broker), this.claim(broker)));
+  }
+
+  /** Set for a broker that is more than restarting. Its silence alone is not enough: the fault may be the operator's. */
+  downSince(broker: number): number | undefined {
+    const { now } = this.#snapshot;
+    const [pod, claim, node] = [this.pod(broker), this.claim(broker), this.node(broker)];
+    if (!claim || this.report(broker) || (pod && isReady(pod) && !isDown(node))) return undefined;
+    const noted = timeOf(annotationOf(claim, DOWN_SINCE));
+    if (noted) return noted;
+    if (pod?.spec?.nodeName !== undefined && isDown(node)) return Math.min(now, node.since ?? now);
+    const ready = pod?.status?.conditions?.find(({ type }) => type === 'Ready');
+    const unreadySince = timeOf(ready?.lastTransitionTime ?? pod?.metadata?.creationTimestamp);
+    return unreadySince !== undefined && now - unreadySince >= RESTART_MS ? now : undefined;
+  }
+
   copy(broker: number, spec: PartitionSpec): ReplicaReport | undefined {
     return this.#copies.get(keyOf(broker, spec));
   }
@@ -85,11 +109,16 @@ export class Brokers {
     const pod = this.pod(broker);
     if (!pod)
       return `pod ${name} does not exist yet (if that lasts: kubectl describe statefulset ${this.#snapshot.set})`;
+    const node = this.node(broker);
+    const lost = isDown(node) && `node ${node.name}, which is ${node.state === 'gone' ? 'gone' : 'not ready'}`;
+    if (lost && pod.spec?.nodeName !== undefined && (isTerminating(pod) || !this.report(broker)))
+      return `pod ${name} is on ${lost}`;
     if (isTerminating(pod)) return `pod ${name} is stopping`;
     if (this.report(broker)) return undefined;
     if (isRunning(pod)) return `pod ${name} does not answer`;
     const unplaced = pod.status?.conditions?.find(({ type, status }) => type === 'PodScheduled' && status === 'False');
-    if (unplaced) return `pod ${name} cannot be scheduled: ${unplaced.message?.replace(/\.$/, '')}`;
+    if (unplaced)
+      return `pod ${name}${lost ? `, whose volume was on ${lost},` : ''} cannot be scheduled: ${unplaced.message?.replace(/\.$/, '')}`;
     const { state, lastState } = pod.status?.containerStatuses?.[0] ?? {};
     const cause = (state?.terminated ?? lastState?.terminated)?.reason ?? state?.waiting?.reason;
     return cause === undefined || cause === 'ContainerCreating'

@@ -3,7 +3,8 @@ import { SET_LABEL } from '../../crds/names.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { heapFlags } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
-import { parseSize, quantityValue, toQuantity } from '../../crds/units.ts';
+import { millicoresOf, parseSize, toQuantity } from '../../crds/units.ts';
+import type { Quantity } from '../../crds/units.ts';
 import {
   brokersName,
   digest,
@@ -57,7 +58,7 @@ function buildResources({ host, sizing }: PodInput): V1ResourceRequirements {
     requests: { cpu: toCpuQuantity(sizing.cpuMillicores), memory: toQuantity(sizing.memoryBytes) },
     limits: {
       memory: toQuantity(limits?.memory === undefined ? sizing.memoryBytes : parseSize(limits.memory)),
-      ...(limits?.cpu !== undefined && { cpu: toCpuQuantity(Math.ceil(quantityValue(limits.cpu) * 1000)) }),
+      ...(limits?.cpu !== undefined && { cpu: toCpuQuantity(millicoresOf(limits.cpu)) }),
     },
   };
 }
@@ -139,7 +140,7 @@ export function buildPodTemplate(input: PodInput): V1PodTemplateSpec {
   };
   const spec = buildPodSpec(input);
   // Derived resources are left out of the digest, since not every change of them is worth a restart.
-  const hash = digest(JSON.stringify([labels, annotations, spec, resources], sortKeys));
+  const hash = digest(JSON.stringify([labels, annotations, spec, resources && spelt(resources)], sortKeys));
   const container = spec.containers[0]!;
   const heap = { name: 'NODE_OPTIONS', value: heapFlags(sizing) };
   const sizedFor = `${toQuantity(sizing.memoryBytes)},${toCpuQuantity(sizing.cpuMillicores)}`;
@@ -150,6 +151,15 @@ export function buildPodTemplate(input: PodInput): V1PodTemplateSpec {
     },
     spec: { ...spec, containers: [{ ...container, env: [...container.env!, heap], resources: buildResources(input) }] },
   };
+}
+
+/** Each quantity in one spelling, so that writing 1Gi as 1024Mi restarts nothing. */
+function spelt(resources: Record<string, { cpu?: Quantity; memory?: Quantity } | undefined>): object {
+  const entries = Object.entries(resources).map(([kind, { cpu, memory } = {}]) => [
+    kind,
+    { cpu: cpu && toCpuQuantity(millicoresOf(cpu)), memory: memory && toQuantity(parseSize(memory)) },
+  ]);
+  return Object.fromEntries(entries) as object;
 }
 
 function sortKeys(_: string, value: unknown): unknown {

@@ -1,12 +1,13 @@
 import type { V1OwnerReference } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../crds/names.ts';
+import { quantityValue } from '../../crds/units.ts';
 import { isTerminating, KINDS, nameOf } from '../objects.ts';
 import type { AnyObject, SetKind } from '../objects.ts';
 
 /** One write. Each carries the version or the UID that it was planned from, so a stale plan does no harm. */
 export interface Step {
-  /** `orphan` deletes the object and leaves what it owns. */
-  readonly action: 'create' | 'update' | 'patch' | 'delete' | 'orphan' | 'evict';
+  /** `orphan` deletes the object and leaves what it owns. `force` deletes a pod without waiting for its node. */
+  readonly action: 'create' | 'update' | 'patch' | 'delete' | 'force' | 'orphan' | 'evict';
   readonly kind: SetKind | 'Secret';
   readonly name: string;
   /** The whole object, the merge patch, or the preconditions of a deletion. */
@@ -41,15 +42,24 @@ export function isAbandoned(object: AnyObject, living: ReadonlySet<string>): boo
   return isTerminating(object) || (owners.length > 0 && ours && !owners.some(({ uid }) => living.has(uid)));
 }
 
-/** Whether `live` has all that `wanted` says. The API server adds defaults, and leaves out what is empty. */
-export function satisfies(live: unknown, wanted: unknown): boolean {
+/** Fields that hold quantities, or maps of them. */
+const QUANTITIES = ['requests', 'limits', 'sizeLimit'];
+
+/**
+ * Whether `live` has all that `wanted` says. The API server adds defaults, leaves out what is empty, and spells
+ * quantities in its own way.
+ */
+export function satisfies(live: unknown, wanted: unknown, isQuantity = false): boolean {
   if (wanted === undefined) return true;
+  if (isQuantity && typeof wanted === 'string' && quantityValue(wanted) === quantityValue(live as string)) return true;
   if (Array.isArray(wanted)) {
     const items = (live ?? []) as unknown[];
     return items.length === wanted.length && wanted.every((item, index) => satisfies(items[index], item));
   }
   if (typeof wanted !== 'object' || wanted === null) return live === wanted || (live === undefined && !wanted);
-  return Object.entries(wanted).every(([key, value]) => satisfies((live as Record<string, unknown>)?.[key], value));
+  return Object.entries(wanted).every(([key, value]) =>
+    satisfies((live as Record<string, unknown>)?.[key], value, isQuantity || QUANTITIES.includes(key)),
+  );
 }
 
 /** An update that keeps the labels, annotations and allocated fields that others have added. */
@@ -73,8 +83,17 @@ export function ensure(kind: SetKind, existing: ReadonlyMap<string, AnyObject>, 
   return isTerminating(live) || (agrees && satisfies(live, wanted)) ? [] : [updateOf(kind, live, wanted)];
 }
 
-export function removalOf(action: 'delete' | 'orphan' | 'evict', kind: SetKind, object: AnyObject): Step {
+export function removalOf(action: 'delete' | 'force' | 'orphan' | 'evict', kind: SetKind, object: AnyObject): Step {
   return { action, kind, name: nameOf(object), body: { uid: object.metadata?.uid } };
+}
+
+/** No step if the object has these annotations. One that is `undefined` is removed. */
+export function annotate(kind: SetKind, live: AnyObject, wanted: Record<string, string | undefined>): Step[] {
+  const changed = Object.entries(wanted).filter(([key, value]) => live.metadata?.annotations?.[key] !== value);
+  if (changed.length === 0) return [];
+  const annotations = Object.fromEntries(changed.map(([key, value]) => [key, value ?? null]));
+  const metadata = { resourceVersion: live.metadata?.resourceVersion, annotations };
+  return [{ action: 'patch', kind, name: nameOf(live), body: { metadata } }];
 }
 
 /** At most a few of the items, for a message. */

@@ -4,6 +4,7 @@ import { listAndWatch } from '../../kube/watch.ts';
 import { setNameOf } from '../names.ts';
 import { KINDS, pathOf } from '../objects.ts';
 import type { AnyObject, ClusterKind, Kind, LogTopic, Objects, SetKind, SetObjects } from '../objects.ts';
+import { readinessOf } from '../plan/nodes.ts';
 import { Cache } from './cache.ts';
 
 const CLUSTER_KINDS: readonly Kind[] = ['Node', 'StorageClass'];
@@ -28,10 +29,11 @@ function keyOf(kind: Kind, object: AnyObject): string {
   return `${namespace}/${set}`;
 }
 
-/** Items of a list lack their kind, and no plan reads who wrote which field, or anything of a node but its labels. */
+/** Items of a list lack their kind, and no plan reads who wrote which field, or anything of a node but its labels and health. */
 function trim(kind: Kind, object: AnyObject): AnyObject {
   const { managedFields, ...metadata } = object.metadata ?? {};
-  return { ...(kind !== 'Node' && object), apiVersion: KINDS[kind].apiVersion, kind, metadata };
+  const kept = kind === 'Node' ? { status: readinessOf(object) } : object;
+  return { ...kept, apiVersion: KINDS[kind].apiVersion, kind, metadata };
 }
 
 /** The operator's view of the cluster: one watch for each kind, of our own objects only. */

@@ -14,6 +14,7 @@ import { isTerminating, nameOf } from '../objects.ts';
 import type { BrokerReport, Snapshot } from '../objects.ts';
 import type { Credentials } from '../plan/access.ts';
 import { isRunning } from '../plan/brokers.ts';
+import { healthOf, isDown } from '../plan/nodes.ts';
 
 const TIMEOUT_MS = 3_000;
 
@@ -48,13 +49,15 @@ async function ask(
 
 /** By address, not by name: DNS may still point at the pod before this one. */
 export async function probe(
-  pods: Iterable<V1Pod>,
+  { objects, nodes }: Pick<Snapshot, 'objects' | 'nodes'>,
   credentials: Credentials,
   silent: (pod: string, error: unknown) => void,
 ): Promise<Answers> {
-  const asked = [...pods].flatMap((pod) => {
+  const asked = [...objects.Pod.values()].flatMap((pod) => {
     const address = pod.status?.podIP;
-    if (!address || !isRunning(pod) || isTerminating(pod)) return [];
+    // A node that is only cut off from the API never hears that its pod should stop.
+    const stopping = isTerminating(pod) && !isDown(healthOf(nodes, pod.spec?.nodeName));
+    if (!address || !isRunning(pod) || stopping) return [];
     return [ask(pod, address, credentials).catch((error: unknown) => void silent(nameOf(pod), error))];
   });
   const answers = (await Promise.all(asked)).filter((answer) => answer !== undefined);

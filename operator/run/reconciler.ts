@@ -11,6 +11,7 @@ import { isRunning } from '../plan/brokers.ts';
 import { planSet } from '../plan/plan.ts';
 import { mayBeHandOver, statusOf } from '../plan/status.ts';
 import type { Cluster } from './cluster.ts';
+import { refreshIfReplacing } from './fresh.ts';
 import { probe } from './probe.ts';
 import { readSecrets } from './secrets.ts';
 import { WriteRates } from './write-rates.ts';
@@ -76,20 +77,21 @@ export class Reconciler {
   async reconcile(key: string): Promise<number | undefined> {
     const { api, cluster, writer, logger, resyncMs } = this.#options;
     const [namespace = '', set = ''] = key.split('/');
-    const before = cluster.objectsOf(namespace, set);
+    const cached = { objects: cluster.objectsOf(namespace, set), nodes: cluster.clusterWide('Node') };
+    const { objects: before, nodes } = await refreshIfReplacing(api, namespace, set, cached);
     if (before.LogTopic.size === 0) return void this.#memory.delete(key);
     const memory: Memory = this.#memory.get(key) ?? { rates: new WriteRates(), busyPasses: 0 };
     this.#memory.set(key, memory);
 
-    const seen = this.#observe(namespace, set, before);
+    const seen = { ...this.#observe(namespace, set, before), nodes };
     const secrets = await readSecrets(api, namespace, secretsNeeded(seen));
     const access = await planAccess(seen, secrets);
     // Objects first, answers second: a broker's "I hold nothing of it" must be no older than the order to delete.
-    const answers = await probe(before.Pod.values(), credentialsOf(seen, secrets), (pod, error) => {
+    const answers = await probe(seen, credentialsOf(seen, secrets), (pod, error) => {
       logger.debug({ namespace, pod, error: messageOf(error) }, 'broker did not answer');
     });
     const writeRates = memory.rates.update(answers.reports, performance.now());
-    const snapshot = { ...this.#observe(namespace, set, before), ...answers, writeRates };
+    const snapshot = { ...this.#observe(namespace, set, before), nodes, ...answers, writeRates };
     const plan = planSet(snapshot, access);
     if (plan.upgrading) this.#upgrading.add(key);
     const outcome = await writer.apply(snapshot, plan.stages).finally(() => this.#upgrading.delete(key));

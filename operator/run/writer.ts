@@ -50,6 +50,8 @@ function requestOf(namespace: string, { action, kind, name, body }: Step): [Meth
       return ['PATCH', path, body];
     case 'delete':
       return ['DELETE', path, { preconditions: body }];
+    case 'force':
+      return ['DELETE', path, { preconditions: body, gracePeriodSeconds: 0 }];
     case 'orphan':
       return ['DELETE', path, { preconditions: body, propagationPolicy: 'Orphan' }];
     case 'evict': {

@@ -235,6 +235,14 @@ spec:
                       x-kubernetes-validations:
                         - rule: "!quantity(string(self)).isLessThan(quantity('1Mi')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
                           message: must be a size from 1Mi to 7Pi
+                    guestLimit:
+                      description: "The most that guests together may add to each volume. A guest that asks for more is refused. Default: no limit."
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: "!quantity(string(self)).isLessThan(quantity('1Mi')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                          message: must be a size from 1Mi to 7Pi
                     onDelete:
                       type: string
                       enum:
@@ -269,6 +277,14 @@ spec:
                       x-kubernetes-validations:
                         - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
                           message: must be a size from 1Ki to 7Pi
+                    replaceAfter:
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: "A broker whose node has been down for this long is replaced, and its volume deleted, if that is safe. Default: never."
+                      x-kubernetes-validations:
+                        - rule: self == 'forever' || self.matches('[1-9]')
+                          message: must be longer than zero
                     kafka:
                       type: boolean
                       description: "Whether the brokers also speak Kafka's protocol, on port 9092. Default: false."
@@ -527,7 +543,7 @@ spec:
                   message: "brokers.count must be at least replicas: each copy needs a broker of its own"
                 - rule: "!has(self.hostedBy) || !has(self.brokers)"
                   message: "a topic with hostedBy runs on its host's brokers: set brokers on the host"
-                - rule: "!has(self.hostedBy) || !has(self.storage) || !(has(self.storage.className) || has(self.storage.size) || has(self.storage.growUpTo))"
+                - rule: "!has(self.hostedBy) || !has(self.storage) || !(has(self.storage.className) || has(self.storage.size) || has(self.storage.growUpTo) || has(self.storage.guestLimit))"
                   message: "a topic with hostedBy lies on its host's volumes: of storage, it can only set onDelete"
                 - rule: "!has(self.hostedBy) || !has(self.access) || !(has(self.access.keys) || has(self.access.oidc) || has(self.access.tls) || has(self.access.origins) || has(self.access.hosts) || has(self.access.quotas) || has(self.access.networkPolicy))"
                   message: "a topic with hostedBy runs on its host's brokers: of access, it can only set grants"
@@ -698,6 +714,20 @@ spec:
                     - after
                     - change
                   description: Present while a change that deletes records is held back.
+                pendingGrowth:
+                  type: object
+                  properties:
+                    after:
+                      type: string
+                      description: When the volumes grow.
+                      format: date-time
+                    size:
+                      type: string
+                      description: To what size.
+                  required:
+                    - after
+                    - size
+                  description: Present while a large growth of the volumes is held back.
               description: Written by the operator.
               default:
                 observedGeneration: 0
