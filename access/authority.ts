@@ -19,6 +19,8 @@ export interface AuthorityOptions {
   readonly clock: Clock;
   /** Reads the cluster's issuer and keys. Without it, no ServiceAccount gets in. */
   readonly kubernetes?: (() => Promise<Published>) | undefined;
+  /** What that gave before the broker restarted. */
+  readonly earlierKubernetes?: Published | undefined;
   /** Looks for news now, since a token names a key that may just have been made. It never rejects. */
   readonly refresh?: (() => Promise<void>) | undefined;
   readonly failed: (issuer: string, error: unknown) => void;
@@ -42,7 +44,8 @@ export class Authority {
     this.#options = options;
     this.#ring = ring;
     this.#policy = policy;
-    this.#kubernetes = options.kubernetes && this.#provider('the cluster', options.kubernetes);
+    this.#kubernetes =
+      options.kubernetes && this.#provider('the cluster', options.kubernetes, options.earlierKubernetes);
     this.configure(ring, policy);
   }
 
@@ -103,9 +106,16 @@ export class Authority {
     this.#oidc?.provider.stop();
   }
 
-  #provider(name: string, fetch: () => Promise<Published>): Provider {
+  #provider(name: string, fetch: () => Promise<Published>, earlier?: Published): Provider {
     const { clock, failed } = this.#options;
-    return new Provider({ name, clock, fetch, changed: () => this.#changed(), failed: (error) => failed(name, error) });
+    return new Provider({
+      name,
+      clock,
+      fetch,
+      earlier,
+      changed: () => this.#changed(),
+      failed: (error) => failed(name, error),
+    });
   }
 
   #changed(): void {

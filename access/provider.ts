@@ -14,6 +14,8 @@ export interface ProviderOptions {
   readonly name: string;
   readonly clock: Clock;
   readonly fetch: () => Promise<Published>;
+  /** Keys that an earlier process read. They serve until `fetch` first succeeds. */
+  readonly earlier?: Published | undefined;
   readonly changed: () => void;
   readonly failed: (error: unknown) => void;
 }
@@ -35,6 +37,7 @@ export class Provider {
 
   constructor(options: ProviderOptions) {
     this.#options = options;
+    this.#known = options.earlier && { ...options.earlier, getKey: createLocalJWKSet(options.earlier.jwks) };
     void this.#refresh();
   }
 

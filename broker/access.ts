@@ -29,6 +29,8 @@ export interface AccessSource {
   readonly refresh: () => Promise<void>;
   /** Reads the cluster's issuer and keys. */
   readonly kubernetes?: (() => Promise<Published>) | undefined;
+  /** What that gave before the broker restarted. */
+  readonly earlierKubernetes?: Published | undefined;
 }
 
 export interface BrokerAccess {
@@ -101,7 +103,7 @@ export async function startAccess(
 }
 
 async function startAuthority(
-  { refresh, kubernetes }: AccessSource,
+  { refresh, kubernetes, earlierKubernetes }: AccessSource,
   ring: KeyRing,
   policy: AccessPolicy,
   logger: Logger,
@@ -109,5 +111,5 @@ async function startAuthority(
   const { Authority } = await import('../access/authority.ts');
   const failed = (issuer: string, error: unknown): void =>
     logger.warn({ issuer, error: messageOf(error) }, "cannot read an issuer's keys; those last read stay in use");
-  return new Authority({ clock: systemClock, refresh, kubernetes, failed }, ring, policy);
+  return new Authority({ clock: systemClock, refresh, kubernetes, earlierKubernetes, failed }, ring, policy);
 }

@@ -17,6 +17,7 @@ import type { Service } from './service/service.ts';
 import { partitionName } from './store/store.ts';
 import type { Store } from './store/store.ts';
 import { createLogger, nodeSystem } from './system/node-system.ts';
+import type { RestartCache } from './system/restart-cache.ts';
 import type { Logger } from './system/system.ts';
 
 export interface Addresses {
@@ -30,6 +31,7 @@ export interface Addresses {
 
 export interface RunOptions {
   readonly store: Store;
+  readonly restartCache?: RestartCache | undefined;
   readonly broker: number;
   readonly volumeId: string;
   /** The data directory. It must exist. */
@@ -151,6 +153,7 @@ async function start(
     volumeId,
     directory,
     store,
+    restartCache: options.restartCache,
     transport: access.peers,
     authority,
     brokerUrl,

@@ -15,6 +15,8 @@ import { sleep, systemClock } from '../protocol/clock.ts';
 import { messageOf } from '../protocol/errors.ts';
 import type { AccessSource, AccessState } from './access.ts';
 import type { Certificate } from './listeners/tls.ts';
+import { API_GRACE_MS } from './system/restart-cache.ts';
+import type { RestartCache } from './system/restart-cache.ts';
 import type { Logger } from './system/system.ts';
 
 export interface ClusterAccessOptions {
@@ -22,6 +24,7 @@ export interface ClusterAccessOptions {
   readonly namespace: string;
   readonly set: string;
   readonly logger: Logger;
+  readonly restartCache: RestartCache;
   /** Ends the watch. */
   readonly signal: AbortSignal;
 }
@@ -30,15 +33,22 @@ interface WithData extends KubeObject {
   data?: Record<string, string>;
 }
 
+interface Cached {
+  readonly published: PublishedAccess | undefined;
+  readonly ring: KeyRing | undefined;
+  readonly certificate: Certificate | undefined;
+}
+
 const TIMEOUT_MS = 4_000;
 const RETRY_MS = 500;
 const COOLDOWN_MS = 1_000;
 
-/** Resolves once everything has been read, or with `undefined` if the signal comes first. */
+/** Resolves once everything has been read or recalled, or with `undefined` if the signal comes first. */
 export async function clusterAccess(options: ClusterAccessOptions): Promise<AccessSource | undefined> {
   const source = new ClusterAccess(options);
+  const startedAt = systemClock.elapsed();
   for (let waited = 1; !options.signal.aborted; waited++) {
-    if (source.complete) return source;
+    if (source.complete && (source.fresh || systemClock.elapsed() - startedAt > API_GRACE_MS)) return source;
     if (waited % 500 === 0)
       options.logger.warn({}, "waiting for the set's keys; see the condition AccessReady of its LogTopic");
     await sleep(systemClock, 20);
@@ -53,7 +63,8 @@ class ClusterAccess implements AccessSource {
   #certificate: Certificate | undefined;
   /** What the ConfigMap said when each Secret was last read. */
   readonly #read: { keyIds?: readonly string[]; tls?: PublishedAccess['tls'] } = {};
-  #changed = (): void => {};
+  #listener = (): void => {};
+  #fresh = false;
   #catchingUp = false;
   #refreshing = Promise.resolve();
   #refreshedAt = -Infinity;
@@ -61,6 +72,8 @@ class ClusterAccess implements AccessSource {
   constructor(options: ClusterAccessOptions) {
     const { api, namespace, set, logger, signal } = options;
     this.#options = options;
+    const cached = options.restartCache.get('broker', 'access') as Cached | undefined;
+    [this.#published, this.#ring, this.#certificate] = [cached?.published, cached?.ring, cached?.certificate];
     // One that is deleted changes nothing: the operator makes it again.
     void listAndWatch<WithData>({
       api,
@@ -79,14 +92,19 @@ class ClusterAccess implements AccessSource {
     return this.#published !== undefined && this.#ring !== undefined && (!this.#published.tls || !!this.#certificate);
   }
 
+  /** Whether all of it has come from the API since this process started. */
+  get fresh(): boolean {
+    return this.#fresh;
+  }
+
   get current(): AccessState {
     const { keyIds, tls, ...policy } = this.#published!;
     return { policy, ring: this.#ring, certificate: tls && this.#certificate };
   }
 
   watch(changed: () => void): () => void {
-    this.#changed = changed;
-    return () => (this.#changed = () => {});
+    this.#listener = changed;
+    return () => (this.#listener = () => {});
   }
 
   readonly refresh = (): Promise<void> => {
@@ -99,11 +117,23 @@ class ClusterAccess implements AccessSource {
   };
 
   readonly kubernetes = async (): Promise<Published> => {
-    const { api, signal } = this.#options;
+    const { api, signal, restartCache } = this.#options;
     const get = <T>(path: string): Promise<T> => api.call<T>('GET', path, { timeoutMs: TIMEOUT_MS, signal });
     const { issuer } = await get<{ issuer: string }>('/.well-known/openid-configuration');
-    return { issuer, jwks: await get('/openid/v1/jwks') };
+    const published = { issuer, jwks: await get<Published['jwks']>('/openid/v1/jwks') };
+    restartCache.set('broker', 'issuer', published);
+    return published;
   };
+
+  get earlierKubernetes(): Published | undefined {
+    return this.#options.restartCache.get('broker', 'issuer') as Published | undefined;
+  }
+
+  #changed(): void {
+    const cached: Cached = { published: this.#published, ring: this.#ring, certificate: this.#certificate };
+    this.#options.restartCache.set('broker', 'access', cached);
+    this.#listener();
+  }
 
   #heard({ data }: WithData): void {
     this.#published = JSON.parse(data?.[ACCESS_ENTRY] ?? '') as PublishedAccess;
@@ -126,7 +156,10 @@ class ClusterAccess implements AccessSource {
           this.#certificate = { cert, key, ca: ca || undefined };
           this.#read.tls = tls;
           this.#changed();
-        } else break;
+        } else {
+          this.#fresh = true;
+          break;
+        }
       } catch (error) {
         if (failures++ % 30 === 2) logger.warn({ error: messageOf(error) }, 'cannot read a Secret yet');
         await sleep(systemClock, RETRY_MS * Math.min(failures, 10), signal).catch(() => {});

@@ -47,7 +47,12 @@ export const peerMessages = {
   /** One for all partitions. `leading` is left out while it is still the list that `seen` names. */
   heartbeat: {
     request: object({ from: broker, seen: optional(text(64)) }),
-    reply: object({ listId: text(64), leading: optional(list(object({ name: text(300), epoch }), 100_000)) }),
+    reply: object({
+      listId: text(64),
+      leading: optional(list(object({ name: text(300), epoch }), 100_000)),
+      /** The brokers whose heartbeats have lately reached this one. */
+      calledBy: optional(list(broker, MAX_BROKERS)),
+    }),
   },
 
   /** What a follower needs to find where its log leaves the leader's. */

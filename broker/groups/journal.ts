@@ -33,6 +33,8 @@ type Waiter = (error?: LogtopicError) => void;
  * the last whole pass began, so loading takes time by the number of keys, however far behind compaction is.
  */
 export class Journal {
+  /** The log's end once it had committed its first record. No two coordinators share it, even within one epoch. */
+  readonly openedAt: number;
   readonly #options: JournalOptions;
   readonly #entries: Map<string, object>;
   readonly #waiters = new Set<Waiter>();
@@ -48,7 +50,7 @@ export class Journal {
     this.#options = options;
     this.#entries = entries;
     this.#from = from;
-    this.#endOffset = endOffset;
+    this.openedAt = this.#endOffset = endOffset;
     options.signal.addEventListener('abort', () => this.#settle(this.#waiters, deposed()), { once: true });
   }
 

@@ -39,7 +39,8 @@ export class Registry {
     this.#effects = {
       write: (key, value) => journal.set(key, value),
       notify,
-      nextGeneration: () => `${epoch}.${++this.#generations}`,
+      // A restarted leader may resume its epoch. Base 36 keeps the three within the wire's 32 characters.
+      nextGeneration: () => [epoch, journal.openedAt, ++this.#generations].map((part) => part.toString(36)).join('.'),
     };
     for (const [key, value] of journal.entries) this.#restore(key, value);
     for (const group of this.#groups.values()) {

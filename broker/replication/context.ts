@@ -1,6 +1,7 @@
 import type { LogDirectory } from '../log/log.ts';
 import type { Store } from '../store/store.ts';
 import type { Meter } from '../system/meter.ts';
+import type { RestartCache } from '../system/restart-cache.ts';
 import type { System } from '../system/system.ts';
 import type { Lane } from '../system/thread-pool.ts';
 import type { Leadership } from './leadership.ts';
@@ -13,6 +14,7 @@ export interface Context {
   readonly system: System;
   readonly meter: Meter;
   readonly store: Store;
+  readonly restartCache: RestartCache;
   readonly directory: LogDirectory;
   readonly peers: Peers;
   /** Bounds how many logs recover at once. */

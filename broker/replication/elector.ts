@@ -1,4 +1,5 @@
-import { messageOf } from '../../protocol/errors.ts';
+import { within } from '../../protocol/clock.ts';
+import { hasCode, messageOf } from '../../protocol/errors.ts';
 import type { Standing } from '../../protocol/peer-messages.ts';
 import type { PartitionStatus } from '../store/store.ts';
 import { Follower } from './follower.ts';
@@ -53,7 +54,9 @@ export class Elector {
     if (!task || now < this.#notBefore) return;
     const { clock, random } = this.#seat.context.system;
     this.#running = true;
-    task()
+    const attempt = task();
+    Promise.allSettled([attempt, this.#resumeUnless(attempt)])
+      .then(() => attempt)
       .catch((error: unknown) => this.#report(`Cannot elect a leader: ${messageOf(error)}`))
       .finally(() => {
         this.#running = false;
@@ -85,26 +88,52 @@ export class Elector {
     const role = this.#role();
     const doubted = !isUsable(entry.stored.status, copy.state);
     const leaderless = role instanceof Follower ? role.suspectsLeader(now) : !role;
-    const stalled = role && !(role instanceof Follower) && role.stall;
-    if (!doubted && !leaderless && !stalled) {
+    const leader = role instanceof Follower ? undefined : role;
+    if (!doubted && !leaderless && !leader?.stall && !leader?.resumed) {
       this.reset();
       return undefined;
     }
     const forMs = now - (this.#troubleSince ??= now);
     // A watch that is merely behind looks the same as a store that went back in time, but not for long.
     if (doubted && (!role || forMs > this.#timeoutMs / 2)) return () => this.#checkStore();
-    if (leaderless && status) return forMs >= this.#turnMs(status) ? () => this.#failOver(status) : undefined;
+    if (leaderless && status) return forMs >= this.#turnMs(status, now) ? () => this.#failOver(status) : undefined;
+    if (leader?.resumed && status) return () => this.#leaveResumedEpoch(leader, status);
     // A leader that is cut off from the store may have been replaced without hearing of it.
-    if (stalled && forMs > this.#timeoutMs / 2) return () => this.#askForNews();
+    if (leader?.stall && forMs > this.#timeoutMs / 2) return () => this.#askForNews();
     return undefined;
   }
 
-  /** Members try in their order of preference, so that they seldom race. */
-  #turnMs(status: PartitionStatus): number {
+  /** A new epoch is the better way on, so the store gets a moment to give one. */
+  async #resumeUnless(attempt: Promise<void>): Promise<void> {
+    const { context, copy, notes } = this.#seat;
+    const possible = (): boolean => !this.#role() && notes.current?.epoch === (copy.state.status?.epoch ?? -1);
+    if (!possible()) return;
+    await within(context.system.clock, this.#timeoutMs / 8, attempt).catch(() => undefined);
+    if (!possible()) return;
+    const answers = await this.#survey.ask(this.#peers(), this.#timeoutMs / 4);
+    await this.#adoptNews(answers);
+    await this.#seat.resume(answers);
+  }
+
+  /** Once this write lands, none that an earlier process sent can, and the ISR may change again. */
+  async #leaveResumedEpoch(leader: Leader, status: PartitionStatus): Promise<void> {
+    if (leader.stall) await this.#askForNews();
+    await this.takeOver(status, false, 'failover').catch((error: unknown) => {
+      // The partition has a leader, and the watch reports the outage.
+      if (!hasCode(error, 'STORE_UNAVAILABLE')) throw error;
+    });
+  }
+
+  /** Members try in their order of preference, so that they seldom race. One that others cannot reach goes last. */
+  #turnMs(status: PartitionStatus, now: number): number {
+    const { broker: self, peers } = this.#seat.context;
     const order = this.#survey.brokers.filter(
       (broker) => broker !== status.leader && status.inSync.some((member) => member.broker === broker),
     );
-    return (Math.max(0, order.indexOf(this.#seat.context.broker)) * this.#timeoutMs) / 10;
+    const callers = peers.callers(now);
+    const missed = order.some((broker) => broker !== self && peers.get(broker).connected && !callers.includes(broker));
+    const turn = missed && status.leader !== self ? order.length : Math.max(0, order.indexOf(self));
+    return (turn * this.#timeoutMs) / 10;
   }
 
   #peers(): number[] {

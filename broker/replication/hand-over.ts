@@ -1,6 +1,7 @@
 import { within } from '../../protocol/clock.ts';
 import { messageOf } from '../../protocol/errors.ts';
 import type { Leader } from './leader.ts';
+import type { Successor } from './leadership.ts';
 import { placeOf } from './seat.ts';
 import type { Seat } from './seat.ts';
 import { staying } from './statuses.ts';
@@ -19,16 +20,18 @@ interface Choice {
 /** Who should lead instead, if anyone. */
 export function chooseSuccessor(
   self: { broker: number; failing: boolean; damaged: boolean },
-  successors: readonly { broker: number; intact: boolean }[],
+  successors: readonly Successor[],
   preferred: readonly number[],
 ): Choice | undefined {
   const rank = (broker: number): number => (preferred.includes(broker) ? preferred.indexOf(broker) : preferred.length);
   const first = successors.toSorted(
-    (a, b) => Number(b.intact) - Number(a.intact) || rank(a.broker) - rank(b.broker),
+    (a, b) =>
+      Number(b.intact) - Number(a.intact) || Number(b.reached) - Number(a.reached) || rank(a.broker) - rank(b.broker),
   )[0];
   if (!first) return undefined;
   if (self.failing) return { to: first.broker, drop: true, urgent: true };
   if (self.damaged && first.intact) return { to: first.broker, drop: true, urgent: true };
+  if (!first.reached) return undefined;
   const isLeaving = !preferred.includes(self.broker) && preferred.includes(first.broker);
   if (isLeaving || (first.intact && first.broker === preferred[0]))
     return { to: first.broker, drop: false, urgent: false };
@@ -71,11 +74,15 @@ export class HandOver {
     return this.#running;
   }
 
-  async #attempt({ to, drop }: Choice, timeoutMs: number): Promise<void> {
-    const { context, entry } = this.#seat;
+  async #attempt({ to, drop, urgent }: Choice, timeoutMs: number): Promise<void> {
+    const { context, entry, notes } = this.#seat;
     const { clock, logger } = context.system;
-    this.#leader.paused = true;
     try {
+      // While the store is away an attempt can only pause writes, and cost the right to resume after a restart.
+      if (!urgent) await entry.refresh();
+      if (this.#leader.ended.aborted) return;
+      notes.withdraw();
+      this.#leader.paused = true;
       await this.#leader.drain(timeoutMs / 8);
       const request = { ...placeOf(entry.spec, context.broker), epoch: this.#leader.epoch, dropLeader: drop };
       const answer = await within(clock, timeoutMs, context.peers.get(to).call('takeOver', request));

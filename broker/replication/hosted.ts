@@ -7,6 +7,7 @@ import { Entry } from './entry.ts';
 import { LocalCopy } from './local-copy.ts';
 import { refusals } from './refusals.ts';
 import { Replica } from './replica.ts';
+import { EpochNotes } from './resume.ts';
 import { holders } from './statuses.ts';
 
 export type ReplicaReport = Reply<'inspect'>['replicas'][number];
@@ -24,6 +25,7 @@ export class Hosted {
   /** Resolves once it has been stopped and its log is closed. */
   readonly done: Promise<void>;
   readonly #context: Context;
+  readonly #notes: EpochNotes;
   readonly #stopped = new AbortController();
   #replica: Replica | undefined;
   #problem = 'Its log is being opened.';
@@ -32,6 +34,7 @@ export class Hosted {
   constructor(context: Context, stored: StoredPartition, after: Promise<void>) {
     this.#context = context;
     this.entry = new Entry(context.store, stored, (status) => void this.#replica?.adopt(status).catch(reported));
+    this.#notes = new EpochNotes(context.restartCache, this.entry.name);
     this.done = after.then(() => this.#run());
   }
 
@@ -86,6 +89,7 @@ export class Hosted {
       try {
         await this.#serve(failures > 0);
       } catch (error) {
+        this.#notes.withdraw();
         const problem = `Its copy is offline. ${messageOf(error)}`;
         if (problem !== this.#problem)
           logger.error({ partition: this.entry.name, error: messageOf(error) }, 'copy offline');
@@ -119,6 +123,7 @@ export class Hosted {
       failed: (error: unknown) => {
         failure ??= { error };
         end();
+        this.#notes.withdraw();
       },
     };
     const copy = await context.opening.run(async () =>
@@ -126,7 +131,7 @@ export class Hosted {
     );
     if (!copy) return;
     if (!failure && !signal.aborted) {
-      replica = this.#replica = new Replica(context, entry, copy);
+      replica = this.#replica = new Replica(context, entry, copy, this.#notes);
       signal.addEventListener('abort', end);
       await new Promise<void>((resolve) => {
         wake = resolve;

@@ -6,12 +6,13 @@ import type { Appended, Log, LogRead } from '../log/log.ts';
 import type { PartitionSpec, PartitionStatus } from '../store/store.ts';
 import { historyUpTo, withEpoch } from './epochs.ts';
 import { firstRecordFrom } from './first-record.ts';
-import type { Cancellation, FetchOptions, Leadership } from './leadership.ts';
+import type { Cancellation, FetchOptions, Leadership, Successor } from './leadership.ts';
 import type { Liveness } from './peers.ts';
 import { Progress } from './progress.ts';
 import type { LeaderView } from './progress.ts';
 import { refusals } from './refusals.ts';
 import { appendRestored, startAt } from './restore.ts';
+import type { EpochNote } from './resume.ts';
 import type { Seat } from './seat.ts';
 import { SetChanges } from './set-changes.ts';
 import { holders, isMember, reviseSet } from './statuses.ts';
@@ -29,8 +30,11 @@ const ignore = (): void => {};
  */
 export class Leader implements Leadership {
   readonly epoch: number;
+  /** Set if an earlier process opened this epoch. It then leaves the ISR alone, and takes a new epoch when it can. */
+  readonly resumed: EpochNote | undefined;
   readonly #seat: Seat;
   readonly #log: Log;
+  /** The log's end when this process began to lead. Nothing that was committed before then lies beyond it. */
   readonly #epochStart: number;
   readonly #ended = new AbortController();
   readonly #progress: Progress;
@@ -51,9 +55,13 @@ export class Leader implements Leadership {
   paused = false;
 
   /** The log must be synced, and the status stored. */
-  constructor(seat: Seat, status: PartitionStatus) {
-    const { clock } = seat.context.system;
-    this.epoch = status.epoch;
+  constructor(seat: Seat, status: PartitionStatus, resumed: EpochNote | undefined) {
+    const { clock, bootId } = seat.context.system;
+    const { epoch } = status;
+    const voters = status.inSync.map(({ broker }) => broker);
+    if (!resumed) seat.notes.begin({ epoch, incarnation: seat.copy.state.incarnation, bootId, voters, followers: [] });
+    this.epoch = epoch;
+    this.resumed = resumed;
     this.#seat = seat;
     this.#log = seat.copy.log;
     this.#status = status;
@@ -179,6 +187,7 @@ export class Leader implements Leadership {
     if (offset > log.writtenOffset || request.syncedOffset > offset) {
       throw refusals.pastTheEnd(this.#seat.entry.name, offset, log.writtenOffset);
     }
+    this.#seat.notes.add('followers', from);
     this.#progress.asked(request, this.#view(), this.#now());
     const givenAt = this.#givenAt.get(from);
     if (this.#givenAt.delete(from)) this.#seat.context.meter.replicated((this.#now() - givenAt!) / 1000);
@@ -196,7 +205,7 @@ export class Leader implements Leadership {
       if (!hasNews()) await this.#followers.wait(hasNews, IDLE_POLL_TIMEOUTS * this.#timeoutMs, cancellation);
       this.ended.throwIfAborted();
       // A follower takes no record of this epoch before it has stored where the epoch starts.
-      const limit = request.matched ? log.writtenOffset : this.#epochStart;
+      const limit = request.matched ? log.writtenOffset : this.#firstOffsetOfEpoch();
       const wanted = offset < limit && !cancellation.cancelled;
       const read = wanted
         ? await this.#read(request, limit, () => this.successors().some(({ intact }) => intact))
@@ -238,6 +247,18 @@ export class Leader implements Leadership {
     this.progressed();
   }
 
+  /** The spec may have changed. */
+  reassigned(): void {
+    // It cannot know what its last process proposed.
+    if (this.resumed) return;
+    const named = [
+      ...holders(this.#seat.entry.spec),
+      ...this.#status.inSync,
+      ...(this.#changes.proposed?.inSync ?? []),
+    ];
+    this.#seat.notes.keepOnly(named.map(({ broker }) => broker));
+  }
+
   progressed(): void {
     this.#followers.check();
     this.#advance();
@@ -270,12 +291,18 @@ export class Leader implements Leadership {
     return !this.diskHangs(now) && !this.#waitsForStore(now);
   }
 
-  /** Members that could lead in its place, with whether each one's log is free of damage. */
-  successors(): { broker: number; intact: boolean }[] {
-    return this.#status.inSync
+  /** Members that could lead in its place. */
+  successors(): Successor[] {
+    const { peers } = this.#seat.context;
+    const brokers = this.#status.inSync
       .filter((member) => member.broker !== this.#status.leader && this.#progress.isFollowing(member))
-      .filter((member) => !this.#lagging.includes(member) && this.#seat.context.peers.get(member.broker).connected)
-      .map((member) => ({ broker: member.broker, intact: !this.#progress.isDamaged(member.broker) }));
+      .filter((member) => !this.#lagging.includes(member) && peers.get(member.broker).connected)
+      .map((member) => member.broker);
+    return brokers.map((broker) => ({
+      broker,
+      intact: !this.#progress.isDamaged(broker),
+      reached: brokers.every((other) => other === broker || peers.get(broker).isCalledBy(other)),
+    }));
   }
 
   /** Resolves once all that was appended is committed, or after `waitMs`. */
@@ -319,6 +346,7 @@ export class Leader implements Leadership {
       broker: this.#status.leader,
       status: this.#status,
       proposed: this.#changes.proposed,
+      resumed: this.resumed,
       open: this.open,
       sync,
       epochStart: this.#epochStart,
@@ -349,12 +377,16 @@ export class Leader implements Leadership {
     }
   }
 
+  #firstOffsetOfEpoch(): number {
+    return this.resumed ? this.#seat.copy.state.history.at(-1)!.startOffset : this.#epochStart;
+  }
+
   #peers(): number[] {
     return holders(this.#seat.entry.spec).flatMap(({ broker }) => (broker === this.#status.leader ? [] : [broker]));
   }
 
   #revised(spec: PartitionSpec): PartitionStatus | undefined {
-    if (this.ended.aborted) return undefined;
+    if (this.ended.aborted || this.resumed) return undefined;
     const [view, now] = [this.#view(), this.#now()];
     const lagging = this.#progress.lagging(view, now, this.#liveness);
     return reviseSet(spec, this.#status, { lagging, caughtUp: this.#progress.caughtUp(view, now, this.#liveness) });
@@ -387,7 +419,7 @@ export class Leader implements Leadership {
     copy
       .exclusive(async () => {
         if (this.ended.aborted) return;
-        await copy.save({ history: withEpoch(copy.state.history, this.epoch, this.#log) });
+        if (!this.resumed) await copy.save({ history: withEpoch(copy.state.history, this.epoch, this.#log) });
         this.#phase = 'open';
         this.progressed();
       })
@@ -396,9 +428,9 @@ export class Leader implements Leadership {
 
   /** Whether nothing can commit until a change of the set lands, and that is overdue. */
   #waitsForStore(now: number): boolean {
-    if (!this.#changes.stuck(now)) return false;
+    if (!this.resumed && !this.#changes.stuck(now)) return false;
     const short = this.#lagging.length > 0 || this.#status.inSync.length < this.#status.minInSync;
-    return short || this.#progress.awaitsProposed(this.#view(), now, this.#liveness);
+    return short || this.#progress.awaitsOutsider(this.#view(), now, this.#liveness);
   }
 
   /** Works out who lags, and refuses writes rather than let them pile up behind members that cannot be dropped. */

@@ -8,6 +8,15 @@ export interface Cancellation {
   onCancel?: (() => void) | undefined;
 }
 
+/** An in-sync follower that could be handed the leadership. */
+export interface Successor {
+  readonly broker: number;
+  /** Its log is free of damage. */
+  readonly intact: boolean;
+  /** The other followers can reach it. Otherwise its epoch would stall until they were dropped from the ISR. */
+  readonly reached: boolean;
+}
+
 export interface FetchOptions {
   readonly offset: number;
   /** With 0, it only waits. */

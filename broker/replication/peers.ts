@@ -36,6 +36,8 @@ class Peer implements Liveness {
   #nextAt = -Infinity;
   #beating = false;
   #calledAt = -Infinity;
+  /** Whose heartbeats reach it. The first release does not say. */
+  #callers: readonly number[] | undefined;
   #listId: string | undefined;
   #leading = new Map<string, number>();
   refusedAt: number | undefined;
@@ -57,6 +59,14 @@ class Peer implements Liveness {
   /** It is up and has never called, as when it still resolves our name to the address of an earlier pod. */
   get missesUs(): boolean {
     return this.connected && this.#calledAt === -Infinity;
+  }
+
+  calledSince(time: number): boolean {
+    return this.#calledAt > time;
+  }
+
+  isCalledBy(broker: number): boolean {
+    return this.#callers?.includes(broker) ?? true;
   }
 
   /** Heartbeats queue behind batches, so any bytes from the peer renew what its last heartbeat said. */
@@ -144,6 +154,7 @@ class Peer implements Liveness {
         this.#failures = 0;
         if (channel.closed) return;
         this.#listId = reply.listId;
+        this.#callers = reply.calledBy;
         if (reply.leading) this.#leading = new Map(reply.leading.map(({ name, epoch }) => [name, epoch]));
       },
       () => {
@@ -176,6 +187,12 @@ export class Peers {
 
   called(broker: number): void {
     this.#peers.get(broker)?.called();
+  }
+
+  /** The brokers whose heartbeats reach this one. */
+  callers(now: number): number[] {
+    const since = now - this.#options.failoverTimeoutMs() / 2;
+    return [...this.#peers].flatMap(([broker, peer]) => (peer.calledSince(since) ? [broker] : []));
   }
 
   /** Whether every peer that we can reach has reached us. Until then, a failover to this broker could stall. */

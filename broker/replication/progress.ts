@@ -1,6 +1,7 @@
 import type { Request } from '../../protocol/operations.ts';
 import type { PartitionStatus } from '../store/store.ts';
 import type { Liveness } from './peers.ts';
+import type { EpochNote } from './resume.ts';
 import { isMember } from './statuses.ts';
 import type { CopyId } from './statuses.ts';
 
@@ -10,6 +11,8 @@ export interface LeaderView {
   readonly status: PartitionStatus;
   /** A change of the set that was sent, and whose fate is not known yet. */
   readonly proposed: PartitionStatus | undefined;
+  /** Who else must be waited for in an epoch that an earlier process opened. */
+  readonly resumed: Pick<EpochNote, 'voters' | 'followers'> | undefined;
   readonly open: boolean;
   /** Whether records count only once they are synced. */
   readonly sync: boolean;
@@ -93,15 +96,16 @@ export class Progress {
   /** Whether enough copies have stored this epoch's status that no other leader can have, or get, the epoch. */
   mayOpen(view: LeaderView): boolean {
     const answered = (member: CopyId): boolean => member.broker === view.broker || this.#of(member) !== undefined;
-    return view.status.inSync.length >= view.status.minInSync && view.status.inSync.every(answered);
+    const { inSync, minInSync } = view.status;
+    const aligned = !view.resumed || this.#outsiders(view).every(answered);
+    return inSync.length >= minInSync && inSync.every(answered) && aligned;
   }
 
   /** The offset below which everything is committed, or `undefined` while nothing can be. */
   committed(view: LeaderView, now: number): number | undefined {
-    const { status, proposed } = view;
+    const { status } = view;
     if (!view.open || status.inSync.length < status.minInSync) return undefined;
-    // A write that timed out can still land, so either set may be the one that elects the next leader.
-    const voters = proposed ? [...status.inSync, ...proposed.inSync] : status.inSync;
+    const voters = view.proposed || view.resumed ? [...status.inSync, ...this.#outsiders(view)] : status.inSync;
     let offset = view.confirmedOffset;
     for (const member of voters) {
       if (member.broker === view.broker) continue;
@@ -123,10 +127,11 @@ export class Progress {
     );
   }
 
-  /** Whether commits wait for a proposed member that has stopped confirming. */
-  awaitsProposed(view: LeaderView, now: number, liveness: (broker: number) => Liveness): boolean {
-    const proposed = view.proposed?.inSync ?? [];
-    return proposed.some((copy) => copy.broker !== view.broker && this.#lags(copy, view, now, liveness(copy.broker)));
+  /** Whether commits wait for a replica that may be in the ISR, and that has stopped confirming. */
+  awaitsOutsider(view: LeaderView, now: number, liveness: (broker: number) => Liveness): boolean {
+    return this.#outsiders(view).some(
+      (copy) => copy.broker !== view.broker && this.#lags(copy, view, now, liveness(copy.broker)),
+    );
   }
 
   /** Followers that may join the set now. */
@@ -152,6 +157,16 @@ export class Progress {
 
   cleanedOffset(broker: number): number {
     return this.#followers.get(broker)?.last.cleanedOffset ?? 0;
+  }
+
+  /** A write that timed out, or outlived its process, can still land, and so decide who may lead next. */
+  #outsiders({ proposed, resumed, open }: LeaderView): readonly CopyId[] {
+    if (!resumed) return proposed?.inSync ?? [];
+    // Whichever incarnation a broker has now, an earlier one can no longer be elected.
+    return [...resumed.voters, ...(open ? [] : resumed.followers)].map((broker) => ({
+      broker,
+      incarnation: this.#followers.get(broker)?.last.incarnation ?? '',
+    }));
   }
 
   #of(copy: CopyId): Follower | undefined {

@@ -11,6 +11,8 @@ import { HandOver } from './hand-over.ts';
 import { Leader } from './leader.ts';
 import type { LocalCopy } from './local-copy.ts';
 import { refusals } from './refusals.ts';
+import { mayResume } from './resume.ts';
+import type { EpochNote, EpochNotes } from './resume.ts';
 import type { Seat } from './seat.ts';
 import { isMember, isUsable } from './statuses.ts';
 import { Survey } from './survey.ts';
@@ -24,6 +26,7 @@ export class Replica implements Seat {
   readonly context: Context;
   readonly entry: Entry;
   readonly copy: LocalCopy;
+  readonly notes: EpochNotes;
   readonly #elector: Elector;
   #role: Leader | Follower | undefined;
   #handOver: HandOver | undefined;
@@ -33,10 +36,11 @@ export class Replica implements Seat {
   #ended = false;
   #hasCaughtUp = false;
 
-  constructor(context: Context, entry: Entry, copy: LocalCopy) {
+  constructor(context: Context, entry: Entry, copy: LocalCopy, notes: EpochNotes) {
     this.context = context;
     this.entry = entry;
     this.copy = copy;
+    this.notes = notes;
     const survey = new Survey(context, entry, (promise) => this.standing(promise));
     this.#elector = new Elector(this, survey, () => this.#role);
   }
@@ -87,10 +91,21 @@ export class Replica implements Seat {
     });
   }
 
+  resume(answers: readonly Standing[]): Promise<void> {
+    const { copy, context, notes } = this;
+    return copy.exclusive(async () => {
+      const { state, log } = copy;
+      const self = { broker: context.broker, bootId: context.system.bootId, state, endOffset: log.endOffset };
+      const note = notes.current;
+      if (!this.#role && note && mayResume(note, self, answers)) await this.#lead(state.status!, note);
+    });
+  }
+
   /** Applies the spec. */
   async configure(): Promise<void> {
     const { copy, entry } = this;
     copy.log.configure(entry.spec.settings);
+    this.leader?.reassigned();
     const settled = (entry.spec.settings.durability === 'replicated') === copy.mayConfirmUnsynced && !copy.busy;
     if (!settled && !this.#ended) await copy.setDurability(() => entry.spec.settings.durability);
   }
@@ -165,21 +180,30 @@ export class Replica implements Seat {
   }
 
   async #assumeRole(status: PartitionStatus): Promise<void> {
-    const { copy, context, entry } = this;
-    const current = (): boolean => !this.#ended && status.epoch >= this.#newestEpoch;
+    const { copy, context } = this;
     if (this.#role) return this.leader?.update(status);
     this.#elector.reset();
     if (status.leader !== context.broker) {
-      if (current()) this.#role = new Follower(this, status);
+      if (this.#isCurrent(status)) this.#role = new Follower(this, status);
     } else if (isMember(status, copy.id) && this.#elector.redeem(status.epoch)) {
-      await copy.log.sync();
-      if (!current()) return;
-      const leader = new Leader(this, status);
-      this.#role = leader;
-      this.#handOver = new HandOver(this, leader);
-      context.system.logger.info({ partition: entry.name, epoch: status.epoch, from: copy.log.endOffset }, 'leading');
-      leader.tick(context.system.clock.elapsed());
+      await this.#lead(status, undefined);
     }
+  }
+
+  #isCurrent(status: PartitionStatus): boolean {
+    return !this.#ended && status.epoch >= this.#newestEpoch;
+  }
+
+  async #lead(status: PartitionStatus, resumed: EpochNote | undefined): Promise<void> {
+    const { copy, context, entry } = this;
+    await copy.log.sync();
+    if (!this.#isCurrent(status)) return;
+    const leader = new Leader(this, status, resumed);
+    this.#role = leader;
+    this.#handOver = new HandOver(this, leader);
+    const fields = { partition: entry.name, epoch: status.epoch, from: copy.log.endOffset };
+    context.system.logger.info(fields, resumed ? 'leading again in the same epoch until the store answers' : 'leading');
+    leader.tick(context.system.clock.elapsed());
   }
 
   #standing(): Standing {

@@ -3,8 +3,11 @@ import type { Timer } from '../../protocol/clock.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
+import { withRestartCache } from '../store/cached.ts';
 import { partitionName } from '../store/store.ts';
 import type { PartitionStatus, StoredPartition } from '../store/store.ts';
+import { noRestartCache } from '../system/restart-cache.ts';
+import type { RestartCache } from '../system/restart-cache.ts';
 import { Lane } from '../system/thread-pool.ts';
 import { Catalogue } from './catalogue.ts';
 import type { Context } from './context.ts';
@@ -29,6 +32,8 @@ export interface ReplicasOptions extends Pick<
   Context,
   'broker' | 'volumeId' | 'system' | 'meter' | 'store' | 'directory'
 > {
+  /** Without one, a restart needs the store. */
+  readonly restartCache?: RestartCache | undefined;
   readonly transport: Transport;
   /** A base such as `ws://host:9480`. */
   readonly brokerUrl: (broker: number) => string;
@@ -61,18 +66,19 @@ export class Replicas implements Partitions {
   #phase: 'running' | 'retiring' | 'stopped' = 'running';
   #vouched = { listId: '', key: '' };
 
-  constructor({ transport, brokerUrl, ...shared }: ReplicasOptions) {
+  constructor({ transport, brokerUrl, restartCache = noRestartCache, ...shared }: ReplicasOptions) {
     const { broker, system, store } = shared;
     const failoverTimeoutMs = (): number => this.#timeoutMs;
     const onRefused = (): void => this.#schedule(0);
     this.#context = {
       ...shared,
+      restartCache,
       peers: new Peers({ broker, clock: system.clock, transport, brokerUrl, failoverTimeoutMs, onRefused }),
       opening: new Lane(OPENING_AT_ONCE),
       copying: new Lane(COPYING_AT_ONCE),
       established: (...event) => this.#listeners.forEach((listener) => listener(...event)),
     };
-    this.#stopWatch = store.watch({
+    this.#stopWatch = withRestartCache(store, restartCache, system).watch({
       changed: (stored) => this.#apply(stored),
       removed: (name) => {
         this.#catalogue.delete(name);
@@ -185,7 +191,8 @@ export class Replicas implements Partitions {
     const key = JSON.stringify(leading);
     if (key !== this.#vouched.key) this.#vouched = { key, listId: newIncarnation(system.random) };
     const { listId } = this.#vouched;
-    return seen === listId ? { listId } : { listId, leading };
+    const calledBy = peers.callers(now);
+    return seen === listId ? { listId, calledBy } : { listId, calledBy, leading };
   }
 
   recover(request: Request<'recover'>): Promise<Reply<'recover'>> {

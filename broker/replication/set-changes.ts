@@ -54,6 +54,7 @@ export class SetChanges {
     const next = this.#leader.decide(seen.spec);
     if (!next) return;
 
+    for (const { broker } of next.inSync) this.#seat.notes.add('voters', broker);
     this.#proposed = next;
     // Repeating the same swap forces the version to move: if not by this write, then by the one that is late.
     await this.#persist(async () => {

@@ -47,27 +47,42 @@ async function run(flags: Flags): Promise<void> {
   const stop = new AbortController();
   const stopped = once(stop.signal, 'abort');
   for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => stop.abort());
-  const [{ runBroker }, { KubernetesStore }, { createLogger }, { inClusterAccess, KubeApi }, { clusterAccess }] =
-    await Promise.all([
-      import('../../broker/assemble.ts'),
-      import('../../broker/store/kubernetes.ts'),
-      import('../../broker/system/node-system.ts'),
-      import('../../kube/api.ts'),
-      import('../../broker/cluster-access.ts'),
-    ]);
+  const [
+    { runBroker },
+    { KubernetesStore },
+    { createLogger },
+    { inClusterAccess, KubeApi },
+    { clusterAccess },
+    caches,
+  ] = await Promise.all([
+    import('../../broker/assemble.ts'),
+    import('../../broker/store/kubernetes.ts'),
+    import('../../broker/system/node-system.ts'),
+    import('../../kube/api.ts'),
+    import('../../broker/cluster-access.ts'),
+    import('../../broker/system/node-restart-cache.ts'),
+  ]);
   const logger = createLogger({ fields: { broker } });
   const api = new KubeApi(inClusterAccess());
+  // A variable and not a flag, since a topic may pin the image of a release that would refuse one.
+  const restartCache = caches.openRestartCache(process.env.LOGTOPIC_RESTART_CACHE, logger);
   const host = hasIPv6() ? '::' : '0.0.0.0';
   try {
     const { signal } = stop;
     const [volumeId, access] = await whileAnsweringProbes(host, () =>
-      Promise.all([readClaimUid(api, flags, logger, signal), clusterAccess({ api, namespace, set, logger, signal })]),
+      Promise.all([
+        // A pod keeps its claim for as long as it lives.
+        (restartCache.get('broker', 'claim') as string | undefined) ?? readClaimUid(api, flags, logger, signal),
+        clusterAccess({ api, namespace, set, logger, restartCache, signal }),
+      ]),
     );
     if (volumeId === undefined || access === undefined) return;
+    restartCache.set('broker', 'claim', volumeId);
     const onWatchError = (error: unknown): void =>
       logger.warn({ error: messageOf(error) }, 'cannot watch the partitions');
     const running = await runBroker({
       store: new KubernetesStore({ api, namespace, set, onWatchError }),
+      restartCache,
       broker,
       volumeId,
       directory: flags.data,

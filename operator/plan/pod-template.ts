@@ -36,6 +36,8 @@ export const POD_SPEC_FIELDS = [
 
 const SCRAPE = { 'prometheus.io/scrape': 'true', 'prometheus.io/port': String(METRICS_PORT) };
 
+const RESTART_CACHE = { name: 'restart-cache', mountPath: '/run/logtopic' };
+
 export interface PodInput {
   readonly namespace: string;
   readonly set: string;
@@ -81,7 +83,10 @@ function buildContainer({ namespace, set, host, image, imagePullPolicy }: PodInp
       '--data=/data',
       ...(kafka ? ['--kafka'] : []),
     ],
-    env: [{ name: 'POD_NAME', valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } }],
+    env: [
+      { name: 'POD_NAME', valueFrom: { fieldRef: { fieldPath: 'metadata.name' } } },
+      { name: 'LOGTOPIC_RESTART_CACHE', value: RESTART_CACHE.mountPath },
+    ],
     ports: [
       { name: 'wire', containerPort: WIRE_PORT },
       { name: 'metrics', containerPort: METRICS_PORT },
@@ -90,7 +95,7 @@ function buildContainer({ namespace, set, host, image, imagePullPolicy }: PodInp
     // /healthz answers during recovery and without the API, so only a process that hangs is ever killed.
     livenessProbe: { ...probe('/healthz'), periodSeconds: 10, failureThreshold: 12 },
     readinessProbe: { ...probe('/readyz'), periodSeconds: 2, failureThreshold: 2 },
-    volumeMounts: [{ name: VOLUME, mountPath: '/data' }],
+    volumeMounts: [{ name: VOLUME, mountPath: '/data' }, RESTART_CACHE],
     terminationMessagePolicy: 'FallbackToLogsOnError',
     securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: ['ALL'] } },
   };
@@ -126,6 +131,8 @@ function buildPodSpec(input: PodInput): V1PodSpec {
     })),
     ...input.host.spec.brokers?.podTemplate?.spec,
     containers: [buildContainer(input)],
+    // In memory, since it holds the set's keys.
+    volumes: [{ name: RESTART_CACHE.name, emptyDir: { medium: 'Memory' } }],
   };
 }
 

@@ -10,6 +10,7 @@ import type { ProcessClock } from './clock.ts';
 import type { Cluster } from './cluster.ts';
 import { SimVolume } from './disk.ts';
 import type { Snapshot } from './disk.ts';
+import { MemoryCache } from './restart-cache.ts';
 
 /** One broker's host and volume, and the real broker code that runs there when it is up. */
 export class SimBroker {
@@ -22,6 +23,8 @@ export class SimBroker {
   service: Service | undefined;
   readonly #cluster: Cluster;
   #directory: LogDirectory | undefined;
+  /** The pod's restart cache. It outlives a process, and nothing more. */
+  #cache = new MemoryCache();
   #boots = 0;
   #claims = 0;
 
@@ -70,12 +73,19 @@ export class SimBroker {
     this.#die();
     this.volume.powerCut();
     this.#boots++;
+    this.#cache = new MemoryCache();
+  }
+
+  /** Its next process starts in a new pod. It must be down. */
+  replacePod() {
+    this.#cache = new MemoryCache();
   }
 
   /** It gets another claim: empty, or restored from a snapshot. */
   replaceVolume(snapshot?: Snapshot) {
     this.rollBackInPlace(snapshot);
     this.#claims++;
+    this.replacePod();
   }
 
   rollBackInPlace(snapshot?: Snapshot) {
@@ -117,6 +127,7 @@ export class SimBroker {
       meter: noMeter,
       directory: this.#watched(directory),
       store: cluster.store.connect(this.host, clock),
+      restartCache: this.#cache.during(() => this.clock === clock),
       transport: cluster.network.transport(this.host, clock),
       brokerUrl: (broker) => `ws://broker-${broker}`,
     });

@@ -22,8 +22,8 @@ export const SAFEGUARDS: Safeguard[] = [
   {
     name: 'committing against both the stored and the proposed set',
     file: 'broker/replication/progress.ts',
-    find: 'proposed ? [...status.inSync, ...proposed.inSync] : status.inSync',
-    replace: 'status.inSync',
+    find: 'if (!resumed) return proposed?.inSync ?? [];',
+    replace: 'if (!resumed) return [];',
   },
   {
     name: 'joining only at the high watermark and the start of the epoch',

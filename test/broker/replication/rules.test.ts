@@ -183,10 +183,19 @@ test.each([
     damaged: 1,
     want: 2,
   },
+  { name: 'nor before every follower can reach it', self: { broker: 2 }, others: [0, 1], missed: 0, want: undefined },
+  {
+    name: 'a stopping leader picks one that all can reach',
+    self: { broker: 0, failing: true },
+    others: [1, 2],
+    missed: 1,
+    want: 2,
+  },
+  { name: 'or else any', self: { broker: 0, failing: true }, others: [1], missed: 1, want: 1 },
   { name: 'a damaged leader gives way', self: { broker: 0, damaged: true }, others: [1], want: 1 },
   { name: 'so does one that is moving away', self: { broker: 5 }, others: [2], want: 2 },
-])('hand-over: $name', ({ self, others, damaged, want }) => {
-  const successors = others.map((broker) => ({ broker, intact: broker !== damaged }));
+])('hand-over: $name', ({ self, others, damaged, missed, want }) => {
+  const successors = others.map((broker) => ({ broker, intact: broker !== damaged, reached: broker !== missed }));
   expect(chooseSuccessor({ failing: false, damaged: false, ...self }, successors, [0, 1, 2])?.to).toBe(want);
 });
 
