@@ -21,6 +21,7 @@ export interface AccumulatorOptions {
   readonly bufferBytes: number;
   readonly lingerMs: number;
   readonly deliveryTimeoutMs: number;
+  readonly diskFullTimeoutMs: number;
   /** A batch has been acknowledged, or has failed for good. */
   readonly onSettled: (batch: OutgoingBatch, error: LogtopicError | undefined) => void;
 }
@@ -179,7 +180,7 @@ export class Accumulator {
       cluster.use(view);
       throw view.noSuchPartition(partition);
     }
-    const { acks, codec, deliveryTimeoutMs, idempotent } = this.#options;
+    const { acks, codec, deliveryTimeoutMs, diskFullTimeoutMs, idempotent } = this.#options;
     const sender = new PartitionSender({
       cluster,
       view,
@@ -187,6 +188,7 @@ export class Accumulator {
       acks,
       codec,
       deliveryTimeoutMs,
+      diskFullTimeoutMs,
       sequencer: idempotent ? new Sequencer(this.#id, cluster.environment.random) : undefined,
       onHungry: () => this.#offer(lane),
       onSettled: (batch, outcome) => this.#settled(lane, batch, outcome),

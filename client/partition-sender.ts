@@ -19,6 +19,7 @@ export interface SenderOptions {
   readonly acks: Acks;
   readonly codec: Codec;
   readonly deliveryTimeoutMs: number;
+  readonly diskFullTimeoutMs: number;
   /** Absent if the producer is not idempotent. */
   readonly sequencer: Sequencer | undefined;
   /** The sender has room and nothing to send, so a batch that is not full is welcome. */
@@ -49,6 +50,8 @@ export class PartitionSender {
   #lastError: LogtopicError | undefined;
   #expiry: Timer | undefined;
   #pushedAt: number | undefined;
+  /** When a full volume first refused a batch, if none has been stored since. */
+  #fullSince: number | undefined;
 
   constructor(options: SenderOptions) {
     this.#options = options;
@@ -136,7 +139,7 @@ export class PartitionSender {
       } else {
         this.#takeOldest();
         this.#proven = true;
-        this.#lastError = undefined;
+        this.#lastError = this.#fullSince = undefined;
         this.#retry.succeeded();
         this.#options.onSettled(batch, outcome);
       }
@@ -148,7 +151,7 @@ export class PartitionSender {
     const { sequencer } = this.#options;
     const outOfStep = hasCode(error, 'UNKNOWN_PRODUCER', 'OUT_OF_SEQUENCE');
     // A deposed leader lacks our last batches too, and believing it would mean giving this one up.
-    if (this.#retry.allows(error, outOfStep && oldest.mayBeStored)) {
+    if (!this.#fullForTooLong(error) && this.#retry.allows(error, outOfStep && oldest.mayBeStored)) {
       // A broker that refused this batch is about to answer the later ones, which may clear them of doubt too.
       this.#withdraw({ listen: provesNotStored(error) });
       this.#proven = false;
@@ -170,6 +173,12 @@ export class PartitionSender {
       batch.doubts = 0;
     }
     if (!forgotten) this.#fail(this.#takeOldest(), error);
+  }
+
+  #fullForTooLong(error: LogtopicError): boolean {
+    if (error.code !== 'DISK_FULL') return false;
+    const now = this.#options.cluster.clock.elapsed();
+    return now - (this.#fullSince ??= now) >= this.#options.diskFullTimeoutMs;
   }
 
   /**
@@ -241,7 +250,8 @@ export class PartitionSender {
     const { view, partition, deliveryTimeoutMs } = this.#options;
     for (let oldest = this.#batches[0]; oldest && oldest.deadline <= now; oldest = this.#batches[0]) {
       const what = `Records for ${view.topic}-${partition} were not acknowledged`;
-      const error = timedOut(what, deliveryTimeoutMs, this.#lastError);
+      const last = this.#lastError;
+      const error = last?.code === 'DISK_FULL' ? last : timedOut(what, deliveryTimeoutMs, last);
       if (oldest.stamp) this.#abandonSent(error);
       else this.#fail(this.#takeOldest(), error);
     }
@@ -271,7 +281,7 @@ export class PartitionSender {
 /** A broker that answers NOT_LEADER, say, may have appended the batch first, and a follower may have copied it. */
 function provesNotStored(outcome: Reply<'produce'> | LogtopicError): boolean {
   if (!(outcome instanceof LogtopicError)) return false;
-  if (outcome.retriable) return hasCode(outcome, 'LEADER_NOT_READY', 'OVERLOADED', 'CORRUPT_BATCH');
+  if (outcome.retriable) return hasCode(outcome, 'LEADER_NOT_READY', 'OVERLOADED', 'CORRUPT_BATCH', 'DISK_FULL');
   return !hasCode(outcome, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED', 'INTERNAL');
 }
 

@@ -31,6 +31,8 @@ export interface ProducerOptions {
   bufferBytes?: number | undefined;
   /** How long a buffered record is retried. Default 120,000; `Infinity` never gives up. */
   deliveryTimeoutMs?: number | undefined;
+  /** How long records are retried while a full volume refuses them. Default: until `deliveryTimeoutMs`. */
+  diskFullTimeoutMs?: number | undefined;
   /** Gives up all that is unacknowledged, and closes the producer. */
   signal?: AbortSignal | undefined;
 }
@@ -301,6 +303,7 @@ function settingsOf(options: ProducerOptions): Omit<AccumulatorOptions, 'onSettl
     batchBytes: wholeNumber('batchBytes', options.batchBytes ?? 256 * 1024, 1, MAX_BATCH_BYTES),
     bufferBytes: wholeNumber('bufferBytes', options.bufferBytes ?? 32 * 1024 * 1024, 1),
     deliveryTimeoutMs: duration('deliveryTimeoutMs', options.deliveryTimeoutMs ?? lingerMs + 120_000, lingerMs + 1),
+    diskFullTimeoutMs: duration('diskFullTimeoutMs', options.diskFullTimeoutMs ?? Infinity),
   };
 }
 

@@ -20,6 +20,7 @@ const settings = z.object({
   timestamps: z.enum(['create', 'append']).describe('Whose time a record carries.'),
   maxBatchBytes: count('The largest batch.', 1),
   cacheBytes: count("How much of the log's end the page cache is sized to hold."),
+  plannedBytes: count('The disk planned for one replica. Topics furthest above it are refused first.').optional(),
   moveBytesPerSecond: count('How fast a joining replica may copy. Absent: no limit.', 1).optional(),
 });
 

@@ -28,6 +28,8 @@ export interface PartitionSettings {
   readonly maxBatchBytes: number;
   /** How much of the log's end the page cache is sized to hold. Older data is read without evicting that. */
   readonly cacheBytes: number;
+  /** The disk that the sizing gives one replica. On a nearly full volume, topics furthest above it are refused first. */
+  readonly plannedBytes?: number;
   /** How fast a replica marked `joining` may copy. Absent: no limit. */
   readonly moveBytesPerSecond?: number;
 }

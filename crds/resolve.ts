@@ -84,6 +84,9 @@ export function resolveTopic(name: string, spec: TopicSpec = {}): ResolvedTopic 
 
   const minCompactionLagMs = duration('compaction.minLag', spec.compaction?.minLag, 0) ?? 0;
   const maxLagMs = duration('compaction.maxLag', spec.compaction?.maxLag, Math.max(1, minCompactionLagMs));
+  const segmentBytes =
+    size('segment.size', spec.segment?.size, MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES) ??
+    defaultSegmentBytes(kept.bytes / partitions, retentionBytes);
   const settings: PartitionSettings = {
     minInSync: spec.minInSync ?? majorityOf(replicas),
     durability: spec.durability ?? 'fsync',
@@ -95,9 +98,7 @@ export function resolveTopic(name: string, spec: TopicSpec = {}): ResolvedTopic 
     minCompactionLagMs,
     maxCompactionLagMs: maxLagMs ?? Math.max(HOUR, minCompactionLagMs),
     tombstoneRetentionMs: duration('compaction.tombstoneRetention', spec.compaction?.tombstoneRetention, 0) ?? DAY,
-    segmentBytes:
-      size('segment.size', spec.segment?.size, MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES) ??
-      defaultSegmentBytes(kept.bytes / partitions, retentionBytes),
+    segmentBytes,
     // Only whole segments expire, so one must span a small part of the retention.
     segmentMs:
       duration('segment.time', spec.segment?.time, 1) ??
@@ -105,6 +106,10 @@ export function resolveTopic(name: string, spec: TopicSpec = {}): ResolvedTopic 
     timestamps: spec.timestamps ?? 'create',
     maxBatchBytes: size('maxBatchSize', spec.maxBatchSize, KiB, MAX_BATCH_BYTES) ?? MiB,
     cacheBytes: Math.ceil((traffic.writeRate * traffic.cacheWindowMs) / SECOND / partitions),
+    plannedBytes: Math.min(
+      Math.ceil(kept.bytes / partitions + roomBeside(kept.bytes / partitions, { cleanup, segmentBytes })),
+      Number.MAX_SAFE_INTEGER,
+    ),
     moveBytesPerSecond: size('brokers.moveRate', spec.brokers?.moveRate, KiB) ?? 50 * MiB,
   };
 
@@ -161,6 +166,18 @@ function keptOf(
   return { bytes: Math.min(bytes, retentionBytes), sum: `min(${sum}, ${formatSize(retentionBytes)})` };
 }
 
+/**
+ * The disk that a replica needs beside what it keeps. The oldest segment goes only once all of it has expired, and
+ * compaction writes a new one beside the old. With no retention to bound them, superseded records and the keys that
+ * compaction spills take another quarter.
+ */
+export function roomBeside(
+  keptBytes: number,
+  { cleanup, segmentBytes }: Pick<PartitionSettings, 'cleanup' | 'segmentBytes'>,
+): number {
+  return segmentBytes * (cleanup === 'delete' ? 1 : 2) + (cleanup === 'compact' ? keptBytes / 4 : 0);
+}
+
 /** A power of two near a sixteenth of a partition: few files, and little kept beyond the retention. */
 function defaultSegmentBytes(partitionBytes: number, retentionBytes = Infinity): number {
   const floor = Math.min(16 * MiB, Math.max(64 * KiB, retentionBytes / 4));
@@ -191,7 +208,8 @@ export function offsetsTopic(topics: readonly ResolvedTopic[]): ResolvedTopic {
     minInSync: Math.max(1, ...widest.map((topic) => topic.settings.minInSync)),
     cleanup: 'compact',
     traffic: { writeRate: '1Ki' },
-    retention: { size: '224Mi' },
+    // With the room beside it, this comes to just under 256Mi.
+    retention: { size: '179Mi' },
     // Only closed segments are compacted, and a new coordinator reads all that is not.
     segment: { size: '16Mi', time: '2m' },
   });

@@ -1,4 +1,4 @@
-import { offsetsTopic } from './resolve.ts';
+import { offsetsTopic, roomBeside } from './resolve.ts';
 import type { ResolvedTopic } from './resolve.ts';
 import { formatDuration, formatSize, GiB, MiB, millicoresOf, parseSize, roundUp, SECOND } from './units.ts';
 
@@ -74,9 +74,8 @@ export function sizeBrokerSet(
     Math.max(Math.ceil((partitions * replicas) / brokers), held.get(name) ?? 0);
   const shareOf = (topic: ResolvedTopic): number => copiesOf(topic) / topic.partitions;
   const dataOf = (topic: ResolvedTopic): number => shareOf(topic) * topic.kept.bytes;
-  // The oldest segment goes only once all of it has expired, and compaction writes a new one beside the old.
   const roomOf = (topic: ResolvedTopic): number =>
-    copiesOf(topic) * topic.settings.segmentBytes * (topic.settings.cleanup === 'delete' ? 1 : 2);
+    copiesOf(topic) * roomBeside(topic.kept.bytes / topic.partitions, topic.settings);
   const cacheOf = (topic: ResolvedTopic): number =>
     Math.ceil((shareOf(topic) * topic.traffic.writeRate * topic.traffic.cacheWindowMs) / SECOND);
 

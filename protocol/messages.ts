@@ -169,8 +169,13 @@ export const clientMessages = {
     reply: object({
       broker,
       ready: boolean,
-      /** While `full`, it takes no records. */
-      disk: object({ totalBytes: integer(), freeBytes: integer(), full: optional(boolean) }),
+      /** While `full`, it takes no records. `refusedTopics` also has those that are refused before that. */
+      disk: object({
+        totalBytes: integer(),
+        freeBytes: integer(),
+        full: optional(boolean),
+        refusedTopics: optional(list(topic, 100_000)),
+      }),
       replicas: list(replicaReport, 100_000),
       unassigned: list(object({ topic, topicId, partition }), 100_000),
     }),

@@ -81,6 +81,8 @@ export const peerMessages = {
       /** Whether it knows every producer that the leader knows, and so may join the set. */
       joinable: boolean,
       damaged: boolean,
+      /** Whether its volume refuses the partition's records. */
+      full: optional(boolean),
       offset,
       syncedOffset: offset,
       cleanedOffset: offset,

@@ -27,6 +27,8 @@ interface Outcome {
 const MAX_IDLE_PRODUCERS = 64;
 const ROUND_RECORDS = 4096;
 const SKEW_MS = 10_000;
+/** Long enough for a full leader to hand over. */
+const DISK_FULL_MS = 2000;
 
 export function failed(cause: unknown): Verdict {
   const error = toLogtopicError(cause);
@@ -50,7 +52,8 @@ export class ProducerPool {
   take(view: TopicView): Lease {
     const index = this.#idle.findLastIndex((lease) => lease.view === view);
     if (index >= 0) return this.#idle.splice(index, 1)[0]!;
-    return { view, producer: new Producer(this.cluster, { topic: view.topic, deliveryTimeoutMs: this.timeoutMs }) };
+    const options = { topic: view.topic, deliveryTimeoutMs: this.timeoutMs, diskFullTimeoutMs: DISK_FULL_MS };
+    return { view, producer: new Producer(this.cluster, options) };
   }
 
   giveBack(lease: Lease): void {

@@ -3,6 +3,11 @@ import type { LogSettings } from './log.ts';
 import type { Segment } from './segment.ts';
 
 const MAX_CLEANINGS = 64;
+/** Under pressure, a compaction may read this many clean bytes for each new one. On a full volume, any number. */
+const PRESSED_RATIO = 32;
+
+/** How short of room the volume is. */
+export type Pressure = 'none' | 'pressed' | 'full';
 
 export interface CompactionFacts {
   readonly settings: LogSettings;
@@ -14,6 +19,7 @@ export interface CompactionFacts {
   /** Tombstones at or beyond it must stay, however old. */
   readonly tombstoneLimit: number;
   readonly cleanings: readonly Cleaning[];
+  readonly pressure: Pressure;
 }
 
 export interface CompactionPlan {
@@ -25,7 +31,7 @@ export interface CompactionPlan {
 
 /**
  * A compaction is due when it would read no more clean bytes than new ones, when a record has waited `maxLag`, or when
- * a tombstone can go. Damaged segments are left out.
+ * a tombstone can go; sooner under pressure. Damaged segments are left out.
  */
 export function planCompaction(all: readonly Segment[], facts: CompactionFacts): CompactionPlan | undefined {
   const { settings, now, compactedOffset } = facts;
@@ -34,7 +40,8 @@ export function planCompaction(all: readonly Segment[], facts: CompactionFacts):
   const tombstonesBelow = Math.min(aged?.offset ?? 0, facts.tombstoneLimit);
   const segments = [];
   let endOffset = 0;
-  let newLessCleanBytes = 0;
+  let newBytes = 0;
+  let cleanBytes = 0;
   let hasNew = false;
   let overdue = false;
   for (const segment of all) {
@@ -45,12 +52,30 @@ export function planCompaction(all: readonly Segment[], facts: CompactionFacts):
     endOffset = summary.endOffset;
     if (segment.damage.length > 0 || endOffset <= facts.startOffset) continue;
     segments.push(segment);
-    newLessCleanBytes += isNew ? summary.size : -summary.size;
+    if (isNew) newBytes += summary.size;
+    else cleanBytes += summary.size;
     hasNew ||= isNew;
     overdue ||= isNew && now - Math.min(summary.firstAppendTime, summary.appendTime) >= settings.maxCompactionLagMs;
     overdue ||= (summary.tombstoneOffset ?? Infinity) < tombstonesBelow;
   }
-  return overdue || (hasNew && newLessCleanBytes >= 0) ? { segments, endOffset, tombstonesBelow } : undefined;
+  const due = overdue || (hasNew && isWorthIt(newBytes, cleanBytes, facts.pressure));
+  return due ? { segments, endOffset, tombstonesBelow } : undefined;
+}
+
+/** Only closed segments are compacted, and under pressure the records in the open one are needed too. */
+export function rollsToCompact(all: readonly Segment[], compactedOffset: number, pressure: Pressure): boolean {
+  if (pressure === 'none' || all.at(-1)!.size === 0) return false;
+  const newBytes = dirtyBytesOf(all, compactedOffset);
+  return isWorthIt(newBytes, dirtyBytesOf(all, 0) - newBytes, pressure);
+}
+
+/** The bytes that no compaction has seen. */
+export function dirtyBytesOf(all: readonly Pick<Segment, 'endOffset' | 'size'>[], compactedOffset: number): number {
+  return all.reduce((sum, { endOffset, size }) => (endOffset > compactedOffset ? sum + size : sum), 0);
+}
+
+function isWorthIt(newBytes: number, cleanBytes: number, pressure: Pressure): boolean {
+  return pressure === 'full' || newBytes * (pressure === 'pressed' ? PRESSED_RATIO : 1) >= cleanBytes;
 }
 
 /** Forgetting a cleaning only makes its tombstones wait for a later one. */

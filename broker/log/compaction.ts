@@ -1,8 +1,8 @@
 import type { System } from '../system/system.ts';
 import { clean } from './clean.ts';
 import type { Cleaned, Cleaner, CleanJob, CleanOutcome } from './cleaner.ts';
-import { addCleaning, planCompaction } from './compaction-plan.ts';
-import type { CompactionPlan } from './compaction-plan.ts';
+import { addCleaning, dirtyBytesOf, planCompaction, rollsToCompact } from './compaction-plan.ts';
+import type { CompactionPlan, Pressure } from './compaction-plan.ts';
 import { CLEANED_FILE, createEmpty, segmentPath, SPILL_FILE } from './layout.ts';
 import type { LogState } from './log-state.ts';
 import { compacts, retentionMsOf } from './retention.ts';
@@ -19,6 +19,10 @@ export class Compaction {
   readonly #cleaner: Cleaner;
   #running: Promise<void> | undefined;
   #retryAt = -Infinity;
+  /** Until then, pressure starts no compaction for a few new bytes, such as the trickle of groups' commits. */
+  #restsUntil = -Infinity;
+  /** Whether pressure has closed a segment since the last compaction. */
+  #rolled = false;
   #reclaimedBytes = 0;
 
   constructor(state: LogState, cleaner: Cleaner) {
@@ -27,10 +31,12 @@ export class Compaction {
   }
 
   isDue(): boolean {
-    return this.#plan() !== undefined;
+    return this.#rollIsDue() || this.#plan() !== undefined;
   }
 
   run(): Promise<void> {
+    // The compaction follows at the next tick, by when the closed segment is committed.
+    if (this.#rollIsDue()) return this.#roll();
     const plan = this.#plan();
     if (plan) this.#running = this.#run(plan);
     return this.idle();
@@ -40,14 +46,49 @@ export class Compaction {
     await this.#running;
   }
 
+  /** What the compaction under way takes of the volume. */
+  async scratchBytes(): Promise<number> {
+    const { disk, path } = this.#state.context;
+    return ((await disk.size(`${path}/${CLEANED_FILE}`)) ?? 0) + ((await disk.size(`${path}/${SPILL_FILE}`)) ?? 0);
+  }
+
+  get #mayRun(): boolean {
+    const { context, settings, stopped } = this.#state;
+    return compacts(settings) && !stopped && context.clock.elapsed() >= this.#retryAt;
+  }
+
+  get #pressure(): Pressure {
+    const { context, identity, marks, segments } = this.#state;
+    const { clock, space } = context;
+    const full = space.refuses(identity.topic);
+    if (!full && !space.pressed) return 'none';
+    const few = dirtyBytesOf(segments.all, marks.compactedOffset) < space.minFreeBytes / 8;
+    if (few && clock.elapsed() < this.#restsUntil) return 'none';
+    return full ? 'full' : 'pressed';
+  }
+
+  #rollIsDue(): boolean {
+    const { segments, marks } = this.#state;
+    return this.#mayRun && !this.#rolled && rollsToCompact(segments.all, marks.compactedOffset, this.#pressure);
+  }
+
+  #roll(): Promise<void> {
+    const state = this.#state;
+    this.#rolled = true;
+    return state.exclusively(() => {
+      if (state.segments.active.size > 0) state.roll();
+      return state.writer.sync();
+    });
+  }
+
   #plan(): CompactionPlan | undefined {
     const state = this.#state;
     const { context, settings, marks, segments } = state;
-    if (!compacts(settings) || state.stopped) return undefined;
-    if (context.clock.elapsed() < this.#retryAt) return undefined;
+    if (!this.#mayRun) return undefined;
     return planCompaction(segments.all, {
       ...marks,
       settings,
+      pressure: this.#pressure,
       now: context.clock.now(),
       safeOffset: Math.min(marks.highWatermark, state.writer.syncedOffset),
       tombstoneLimit: Math.min(state.tombstoneLimit, state.cleanedOffset),
@@ -69,6 +110,8 @@ export class Compaction {
       if (outcome.kind === 'damaged') await this.#checkDamage(outcome.baseOffset, signal);
       else await state.exclusively(() => this.#finish(plan, outcome, signal));
       report('done');
+      this.#rolled = false;
+      this.#restsUntil = clock.elapsed() + tunables.compactionRetryMs;
     } catch (err) {
       if (!signal.aborted) {
         this.#retryAt = clock.elapsed() + tunables.compactionRetryMs;
@@ -93,7 +136,7 @@ export class Compaction {
       path,
       segments: segments.map((segment) => ({ summary: { ...segment.summary }, old: state.isOld(segment) })),
       tombstonesBelow,
-      segmentBytes: settings.segmentBytes,
+      segmentBytes: state.segmentBytes,
       // A segment expires by its newest record, so merging must not keep old ones much longer than rolling would.
       mergeMs: retentionMs === Infinity ? Infinity : Math.min(settings.segmentMs, retentionMs),
       indexIntervalBytes: tunables.indexIntervalBytes,

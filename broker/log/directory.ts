@@ -85,8 +85,8 @@ class Directory implements LogDirectory {
   }
 
   get space(): LogDirectory['space'] {
-    const { totalBytes, freeBytes, full } = this.#context.space;
-    return { totalBytes, freeBytes, full };
+    const { totalBytes, freeBytes, full, refusedTopics } = this.#context.space;
+    return { totalBytes, freeBytes, full, refusedTopics };
   }
 
   open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log> {
@@ -99,6 +99,7 @@ class Directory implements LogDirectory {
         this.#logs.delete(name);
       };
       log.state.reporting = true;
+      this.#planSpace();
       return log;
     });
   }
@@ -164,7 +165,8 @@ class Directory implements LogDirectory {
   #tick(): void {
     const { clock, space, tunables } = this.#context;
     this.#timer = clock.after(tunables.tickMs, () => this.#tick());
-    this.#start('measure', () => space.measure());
+    this.#planSpace();
+    this.#start('measure', () => space.measure(() => this.#scratchBytes()));
     this.#start('upkeep', () => this.#runDue(({ upkeep }) => upkeep));
     this.#start('compact', () => this.#runDue(({ compaction }) => compaction));
     if (clock.elapsed() < this.#scrubDueAt) return;
@@ -173,6 +175,15 @@ class Directory implements LogDirectory {
       await scrubRound(this.#context, logs, this.#stop.signal);
       this.#scrubDueAt = clock.elapsed() + tunables.scrubRestMs;
     });
+  }
+
+  #planSpace(): void {
+    this.#context.space.plan([...this.#logs.values()].map(({ log }) => log.state.usage));
+  }
+
+  async #scratchBytes(): Promise<number> {
+    const compacting = [...this.#logs.values()].find(({ log }) => log.state.compaction);
+    return (await compacting?.compaction.scratchBytes()) ?? 0;
   }
 
   async #runDue(pick: (open: OpenLog) => { isDue(): boolean; run(): Promise<void> }): Promise<void> {

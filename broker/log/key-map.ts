@@ -7,6 +7,11 @@ const MAX_LOAD = 0.75;
 const FIRST_SLOTS = 16;
 const WORD = 2 ** 32;
 
+const slotsWithin = (bytes: number): number => Math.max(FIRST_SLOTS, Math.floor(bytes / ENTRY_BYTES));
+
+/** How many keys a map of this size takes. */
+export const keysWithin = (bytes: number): number => Math.floor(slotsWithin(bytes) * MAX_LOAD);
+
 /**
  * The newest record of each key, in a hash table that grows up to a limit. Among a trillion keys, the chance that any
  * two share 128 bits is about 10^-15.
@@ -19,7 +24,7 @@ export class KeyMap {
   readonly #entry = new Uint32Array(WORDS);
 
   constructor(maxBytes: number) {
-    this.#maxSlots = Math.max(FIRST_SLOTS, Math.floor(maxBytes / ENTRY_BYTES));
+    this.#maxSlots = slotsWithin(maxBytes);
   }
 
   get capacity(): number {

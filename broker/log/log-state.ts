@@ -13,6 +13,8 @@ import { SegmentAccess } from './segment-access.ts';
 import { SegmentList } from './segment-list.ts';
 import { Segment } from './segment.ts';
 import { Serial } from './serial.ts';
+import { segmentBytesOn } from './space-plan.ts';
+import type { LogUsage } from './space-plan.ts';
 import { Writer } from './writer.ts';
 
 /** A larger checkpoint is stored that much less often. */
@@ -79,6 +81,21 @@ export class LogState implements ReadView {
 
   get cacheBytes(): number {
     return this.settings.cacheBytes;
+  }
+
+  get segmentBytes(): number {
+    return segmentBytesOn(this.context.space.totalBytes, this.settings);
+  }
+
+  get usage(): LogUsage {
+    const { identity, settings, marks, segments } = this;
+    return {
+      topic: identity.topic,
+      settings,
+      sizeBytes: segments.sizeBytes,
+      compactedOffset: marks.compactedOffset,
+      segments: settings.cleanup === 'delete' ? [] : segments.all.map(({ summary }) => summary),
+    };
   }
 
   /** Compaction leaves a damaged segment as it is, so from there on nothing can be promised. */

@@ -14,6 +14,7 @@ export interface LogSettings {
   readonly timestamps: 'create' | 'append';
   readonly maxBatchBytes: number;
   readonly cacheBytes: number;
+  readonly plannedBytes?: number;
 }
 
 export interface LogIdentity {
@@ -43,6 +44,13 @@ export interface Appended {
   readonly appendTime: number | undefined;
 }
 
+export interface CopySource {
+  readonly epoch: number;
+  readonly sparse: boolean;
+  readonly appendTime: number;
+  readonly owed?: boolean;
+}
+
 export interface LogRead {
   /** Whole batches of one segment. */
   readonly slice: FileSlice;
@@ -70,6 +78,8 @@ export interface Log {
   readonly cleanedOffset: number;
   readonly sizeBytes: number;
   readonly segmentCount: number;
+  /** Whether the volume refuses this log's appends for now. */
+  readonly full: boolean;
   /** Known damage, in order. It is remembered until truncation or retention removes the range. */
   readonly damaged: readonly OffsetRange[];
   /**
@@ -89,9 +99,10 @@ export interface Log {
   append(batch: Uint8Array, epoch: number): Appended;
   /**
    * Queues a leader's batches unchanged. Throws CORRUPT_BATCH, having changed nothing, unless each passes its CRC,
-   * has an epoch of at most `epoch`, and follows on from `endOffset` (or, if `sparse`, lies beyond it).
+   * has an epoch of at most `epoch`, and follows on from `endOffset` (or, if `sparse`, lies beyond it). If they are
+   * `owed`, as an in-sync replica's are, they are taken for a little longer on a volume that is `full`.
    */
-  appendCopied(batches: Uint8Array, source: { epoch: number; sparse: boolean; appendTime: number }): void;
+  appendCopied(batches: Uint8Array, source: CopySource): void;
   /** Durably moves `endOffset` on to `offset` and records what it skips as damaged: the leader has lost it. */
   skipDamaged(offset: number): Promise<void>;
   /** Resolves once all that was appended before the call is written. */
@@ -152,8 +163,16 @@ export interface LogDirectory {
   list(): Promise<LogIdentity[]>;
   /** Removes a log that is not open, if it is there and has this topic id. */
   remove(identity: LogIdentity): Promise<void>;
-  /** As last measured. While `full`, appends are refused with DISK_FULL; those to `__` topics only nearer the end. */
-  readonly space: { readonly totalBytes: number; readonly freeBytes: number; readonly full: boolean };
+  /**
+   * As last measured. While `full`, appends are refused with DISK_FULL: those to topics above their planned disk
+   * somewhat earlier, and those to `__` topics only nearer the end.
+   */
+  readonly space: {
+    readonly totalBytes: number;
+    readonly freeBytes: number;
+    readonly full: boolean;
+    readonly refusedTopics: string[];
+  };
   /** Closes any log still open, and releases the lock. */
   close(): Promise<void>;
 }

@@ -5,7 +5,7 @@ import type { LogContext } from './context.ts';
 import { MAX_SEGMENT_SPAN, storageError, unlessFull } from './layout.ts';
 import { closedError, LogState } from './log-state.ts';
 import type { StateParts } from './log-state.ts';
-import type { Appended, Log, LogRead, LogSettings, OffsetRange } from './log.ts';
+import type { Appended, CopySource, Log, LogRead, LogSettings, OffsetRange } from './log.ts';
 import type { MirroredFile } from './mirrored-file.ts';
 import { Reader } from './reader.ts';
 import { WIDE_GAP } from './recovery.ts';
@@ -71,6 +71,10 @@ export class PartitionLog implements Log {
     return this.state.segments.all.length;
   }
 
+  get full(): boolean {
+    return this.state.context.space.refuses(this.state.identity.topic);
+  }
+
   get damaged(): readonly OffsetRange[] {
     const { segments, startOffset } = this.state;
     const { damaged } = segments;
@@ -116,11 +120,11 @@ export class PartitionLog implements Log {
     return { baseOffset, endOffset: this.endOffset, appendTime };
   }
 
-  appendCopied(batches: Uint8Array, source: { epoch: number; sparse: boolean; appendTime: number }): void {
+  appendCopied(batches: Uint8Array, source: CopySource): void {
     this.#assertAppendable();
     const checked = checkCopied(batches, this.endOffset, source);
     if (checked.length === 0) return;
-    this.#admit(batches.length);
+    this.#admit(batches.length, source.owed);
     const now = this.state.context.clock.now();
     for (const bytes of checked) this.#queue(bytes, now, source.appendTime);
   }
@@ -277,14 +281,13 @@ export class PartitionLog implements Log {
     if (this.#cuts > 0) throw new LogtopicError('INTERNAL', `${name} was appended to while it was being cut.`);
   }
 
-  #admit(bytes: number): void {
+  #admit(bytes: number, owed = false): void {
     const { context, identity, writer } = this.state;
     if (writer.queuedBytes > context.tunables.maxQueuedBytes) {
       const message = `The disk is ${writer.queuedBytes} bytes behind on ${context.name}. Try again shortly.`;
       throw new LogtopicError('OVERLOADED', message);
     }
-    // The broker's own topics go on for longer, so that groups can still commit while a full volume is drained.
-    context.space.admit(bytes, identity.topic.startsWith('__'));
+    context.space.admit(identity.topic, bytes, owed);
   }
 
   #rollIfDue(now: number): void {
@@ -302,7 +305,7 @@ export class PartitionLog implements Log {
       segment = state.roll();
       segment.summary.sparse = true;
     } else if (segment.size > 0) {
-      const tooLarge = segment.size + bytes.length > Math.min(state.settings.segmentBytes, MAX_SEGMENT_SPAN);
+      const tooLarge = segment.size + bytes.length > Math.min(state.segmentBytes, MAX_SEGMENT_SPAN);
       if (tooLarge || batch.endOffset(bytes) - segment.baseOffset > MAX_SEGMENT_SPAN) segment = state.roll();
     }
     const marksSparse = gap > 0 && (segment.size === 0 || !wasSparse);

@@ -157,7 +157,8 @@ export class Follower {
       const { sparse = false, appendTime = 0 } = answer.reply;
       this.#stopped.signal.throwIfAborted();
       if (sparse && copy.state.rolledBack && !answer.reply.damaged) return await this.#startAfresh(answer);
-      if (answer.payload.length > 0) log.appendCopied(answer.payload, { epoch: this.epoch, sparse, appendTime });
+      const owed = isMember(copy.state.status, copy.id);
+      if (answer.payload.length > 0) log.appendCopied(answer.payload, { epoch: this.epoch, sparse, appendTime, owed });
     } catch (error) {
       if (hasCode(error, 'CORRUPT_BATCH')) this.#suspect = true;
       if (hasCode(error, 'DATA_DAMAGED')) await this.#skipDamaged(Number(error.details.to));
@@ -189,6 +190,7 @@ export class Follower {
       matched,
       joinable: !this.#seat.retiring() && (this.#knowsProducers || isMember(state.status, id)),
       damaged: log.damaged.length > 0,
+      full: log.full,
       offset: log.endOffset,
       syncedOffset: log.syncedOffset,
       cleanedOffset: log.cleanedOffset,

@@ -2,6 +2,7 @@ import { within } from '../../protocol/clock.ts';
 import { messageOf } from '../../protocol/errors.ts';
 import type { Leader } from './leader.ts';
 import type { Successor } from './leadership.ts';
+import { successorsWithRoom } from './room.ts';
 import { placeOf } from './seat.ts';
 import type { Seat } from './seat.ts';
 import { staying } from './statuses.ts';
@@ -9,6 +10,8 @@ import { staying } from './statuses.ts';
 /** In failover timeouts: how long the preferred broker must have kept up, and the wait after a failed attempt. */
 const STEADY_TIMEOUTS = 2;
 const RETRY_TIMEOUTS = 15;
+/** Replicas tend to fill up together, so a full leader first lets its followers say so. */
+const FULL_TIMEOUTS = 0.375;
 
 interface Choice {
   readonly to: number;
@@ -19,21 +22,29 @@ interface Choice {
 
 /** Who should lead instead, if anyone. */
 export function chooseSuccessor(
-  self: { broker: number; failing: boolean; damaged: boolean },
+  self: { broker: number; failing: boolean; damaged: boolean; full?: boolean },
   successors: readonly Successor[],
   preferred: readonly number[],
+  minInSync = 1,
 ): Choice | undefined {
   const rank = (broker: number): number => (preferred.includes(broker) ? preferred.indexOf(broker) : preferred.length);
-  const first = successors.toSorted(
+  const ranked = successors.toSorted(
     (a, b) =>
-      Number(b.intact) - Number(a.intact) || Number(b.reached) - Number(a.reached) || rank(a.broker) - rank(b.broker),
-  )[0];
+      Number(b.intact) - Number(a.intact) ||
+      Number(a.full === true) - Number(b.full === true) ||
+      Number(b.reached) - Number(a.reached) ||
+      rank(a.broker) - rank(b.broker),
+  );
+  const first = ranked[0];
   if (!first) return undefined;
   if (self.failing) return { to: first.broker, drop: true, urgent: true };
   if (self.damaged && first.intact) return { to: first.broker, drop: true, urgent: true };
-  if (!first.reached) return undefined;
+  const roomy = self.full ? successorsWithRoom(ranked, minInSync)[0] : undefined;
+  if (roomy) return { to: roomy.broker, drop: false, urgent: true };
+  // A full successor would only hand it back.
+  if (!first.reached || (first.full && !self.full)) return undefined;
   const isLeaving = !preferred.includes(self.broker) && preferred.includes(first.broker);
-  if (isLeaving || (first.intact && first.broker === preferred[0]))
+  if (isLeaving || (first.intact && !first.full && first.broker === preferred[0]))
     return { to: first.broker, drop: false, urgent: false };
   return undefined;
 }
@@ -57,8 +68,8 @@ export class HandOver {
     const { context, entry, copy } = this.#seat;
     const timeoutMs = entry.spec.settings.failoverTimeoutMs;
     const failing = this.#seat.retiring() || this.#leader.diskHangs(now);
-    const self = { broker: context.broker, failing, damaged: copy.log.damaged.length > 0 };
-    const choice = chooseSuccessor(self, this.#leader.successors(), staying(entry.spec));
+    const self = { broker: context.broker, failing, damaged: copy.log.damaged.length > 0, full: copy.log.full };
+    const choice = chooseSuccessor(self, this.#leader.successors(), staying(entry.spec), copy.state.status?.minInSync);
     if (choice?.to !== this.#wanted?.to) this.#wanted = choice && { to: choice.to, since: now };
     if (!choice || !this.#wanted) return undefined;
     // Each attempt pauses writes, so one that failed is not repeated soon.
@@ -66,6 +77,7 @@ export class HandOver {
       ? this.#triedAt + timeoutMs / (failing ? 8 : 1)
       : Math.max(this.#wanted.since + STEADY_TIMEOUTS * timeoutMs, this.#triedAt + RETRY_TIMEOUTS * timeoutMs);
     if (now < dueAt) return undefined;
+    if (self.full && !choice.drop && now < this.#wanted.since + FULL_TIMEOUTS * timeoutMs) return undefined;
     this.#running = this.#attempt(choice, timeoutMs).finally(() => {
       this.#leader.paused = false;
       this.#triedAt = context.system.clock.elapsed();

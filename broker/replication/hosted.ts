@@ -60,6 +60,7 @@ export class Hosted {
     const { topic, topicId, partition } = this.entry.spec;
     const replica = this.#replica;
     const log = replica?.copy.log;
+    const noRoom = replica?.leader?.noRoom;
     return {
       topic,
       topicId,
@@ -75,8 +76,8 @@ export class Hosted {
       damaged: log?.damaged.slice(0, 100) ?? [],
       copies: this.entry.spec.replicas.filter(({ state }) => state !== 'leaving' && state !== 'delete').length,
       inSyncCopies: replica?.leader && replica.copy.state.status?.inSync.length,
-      writable: replica?.leader && replica.writable,
-      problem: this.problem?.slice(0, 2_000),
+      writable: replica?.leader && replica.writable && !noRoom,
+      problem: (noRoom?.message ?? this.problem)?.slice(0, 2_000),
     };
   }
 

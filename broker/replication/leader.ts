@@ -13,6 +13,7 @@ import type { LeaderView } from './progress.ts';
 import { refusals } from './refusals.ts';
 import { appendRestored, startAt } from './restore.ts';
 import type { EpochNote } from './resume.ts';
+import { followersLackRoom } from './room.ts';
 import type { Seat } from './seat.ts';
 import { SetChanges } from './set-changes.ts';
 import { holders, isMember, reviseSet } from './statuses.ts';
@@ -49,6 +50,7 @@ export class Leader implements Leadership {
   #announced = false;
   #lagging: CopyId[] = [];
   #stall: LogtopicError | undefined;
+  #followersFull: LogtopicError | undefined;
   #unconfirmed: { offset: number; since: number } | undefined;
   #ticking = false;
   /** Set during a hand-over, so that the successor has every record. */
@@ -104,6 +106,11 @@ export class Leader implements Leadership {
   /** Why writes are refused, if they are. */
   get stall(): LogtopicError | undefined {
     return this.#stall;
+  }
+
+  /** Set while writes are refused for want of room, here or on followers. */
+  get noRoom(): LogtopicError | undefined {
+    return this.#log.full ? refusals.noRoom(this.#seat.entry.name, [this.#status.leader]) : this.#followersFull;
   }
 
   produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none'): Promise<Appended> {
@@ -194,12 +201,15 @@ export class Leader implements Leadership {
     try {
       this.#advance();
       if (!isMember(this.#status, { broker: from, incarnation: request.incarnation })) void this.#changes.review();
-      if (this.#lagging.length > 0) this.#judge();
+      if (this.#lagging.length > 0 || request.full || this.#followersFull) this.#judge();
+      const staleAt = this.#now() + this.#timeoutMs / 4;
       const hasNews = (): boolean =>
         offset < log.writtenOffset ||
         request.revision < this.#status.revision ||
         (this.open && !request.matched) ||
         (this.#syncs && request.syncedOffset < offset) ||
+        // Only a follower's next request says whether it has room.
+        (this.#ticking && (request.full === true || log.full) && this.#now() >= staleAt) ||
         // The high watermark alone can wait for the next tick; under load it travels with the batches.
         (this.#ticking && request.highWatermark < log.highWatermark);
       if (!hasNews()) await this.#followers.wait(hasNews, IDLE_POLL_TIMEOUTS * this.#timeoutMs, cancellation);
@@ -301,6 +311,7 @@ export class Leader implements Leadership {
     return brokers.map((broker) => ({
       broker,
       intact: !this.#progress.isDamaged(broker),
+      full: this.#progress.isFull(broker),
       reached: brokers.every((other) => other === broker || peers.get(broker).isCalledBy(other)),
     }));
   }
@@ -320,7 +331,8 @@ export class Leader implements Leadership {
 
   #requireWritable(): void {
     this.ended.throwIfAborted();
-    if (this.paused) throw refusals.handingOver(this.#seat.entry.name);
+    if (this.paused) throw this.noRoom ?? refusals.handingOver(this.#seat.entry.name);
+    if (this.#followersFull) throw this.#followersFull;
     if (this.#stall) throw this.#stall;
     if (!this.open) throw refusals.notReady(this.#seat.entry.name);
   }
@@ -445,6 +457,10 @@ export class Leader implements Leadership {
     else if (this.#waitsForStore(now)) this.#stall = refusals.storeOutOfReach(name);
     else this.#stall = undefined;
     if (this.#stall) this.#acks.all.rejectAll(this.#stall);
+    const { peers } = this.#seat.context;
+    const full = this.#peers().filter((broker) => this.#progress.isFull(broker) && peers.get(broker).connected);
+    const working = inSync.flatMap((member) => (this.#lagging.includes(member) ? [] : [member.broker]));
+    this.#followersFull = followersLackRoom(full, working, minInSync) ? refusals.noRoom(name, full) : undefined;
   }
 
   /** A tombstone may go only once no assigned replica, in sync or not, can still hold what it deletes. */

@@ -15,6 +15,8 @@ export interface Successor {
   readonly intact: boolean;
   /** The other followers can reach it. Otherwise its epoch would stall until they were dropped from the ISR. */
   readonly reached: boolean;
+  /** Whether its volume refuses the partition's records. Brokers of release 0.1.0 do not say. */
+  readonly full?: boolean | undefined;
 }
 
 export interface FetchOptions {

@@ -155,6 +155,11 @@ export class Progress {
     return this.#followers.get(broker)?.last.damaged ?? false;
   }
 
+  /** Unknown for a follower that has not asked yet, or does not say. */
+  isFull(broker: number): boolean | undefined {
+    return this.#followers.get(broker)?.last.full;
+  }
+
   cleanedOffset(broker: number): number {
     return this.#followers.get(broker)?.last.cleanedOffset ?? 0;
   }

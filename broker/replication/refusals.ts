@@ -22,6 +22,14 @@ export const refusals = {
       { details: { inSync, minInSync } },
     ),
 
+  noRoom: (name: string, brokers: readonly number[]): LogtopicError =>
+    new LogtopicError(
+      'DISK_FULL',
+      `${name} takes no records, since there is no room for them on ${brokers.length > 1 ? 'brokers' : 'broker'} ` +
+        `${brokers.join(', ')}. Reads go on, and writes resume by themselves once there is room: grow the volumes, ` +
+        'or shorten retention.',
+    ),
+
   storeOutOfReach: (name: string): LogtopicError =>
     new LogtopicError(
       'STORE_UNAVAILABLE',

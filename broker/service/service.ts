@@ -143,10 +143,11 @@ async function inspect(
   const onDisk = await directory.list();
   const reports = replicas.hosted().map((hosted) => hosted.report());
   const hosted = new Set(reports.map(key));
+  const { space } = directory;
   return {
     broker,
     ready: replicas.ready,
-    disk: { totalBytes: directory.space.totalBytes, freeBytes: directory.space.freeBytes, full: directory.space.full },
+    disk: { ...space, refusedTopics: space.refusedTopics.filter((each) => wanted({ topic: each })) },
     replicas: reports.filter(wanted),
     unassigned: onDisk.filter((log) => wanted(log) && !hosted.has(key(log))),
   };

@@ -167,6 +167,11 @@ spec:
                       minimum: 0
                       maximum: 9007199254740991
                       description: How much of the log's end the page cache is sized to hold.
+                    plannedBytes:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: The disk planned for one replica. Topics furthest above it are refused first.
                     moveBytesPerSecond:
                       type: integer
                       minimum: 1
