@@ -191,7 +191,16 @@ async function observe(
 ): Promise<Observed> {
   if (!service || !directory) return {};
   const lag = await service.groupLag();
-  return { lag, inboundBytes, report: { ready: service.ready, disk: directory.space, replicas: service.replicas() } };
+  return {
+    lag,
+    inboundBytes,
+    report: {
+      ready: service.ready,
+      disk: directory.space,
+      clock: directory.clock.report(),
+      replicas: service.replicas(),
+    },
+  };
 }
 
 function whyUnready(service: Service | undefined): string {

@@ -176,6 +176,10 @@ export const clientMessages = {
         full: optional(boolean),
         refusedTopics: optional(list(topic, 100_000)),
       }),
+      /** `skewMs` is how far its wall clock is ahead. Unless that is `trusted`, data ages by running time. */
+      clock: optional(
+        object({ trusted: boolean, skewMs: number, jump: optional(object({ byMs: number, agoMs: number })) }),
+      ),
       replicas: list(replicaReport, 100_000),
       unassigned: list(object({ topic, topicId, partition }), 100_000),
     }),

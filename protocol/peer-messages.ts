@@ -1,5 +1,5 @@
 import { broker, empty, epoch, MAX_BROKERS, offset, partition, topic, topicId } from './fields.ts';
-import { boolean, integer, list, object, oneOf, optional, text } from './shape.ts';
+import { boolean, integer, list, number, object, oneOf, optional, text } from './shape.ts';
 import type { Infer } from './shape.ts';
 
 const incarnation = text(64);
@@ -19,6 +19,8 @@ export const statusShape = object({
 
 /** Where each epoch's records start, oldest first. */
 export const historyShape = list(object({ epoch, startOffset: offset }), 100_000);
+
+const aged = optional(object({ offset, ageMs: number }));
 
 const standing = object({
   broker,
@@ -52,6 +54,8 @@ export const peerMessages = {
       leading: optional(list(object({ name: text(300), epoch }), 100_000)),
       /** The brokers whose heartbeats have lately reached this one. */
       calledBy: optional(list(broker, MAX_BROKERS)),
+      /** By its wall clock. Release 0.1.0 does not say. */
+      time: optional(number),
     }),
   },
 
@@ -89,12 +93,19 @@ export const peerMessages = {
       highWatermark: offset,
       maxBytes: integer(1),
       verify: optional(boolean),
+      /** Below which offsets it has held everything for how long. Release 0.1.0 does not say. */
+      ages: optional(object({ records: aged, superseded: aged, tombstones: aged })),
     }),
     reply: object({
       startOffset: offset,
       highWatermark: offset,
-      /** Every assigned replica has compacted up to here, so tombstones below it may go. */
+      /** Every assigned replica has compacted up to here, a majority long enough ago: tombstones below it may go. */
       cleanedEverywhere: offset,
+      /**
+       * A majority finds all below it past the least lag of compaction. A leader of release 0.1.0 leaves it out, and
+       * its other offsets rest on its own clock alone.
+       */
+      compactableOffset: optional(offset),
       /** Whether the epoch is open, and so is part of the leader's history. */
       open: boolean,
       /** Whether records count only once they are synced. */
@@ -104,6 +115,7 @@ export const peerMessages = {
       /** Sent when the follower's is older. */
       status: optional(statusShape),
       sparse: optional(boolean),
+      /** What a follower of release 0.1.0 counts the batches' age from. */
       appendTime: optional(integer()),
     }),
   },

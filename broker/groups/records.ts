@@ -11,7 +11,9 @@ export const FORMAT_VERSION = 1;
 export interface GroupRecord {
   readonly kind: string;
   readonly expireAfterMs?: number | undefined;
-  /** When the last member left, if the group is to expire. */
+  /** For how long coordinators have seen it without members, if it is to expire. */
+  readonly emptyForMs?: number | undefined;
+  /** Release 0.1.0 stores the date at which the last member left instead. */
   readonly emptySince?: number | undefined;
   /** Set once it has had members of Kafka's classic protocol. */
   readonly kafka?: ClassicRecord | undefined;

@@ -14,6 +14,7 @@ export const MAX_RECORDS = 100_000;
 /** A deleted topic may come back from its volumes with its id, and should then find its offsets. */
 export const ABSENT_TOPIC_HOURS = 30 * 24;
 const HOUR_MS = 3_600_000;
+const EXPIRY_STEPS = 32;
 
 export interface RegistryOptions {
   system: Pick<System, 'clock' | 'logger'>;
@@ -94,19 +95,25 @@ export class Registry {
   /** Call when a group may have gained its first member or lost its last. */
   review(group: Group): void {
     const { clock, logger } = this.#options.system;
-    const { expireAfterMs, emptySince } = group.record;
+    const { expireAfterMs } = group.record;
     this.#stopExpiry(group);
-    if (group.members.size > 0 || expireAfterMs === undefined) {
-      if (emptySince !== undefined) group.configure({ emptySince: undefined });
-      return;
+    const expires = group.members.size === 0 && expireAfterMs !== undefined;
+    // A coordinator of release 0.1.0 leaves the count as it is when members come and go, but always adds its date.
+    if (group.record.emptySince !== undefined || (!expires && group.record.emptyForMs !== undefined)) {
+      group.configure({ emptySince: undefined, emptyForMs: undefined });
     }
-    if (emptySince === undefined) group.configure({ emptySince: clock.now() });
-    const leftMs = expireAfterMs - Math.max(0, clock.now() - (emptySince ?? Infinity));
-    const expire = (): void => {
+    if (!expires) return;
+    const counted = group.record.emptyForMs ?? 0;
+    const emptyForMs = nextEmptyCount(counted, expireAfterMs);
+    const count = (): void => {
+      if (emptyForMs < expireAfterMs) {
+        group.configure({ emptyForMs });
+        return this.review(group);
+      }
       logger.info({ group: group.name, expireAfterMs }, 'group expired');
       this.delete(group);
     };
-    this.#expiries.set(group, clock.after(leftMs, expire));
+    this.#expiries.set(group, clock.after(emptyForMs - counted, count));
   }
 
   delete(group: Group): void {
@@ -164,6 +171,15 @@ export class Registry {
     this.#absences = absences;
     this.#sweep = system.clock.after(HOUR_MS, () => this.#sweepAbsentTopics());
   }
+}
+
+/**
+ * An empty group's time is counted while coordinators run, never read from a date, so no wall clock can end it. This is
+ * where the count is next stored: a take-over loses at most that step.
+ */
+export function nextEmptyCount(countedMs: number, expireAfterMs: number): number {
+  const stepMs = Math.min(Math.max(Math.ceil(expireAfterMs / EXPIRY_STEPS), 1_000), HOUR_MS);
+  return Math.min(countedMs + stepMs, expireAfterMs);
 }
 
 /** Names reach terminals, logs and metric labels, so they hold nothing invisible or ill-formed. */

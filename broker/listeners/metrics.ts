@@ -4,7 +4,7 @@ import type { GroupLagRow } from '../../protocol/group-messages.ts';
 import type { Reply } from '../../protocol/operations.ts';
 import type { DoorMeter, Meter } from '../system/meter.ts';
 
-type Report = Pick<Reply<'inspect'>, 'ready' | 'disk' | 'replicas'>;
+type Report = Pick<Reply<'inspect'>, 'ready' | 'disk' | 'clock' | 'replicas'>;
 type Replica = Report['replicas'][number];
 /** A gauge's name, its help, and how to read it from a row. A null leaves the series out. */
 type Column<Row> = readonly [name: string, help: string, read: (row: Row) => number | boolean | null];
@@ -27,6 +27,12 @@ const BROKER: Column<Observed>[] = [
   ['ready', 'Whether the broker is ready, as /readyz says.', ({ report }) => report?.ready ?? false],
   ['disk_size_bytes', 'Size of the data volume.', ({ report }) => report?.disk.totalBytes ?? null],
   ['disk_free_bytes', 'Free space on the data volume.', ({ report }) => report?.disk.freeBytes ?? null],
+  [
+    'clock_skew_seconds',
+    "How far the wall clock is ahead of the other brokers', or of running time where there are none.",
+    ({ report }) => (report?.clock ? report.clock.skewMs / 1000 : null),
+  ],
+  ['clock_trusted', 'Whether data ages by the wall clock.', ({ report }) => report?.clock?.trusted ?? null],
   ['inbound_buffered_bytes', 'Received and not yet answered.', ({ inboundBytes }) => inboundBytes ?? null],
   [
     'certificate_start_timestamp_seconds',

@@ -85,12 +85,13 @@ export class Compaction {
     const state = this.#state;
     const { context, settings, marks, segments } = state;
     if (!this.#mayRun) return undefined;
+    const agedOffset = settings.minCompactionLagMs > 0 ? state.compactionLimit : Infinity;
     return planCompaction(segments.all, {
       ...marks,
       settings,
       pressure: this.#pressure,
       now: context.clock.now(),
-      safeOffset: Math.min(marks.highWatermark, state.writer.syncedOffset),
+      safeOffset: Math.min(marks.highWatermark, state.writer.syncedOffset, agedOffset),
       tombstoneLimit: Math.min(state.tombstoneLimit, state.cleanedOffset),
     });
   }

@@ -1,5 +1,6 @@
 import type { Meter } from '../system/meter.ts';
 import type { System } from '../system/system.ts';
+import type { AgeClock } from './age-clock.ts';
 import type { FilePool } from './file-pool.ts';
 import type { IndexCache } from './index-cache.ts';
 import type { Space } from './space.ts';
@@ -7,6 +8,7 @@ import type { LogTunables } from './tunables.ts';
 
 /** What the logs of one directory share. */
 export interface DirectoryContext extends System {
+  readonly clock: AgeClock;
   readonly meter: Meter;
   readonly tunables: LogTunables;
   readonly files: FilePool;

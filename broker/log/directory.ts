@@ -2,6 +2,7 @@ import type { Timer } from '../../protocol/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Meter } from '../system/meter.ts';
 import type { System } from '../system/system.ts';
+import { AgeClock } from './age-clock.ts';
 import type { Cleaner } from './cleaner.ts';
 import { Compaction, inProcessCleaner } from './compaction.ts';
 import type { DirectoryContext } from './context.ts';
@@ -32,7 +33,7 @@ export async function openLogDirectory(options: LogDirectoryOptions): Promise<Lo
   const { path, system, meter, cleaner = inProcessCleaner(system), ...overrides } = options;
   const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
   const tunables: LogTunables = { ...DEFAULT_TUNABLES, ...Object.fromEntries(given) };
-  const { disk, clock, logger, random, bootId } = system;
+  const { disk, logger, random, bootId } = system;
   const lock = await disk.lock(`${path}/${LOCK_FILE}`).catch((error: unknown) => {
     throw storageError(path, error);
   });
@@ -41,7 +42,9 @@ export async function openLogDirectory(options: LogDirectoryOptions): Promise<Lo
     throw new LogtopicError('DATA_LOCKED', message, { details: { path } });
   }
   const space = new Space(system, path, tunables);
+  let clock: AgeClock;
   try {
+    clock = await AgeClock.open(system, path, tunables);
     await space.measure();
   } catch (error) {
     await lock.release();
@@ -59,7 +62,7 @@ interface OpenLog {
   readonly compaction: Compaction;
 }
 
-type Job = 'measure' | 'upkeep' | 'compact' | 'scrub';
+type Job = 'measure' | 'clock' | 'upkeep' | 'compact' | 'scrub';
 
 class Directory implements LogDirectory {
   readonly #path: string;
@@ -87,6 +90,10 @@ class Directory implements LogDirectory {
   get space(): LogDirectory['space'] {
     const { totalBytes, freeBytes, full, refusedTopics } = this.#context.space;
     return { totalBytes, freeBytes, full, refusedTopics };
+  }
+
+  get clock(): AgeClock {
+    return this.#context.clock;
   }
 
   open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log> {
@@ -135,6 +142,8 @@ class Directory implements LogDirectory {
     await Promise.all(this.#turns.values());
     const outcomes = await Promise.allSettled([...this.#logs.values()].map(({ log }) => log.close()));
     await Promise.all(this.#jobs.values());
+    // Without it, the next start only takes longer to trust the wall clock.
+    await this.clock.save().catch(() => {});
     await this.#context.files.settled();
     await this.#cleaner.close();
     await this.#lock.release();
@@ -167,6 +176,7 @@ class Directory implements LogDirectory {
     this.#timer = clock.after(tunables.tickMs, () => this.#tick());
     this.#planSpace();
     this.#start('measure', () => space.measure(() => this.#scratchBytes()));
+    if (clock.saveIsDue) this.#start('clock', () => clock.save());
     this.#start('upkeep', () => this.#runDue(({ upkeep }) => upkeep));
     this.#start('compact', () => this.#runDue(({ compaction }) => compaction));
     if (clock.elapsed() < this.#scrubDueAt) return;

@@ -4,6 +4,7 @@ import type { Disk, File } from '../system/disk.ts';
 /** The names in a data directory. Anything else there is a stray: never read, never removed. */
 export const LOCK_FILE = '.lock';
 export const RESERVE_FILE = '.reserve';
+export const CLOCK_FILE = '.clock';
 
 /** The names in a log's directory, beside its segments. */
 export const IDENTITY_FILE = 'partition.json';

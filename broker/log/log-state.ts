@@ -40,6 +40,8 @@ export class LogState implements ReadView {
   settings: LogSettings;
   /** Tombstones below it may go. */
   tombstoneLimit = 0;
+  /** A majority of the replicas finds all below it past the least lag of compaction. */
+  compactionLimit = 0;
   /** The compaction under way. */
   compaction: AbortController | undefined;
   /** Why the log refuses everything. */
@@ -214,6 +216,7 @@ export class LogState implements ReadView {
     marks.startOffset = Math.min(marks.startOffset, endOffset);
     marks.highWatermark = Math.min(marks.highWatermark, endOffset);
     this.tombstoneLimit = Math.min(this.tombstoneLimit, endOffset);
+    this.compactionLimit = Math.min(this.compactionLimit, endOffset);
     this.producers.truncate(endOffset);
     kept?.indexTime();
     const active = Segment.empty(endOffset, this.context.clock.now());

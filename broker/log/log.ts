@@ -1,5 +1,6 @@
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { FileSlice } from '../system/disk.ts';
+import type { AgeClock } from './age-clock.ts';
 
 /** The part of a partition's settings that its log obeys; `crds/partition.ts` describes each. */
 export interface LogSettings {
@@ -47,7 +48,6 @@ export interface Appended {
 export interface CopySource {
   readonly epoch: number;
   readonly sparse: boolean;
-  readonly appendTime: number;
   readonly owed?: boolean;
 }
 
@@ -56,8 +56,20 @@ export interface LogRead {
   readonly slice: FileSlice;
   /** Whether there may be gaps before or between them. */
   readonly sparse: boolean;
-  /** When their segment was last appended to. */
-  readonly appendTime: number;
+}
+
+/** A replica has held all below `offset` for at least `ageMs`. */
+export interface Aged {
+  readonly offset: number;
+  readonly ageMs: number;
+}
+
+/** What is old enough for each of the settings that remove by age, where the topic has that setting. */
+export interface Ages {
+  readonly records?: Aged | undefined;
+  /** Past the least lag of compaction. */
+  readonly superseded?: Aged | undefined;
+  readonly tombstones?: Aged | undefined;
 }
 
 /**
@@ -125,6 +137,10 @@ export interface Log {
 
   /** Raises the high watermark, to `writtenOffset` at most. A lower value is ignored. */
   commit(offset: number): void;
+  /** What is old enough by this replica's clock. The log removes nothing for that, until the next three calls let it. */
+  ages(): Ages;
+  /** Where the topic has a least lag of compaction, lets it compact below `offset`. On opening, that is 0. */
+  allowCompaction(offset: number): void;
   /** Lets compaction drop old tombstones below `offset`. On opening, it may drop none. */
   allowTombstoneRemoval(offset: number): void;
   /** Raises `startOffset`, to the high watermark at most. Segments wholly below it go in the background. */
@@ -173,6 +189,8 @@ export interface LogDirectory {
     readonly full: boolean;
     readonly refusedTopics: string[];
   };
+  /** What its logs age data by. */
+  readonly clock: AgeClock;
   /** Closes any log still open, and releases the lock. */
   close(): Promise<void>;
 }

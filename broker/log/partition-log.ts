@@ -5,11 +5,11 @@ import type { LogContext } from './context.ts';
 import { MAX_SEGMENT_SPAN, storageError, unlessFull } from './layout.ts';
 import { closedError, LogState } from './log-state.ts';
 import type { StateParts } from './log-state.ts';
-import type { Appended, CopySource, Log, LogRead, LogSettings, OffsetRange } from './log.ts';
+import type { Ages, Appended, CopySource, Log, LogRead, LogSettings, OffsetRange } from './log.ts';
 import type { MirroredFile } from './mirrored-file.ts';
 import { Reader } from './reader.ts';
 import { WIDE_GAP } from './recovery.ts';
-import { isDueToRoll } from './retention.ts';
+import { agesOf, isDueToRoll } from './retention.ts';
 import { Segment } from './segment.ts';
 import { Serial } from './serial.ts';
 
@@ -103,7 +103,7 @@ export class PartitionLog implements Log {
     const { context, identity, producers, settings } = this.state;
     this.#assertAppendable();
     const now = context.clock.now();
-    checkProduced(bytes, identity.topic, settings, now + context.tunables.maxFutureMs);
+    checkProduced(bytes, identity.topic, settings, context.clock.latest() + context.tunables.maxFutureMs);
     const original = producers.check(bytes);
     if (original) return original;
     const baseOffset = this.endOffset;
@@ -113,10 +113,10 @@ export class PartitionLog implements Log {
     this.#admit(bytes.length);
     batch.stampBaseOffset(bytes, 0, baseOffset);
     batch.stampLeaderEpoch(bytes, 0, epoch);
-    const appendTime = settings.timestamps === 'append' ? now : undefined;
+    const appendTime = settings.timestamps === 'append' ? context.clock.wall() : undefined;
     if (appendTime !== undefined) batch.stampAppendTime(bytes, 0, appendTime);
     this.#rollIfDue(now);
-    this.#queue(bytes, now, now);
+    this.#queue(bytes, now);
     return { baseOffset, endOffset: this.endOffset, appendTime };
   }
 
@@ -126,7 +126,7 @@ export class PartitionLog implements Log {
     if (checked.length === 0) return;
     this.#admit(batches.length, source.owed);
     const now = this.state.context.clock.now();
-    for (const bytes of checked) this.#queue(bytes, now, source.appendTime);
+    for (const bytes of checked) this.#queue(bytes, now);
   }
 
   skipDamaged(offset: number): Promise<void> {
@@ -177,6 +177,18 @@ export class PartitionLog implements Log {
 
   commit(offset: number): void {
     this.#raise('highWatermark', Math.min(offset, this.writtenOffset));
+  }
+
+  ages(): Ages {
+    const { context, marks, segments, settings } = this.state;
+    const { clock, tunables } = context;
+    const { highWatermark, cleanings } = marks;
+    const time = { now: clock.now(), receipt: clock.receipt, maxFutureMs: tunables.maxFutureMs };
+    return agesOf(segments.all, { settings, highWatermark, cleanings, ...time });
+  }
+
+  allowCompaction(offset: number): void {
+    this.state.compactionLimit = offset;
   }
 
   allowTombstoneRemoval(offset: number): void {
@@ -294,7 +306,7 @@ export class PartitionLog implements Log {
     if (isDueToRoll(this.state.segments.active, this.state.settings, now)) this.state.roll();
   }
 
-  #queue(bytes: Uint8Array, now: number, appendTime: number): void {
+  #queue(bytes: Uint8Array, now: number): void {
     const { state } = this;
     let segment = state.segments.active;
     const baseOffset = batch.baseOffset(bytes);
@@ -310,7 +322,7 @@ export class PartitionLog implements Log {
     }
     const marksSparse = gap > 0 && (segment.size === 0 || !wasSparse);
     if (segment.size === 0) segment.summary.firstAppendTime = now;
-    segment.summary.appendTime = Math.max(segment.summary.appendTime, appendTime);
+    segment.summary.appendTime = Math.max(segment.summary.appendTime, now);
     segment.addRecent(bytes, state.context.tunables.indexIntervalBytes);
     state.producers.record(bytes);
     state.segments.changed = true;

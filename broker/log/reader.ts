@@ -159,8 +159,8 @@ export class Reader {
 
   #found(segment: Segment, { file, release }: Lease, { position, size }: Span, skipped: boolean): LogRead {
     const old = this.#segments.sizeBytes - (segment.bytesBefore + position + size) > this.#view.cacheBytes;
-    const { sparse, appendTime } = segment.summary;
-    return { slice: { file, position, size, old, release }, sparse: skipped || sparse === true, appendTime };
+    const { sparse } = segment.summary;
+    return { slice: { file, position, size, old, release }, sparse: skipped || sparse === true };
   }
 
   async #within<T>(segment: Segment, offset: number, use: (locator: Locator) => Promise<T>): Promise<T> {

@@ -25,7 +25,7 @@ export interface SegmentSummary {
   maxTimestampOffset?: number | undefined;
   /** When this copy first appended to it. */
   firstAppendTime: number;
-  /** When the leader last appended to it. */
+  /** When this replica last appended to it. */
   appendTime: number;
   sparse?: true | undefined;
   /** A batch's CRC covers neither its epoch nor its base offset, so these two do. No digest after a cut. */
@@ -109,11 +109,6 @@ export class Segment {
 
   get damage(): readonly Damage[] {
     return this.summary.damage ?? NO_DAMAGE;
-  }
-
-  /** Its age counts from here. */
-  get latestTime(): number {
-    return Math.max(this.summary.maxTimestamp, this.summary.appendTime);
   }
 
   /** Takes note of the batch that comes next in the file. */

@@ -1,5 +1,7 @@
+import type { ClockLimits } from './age-time.ts';
+
 /** Intervals and memory bounds. A simulation shrinks them; a broker keeps the defaults. */
-export interface LogTunables {
+export interface LogTunables extends ClockLimits {
   /** How often free space is measured, and logs are asked whether anything is due. */
   readonly tickMs: number;
   /** How often a log that is changing syncs and stores its marks. */
@@ -42,6 +44,9 @@ export const DEFAULT_TUNABLES: LogTunables = {
   maxQueuedBytes: 256 * MIB,
   maxProducers: 1_000,
   maxFutureMs: 3_600_000,
+  clockToleranceMs: 5_000,
+  clockDoubtMs: 3_600_000,
+  clockSaveMs: 300_000,
   minFreeBytes: undefined,
   reserveBytes: MIB,
   compactionMemoryBytes: 32 * MIB,

@@ -1,7 +1,7 @@
 import { isOutOfSpace, SEGMENT_KINDS, segmentPath } from './layout.ts';
 import type { SegmentKind } from './layout.ts';
 import type { LogState } from './log-state.ts';
-import { isDueToRoll, retainedFrom } from './retention.ts';
+import { isDueToRoll, startBySize } from './retention.ts';
 import type { Segment } from './segment.ts';
 
 /** One log's routine work: rolling by time, retention and checkpoints. */
@@ -19,8 +19,8 @@ export class Upkeep {
     const { context, segments, settings, stopped } = this.#state;
     if (stopped) return false;
     if (this.#checkpointIsDue() || this.#expired.length > 0) return true;
-    const now = context.clock.now();
-    return isDueToRoll(segments.active, settings, now) || this.#start(now) >= (segments.all[1]?.baseOffset ?? Infinity);
+    if (isDueToRoll(segments.active, settings, context.clock.now())) return true;
+    return this.#start() >= (segments.all[1]?.baseOffset ?? Infinity);
   }
 
   /** Rejects with DISK_FULL if there is no room for a checkpoint. Any other failure also fails the log. */
@@ -28,9 +28,8 @@ export class Upkeep {
     const state = this.#state;
     return state.exclusively(async () => {
       const { context, segments, marks } = state;
-      const now = context.clock.now();
-      if (isDueToRoll(segments.active, state.settings, now)) state.roll();
-      const start = this.#start(now);
+      if (isDueToRoll(segments.active, state.settings, context.clock.now())) state.roll();
+      const start = this.#start();
       if (start > marks.startOffset) {
         marks.startOffset = start;
         segments.changed = true;
@@ -52,10 +51,11 @@ export class Upkeep {
     return segments.changed && context.clock.elapsed() >= checkpointDueAt;
   }
 
-  #start(now: number): number {
+  /** Age does not move it here: that takes a majority of the replicas, whose word comes through `advanceStart`. */
+  #start(): number {
     const { segments, settings, marks } = this.#state;
     const { highWatermark, startOffset } = marks;
-    return Math.max(startOffset, retainedFrom(segments.all, settings, { highWatermark, now }));
+    return Math.max(startOffset, startBySize(segments.all, settings, highWatermark));
   }
 
   /** The checkpoint goes first: it holds these segments' producers, and tells their removal from their loss. */

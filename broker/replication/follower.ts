@@ -154,11 +154,13 @@ export class Follower {
     let answer: Answer<'replicate'>;
     try {
       answer = await this.#call('replicate', this.#confirmation(matched));
-      const { sparse = false, appendTime = 0 } = answer.reply;
+      const { sparse = false } = answer.reply;
       this.#stopped.signal.throwIfAborted();
       if (sparse && copy.state.rolledBack && !answer.reply.damaged) return await this.#startAfresh(answer);
+      // First, since a full volume refuses the batches, and this is what makes room on it.
+      this.#takeMarks(answer.reply);
       const owed = isMember(copy.state.status, copy.id);
-      if (answer.payload.length > 0) log.appendCopied(answer.payload, { epoch: this.epoch, sparse, appendTime, owed });
+      if (answer.payload.length > 0) log.appendCopied(answer.payload, { epoch: this.epoch, sparse, owed });
     } catch (error) {
       if (hasCode(error, 'CORRUPT_BATCH')) this.#suspect = true;
       if (hasCode(error, 'DATA_DAMAGED')) await this.#skipDamaged(Number(error.details.to));
@@ -174,11 +176,19 @@ export class Follower {
     await (lazy ? log.flush() : log.sync());
     giveBack(payload);
     this.#stopped.signal.throwIfAborted();
-    log.commit(reply.highWatermark);
-    log.advanceStart(reply.startOffset);
-    log.allowTombstoneRemoval(reply.cleanedEverywhere);
+    if (payload.length > 0) this.#takeMarks(reply);
     if (reply.status) await this.#takeStatus(reply.status);
     return answer;
+  }
+
+  #takeMarks({ highWatermark, startOffset, cleanedEverywhere, compactableOffset }: Reply<'replicate'>): void {
+    const { log } = this.#seat.copy;
+    log.commit(highWatermark);
+    // A leader of release 0.1.0 has asked no clock but its own, so its start counts only as far as ours agrees.
+    const agreed = compactableOffset !== undefined;
+    log.advanceStart(agreed ? startOffset : Math.min(startOffset, log.ages().records?.offset ?? startOffset));
+    log.allowCompaction(compactableOffset ?? 0);
+    log.allowTombstoneRemoval(agreed ? cleanedEverywhere : 0);
   }
 
   #confirmation(matched: boolean): Request<'replicate'> {
@@ -197,6 +207,7 @@ export class Follower {
       highWatermark: log.highWatermark,
       maxBytes: Math.min(FETCH_BYTES, this.#bytesPerSecond() ?? FETCH_BYTES),
       verify: this.#suspect || undefined,
+      ages: log.ages(),
     };
   }
 

@@ -5,6 +5,7 @@ import type { Reply, Request } from '../../protocol/operations.ts';
 import type { Appended, Log, LogRead } from '../log/log.ts';
 import type { PartitionSpec, PartitionStatus } from '../store/store.ts';
 import { historyUpTo, withEpoch } from './epochs.ts';
+import { Expiry } from './expiry.ts';
 import { firstRecordFrom } from './first-record.ts';
 import type { Cancellation, FetchOptions, Leadership, Successor } from './leadership.ts';
 import type { Liveness } from './peers.ts';
@@ -39,6 +40,7 @@ export class Leader implements Leadership {
   readonly #epochStart: number;
   readonly #ended = new AbortController();
   readonly #progress: Progress;
+  readonly #expiry: Expiry;
   readonly #changes: SetChanges;
   readonly #acks = { all: new Acknowledgements(), leader: new Acknowledgements(), none: new Acknowledgements() };
   readonly #readers: Polls;
@@ -69,6 +71,7 @@ export class Leader implements Leadership {
     this.#status = status;
     this.#epochStart = this.#log.endOffset;
     this.#progress = new Progress(clock.elapsed());
+    this.#expiry = new Expiry(seat);
     this.#readers = new Polls(clock);
     this.#followers = new Polls(clock);
     this.#changes = new SetChanges(seat, {
@@ -133,7 +136,7 @@ export class Leader implements Leadership {
   async restore({ offset, startOffset = 0 }: Request<'restore'>, batches: Uint8Array): Promise<number> {
     this.#requireWritable();
     const { entry, context, copy } = this.#seat;
-    const now = context.system.clock.now();
+    const now = context.directory.clock.latest();
     appendRestored(this.#log, batches, {
       name: entry.name,
       offset,
@@ -195,7 +198,9 @@ export class Leader implements Leadership {
       throw refusals.pastTheEnd(this.#seat.entry.name, offset, log.writtenOffset);
     }
     this.#seat.notes.add('followers', from);
-    this.#progress.asked(request, this.#view(), this.#now());
+    const [askedAt, { startOffset }] = [this.#now(), log];
+    this.#progress.asked(request, this.#view(), askedAt);
+    this.#expiry.heard(request);
     const givenAt = this.#givenAt.get(from);
     if (this.#givenAt.delete(from)) this.#seat.context.meter.replicated((this.#now() - givenAt!) / 1000);
     try {
@@ -211,7 +216,8 @@ export class Leader implements Leadership {
         // Only a follower's next request says whether it has room.
         (this.#ticking && (request.full === true || log.full) && this.#now() >= staleAt) ||
         // The high watermark alone can wait for the next tick; under load it travels with the batches.
-        (this.#ticking && request.highWatermark < log.highWatermark);
+        (this.#ticking && (request.highWatermark < log.highWatermark || startOffset < log.startOffset)) ||
+        (this.#ticking && this.#now() - askedAt >= this.#timeoutMs && this.#expiry.awaits(from));
       if (!hasNews()) await this.#followers.wait(hasNews, IDLE_POLL_TIMEOUTS * this.#timeoutMs, cancellation);
       this.ended.throwIfAborted();
       // A follower takes no record of this epoch before it has stored where the epoch starts.
@@ -225,12 +231,13 @@ export class Leader implements Leadership {
         startOffset: log.startOffset,
         highWatermark: log.highWatermark,
         cleanedEverywhere: this.#cleanedEverywhere(),
+        compactableOffset: this.#expiry.compactableOffset,
         open: this.open,
         sync: this.#syncs,
         damaged: log.damaged.length > 0,
         status: request.revision < this.#status.revision ? this.#status : undefined,
         sparse: read?.sparse || undefined,
-        appendTime: read?.appendTime,
+        appendTime: read && this.#seat.context.directory.clock.latest(),
       };
       return { reply, read };
     } finally {
@@ -285,6 +292,7 @@ export class Leader implements Leadership {
     }
     this.#judge();
     void this.#changes.review();
+    this.#expiry.tick(now);
     this.#log.allowTombstoneRemoval(this.#cleanedEverywhere());
     this.#ticking = true;
     this.progressed();
@@ -463,9 +471,9 @@ export class Leader implements Leadership {
     this.#followersFull = followersLackRoom(full, working, minInSync) ? refusals.noRoom(name, full) : undefined;
   }
 
-  /** A tombstone may go only once no assigned replica, in sync or not, can still hold what it deletes. */
+  /** A tombstone may go once a majority finds it old, and no assigned replica can still hold what it deletes. */
   #cleanedEverywhere(): number {
-    const own = this.#log.cleanedOffset;
+    const own = Math.min(this.#log.cleanedOffset, this.#expiry.tombstoneOffset);
     return own === 0 ? 0 : Math.min(own, ...this.#peers().map((broker) => this.#progress.cleanedOffset(broker)));
   }
 }

@@ -14,6 +14,8 @@ export interface PeersOptions {
   readonly failoverTimeoutMs: () => number;
   /** A peer's host has just begun to refuse connections. */
   readonly onRefused: () => void;
+  /** A peer gave the time by its wall clock, when asked at `askedAt`. */
+  readonly onTime: (broker: number, time: number, askedAt: number) => void;
 }
 
 /** What is known of another broker's health. Times are by `Clock.elapsed`. */
@@ -27,6 +29,7 @@ export interface Liveness {
 /** The one connection on which this broker asks things of another, and the one heartbeat on it. */
 class Peer implements Liveness {
   readonly #options: PeersOptions;
+  readonly #broker: number;
   readonly #url: string;
   readonly #stopped = new AbortController();
   #channel: Channel | undefined;
@@ -44,6 +47,7 @@ class Peer implements Liveness {
 
   constructor(options: PeersOptions, broker: number) {
     this.#options = options;
+    this.#broker = broker;
     this.#url = options.brokerUrl(broker) + WIRE_PATH;
     this.#dial();
   }
@@ -145,14 +149,16 @@ class Peer implements Liveness {
 
   #beat(channel: Channel): void {
     if (this.#beating) return;
-    const { broker, clock, failoverTimeoutMs } = this.#options;
+    const { broker, clock, failoverTimeoutMs, onTime } = this.#options;
+    const askedAt = clock.elapsed();
     this.#beating = true;
-    this.#nextAt = clock.elapsed() + failoverTimeoutMs() / 8;
+    this.#nextAt = askedAt + failoverTimeoutMs() / 8;
     channel.call('heartbeat', { from: broker, seen: this.#listId }).then(
       ({ reply }) => {
         this.#beating = false;
         this.#failures = 0;
         if (channel.closed) return;
+        if (reply.time !== undefined) onTime(this.#broker, reply.time, askedAt);
         this.#listId = reply.listId;
         this.#callers = reply.calledBy;
         if (reply.leading) this.#leading = new Map(reply.leading.map(({ name, epoch }) => [name, epoch]));

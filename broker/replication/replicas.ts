@@ -67,13 +67,14 @@ export class Replicas implements Partitions {
   #vouched = { listId: '', key: '' };
 
   constructor({ transport, brokerUrl, restartCache = noRestartCache, ...shared }: ReplicasOptions) {
-    const { broker, system, store } = shared;
+    const { broker, system, store, directory } = shared;
     const failoverTimeoutMs = (): number => this.#timeoutMs;
     const onRefused = (): void => this.#schedule(0);
+    const onTime = directory.clock.heard.bind(directory.clock);
     this.#context = {
       ...shared,
       restartCache,
-      peers: new Peers({ broker, clock: system.clock, transport, brokerUrl, failoverTimeoutMs, onRefused }),
+      peers: new Peers({ broker, clock: system.clock, transport, brokerUrl, failoverTimeoutMs, onRefused, onTime }),
       opening: new Lane(OPENING_AT_ONCE),
       copying: new Lane(COPYING_AT_ONCE),
       established: (...event) => this.#listeners.forEach((listener) => listener(...event)),
@@ -192,7 +193,7 @@ export class Replicas implements Partitions {
     if (key !== this.#vouched.key) this.#vouched = { key, listId: newIncarnation(system.random) };
     const { listId } = this.#vouched;
     const calledBy = peers.callers(now);
-    return seen === listId ? { listId, calledBy } : { listId, calledBy, leading };
+    return { listId, calledBy, time: system.clock.now(), leading: seen === listId ? undefined : leading };
   }
 
   recover(request: Request<'recover'>): Promise<Reply<'recover'>> {

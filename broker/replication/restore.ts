@@ -22,7 +22,7 @@ export interface Restoring {
 
 /** Checks and stamps the batches, and queues their write. Throws, with the log unchanged, unless all are taken. */
 export function appendRestored(log: Log, batches: Uint8Array, restoring: Restoring): void {
-  const { name, offset, epoch, now } = restoring;
+  const { name, offset, epoch } = restoring;
   if (offset !== log.endOffset) {
     const message = `${name} ends at offset ${log.endOffset}, not ${offset}. Read what it holds before sending more.`;
     throw new LogtopicError('OUT_OF_SEQUENCE', message, { details: { offset, endOffset: log.endOffset } });
@@ -40,8 +40,7 @@ export function appendRestored(log: Log, batches: Uint8Array, restoring: Restori
     if (batch.hasProducer(bytes)) batch.stampProducer(bytes, 0, NO_PRODUCER);
     end = batch.endOffset(bytes);
   }
-  // Retention counts from now, or an old backup would expire while it is being restored.
-  log.appendCopied(batches, { epoch, sparse: true, appendTime: now });
+  log.appendCopied(batches, { epoch, sparse: true });
 }
 
 function checkForTopic(bytes: Uint8Array, { name, settings, now }: Restoring): void {

@@ -148,6 +148,7 @@ async function inspect(
     broker,
     ready: replicas.ready,
     disk: { ...space, refusedTopics: space.refusedTopics.filter((each) => wanted({ topic: each })) },
+    clock: directory.clock.report(),
     replicas: reports.filter(wanted),
     unassigned: onDisk.filter((log) => wanted(log) && !hosted.has(key(log))),
   };

@@ -3,6 +3,7 @@ import { OFFSETS_TOPIC, partitionName } from '../../crds/partition.ts';
 import type { ReplicaReport } from '../../operator/objects.ts';
 import { groupBy, listOf } from '../../operator/plan/steps.ts';
 import { formatBytes, formatCount } from '../table.ts';
+import { diagnoseClocks } from './diagnose-clocks.ts';
 import { worstRisk } from './findings.ts';
 import type { Commands, Finding, Observed, ObservedPartition } from './findings.ts';
 
@@ -40,6 +41,7 @@ export function diagnose(observed: Observed, commands: Commands): Finding[] {
     ...silentBrokers(observed, cases, commands),
     ...merge(verdicts),
     ...disks(observed, commands),
+    ...diagnoseClocks(observed, commands),
     ...groups(observed, commands),
   ];
 }

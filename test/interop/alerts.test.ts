@@ -152,6 +152,16 @@ const CASES: Case[] = [
     series: [['storage_failures_total', { ...POD, topic: 'orders' }, '0x44 1x45']],
     fires: damage,
   },
+  ...[8 * DAY, -8 * DAY].map((skew): Case => ({
+    alert: 'LogtopicClockSkew',
+    when: `one clock is off by ${skew} s`,
+    series: [
+      ['clock_skew_seconds', POD, phases(0, skew)],
+      ['clock_skew_seconds', { ...SET, pod: 'orders-1' }, '0x90'],
+    ],
+    fires: [POD, 'The clock of shop/orders-0 is off by 8d 0h 0m 0s.'],
+  })),
+  { alert: 'LogtopicClockSkew', when: 'clocks differ a little', series: [['clock_skew_seconds', POD, phases(0, 2)]] },
   {
     alert: 'LogtopicSlowFsync',
     when: 'syncs are slow',

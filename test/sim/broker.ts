@@ -140,6 +140,7 @@ export class SimBroker {
       get space() {
         return directory.space;
       },
+      clock: directory.clock,
       list: () => directory.list(),
       close: () => directory.close(),
       remove: (identity) => {

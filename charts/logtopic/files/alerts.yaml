@@ -93,6 +93,15 @@ groups:
           summary: 'The slowest 1% of syncs on {{ $labels.namespace }}/{{ $labels.pod }} take over {{ $value | humanizeDuration }}.'
           runbook: docs/runbook.md#logtopicslowfsync
 
+      # A broker that has no peer believes its clock an hour after a jump, so this must come well before that.
+      - alert: LogtopicClockSkew
+        expr: max by (namespace, logtopic_dev_broker_set, pod) (abs(logtopic_clock_skew_seconds)) > 5
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The clock of {{ $labels.namespace }}/{{ $labels.pod }} is off by {{ $value | humanizeDuration }}.'
+          runbook: docs/runbook.md#logtopicclockskew
+
       # A certificate is renewed with a third of its life left, which for a short one is less than 14 days.
       - alert: LogtopicCertificateExpiring
         expr: |

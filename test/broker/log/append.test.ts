@@ -123,7 +123,7 @@ test.for([
 ])('takes none of some copied batches that $name', ({ make }) =>
   simulated({}, async (rig) => {
     await rig.fill(1);
-    const source = { epoch: 5, sparse: false, appendTime: 0 };
+    const source = { epoch: 5, sparse: false };
     expect(thrownBy(() => rig.log.appendCopied(concat([copied(rig, 1), make(rig)]), source)).code).toBe(
       'CORRUPT_BATCH',
     );
@@ -135,7 +135,7 @@ test(
   'keeps copied gaps, and says that they are meant, across a power cut',
   simulated({}, async (rig) => {
     const offsets = [0, 5, 6, 2 ** 33, 2 ** 33 + 9];
-    rig.log.appendCopied(concat(offsets.map((n) => copied(rig, n))), { epoch: 1, sparse: true, appendTime: 1 });
+    rig.log.appendCopied(concat(offsets.map((n) => copied(rig, n))), { epoch: 1, sparse: true });
     await rig.settle();
     expect(await offsetsIn(rig.log)).toEqual(offsets);
     for (const how of ['powerCut', 'close'] as const) {

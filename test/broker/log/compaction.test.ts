@@ -233,6 +233,7 @@ test('neither loses nor revives a key, wherever power fails', async () => {
   for (let nth = 1, finished = false; !finished; nth++) {
     const rig = new Rig({ ...options, seed: nth });
     rig.volume.restore(snapshot);
+    await rig.clock.advance(prepared.clock.elapsed());
     (await rig.clock.run(rig.start())).allowTombstoneRemoval(24);
     finished = await rig.clock.run(
       Promise.race([rig.volume.cutAt(nth).then(() => false), rig.jump(HOUR).then(() => true)]),

@@ -149,7 +149,7 @@ test(
       batch.stampLeaderEpoch(bytes, 0, 1);
       return bytes;
     });
-    rig.log.appendCopied(concat(batches), { epoch: 1, sparse: true, appendTime: 1 });
+    rig.log.appendCopied(concat(batches), { epoch: 1, sparse: true });
     const log = await rig.restart('close', () => rig.edit(fileOf(0), (bytes) => bytes.fill(17, 107, 108)));
     await log.verify(0, 1);
     expect(log.damaged).toEqual([{ from: 0, to: 33 }]);

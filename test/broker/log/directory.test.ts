@@ -22,7 +22,7 @@ test('refuses a second broker, and lets the next one in, on real files', async (
   await reopened.close();
   await second.remove(ORDERS);
   await second.close();
-  expect(readdirSync(path)).toEqual(['.lock', '.reserve']);
+  expect(readdirSync(path)).toEqual(['.clock.0', '.clock.1', '.lock', '.reserve']);
 });
 
 test(
@@ -42,7 +42,7 @@ test(
     await log.close();
     await rig.directory.remove(ORDERS);
     expect(await rig.directory.list()).toEqual([]);
-    expect(rig.volume.files()).toEqual(['/data/.lock', '/data/.reserve', ...strays].sort());
+    expect(rig.volume.files()).toEqual(['/data/.clock.0', '/data/.lock', '/data/.reserve', ...strays].sort());
   }),
 );
 

@@ -30,7 +30,7 @@ test(
     expect(thrownBy(() => log.append(next, 1))).toMatchObject({ code: 'DISK_FULL', retriable: true });
     batch.stampBaseOffset(next, 0, log.endOffset);
     batch.stampLeaderEpoch(next, 0, 1);
-    expect(thrownBy(() => log.appendCopied(next, { epoch: 1, sparse: false, appendTime: 1 })).code).toBe('DISK_FULL');
+    expect(thrownBy(() => log.appendCopied(next, { epoch: 1, sparse: false })).code).toBe('DISK_FULL');
     expect(await offsetsIn(log, { maxBytes: 1e6 })).toEqual(range(0, log.endOffset));
     await rig.jump(HOUR);
     expect(rig.directory.space.full).toBe(false);

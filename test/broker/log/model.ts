@@ -170,7 +170,7 @@ class ModelRun {
     if (copied) {
       stampBaseOffset(bytes, 0, from);
       stampLeaderEpoch(bytes, 0, this.#epoch);
-      log.appendCopied(bytes, { epoch: this.#epoch, sparse: this.#compacts, appendTime: process.now() });
+      log.appendCopied(bytes, { epoch: this.#epoch, sparse: this.#compacts });
     } else {
       assert.equal(log.append(bytes, this.#epoch).baseOffset, from);
     }

@@ -69,7 +69,7 @@ test(
   simulated({}, async (rig) => {
     const bytes = batchOf(rig, 2 ** 31 - 3);
     batch.stampLeaderEpoch(bytes, 0, 1);
-    rig.log.appendCopied(bytes, { epoch: 1, sparse: false, appendTime: 1 });
+    rig.log.appendCopied(bytes, { epoch: 1, sparse: false });
     expect([send(rig, 2 ** 31 - 1), send(rig, 0), send(rig, 1)]).toEqual([2, 'OUT_OF_SEQUENCE', 4]);
     await rig.restart('close');
     expect(send(rig, 2 ** 31 - 1)).toBe(2);

@@ -97,15 +97,15 @@ test(
 );
 
 test(
-  "a late copy expires when its leader's does",
+  'a late replica counts from its own receipt',
   simulated(forADay, async (rig) => {
     await rig.write(range(0, 5).map((n) => ({ ...numbered(n), timestamp: 1 })));
     await rig.jump(DAY - HOUR);
-    const follower = await rig.directory.open({ ...ORDERS, topic: 'copy' }, rig.settings, NO_EVENTS);
+    const follower = rig.lead(await rig.directory.open({ ...ORDERS, topic: 'copy' }, rig.settings, NO_EVENTS));
     await copy(rig.log, follower);
-    await rig.jump(HOUR / 2);
-    expect(follower.startOffset).toBe(0);
-    await rig.jump(HOUR / 2);
+    await rig.jump(DAY - HOUR);
+    expect([rig.log.startOffset, follower.startOffset]).toEqual([5, 0]);
+    await rig.jump(HOUR);
     expect(follower.startOffset).toBe(5);
   }),
 );

@@ -89,13 +89,24 @@ export class Rig {
       storageFailed: () => this.counted.storageFailed++,
     };
     const system = { disk, clock, logger, random: this.#random.next, bootId: 'boot' };
-    const small = { indexIntervalBytes: 200, reserveBytes: 4096, scrubDelayMs: Infinity };
+    const small = { indexIntervalBytes: 200, reserveBytes: 4096, scrubDelayMs: Infinity, clockDoubtMs: 0 };
     return (this.directory = await openLogDirectory({ path: '/data', system, meter, ...small, ...tuning }));
   }
 
   async open() {
     const events = { progressed() {}, failed: (error: LogtopicError) => this.failures.push(error) };
-    return (this.log = await this.directory.open(ORDERS, this.settings, events));
+    return (this.log = this.lead(await this.directory.open(ORDERS, this.settings, events)));
+  }
+
+  /** Does for a log what the leader of a partition with one replica does: its own clock is the majority. */
+  lead(log: Log) {
+    const { process } = this;
+    const tick = () => {
+      agreeAlone(log);
+      process.after(this.#options.tuning?.tickMs ?? 1000, tick);
+    };
+    process.after(0, tick);
+    return log;
   }
 
   async start() {
@@ -124,6 +135,7 @@ export class Rig {
   /** Moves the wall clock on at once, and lets the background work catch up. */
   async jump(durationMs: number) {
     this.process.skewMs += durationMs;
+    agreeAlone(this.log);
     await this.pass(10_000);
   }
 
@@ -161,6 +173,12 @@ export class Rig {
     const disk = this.volume.attach();
     return Promise.all(paths.map((path) => disk.remove(path)));
   }
+}
+
+function agreeAlone(log: Log) {
+  const { records, superseded } = log.ages();
+  log.advanceStart(records?.offset ?? 0);
+  log.allowCompaction(superseded?.offset ?? 0);
 }
 
 export const numbered = (offset: number) => ({ value: String(offset).padStart(32, '.') });
@@ -226,7 +244,7 @@ export async function offsetsIn(log: Log, options?: Parameters<typeof readAll>[1
 /** Copies all that the follower lacks, as replication does. */
 export async function copy(leader: Log, follower: Log, maxBytes = 700) {
   for (let read; (read = await leader.read(follower.endOffset, leader.writtenOffset, maxBytes));) {
-    follower.appendCopied(await bytesOf(read), { epoch: 100, sparse: read.sparse, appendTime: read.appendTime });
+    follower.appendCopied(await bytesOf(read), { epoch: 100, sparse: read.sparse });
   }
   await follower.sync();
   follower.commit(leader.highWatermark);
