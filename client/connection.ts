@@ -15,6 +15,8 @@ export interface ConnectionOptions {
   readonly clock: Clock;
   readonly broker: number;
   readonly silenceTimeoutMs: number;
+  /** Called at each check while a ping has gone unanswered for `silentMs`. */
+  readonly onSilent?: ((silentMs: number) => void) | undefined;
   /** Called about once a second while calls are open, and more often while one is overdue by `overdueMs`. */
   readonly onWaiting: (overdueMs: number | undefined) => void;
 }
@@ -53,6 +55,11 @@ export class Connection {
 
   get closed(): boolean {
     return this.#channel.closed;
+  }
+
+  /** Whether a ping is out, and nothing has come since. */
+  get silent(): boolean {
+    return this.#ping !== undefined && this.#channel.heardAt < this.#ping.sentAt;
   }
 
   /** The request is sent before this returns. */
@@ -124,6 +131,7 @@ export class Connection {
       this.#ping.silentMs += Math.min(sinceCheckMs, PING_AFTER_MS);
       const { silenceTimeoutMs } = this.#options;
       if (this.#ping.silentMs >= silenceTimeoutMs) this.close(this.#timeout('has been silent', silenceTimeoutMs));
+      else this.#options.onSilent?.(this.#ping.silentMs);
     } else if (now - this.#quietSince >= PING_AFTER_MS) {
       const ping = (this.#ping = { sentAt: now, silentMs: 0 });
       const answered = (): void => {

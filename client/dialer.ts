@@ -37,6 +37,12 @@ export interface DialOptions {
 /** How long one way has to itself before the next is tried beside it. */
 export const HEAD_START_MS = 250;
 
+/**
+ * The pauses after which a silent address is dialled once more, beside the earlier attempts. It may be a Service or a
+ * load balancer that sent them to a dead node.
+ */
+const REDIAL_PAUSES_MS = [250, 250, 250, 250, 500, 500, 500, 500];
+
 export function way(kind: Way['kind'], base: string, broker?: number): Way {
   return { kind, base, url: `${base}${WIRE_PATH}${kind === 'piped' ? `?broker=${broker}` : ''}` };
 }
@@ -53,7 +59,7 @@ export function dial(environment: Environment, ways: readonly Way[], options: Di
   const finish = (): void => {
     done = true;
     timer?.cancel();
-    for (const attempt of attempts) attempt.abort(new LogtopicError('CLOSED', 'The connection is no longer needed.'));
+    for (const attempt of attempts) attempt.abort(notNeeded());
   };
   const startNext = (): void => {
     timer?.cancel();
@@ -63,7 +69,7 @@ export function dial(environment: Environment, ways: readonly Way[], options: Di
     if (++started < ways.length) timer = environment.clock.after(HEAD_START_MS, startNext);
     const attempt = new AbortController();
     attempts.add(attempt);
-    greet(environment, next, attempt, options).then(
+    (next.kind === 'direct' ? greet : greetPersistently)(environment, next, attempt, options).then(
       (dialed) => {
         attempts.delete(attempt);
         if (done) return dialed.channel.close();
@@ -94,6 +100,56 @@ function mostTelling(ways: readonly Way[], errors: readonly LogtopicError[]): Lo
     errors.find((error) => !isRefusal(error)) ??
     errors[0]
   );
+}
+
+/** Fails when the first attempt does, so that a later one which is refused cannot end one that is merely slow. */
+function greetPersistently(
+  environment: Environment,
+  way: Way,
+  attempt: AbortController,
+  options: DialOptions,
+): Promise<Dialed> {
+  const result = deferred<Dialed>();
+  const attempts = new Set<AbortController>();
+  let timer: Timer | undefined;
+  let refusal: unknown;
+  let done = false;
+  const finish = (reason: unknown): void => {
+    done = true;
+    timer?.cancel();
+    for (const each of attempts) each.abort(reason);
+  };
+  const start = (count: number): void => {
+    const own = new AbortController();
+    attempts.add(own);
+    const pauseMs = REDIAL_PAUSES_MS[count];
+    if (pauseMs !== undefined) timer = environment.clock.after(pauseMs, () => start(count + 1));
+    greet(environment, way, own, options).then(
+      (dialed) => {
+        attempts.delete(own);
+        if (done) return dialed.channel.close();
+        finish(notNeeded());
+        result.resolve(dialed);
+      },
+      (error) => {
+        if (count > 0) {
+          if (!hasCode(error, 'UNAUTHENTICATED', 'FORBIDDEN', 'OVERLOADED')) return;
+          // A broker has answered, and more attempts would only add to its load.
+          refusal = error;
+          return timer?.cancel();
+        }
+        finish(notNeeded());
+        result.reject(refusal ?? error);
+      },
+    );
+  };
+  const forget = onAbort(attempt.signal, () => finish(attempt.signal.reason));
+  start(0);
+  return result.promise.finally(forget);
+}
+
+function notNeeded(): LogtopicError {
+  return new LogtopicError('CLOSED', 'The connection is no longer needed.');
 }
 
 async function greet(

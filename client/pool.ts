@@ -27,6 +27,10 @@ interface Outage {
 }
 
 const MAX_DIAL_MS = 5_000;
+/** How long a piped connection may leave a ping unanswered before another way is tried beside it. */
+const PIPE_PATIENCE_MS = 250;
+/** A slow link looks like a frozen pipe, so a replacement that is followed by another this soon doubles the patience. */
+const PATIENCE_MEMORY_MS = 60_000;
 
 /** One connection to each broker, made when it is needed, by whichever way reaches that broker. */
 export class Pool {
@@ -39,6 +43,8 @@ export class Pool {
   readonly #outages = new Map<number, Outage>();
   /** Who last answered at each bootstrap address. */
   readonly #answeredAt = new Map<string, number>();
+  /** By broker, the last replacement of a silent pipe. */
+  readonly #replaced = new Map<number, { readonly at: number; readonly patienceMs: number }>();
   #advertised = new Map<number, string>();
   #direct: 'untried' | 'works' | 'fails' = 'untried';
 
@@ -74,10 +80,7 @@ export class Pool {
   /** One attempt, shared by all callers. Soon after a failed one, it fails again without dialling. */
   connect(broker: number): Promise<Connection> {
     const open = this.#connections.get(broker);
-    if (open) return Promise.resolve(open);
-    const outage = this.#outages.get(broker);
-    if (outage && this.#environment.clock.elapsed() < outage.retryAt) return Promise.reject(outage.error);
-    return this.#share(broker, () => this.#waysTo(broker));
+    return open ? Promise.resolve(open) : this.#dialBroker(broker);
   }
 
   close(error: LogtopicError): void {
@@ -154,6 +157,7 @@ export class Pool {
     if (way.kind === 'piped' && this.#direct === 'untried') this.#direct = 'fails';
     this.#outages.delete(broker);
 
+    if (this.#connections.get(broker)?.silent) this.#giveUpOn(broker);
     let connection = this.#connections.get(broker);
     if (connection) {
       channel.close();
@@ -162,6 +166,7 @@ export class Pool {
         clock: this.#environment.clock,
         broker,
         silenceTimeoutMs: this.#options.silenceTimeoutMs,
+        onSilent: way.kind === 'piped' ? (silentMs) => this.#bypass(broker, silentMs) : undefined,
         onWaiting: (overdueMs) => this.#options.onWaiting(broker, overdueMs),
       });
       this.#connections.set(broker, connection);
@@ -169,6 +174,29 @@ export class Pool {
     }
     this.#options.onMetadata(metadata);
     return connection;
+  }
+
+  /** The broker in the middle may be what is frozen, and then no failover comes to the rescue. */
+  #bypass(broker: number, silentMs: number): void {
+    if (silentMs >= this.#patienceMs(broker)) this.#dialBroker(broker).catch(() => {});
+  }
+
+  #patienceMs(broker: number): number {
+    const last = this.#replaced.get(broker);
+    const recent = last && this.#environment.clock.elapsed() - last.at < PATIENCE_MEMORY_MS;
+    return recent ? 2 * last.patienceMs : PIPE_PATIENCE_MS;
+  }
+
+  #giveUpOn(broker: number): void {
+    this.#replaced.set(broker, { at: this.#environment.clock.elapsed(), patienceMs: this.#patienceMs(broker) });
+    const message = `The connection to broker ${broker} fell silent, though the broker answers a new one.`;
+    this.#connections.get(broker)?.close(new LogtopicError('CONNECTION_LOST', message));
+  }
+
+  #dialBroker(broker: number): Promise<Connection> {
+    const outage = this.#outages.get(broker);
+    if (outage && this.#environment.clock.elapsed() < outage.retryAt) return Promise.reject(outage.error);
+    return this.#share(broker, () => this.#waysTo(broker));
   }
 
   #drop(channel: Channel): void {

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer } from 'node:net';
+import { connect, createServer } from 'node:net';
 import type { AddressInfo } from 'node:net';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { parseUrls } from '../../client/options.ts';
@@ -32,6 +32,21 @@ test('a silent address among several does not stop a client', async () => {
   const [broker, nowhere] = await Promise.all([brokerWith(), blackHole()]);
   const producer = clientOf([nowhere.url, broker.url]).producer({ topic: 't' });
   expect(await producer.send('x')).toMatchObject({ offset: 0 });
+});
+
+test.each([1, 5])('a new client with one address gets past %d dials that it sends to a dead node', async (dead) => {
+  const [broker, nowhere] = await Promise.all([brokerWith(), blackHole()]);
+  let dials = 0;
+  const balancer = createServer((near) => {
+    const far = connect(Number(new URL(dials++ < dead ? nowhere.url : broker.url).port), '127.0.0.1');
+    for (const socket of [near, far]) socket.on('error', () => {}).on('close', () => (near.destroy(), far.destroy()));
+    near.pipe(far).pipe(near);
+  });
+  await once(balancer.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void balancer.close());
+  const client = clientOf(`ws://127.0.0.1:${(balancer.address() as AddressInfo).port}`, { connectRetryMs: 0 });
+  expect(await client.producer({ topic: 't' }).send('x')).toMatchObject({ offset: 0 });
+  await expect.poll(() => [...nowhere.sockets].filter((socket) => !socket.closed)).toEqual([]);
 });
 
 test('an idle client lets go of its timers and sockets, as does a closed one', async () => {
@@ -78,7 +93,7 @@ test('a topic that is made again is not taken for the old one', async () => {
 
 describe('with three brokers', () => {
   const spec = { partitions: 3, replicas: 3 };
-  const names = ['piped', 'impostor', 'deaf', 'failing'];
+  const names = ['piped', 'detour', 'impostor', 'deaf', 'failing'];
   const topics = (grown: number) => [
     ...names.map((name) => ({ name, ...spec })),
     { name: 'growing', partitions: grown },
@@ -102,6 +117,25 @@ describe('with three brokers', () => {
     const proxy = await proxyTo(set.url);
     expect(await roundTrip(proxy.url, 'piped')).toEqual(['to 0', 'to 1', 'to 2']);
     expect(proxy.paths).toEqual(expect.arrayContaining(['/v1/wire', '/v1/wire?broker=1', '/v1/wire?broker=2']));
+  });
+
+  test('a connection through a frozen broker is replaced without waiting for the silence timeout', async () => {
+    await expect.poll(() => leadersOf('detour')).toContain(2);
+    const partition = (await leadersOf('detour')).indexOf(2);
+    const proxies = await Promise.all([0, 1].map((broker) => proxyTo(set.brokers[broker]!.url)));
+    const urls = proxies.map(({ url }) => url);
+    const client = clientOf(urls, { silenceTimeoutMs: 3_600_000, metadataMaxAgeMs: Infinity });
+    const producer = client.producer({ topic: 'detour', partition, deliveryTimeoutMs: 25_000 });
+    const { offset } = await producer.send('before');
+    const middle = proxies.findIndex((proxy) => proxy.requests('produce').length > 0);
+    const { pid } = set.brokers[middle]!;
+    process.kill(pid, 'SIGSTOP');
+    try {
+      expect(await producer.send('after')).toMatchObject({ offset: offset + 1 });
+    } finally {
+      process.kill(pid, 'SIGCONT');
+    }
+    expect(proxies[1 - middle]!.requests('produce')).not.toEqual([]);
   });
 
   test("an advertised address that leads to someone else's broker is not used", async () => {

@@ -36,7 +36,13 @@ test('with no operator, nothing is lost when the leader loses its pod, its node,
   };
 
   await survives((pod) => namespace.kubectl('delete', 'pod', pod, '--grace-period=0', '--force'));
-  await survives((_, node) => fault('LOGTOPIC_E2E_KILL_NODE', node), 'LOGTOPIC_E2E_START_NODE');
+  await survives(async (_, node) => {
+    await fault('LOGTOPIC_E2E_KILL_NODE', node);
+    // The Service still sends a third of all connections to the dead node.
+    const newcomers = process.env.LOGTOPIC_E2E_DIRECT ? 20 : 0;
+    for (let i = 0; i < newcomers; i++)
+      expect(await (await clientOf(namespace, 'orders')).topics()).toContain('orders');
+  }, 'LOGTOPIC_E2E_START_NODE');
   await survives((_, node) => fault('LOGTOPIC_E2E_CUT_NODE', node), 'LOGTOPIC_E2E_HEAL_NODE');
   const volumes = await namespace.uids('PersistentVolumeClaim');
   await survives(async (pod) => {
