@@ -260,11 +260,12 @@ export class Leader implements Leadership {
   /** Takes a later status of the same epoch, once it is stored. */
   update(status: PartitionStatus): void {
     this.#status = status;
+    this.reassigned();
     this.#judge();
     this.progressed();
   }
 
-  /** The spec may have changed. */
+  /** The assigned replicas or the ISR may have changed. */
   reassigned(): void {
     // It cannot know what its last process proposed.
     if (this.resumed) return;

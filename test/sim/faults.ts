@@ -1,3 +1,4 @@
+import { API_GRACE_MS } from '../../broker/system/restart-cache.ts';
 import { batchSize, endOffset, Field } from '../../protocol/batch.ts';
 import type { Random } from '../support/random.ts';
 import type { SimBroker } from './broker.ts';
@@ -150,6 +151,14 @@ export class Faults {
         return () => (network.latencyMs = [0.1, 2]);
       },
       storeDown: () => cutFromStore(hosts),
+      restartWithStoreDown: (broker) => {
+        const restore = cutFromStore(random.chance(0.8) ? hosts : [broker.host]);
+        broker.kill();
+        if (random.chance(0.1)) broker.replacePod();
+        broker.start();
+        // Long enough to start from the cache, and to write in the resumed epoch.
+        return () => void this.#cluster.clock.after(API_GRACE_MS + random.next() * 2 * timeoutMs, restore);
+      },
       cutFromStore: ({ host }) => cutFromStore([host]),
       slowWatch() {
         store.watchLagMs = 2 * timeoutMs;
