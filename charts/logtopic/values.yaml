@@ -18,8 +18,8 @@ watchNamespaces: []
 # How many broker sets may be rolling to a new default image at one time.
 maxConcurrentUpgrades: 3
 
-# One is enough: brokers serve and fail over without the operator. Others stand by.
-replicaCount: 1
+# One works, and the others stand by on other nodes, to take over within 20 seconds.
+replicaCount: 2
 
 logLevel: info
 

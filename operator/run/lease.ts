@@ -8,6 +8,8 @@ const DURATION_SECONDS = 15;
 /** The holder gives up well before another may take over. */
 const RENEW_DEADLINE_MS = 10_000;
 const RETRY_MS = 2_000;
+/** By the holder's clock, so it counts only at first sight: a wrong clock then costs one needless change of holder. */
+const ABANDONED_MS = 30_000;
 
 export interface LeaseOptions {
   readonly api: Pick<CoordinationV1Api, 'readNamespacedLease' | 'createNamespacedLease' | 'replaceNamespacedLease'>;
@@ -79,9 +81,12 @@ export class Lease {
       if (codeOf(error) !== 404) throw error;
     });
     const version = lease?.metadata?.resourceVersion;
+    // The pod that replaces a dead node's operator starts long after the last renewal, and need not wait again.
+    const abandoned = !this.#seen && clock.now() - new Date(lease?.spec?.renewTime ?? NaN).getTime() > ABANDONED_MS;
     if (!this.#seen || this.#seen.version !== version) this.#seen = { version, at: clock.elapsed() };
     const holder = lease?.spec?.holderIdentity;
-    if (holder && holder !== identity && clock.elapsed() - this.#seen.at < DURATION_SECONDS * 1000) return false;
+    const expired = abandoned || clock.elapsed() - this.#seen.at >= DURATION_SECONDS * 1000;
+    if (holder && holder !== identity && !expired) return false;
 
     const renewTime = new V1MicroTime(clock.now());
     const spec = { holderIdentity: identity, leaseDurationSeconds: DURATION_SECONDS, renewTime };

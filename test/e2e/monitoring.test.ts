@@ -85,7 +85,7 @@ test('Prometheus scrapes operator and brokers, and every query of the dashboard 
   );
   const ask = await startPrometheus(targets.flat(), rendered('PrometheusRule')[0].spec);
   const valuesOf = async (query: string) => (await ask('query', { query })).result.map(({ value }) => Number(value[1]));
-  await eventually(() => valuesOf('up')).toEqual([1, 1, 1, 1]);
+  await eventually(() => valuesOf('up')).toEqual([1, 1, 1, 1, 1]);
 
   const text = await operator.kubectl(
     'get',

@@ -79,6 +79,11 @@ test('a holder of the lease that is cut off gives up before another takes over, 
   await clock.run(second.release());
   await clock.run(candidate('third').acquire(signal), 1);
   expect(stored?.spec?.holderIdentity).toBe('third');
+
+  // The third dies, and the pod that replaces it does not wait for what has long expired.
+  await clock.advance(45_000);
+  await clock.run(candidate('fourth').acquire(signal), 1);
+  expect(stored?.spec?.holderIdentity).toBe('fourth');
 });
 
 test('the write rate counts a partition once, and not what a restarted or recopied replica appends', () => {

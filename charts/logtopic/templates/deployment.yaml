@@ -59,7 +59,26 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
-      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      # A standby must not die with the one that works. Pods of an earlier version are on their way out.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "logtopic.selector" . | nindent 14 }}
+      {{- /* Left to itself, Kubernetes waits five minutes before it replaces the pod of a dead node. */}}
+      {{- $tolerations := .Values.tolerations | default list }}
+      {{- $given := list }}
+      {{- range $tolerations }}{{ $given = append $given .key }}{{ end }}
+      {{- range list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" }}
+      {{- if not (has . $given) }}
+      {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 0) }}
+      {{- end }}
+      {{- end }}
+      tolerations: {{- toYaml $tolerations | nindent 8 }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "affinity" "priorityClassName" }}
       {{- with get $.Values $field }}
       {{ $field }}: {{- toYaml . | nindent 8 }}
       {{- end }}
