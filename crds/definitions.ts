@@ -66,7 +66,7 @@ export const definitions: readonly Definition[] = [
     },
     [
       column('Ready', 'string', `${ready}.status`),
-      column('State', 'string', '.status.conditions[?(@.type=="Progressing")].reason'),
+      column('State', 'string', '.status.state'),
       column('Partitions', 'integer', '.spec.partitions'),
       column('Brokers', 'integer', '.status.brokers'),
       column('In-Sync', 'string', '.status.observed.inSync'),
@@ -77,6 +77,7 @@ export const definitions: readonly Definition[] = [
       column('Memory', 'string', '.status.sizing.memory', true),
       column('Host', 'string', '.spec.hostedBy', true),
       column('Endpoint', 'string', '.status.endpoint', true),
+      column('Message', 'string', '.status.message', true),
     ],
   ),
   define(

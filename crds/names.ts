@@ -8,6 +8,9 @@ export const API_VERSION = `${GROUP}/${VERSION}`;
 /** On everything that belongs to a broker set. Its value is the name of the set's StatefulSet. */
 export const SET_LABEL = `${GROUP}/broker-set`;
 
+/** The `status.state` that brokers write on a LogTopic when no operator looks at it. */
+export const STALE = 'Stale';
+
 /** Leaves room in a file name (255 bytes) and an object name (253) for a partition number and other suffixes. */
 export const MAX_TOPIC_NAME_LENGTH = 200;
 

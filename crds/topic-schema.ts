@@ -159,7 +159,10 @@ export const topicSpecSchema = z
 export type TopicSpec = z.input<typeof topicSpecSchema>;
 
 const condition = z.object({
-  type: text('Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, WithinSpec or DeletionPending.'),
+  type: text(
+    'Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, WithinSpec, DeletionPending, GrowthPending, ' +
+      'RecordsRetained or RecordsElsewhere.',
+  ),
   status: z.enum(['True', 'False', 'Unknown']).describe('Whether it holds.'),
   reason: text('The cause, as one word for programs.'),
   message: text('The cause, and what to do, for people.'),
@@ -191,9 +194,20 @@ const pendingDeletion = z.object({
   change: text('What it deletes.'),
 });
 
+const retained = z.object({
+  topic: text('Its name.'),
+  since: text('When it was found deleted.').meta({ format: 'date-time' }),
+  size: text('The size of one replica of it, if that is known.').optional(),
+  expires: text('When its records are removed. Absent: only when someone asks.')
+    .meta({ format: 'date-time' })
+    .optional(),
+});
+
 export const topicStatusSchema = z
   .object({
     observedGeneration: count('The generation of the spec that this status is about.'),
+    state: text('The worst thing that is true, as one word, or UpToDate. Stale once no operator looks at the topic.'),
+    message: text('What that means, and what to do.'),
     conditions: z
       .array(condition)
       .meta({ 'x-kubernetes-list-type': 'map', 'x-kubernetes-list-map-keys': ['type'] })
@@ -214,6 +228,7 @@ export const topicStatusSchema = z
         copiedPercent: count('How much of the copies now under way is done.', 0, 100),
       })
       .describe('Present while replicas move.'),
+    retained: z.array(retained).describe('On a host: the deleted topics whose records its volumes still hold.'),
     pendingDeletion: pendingDeletion.describe('Present while a change that deletes records is held back.'),
     pendingGrowth: z
       .object({

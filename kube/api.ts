@@ -51,6 +51,8 @@ export function refusal(what: string, status: number, message: string): Logtopic
 
 /** Every failure is a STORE_UNAVAILABLE. A write that fails without a status may still take effect. */
 export class KubeApi {
+  /** How far the API server's clock was ahead of ours at its last answer, to the second. */
+  clockOffsetMs = 0;
   readonly #access: ApiAccess;
   readonly #protocol: typeof http | typeof https;
   readonly #agent: http.Agent;
@@ -133,6 +135,7 @@ export class KubeApi {
         .end(payload);
     });
     const status = response.statusCode ?? 0;
+    if (response.headers.date) this.clockOffsetMs = Date.parse(response.headers.date) - Date.now() || 0;
     if (status >= 200 && status < 300) return response;
     throw refusal(`${method} ${path}`, status, explanationOf(await readAll(response)));
   }

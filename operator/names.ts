@@ -12,6 +12,7 @@ export const VOLUME = 'logtopic';
 export const PAUSED = `${GROUP}/paused`;
 export const RESTART = `${GROUP}/restart`;
 export const SKIP_DELETION_DELAY = `${GROUP}/skip-deletion-delay`;
+export const REMOVE_RETAINED = `${GROUP}/remove-retained`;
 export const SKIP_GROWTH_DELAY = `${GROUP}/skip-growth-delay`;
 
 /** On a StatefulSet: its host's name and last valid spec, which guests need once the host is gone. */

@@ -100,7 +100,11 @@ export interface Snapshot {
   readonly set: string;
   /** Milliseconds since 1970. */
   readonly now: number;
+  /** The same moment by the API server's clock, if that is known. */
+  readonly apiNow?: number | undefined;
   readonly objects: SetObjects;
+  /** The claims of the namespace's other broker sets. */
+  readonly otherClaims?: readonly V1PersistentVolumeClaim[] | undefined;
   readonly nodes: ReadonlyMap<string, V1Node>;
   readonly storageClasses: ReadonlyMap<string, V1StorageClass>;
   /** The host of the LogTopic that these topics name as theirs, if that one is itself a guest. */

@@ -1,5 +1,6 @@
 /** What the Kubernetes objects add to the brokers' answers. No I/O. */
 import type { V1Deployment } from '@kubernetes/client-node';
+import { STALE } from '../../crds/names.ts';
 import type { Condition } from '../../crds/topic-schema.ts';
 import { claimName, podName } from '../../operator/names.ts';
 import { isTerminating, nameOf } from '../../operator/objects.ts';
@@ -12,6 +13,8 @@ import type { Commands, Finding } from './findings.ts';
 /** The operator answers a change well within this. */
 const UNANSWERED_MS = 30_000;
 const SERVING = { data: 'safe', because: 'Stored records are not affected.' } as const;
+/** The doctor finds these for itself. */
+const SEEN_FIRST_HAND = ['DiskFilling', 'DiskFull', 'VolumeLost', 'VolumeBeingDeleted'];
 
 /** These write commands for one namespace. */
 export interface ClusterCommands {
@@ -99,6 +102,8 @@ function claims(snapshot: Snapshot, expected: readonly number[], brokers: Broker
 /** Conditions that say something which the brokers cannot. */
 function weigh({ type, status, reason }: Condition): Pick<Finding, 'severity' | 'data' | 'because'> | undefined {
   const warning = { severity: 'warning', ...SERVING } as const;
+  if (reason === 'RetentionResumes') return undefined;
+  if (type === 'RecordsRetained' || type === 'RecordsElsewhere') return warning;
   if (type === 'DeletionPending' && status === 'True') {
     return { severity: 'fault', data: 'at-risk', because: 'Records will be deleted unless the spec is changed back.' };
   }
@@ -110,7 +115,9 @@ function weigh({ type, status, reason }: Condition): Pick<Finding, 'severity' | 
   if (type === 'Spread' && reason === 'SharedNode') {
     return { ...warning, data: 'at-risk', because: 'One node holds more than one copy.' };
   }
-  return ['Spread', 'StorageReady', 'WithinSpec'].includes(type) && reason !== 'DiskFilling' ? warning : undefined;
+  return ['Spread', 'StorageReady', 'WithinSpec'].includes(type) && !SEEN_FIRST_HAND.includes(reason)
+    ? warning
+    : undefined;
 }
 
 function topicFindings(topic: LogTopic, { objects, now }: Snapshot, shell: ClusterCommands): Finding[] {
@@ -121,6 +128,12 @@ function topicFindings(topic: LogTopic, { objects, now }: Snapshot, shell: Clust
     const code = condition.type === 'DeletionPending' ? condition.type : condition.reason;
     return weight ? [{ ...base, code, problem: condition.message, ...weight }] : [];
   });
+  if (topic.status?.state === STALE) {
+    const problem = 'Its brokers say that no operator looks at it, so its status is out of date.';
+    const advice = 'Check that the operator runs, that it watches this namespace, and that it can reach the brokers.';
+    const next = shell.kubectl('get', 'logtopic', name, '-o', 'wide');
+    findings.push({ ...base, severity: 'fault', code: 'StatusStale', problem, ...SERVING, advice, next });
+  }
   const served = [...objects.LogPartition.values()].some(({ spec }) => spec.topic === name);
   if (topic.status?.observedGeneration !== generation) {
     const edits = managedFields.filter(({ subresource }) => subresource !== 'status').map(({ time }) => time);

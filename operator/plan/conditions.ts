@@ -1,36 +1,16 @@
 /** What each condition of a LogTopic says. */
 import { connectionSecretName } from '../../crds/access.ts';
 import { OFFSETS_TOPIC, partitionName } from '../../crds/partition.ts';
-import type { Condition, TopicStatus } from '../../crds/topic-schema.ts';
-import { formatSize, quantityValue } from '../../crds/units.ts';
-import { SKIP_DELETION_DELAY } from '../names.ts';
+import { podName } from '../names.ts';
 import { nameOf } from '../objects.ts';
-import type { LogPartition, Snapshot } from '../objects.ts';
+import type { LogPartition } from '../objects.ts';
 import { range, settledBrokers } from './brokers.ts';
-import type { Member } from './members.ts';
-import type { Plan } from './plan.ts';
+import { isDown } from './nodes.ts';
 import { listOf } from './steps.ts';
 import type { Note } from './steps.ts';
-
-export type Verdict = Pick<Condition, 'type' | 'status' | 'reason' | 'message'>;
-
-export interface Subject {
-  readonly snapshot: Snapshot;
-  readonly plan: Plan;
-  readonly member: Member;
-  readonly partitions: readonly LogPartition[];
-  readonly observed: TopicStatus['observed'];
-  /** Why the plan could not be carried out. */
-  readonly failure: Note | undefined;
-}
-
-const FULL_PERCENT = 85;
-/** How far the write rate may pass the declared one before that is worth a warning. */
-const RATE_TOLERANCE = 1.2;
-
-function verdict(type: string, holds: boolean, note: Note): Verdict {
-  return { type, status: holds ? 'True' : 'False', reason: note.reason, message: note.message };
-}
+import { diskFull, lacksRoom, notices, storage, withinSpec } from './storage-conditions.ts';
+import { doctorCommand, verdict } from './verdict.ts';
+import type { Subject, Verdict } from './verdict.ts';
 
 function namesOf(partitions: readonly LogPartition[]): string {
   return listOf(partitions.map(({ spec }) => partitionName(spec.topic, spec.partition)).sort());
@@ -40,6 +20,12 @@ function namesOf(partitions: readonly LogPartition[]): string {
 function troubleOf({ plan }: Subject): string | undefined {
   const troubles = range(plan.replicas).flatMap((broker) => plan.brokers.trouble(broker) ?? []);
   return troubles.length > 0 ? listOf(troubles) : undefined;
+}
+
+/** The leader's own word counts too: it knows of trouble that the stored ISR does not show. */
+function takesWrites({ plan: { brokers } }: Subject, partition: LogPartition): boolean {
+  const { spec, status } = partition;
+  return brokers.takesWrites(partition) && brokers.copy(status!.leader, spec)?.writable !== false;
 }
 
 /** A topic turns Ready for the first time once all its copies are in sync. From then on, Ready means writable. */
@@ -52,10 +38,15 @@ function ready(subject: Subject): Verdict {
   if (plan.note?.reason === 'RemovingPrevious') return no(plan.note);
 
   const last = member.object.status?.conditions?.find(({ type }) => type === 'Ready');
-  const started = last?.status === 'True' || last?.reason === 'Unavailable' || last?.reason === 'AddingPartitions';
+  const started =
+    last?.status === 'True' || ['Unavailable', 'DiskFull', 'AddingPartitions'].includes(last?.reason ?? '');
   const trouble = troubleOf(subject);
   const because = trouble ? `, because ${trouble}` : '';
-  const stalled = partitions.filter((partition) => !plan.brokers.takesWrites(partition));
+  const full = partitions.filter((partition) => lacksRoom(subject, partition));
+  const stalled = partitions.filter((partition) => !full.includes(partition) && !takesWrites(subject, partition));
+  const noRoom = full.length > 0 && stalled.length === 0 && diskFull(subject);
+  if (noRoom)
+    return no({ reason: noRoom.reason, message: `Writes to ${namesOf(full)} are refused. ${noRoom.message}` });
   const complete = partitions.length >= Math.max(1, planned?.specs.length ?? 0);
   if (complete && stalled.length === 0 && (started || !trouble)) {
     return verdict('Ready', true, { reason: 'Serving', message: 'Every partition has a leader and takes writes.' });
@@ -67,7 +58,7 @@ function ready(subject: Subject): Verdict {
     return no({ reason: 'AddingPartitions', message: `The new partitions are not served yet${because}.` });
   }
   if (started && stalled.length > 0) {
-    const message = `${namesOf(stalled)} cannot take writes${because}. If every in-sync copy is gone for good, see: logtopic recover --help`;
+    const message = `${namesOf(stalled)} cannot take writes${because}. Bring the brokers back, and delete no volume. For what is left and what to do: ${doctorCommand(subject)}`;
     return no({ reason: 'Unavailable', message });
   }
   const waiting = {
@@ -108,40 +99,45 @@ function progressing(subject: Subject): Verdict {
   return verdict(
     'Progressing',
     note !== undefined,
-    note ?? { reason: 'UpToDate', message: 'The topic is as its spec says.' },
+    note ?? { reason: 'UpToDate', message: 'The operator has nothing left to do.' },
   );
 }
 
 function degraded(subject: Subject): Verdict {
-  const { plan, member, partitions } = subject;
+  const { snapshot, plan, member, partitions } = subject;
   const { brokers } = plan;
   const yes = (reason: string, message: string): Verdict => verdict('Degraded', true, { reason, message });
-  const damaged = partitions.filter(({ spec }) =>
+  const doctor = `See: ${doctorCommand(subject)}`;
+  // The groups' offsets have no LogTopic, so the host answers for their replicas.
+  const offsets = (plan.partitions.get(OFFSETS_TOPIC) ?? []).filter(({ status }) => status);
+  const own = member.object === plan.membership.hostObject ? [...partitions, ...offsets] : partitions;
+  const damaged = own.filter(({ spec }) =>
     spec.replicas.some(({ broker }) => brokers.copy(broker, spec)?.damaged.length),
   );
-  if (damaged.length > 0)
-    return yes(
-      'DataDamaged',
-      `${namesOf(damaged)}: stored records are damaged. See: logtopic describe ${nameOf(member.object)}`,
-    );
-  const short = partitions.filter(
-    (one) => one.status && settledBrokers(one.spec).some((broker) => !brokers.isInSync(broker, one)),
-  );
-  if (short.length > 0)
-    return yes(
-      'UnderReplicated',
-      `${namesOf(short)}: not every copy is in sync, because ${troubleOf(subject) ?? 'a broker is missing'}.`,
-    );
+  if (damaged.length > 0) return yes('DataDamaged', `${namesOf(damaged)}: stored records are damaged. ${doctor}`);
+
+  const lagging = (one: LogPartition): number[] =>
+    one.status ? settledBrokers(one.spec).filter((broker) => !brokers.isInSync(broker, one)) : [];
+  const short = own.filter((one) => lagging(one).length > 0);
+  const because = `because ${troubleOf(subject) ?? 'a broker is missing'}`;
+  const outOfSync = `${namesOf(short)}: not every copy is in sync, ${because}.`;
+  const missing = short.flatMap(lagging);
+  if (missing.some((broker) => isDown(brokers.node(broker)))) return yes('NodeDown', `${outOfSync} ${doctor}`);
+  if (
+    offsets.some((one) => !brokers.takesWrites(one) && lagging(one).length > 0) &&
+    partitions.every((one) => brokers.takesWrites(one))
+  )
+    return yes('GroupsUnavailable', `Consumer groups cannot join or commit, ${because}. ${doctor}`);
+  if (short.length > 0) return yes('UnderReplicated', `${outOfSync} ${doctor}`);
   if (!plan.membership.hostObject) {
-    return yes(
-      'HostDeleted',
-      `${member.object.spec.hostedBy} was deleted. Its brokers stay for their guests, but cannot be changed until it is applied again.`,
-    );
+    const host = member.object.spec.hostedBy;
+    const retained = `Its brokers stay for their guests, but cannot be changed. Apply the LogTopic ${host} again in ${snapshot.namespace}.`;
+    return yes('HostDeleted', `${host} was deleted. ${retained}`);
   }
   return verdict('Degraded', false, { reason: 'AllInSync', message: 'No copy has fallen behind.' });
 }
 
-function spread({ plan, partitions }: Subject): Verdict | undefined {
+function spread({ snapshot, plan, partitions }: Subject): Verdict | undefined {
   const sites = partitions.map(({ spec }) => settledBrokers(spec).map((broker) => plan.brokers.site(broker)));
   if (sites.length === 0 || sites.flat().includes(undefined)) return undefined;
   for (const [level, reason] of [
@@ -152,23 +148,16 @@ function spread({ plan, partitions }: Subject): Verdict | undefined {
       const places = sites[index]!.flatMap((site) => site?.[level] ?? []);
       return new Set(places).size < places.length;
     });
-    const message = `${namesOf(crowded)}: some copies share a ${level}, because the brokers run on too few ${level}s. Losing it loses them together.`;
-    if (crowded.length > 0) return verdict('Spread', false, { reason, message });
+    if (!crowded[0]) continue;
+    const holders = settledBrokers(crowded[0].spec);
+    const places = holders.map((broker) => plan.brokers.site(broker)?.[level]);
+    const second = holders.find((_, index) => places[index] !== undefined && places.indexOf(places[index]) < index)!;
+    const message =
+      `${namesOf(crowded)}: some copies share a ${level}, because the brokers run on too few ${level}s. Losing it loses them together. ` +
+      `Once another ${level} has room: kubectl logtopic replace ${podName(snapshot.set, second)} -n ${snapshot.namespace}`;
+    return verdict('Spread', false, { reason, message });
   }
   return verdict('Spread', true, { reason: 'Apart', message: 'No two copies of a partition share a node or a zone.' });
-}
-
-function storage({ plan: { growth, sizing } }: Subject): Verdict | undefined {
-  if (!growth || !sizing) return undefined;
-  if (growth.problem) return verdict('StorageReady', false, growth.problem);
-  if (growth.largestBytes === undefined) {
-    return verdict('StorageReady', true, {
-      reason: 'AsSized',
-      message: `Each volume is to have ${formatSize(sizing.diskBytes)}.`,
-    });
-  }
-  const message = `Volumes have up to ${formatSize(growth.largestBytes)}, and the spec needs ${formatSize(sizing.diskBytes)}. They do not shrink.`;
-  return verdict('StorageReady', true, { reason: 'LargerThanNeeded', message });
 }
 
 function access({ plan, member }: Subject): Verdict | undefined {
@@ -179,55 +168,19 @@ function access({ plan, member }: Subject): Verdict | undefined {
   return verdict('AccessReady', !problem, problem ?? { reason: 'Published', message });
 }
 
-function withinSpec({ plan, member: { topic }, observed }: Subject): Verdict | undefined {
-  if (!topic || !observed) return undefined;
-  const no = (reason: string, message: string): Verdict => verdict('WithinSpec', false, { reason, message });
-  const rate = quantityValue(observed.writeRate ?? 0);
-  if (rate > topic.traffic.writeRate * RATE_TOLERANCE) {
-    const advice = formatSize(Math.ceil(rate * 1.25));
-    return no(
-      'WriteRateExceeded',
-      `The topic takes ${observed.writeRate} a second, and is sized for ${formatSize(topic.traffic.writeRate)}. Set spec.traffic.writeRate: ${advice}`,
-    );
-  }
-  if ((observed.diskUsedPercent ?? 0) >= FULL_PERCENT && plan.sizing) {
-    const advice = formatSize(Math.max(plan.sizing.diskBytes, plan.growth?.largestBytes ?? 0) * 1.5);
-    return no(
-      'DiskFilling',
-      `A volume is ${observed.diskUsedPercent}% full. Shorten the retention, or on ${plan.membership.host?.name} set spec.storage.size: ${advice}`,
-    );
-  }
-  return verdict('WithinSpec', true, {
-    reason: 'AsDeclared',
-    message: 'The traffic and the stored records fit the spec.',
-  });
-}
-
-function deletion({ plan, member: { object }, observed }: Subject): Verdict | undefined {
-  const pending = plan.topics.get(nameOf(object))?.pendingDeletion;
-  if (!pending) return undefined;
-  const { name, namespace, generation } = object.metadata;
-  const message =
-    `From ${pending.after} on, the spec deletes ${pending.change}${observed?.size ? ` (the topic holds ${observed.size})` : ''}. ` +
-    `To keep them, change retention or cleanup before then. To go ahead now: ` +
-    `kubectl annotate -n ${namespace} logtopic ${name} --overwrite ${SKIP_DELETION_DELAY}=${generation}`;
-  return verdict('DeletionPending', true, { reason: 'KeepsLess', message });
-}
-
 /** `undefined` for a condition that cannot be judged now. */
 export function judgeConditions(subject: Subject): Record<string, Verdict | undefined> {
   const basic = { Ready: ready(subject), Progressing: progressing(subject) };
-  // Copies that have yet to join for the first time have not fallen behind.
-  const starting = basic.Ready.reason === 'Starting';
-  if (subject.partitions.length === 0) return basic;
-  const pending = deletion(subject);
+  const present = Object.fromEntries(notices(subject).map((notice) => [notice.type, notice]));
+  if (subject.partitions.length === 0) return { ...basic, ...present };
   return {
     ...basic,
-    Degraded: starting ? undefined : degraded(subject),
+    // Replicas that have yet to join for the first time have not fallen behind.
+    Degraded: basic.Ready.reason === 'Starting' ? undefined : degraded(subject),
     Spread: spread(subject),
     StorageReady: storage(subject),
     AccessReady: access(subject),
     WithinSpec: withinSpec(subject),
-    ...(pending && { DeletionPending: pending }),
+    ...present,
   };
 }

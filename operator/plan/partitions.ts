@@ -145,14 +145,16 @@ function write({ namespace, set }: Snapshot, input: TopicInput, spec: PartitionS
   return same ? [] : [updateOf('LogPartition', live, wanted)];
 }
 
+/** A LogPartition that a restore brought back before its LogTopic has another owner, and must delete nothing. */
+export function saidDelete({ objects, set }: Snapshot, partition: LogPartition): boolean {
+  const setUid = objects.StatefulSet.get(set)?.metadata?.uid;
+  const owners = partition.metadata.ownerReferences ?? [];
+  return annotationOf(partition, ON_DELETE) === 'delete' && owners.some(({ uid }) => uid === setUid);
+}
+
 /** Removes the partitions of a topic that is gone from a set that stays, and their records if it said `delete`. */
 export function planDeparture({ snapshot, brokers }: PartitionContext, existing: readonly LogPartition[]): Step[] {
-  const setUid = snapshot.objects.StatefulSet.get(snapshot.set)?.metadata?.uid;
-  // A LogPartition that a restore brought back before its LogTopic has another owner, and must delete nothing.
-  const saidDelete = (partition: LogPartition): boolean =>
-    annotationOf(partition, ON_DELETE) === 'delete' &&
-    (partition.metadata.ownerReferences ?? []).some(({ uid }) => uid === setUid);
-  if (!existing.some(isBeingDeleted) && !existing.every(saidDelete)) {
+  if (!existing.some(isBeingDeleted) && !existing.every((one) => saidDelete(snapshot, one))) {
     return existing.map((partition) => removalOf('delete', 'LogPartition', partition));
   }
   const unmarked = existing.filter((partition) => !isBeingDeleted(partition));

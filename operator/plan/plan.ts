@@ -21,6 +21,7 @@ import type { Membership } from './members.ts';
 import { isCopying, MAX_COPYING, stayingBrokers } from './moves.ts';
 import { isBeingDeleted, planDeparture, planTopic } from './partitions.ts';
 import type { PartitionContext, TopicPlan } from './partitions.ts';
+import { planRetained, retainedOf } from './retained.ts';
 import { planStatefulSet } from './stateful-set.ts';
 import { ensure, groupBy, isAbandoned, referenceTo } from './steps.ts';
 import type { Note, Step } from './steps.ts';
@@ -100,11 +101,15 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
   const count = brokerCount([host, ...membership.guests]);
   const { topics, departures } = planPartitions(snapshot, base, served, count);
   const plans = [...topics.values()];
+  const retained = planRetained(snapshot, { ...base, topics }, { identity, host });
 
   // No pod goes while any LogPartition names it, or while its volume has yet to be asked.
   const specs = [...[...objects.LogPartition.values()].map(({ spec }) => spec), ...plans.flatMap((plan) => plan.specs)];
   const asked = plans.some(({ waiting }) => waiting) ? brokersToAsk(snapshot) : [];
-  const needed = [...specs.flatMap((spec) => spec.replicas.map(({ broker }) => broker)), ...asked];
+  const needed = [
+    ...[...specs, ...retained.specs].flatMap((spec) => spec.replicas.map(({ broker }) => broker)),
+    ...asked,
+  ];
   const replicas = needed.reduce((most, broker) => Math.max(most, broker + 1), count);
 
   const held = new Map([...topics].map(([name, plan]) => [name, mostCopies(plan.specs)]));
@@ -113,13 +118,16 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
   const growth = planGrowth(claims);
   const moving = plans.some((plan) => plan.moving > 0);
   const statefulSet = planStatefulSet({ snapshot, brokers, identity, membership, host, sizing, replicas, moving });
-  const names = [...new Set(specs.map(({ topic, partition }) => partitionObjectName(set, topic, partition)))];
+  // A deleted topic's names may by now be those of another set's partitions.
+  const written = specs.filter((spec) => spec.replicas.some(({ state }) => state !== 'delete'));
+  const names = [...new Set(written.map(({ topic, partition }) => partitionObjectName(set, topic, partition)))];
   // Pods that are on their way out must still be able to start.
   const role = buildRole(identity, names, Math.max(replicas, base.replicas), base.access?.readable);
 
   const stages = [
     // Before a topic that is to be kept can write to a volume that would be deleted.
     planOwnership(claims),
+    retained.first,
     // These show whether the name is free, before anything is granted or started under it.
     [
       ...buildServices(identity, host.spec.brokers?.kafka).flatMap((service) =>
@@ -134,8 +142,9 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
     ],
     ...(base.access?.stages ?? []),
     // Before the StatefulSet: while there are no claims, there is nobody to ask what they hold.
-    [...plans.flatMap(({ steps }) => steps), ...departures],
+    [...plans.flatMap(({ steps }) => steps), ...departures, ...retained.removals],
     [...statefulSet.steps, ...growth.steps],
+    retained.last,
   ].filter((stage) => stage.length > 0);
   const { note, upgrading } = statefulSet;
   return { ...base, stages, topics, replicas, sizing, growth, note, upgrading };
@@ -169,18 +178,21 @@ function planPartitions(
 
   const topics = new Map<string, TopicPlan>();
   topics.set(OFFSETS_TOPIC, plan(offsetsTopic([host, ...membership.guests]), undefined, owners));
+  const doomed = retainedOf(snapshot, membership).filter(({ removing }) => removing);
   for (const { object, topic, held } of membership.members) {
     if (!topic || held) continue;
-    const removing = partitions.get(topic.name)?.some(isBeingDeleted);
+    const removing = partitions.get(topic.name)?.some(isBeingDeleted) ?? doomed.some((one) => one.topic === topic.name);
     topics.set(
       topic.name,
       removing ? { steps: [], specs: [], waiting: REMOVING, moving: 0 } : plan(topic, object, [object]),
     );
   }
   const staying = new Set([OFFSETS_TOPIC, ...owners.map(nameOf)]);
-  const departures = [...partitions]
-    .filter(([name, existing]) => !staying.has(name) || existing.some(isBeingDeleted))
-    .flatMap(([, existing]) => planDeparture(context, existing));
+  // By id, so that the removal of an earlier topic never spreads to a later one of the same name.
+  const byId = groupBy(snapshot.objects.LogPartition.values(), ({ spec }) => `${spec.topic}/${spec.topicId}`);
+  const departures = [...byId.values()]
+    .filter((existing) => !staying.has(existing[0]!.spec.topic) || existing.some(isBeingDeleted))
+    .flatMap((existing) => planDeparture(context, existing));
   return { topics, departures };
 }
 

@@ -13,6 +13,8 @@ import type { Member } from './members.ts';
 import { copiedPercent } from './moves.ts';
 import type { Plan } from './plan.ts';
 import { toCpuQuantity } from './pod-template.ts';
+import { listRetained, retainedOf } from './retained.ts';
+import { stateOf } from './state.ts';
 import type { Note } from './steps.ts';
 
 function sizingOf(
@@ -61,11 +63,14 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
       earlier?.status === verdict.status ? earlier.lastTransitionTime : toTimestamp(snapshot.now);
     return [{ ...verdict, lastTransitionTime, observedGeneration }];
   });
+  const { reason: state, message } = stateOf(conditions);
   if (!member.owner || !plan.membership.host || failure?.reason === 'NameConflict')
-    return { observedGeneration, conditions };
+    return { observedGeneration, state, message, conditions };
 
   const status: TopicStatus = {
     observedGeneration,
+    state,
+    message,
     conditions,
     endpoint: endpointOf(namespace, set, plan.access?.tls),
     kafkaBootstrap: kafkaBootstrapOf(namespace, set, plan.membership.host.spec),
@@ -81,6 +86,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
       ? { partitions: planned.moving, copiedPercent: copiedPercent(partitions, plan.brokers) }
       : undefined,
     pendingDeletion: planned?.pendingDeletion,
+    retained: object === plan.membership.hostObject ? listRetained(retainedOf(snapshot, plan.membership)) : undefined,
   };
   // As it will read back: without the fields that are undefined.
   return JSON.parse(JSON.stringify(status)) as TopicStatus;
@@ -93,5 +99,5 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
 export function mayBeHandOver({ reports }: Snapshot, last: TopicStatus | undefined, next: TopicStatus): boolean {
   const reasonOf = (status?: TopicStatus): unknown => status?.conditions?.find(({ type }) => type === 'Ready')?.reason;
   const served = reasonOf(last) === 'Serving' || reasonOf(last) === 'AddingPartitions';
-  return served && reasonOf(next) === 'Unavailable' && reports.size > 1;
+  return served && (reasonOf(next) === 'Unavailable' || reasonOf(next) === 'DiskFull') && reports.size > 1;
 }

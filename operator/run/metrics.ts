@@ -38,7 +38,9 @@ export class OperatorMetrics {
   showUnavailable(topics: readonly LogTopic[]): void {
     this.#unavailable.reset();
     for (const { metadata, status } of topics) {
-      const down = status?.conditions?.some(({ type, reason }) => type === 'Ready' && reason === 'Unavailable');
+      const down = status?.conditions?.some(
+        ({ type, reason }) => type === 'Ready' && ['Unavailable', 'DiskFull'].includes(reason),
+      );
       const labels = { topic_namespace: metadata.namespace, broker_set: status?.brokerSet ?? '', topic: metadata.name };
       this.#unavailable.set(labels, down ? 1 : 0);
     }

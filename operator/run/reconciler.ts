@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from './logger.ts';
-import type { Condition, TopicStatus } from '../../crds/topic-schema.ts';
+import { SET_LABEL } from '../../crds/names.ts';
+import type { TopicStatus } from '../../crds/topic-schema.ts';
 import type { KubeApi } from '../../kube/api.ts';
 import { messageOf } from '../../protocol/errors.ts';
 import { IMAGE, UPGRADING } from '../names.ts';
@@ -9,6 +10,7 @@ import type { LogTopic, SetObjects, Snapshot } from '../objects.ts';
 import { credentialsOf, planAccess, secretsNeeded } from '../plan/access.ts';
 import { isRunning } from '../plan/brokers.ts';
 import { planSet } from '../plan/plan.ts';
+import { isWarning, newsOf } from '../plan/state.ts';
 import { mayBeHandOver, statusOf } from '../plan/status.ts';
 import type { Cluster } from './cluster.ts';
 import { refreshIfReplacing } from './fresh.ts';
@@ -43,22 +45,6 @@ interface Memory {
   busyPasses: number;
   /** Since when each pass has seen what may be a change of leader. */
   doubtSince?: number | undefined;
-}
-
-/** Whether a condition's being true is bad news. For the others, its being false is. */
-const BAD_IF_TRUE = ['Degraded', 'DeletionPending'];
-const HARMLESS = [
-  'UpToDate',
-  'Paused',
-  'Starting',
-  'InspectingVolumes',
-  'RemovingPrevious',
-  'Expanding',
-  'AddingPartitions',
-];
-
-function isWarning({ type, status, reason }: Condition): boolean {
-  return status === (BAD_IF_TRUE.includes(type) ? 'True' : 'False') && !HARMLESS.includes(reason);
 }
 
 /** One pass over one broker set: observe, plan, apply, report. */
@@ -115,14 +101,18 @@ export class Reconciler {
   }
 
   #observe(namespace: string, set: string, objects: SetObjects): Omit<Snapshot, 'reports' | 'lag' | 'writeRates'> {
-    const { cluster, image, imagePullPolicy, scrapeAnnotations, operatorNamespace } = this.#options;
+    const { api, cluster, image, imagePullPolicy, scrapeAnnotations, operatorNamespace } = this.#options;
     const hostedBy = [...objects.LogTopic.values()][0]?.spec.hostedBy;
     const current = annotationOf(objects.StatefulSet.get(set)?.spec?.template, IMAGE);
     return {
       namespace,
       set,
       now: Date.now(),
+      apiNow: Date.now() + api.clockOffsetMs,
       objects,
+      otherClaims: cluster
+        .all('PersistentVolumeClaim')
+        .filter(({ metadata }) => metadata?.namespace === namespace && metadata.labels?.[SET_LABEL] !== set),
       nodes: cluster.clusterWide('Node'),
       storageClasses: cluster.clusterWide('StorageClass'),
       hostsHost: hostedBy === undefined ? undefined : cluster.get('LogTopic', namespace, hostedBy)?.spec.hostedBy,
@@ -146,14 +136,8 @@ export class Reconciler {
     const { writer } = this.#options;
     const conditions = status.conditions ?? [];
     if (!isDeepStrictEqual(status, object.status) && (await writer.report(object, status))) {
-      const said = new Set<string>();
-      for (const condition of conditions) {
-        const earlier = object.status?.conditions?.find(({ type }) => type === condition.type);
-        const isNews = earlier ? earlier.reason !== condition.reason : isWarning(condition);
-        if (!isNews || said.has(condition.reason)) continue;
-        said.add(condition.reason);
+      for (const condition of newsOf(object.status, status))
         await writer.event(object, isWarning(condition) ? 'Warning' : 'Normal', condition);
-      }
     }
     // Hundreds of sets may be queued for an upgrade, and the resync finds a free turn soon enough.
     const progress = conditions.find(({ type }) => type === 'Progressing');

@@ -31,7 +31,7 @@ spec:
           jsonPath: .status.conditions[?(@.type=="Ready")].status
         - name: State
           type: string
-          jsonPath: .status.conditions[?(@.type=="Progressing")].reason
+          jsonPath: .status.state
         - name: Partitions
           type: integer
           jsonPath: .spec.partitions
@@ -66,6 +66,10 @@ spec:
         - name: Endpoint
           type: string
           jsonPath: .status.endpoint
+          priority: 1
+        - name: Message
+          type: string
+          jsonPath: .status.message
           priority: 1
         - name: Age
           type: date
@@ -558,6 +562,12 @@ spec:
                   minimum: 0
                   maximum: 9007199254740991
                   description: The generation of the spec that this status is about.
+                state:
+                  type: string
+                  description: The worst thing that is true, as one word, or UpToDate. Stale once no operator looks at the topic.
+                message:
+                  type: string
+                  description: What that means, and what to do.
                 conditions:
                   type: array
                   items:
@@ -565,7 +575,7 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, WithinSpec or DeletionPending.
+                        description: Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, WithinSpec, DeletionPending, GrowthPending, RecordsRetained or RecordsElsewhere.
                       status:
                         type: string
                         enum:
@@ -700,6 +710,29 @@ spec:
                     - partitions
                     - copiedPercent
                   description: Present while replicas move.
+                retained:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      topic:
+                        type: string
+                        description: Its name.
+                      since:
+                        type: string
+                        description: When it was found deleted.
+                        format: date-time
+                      size:
+                        type: string
+                        description: The size of one replica of it, if that is known.
+                      expires:
+                        type: string
+                        description: "When its records are removed. Absent: only when someone asks."
+                        format: date-time
+                    required:
+                      - topic
+                      - since
+                  description: "On a host: the deleted topics whose records its volumes still hold."
                 pendingDeletion:
                   type: object
                   properties:
