@@ -14,8 +14,8 @@ interface History {
 }
 
 function isOlder(a: string, b: string) {
-  const [[epochA, countA], [epochB, countB]] = [a.split('.').map(Number), b.split('.').map(Number)];
-  return (epochA! - epochB! || countA! - countB!) < 0;
+  const [partsA, partsB] = [a, b].map((generation) => generation.split('.').map((part) => parseInt(part, 36)));
+  return (partsA!.map((part, i) => part - partsB![i]!).find((difference) => difference !== 0) ?? 0) < 0;
 }
 
 /** Listens to what clients and coordinators say to each other, and checks it. Its groups never seek or reset. */
@@ -30,7 +30,7 @@ export class GroupLedger {
   history(group: string, partition: number) {
     const key = `${group}/${partition}`;
     if (!this.#histories.has(key)) {
-      this.#histories.set(key, { grants: new Map(), commits: new Map(), newest: '0.0', handled: 0 });
+      this.#histories.set(key, { grants: new Map(), commits: new Map(), newest: '0.0.0', handled: 0 });
     }
     return this.#histories.get(key)!;
   }
