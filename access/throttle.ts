@@ -20,6 +20,7 @@ export class Throttle {
   #rate: number | undefined;
   #balance = 0;
   #filledAt = 0;
+  #chargePaidAt = 0;
   #timer: Timer | undefined;
 
   constructor(clock: Clock) {
@@ -40,6 +41,7 @@ export class Throttle {
     if (bytesPerSecond === this.#rate) return;
     this.#rate = bytesPerSecond;
     this.#balance = bytesPerSecond ?? 0;
+    this.#chargePaidAt = 0;
     this.#filledAt = this.#clock.elapsed();
     this.#release();
   }
@@ -58,6 +60,19 @@ export class Throttle {
       // Never woken in this turn: the caller's next piece could then pass at once, ahead of this one.
       this.#timer ??= this.#untilPaid();
     });
+  }
+
+  /** Counts bytes that could not be known beforehand. Whatever comes next waits for them. */
+  charge(bytes: number): void {
+    if (this.#rate === undefined) return;
+    this.#fill();
+    this.#balance -= bytes;
+    this.#chargePaidAt = this.#filledAt - (1000 * this.#balance) / this.#rate;
+  }
+
+  /** How long until the last `charge` is paid. */
+  get chargeWaitMs(): number {
+    return this.#chargePaidAt === 0 ? 0 : Math.max(0, this.#chargePaidAt - this.#clock.elapsed());
   }
 
   abandon(owner: object): void {

@@ -12,6 +12,7 @@ import { Listener } from './listeners/server.ts';
 import { threadCleaner } from './log/cleaner-thread.ts';
 import { openLogDirectory } from './log/directory.ts';
 import type { LogDirectory } from './log/log.ts';
+import { workerScanThread } from './log/scan-thread.ts';
 import { startService } from './service/service.ts';
 import type { Service } from './service/service.ts';
 import { partitionName } from './store/store.ts';
@@ -123,7 +124,13 @@ async function start(
     unready: () => (parts.service?.ready ? undefined : whyUnready(parts.service)),
   });
   undo.push(() => metricsServer.close());
-  const directory = await openLogDirectory({ system, meter, path: options.directory, cleaner: threadCleaner() });
+  const directory = await openLogDirectory({
+    system,
+    meter,
+    path: options.directory,
+    cleaner: threadCleaner(),
+    scanThread: workerScanThread(),
+  });
   undo.push(() => directory.close());
   undo.push(() => parts.service?.stop());
   undo.push(() => listener.close());

@@ -3,6 +3,7 @@ import type { BuilderOptions } from '../protocol/batch-builder.ts';
 import { stampProducer } from '../protocol/batch.ts';
 import type { ProducerStamp } from '../protocol/batch.ts';
 import { giveBack } from '../protocol/buffer-pool.ts';
+import type { Clock } from '../protocol/clock.ts';
 import type { Codec } from '../protocol/codecs.ts';
 import type { LogtopicError } from '../protocol/errors.ts';
 import type { Reply } from '../protocol/operations.ts';
@@ -30,6 +31,8 @@ export class OutgoingBatch {
   unattended = false;
   /** Attempts, open or ended, that have not shown that they left the batch unstored. */
   doubts = 0;
+  /** When the first of those began. */
+  #doubtedSince = { elapsed: 0, now: 0 };
   stamp: ProducerStamp | undefined;
   /** The attempt under way, and how it ended. */
   attempt: { cancel: (reason: unknown) => void; outcome?: Reply<'produce'> | LogtopicError } | undefined;
@@ -44,6 +47,14 @@ export class OutgoingBatch {
 
   get mayBeStored(): boolean {
     return this.doubts > 0;
+  }
+
+  /** Counts a new attempt, and gives the time since the first that may have stored the batch, if any did. */
+  beginAttempt(clock: Clock): number | undefined {
+    const [elapsed, now] = [clock.elapsed(), clock.now()];
+    if (this.doubts++ === 0) return void (this.#doubtedSince = { elapsed, now });
+    // Only the wall clock goes on while a machine sleeps.
+    return Math.ceil(Math.max(elapsed - this.#doubtedSince.elapsed, now - this.#doubtedSince.now));
   }
 
   /** Only until the batch is first encoded. */

@@ -28,7 +28,7 @@ export interface SenderOptions {
 }
 
 /**
- * Brokers forget the producers that have been quiet longest. Learning of that during a retry leaves a batch's fate
+ * Brokers forget producers that have been silent for long. Learning of that during a retry leaves a batch's fate
  * unknown, so after a pause this long we start from sequence 0, which needs no memory.
  */
 const FRESH_START_MS = 60_000;
@@ -111,12 +111,12 @@ export class PartitionSender {
     if (!sequencer && connection !== this.#connection) this.#proven = false;
     this.#connection = connection;
     const payload = batch.encode(codec, batch.stamp ?? sequencer?.next(batch.count));
-    const request = { topic: view.topic, topicId: view.topicId, partition, acks };
+    const sentAgoMs = batch.beginAttempt(cluster.clock);
+    const request = { topic: view.topic, topicId: view.topicId, partition, acks, sentAgoMs };
     const { answer, cancel } = cluster.send(connection, view, partition, 'produce', request, { payload });
     const attempt: OutgoingBatch['attempt'] = (batch.attempt = { cancel });
     this.#inFlight++;
     const { stamp } = batch;
-    batch.doubts++;
     const settle = (outcome: Reply<'produce'> | LogtopicError): void => {
       if (batch.stamp === stamp && !connection.closed && provesNotStored(outcome)) batch.doubts--;
       attempt.outcome = outcome;

@@ -69,6 +69,10 @@ export const producerEpoch = (bytes: Uint8Array, at = 0): number => readInt16(by
 export const baseSequence = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.baseSequence);
 export const recordCount = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.recordCount);
 
+/** A view of all that follows the header, compressed or not. */
+export const recordBytes = (bytes: Uint8Array, at = 0): Uint8Array =>
+  view(bytes, at + BATCH_HEADER_BYTES, batchSize(bytes, at) - BATCH_HEADER_BYTES);
+
 export function addToSequence(sequence: number, count: number): number {
   return (sequence + count) & MAX_SEQUENCE;
 }

@@ -38,16 +38,29 @@ export function compress(codec: Codec, input: Uint8Array): Uint8Array {
  * which saves a copy, the output is good only until any codec is next used.
  */
 export function decompress(codec: Codec, input: Uint8Array, borrow = false): Uint8Array {
+  const output = decompressUpTo(codec, input, MAX_INFLATED_BYTES, borrow);
+  if (output) return output;
+  throw inflatesTooFar(codec, input);
+}
+
+/** As `decompress`, but gives `undefined` past `maxBytes`, having done little more work than that. */
+export function decompressUpTo(
+  codec: Codec,
+  input: Uint8Array,
+  maxBytes: number,
+  borrow: boolean,
+): Uint8Array | undefined {
   const compressor = compressorOf(codec);
-  let output: Uint8Array | undefined;
   try {
-    output = compressor.decompress(input, MAX_INFLATED_BYTES, borrow);
+    return compressor.decompress(input, maxBytes, borrow);
   } catch (cause) {
     const message = `A batch's records are not valid ${codec}: ${messageOf(cause)}. Check the program that wrote it.`;
     throw new LogtopicError('INVALID_BATCH', message, { cause, details: { codec } });
   }
-  if (output) return output;
-  throw new LogtopicError(
+}
+
+export function inflatesTooFar(codec: Codec, input: Uint8Array): LogtopicError {
+  return new LogtopicError(
     'TOO_LARGE',
     `A ${codec} batch of ${input.length} bytes inflates past the limit of ${MAX_INFLATED_BYTES}. Send smaller batches.`,
     { details: { codec, limit: MAX_INFLATED_BYTES } },

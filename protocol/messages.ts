@@ -101,7 +101,17 @@ export const clientMessages = {
    * the leader's copy is as durable as the topic asks, and `none` once the leader has written it.
    */
   produce: {
-    request: object({ ...place, acks: oneOf('all', 'leader', 'none') }),
+    request: object({
+      ...place,
+      acks: oneOf('all', 'leader', 'none'),
+      /** For a repeat: the time since the first attempt that may have stored it. */
+      sentAgoMs: optional(integer()),
+      /**
+       * Lets a producer that the partition has forgotten go on from any sequence. `first`: no earlier batch is open or
+       * was refused at this broker. `repeated`: nor at any other, since its sender repeats it as the oldest.
+       */
+      resume: optional(oneOf('first', 'repeated')),
+    }),
     reply: object({
       baseOffset: offset,
       /** Set when the topic stamps records with the time of their append. */

@@ -121,7 +121,12 @@ export const peerMessages = {
   },
 
   /** The payload is what the leader remembers of idempotent producers' batches below `offset`. */
-  producers: { request: object({ ...place, epoch, offset }), reply: empty },
+  producers: {
+    /** Without `all`, it has only the latest thousand producers: a follower of release 0.1.0 keeps no more. */
+    request: object({ ...place, epoch, offset, all: optional(boolean) }),
+    /** At least this long has passed since any producer wrote that the leader has forgotten. */
+    reply: object({ forgottenAgoMs: optional(integer()) }),
+  },
 
   /** A follower that is stopping asks to be dropped from the set. */
   leave: { request: object({ ...place, epoch }), reply: empty },

@@ -5,6 +5,12 @@ import { LogtopicError } from './errors.ts';
 
 const NOTHING = new Uint8Array(0);
 
+/** The records of the batch at `at`, decompressed. With `borrow`, they are good only until any codec is next used. */
+export function inflateRecords(bytes: Uint8Array, at: number, borrow: boolean): Uint8Array {
+  const stored = batch.recordBytes(bytes, at);
+  return stored.length === 0 ? stored : decompress(batch.codecOf(bytes, at), stored, borrow);
+}
+
 /** A varint of up to three bytes, as 4 × its value + its size. It is 0 for one that is longer, or cut off. */
 function shortVarint(bytes: Uint8Array, at: number): number {
   let zigzag = bytes[at]!;
@@ -64,9 +70,13 @@ export class RecordCursor {
   open(bytes: Uint8Array, at = 0, borrow = false): this {
     const problem = batch.extentProblem(bytes, at);
     if (problem !== undefined) throw batch.invalidBatch(problem);
-    const stored = view(bytes, at + batch.BATCH_HEADER_BYTES, batch.batchSize(bytes, at) - batch.BATCH_HEADER_BYTES);
-    const inflated = stored.length === 0 ? stored : decompress(batch.codecOf(bytes, at), stored, borrow);
-    this.bytes = inflated === stored ? stored : view(inflated, 0, inflated.length);
+    return this.openInflated(bytes, at, inflateRecords(bytes, at, borrow));
+  }
+
+  /** As `open`, for a batch whose header is sound and whose `records` are already decompressed. */
+  openInflated(bytes: Uint8Array, at: number, records: Uint8Array): this {
+    // Some codecs give a Buffer, and the loop below is quickest if it only ever meets one kind of array.
+    this.bytes = records.constructor === Uint8Array ? records : view(records, 0, records.length);
     this.#buffer = this.bytes.buffer;
     this.#byteOffset = this.bytes.byteOffset;
     this.#count = this.#entries = batch.recordCount(bytes, at);

@@ -1,11 +1,18 @@
-import { checkBatch } from '../../protocol/batch-check.ts';
+import { invalidTimestamp } from '../../protocol/batch-check.ts';
 import * as batch from '../../protocol/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { MAX_BATCH_BYTES } from '../../protocol/frame.ts';
+import { scanWhole, valueOf } from './batch-scan.ts';
+import type { Scanned } from './batch-scan.ts';
 import type { LogSettings } from './log.ts';
 
-/** Throws unless the topic takes this batch from a producer. `latestTime` is the latest timestamp allowed. */
-export function checkProduced(bytes: Uint8Array, topic: string, settings: LogSettings, latestTime: number): void {
+/** Gives what to store of a producer's batch, or throws. `latestTime` is the latest timestamp allowed. */
+export function checkProduced(
+  sent: Uint8Array,
+  scanned: Scanned<'produced'> | undefined,
+  { topic, settings, latestTime }: { topic: string; settings: LogSettings; latestTime: number },
+): Uint8Array {
+  const bytes = scanned?.value?.bytes ?? sent;
   const limit = Math.min(settings.maxBatchBytes, MAX_BATCH_BYTES);
   if (bytes.length > limit) {
     throw new LogtopicError(
@@ -15,7 +22,9 @@ export function checkProduced(bytes: Uint8Array, topic: string, settings: LogSet
       { details: { size: bytes.length, limit } },
     );
   }
-  const { hasNullKey, maxTimestamp } = checkBatch(bytes);
+  if (!scanned) return checkProduced(sent, scanWhole({ kind: 'produced', bytes }), { topic, settings, latestTime });
+  const { hasNullKey, maxTimestamp, droppedTimestamp } = valueOf(scanned);
+  if (droppedTimestamp !== undefined && settings.timestamps === 'create') throw invalidTimestamp(droppedTimestamp);
   if (hasNullKey && settings.cleanup !== 'delete') {
     throw new LogtopicError(
       'KEY_REQUIRED',
@@ -31,6 +40,7 @@ export function checkProduced(bytes: Uint8Array, topic: string, settings: LogSet
       { details: { timestamp: maxTimestamp, latest: latestTime } },
     );
   }
+  return bytes;
 }
 
 /** Gives each of a leader's batches. Throws CORRUPT_BATCH unless they can all follow `endOffset`. */

@@ -1,5 +1,6 @@
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Log, LogIdentity } from './log.ts';
+import type { ProducerAges } from './producers.ts';
 import type { SegmentSummary } from './segment.ts';
 
 /** The version of everything in a log's directory. */
@@ -28,6 +29,15 @@ export type Pending =
   /** The cleaned file is to replace this segment. Unlisted ones below `endOffset` go. */
   | { readonly kind: 'swap'; readonly baseOffset: number; readonly endOffset: number };
 
+/** The first `bytes` of this generation's file have the producers' batches that end by `endOffset`. */
+export interface ProducerFileMark {
+  readonly generation: number;
+  readonly bytes: number;
+  readonly endOffset: number;
+  /** It also has later ones, which a truncation has removed. So nothing may be added to it. */
+  readonly sealed?: boolean;
+}
+
 /**
  * A whole log as it once was, stored as JSON only after all that it describes was synced. So the end of its last
  * segment is the synced-to mark, and a start needs to scan only what lies beyond that.
@@ -37,8 +47,10 @@ export interface Checkpoint {
   readonly identity: LogIdentity;
   readonly marks: Readonly<Marks>;
   readonly segments: readonly SegmentSummary[];
-  /** `Producers.export`, in base64. */
+  /** `Producers.export`, in base64, of the batches that `producerFile` does not have. */
   readonly producers: string;
+  readonly producerFile?: ProducerFileMark | undefined;
+  readonly producerAges?: ProducerAges | undefined;
   readonly pending?: Pending | undefined;
 }
 

@@ -3,6 +3,8 @@ import type { System } from '../system/system.ts';
 import type { AgeClock } from './age-clock.ts';
 import type { FilePool } from './file-pool.ts';
 import type { IndexCache } from './index-cache.ts';
+import type { ProducerBudget } from './producer-budget.ts';
+import type { ScanScheduler } from './scan-scheduler.ts';
 import type { Space } from './space.ts';
 import type { LogTunables } from './tunables.ts';
 
@@ -14,6 +16,8 @@ export interface DirectoryContext extends System {
   readonly files: FilePool;
   readonly indexes: IndexCache;
   readonly space: Space;
+  readonly producerBudget: ProducerBudget;
+  readonly scans: ScanScheduler;
 }
 
 export interface LogContext extends DirectoryContext {

@@ -13,6 +13,9 @@ import { LOCK_FILE, REMOVING_FILE, storageError } from './layout.ts';
 import type { Log, LogDirectory, LogEvents, LogIdentity, LogSettings } from './log.ts';
 import { openLog } from './open-log.ts';
 import type { PartitionLog } from './partition-log.ts';
+import { ProducerBudget } from './producer-budget.ts';
+import { inProcessScanThread, ScanScheduler } from './scan-scheduler.ts';
+import type { ScanThread } from './scan-scheduler.ts';
 import { scrubRound } from './scrub.ts';
 import { Space } from './space.ts';
 import { DEFAULT_TUNABLES } from './tunables.ts';
@@ -26,11 +29,13 @@ export interface LogDirectoryOptions extends Partial<LogTunables> {
   readonly meter: Meter;
   /** Where compaction runs. By default in this thread, on the system's disk; a broker passes `threadCleaner()`. */
   readonly cleaner?: Cleaner;
+  /** Where large batches are inflated. By default in this thread; a broker passes `workerScanThread()`. */
+  readonly scanThread?: ScanThread;
 }
 
 /** Rejects with DATA_LOCKED if another broker has the directory open. */
 export async function openLogDirectory(options: LogDirectoryOptions): Promise<LogDirectory> {
-  const { path, system, meter, cleaner = inProcessCleaner(system), ...overrides } = options;
+  const { path, system, meter, cleaner = inProcessCleaner(system), scanThread, ...overrides } = options;
   const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
   const tunables: LogTunables = { ...DEFAULT_TUNABLES, ...Object.fromEntries(given) };
   const { disk, logger, random, bootId } = system;
@@ -52,7 +57,22 @@ export async function openLogDirectory(options: LogDirectoryOptions): Promise<Lo
   }
   const files = new FilePool(disk, tunables.maxOpenFiles);
   const indexes = new IndexCache(tunables.indexCacheBytes);
-  const context = { disk, clock, logger, random, bootId, meter, tunables, space, files, indexes };
+  const producerBudget = new ProducerBudget(tunables);
+  const scans = new ScanScheduler(clock, tunables, scanThread ?? inProcessScanThread(clock));
+  const context = {
+    disk,
+    clock,
+    logger,
+    random,
+    bootId,
+    meter,
+    tunables,
+    space,
+    files,
+    indexes,
+    scans,
+    producerBudget,
+  };
   return new Directory(path, context, cleaner, lock);
 }
 
@@ -94,6 +114,10 @@ class Directory implements LogDirectory {
 
   get clock(): AgeClock {
     return this.#context.clock;
+  }
+
+  get scans(): ScanScheduler {
+    return this.#context.scans;
   }
 
   open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log> {
@@ -146,6 +170,7 @@ class Directory implements LogDirectory {
     await this.clock.save().catch(() => {});
     await this.#context.files.settled();
     await this.#cleaner.close();
+    await this.#context.scans.close();
     await this.#lock.release();
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
   }
@@ -177,6 +202,7 @@ class Directory implements LogDirectory {
     this.#planSpace();
     this.#start('measure', () => space.measure(() => this.#scratchBytes()));
     if (clock.saveIsDue) this.#start('clock', () => clock.save());
+    for (const { log } of this.#logs.values()) log.state.producers.expire();
     this.#start('upkeep', () => this.#runDue(({ upkeep }) => upkeep));
     this.#start('compact', () => this.#runDue(({ compaction }) => compaction));
     if (clock.elapsed() < this.#scrubDueAt) return;

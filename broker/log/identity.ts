@@ -2,7 +2,7 @@ import { LogtopicError } from '../../protocol/errors.ts';
 import type { Disk } from '../system/disk.ts';
 import { checkFormat, FORMAT, parseCheckpoint } from './checkpoint.ts';
 import { CHECKPOINT_FILE, CLEANED_FILE, hasErrno, IDENTITY_FILE, NEW_IDENTITY_FILE } from './layout.ts';
-import { parseSegmentName, REMOVING_FILE, REPLICA_FILE, SPILL_FILE, withFile } from './layout.ts';
+import { isProducerFile, parseSegmentName, REMOVING_FILE, REPLICA_FILE, SPILL_FILE, withFile } from './layout.ts';
 import type { LogIdentity } from './log.ts';
 import { MirroredFile, mirrorNames } from './mirrored-file.ts';
 
@@ -98,7 +98,8 @@ export async function finishRemoval(disk: Disk, path: string): Promise<boolean> 
   await disk.syncDirectory(path);
   let strays = false;
   for (const name of await disk.list(path)) {
-    if (OWN_FILES.has(name) || name === IDENTITY_FILE || parseSegmentName(name)) await disk.remove(`${path}/${name}`);
+    if (OWN_FILES.has(name) || name === IDENTITY_FILE || parseSegmentName(name) || isProducerFile(name))
+      await disk.remove(`${path}/${name}`);
     else strays ||= name !== REMOVING_FILE;
   }
   await disk.syncDirectory(path);

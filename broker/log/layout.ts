@@ -16,6 +16,9 @@ export const REPLICA_FILE = 'replica';
 export const CLEANED_FILE = 'compaction.segment';
 export const SPILL_FILE = 'compaction.keys';
 
+export const producerFileName = (generation: number): string => `producers.${generation}`;
+export const isProducerFile = (name: string): boolean => /^producers\.\d+$/.test(name);
+
 /** `sparse` is an empty file which says that gaps between the segment's batches are meant. */
 export const SEGMENT_KINDS = ['index', 'timeindex', 'sparse', 'log'] as const;
 export type SegmentKind = (typeof SEGMENT_KINDS)[number];

@@ -6,6 +6,7 @@ import { isOutOfSpace, storageError } from './layout.ts';
 import type { LogEvents, LogIdentity, LogSettings } from './log.ts';
 import type { MirroredFile } from './mirrored-file.ts';
 import { applyPending } from './pending.ts';
+import type { ProducerFile } from './producer-file.ts';
 import type { Producers } from './producers.ts';
 import type { ReadView } from './reader.ts';
 import type { Recovered } from './recovery.ts';
@@ -54,6 +55,7 @@ export class LogState implements ReadView {
   halfSaved = false;
   readonly #events: LogEvents;
   readonly #file: MirroredFile;
+  readonly #producerFile: ProducerFile;
   readonly #changes = new Serial();
 
   constructor(context: LogContext, { identity, settings, events, recovered, checkpointFile }: StateParts) {
@@ -71,6 +73,9 @@ export class LogState implements ReadView {
     this.access = new SegmentAccess(context, this.segments, this.writer);
     this.#events = events;
     this.#file = checkpointFile;
+    this.#producerFile = recovered.producerFile;
+    this.producers.committedOffset = () => this.marks.highWatermark;
+    context.producerBudget.join(this.producers);
   }
 
   get startOffset(): number {
@@ -162,24 +167,29 @@ export class LogState implements ReadView {
    */
   async checkpoint(copies: 'one' | 'both', pending?: Pending): Promise<Checkpoint> {
     const { clock, path, space, tunables } = this.context;
+    const producers = this.#producerFile.snapshot(this.producers);
     const checkpoint: Checkpoint = {
       format: FORMAT,
       identity: this.identity,
       marks: this.marks,
       segments: this.segments.all.map((segment) => segment.snapshot()),
-      producers: Buffer.from(this.producers.export(Infinity)).toString('base64'),
+      ...producers.stored,
       pending,
     };
-    const text = JSON.stringify(checkpoint);
+    let text = JSON.stringify(checkpoint);
     this.segments.changed = false;
     this.checkpointDueAt = clock.elapsed() + tunables.checkpointMs * Math.max(1, text.length / CHEAP_CHECKPOINT_BYTES);
     try {
       await this.writer.sync();
       if (!pending) await this.#saveIndexes();
+      const instead = await producers.write();
+      if (instead) text = JSON.stringify({ ...(JSON.parse(text) as Checkpoint), ...instead });
+      if (this.#producerFile.hasReplaced) copies = 'both';
       this.halfSaved = true;
       await space.withReserve(() => this.#file.saveOneCopy(text));
       if (copies === 'both') await space.withReserve(() => this.#file.saveOneCopy(text));
       this.halfSaved = copies === 'one';
+      await this.#producerFile.removeReplaced();
       return checkpoint;
     } catch (error) {
       this.segments.changed = true;

@@ -1,6 +1,8 @@
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { FileSlice } from '../system/disk.ts';
 import type { AgeClock } from './age-clock.ts';
+import type { Scanned } from './batch-scan.ts';
+import type { ScanAsker, ScanScheduler } from './scan-scheduler.ts';
 
 /** The part of a partition's settings that its log obeys; `crds/partition.ts` describes each. */
 export interface LogSettings {
@@ -49,6 +51,15 @@ export interface CopySource {
   readonly epoch: number;
   readonly sparse: boolean;
   readonly owed?: boolean;
+}
+
+export interface AppendOptions {
+  /** What a scan of the batch found. Without it the batch is scanned here and now, however long that takes. */
+  readonly scanned?: Scanned<'produced'> | undefined;
+  /** An earlier attempt, this long ago, may have stored the batch. It is refused if its producer may be forgotten. */
+  readonly sentAgoMs?: number | undefined;
+  /** A producer that is not known may go on from any sequence. */
+  readonly resumes?: boolean | undefined;
 }
 
 export interface LogRead {
@@ -108,7 +119,7 @@ export interface Log {
    * An idempotent producer's repeat is not stored again, and gives the place of the original. Throws, having changed
    * nothing, if the batch is refused or the volume is nearly full.
    */
-  append(batch: Uint8Array, epoch: number): Appended;
+  append(batch: Uint8Array, epoch: number, options?: AppendOptions): Appended;
   /**
    * Queues a leader's batches unchanged. Throws CORRUPT_BATCH, having changed nothing, unless each passes its CRC,
    * has an epoch of at most `epoch`, and follows on from `endOffset` (or, if `sparse`, lies beyond it). If they are
@@ -131,7 +142,7 @@ export interface Log {
   /** Checks the stored batches that the same `read` would give, and records any damage. */
   verify(offset: number, maxBytes: number): Promise<void>;
   /** The first record below `limit` whose timestamp is at least `time`. */
-  findTime(time: number, limit: number): Promise<{ offset: number; timestamp: number } | undefined>;
+  findTime(time: number, limit: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined>;
   /** Where each epoch starts, as its batches show. A gap counts towards the epoch that follows it. */
   scanEpochs(): Promise<{ epoch: number; startOffset: number }[]>;
 
@@ -154,10 +165,12 @@ export interface Log {
   /** Durably removes everything, producers too, and goes on from `offset`. Nothing may be appended meanwhile. */
   restartAt(offset: number): Promise<void>;
 
-  /** What the log remembers of idempotent producers' batches below `offset`; at most `MAX_BATCH_BYTES`. */
-  exportProducers(offset: number): Uint8Array;
+  /** At least this long has passed since any producer wrote that the log has forgotten. */
+  readonly producersForgottenAgoMs: number | undefined;
+  /** What the log remembers of all, or the latest `most`, producers' batches below `offset`. It fits in a message. */
+  exportProducers(offset: number, most?: number): Uint8Array;
   /** Durably merges another copy's export, for batches that retention or compaction kept from reaching this one. */
-  importProducers(exported: Uint8Array): Promise<void>;
+  importProducers(exported: Uint8Array, forgottenAgoMs?: number): Promise<void>;
 
   /** A small document that replication keeps beside the log. Absent if never saved, lost or unreadable. */
   readonly replicaState: string | undefined;
@@ -191,6 +204,8 @@ export interface LogDirectory {
   };
   /** What its logs age data by. */
   readonly clock: AgeClock;
+  /** Whatever looks at the records of a batch that may be compressed goes through here. */
+  readonly scans: ScanScheduler;
   /** Closes any log still open, and releases the lock. */
   close(): Promise<void>;
 }

@@ -7,6 +7,7 @@ import type { LogEvents, LogIdentity, LogSettings } from './log.ts';
 import { MirroredFile } from './mirrored-file.ts';
 import { PartitionLog } from './partition-log.ts';
 import { applyPending } from './pending.ts';
+import { unnamedProducerFiles } from './producer-file.ts';
 import { Recovery } from './recovery.ts';
 
 export interface OpenRequest {
@@ -44,7 +45,7 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
   else if (named) logger.warn({ log: name }, 'The checkpoint is lost; scanning the whole log');
   if (checkpoint?.pending) await applyPending(context, checkpoint);
   if (checkpoint?.pending || !hasSegments) names = await disk.list(path);
-  for (const scratch of [CLEANED_FILE, SPILL_FILE])
+  for (const scratch of [CLEANED_FILE, SPILL_FILE, ...unnamedProducerFiles(names, checkpoint)])
     if (names.includes(scratch)) await disk.remove(`${path}/${scratch}`);
 
   const files = segmentFilesIn(names);

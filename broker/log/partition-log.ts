@@ -5,11 +5,12 @@ import type { LogContext } from './context.ts';
 import { MAX_SEGMENT_SPAN, storageError, unlessFull } from './layout.ts';
 import { closedError, LogState } from './log-state.ts';
 import type { StateParts } from './log-state.ts';
-import type { Ages, Appended, CopySource, Log, LogRead, LogSettings, OffsetRange } from './log.ts';
+import type { Ages, Appended, AppendOptions, CopySource, Log, LogRead, LogSettings, OffsetRange } from './log.ts';
 import type { MirroredFile } from './mirrored-file.ts';
 import { Reader } from './reader.ts';
 import { WIDE_GAP } from './recovery.ts';
 import { agesOf, isDueToRoll } from './retention.ts';
+import type { ScanAsker } from './scan-scheduler.ts';
 import { Segment } from './segment.ts';
 import { Serial } from './serial.ts';
 
@@ -99,12 +100,13 @@ export class PartitionLog implements Log {
     this.state.settings = settings;
   }
 
-  append(bytes: Uint8Array, epoch: number): Appended {
+  append(sent: Uint8Array, epoch: number, options: AppendOptions = {}): Appended {
     const { context, identity, producers, settings } = this.state;
     this.#assertAppendable();
     const now = context.clock.now();
-    checkProduced(bytes, identity.topic, settings, context.clock.latest() + context.tunables.maxFutureMs);
-    const original = producers.check(bytes);
+    const latestTime = context.clock.latest() + context.tunables.maxFutureMs;
+    const bytes = checkProduced(sent, options.scanned, { topic: identity.topic, settings, latestTime });
+    const original = producers.check(bytes, options);
     if (original) return original;
     const baseOffset = this.endOffset;
     if (!Number.isSafeInteger(baseOffset + batch.recordCount(bytes))) {
@@ -160,8 +162,8 @@ export class PartitionLog implements Log {
     if (state.segments.damaged !== known) await state.exclusively(() => state.checkpoint('both')).catch(unlessFull);
   }
 
-  findTime(time: number, limit: number): Promise<{ offset: number; timestamp: number } | undefined> {
-    return this.#reader.findTime(time, limit);
+  findTime(time: number, limit: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined> {
+    return this.#reader.findTime(time, limit, asker);
   }
 
   /** The segments' summaries were made from their batches, so none needs reading again. */
@@ -218,14 +220,20 @@ export class PartitionLog implements Log {
     });
   }
 
-  exportProducers(offset: number): Uint8Array {
-    return this.state.producers.export(offset);
+  get producersForgottenAgoMs(): number | undefined {
+    return this.state.producers.forgottenAgoMs;
   }
 
-  async importProducers(exported: Uint8Array): Promise<void> {
+  exportProducers(offset: number, most?: number): Uint8Array {
+    const { producers } = this.state;
+    return most === undefined ? producers.export(offset) : producers.exportLatest(offset, most);
+  }
+
+  async importProducers(exported: Uint8Array, forgottenAgoMs?: number): Promise<void> {
     const { state } = this;
     await state.exclusively(() => {
       state.producers.import(exported, this.endOffset);
+      state.producers.noteForgotten(forgottenAgoMs);
       return state.checkpoint('both');
     });
   }
@@ -259,6 +267,7 @@ export class PartitionLog implements Log {
     state.stop(closedError(state.context.name));
     await Promise.all([state.idle(), this.#replicaSaves.idle(), state.writer.close()]);
     state.segments.retireAll();
+    state.context.producerBudget.leave(state.producers);
     await state.context.files.settled();
     await this.onClose();
   }

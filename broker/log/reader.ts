@@ -1,12 +1,12 @@
 import * as batch from '../../protocol/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { RecordCursor } from '../../protocol/records.ts';
 import type { LogContext } from './context.ts';
 import type { Lease } from './file-pool.ts';
 import { storageError } from './layout.ts';
 import { Locator, spanInRecent, stretchAround } from './locate.ts';
 import type { Span, Stretch } from './locate.ts';
 import type { LogRead } from './log.ts';
+import type { ScanAsker } from './scan-scheduler.ts';
 import { Outdated } from './segment-access.ts';
 import type { SegmentAccess } from './segment-access.ts';
 import type { SegmentList } from './segment-list.ts';
@@ -76,7 +76,7 @@ export class Reader {
   }
 
   /** Damaged ranges are passed over. */
-  findTime(time: number, limit: number): Promise<{ offset: number; timestamp: number } | undefined> {
+  findTime(time: number, limit: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined> {
     return this.#attempt(async () => {
       const end = Math.min(limit, this.#view.writtenOffset);
       for (let from = this.#view.startOffset; from < end;) {
@@ -88,7 +88,9 @@ export class Reader {
         const skipTo = this.#damageEnd(from);
         const next = skipTo ?? stretchAround(segment, from, end).endOffset;
         if (skipTo === undefined) {
-          const found = await this.#within(segment, from, (locator) => this.#firstAt(segment, locator, time, from));
+          const found = await this.#within(segment, from, (locator) =>
+            this.#firstAt(segment, locator, { time, from, asker }),
+          );
           if (found) return found.offset < end ? found : undefined;
         }
         from = next;
@@ -119,17 +121,14 @@ export class Reader {
   async #firstAt(
     segment: Segment,
     locator: Locator,
-    time: number,
-    from: number,
+    { time, from, asker }: { time: number; from: number; asker: ScanAsker | undefined },
   ): Promise<{ offset: number; timestamp: number } | undefined> {
     const index = await this.#access.index(segment);
     const entry = Math.max(index.entryBeforeTime(time), index.entryFrom(from) - 1);
     for await (const { bytes } of locator.walk(await locator.startAt(entry))) {
       if (batch.maxTimestamp(bytes) < time || batch.endOffset(bytes) <= from) continue;
-      for (const cursor = new RecordCursor().open(bytes, 0, true); cursor.next();) {
-        const { offset, timestamp } = cursor;
-        if (timestamp >= time && offset >= from) return { offset, timestamp };
-      }
+      const found = await this.#context.scans.read({ kind: 'find', bytes, offset: from, time }, asker);
+      if (found) return found;
     }
     return undefined;
   }

@@ -4,6 +4,7 @@ import type { LogContext } from './context.ts';
 import { inspect, inspectAsCompacted } from './inspection.ts';
 import { createEmpty, segmentName, segmentPath, withFile } from './layout.ts';
 import type { SegmentFiles, SegmentKind } from './layout.ts';
+import { ProducerFile, relearnProducers } from './producer-file.ts';
 import { Producers } from './producers.ts';
 import { scan } from './scanner.ts';
 import { SegmentIndex } from './segment-index.ts';
@@ -16,6 +17,7 @@ export const WIDE_GAP = 2 ** 30;
 export interface Recovered {
   readonly segments: Segment[];
   readonly producers: Producers;
+  readonly producerFile: ProducerFile;
   readonly marks: Marks;
   /** Whether the files are still to be cut to match `segments`. */
   readonly needsCut: boolean;
@@ -38,6 +40,7 @@ export class Recovery {
   readonly #context: LogContext;
   readonly #found: Found;
   readonly #producers: Producers;
+  readonly #producerFile: ProducerFile;
   readonly #segments: Segment[] = [];
   #tail: Marks['tail'] = 'whole';
   #changed = false;
@@ -45,12 +48,13 @@ export class Recovery {
   constructor(context: LogContext, found: Found) {
     this.#context = context;
     this.#found = found;
-    this.#producers = new Producers(context.tunables.maxProducers);
+    this.#producers = new Producers(context);
+    this.#producerFile = new ProducerFile(context);
   }
 
   async run(): Promise<Recovered> {
     const { checkpoint, files } = this.#found;
-    if (checkpoint) this.#producers.import(Buffer.from(checkpoint.producers, 'base64'), Infinity);
+    const knowsProducers = await this.#producerFile.load(checkpoint, this.#producers);
     const known = new Map(checkpoint?.segments.map((summary) => [summary.baseOffset, summary]));
     const first = checkpoint?.segments[0]!.baseOffset ?? 0;
     const present: number[] = [];
@@ -68,6 +72,10 @@ export class Recovery {
       const whole = kinds.log && kinds.index && kinds.timeindex && next !== undefined && files.get(next)?.log;
       if (whole && summary?.endOffset === next && known.has(next)) this.#segments.push(new Segment(summary));
       else await this.#recover({ baseOffset, summary, kinds, next, nextFile: present.find((at) => at > baseOffset) });
+    }
+    if (!knowsProducers) {
+      await relearnProducers(this.#context, this.#segments, this.#producers);
+      this.#changed = true;
     }
     return this.#finish();
   }
@@ -182,7 +190,14 @@ export class Recovery {
       cleanings: stored?.cleanings ?? [],
       tail: stored?.tail === 'damaged' || !needsCut ? (stored?.tail ?? 'whole') : this.#tail,
     };
-    return { segments, producers: this.#producers, marks, needsCut, changed: this.#changed || !stored };
+    return {
+      segments,
+      producers: this.#producers,
+      producerFile: this.#producerFile,
+      marks,
+      needsCut,
+      changed: this.#changed || !stored,
+    };
   }
 }
 

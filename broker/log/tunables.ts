@@ -15,6 +15,17 @@ export interface LogTunables extends ClockLimits {
   readonly maxQueuedBytes: number;
   /** Idempotent producers remembered by one log. */
   readonly maxProducers: number;
+  /** By all logs together: this many, and for each log a number that it may always have. */
+  readonly sharedProducers: number;
+  readonly reservedProducers: number;
+  /** How long a silent producer is remembered, and how long at least when others need its room. */
+  readonly producerKeepMs: number;
+  readonly producerSilenceMs: number;
+  /** The most producers' batches that a checkpoint holds itself. */
+  readonly checkpointProducerEntries: number;
+  /** The most that the event loop inflates of one batch, and how long it inflates before it turns to other work. */
+  readonly inlineScanBytes: number;
+  readonly inlineScanMs: number;
   /** How far ahead of the broker's clock a record may be stamped. */
   readonly maxFutureMs: number;
   /** Appends are refused below this. Absent: 2% of the volume, within 4 MiB to 1 GiB, but at most an eighth. */
@@ -42,7 +53,14 @@ export const DEFAULT_TUNABLES: LogTunables = {
   maxOpenFiles: 2_048,
   indexCacheBytes: 8 * MIB,
   maxQueuedBytes: 256 * MIB,
-  maxProducers: 1_000,
+  maxProducers: 125_000,
+  sharedProducers: 500_000,
+  reservedProducers: 1_000,
+  producerKeepMs: 24 * 3_600_000,
+  producerSilenceMs: 15 * 60_000,
+  checkpointProducerEntries: 2_048,
+  inlineScanBytes: MIB,
+  inlineScanMs: 5,
   maxFutureMs: 3_600_000,
   clockToleranceMs: 5_000,
   clockDoubtMs: 3_600_000,

@@ -1,7 +1,7 @@
 import { batchesIn, batchProblem, endOffset } from '../../protocol/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { RecordCursor } from '../../protocol/records.ts';
 import type { Log } from '../log/log.ts';
+import type { ScanAsker, ScanScheduler } from '../log/scan-scheduler.ts';
 import { readSlice } from '../system/slice.ts';
 
 const READ_BYTES = 4096;
@@ -10,6 +10,8 @@ const READ_BYTES = 4096;
 export async function firstRecordFrom(
   log: Log,
   from: number,
+  scans: ScanScheduler,
+  asker?: ScanAsker,
 ): Promise<{ offset: number; timestamp: number } | undefined> {
   for (let offset = Math.max(from, log.startOffset); offset < log.highWatermark;) {
     const read = await log.read(offset, log.highWatermark, READ_BYTES);
@@ -17,9 +19,8 @@ export async function firstRecordFrom(
     for (const batch of batchesIn(await readSlice(read.slice))) {
       const problem = batchProblem(batch);
       if (problem) throw new LogtopicError('CORRUPT_BATCH', `The batch at offset ${offset} is unreadable: ${problem}.`);
-      for (const cursor = new RecordCursor().open(batch, 0); cursor.next();) {
-        if (cursor.offset >= offset) return { offset: cursor.offset, timestamp: cursor.timestamp };
-      }
+      const found = await scans.read({ kind: 'find', bytes: batch, offset }, asker);
+      if (found) return found;
       offset = Math.max(offset + 1, endOffset(batch));
     }
   }

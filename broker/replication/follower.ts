@@ -220,10 +220,14 @@ export class Follower {
   /** Batches that retention or compaction removed never reach this copy, but their producers may still retry. */
   async #learnProducers(): Promise<void> {
     const { copy } = this.#seat;
-    const { payload } = await this.#call('producers', { ...this.#place(), offset: copy.log.endOffset });
+    const { reply, payload } = await this.#call('producers', {
+      ...this.#place(),
+      offset: copy.log.endOffset,
+      all: true,
+    });
     await copy.exclusive(async () => {
       this.#stopped.signal.throwIfAborted();
-      await copy.log.importProducers(payload);
+      await copy.log.importProducers(payload, reply.forgottenAgoMs);
     });
     this.#knowsProducers = true;
   }

@@ -2,7 +2,9 @@ import { hasCode } from '../../protocol/errors.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import { MAX_FETCH_BYTES } from '../../protocol/messages.ts';
 import type { Reply, Request } from '../../protocol/operations.ts';
-import type { Appended, Log, LogRead } from '../log/log.ts';
+import type { Scanned } from '../log/batch-scan.ts';
+import type { Appended, AppendOptions, Log, LogRead } from '../log/log.ts';
+import type { ScanAsker } from '../log/scan-scheduler.ts';
 import type { PartitionSpec, PartitionStatus } from '../store/store.ts';
 import { historyUpTo, withEpoch } from './epochs.ts';
 import { Expiry } from './expiry.ts';
@@ -23,6 +25,8 @@ import { Acknowledgements, Polls } from './waiting.ts';
 
 /** An idle follower is answered after this many failover timeouts, so that marks that rarely move get across. */
 const IDLE_POLL_TIMEOUTS = 5;
+
+const FIRST_RELEASE_PRODUCERS = 1_000;
 
 const ignore = (): void => {};
 
@@ -116,10 +120,10 @@ export class Leader implements Leadership {
     return this.#log.full ? refusals.noRoom(this.#seat.entry.name, [this.#status.leader]) : this.#followersFull;
   }
 
-  produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none'): Promise<Appended> {
+  produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none', options?: AppendOptions): Promise<Appended> {
     try {
       this.#requireWritable();
-      const appended = this.#log.append(batch, this.epoch);
+      const appended = this.#log.append(batch, this.epoch, options);
       this.#seat.copy.appendedBytes += batch.length;
       const acknowledged = this.#acks[acks].wait(appended);
       // A failed sync reaches the replica as the log's `failed` event.
@@ -133,7 +137,11 @@ export class Leader implements Leadership {
   }
 
   /** Appends batches at their own offsets, and resolves to the log's end once that is committed. */
-  async restore({ offset, startOffset = 0 }: Request<'restore'>, batches: Uint8Array): Promise<number> {
+  async restore(
+    { offset, startOffset = 0 }: Request<'restore'>,
+    batches: Uint8Array,
+    scanned: readonly Scanned<'stored'>[],
+  ): Promise<number> {
     this.#requireWritable();
     const { entry, context, copy } = this.#seat;
     const now = context.directory.clock.latest();
@@ -143,6 +151,7 @@ export class Leader implements Leadership {
       epoch: this.epoch,
       settings: entry.spec.settings,
       now,
+      scanned,
     });
     copy.appendedBytes += batches.length;
     const { endOffset } = this.#log;
@@ -150,7 +159,7 @@ export class Leader implements Leadership {
     if (this.#syncs) this.#log.sync().catch(ignore);
     this.#advance();
     await acknowledged;
-    await startAt(this.#log, startOffset, this.ended);
+    await startAt(this.#log, startOffset, context.directory.scans, this.ended);
     return endOffset;
   }
 
@@ -172,14 +181,14 @@ export class Leader implements Leadership {
     return this.#read({ offset, maxBytes, verify }, log.highWatermark, mayBeWhole);
   }
 
-  async findTime(time: number): Promise<{ offset: number; timestamp: number } | undefined> {
+  async findTime(time: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined> {
     this.ended.throwIfAborted();
-    return this.#log.findTime(time, this.#log.highWatermark);
+    return this.#log.findTime(time, this.#log.highWatermark, asker);
   }
 
-  async findOffset(offset: number): Promise<{ offset: number; timestamp: number } | undefined> {
+  async findOffset(offset: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined> {
     this.ended.throwIfAborted();
-    return firstRecordFrom(this.#log, offset);
+    return firstRecordFrom(this.#log, offset, this.#seat.context.directory.scans, asker);
   }
 
   follow(): Reply<'follow'> {
@@ -245,8 +254,9 @@ export class Leader implements Leadership {
     }
   }
 
-  exportProducers(offset: number): Uint8Array {
-    return this.#log.exportProducers(offset);
+  exportProducers({ offset, all }: Request<'producers'>): { reply: Reply<'producers'>; payload: Uint8Array } {
+    const payload = this.#log.exportProducers(offset, all ? undefined : FIRST_RELEASE_PRODUCERS);
+    return { reply: { forgottenAgoMs: this.#log.producersForgottenAgoMs }, payload };
   }
 
   /** Resolves once the follower is out of the set, if the minimum lets it go. */

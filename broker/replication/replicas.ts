@@ -3,6 +3,7 @@ import type { Timer } from '../../protocol/clock.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
+import type { ScanAsker } from '../log/scan-scheduler.ts';
 import { withRestartCache } from '../store/cached.ts';
 import { partitionName } from '../store/store.ts';
 import type { PartitionStatus, StoredPartition } from '../store/store.ts';
@@ -162,14 +163,14 @@ export class Replicas implements Partitions {
   }
 
   /** Answers as the leader. */
-  async ownOffsets(request: Request<'offsets'>): Promise<Reply<'offsets'>> {
+  async ownOffsets(request: Request<'offsets'>, asker?: ScanAsker): Promise<Reply<'offsets'>> {
     const leader = this.leadership(request);
     if (!leader.established && !request.startOnly)
       throw refusals.notReady(partitionName(request.topic, request.partition));
     const { startOffset, highWatermark: endOffset, sizeBytes } = leader;
     let found: PartitionOffsets['found'];
-    if (request.time !== undefined) found = await leader.findTime(request.time);
-    else if (request.offset !== undefined) found = await leader.findOffset(request.offset);
+    if (request.time !== undefined) found = await leader.findTime(request.time, asker);
+    else if (request.offset !== undefined) found = await leader.findOffset(request.offset, asker);
     return { startOffset, endOffset, sizeBytes, found };
   }
 

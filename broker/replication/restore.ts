@@ -1,9 +1,11 @@
 /** Taking batches from a backup at the offsets that they already have. */
-import { checkBatch } from '../../protocol/batch-check.ts';
 import * as batch from '../../protocol/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { MAX_RESTORE_GAP } from '../../protocol/messages.ts';
+import { valueOf } from '../log/batch-scan.ts';
+import type { Scanned } from '../log/batch-scan.ts';
 import type { Log, LogSettings } from '../log/log.ts';
+import type { ScanAsker, ScanScheduler } from '../log/scan-scheduler.ts';
 import { DEFAULT_TUNABLES } from '../log/tunables.ts';
 import { readSlice } from '../system/slice.ts';
 import { firstRecordFrom } from './first-record.ts';
@@ -18,6 +20,22 @@ export interface Restoring {
   readonly epoch: number;
   readonly settings: LogSettings;
   readonly now: number;
+  /** From `scanRestored`. */
+  readonly scanned: readonly Scanned<'stored'>[];
+}
+
+/** Scans the batches one after another, up to the first that fails. */
+export async function scanRestored(
+  batches: Uint8Array,
+  scans: ScanScheduler,
+  asker: ScanAsker,
+): Promise<Scanned<'stored'>[]> {
+  const scanned: Scanned<'stored'>[] = [];
+  for (const bytes of batch.batchesIn(batches)) {
+    scanned.push(await scans.run({ kind: 'stored', bytes }, asker));
+    if (scanned.at(-1)!.error) break;
+  }
+  return scanned;
 }
 
 /** Checks and stamps the batches, and queues their write. Throws, with the log unchanged, unless all are taken. */
@@ -28,6 +46,7 @@ export function appendRestored(log: Log, batches: Uint8Array, restoring: Restori
     throw new LogtopicError('OUT_OF_SEQUENCE', message, { details: { offset, endOffset: log.endOffset } });
   }
   let end = offset;
+  let index = 0;
   for (const bytes of batch.batchesIn(batches)) {
     const gap = batch.baseOffset(bytes) - end;
     if (gap < 0 || gap > MAX_RESTORE_GAP || batch.lastOffsetDelta(bytes) > MAX_RESTORE_GAP) {
@@ -35,7 +54,7 @@ export function appendRestored(log: Log, batches: Uint8Array, restoring: Restori
         `it has offsets ${batch.baseOffset(bytes)} to ${batch.endOffset(bytes) - 1}, which cannot follow on at ${end}`,
       );
     }
-    checkForTopic(bytes, restoring);
+    checkForTopic(bytes, restoring.scanned[index++]!, restoring);
     batch.stampLeaderEpoch(bytes, 0, epoch);
     if (batch.hasProducer(bytes)) batch.stampProducer(bytes, 0, NO_PRODUCER);
     end = batch.endOffset(bytes);
@@ -43,14 +62,14 @@ export function appendRestored(log: Log, batches: Uint8Array, restoring: Restori
   log.appendCopied(batches, { epoch, sparse: true });
 }
 
-function checkForTopic(bytes: Uint8Array, { name, settings, now }: Restoring): void {
+function checkForTopic(bytes: Uint8Array, scanned: Scanned<'stored'>, { name, settings, now }: Restoring): void {
   const which = `The batch at offset ${batch.baseOffset(bytes)}`;
   const limit = settings.maxBatchBytes;
   if (bytes.length > limit) {
     const message = `${which} has ${bytes.length} bytes, and ${name} takes ${limit}. Raise the topic's maxBatchSize.`;
     throw new LogtopicError('TOO_LARGE', message, { details: { size: bytes.length, limit } });
   }
-  const { hasNullKey, maxTimestamp } = checkBatch(bytes, 'stored');
+  const { hasNullKey, maxTimestamp } = valueOf(scanned);
   if (hasNullKey && settings.cleanup !== 'delete') {
     const message = `${which} has a record without a key, and ${name} is compacted. Restore with cleanup: delete.`;
     throw new LogtopicError('KEY_REQUIRED', message);
@@ -63,9 +82,9 @@ function checkForTopic(bytes: Uint8Array, { name, settings, now }: Restoring): v
 }
 
 /** Makes the log start at `offset`, if that is committed, between two batches, and deletes no record. */
-export async function startAt(log: Log, offset: number, ended: AbortSignal): Promise<void> {
+export async function startAt(log: Log, offset: number, scans: ScanScheduler, ended: AbortSignal): Promise<void> {
   if (offset <= log.startOffset || offset > log.highWatermark) return;
-  if (((await firstRecordFrom(log, log.startOffset))?.offset ?? offset) < offset) return;
+  if (((await firstRecordFrom(log, log.startOffset, scans))?.offset ?? offset) < offset) return;
   const next = await log.read(offset, log.highWatermark, 1);
   if (next && batch.baseOffset(await readSlice(next.slice)) < offset) return;
   ended.throwIfAborted();

@@ -114,6 +114,11 @@ export class Gate {
     return rule.filter ? { ...outcome, reply: rule.filter(outcome.reply, pass, request) } : outcome;
   }
 
+  /** Absent unless the identity has a session. */
+  readsOf({ name }: Identity): Throttle | undefined {
+    return this.#accounts.get(name)?.reads;
+  }
+
   stop(): void {
     this.#sweep.cancel();
     for (const pass of this.#passes) this.leave(pass, new LogtopicError('SHUTTING_DOWN', 'The broker is stopping.'));

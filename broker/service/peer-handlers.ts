@@ -25,7 +25,7 @@ export function peerHandlers(replicas: Replicas, broker: number): Handlers<keyof
       const { reply, read } = await leaderFor(request).replicate(request, cancellation);
       return { reply, payload: read?.slice };
     },
-    producers: (request) => ({ reply: {}, payload: leaderFor(request).exportProducers(request.offset) }),
+    producers: (request) => leaderFor(request).exportProducers(request),
     async leave(request) {
       await leaderFor(request).letLeave(request.from);
       return { reply: {} };

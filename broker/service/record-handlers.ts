@@ -1,33 +1,65 @@
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import type { Clock } from '../../protocol/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import type { ScanAsker, ScanScheduler } from '../log/scan-scheduler.ts';
 import type { Replicas } from '../replication/replicas.ts';
+import { scanRestored } from '../replication/restore.ts';
 import type { Meter } from '../system/meter.ts';
-import type { Handlers } from './handlers.ts';
+import type { Call, Handlers } from './handlers.ts';
+import { WriteOrder } from './write-order.ts';
+
+const FIRST_EPOCH = 1;
 
 function refuseOffsetsTopic({ topic }: { topic: string }): void {
   if (topic !== OFFSETS_TOPIC) return;
   throw new LogtopicError('FORBIDDEN', `Only brokers write to ${OFFSETS_TOPIC}. Commit through a group instead.`);
 }
 
+/** Clients take turns at being scanned for: by identity where there are tokens, and else by connection. */
+function askerOf({ pass, connection, cancellation }: Call, quota: 'reads' | 'writes'): ScanAsker {
+  return { client: pass?.account[quota] ?? connection, cancellation };
+}
+
 /** Writing and reading a partition's records. */
 export function recordHandlers(
   replicas: Replicas,
+  scans: ScanScheduler,
   clock: Clock,
   meter: Meter,
 ): Handlers<'produce' | 'restore' | 'fetch' | 'offsets' | 'recover'> {
+  const order = new WriteOrder();
   return {
-    async produce(request, { payload }) {
+    async produce(request, call) {
+      const { payload } = call;
       refuseOffsetsTopic(request);
       const startedAt = clock.elapsed();
-      const { baseOffset, endOffset, appendTime } = await replicas.leadership(request).produce(payload, request.acks);
+      const { baseOffset, endOffset, appendTime } = await order.run(
+        call,
+        () => {
+          // A broker that does not lead need not look at the batch.
+          replicas.leadership(request);
+          return scans.run({ kind: 'produced', bytes: payload }, askerOf(call, 'writes'));
+        },
+        (scanned) => {
+          const leader = replicas.leadership(request);
+          const { acks, sentAgoMs, resume } = request;
+          // Where there has been another leader, an earlier batch may still be on its way to that one.
+          const resumes = resume === 'repeated' || (resume === 'first' && leader.epoch <= FIRST_EPOCH);
+          return leader.produce(payload, acks, { scanned, sentAgoMs, resumes });
+        },
+      );
       meter.produced(request.topic, endOffset - baseOffset, payload.length, (clock.elapsed() - startedAt) / 1000);
       return { reply: { baseOffset, appendTime } };
     },
 
-    async restore(request, { payload }) {
+    async restore(request, call) {
       refuseOffsetsTopic(request);
-      return { reply: { endOffset: await replicas.leadership(request).restore(request, payload) } };
+      const endOffset = await order.run(
+        call,
+        () => scanRestored(call.payload, scans, askerOf(call, 'writes')),
+        (scanned) => replicas.leadership(request).restore(request, call.payload, scanned),
+      );
+      return { reply: { endOffset } };
     },
 
     async fetch(request, { cancellation }) {
@@ -37,7 +69,7 @@ export function recordHandlers(
       return { reply: { startOffset, highWatermark, sparse: read?.sparse || undefined }, payload: read?.slice };
     },
 
-    offsets: async (request) => ({ reply: await replicas.ownOffsets(request) }),
+    offsets: async (request, call) => ({ reply: await replicas.ownOffsets(request, askerOf(call, 'reads')) }),
     recover: async (request) => ({ reply: await replicas.recover(request) }),
   };
 }

@@ -38,6 +38,11 @@ export interface Service {
   authenticate(token: string | undefined): Promise<Identity | undefined>;
   /** Throws if the identity is missing or no longer holds, and OVERLOADED if it has its quota of connections. */
   openSession(identity?: Identity, options?: SessionOptions): Session;
+  /**
+   * One stored batch without its compression, and with its old CRC. Large ones are inflated beside the event loop, and
+   * the work counts against the identity's quota of reads. Rejects with OVERLOADED if too many wait.
+   */
+  inflate(batch: Uint8Array, identity?: Identity): Promise<Uint8Array>;
   /** From memory, unlike the `inspect` operation, which also lists the disk. */
   replicas(): Reply<'inspect'>['replicas'];
   groupLag(): Promise<GroupLagRow[]>;
@@ -58,11 +63,12 @@ export function startService(options: ServiceOptions): Service {
     whoami: (_request, { pass }) => ({ reply: whoami(pass) }),
     metadata: async (request) => ({ reply: await metadata(replicas, system.clock, options, request) }),
     inspect: async (request) => ({ reply: await inspect(replicas, options, request) }),
-    ...recordHandlers(replicas, system.clock, meter),
+    ...recordHandlers(replicas, options.directory.scans, system.clock, meter),
     ...peerHandlers(replicas, broker),
     ...doorHandlers(replicas, options),
     ...groupHandlers(groups),
   };
+  const readers = {};
   let stopped = false;
 
   const handle = async <O extends Operation>(op: O, request: Request<O>, call: Call): Promise<Outcome<O>> => {
@@ -104,6 +110,11 @@ export function startService(options: ServiceOptions): Service {
         },
       };
     },
+    inflate: (bytes, identity) =>
+      options.directory.scans.read(
+        { kind: 'inflate', bytes },
+        { client: (identity && gate?.readsOf(identity)) ?? readers },
+      ),
     replicas: () => replicas.hosted().map((hosted) => hosted.report()),
     groupLag: () => groups.lag(),
     async retire() {

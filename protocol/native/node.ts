@@ -70,6 +70,15 @@ function zstd(): Compressor {
   const decompressor = new library.DCtx();
   decompressor.setParameter(library.DParameter.windowLogMax, ZSTD_WINDOW_LOG);
   const scratch = new Uint8Array(SCRATCH_BYTES);
+  // Fresh memory costs several times more than inflating into it, and a run of large batches would pile it up.
+  let spare: WeakRef<Uint8Array> | undefined;
+  const grow = (size: number, most: number): Uint8Array => {
+    const kept = spare?.deref();
+    if (kept && kept.length > size) return kept;
+    const larger = new Uint8Array(size < 4 * SCRATCH_BYTES ? Math.min(4 * size, most) : most);
+    spare = new WeakRef(larger);
+    return larger;
+  };
   return {
     compress(input) {
       const bound = library.compressBound(input.length);
@@ -78,7 +87,7 @@ function zstd(): Compressor {
     },
     decompress(input, maxBytes, borrow) {
       decompressor.reset(library.ResetDirective.sessionOnly);
-      let output = scratch;
+      let output: Uint8Array = scratch;
       let size = 0;
       for (let rest = input; ;) {
         const [pending, produced, consumed] = decompressor.decompressStream(output.subarray(size), rest);
@@ -87,7 +96,7 @@ function zstd(): Compressor {
         if (size > maxBytes) return undefined;
         if (rest.length === 0 && pending === 0) break;
         if (size === output.length) {
-          const larger = new Uint8Array(Math.min(4 * size, maxBytes + 1));
+          const larger = grow(size, maxBytes + 1);
           larger.set(output);
           output = larger;
         } else if (rest.length === 0) {

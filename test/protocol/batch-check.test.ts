@@ -48,20 +48,50 @@ test.each<[string, (bytes: Uint8Array) => unknown, string, RegExp]>([
   ['an older format', (b) => (b[Field.magic] = 1), 'INVALID_BATCH', /magic/],
   ['a transaction', (b) => writeInt16(b, Field.attributes, 0x10), 'UNSUPPORTED', /Transactions/],
   ['a control marker', (b) => writeInt16(b, Field.attributes, 0x20), 'UNSUPPORTED', /Transactions/],
-  ['an append time of its own', (b) => writeInt16(b, Field.attributes, 0x08), 'INVALID_BATCH', /attributes 0x8/],
-  ['a delete horizon', (b) => writeInt16(b, Field.attributes, 0x40), 'INVALID_BATCH', /attributes 0x40/],
   ['an unknown codec', (b) => writeInt16(b, Field.attributes, 5), 'UNSUPPORTED_CODEC', /number 5/],
   ['spare offsets', (b) => writeInt32(b, Field.lastOffsetDelta, 9), 'INVALID_BATCH', /2 records in 10 offsets/],
   ['no records', (b) => writeInt32(b, Field.recordCount, 0), 'INVALID_BATCH', /0 records/],
-  ['too low a largest time', (b) => writeInt64(b, Field.maxTimestamp, TIME), 'INVALID_BATCH', /largest timestamp/],
-  ['too high a largest time', (b) => writeInt64(b, Field.maxTimestamp, 2 * TIME), 'INVALID_BATCH', /largest timestamp/],
-  ['times before 1970', (b) => writeInt64(b, Field.baseTimestamp, -9), 'INVALID_TIMESTAMP', /-9/],
   ['a producer id but no sequence', (b) => writeInt64(b, Field.producerId, 1), 'INVALID_BATCH', /no sequence/],
 ])('the broker refuses a batch with %s', (_name, change, code, message) => {
   const bytes = buildBatch([{ timestamp: TIME }, { timestamp: TIME + 1 }]);
   change(bytes);
   stampCrc(bytes);
   expect(thrownBy(() => checkBatch(bytes))).toMatchObject(refusal(code, message));
+});
+
+test.each<[string, (bytes: Uint8Array) => unknown]>([
+  ['an append time of its own', (b) => writeInt16(b, Field.attributes, 0x08)],
+  ['a delete horizon', (b) => writeInt16(b, Field.attributes, 0x40)],
+  ['attributes that mean nothing', (b) => writeInt16(b, Field.attributes, 0x8100)],
+  ['no largest time', (b) => writeInt64(b, Field.maxTimestamp, -1)],
+  ['too low a largest time', (b) => writeInt64(b, Field.maxTimestamp, TIME)],
+  ['too high a largest time', (b) => writeInt64(b, Field.maxTimestamp, 2 * TIME)],
+])("the broker corrects a producer's header with %s", (_name, change) => {
+  const build = () => buildBatch([{ timestamp: TIME }, { timestamp: TIME + 1 }]);
+  const bytes = build();
+  change(bytes);
+  stampCrc(bytes);
+  expect(checkBatch(bytes).maxTimestamp).toBe(TIME + 1);
+  expect(bytes).toEqual(build());
+});
+
+test.each<[string, (bytes: Uint8Array) => unknown, RegExp]>([
+  ['a delete horizon', (b) => writeInt16(b, Field.attributes, 0x40), /attributes 0x40/],
+  ['too low a largest time', (b) => writeInt64(b, Field.maxTimestamp, TIME), /largest timestamp/],
+  ['too high a largest time', (b) => writeInt64(b, Field.maxTimestamp, 2 * TIME), /largest timestamp/],
+])('a stored batch with %s is refused, not changed', (_name, change, message) => {
+  const bytes = buildBatch([{ timestamp: TIME }, { timestamp: TIME + 1 }]);
+  change(bytes);
+  stampCrc(bytes);
+  expect(thrownBy(() => checkBatch(bytes, 'stored'))).toMatchObject(refusal('INVALID_BATCH', message));
+});
+
+test('times before 1970 are kept, and count as no time', () => {
+  const bytes = buildBatch([{ timestamp: TIME }, { timestamp: TIME + 1 }]);
+  writeInt64(bytes, Field.baseTimestamp, -9);
+  stampCrc(bytes);
+  expect([checkBatch(bytes).maxTimestamp, checkBatch(bytes, 'stored').maxTimestamp]).toEqual([-1, -1]);
+  expect(decodeRecords(bytes).map(({ timestamp }) => timestamp)).toEqual([-9, -8]);
 });
 
 test('the broker refuses anything but exactly one batch', () => {

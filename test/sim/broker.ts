@@ -1,6 +1,7 @@
 import { WireSession } from '../../broker/listeners/wire-session.ts';
 import { openLogDirectory } from '../../broker/log/directory.ts';
 import type { Log, LogDirectory } from '../../broker/log/log.ts';
+import { inProcessScanThread } from '../../broker/log/scan-scheduler.ts';
 import { parseState } from '../../broker/replication/replica-state.ts';
 import { startService } from '../../broker/service/service.ts';
 import type { Service } from '../../broker/service/service.ts';
@@ -118,7 +119,16 @@ export class SimBroker {
     const logger: Logger = { debug: () => {}, info: line('info'), warn: line('warn'), error: line('error') };
     const disk = this.volume.attach(clock);
     const system = { clock, disk, logger, random: cluster.random.fork().next, bootId: `boot-${this.#boots}` };
-    const directory = await openLogDirectory({ path: '/data', system, meter: noMeter, ...cluster.logTuning });
+    // Compressed batches take all three ways: at once, in a later turn, and through a thread that may be slow.
+    const scanThread = inProcessScanThread(clock, () => system.random() ** 4 * (cluster.timeoutMs / 4));
+    const scanning = { scanThread, inlineScanBytes: 100, inlineScanMs: this.id % 2 };
+    const directory = await openLogDirectory({
+      path: '/data',
+      system,
+      meter: noMeter,
+      ...scanning,
+      ...cluster.logTuning,
+    });
     this.#directory = directory;
     const service = startService({
       broker: this.id,
@@ -141,6 +151,7 @@ export class SimBroker {
         return directory.space;
       },
       clock: directory.clock,
+      scans: directory.scans,
       list: () => directory.list(),
       close: () => directory.close(),
       remove: (identity) => {

@@ -46,6 +46,7 @@ export class Cluster {
       indexIntervalBytes: 256,
       maxOpenFiles: 4,
       reserveBytes: 64,
+      checkpointProducerEntries: 4,
       compactionMemoryBytes: 16 * 1024,
       compactionRetryMs: 2 * this.timeoutMs,
       scrubDelayMs: 4 * this.timeoutMs,

@@ -76,7 +76,8 @@ export class RecordWorkload implements Workload {
     const cluster = this.#cluster;
     const random = cluster.random.fork();
     const { client, clock } = this.#connect();
-    const producer = client.producer({ topic: 'orders', deliveryTimeoutMs: Infinity, batchBytes: 200 });
+    const compression = random.pick(['none', 'zstd'] as const);
+    const producer = client.producer({ topic: 'orders', deliveryTimeoutMs: Infinity, batchBytes: 200, compression });
     const compacted = cluster.spec('orders-0').settings.cleanup !== 'delete';
     const lastOffsets = this.#names.map(() => -1);
     const pauseMs = cluster.timeoutMs * random.pick([0.25, 0.7, 1.5]);

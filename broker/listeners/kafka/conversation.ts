@@ -14,6 +14,7 @@ import { Fetcher } from './fetch.ts';
 import { groupAdminHandlers } from './group-admin.ts';
 import { membershipHandlers } from './membership.ts';
 import { offsetHandlers } from './offsets.ts';
+import { openBatchesOf } from './open-batches.ts';
 import { Peer } from './peer.ts';
 import type { KafkaAddress } from './peer.ts';
 import { initProducerId, Producer } from './produce.ts';
@@ -187,6 +188,11 @@ export class Conversation {
     const { service, addressOf } = this.#backend;
     const peer = new Peer(service.openSession(identity, { ended: this.#events.ended }), this.#host, addressOf);
     this.#events.admitted(identity);
-    return (this.#admitted = { identity, peer, producer: new Producer(peer), fetcher: new Fetcher(peer) });
+    return (this.#admitted = {
+      identity,
+      peer,
+      producer: new Producer(peer, openBatchesOf(this.#backend)),
+      fetcher: new Fetcher(peer),
+    });
   }
 }

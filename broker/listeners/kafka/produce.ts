@@ -1,11 +1,9 @@
 import { randomBytes } from 'node:crypto';
-import { BATCH_HEADER_BYTES, batchProblem, Field, maxTimestamp, stampCrc } from '../../../protocol/batch.ts';
-import { writeInt64 } from '../../../protocol/bytes.ts';
 import { hasCode, LogtopicError, messageOf } from '../../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../../protocol/group-messages.ts';
-import { RecordCursor } from '../../../protocol/record-cursor.ts';
 import type { Header, KafkaRequest, KafkaResponse } from './apis.ts';
 import { Code, NO_TRANSACTIONS, PRODUCE_ERRORS, translate } from './errors.ts';
+import type { OpenBatches } from './open-batches.ts';
 import type { Peer } from './peer.ts';
 import { NO_BYTES } from './schema.ts';
 
@@ -33,18 +31,17 @@ const TIMED_OUT = { error: Code.REQUEST_TIMED_OUT };
 const BAD_ACKS = { error: Code.INVALID_REQUIRED_ACKS };
 const ACKS: Partial<Record<number, 'all' | 'leader' | 'none'>> = { [-1]: 'all', 0: 'none', 1: 'leader' };
 const MAX_MESSAGE_LENGTH = 1000;
-const MAX_REMEMBERED = 10_000;
 /** For a client that gives no timeout, or one too short to mean what it says. */
 const LEAST_TIMEOUT_MS = 1000;
 
 /** One connection's writes. */
 export class Producer {
   readonly #peer: Peer;
-  /** Partitions whose last batch from this connection was refused, and will be sent again. */
-  readonly #retrying = new Set<string>();
+  readonly #batches: OpenBatches;
 
-  constructor(peer: Peer) {
+  constructor(peer: Peer, batches: OpenBatches) {
     this.#peer = peer;
+    this.#batches = batches;
   }
 
   /** Every batch has reached the service when this returns. With acks=0, it gives no response, or rejects. */
@@ -78,24 +75,26 @@ export class Producer {
 
   async #write(topic: string, batch: Batch, acks: 'all' | 'leader' | 'none', version: number): Promise<Answer> {
     const { partition, records } = batch;
+    const open = records ? this.#batches.open(topic, partition, records) : undefined;
     try {
-      if (records) fillInMaxTimestamp(records);
-      const { reply } = await this.#peer.call('produce', { topic, partition, acks }, records ?? NO_BYTES);
-      if (this.#retrying.size > 0) this.#retrying.delete(`${partition}/${topic}`);
+      const request = { topic, partition, acks, resume: open?.resume };
+      const { reply } = await this.#peer.call('produce', request, records ?? NO_BYTES);
+      if (open) this.#batches.stored(open);
       return { partition, error: Code.NONE, baseOffset: reply.baseOffset, appendTime: reply.appendTime };
     } catch (cause) {
-      const key = `${partition}/${topic}`;
       const message = messageOf(cause).slice(0, MAX_MESSAGE_LENGTH);
       const error = translate(cause, PRODUCE_ERRORS);
-      if (hasCode(cause, 'UNKNOWN_PRODUCER')) {
-        // Its first batch is still to come. UNKNOWN_PRODUCER_ID would make it renumber batches that it only has to repeat.
-        if (this.#retrying.has(key)) return { partition, error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER, message };
+      const unknown = hasCode(cause, 'UNKNOWN_PRODUCER');
+      const earlier =
+        open && this.#batches.refused(open, unknown || (cause instanceof LogtopicError && cause.retriable));
+      if (unknown) {
+        // A client repeats its oldest batch first. So if this one comes again, none is before it, and it may go on.
+        if (!earlier) return { partition, error: Code.NOT_LEADER_OR_FOLLOWER, message };
+        // The earlier batch will come again. UNKNOWN_PRODUCER_ID would make it renumber what it only has to repeat.
+        if (earlier.retriable) return { partition, error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER, message };
         // Without a start offset, the Java client would repeat the batch until its time is up.
         const leader = await this.#peer.ask('leaderEpoch', { topic, partition }).catch(() => undefined);
         return { partition, error, message, startOffset: leader?.startOffset };
-      }
-      if (cause instanceof LogtopicError && cause.retriable && this.#retrying.size < MAX_REMEMBERED) {
-        this.#retrying.add(key);
       }
       if (topic === COORDINATOR_TOPIC) return { partition, error: Code.INVALID_TOPIC_EXCEPTION, message };
       const tooNew = error === Code.KAFKA_STORAGE_ERROR && version < 4;
@@ -114,17 +113,6 @@ function requireStored(topics: readonly { partitions: Answer[] }[]): Produced {
   const failed = firstFailure(topics);
   if (failed) throw new LogtopicError('CLOSED', `A write with acks=0 was refused. ${failed.message}`);
   return { stored: true };
-}
-
-/** Some clients leave this field of the header unset, and Kafka fills it in. The log then checks the batch as ever. */
-function fillInMaxTimestamp(bytes: Uint8Array): void {
-  if (bytes.length < BATCH_HEADER_BYTES || maxTimestamp(bytes) !== -1 || batchProblem(bytes) !== undefined) return;
-  let largest = -1;
-  for (const cursor = new RecordCursor().open(bytes, 0, true); cursor.next();) {
-    largest = Math.max(largest, cursor.timestamp);
-  }
-  writeInt64(bytes, Field.maxTimestamp, largest);
-  stampCrc(bytes);
 }
 
 function refusalOf({ transactionalId }: Request, version: number): { error: number; message: string } | undefined {

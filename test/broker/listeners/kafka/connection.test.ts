@@ -6,6 +6,7 @@ import { LIMITS } from '../../../../broker/listeners/limits.ts';
 import { SliceSender } from '../../../../broker/listeners/slice-sender.ts';
 import type { Cancellation, Identity, Session } from '../../../../broker/service/session.ts';
 import { createLogger } from '../../../../broker/system/node-system.ts';
+import { buildBatch } from '../../../../protocol/batch-builder.ts';
 import { LogtopicError } from '../../../../protocol/errors.ts';
 import type { ErrorCode } from '../../../../protocol/errors.ts';
 import { KafkaWire } from '../../../support/kafka-wire.ts';
@@ -188,13 +189,24 @@ test.each([
   expect((await wire.call('fetch', 12, readOf(1))).topics[0]!.partitions[0]!.error).toBe(toConsumer);
 });
 
-test('a batch that overtakes a refused first one is not told that its producer is unknown', async () => {
-  const codes: ErrorCode[] = ['LEADER_NOT_READY', 'UNKNOWN_PRODUCER', 'UNKNOWN_PRODUCER'];
-  const { wire } = await start((op) => (op === 'produce' ? refusal(codes.shift()!) : { reply: { startOffset: 7 } }));
-  const [, overtaker, forgotten] = await Promise.all([write(wire, 0), write(wire, 0), write(wire, 1)]);
-  expect(overtaker.error).toBe(Code.OUT_OF_ORDER_SEQUENCE_NUMBER);
-  expect(forgotten).toMatchObject({ error: Code.UNKNOWN_PRODUCER_ID, startOffset: 7 });
-});
+const numberedWrite = async (wire: KafkaWire, sequence: number) => {
+  const records = buildBatch([{ value: 'v' }], { producer: { idHigh: 0, idLow: 1, epoch: 0, sequence } });
+  const topics = [{ name: 't', partitions: [{ partition: 0, records }] }];
+  return (await wire.call('produce', 12, { acks: -1, timeoutMs: 60_000, topics })).topics[0]!.partitions[0]!;
+};
+
+test.each([
+  ['LEADER_NOT_READY', { error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER }],
+  ['TOO_LARGE', { error: Code.UNKNOWN_PRODUCER_ID, startOffset: 7 }],
+] as const)(
+  'a batch that overtakes one refused with %s is told whether to repeat or renumber',
+  async (code, answer) => {
+    const codes: ErrorCode[] = [code, 'UNKNOWN_PRODUCER'];
+    const { wire } = await start((op) => (op === 'produce' ? refusal(codes.shift()!) : { reply: { startOffset: 7 } }));
+    const [, overtaker] = await Promise.all([numberedWrite(wire, 0), numberedWrite(wire, 1)]);
+    expect(overtaker).toMatchObject(answer);
+  },
+);
 
 test('a leader that is not established gives no offset and no end of an epoch, but errors that are retried', async () => {
   const { wire } = await start(() => refusal('LEADER_NOT_READY'));
