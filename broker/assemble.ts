@@ -14,7 +14,7 @@ import { openLogDirectory } from './log/directory.ts';
 import type { LogDirectory } from './log/log.ts';
 import { workerScanThread } from './log/scan-thread.ts';
 import { startService } from './service/service.ts';
-import type { Service } from './service/service.ts';
+import type { Service, ServiceOptions } from './service/service.ts';
 import { partitionName } from './store/store.ts';
 import type { Store } from './store/store.ts';
 import { createLogger, nodeSystem } from './system/node-system.ts';
@@ -33,6 +33,7 @@ export interface Addresses {
 export interface RunOptions {
   readonly store: Store;
   readonly restartCache?: RestartCache | undefined;
+  readonly operatorAsked?: ServiceOptions['operatorAsked'];
   readonly broker: number;
   readonly volumeId: string;
   /** The data directory. It must exist. */
@@ -161,6 +162,7 @@ async function start(
     directory,
     store,
     restartCache: options.restartCache,
+    operatorAsked: options.operatorAsked,
     transport: access.peers,
     authority,
     brokerUrl,

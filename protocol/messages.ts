@@ -175,7 +175,11 @@ export const clientMessages = {
 
   /** The state of this one broker and its copies, including those on its disk that no partition claims. */
   inspect: {
-    request: object({ topic: optional(topic) }),
+    request: object({
+      topic: optional(topic),
+      /** From the operator: if it has not asked again by then, the status of the topics is stale. */
+      nextWithinMs: optional(integer(1)),
+    }),
     reply: object({
       broker,
       ready: boolean,

@@ -1,5 +1,6 @@
 import type { Authority } from '../../access/authority.ts';
 import { noToken } from '../../access/refusals.ts';
+import { OPERATOR } from '../../access/rights.ts';
 import { RIGHTS } from '../../crds/access.ts';
 import { LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
 import type { GroupLagRow } from '../../protocol/group-messages.ts';
@@ -22,6 +23,7 @@ import type { Identity, Outcome, Session, SessionOptions } from './session.ts';
 export interface ServiceOptions extends ReplicasOptions, MetadataOptions {
   /** Without one, anyone may do anything. */
   readonly authority?: Authority | undefined;
+  readonly operatorAsked?: ((nextWithinMs: number, topics: () => string[]) => void) | undefined;
 }
 
 /** Everything a broker does, behind whichever listeners are put in front of it. */
@@ -62,7 +64,11 @@ export function startService(options: ServiceOptions): Service {
     ping: () => ({ reply: {} }),
     whoami: (_request, { pass }) => ({ reply: whoami(pass) }),
     metadata: async (request) => ({ reply: await metadata(replicas, system.clock, options, request) }),
-    inspect: async (request) => ({ reply: await inspect(replicas, options, request) }),
+    async inspect(request, { pass }) {
+      if (request.nextWithinMs !== undefined && (!pass || pass.identity.name === OPERATOR))
+        options.operatorAsked?.(request.nextWithinMs, () => replicas.topics());
+      return { reply: await inspect(replicas, options, request) };
+    },
     ...recordHandlers(replicas, options.directory.scans, system.clock, meter),
     ...peerHandlers(replicas, broker),
     ...doorHandlers(replicas, options),

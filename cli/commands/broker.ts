@@ -54,6 +54,7 @@ async function run(flags: Flags): Promise<void> {
     { inClusterAccess, KubeApi },
     { clusterAccess },
     caches,
+    { OperatorWatch },
   ] = await Promise.all([
     import('../../broker/assemble.ts'),
     import('../../broker/store/kubernetes.ts'),
@@ -61,11 +62,13 @@ async function run(flags: Flags): Promise<void> {
     import('../../kube/api.ts'),
     import('../../broker/cluster-access.ts'),
     import('../../broker/system/node-restart-cache.ts'),
+    import('../../broker/operator-watch.ts'),
   ]);
   const logger = createLogger({ fields: { broker } });
   const api = new KubeApi(inClusterAccess());
   // A variable and not a flag, since a topic may pin the image of a release that would refuse one.
   const restartCache = caches.openRestartCache(process.env.LOGTOPIC_RESTART_CACHE, logger);
+  const operator = new OperatorWatch({ api, clock: systemClock, namespace, logger });
   const host = hasIPv6() ? '::' : '0.0.0.0';
   try {
     const { signal } = stop;
@@ -83,6 +86,7 @@ async function run(flags: Flags): Promise<void> {
     const running = await runBroker({
       store: new KubernetesStore({ api, namespace, set, onWatchError }),
       restartCache,
+      operatorAsked: (nextWithinMs, topics) => operator.asked(nextWithinMs, topics),
       broker,
       volumeId,
       directory: flags.data,
@@ -98,6 +102,7 @@ async function run(flags: Flags): Promise<void> {
     await running.stop();
   } finally {
     stop.abort();
+    operator.stop();
     api.close();
   }
 }

@@ -57,6 +57,7 @@ export function buildRole(
   secrets: readonly string[] = [],
 ): Objects['Role'] {
   const claims = range(brokers).map((broker) => claimName(identity.set, broker));
+  const topics = identity.owners.map(({ name }) => name);
   const rules = [
     // A list by label cannot be limited to names.
     { apiGroups: [GROUP], resources: ['logpartitions'], verbs: ['get', 'list', 'watch'] },
@@ -66,6 +67,9 @@ export function buildRole(
       verbs: ['update'],
       resourceNames: partitions.toSorted(),
     },
+    // To mark a status as stale once no operator looks at it.
+    { apiGroups: [GROUP], resources: ['logtopics'], verbs: ['get'], resourceNames: topics },
+    { apiGroups: [GROUP], resources: ['logtopics/status'], verbs: ['update'], resourceNames: topics },
     { apiGroups: [''], resources: ['persistentvolumeclaims'], verbs: ['get'], resourceNames: claims },
     {
       apiGroups: [''],

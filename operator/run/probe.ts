@@ -24,6 +24,7 @@ async function ask(
   pod: V1Pod,
   address: string,
   { ring, tls }: Credentials,
+  nextWithinMs: number,
 ): Promise<{ report: BrokerReport; lag?: Snapshot['lag'] }> {
   const signal = AbortSignal.timeout(TIMEOUT_MS);
   const { namespace = '', labels } = pod.metadata ?? {};
@@ -37,7 +38,7 @@ async function ask(
     connectTimeoutMs: TIMEOUT_MS,
   });
   try {
-    const { reply: report } = await channel.call('inspect', {}, { signal });
+    const { reply: report } = await channel.call('inspect', { nextWithinMs }, { signal });
     if (report.broker !== brokerOf(nameOf(pod))) throw new Error(`broker ${report.broker} answered at its address`);
     if (!report.replicas.some(({ topic, role }) => topic === OFFSETS_TOPIC && role === 'leader')) return { report };
     const lag = await channel.call('groupLag', {}, { signal }).catch(() => undefined);
@@ -51,6 +52,7 @@ async function ask(
 export async function probe(
   { objects, nodes }: Pick<Snapshot, 'objects' | 'nodes'>,
   credentials: Credentials,
+  nextWithinMs: number,
   silent: (pod: string, error: unknown) => void,
 ): Promise<Answers> {
   const asked = [...objects.Pod.values()].flatMap((pod) => {
@@ -58,7 +60,7 @@ export async function probe(
     // A node that is only cut off from the API never hears that its pod should stop.
     const stopping = isTerminating(pod) && !isDown(healthOf(nodes, pod.spec?.nodeName));
     if (!address || !isRunning(pod) || stopping) return [];
-    return [ask(pod, address, credentials).catch((error: unknown) => void silent(nameOf(pod), error))];
+    return [ask(pod, address, credentials, nextWithinMs).catch((error: unknown) => void silent(nameOf(pod), error))];
   });
   const answers = (await Promise.all(asked)).filter((answer) => answer !== undefined);
   return {

@@ -26,6 +26,8 @@ const BUSY_POLL_MS = 1_000;
 const PATIENT_AFTER = 120;
 /** How long a change of leader may take before the topic is called unavailable. */
 const HAND_OVER_MS = 5_000;
+/** Brokers mark the status as stale once a pass is this late. A set that keeps failing is tried once a minute. */
+const OVERDUE_MS = 55_000;
 
 export interface ReconcilerOptions {
   readonly api: KubeApi;
@@ -73,7 +75,7 @@ export class Reconciler {
     const secrets = await readSecrets(api, namespace, secretsNeeded(seen));
     const access = await planAccess(seen, secrets);
     // Objects first, answers second: a broker's "I hold nothing of it" must be no older than the order to delete.
-    const answers = await probe(seen, credentialsOf(seen, secrets), (pod, error) => {
+    const answers = await probe(seen, credentialsOf(seen, secrets), resyncMs + OVERDUE_MS, (pod, error) => {
       logger.debug({ namespace, pod, error: messageOf(error) }, 'broker did not answer');
     });
     const writeRates = memory.rates.update(answers.reports, performance.now());
