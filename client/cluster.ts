@@ -1,6 +1,6 @@
 import type { Answer, Call } from '../protocol/channel.ts';
 import type { Clock } from '../protocol/clock.ts';
-import { LogtopicError, toLogtopicError } from '../protocol/errors.ts';
+import { hasCode, LogtopicError, toLogtopicError } from '../protocol/errors.ts';
 import type { Operation, Request } from '../protocol/operations.ts';
 import { SUSPECT_MS } from './connection.ts';
 import type { Connection, SendOptions } from './connection.ts';
@@ -24,6 +24,13 @@ export interface ClusterOptions {
   metadataMaxAgeMs?: number | undefined;
   /** Told, at most every 10 s, of a failure that has been retried for over 3 s. */
   onRetry?: ((error: LogtopicError) => void) | undefined;
+}
+
+export interface LookUpOptions extends WaitOptions {
+  /** Make the topic, where topics are made on first use. */
+  create?: boolean;
+  /** Called while the topic is missing and the caller may not make it. Without this, that is FORBIDDEN at once. */
+  onAwait?: () => void;
 }
 
 export interface WaitOptions {
@@ -90,9 +97,9 @@ export class Cluster {
   }
 
   /** Asks a broker which topic has this name now. Keep the view: it stays up to date while it is used. */
-  topic(name: string, options: WaitOptions & { create?: boolean } = {}): Promise<TopicView> {
+  topic(name: string, options: LookUpOptions = {}): Promise<TopicView> {
     return this.#run(`Topic ${name} could not be looked up`, options, (task) =>
-      this.#lookUp(topicName(name), options.create ?? false, task),
+      this.#lookUp(topicName(name), options, task),
     );
   }
 
@@ -253,14 +260,20 @@ export class Cluster {
     }
   }
 
-  async #lookUp(name: string, create: boolean, task: Task): Promise<TopicView> {
+  async #lookUp(name: string, { create = false, onAwait }: LookUpOptions, task: Task): Promise<TopicView> {
     const { signal, retry } = task;
     await this.#start(signal);
     const view = await lookUp(this.#brokersConnectedFirst(), {
       clock: this.clock,
       retry,
       ask: async (broker) => {
-        const { reply } = await this.callBroker(broker, 'metadata', { topics: [name], create }, signal);
+        const asking = this.callBroker(broker, 'metadata', { topics: [name], create }, signal);
+        const { reply } = await asking.catch((error: unknown) => {
+          if (!hasCode(error, 'LEADER_NOT_READY') || error.details.right === undefined) throw error;
+          if (!onAwait) throw new LogtopicError('FORBIDDEN', error.message, { details: error.details });
+          onAwait();
+          throw error;
+        });
         const [refusal] = reply.forbidden ?? [];
         if (refusal) throw new LogtopicError('FORBIDDEN', refusal.message, { details: { topic: name } });
         return this.#metadata.viewFrom(reply, name);

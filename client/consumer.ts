@@ -169,7 +169,9 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
     this.#release.push(onAbort(this.#cluster.closing, () => this.close()));
     // Waiting for records counts as a first use of the topic; asking what it already holds does not.
     const create = !untilEnd && topicId === undefined;
-    const view = await this.#cluster.topic(topic, { create, signal: this.#stopped.signal });
+    let awaited = false;
+    const onAwait = (): void => void (awaited = true);
+    const view = await this.#cluster.topic(topic, { create, onAwait, signal: this.#stopped.signal });
     this.#stopped.signal.throwIfAborted();
     if (topicId !== undefined && topicId !== view.topicId) throw topicReplaced(topic, topicId, view.topicId);
     for (const partition of [...(partitions ?? []), ...this.#starts.keys()]) {
@@ -183,7 +185,8 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
         reader.setPaused(this.#paused.get(partition) ?? this.#allPaused);
       }
     };
-    add(this.#from);
+    // All of a topic that was waited for is later than the consumer's start.
+    add(awaited && this.#from === 'latest' ? 'earliest' : this.#from);
     if (!partitions && !untilEnd) this.#release.push(view.onGrow(() => add('earliest')));
   }
 

@@ -29,6 +29,8 @@ export interface HoldingsOptions {
   readonly fetcher: Fetcher;
   readonly committer: Committer;
   readonly views: ReadonlyMap<string, TopicView>;
+  /** Topics that were made while the member waited for them. All of such a topic is later than the member's start. */
+  readonly awaited: ReadonlySet<string>;
   readonly callbacks: GroupCallbacks;
   readonly untilEnd: boolean;
   readonly onNews: () => void;
@@ -186,9 +188,10 @@ export class Holdings {
 
   /** Without this commit, the next owner would find a later `latest`, and skip what came in between. */
   async #commitStart(tenure: Tenure, view: TopicView): Promise<Position> {
-    const { cluster, committer } = this.#options;
+    const { cluster, committer, awaited } = this.#options;
     const { signal } = tenure.reading;
-    const start = toPosition(tenure.grant.start ?? { kind: 'earliest' });
+    const wanted = toPosition(tenure.grant.start ?? { kind: 'earliest' });
+    const start = wanted === 'latest' && awaited.has(view.topic) ? 'earliest' : wanted;
     const found = await locate(cluster, view, tenure.grant.partition, start, { signal });
     signal.throwIfAborted();
     const offset = Math.min(Math.max(found.offset, found.startOffset), found.endOffset);

@@ -27,6 +27,7 @@ export class GroupMember {
   readonly #automatic: boolean;
   readonly #fetcher: Fetcher;
   readonly #views = new Map<string, TopicView>();
+  readonly #awaited = new Set<string>();
   readonly #news = new Bell();
   /** No more batches are handed over. Commits go on until `#left`. */
   readonly #stopped = new AbortController();
@@ -63,6 +64,7 @@ export class GroupMember {
       fetcher: this.#fetcher,
       committer: this.committer,
       views: this.#views,
+      awaited: this.#awaited,
       callbacks: options,
       untilEnd: options.untilEnd ?? false,
       onNews,
@@ -138,9 +140,12 @@ export class GroupMember {
   async #run(): Promise<void> {
     const { signal } = this.#stopped;
     const create = !this.#options.untilEnd;
-    for (const topic of this.session.membership.topics) {
-      this.#views.set(topic, await this.#cluster.topic(topic, { create, signal }));
-    }
+    // Together, so that each missing topic is seen to be missing while another is waited for.
+    const lookUps = this.session.membership.topics.map(async (topic) => {
+      const onAwait = (): void => void this.#awaited.add(topic);
+      this.#views.set(topic, await this.#cluster.topic(topic, { create, onAwait, signal }));
+    });
+    await Promise.all(lookUps);
     signal.throwIfAborted();
     await this.session.run((reply) => this.#onHeartbeat(reply));
   }

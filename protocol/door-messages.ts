@@ -153,7 +153,8 @@ export const classicMessages = {
 export const doorMessages = {
   /** Any broker answers. */
   brokerSet: {
-    request: empty,
+    /** With `creating`, it is FORBIDDEN unless the caller may make that topic. */
+    request: object({ creating: optional(topic) }),
     reply: object({
       broker,
       /** The topic id of the set's offsets. */

@@ -81,7 +81,10 @@ export const clientMessages = {
   metadata: {
     request: object({
       topics: optional(list(topic, MAX_TOPICS)),
-      /** Make missing topics, where the broker set makes them on first use. */
+      /**
+       * Make missing topics, where the broker set makes them on first use. One that the caller has no right to make is
+       * left out; asked for alone, it gets LEADER_NOT_READY with `details.right`.
+       */
       create: optional(boolean),
     }),
     reply: object({

@@ -33,6 +33,11 @@ export function requireRight(rights: Rights, right: Right, topic: string): void 
     throw forbidden(rights, `${VERBS[right]} topic ${JSON.stringify(topic)}`, { right, topic });
 }
 
+/** Making a topic on first use takes a right to write to it. */
+export function mayCreate(rights: Rights, topic: string): boolean {
+  return rights.may('produce', topic) || rights.may('admin', topic);
+}
+
 function unseen(rights: Rights, topic: string): LogtopicError {
   return forbidden(rights, `use topic ${JSON.stringify(topic)}`, { topic });
 }
@@ -162,7 +167,12 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
     }),
   },
 
-  brokerSet: anyone,
+  brokerSet: {
+    check({ creating }, { rights }) {
+      if (creating === undefined || mayCreate(rights, creating)) return;
+      throw forbidden(rights, `make topic ${JSON.stringify(creating)}`, { right: 'produce', topic: creating });
+    },
+  },
   topicSettings: onSeenTopic,
   leaderEpoch: onSeenTopic,
   classicJoin: { check: ({ group, topics }, asker) => requireGroup(asker, 'join', group, topics) },

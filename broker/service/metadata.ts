@@ -1,3 +1,4 @@
+import type { Rights } from '../../access/rights.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { sleep } from '../../protocol/clock.ts';
 import type { Clock } from '../../protocol/clock.ts';
@@ -5,6 +6,7 @@ import { LogtopicError } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/operations.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import { holders } from '../replication/statuses.ts';
+import { mayCreate } from './guard.ts';
 
 /** How long a topic that was just made may take to come back through the watch. */
 const CREATE_WAIT_MS = 10_000;
@@ -23,6 +25,7 @@ export async function metadata(
   clock: Clock,
   { broker, brokerUrl, createTopic }: MetadataOptions,
   request: Request<'metadata'>,
+  caller?: { readonly rights: Rights },
 ): Promise<Reply<'metadata'>> {
   replicas.requireListed();
   const names = request.topics
@@ -31,6 +34,10 @@ export async function metadata(
   if (request.create && createTopic) {
     for (const name of names) {
       if (replicas.topic(name) || name === OFFSETS_TOPIC) continue;
+      if (caller && !mayCreate(caller.rights, name)) {
+        if (names.length === 1) throw notMadeYet(caller.rights, name);
+        continue;
+      }
       await createTopic(name);
       for (
         const deadline = clock.elapsed() + CREATE_WAIT_MS;
@@ -46,6 +53,14 @@ export async function metadata(
     brokers: replicas.brokers.map((id) => ({ broker: id, url: brokerUrl(id) })),
     topics: names.flatMap((name) => describeTopic(replicas, name) ?? []),
   };
+}
+
+/** Retriable, so that every client waits: those of release 0.1.0 and Kafka's too. */
+function notMadeYet({ name }: Rights, topic: string): LogtopicError {
+  const message =
+    `Topic ${JSON.stringify(topic)} does not exist yet, and ${JSON.stringify(name)} may not produce to it. ` +
+    'It is made when a caller with that right first uses it.';
+  return new LogtopicError('LEADER_NOT_READY', message, { details: { identity: name, right: 'produce', topic } });
 }
 
 function describeTopic(replicas: Replicas, topic: string): Reply<'metadata'>['topics'][number] | undefined {

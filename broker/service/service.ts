@@ -63,7 +63,7 @@ export function startService(options: ServiceOptions): Service {
   const handlers: Handlers<Operation> = {
     ping: () => ({ reply: {} }),
     whoami: (_request, { pass }) => ({ reply: whoami(pass) }),
-    metadata: async (request) => ({ reply: await metadata(replicas, system.clock, options, request) }),
+    metadata: async (request, { pass }) => ({ reply: await metadata(replicas, system.clock, options, request, pass) }),
     async inspect(request, { pass }) {
       if (request.nextWithinMs !== undefined && (!pass || pass.identity.name === OPERATOR))
         options.operatorAsked?.(request.nextWithinMs, () => replicas.topics());

@@ -59,15 +59,15 @@ export async function tokenFrom(dataDir: string, request: Partial<TokenRequest> 
   return createToken(await readKeyFile(dataDir), { name: 'test', can: ['produce', 'consume'], ...request });
 }
 
-/** One broker in this process that asks for tokens. The caller must `stop` it. */
-export async function startGuarded(topics: Record<string, TopicSpec>, kafkaPort?: number) {
+/** One broker in this process that asks for tokens; without `topics`, it makes them. The caller must `stop` it. */
+export async function startGuarded(topics: Record<string, TopicSpec> | undefined, kafkaPort?: number) {
   const dataDir = mkdtempSync(join(tmpdir(), 'logtopic-'));
-  const resolved = (specs: typeof topics) => Object.entries(specs).map(([name, spec]) => resolveTopic(name, spec));
+  const resolved = (specs: Record<string, TopicSpec>) => Object.entries(specs).map(([name, spec]) => resolveTopic(name, spec));
   let url = '';
   let metricsUrl = '';
   const set = await startLocalSet({
     ...{ dataDir, brokers: 1, port: 0, metricsPort: 0, kafkaPort, allowOrigins: [], access: { tokens: true } },
-    topics: resolved(topics),
+    topics: topics && resolved(topics),
     log: { level: 'silent' },
     events: { started: (started) => ({ url, metricsUrl, kafkaPort } = started), note: () => {} },
   });
@@ -78,7 +78,7 @@ export async function startGuarded(topics: Record<string, TopicSpec>, kafkaPort?
     kafkaPort,
     dataDir,
     token: (request?: Partial<TokenRequest>) => tokenFrom(dataDir, request),
-    apply: (specs: typeof topics) => set.apply(resolved(specs)),
+    apply: (specs: Record<string, TopicSpec>) => set.apply(resolved(specs)),
     stop: () => set.stop().finally(() => rmSync(dataDir, { recursive: true, force: true })),
   };
 }

@@ -119,7 +119,7 @@ async function createTopic(
   if (await findTopic(peer, name, false)) {
     return { error: Code.TOPIC_ALREADY_EXISTS, message: `Topic ${JSON.stringify(name)} already exists.` };
   }
-  const { makesTopics, brokers } = await peer.ask('brokerSet', {});
+  const { makesTopics, brokers } = await peer.ask('brokerSet', { creating: name });
   const refuse = (message: string): CreateAnswer => ({ error: Code.POLICY_VIOLATION, message });
   if (!makesTopics) return refuse('These brokers serve declared topics only. Apply a LogTopic for it.');
   if (Math.abs(partitions) !== 1 || replicas > brokers.length || assignments.length > 0 || configs.length > 0) {
