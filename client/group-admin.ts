@@ -51,6 +51,11 @@ export class GroupAdmin {
     return this.#call('groupReset', { group: checkName('group', group), targets: checked, dryRun }, wait);
   }
 
+  /** Forgets the group's offsets in one topic, and counts them. It is refused while a member reads that topic. */
+  async removeTopic(group: string, topic: string, wait: WaitOptions = {}): Promise<{ readonly partitions: number }> {
+    return this.#call('groupRemoveTopic', { group: checkName('group', group), topic: topicName(topic) }, wait);
+  }
+
   /** Forgets the group and its offsets. It is refused while the group has members. */
   async delete(group: string, wait: WaitOptions = {}): Promise<void> {
     await this.#call('groupDelete', { group: checkName('group', group) }, wait);

@@ -120,6 +120,8 @@ export const groupMessages = {
     request: object({ topic: optional(topic) }),
     reply: object({
       groups: list(object({ group, kind, members: integer(), topics: list(topic, MAX_GROUP_PARTITIONS) }), MAX_GROUPS),
+      /** With `topic`: how many more read it, which the caller may not see. Release 0.1.0 does not say. */
+      hidden: optional(integer()),
     }),
   },
 
@@ -158,6 +160,12 @@ export const groupMessages = {
       changes: list(object({ ...place, from: nullable(offset), to: offset, clamped: boolean }), MAX_GROUP_PARTITIONS),
     }),
   },
+
+  /**
+   * Forgets the group's offsets in the topics of this name, present or past, and says how many there were.
+   * UNKNOWN_GROUP if there is no group, and GROUP_ACTIVE while a member reads that topic.
+   */
+  groupRemoveTopic: { request: object({ group, topic }), reply: object({ partitions: integer() }) },
 
   /** UNKNOWN_GROUP if there is none, and GROUP_ACTIVE while it has members. */
   groupDelete: { request: object({ group }), reply: empty },

@@ -35,6 +35,7 @@ export class Admin {
         }))
         .filter(({ topics }) => topic === undefined || topics.includes(topic))
         .sort((a, b) => compare(a.group, b.group)),
+      hidden: topic === undefined ? undefined : 0,
     }));
   }
 
@@ -75,6 +76,20 @@ export class Admin {
         this.#options.system.logger.info({ group: group.name, partitions: moves.length }, 'group offsets reset');
       }
       return { members: existing?.headcount ?? 0, changes };
+    });
+  }
+
+  removeTopic({ group: name, topic }: Request<'groupRemoveTopic'>, caller: Caller): Promise<Reply<'groupRemoveTopic'>> {
+    return this.#confirmed(caller, () => {
+      const group = this.#coordinator.registry.require(name);
+      const positions = [...group.positions.values()].filter(({ record }) => record.topic === topic);
+      const readers = [...ownMembers(group), ...classicMembers(group)].filter(
+        ({ topics, owns }) => topics.includes(topic) || owns.some((owned) => owned.topic === topic),
+      );
+      refuseIfActive({ name, headcount: readers.length }, `take topic ${JSON.stringify(topic)} out of`);
+      for (const topicId of new Set(positions.map((position) => position.topicId))) group.forget(topicId);
+      this.#options.system.logger.info({ group: name, topic, partitions: positions.length }, 'topic left a group');
+      return { partitions: positions.length };
     });
   }
 
@@ -180,7 +195,7 @@ function compare(a: string, b: string): number {
   return a < b ? -1 : a > b ? 1 : 0;
 }
 
-function refuseIfActive({ name, headcount }: Group, verb: string): void {
+function refuseIfActive({ name, headcount }: Pick<Group, 'name' | 'headcount'>, verb: string): void {
   if (headcount === 0) return;
   throw new LogtopicError(
     'GROUP_ACTIVE',

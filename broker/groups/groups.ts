@@ -95,6 +95,7 @@ export function startGroups(options: GroupsOptions): Groups {
       groupList: async (request, caller) => serving(caller).admin.list(request, caller),
       groupDescribe: async (request, caller) => serving(caller).admin.describe(request, caller),
       groupReset: async (request, caller) => serving(caller).admin.reset(request, caller),
+      groupRemoveTopic: async (request, caller) => serving(caller).admin.removeTopic(request, caller),
       groupDelete: async (request, caller) => serving(caller).admin.delete(request, caller),
       classicJoin: async (request, caller) => serving(caller).classic.join(request, caller),
       classicSync: async (request, caller) => serving(caller).classic.sync(request, caller),

@@ -68,8 +68,11 @@ export function requireGroup(
     throw forbidden(rights, `${verb} on topic ${JSON.stringify(refused)}`, { group, topic: refused });
   }
   if (!mayUse(rights, use, group, undefined)) throw forbidden(rights, verb, { group });
-  if (topicsOf(group).every((topic) => mayUse(rights, use, group, topic))) return;
-  throw forbidden(rights, `${verb}, which reads a topic on which it lacks that right`, { group });
+  const topic = topicsOf(group).find((each) => !mayUse(rights, use, group, each));
+  if (topic === undefined) return;
+  const why = `which reads a topic on which it lacks that right: ${JSON.stringify(topic)}`;
+  const remedy = '"logtopic groups remove-topic" takes a topic out of a group';
+  throw forbidden(rights, `${verb}, ${why}. ${remedy}`, { group, topic });
 }
 
 function requireGroupListing({ topic }: { topic?: string | undefined }, { rights }: Asker): void {
@@ -159,7 +162,17 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   groupDescribe: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
   groupReset: { check: ({ group, targets }, asker) => requireGroup(asker, 'manage', group, targets.map(named)) },
   groupDelete: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
-  groupList: { check: requireGroupListing, filter: manageableGroups },
+  groupRemoveTopic: {
+    // It touches the offsets of one topic only, so the group's other topics do not matter.
+    check: ({ group, topic }, { rights }) => requireGroup({ rights, topicsOf: () => [] }, 'manage', group, [topic]),
+  },
+  groupList: {
+    check: requireGroupListing,
+    filter(reply, asker, { topic }) {
+      const { groups } = manageableGroups(reply, asker);
+      return { groups, hidden: topic === undefined ? undefined : reply.groups.length - groups.length };
+    },
+  },
   groupLag: {
     check: requireGroupListing,
     filter: ({ rows }, { rights }) => ({

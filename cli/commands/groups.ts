@@ -13,6 +13,7 @@ Examples:
   logtopic groups reset billing --to earliest --dry-run
   logtopic groups reset billing --topic orders --partition 2 --to 1500
   logtopic groups reset billing --to 2025-06-30T14:00:00Z
+  logtopic groups remove-topic billing orders-copy
   logtopic groups delete billing`;
 
 const COLUMNS = `
@@ -56,6 +57,12 @@ export function register(program: Command): void {
       .option('--partition <number>', 'only this partition', parseWholeNumber)
       .option('--dry-run', 'show what would change, and change nothing')
       .action(reset),
+    groups
+      .command('remove-topic')
+      .description("forget a group's offsets in one topic, which none of its members reads")
+      .argument('<group>')
+      .argument('<topic>')
+      .action(removeTopic),
     groups
       .command('delete')
       .description('forget a group that has no active members, and its offsets')
@@ -110,6 +117,16 @@ async function reset(group: string, flags: ResetFlags): Promise<void> {
   }
   if (dryRun) note('this was a dry run, and nothing has changed.');
   if (outcome.members > 0) note(`the group has ${formatCount(outcome.members, 'active member')} to stop first.`);
+}
+
+async function removeTopic(group: string, topic: string, flags: Flags): Promise<void> {
+  const { partitions } = await withClient(flags, (client) => client.groups.removeTopic(group, topic));
+  if (partitions === 0) {
+    const message = `Group ${JSON.stringify(group)} has no offsets in topic ${JSON.stringify(topic)}. "logtopic groups list" shows its topics.`;
+    throw new LogtopicError('UNKNOWN_TOPIC', message);
+  }
+  if (flags.json) printJson({ group, topic, partitions });
+  else note(`took ${topic} out of group ${JSON.stringify(group)}, with ${formatCount(partitions, 'offset')}.`);
 }
 
 async function remove(group: string, flags: Flags): Promise<void> {

@@ -238,3 +238,22 @@ test('a token that names groups consumes as no other, and sees no offsets of the
   await expect(channel.call('groupHeartbeat', join)).rejects.toThrow(`may not consume as group "${group}"`);
   expect((await channel.call('groupHeartbeat', { ...join, group: 'web-1' })).reply.grants).toHaveLength(1);
 });
+
+test('a refusal names the topic that locks a token out of its group, and that topic can be taken out', async () => {
+  const tokenFor = (...topics: string[]) => broker.token({ topics });
+  const [ours, theirs, both] = await Promise.all(
+    [[topic], ['other'], [topic, 'other']].map(async (topics) => clientOf({ url, token: await tokenFor(...topics) })),
+  );
+  await both!.groups.reset(
+    'locked',
+    [topic, 'other'].map((each) => ({ topic: each, to: 'latest' })),
+  );
+  await expect(ours!.consumeGroup({ group: 'locked', topic }).ready()).rejects.toMatchObject({
+    code: 'FORBIDDEN',
+    message: expect.stringMatching(/: "other".*groups remove-topic/),
+    details: { group: 'locked', topic: 'other' },
+  });
+  await expect(ours!.groups.removeTopic('locked', 'other')).rejects.toMatchObject({ code: 'FORBIDDEN' });
+  expect(await theirs!.groups.removeTopic('locked', 'other')).toEqual({ partitions: 1 });
+  expect((await ours!.groups.describe('locked')).partitions).toMatchObject([{ topic, lagRecords: 0 }]);
+});

@@ -34,6 +34,7 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Reque
   groupLag: { needs: ['consume', 'admin'], request: { topic } },
   groupDescribe: { needs: ['consume', 'admin'], request: { group } },
   groupReset: { needs: ['consume', 'admin'], request: { group, targets: [], dryRun: true } },
+  groupRemoveTopic: { needs: ['consume', 'admin'], request: { group, topic } },
   groupDelete: { needs: ['consume', 'admin'], request: { group } },
 
   brokerSet: { needs: 'token', request: {} },

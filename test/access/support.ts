@@ -62,7 +62,8 @@ export async function tokenFrom(dataDir: string, request: Partial<TokenRequest> 
 /** One broker in this process that asks for tokens; without `topics`, it makes them. The caller must `stop` it. */
 export async function startGuarded(topics: Record<string, TopicSpec> | undefined, kafkaPort?: number) {
   const dataDir = mkdtempSync(join(tmpdir(), 'logtopic-'));
-  const resolved = (specs: Record<string, TopicSpec>) => Object.entries(specs).map(([name, spec]) => resolveTopic(name, spec));
+  const resolved = (specs: Record<string, TopicSpec>) =>
+    Object.entries(specs).map(([name, spec]) => resolveTopic(name, spec));
   let url = '';
   let metricsUrl = '';
   const set = await startLocalSet({

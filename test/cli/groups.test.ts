@@ -14,7 +14,12 @@ const json = async (...args: string[]) => JSON.parse((await run(...args, '--json
 const offsetOf = async (group: string) => (await client.groups.describe(group)).partitions[0]!.offset;
 
 beforeAll(async () => {
-  broker = await startBroker({ topics: [{ name: 'orders', retention: { time: '10h' } }] });
+  broker = await startBroker({
+    topics: [
+      { name: 'orders', retention: { time: '10h' } },
+      { name: 'copy', partitions: 2 },
+    ],
+  });
   client = connect({ url: broker.url });
   const producer = client.producer({ topic: 'orders' });
   await producer.write([4, 3, 2, 1].map((hours) => ({ value: `${hours}h`, timestamp: startedAt - hours * HOUR_MS })));
@@ -68,4 +73,20 @@ test('reset and delete are refused while a member is active, and delete works af
   await member.leave();
   expect(await json('groups', 'delete', 'busy')).toEqual({ group: 'busy', deleted: true });
   await expect(offsetOf('busy')).rejects.toMatchObject({ code: 'UNKNOWN_GROUP' });
+});
+
+test('remove-topic takes a topic out of a group whose members read others, and no topic that they read', async () => {
+  await client.groups.reset('wide', [
+    { topic: 'orders', to: 2 },
+    { topic: 'copy', to: 'earliest' },
+  ]);
+  const member = client.consumeGroup({ group: 'wide', topic: 'orders' });
+  await member.ready();
+  const refused = await run('groups', 'remove-topic', 'wide', 'orders');
+  expect([refused.code, refused.stderr]).toEqual([1, expect.stringMatching(/topic "orders".*active members/)]);
+  expect(await json('groups', 'remove-topic', 'wide', 'copy')).toEqual({ group: 'wide', topic: 'copy', partitions: 2 });
+  expect((await client.groups.describe('wide')).partitions).toMatchObject([{ topic: 'orders', offset: 2 }]);
+  const again = await run('groups', 'remove-topic', 'wide', 'copy');
+  expect([again.code, again.stderr]).toEqual([1, expect.stringContaining('no offsets in topic "copy"')]);
+  await member.leave();
 });
