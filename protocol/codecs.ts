@@ -28,9 +28,9 @@ export function requireCodec(codec: Codec): void {
   throw new LogtopicError('UNSUPPORTED_CODEC', message, { details: { codec } });
 }
 
-export function compress(codec: Codec, input: Uint8Array): Uint8Array {
+export function compress(codec: Codec, input: Uint8Array, tightly = false): Uint8Array {
   requireCodec(codec);
-  return compressorOf(codec).compress!(input);
+  return compressorOf(codec).compress!(input, tightly);
 }
 
 /**

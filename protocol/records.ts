@@ -1,6 +1,6 @@
 import * as batch from './batch.ts';
 import { concat, view, writeInt16, writeInt32, writeInt64 } from './bytes.ts';
-import { compress } from './codecs.ts';
+import { CODECS, compress } from './codecs.ts';
 import { LogtopicError } from './errors.ts';
 import { MAX_BATCH_BYTES } from './frame.ts';
 import { RecordCursor } from './record-cursor.ts';
@@ -42,7 +42,7 @@ export function decodeRecords(bytes: Uint8Array, at = 0): StoredRecord[] {
 /**
  * The batch at `at` with only the records that `keep` accepts; if that is all of them, a view of the original. It spans
  * the same offsets and sequences. The caller must have checked the CRC, since the result gets a new one.
- * `keep` must not use a codec.
+ * `keep` must not use a codec. Throws TOO_LARGE if what is left cannot be compressed to the size of a batch.
  */
 export function filterBatch(bytes: Uint8Array, at: number, keep: (record: RecordCursor) => boolean): Uint8Array {
   const cursor = new RecordCursor().open(bytes, at, true);
@@ -77,7 +77,13 @@ export function filterBatch(bytes: Uint8Array, at: number, keep: (record: Record
     writeInt16(kept, batch.Field.attributes, batch.attributes(kept) & ~batch.Attribute.codec);
     writeInt64(kept, batch.Field.baseTimestamp, -1);
   }
-  const rebuilt = packBatch(kept.subarray(0, size));
+  let rebuilt = packBatch(kept.subarray(0, size));
+  if (rebuilt.length > MAX_BATCH_BYTES) {
+    // Its producer worked harder on it. Snappy and LZ4 have no more to give here, and every client reads gzip.
+    const codec = batch.codecOf(kept) === 'zstd' ? 'zstd' : 'gzip';
+    writeInt16(kept, batch.Field.attributes, (batch.attributes(kept) & ~batch.Attribute.codec) | CODECS.indexOf(codec));
+    rebuilt = packBatch(kept.subarray(0, size), true);
+  }
   if (rebuilt.length > MAX_BATCH_BYTES) {
     const where = `The batch at offset ${batch.baseOffset(rebuilt)}`;
     const message = `${where} would take ${rebuilt.length} bytes if compressed again; the limit is ${MAX_BATCH_BYTES}.`;
@@ -88,10 +94,10 @@ export function filterBatch(bytes: Uint8Array, at: number, keep: (record: Record
 }
 
 /** Takes a header and plain records, compresses those as the header says, and sets the length but not the CRC. */
-export function packBatch(plain: Uint8Array): Uint8Array {
+export function packBatch(plain: Uint8Array, tightly = false): Uint8Array {
   const codec = batch.codecOf(plain);
   const header = plain.subarray(0, batch.BATCH_HEADER_BYTES);
-  const packed = codec === 'none' ? plain : concat([header, compress(codec, plain.subarray(header.length))]);
+  const packed = codec === 'none' ? plain : concat([header, compress(codec, plain.subarray(header.length), tightly)]);
   writeInt32(packed, batch.Field.length, packed.length - batch.BATCH_PREFIX_BYTES);
   return packed;
 }

@@ -1,11 +1,12 @@
 import * as batch from '../../protocol/batch.ts';
 import type { Clock } from '../../protocol/clock.ts';
+import { hasCode } from '../../protocol/errors.ts';
 import { filterBatch, RecordCursor } from '../../protocol/records.ts';
 import type { Disk } from '../system/disk.ts';
 import { CleanedFile } from './cleaned-file.ts';
 import type { CleanHooks, CleanJob, CleanOutcome } from './cleaner.ts';
 import { planFor } from './inspection.ts';
-import { MAX_SEGMENT_SPAN, openExisting, segmentPath, SPILL_FILE } from './layout.ts';
+import { isUnreadable, MAX_SEGMENT_SPAN, openExisting, segmentPath, SPILL_FILE } from './layout.ts';
 import { pacer } from './pacer.ts';
 import { scan } from './scanner.ts';
 import { addToDigest } from './segment.ts';
@@ -57,11 +58,13 @@ class Pass {
   readonly #pace: (bytes: number) => Promise<void>;
   readonly #survivors: Survivors;
   #output: CleanedFile | undefined;
+  #tombstonesBelow: number;
 
   constructor({ disk, clock }: { disk: Disk; clock: Clock }, job: CleanJob, { signal, swap }: CleanHooks) {
     this.#disk = disk;
     this.#job = job;
     this.#swap = swap;
+    this.#tombstonesBelow = job.tombstonesBelow;
     this.#pace = pacer(clock, job.bytesPerSecond, signal);
     this.#survivors = new Survivors({
       disk,
@@ -128,7 +131,7 @@ class Pass {
   }
 
   async #isClean({ first, records, keyless, tombstoneOffset }: Source): Promise<boolean> {
-    if ((tombstoneOffset ?? Infinity) < this.#job.tombstonesBelow) return false;
+    if ((tombstoneOffset ?? Infinity) < this.#tombstonesBelow) return false;
     const survivors = this.#survivors;
     for (let number = first, others = 0; number < first + records; number++) {
       if (!survivors.covers(number, 1)) await survivors.cover(number, 1);
@@ -154,11 +157,19 @@ class Pass {
       const newest = this.#survivors.isNewest(number++);
       if (record.keyLength < 0) return true;
       if (!newest || record.valueLength >= 0) return newest;
-      if (record.offset < this.#job.tombstonesBelow) return false;
+      if (record.offset < this.#tombstonesBelow) return false;
       output.summary.tombstoneOffset ??= record.offset;
       return true;
     };
-    return filterBatch(bytes, 0, keep);
+    try {
+      return filterBatch(bytes, 0, keep);
+    } catch (error) {
+      if (!hasCode(error, 'TOO_LARGE')) throw error;
+      // Its producer compressed it better than we can. It stays whole, and so do the tombstones that follow it.
+      output.summary.uncleanedOffset ??= batch.baseOffset(bytes);
+      this.#tombstonesBelow = Math.min(this.#tombstonesBelow, batch.baseOffset(bytes));
+      return bytes;
+    }
   }
 
   async #finishOutput(): Promise<void> {
@@ -170,7 +181,11 @@ class Pass {
 
   /** Checked as the scrub checks them: rewriting gives a batch a new CRC, which would hide its damage for good. */
   async *#batches({ summary, old }: Source): AsyncGenerator<Uint8Array, void> {
-    const file = await openExisting(this.#disk, segmentPath(this.#job.path, summary.baseOffset, 'log'), 'read');
+    const failed = (error: unknown): never => {
+      throw isUnreadable(error) ? new DamageFound(summary.baseOffset) : error;
+    };
+    const path = segmentPath(this.#job.path, summary.baseOffset, 'log');
+    const file = await openExisting(this.#disk, path, 'read').catch(failed);
     if (!file) throw new DamageFound(summary.baseOffset);
     try {
       let position = 0;
@@ -185,6 +200,8 @@ class Pass {
         yield item.bytes;
       }
       if (digest !== (summary.digest ?? digest)) throw new DamageFound(summary.baseOffset);
+    } catch (error) {
+      failed(error);
     } finally {
       await file.close();
     }

@@ -25,7 +25,7 @@ export interface Cleaned {
 export type CleanOutcome =
   /** `tombstones` has the first one, if any, of each segment that was left as it is, by base offset. */
   | { readonly kind: 'done'; readonly tombstones: readonly (readonly [number, number | undefined])[] }
-  /** It stopped, since this segment is not what its summary says. */
+  /** It stopped, since this segment cannot be read, or is not what its summary says. */
   | { readonly kind: 'damaged'; readonly baseOffset: number };
 
 export interface CleanHooks {

@@ -179,7 +179,10 @@ export class Compaction {
     for (const [baseOffset, tombstone] of outcome.tombstones)
       segments.at(baseOffset).summary.tombstoneOffset = tombstone;
     marks.compactedOffset = Math.max(marks.compactedOffset, plan.endOffset);
-    const cleaning = { offset: marks.compactedOffset, time: state.context.clock.now() };
+    const cleaning = {
+      offset: Math.min(marks.compactedOffset, segments.uncleanedOffset),
+      time: state.context.clock.now(),
+    };
     marks.cleanings = addCleaning(marks.cleanings, cleaning, settings.tombstoneRetentionMs);
     await state.checkpoint('both');
   }

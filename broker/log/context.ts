@@ -1,3 +1,4 @@
+import type { Disk } from '../system/disk.ts';
 import type { Meter } from '../system/meter.ts';
 import type { System } from '../system/system.ts';
 import type { AgeClock } from './age-clock.ts';
@@ -11,6 +12,8 @@ import type { LogTunables } from './tunables.ts';
 /** What the logs of one directory share. */
 export interface DirectoryContext extends System {
   readonly clock: AgeClock;
+  /** Where `disk` waits for a descriptor, this one soon gives up. */
+  readonly hastyDisk: Disk;
   readonly meter: Meter;
   readonly tunables: LogTunables;
   readonly files: FilePool;

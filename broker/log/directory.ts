@@ -13,7 +13,9 @@ import { LOCK_FILE, REMOVING_FILE, storageError } from './layout.ts';
 import type { Log, LogDirectory, LogEvents, LogIdentity, LogSettings } from './log.ts';
 import { openLog } from './open-log.ts';
 import type { PartitionLog } from './partition-log.ts';
+import { patientDisk } from './patient-disk.ts';
 import { ProducerBudget } from './producer-budget.ts';
+import { Rereading } from './rereading.ts';
 import { inProcessScanThread, ScanScheduler } from './scan-scheduler.ts';
 import type { ScanThread } from './scan-scheduler.ts';
 import { scrubRound } from './scrub.ts';
@@ -55,12 +57,18 @@ export async function openLogDirectory(options: LogDirectoryOptions): Promise<Lo
     await lock.release();
     throw storageError(path, error);
   }
-  const files = new FilePool(disk, tunables.maxOpenFiles);
   const indexes = new IndexCache(tunables.indexCacheBytes);
   const producerBudget = new ProducerBudget(tunables);
   const scans = new ScanScheduler(clock, tunables, scanThread ?? inProcessScanThread(clock));
+  const stop = new AbortController();
+  const shed = (): Promise<void> => files.shed();
+  const disks = {
+    disk: patientDisk(system, { shed, giveUp: stop.signal }),
+    hastyDisk: patientDisk(system, { shed, giveUp: AbortSignal.abort() }),
+  };
+  const files = new FilePool(disks.disk, tunables.maxOpenFiles);
   const context = {
-    disk,
+    ...disks,
     clock,
     logger,
     random,
@@ -73,16 +81,24 @@ export async function openLogDirectory(options: LogDirectoryOptions): Promise<Lo
     scans,
     producerBudget,
   };
-  return new Directory(path, context, cleaner, lock);
+  return new Directory(path, context, { cleaner, lock, stop });
 }
 
 interface OpenLog {
   readonly log: PartitionLog;
   readonly upkeep: Upkeep;
   readonly compaction: Compaction;
+  readonly rereading: Rereading;
 }
 
-type Job = 'measure' | 'clock' | 'upkeep' | 'compact' | 'scrub';
+interface Parts {
+  readonly cleaner: Cleaner;
+  readonly lock: { release(): Promise<void> };
+  /** Aborted as the directory closes. */
+  readonly stop: AbortController;
+}
+
+type Job = 'measure' | 'clock' | 'upkeep' | 'compact' | 'reread' | 'scrub';
 
 class Directory implements LogDirectory {
   readonly #path: string;
@@ -93,16 +109,17 @@ class Directory implements LogDirectory {
   /** The last opening or removal that was asked for, by log, until it is done. */
   readonly #turns = new Map<string, Promise<unknown>>();
   readonly #jobs = new Map<Job, Promise<void>>();
-  readonly #stop = new AbortController();
+  readonly #stop: AbortController;
   #timer: Timer;
   #scrubDueAt: number;
   #closing: Promise<void> | undefined;
 
-  constructor(path: string, context: DirectoryContext, cleaner: Cleaner, lock: { release(): Promise<void> }) {
+  constructor(path: string, context: DirectoryContext, { cleaner, lock, stop }: Parts) {
     this.#path = path;
     this.#context = context;
     this.#cleaner = cleaner;
     this.#lock = lock;
+    this.#stop = stop;
     this.#scrubDueAt = context.clock.elapsed() + context.tunables.scrubDelayMs;
     this.#timer = context.clock.after(context.tunables.tickMs, () => this.#tick());
   }
@@ -124,7 +141,7 @@ class Directory implements LogDirectory {
     return this.#withClosedLog(identity, async (name, path) => {
       const log = await openLog({ ...this.#context, name, path }, { dataPath: this.#path, identity, settings, events });
       const compaction = new Compaction(log.state, this.#cleaner);
-      this.#logs.set(name, { log, compaction, upkeep: new Upkeep(log.state) });
+      this.#logs.set(name, { log, compaction, upkeep: new Upkeep(log.state), rereading: new Rereading(log.state) });
       log.onClose = async () => {
         await compaction.idle();
         this.#logs.delete(name);
@@ -199,12 +216,14 @@ class Directory implements LogDirectory {
   #tick(): void {
     const { clock, space, tunables } = this.#context;
     this.#timer = clock.after(tunables.tickMs, () => this.#tick());
+    this.#context.files.fit();
     this.#planSpace();
     this.#start('measure', () => space.measure(() => this.#scratchBytes()));
     if (clock.saveIsDue) this.#start('clock', () => clock.save());
     for (const { log } of this.#logs.values()) log.state.producers.expire();
     this.#start('upkeep', () => this.#runDue(({ upkeep }) => upkeep));
     this.#start('compact', () => this.#runDue(({ compaction }) => compaction));
+    this.#start('reread', () => this.#runDue(({ rereading }) => rereading));
     if (clock.elapsed() < this.#scrubDueAt) return;
     this.#start('scrub', async () => {
       const logs = [...this.#logs.values()].map(({ log }) => log.state);

@@ -1,3 +1,5 @@
+import { LogtopicError } from '../../protocol/errors.ts';
+import { shareDescriptors } from '../system/descriptors.ts';
 import type { Disk, File } from '../system/disk.ts';
 import { segmentPath } from './layout.ts';
 import type { Segment } from './segment.ts';
@@ -20,10 +22,33 @@ export class FilePool {
   readonly #entries = new Map<Segment, Entry>();
   readonly #idle = new Set<Segment>();
   readonly #closing = new Set<Promise<void>>();
+  #maxOpen = Infinity;
 
   constructor(disk: Disk, maxIdle: number) {
     this.#disk = disk;
     this.#maxIdle = maxIdle;
+    this.fit();
+  }
+
+  /** Follows the descriptor limit, which can be changed while the process runs. */
+  fit(): void {
+    this.#maxOpen = shareDescriptors(this.#disk.descriptorLimit?.() ?? Infinity).segments;
+    this.#trim();
+  }
+
+  /** Throws OVERLOADED if the segment is not open, and the files in use take all the descriptors meant for them. */
+  requireRoomFor(segment: Segment): void {
+    if (this.#entries.size - this.#idle.size < this.#maxOpen || this.#entries.has(segment)) return;
+    throw new LogtopicError(
+      'OVERLOADED',
+      `Readers hold ${this.#maxOpen} segment files, the most that the broker's limit on open files allows. Try again shortly.`,
+    );
+  }
+
+  /** Closes all that nobody is using. */
+  shed(): Promise<void> {
+    for (const segment of this.#idle) this.#close(segment);
+    return this.settled();
   }
 
   /** If the segment is retired by the time this resolves, the file may be its successor's. */
@@ -35,6 +60,7 @@ export class FilePool {
     }
     entry.users++;
     this.#idle.delete(segment);
+    this.#trim();
     try {
       return { file: await entry.opening, release: () => this.#release(segment, entry) };
     } catch (error) {
@@ -57,7 +83,13 @@ export class FilePool {
     if (--entry.users > 0) return;
     this.#idle.add(segment);
     if (segment.retired) this.#close(segment);
-    else if (this.#idle.size > this.#maxIdle) this.#close(this.#idle.values().next().value!);
+    else this.#trim();
+  }
+
+  #trim(): void {
+    while (this.#idle.size > this.#maxIdle || (this.#idle.size > 0 && this.#entries.size > this.#maxOpen)) {
+      this.#close(this.#idle.values().next().value!);
+    }
   }
 
   #close(segment: Segment): void {

@@ -1,8 +1,11 @@
 import type { File } from '../system/disk.ts';
+import type { DirectoryContext } from './context.ts';
+import { Salvage } from './salvage.ts';
+import type { Readable } from './salvage.ts';
 import { scan } from './scanner.ts';
 import type { ScanPlan } from './scanner.ts';
 import { Segment } from './segment.ts';
-import type { SegmentSummary } from './segment.ts';
+import type { Damage, SegmentSummary } from './segment.ts';
 
 export interface InspectOptions {
   readonly indexIntervalBytes: number;
@@ -18,7 +21,7 @@ export function planFor(summary: SegmentSummary): ScanPlan {
 }
 
 /** Reads a whole segment. Gives what it really holds, with a new index, and all its damage, known or new. */
-export async function inspect(file: File, summary: SegmentSummary, options: InspectOptions): Promise<Segment> {
+export async function inspect(file: Readable, summary: SegmentSummary, options: InspectOptions): Promise<Segment> {
   const found = Segment.empty(summary.baseOffset, summary.firstAppendTime);
   for await (const item of scan(file, { ...planFor(summary), pace: options.pace })) {
     if (item.kind === 'batch') {
@@ -34,6 +37,21 @@ export async function inspect(file: File, summary: SegmentSummary, options: Insp
   lost.addDamage({ from: summary.baseOffset, to: summary.endOffset, position: 0, resume: summary.size });
   options.explain?.(0, "its batches' offsets are not those that were stored");
   return lost;
+}
+
+/** As `inspect`, but what the disk keeps failing to read is damage too. */
+export async function inspectSalvaging(
+  file: Readable,
+  summary: SegmentSummary,
+  context: Pick<DirectoryContext, 'clock' | 'tunables'>,
+  pace?: ScanPlan['pace'],
+): Promise<Segment> {
+  const salvage = new Salvage(file, context);
+  const found = await inspect(salvage, summary, { indexIntervalBytes: context.tunables.indexIntervalBytes, pace });
+  const known = (damage: Damage): Damage | undefined =>
+    summary.damage?.find(({ position, from }) => position === damage.position && from === damage.from);
+  found.summary.damage &&= found.damage.map((damage) => known(damage) ?? salvage.explain(damage));
+  return found;
 }
 
 /**

@@ -1,4 +1,5 @@
 import { hasCode, LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { isOutOfDescriptors } from '../system/descriptors.ts';
 import type { Disk, File } from '../system/disk.ts';
 
 /** The names in a data directory. Anything else there is a stray: never read, never removed. */
@@ -64,6 +65,20 @@ export function isOutOfSpace(error: unknown): boolean {
   return hasErrno(error, 'ENOSPC', 'EDQUOT') || hasCode(error, 'DISK_FULL');
 }
 
+/** EBADMSG and EUCLEAN, for which Node has no names: Linux file systems' words for a failed check of their own. */
+const CORRUPT_ERRNOS = [-74, -117];
+
+/** The disk cannot give what it holds. */
+export function isUnreadable(error: unknown): boolean {
+  if (hasErrno(error, 'EIO', 'ENODATA')) return true;
+  return error instanceof Error && CORRUPT_ERRNOS.includes((error as NodeJS.ErrnoException).errno ?? 0);
+}
+
+/** A handler for reading what can be made again. */
+export function unlessUnreadable(error: unknown): undefined {
+  if (!isUnreadable(error)) throw error;
+}
+
 /** A handler for work that can wait until there is room. */
 export function unlessFull(error: unknown): void {
   if (!isOutOfSpace(error)) throw error;
@@ -72,6 +87,10 @@ export function unlessFull(error: unknown): void {
 export function storageError(path: string, error: unknown): LogtopicError {
   if (error instanceof LogtopicError) return error;
   const options = { cause: error, details: { path } };
+  if (isOutOfDescriptors(error)) {
+    const message = `The broker has no file descriptor left for ${path}. Try again shortly, and raise its limit on open files.`;
+    return new LogtopicError('OVERLOADED', message, options);
+  }
   return isOutOfSpace(error)
     ? new LogtopicError('DISK_FULL', `The volume that holds ${path} is full. Grow it, or shorten retention.`, options)
     : new LogtopicError('STORAGE_FAILED', `Cannot use ${path}: ${messageOf(error)}. Check its volume.`, options);

@@ -105,10 +105,11 @@ export class LogState implements ReadView {
     };
   }
 
-  /** Compaction leaves a damaged segment as it is, so from there on nothing can be promised. */
+  /** Compaction leaves a damaged segment as it is, and a batch that it cannot shrink, so from there on nothing can be promised. */
   get cleanedOffset(): number {
     const { compactedOffset, startOffset } = this.marks;
-    return Math.max(startOffset, Math.min(compactedOffset, this.segments.firstDamaged?.baseOffset ?? Infinity));
+    const { firstDamaged, uncleanedOffset } = this.segments;
+    return Math.max(startOffset, Math.min(compactedOffset, uncleanedOffset, firstDamaged?.baseOffset ?? Infinity));
   }
 
   /** Whether the whole segment lies behind what the page cache is sized for. */
@@ -217,12 +218,18 @@ export class LogState implements ReadView {
     }
   }
 
+  /** From this offset on, all counts as not compacted yet. */
+  forgetCompaction(from: number): void {
+    const { marks } = this;
+    this.compaction?.abort();
+    const compactedOffset = (marks.compactedOffset = Math.min(this.cleanedOffset, marks.compactedOffset, from));
+    marks.cleanings = marks.cleanings.map(({ offset, time }) => ({ offset: Math.min(offset, compactedOffset), time }));
+  }
+
   /** Puts `kept` in place of the segments from `index` on, and goes on from `endOffset` in a new file. */
   cut(index: number, kept: Segment | undefined, endOffset: number): Promise<void> {
     const { marks, segments } = this;
-    this.compaction?.abort();
-    const compactedOffset = (marks.compactedOffset = Math.min(this.cleanedOffset, marks.compactedOffset, endOffset));
-    marks.cleanings = marks.cleanings.map(({ offset, time }) => ({ offset: Math.min(offset, compactedOffset), time }));
+    this.forgetCompaction(endOffset);
     marks.startOffset = Math.min(marks.startOffset, endOffset);
     marks.highWatermark = Math.min(marks.highWatermark, endOffset);
     this.tombstoneLimit = Math.min(this.tombstoneLimit, endOffset);

@@ -37,6 +37,8 @@ export interface LogEvents {
   progressed(): void;
   /** A write or sync failed. From here on the log refuses everything: close it and open it again. */
   failed(error: LogtopicError): void;
+  /** Asked on opening: whether another broker surely holds all that is committed, so that an unreadable end may go. */
+  replaceable?(): boolean;
 }
 
 export interface Appended {
@@ -103,7 +105,7 @@ export interface Log {
   readonly segmentCount: number;
   /** Whether the volume refuses this log's appends for now. */
   readonly full: boolean;
-  /** Known damage, in order. It is remembered until truncation or retention removes the range. */
+  /** Known damage, in order. It is remembered until truncation or retention removes it, or a failing disk reads again. */
   readonly damaged: readonly OffsetRange[];
   /**
    * What opening found at the end: nothing wrong, a torn write that it cut, or less than had been synced.

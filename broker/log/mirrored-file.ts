@@ -1,7 +1,7 @@
 import { readInt32, readInt64, writeInt32, writeInt64 } from '../../protocol/bytes.ts';
 import { crc32c } from '../../protocol/crc32c.ts';
 import type { Disk } from '../system/disk.ts';
-import { unlessFull, withFile } from './layout.ts';
+import { unlessFull, unlessUnreadable, withFile } from './layout.ts';
 
 const HEADER_BYTES = 16;
 const LEAST_BYTES = 1024;
@@ -89,9 +89,16 @@ export class MirroredFile {
 
 /** The newer comes first. */
 async function readCopies(disk: Disk, directory: string, name: string): Promise<[Copy, Copy]> {
-  const read = async (path: string): Promise<Copy> => parseCopy(path, await disk.readFile(path));
+  let failure: { error: unknown } | undefined;
+  const unreadable = (error: unknown): undefined => {
+    failure = { error };
+    return unlessUnreadable(error);
+  };
+  const read = async (path: string): Promise<Copy> => parseCopy(path, await disk.readFile(path).catch(unreadable));
   const names = mirrorNames(name);
   const [a, b] = await Promise.all([read(`${directory}/${names[0]}`), read(`${directory}/${names[1]}`)]);
+  // One copy stands in for the other, but a failed read is no proof that the text is lost.
+  if (failure && (a.text ?? b.text) === undefined) throw failure.error;
   return a.sequence >= b.sequence ? [a, b] : [b, a];
 }
 

@@ -51,7 +51,8 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
   const files = segmentFilesIn(names);
   if (!checkpoint && ![...files.values()].some((kinds) => kinds.log)) files.set(0, {});
   const foreignGaps = !owner && hasSegments && settings.cleanup !== 'delete';
-  const recovered = await new Recovery(context, { checkpoint, files, foreignGaps }).run();
+  const replaceable = request.events.replaceable?.() ?? false;
+  const recovered = await new Recovery(context, { checkpoint, files, foreignGaps, replaceable }).run();
   const log = new PartitionLog(context, {
     ...request,
     recovered,

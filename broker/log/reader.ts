@@ -2,7 +2,7 @@ import * as batch from '../../protocol/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { LogContext } from './context.ts';
 import type { Lease } from './file-pool.ts';
-import { storageError } from './layout.ts';
+import { segmentName, storageError } from './layout.ts';
 import { Locator, spanInRecent, stretchAround } from './locate.ts';
 import type { Span, Stretch } from './locate.ts';
 import type { LogRead } from './log.ts';
@@ -47,6 +47,8 @@ export class Reader {
         const damage = this.#segments.damaged.find((range) => range.from <= from && from < range.to);
         if (damage) throw this.#damaged(offset, Math.max(damage.from, this.#view.startOffset), damage.to);
         const stretch = stretchAround(segment, from, this.#view.writtenOffset);
+        // Those who keep up, followers among them, never wait for readers of old segments.
+        if (segment !== this.#segments.active && !segment.recent) this.#context.files.requireRoomFor(segment);
         const lease = await this.#access.open(segment);
         const span = await this.#span(segment, lease, stretch, { offset: from, limit: end, maxBytes });
         if (span && span.size > 0) return this.#found(segment, lease, span, from > offset);
@@ -207,10 +209,16 @@ export class Reader {
   }
 
   #damaged(offset: number, from: number, to: number): LogtopicError {
+    const segment = this.#segments.at(from);
+    const unreadable = segment.damage.some(
+      (each) => each.to > from && each.from < to && each.unreadableAt !== undefined,
+    );
+    const file = segmentName(segment.baseOffset, 'log');
+    const why = unreadable ? ` It fails to read ${file}; if it recovers, they are served again.` : '';
     return new LogtopicError(
       'DATA_DAMAGED',
       `Cannot read ${this.#context.name} at offset ${offset}: offsets ${from} to ${to - 1} are damaged on the ` +
-        `broker's disk. Resume from ${to} to go on without them.`,
+        `broker's disk.${why} Resume from ${to} to go on without them.`,
       { details: { from, to } },
     );
   }

@@ -1,11 +1,12 @@
 import type { File } from '../system/disk.ts';
 import type { Checkpoint, Marks } from './checkpoint.ts';
 import type { LogContext } from './context.ts';
-import { inspect, inspectAsCompacted } from './inspection.ts';
-import { createEmpty, segmentName, segmentPath, withFile } from './layout.ts';
+import { inspectAsCompacted, inspectSalvaging } from './inspection.ts';
+import { createEmpty, segmentName, segmentPath, storageError, withFile } from './layout.ts';
 import type { SegmentFiles, SegmentKind } from './layout.ts';
 import { ProducerFile, relearnProducers } from './producer-file.ts';
 import { Producers } from './producers.ts';
+import { Salvage } from './salvage.ts';
 import { scan } from './scanner.ts';
 import { SegmentIndex } from './segment-index.ts';
 import { Segment } from './segment.ts';
@@ -30,6 +31,8 @@ export interface Found {
   readonly files: ReadonlyMap<number, SegmentFiles>;
   /** The segments came from elsewhere and may be compacted, with no file to say so. */
   readonly foreignGaps: boolean;
+  /** Whether an end that the disk cannot read may be truncated. Otherwise the log stays closed until it reads. */
+  readonly replaceable: boolean;
 }
 
 /**
@@ -95,7 +98,11 @@ export class Recovery {
       await disk.syncDirectory(path);
       if (next === undefined) this.#tail = 'damaged';
     }
-    const segment = await withFile(disk.open(filePath, 'write'), (file) => this.#load(file, place));
+    const segment = await withFile(disk.open(filePath, 'write'), (file) => this.#load(file, place)).catch(
+      (error: unknown) => {
+        throw storageError(filePath, error);
+      },
+    );
     if (next !== undefined) {
       this.#changed = true;
       const { endOffset, size } = segment;
@@ -136,26 +143,27 @@ export class Recovery {
   }
 
   async #loadKnown(file: File, size: number, summary: SegmentSummary): Promise<Segment> {
-    const { disk, path, tunables } = this.#context;
+    const { disk, path } = this.#context;
     const index = await SegmentIndex.load(disk, path, summary.baseOffset, summary.index);
     if (index?.saved === false) this.#changed = true;
     if (index && size >= summary.size) return new Segment({ ...summary }, index);
     this.#changed = true;
-    const { damage, index: rebuilt } = await inspect(file, summary, tunables);
+    const { damage, index: rebuilt } = await inspectSalvaging(file, summary, this.#context);
     return new Segment({ ...summary, damage: damage.length > 0 ? damage : undefined }, rebuilt);
   }
 
   /** Adds what the file holds beyond the checkpoint. */
   async #scanOn(file: File, size: number, segment: Segment, { kinds, next }: Place): Promise<void> {
     const { clock, logger, name, tunables } = this.#context;
-    const { checkpoint, foreignGaps } = this.#found;
+    const { checkpoint, foreignGaps, replaceable } = this.#found;
+    const salvage = replaceable ? new Salvage(file, this.#context) : undefined;
     const { size: position, endOffset: offset, summary } = segment;
     const sparse = kinds.sparse === true || summary.sparse === true || foreignGaps;
     // With no checkpoint nobody knows what was synced, so only what no good batch follows is cut.
     const stopAtDamage = next === undefined && checkpoint !== undefined;
     this.#changed = true;
     if (position === 0) summary.firstAppendTime = clock.now();
-    for await (const item of scan(file, { position, offset, size, endOffset: next, sparse, stopAtDamage })) {
+    for await (const item of scan(salvage ?? file, { position, offset, size, endOffset: next, sparse, stopAtDamage })) {
       if (item.kind === 'batch') {
         segment.add(item.bytes, tunables.indexIntervalBytes);
         this.#producers.record(item.bytes);
@@ -165,6 +173,7 @@ export class Recovery {
       } else {
         const fields = { log: name, offset: item.from, bytes: size - item.position, reason: item.reason };
         logger.warn(fields, 'Cutting off a torn write at the end of the log');
+        if (salvage?.holes.length) this.#tail = 'damaged';
         if (this.#tail === 'whole') this.#tail = 'cut';
       }
     }

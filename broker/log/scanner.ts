@@ -1,8 +1,8 @@
 import * as batch from '../../protocol/batch.ts';
 import { view } from '../../protocol/bytes.ts';
 import { MAX_BATCH_BYTES } from '../../protocol/frame.ts';
-import type { File } from '../system/disk.ts';
 import { MAX_SEGMENT_SPAN } from './layout.ts';
+import type { Readable } from './salvage.ts';
 import type { Damage, EpochStart } from './segment.ts';
 
 const HEADER = batch.BATCH_HEADER_BYTES;
@@ -45,13 +45,13 @@ export interface ScannedDamage extends Damage {
 
 /** A buffer that moves along a file. */
 class Window {
-  readonly #file: File;
+  readonly #file: Readable;
   readonly #plan: ScanPlan;
   #bytes = new Uint8Array(0);
   #position = 0;
   #filled = 0;
 
-  constructor(file: File, plan: ScanPlan) {
+  constructor(file: Readable, plan: ScanPlan) {
     this.#file = file;
     this.#plan = plan;
   }
@@ -90,7 +90,7 @@ function extent(header: Uint8Array): number {
 }
 
 /** Every batch that is whole and in its place, and the damage between them, in order. */
-export async function* scan(file: File, plan: ScanPlan): AsyncGenerator<ScannedBatch | ScannedDamage, void> {
+export async function* scan(file: Readable, plan: ScanPlan): AsyncGenerator<ScannedBatch | ScannedDamage, void> {
   const window = new Window(file, plan);
   const known = plan.damage?.filter((damage) => damage.position >= plan.position) ?? [];
   let { position, offset, firstEndOffset } = plan;

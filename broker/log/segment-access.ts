@@ -1,8 +1,9 @@
 import type { File } from '../system/disk.ts';
 import type { LogContext } from './context.ts';
 import type { Lease } from './file-pool.ts';
-import { inspect, inspectAsCompacted } from './inspection.ts';
-import { hasErrno, segmentPath } from './layout.ts';
+import { inspectAsCompacted, inspectSalvaging } from './inspection.ts';
+import { hasErrno, isUnreadable, segmentName, segmentPath, unlessUnreadable } from './layout.ts';
+import { watchReads } from './salvage.ts';
 import type { ScanPlan } from './scanner.ts';
 import { SegmentIndex } from './segment-index.ts';
 import type { SegmentList } from './segment-list.ts';
@@ -11,8 +12,20 @@ import type { Damage, Segment, SegmentSummary } from './segment.ts';
 /** Thrown when what was known of a segment has just changed, so that the work should start over. */
 export class Outdated extends Error {}
 
+interface CheckOptions {
+  readonly cold?: boolean;
+  readonly pace?: ScanPlan['pace'];
+  /** If given, what was unreadable is tried again. */
+  readonly clearing?: () => void;
+}
+
+const wasUnreadable = (damage: Damage): boolean => damage.unreadableAt !== undefined;
+
 /** Opens a live log's segments and indexes, and checks them when there is cause. */
 export class SegmentAccess {
+  /** Segments that the disk has failed to read, and that are still to be checked. */
+  readonly suspects = new Set<Segment>();
+  readonly #watched = new WeakMap<File, File>();
   readonly #context: LogContext;
   readonly #segments: SegmentList;
   readonly #written: { readonly writtenOffset: number };
@@ -34,7 +47,7 @@ export class SegmentAccess {
 
   /** May throw `Outdated`. A start does not look at closed segments, so each one's size is checked on first use. */
   async open(segment: Segment): Promise<Lease> {
-    const lease = await this.#lease(segment);
+    const lease = await this.#watchedLease(segment);
     if (segment.measured) return lease;
     try {
       const size = await lease.file.size();
@@ -73,33 +86,78 @@ export class SegmentAccess {
   }
 
   /** As `check`, slowly. With `cold` it leaves nothing in the page cache. */
-  async scrub(segment: Segment, cold: boolean, pace: NonNullable<ScanPlan['pace']>): Promise<void> {
-    let position = 0;
-    await this.#check(segment, async (bytes, file) => {
-      if (cold && bytes > 0) await file.dropCache(0, (position += bytes));
-      await pace(bytes);
-      if (segment.retired) throw new Outdated();
-    });
+  scrub(segment: Segment, cold: boolean, pace: NonNullable<ScanPlan['pace']>): Promise<void> {
+    return this.#check(segment, { cold, pace });
   }
 
-  async #check(segment: Segment, pace?: (bytes: number, file: File) => Promise<void>): Promise<void> {
-    const { indexIntervalBytes } = this.#context.tunables;
+  /** If the disk reads again where it failed, checks the segment afresh. `clearing` hears first that damage goes. */
+  async reread(segment: Segment, clearing: () => void): Promise<void> {
+    for (const { unreadableAt } of segment.damage) {
+      if (unreadableAt === undefined) continue;
+      const reading = this.#using(segment, (file) => file.read(new Uint8Array(1), unreadableAt));
+      if ((await reading.catch(unlessUnreadable)) !== undefined) return this.#check(segment, { clearing });
+    }
+  }
+
+  async #check(segment: Segment, { cold, pace, clearing }: CheckOptions = {}): Promise<void> {
     const closed = segment !== this.#segments.active && segment.writtenBytes === segment.size;
     const summary = this.written(segment);
     if (summary.size === 0) return void (segment.index ??= new SegmentIndex(segment.baseOffset));
+    const retried = clearing ? segment.damage.filter(wasUnreadable) : [];
+    summary.damage &&= summary.damage.filter((damage) => !retried.includes(damage));
+    // A lease for each read, so that a file that cannot even be opened counts as unreadable too.
+    const read = (into: Uint8Array, position: number): Promise<number> =>
+      this.#using(segment, async (file) => {
+        const count = await file.read(into, position);
+        if (cold) await file.dropCache(0, position + count);
+        return count;
+      });
     try {
-      const { file, release } = await this.#lease(segment);
-      try {
-        const found = await inspect(file, summary, { indexIntervalBytes, pace: pace && ((n) => pace(n, file)) });
-        const newDamage = found.damage.length > segment.damage.length || found.damage[0]?.resume === summary.size;
-        if (closed && newDamage && (await this.#replaceIfCompacted(segment, file))) return;
-        if (closed) await this.#adoptIndex(segment, found);
-        this.#record(segment, found.damage, summary.size);
-      } finally {
-        release();
+      const found = await inspectSalvaging({ read }, summary, this.#context, pace);
+      const newDamage = found.damage.length > segment.damage.length || found.damage[0]?.resume === summary.size;
+      const mayBeStale = closed && newDamage && !found.damage.some(wasUnreadable);
+      if (mayBeStale && (await this.#using(segment, (file) => this.#replaceIfCompacted(segment, file)))) return;
+      if (closed) await this.#adoptIndex(segment, found);
+      if (clearing && !segment.retired) {
+        clearing();
+        this.#clear(segment, retried, closed ? found : undefined);
       }
+      this.#record(segment, found.damage, summary.size);
     } catch (error) {
       if (!(error instanceof Outdated) && !segment.retired) throw error;
+    }
+  }
+
+  /** Takes the index of `found`, since one that was rebuilt meanwhile lacks the bytes that could not be read. */
+  #clear(segment: Segment, cleared: readonly Damage[], found: Segment | undefined): void {
+    const left = segment.damage.filter((damage) => !cleared.includes(damage));
+    segment.summary.damage = left.length > 0 ? left : undefined;
+    found?.indexTime();
+    segment.index = found?.index ?? segment.index;
+    this.#segments.damageChanged();
+    const { logger, name } = this.#context;
+    logger.info({ log: name, segment: segment.baseOffset }, 'The disk reads a segment again where it had failed to');
+  }
+
+  async #using<T>(segment: Segment, use: (file: File) => Promise<T>): Promise<T> {
+    const { file, release } = await this.#lease(segment);
+    try {
+      return await use(file);
+    } finally {
+      release();
+    }
+  }
+
+  /** Whoever is given the file, a listener included, makes its segment a suspect by failing to read it. */
+  async #watchedLease(segment: Segment): Promise<Lease> {
+    try {
+      const { file, release } = await this.#lease(segment);
+      let watched = this.#watched.get(file);
+      if (!watched) this.#watched.set(file, (watched = watchReads(file, () => this.suspects.add(segment))));
+      return { file: watched, release };
+    } catch (error) {
+      if (isUnreadable(error)) this.suspects.add(segment);
+      throw error;
     }
   }
 
@@ -129,8 +187,9 @@ export class SegmentAccess {
     const fresh = damage.filter((each) => !segment.damage.some((known) => within(each, known)));
     if (fresh.length === 0 || segment.retired) return;
     const { logger, name } = this.#context;
-    for (const { from, to, position, resume } of fresh) {
-      const fields = { log: name, segment: segment.baseOffset, from, to, position, bytes: resume - position, size };
+    const place = { log: name, segment: segment.baseOffset, file: segmentName(segment.baseOffset, 'log') };
+    for (const { from, to, position, resume, unreadableAt } of fresh) {
+      const fields = { ...place, from, to, position, bytes: resume - position, size, unreadableAt };
       logger.error(fields, 'Stored records are damaged; the file is kept, and the rest is served');
     }
     const kept = segment.damage.filter((known) => !fresh.some((each) => within(known, each)));
@@ -139,7 +198,8 @@ export class SegmentAccess {
   }
 
   #loadIndex({ baseOffset, summary }: Segment): Promise<SegmentIndex | undefined> {
-    return SegmentIndex.load(this.#context.disk, this.#context.path, baseOffset, summary.index);
+    // The caller may hold a descriptor, so it must not wait for another.
+    return SegmentIndex.load(this.#context.hastyDisk, this.#context.path, baseOffset, summary.index);
   }
 
   async #lease(segment: Segment): Promise<Lease> {

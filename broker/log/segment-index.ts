@@ -1,7 +1,7 @@
 import { readInt32, readInt64, writeInt32, writeInt64 } from '../../protocol/bytes.ts';
 import { crc32c } from '../../protocol/crc32c.ts';
 import type { Disk } from '../system/disk.ts';
-import { openExisting, segmentPath, withFile } from './layout.ts';
+import { openExisting, segmentPath, unlessUnreadable, withFile } from './layout.ts';
 
 export const OFFSET_ENTRY_BYTES = 8;
 export const TIME_ENTRY_BYTES = 12;
@@ -80,10 +80,9 @@ export class SegmentIndex {
 
   /** Gives `undefined` unless both files are as the mark says. */
   static async load(disk: Disk, path: string, baseOffset: number, mark: IndexMark): Promise<SegmentIndex | undefined> {
-    const [offsets, times] = await Promise.all([
-      disk.readFile(segmentPath(path, baseOffset, 'index')),
-      disk.readFile(segmentPath(path, baseOffset, 'timeindex')),
-    ]);
+    const read = (kind: 'index' | 'timeindex'): Promise<Uint8Array | undefined> =>
+      disk.readFile(segmentPath(path, baseOffset, kind)).catch(unlessUnreadable);
+    const [offsets, times] = await Promise.all([read('index'), read('timeindex')]);
     const index = new SegmentIndex(baseOffset);
     return index.#offsets.take(offsets, mark[0], mark[1]) && index.#times.take(times, mark[2], mark[3])
       ? index

@@ -11,6 +11,7 @@ export class SegmentList {
   #all: Segment[] = [];
   #damaged: readonly OffsetRange[] = [];
   #firstDamaged: Segment | undefined;
+  #uncleanedOffset = Infinity;
 
   constructor(context: LogContext, segments: Segment[]) {
     this.#context = context;
@@ -37,6 +38,11 @@ export class SegmentList {
 
   get firstDamaged(): Segment | undefined {
     return this.#firstDamaged;
+  }
+
+  /** Where the first batch starts that compaction had to leave whole, or Infinity. */
+  get uncleanedOffset(): number {
+    return this.#uncleanedOffset;
   }
 
   /** The place of the segment that holds the offset, or else of the nearest. */
@@ -85,9 +91,11 @@ export class SegmentList {
   #recount(): void {
     const damaged: OffsetRange[] = [];
     let bytes = 0;
+    this.#uncleanedOffset = Infinity;
     for (const segment of this.#all) {
       segment.bytesBefore = bytes;
       bytes += segment.size;
+      this.#uncleanedOffset = Math.min(this.#uncleanedOffset, segment.summary.uncleanedOffset ?? Infinity);
       for (const { from, to } of segment.damage) {
         if (from < to) damaged.push({ from: damaged.at(-1)?.to === from ? damaged.pop()!.from : from, to });
       }

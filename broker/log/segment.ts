@@ -7,6 +7,8 @@ import type { IndexMark } from './segment-index.ts';
 export interface Damage extends OffsetRange {
   readonly position: number;
   readonly resume: number;
+  /** Set if the disk failed to read the byte there. Such damage ends if it reads again. */
+  readonly unreadableAt?: number;
 }
 
 /** A leader epoch, and the end of the batch before its first. */
@@ -34,6 +36,8 @@ export interface SegmentSummary {
   damage?: readonly Damage[] | undefined;
   /** The first tombstone that compaction left in it. */
   tombstoneOffset?: number | undefined;
+  /** The first batch that compaction had to leave whole, superseded records and all. */
+  uncleanedOffset?: number | undefined;
   index: IndexMark;
 }
 
@@ -171,6 +175,7 @@ export class Segment {
         size: position,
         maxTimestampOffset: below(summary.maxTimestampOffset),
         tombstoneOffset: below(summary.tombstoneOffset),
+        uncleanedOffset: below(summary.uncleanedOffset),
         epochs: summary.epochs.filter(([, startOffset]) => startOffset < offset),
         digest: position === summary.size ? summary.digest : undefined,
         damage: damage.length > 0 ? damage : undefined,

@@ -7,7 +7,7 @@ export interface LogTunables extends ClockLimits {
   /** How often a log that is changing syncs and stores its marks. */
   readonly checkpointMs: number;
   readonly indexIntervalBytes: number;
-  /** Segment files kept open in the whole directory, beyond those in use. */
+  /** Segment files kept open in the whole directory, beyond those in use. Fewer under a low descriptor limit. */
   readonly maxOpenFiles: number;
   /** Memory for the indexes of closed segments, in the whole directory. */
   readonly indexCacheBytes: number;
@@ -42,6 +42,8 @@ export interface LogTunables extends ClockLimits {
   readonly scrubDelayMs: number;
   /** The wait between its rounds. */
   readonly scrubRestMs: number;
+  /** How often bytes that the disk could not read are tried again. */
+  readonly rereadMs: number;
 }
 
 const MIB = 1024 * 1024;
@@ -73,4 +75,5 @@ export const DEFAULT_TUNABLES: LogTunables = {
   scrubBytesPerSecond: 2 * MIB,
   scrubDelayMs: 30_000,
   scrubRestMs: 600_000,
+  rereadMs: 10_000,
 };

@@ -121,6 +121,7 @@ export class Hosted {
     };
     const events = {
       progressed: () => replica?.leader?.progressed(),
+      replaceable: () => afterFailure && this.#isLedElsewhere(),
       failed: (error: unknown) => {
         failure ??= { error };
         end();
@@ -142,6 +143,15 @@ export class Hosted {
     }
     await copy.close(!failure).catch((error: unknown) => (failure ??= { error }));
     if (failure) throw failure.error;
+  }
+
+  /** Whether another broker has lately vouched for the partition as its leader. */
+  #isLedElsewhere(): boolean {
+    const { broker, peers, system } = this.#context;
+    const { name, spec, stored } = this.entry;
+    if (!stored.status || stored.status.leader === broker) return false;
+    const vouchedAt = peers.get(stored.status.leader).vouchedAt(name, stored.status.epoch);
+    return system.clock.elapsed() - vouchedAt < spec.settings.failoverTimeoutMs;
   }
 
   async #start(): Promise<void> {

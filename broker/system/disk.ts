@@ -24,6 +24,8 @@ export interface Disk {
   space(path: string): Promise<{ totalBytes: number; freeBytes: number }>;
   /** Locks the file, making it if need be, until released or the process ends. Gives `undefined` if it is held. */
   lock(path: string): Promise<{ release(): Promise<void> } | undefined>;
+  /** How many files and sockets the process may have open, if there is a limit. */
+  descriptorLimit?(): number;
 }
 
 export interface File {

@@ -28,7 +28,9 @@ const munmap = declare('int munmap(intptr_t at, size_t length)');
 const mincore = declare('int mincore(intptr_t at, size_t length, void *pages)');
 const setsockopt = declare('int setsockopt(int socket, int level, int name, const void *value, uint32_t length)');
 const getpagesize = declare('int getpagesize()');
+const getrlimit = declare('int getrlimit(int resource, void *limits)');
 
+const RLIMIT_NOFILE = process.platform === 'linux' ? 7 : 8;
 const LOCK_EX_NB = 2 | 4;
 const F_DUPFD_CLOEXEC = 1030;
 const POSIX_FADV_DONTNEED = 4;
@@ -52,6 +54,12 @@ export function tryLock(descriptor: number): boolean {
   const errno = koffi.errno();
   if (errno === EAGAIN) return false;
   throw failure('flock', errno);
+}
+
+/** The soft limit on open files, which Node raises to the hard one as it starts. */
+export function descriptorLimit(): number {
+  const limits = process.arch.endsWith('64') ? new BigUint64Array(2) : new Uint32Array(2);
+  return getrlimit()(RLIMIT_NOFILE, limits) === 0 ? Number(limits[0]) : Infinity;
 }
 
 /** Linux only. Like `dup`, but child processes do not inherit the copy. */

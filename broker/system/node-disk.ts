@@ -1,7 +1,7 @@
 import fs from 'node:fs';
 import { promisify } from 'node:util';
 import type { Disk, File } from './disk.ts';
-import { dropPages, hasLinuxCalls, tryLock } from './libc.ts';
+import { descriptorLimit, dropPages, hasLinuxCalls, tryLock } from './libc.ts';
 import { coldLane, syncLane } from './thread-pool.ts';
 
 // Plain descriptors rather than FileHandles: they cost less per call, and `sendfile` needs them anyway.
@@ -110,6 +110,7 @@ async function unless<T>(code: string, call: Promise<T>): Promise<T | undefined>
 }
 
 export const nodeDisk: Disk = {
+  descriptorLimit,
   open: async (path, mode) => new NodeFile(await open(path, FLAGS[mode])),
   readFile: (path) => unless('ENOENT', fs.promises.readFile(path)),
   size: async (path) => (await unless('ENOENT', fs.promises.stat(path)))?.size,

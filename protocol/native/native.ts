@@ -1,6 +1,6 @@
 export interface Compressor {
-  /** Absent where the codec can only be read. */
-  readonly compress?: (input: Uint8Array) => Uint8Array;
+  /** Absent where the codec can only be read. `tightly` asks for less output at more cost, where that can be had. */
+  readonly compress?: (input: Uint8Array, tightly?: boolean) => Uint8Array;
   /**
    * Gives `undefined`, without holding much more than `maxBytes`, if the output would be larger than that. Throws if
    * the input is damaged or cut off. With `borrow`, the output may be overwritten by the next call.

@@ -16,6 +16,8 @@ import type { Compressor, Native } from './native.ts';
 const load = createRequire(import.meta.url);
 
 const ZSTD_LEVEL = 3;
+/** Higher levels take more memory than a broker has to spare. */
+const ZSTD_TIGHT_LEVEL = 9;
 const SCRATCH_BYTES = 2 * 1024 * 1024;
 
 const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
@@ -23,7 +25,7 @@ const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.
 function gzip(): Compressor {
   const zlib = load('node:zlib') as typeof Zlib;
   return {
-    compress: (input) => zlib.gzipSync(input),
+    compress: (input, tightly) => zlib.gzipSync(input, tightly ? { level: 9, memLevel: 9 } : {}),
     decompress(input, maxBytes) {
       try {
         return checkGzipEnd(input, zlib.gunzipSync(input, { maxOutputLength: maxBytes, chunkSize: 64 * 1024 }));
@@ -80,10 +82,15 @@ function zstd(): Compressor {
     return larger;
   };
   return {
-    compress(input) {
+    compress(input, tightly) {
       const bound = library.compressBound(input.length);
       const output = bound <= scratch.length ? scratch : new Uint8Array(bound);
-      return output.slice(0, compressor.compress(output, input, ZSTD_LEVEL));
+      if (!tightly) return output.slice(0, compressor.compress(output, input, ZSTD_LEVEL));
+      const thorough = new library.CCtx();
+      thorough.setParameter(library.CParameter.compressionLevel, ZSTD_TIGHT_LEVEL);
+      thorough.setParameter(library.CParameter.windowLog, ZSTD_WINDOW_LOG);
+      thorough.setParameter(library.CParameter.enableLongDistanceMatching, 1);
+      return output.slice(0, thorough.compress2(output, input));
     },
     decompress(input, maxBytes, borrow) {
       decompressor.reset(library.ResetDirective.sessionOnly);

@@ -4,7 +4,7 @@ import type { Random } from '../support/random.ts';
 import { Inode } from './inode.ts';
 import { Directory, errno, Tree } from './tree.ts';
 
-export type DiskOperation = Exclude<keyof Disk | keyof File, 'descriptor'>;
+export type DiskOperation = Exclude<keyof Disk | keyof File, 'descriptor' | 'descriptorLimit'>;
 /** Each path's bytes, or `undefined` for a directory. */
 export type Snapshot = ReadonlyMap<string, Uint8Array | undefined>;
 
