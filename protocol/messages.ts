@@ -152,6 +152,8 @@ export const clientMessages = {
       highWatermark: offset,
       /** Set where compaction may have left gaps between batches. Elsewhere, offsets must follow on. */
       sparse: optional(boolean),
+      /** Set where it may have left batches with no records. */
+      thinned: optional(boolean),
     }),
   },
 

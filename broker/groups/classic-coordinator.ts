@@ -91,7 +91,8 @@ export class ClassicCoordinator {
   }
 
   async commit(request: Request<'classicCommit'>, caller: Caller): Promise<Reply<'classicCommit'>> {
-    checkName('group', request.group);
+    // Kafka lets a client that joins no group commit under the empty name, which older ones do by default.
+    if (request.group !== '') checkName('group', request.group);
     const existing = this.#registry.groups.get(request.group);
     const fault = this.#refuseCommit(existing, request);
     const unknown: number[] = [];

@@ -111,6 +111,7 @@ export class Coordinator {
   #attend(request: Request<'groupHeartbeat'>): Group {
     const { member, name, topics, start, sessionTimeoutMs, expireAfterMs } = request;
     checkTarget(start);
+    checkName('group', request.group);
     if (name !== undefined) checkName('member', name);
     const shapes = [...new Set(topics)].flatMap((topic) => this.#shape(topic));
     const existing = this.registry.groups.get(request.group);

@@ -74,7 +74,6 @@ export class Registry {
         details: { group: name },
       });
     const tidy = 'Delete unused groups with "logtopic groups delete", and give short-lived ones an expiry.';
-    if (!existing) checkName('group', name);
     if (!existing && this.#groups.size >= MAX_GROUPS) throw refuse(`a broker set has at most ${MAX_GROUPS}. ${tidy}`);
     const positions = (existing?.positions.size ?? 0) + adding.positions;
     if (positions > MAX_GROUP_PARTITIONS) {

@@ -69,6 +69,8 @@ export interface LogRead {
   readonly slice: FileSlice;
   /** Whether there may be gaps before or between them. */
   readonly sparse: boolean;
+  /** Whether compaction may have taken records from their segment, so that some of them may be empty. */
+  readonly thinned: boolean;
 }
 
 /** A replica has held all below `offset` for at least `ageMs`. */

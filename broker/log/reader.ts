@@ -160,8 +160,9 @@ export class Reader {
 
   #found(segment: Segment, { file, release }: Lease, { position, size }: Span, skipped: boolean): LogRead {
     const old = this.#segments.sizeBytes - (segment.bytesBefore + position + size) > this.#view.cacheBytes;
-    const { sparse } = segment.summary;
-    return { slice: { file, position, size, old, release }, sparse: skipped || sparse === true };
+    const { sparse, records } = segment.summary;
+    const thinned = sparse === true || records !== segment.endOffset - segment.baseOffset;
+    return { slice: { file, position, size, old, release }, sparse: skipped || sparse === true, thinned };
   }
 
   async #within<T>(segment: Segment, offset: number, use: (locator: Locator) => Promise<T>): Promise<T> {

@@ -66,7 +66,10 @@ export function recordHandlers(
       const leader = replicas.leadership(request);
       const read = await leader.fetch(request, cancellation);
       const { startOffset, highWatermark } = leader;
-      return { reply: { startOffset, highWatermark, sparse: read?.sparse || undefined }, payload: read?.slice };
+      return {
+        reply: { startOffset, highWatermark, sparse: read?.sparse || undefined, thinned: read?.thinned || undefined },
+        payload: read?.slice,
+      };
     },
 
     offsets: async (request, call) => ({ reply: await replicas.ownOffsets(request, askerOf(call, 'reads')) }),

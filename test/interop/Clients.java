@@ -25,6 +25,7 @@ public class Clients {
         round(args[2], args[3], Integer.parseInt(args[4]), args[5].split(","));
         features(args[2]);
       }
+      case "follow" -> follow(args[2]);
       case "failover" -> failover(args[2]);
       default -> secured(args[2], args[3], args[4]);
     }
@@ -53,6 +54,18 @@ public class Clients {
     var headers = Arrays.stream(r.headers().toArray()).map(h -> h.key() + "=" + hex(h.value()));
     System.out.println(String.join(" ", reader, "" + r.partition(), "" + r.offset(), "" + r.timestamp(), hex(r.key()),
         hex(r.value()), headers.collect(Collectors.joining(","))));
+  }
+
+  /** Prints the offset and key of each record of partition 0, and each time it has reached the end, until killed. */
+  static void follow(String topic) {
+    var place = new TopicPartition(topic, 0);
+    var consumer = consumer("auto.offset.reset", "earliest");
+    consumer.assign(List.of(place));
+    for (long said = -1; ; ) {
+      for (var r : consumer.poll(Duration.ofMillis(100))) System.out.println(r.offset() + " " + new String(r.key()));
+      long position = consumer.position(place);
+      if (position != said && consumer.currentLag(place).orElse(1) == 0) System.err.println("at offset " + (said = position));
+    }
   }
 
   static void fact(String name, Object value) {

@@ -25,8 +25,11 @@ export async function python() {
 }
 
 /** Gives the path of the built program. Go rebuilds only what has changed. */
-export async function franzGo() {
-  const program = join(cache, 'franz-go');
-  await runAlone('go', ['go', 'build', '-buildvcs=false', '-o', program, '.'], here('franz-go'));
+async function goProgram(name: string) {
+  const program = join(cache, name);
+  await runAlone('go', ['go', 'build', '-buildvcs=false', '-o', program, '.'], here(name));
   return program;
 }
+
+export const franzGo = () => goProgram('franz-go');
+export const goReaders = () => goProgram('go-readers');

@@ -7,9 +7,11 @@ import { apis } from '../../broker/listeners/kafka/apis.ts';
 import type { ApiName } from '../../broker/listeners/kafka/apis.ts';
 import { encodeAssignment, encodeSubscription } from '../../broker/listeners/kafka/consumer-protocol.ts';
 import { buildBatch } from '../../protocol/batch-builder.ts';
-import { baseOffset, batchSize, Field, stampCrc } from '../../protocol/batch.ts';
+import { baseOffset, batchSize, Field, stampCrc, stampProducer } from '../../protocol/batch.ts';
+import { writeInt64 } from '../../protocol/bytes.ts';
 import { KafkaWire } from '../support/kafka-wire.ts';
 import type { Answered } from '../support/kafka-wire.ts';
+import { inTwoGzipMembers, unnumbered } from '../support/odd-batches.ts';
 
 const T0 = 1_700_000_000_000;
 const NO_SUCH_ID = '11111111-2222-4333-8444-555555555555';
@@ -163,6 +165,31 @@ async function writing({ port, wire, note }: Script) {
     const bytes = altered((each) => each.fill(fill, Field.maxTimestamp, Field.maxTimestamp + 8));
     note(`A batch whose header has ${step} largest timestamp`, (await send(12, request(bytes))).error);
   }
+
+  const plain = () => buildBatch(['a', 'b'].map((value) => ({ key: 'k', value, timestamp: T0 })));
+  const odd = {
+    'A batch that claims an append time': altered((bytes) => (bytes[Field.attributes + 1] = 0x08)),
+    'A batch that claims a delete horizon': altered((bytes) => (bytes[Field.attributes + 1] = 0x40)),
+    'A batch with unknown attributes': altered((bytes) => (bytes[Field.attributes] = 0x01)),
+    'A timestamp before 1970': altered((bytes) => writeInt64(bytes, Field.baseTimestamp, -62_135_596_800_000)),
+    'A timestamp more than 2^53 ms before 1970': altered((bytes) => writeInt64(bytes, Field.baseTimestamp, -(2 ** 60))),
+    'A producer id with no epoch': altered((bytes) =>
+      stampProducer(bytes, 0, { idHigh: 0, idLow: 902, epoch: -1, sequence: 0 }),
+    ),
+    'A producer id with no sequence': altered((bytes) =>
+      stampProducer(bytes, 0, { idHigh: 0, idLow: 903, epoch: 0, sequence: -1 }),
+    ),
+    'Plain records that are not numbered': unnumbered('none', ['a', 'b'], T0),
+    'Compressed records that are not numbered': unnumbered('gzip', ['a', 'b'], T0),
+    'Records in two gzip members': inTwoGzipMembers(plain()),
+    'A header whose name is not UTF-8': (() => {
+      const bytes = buildBatch([{ timestamp: T0, headers: [{ key: 'x', value: null }] }]);
+      bytes[bytes.length - 2] = 0xff;
+      stampCrc(bytes);
+      return bytes;
+    })(),
+  };
+  for (const [step, bytes] of Object.entries(odd)) note(step, (await send(12, request(bytes))).error);
 
   await expect.poll(async () => (await wire.call('initProducerId', 4, {})).error).toBe(0);
   for (const version of versions('initProducerId')) {

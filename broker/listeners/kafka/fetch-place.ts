@@ -1,6 +1,8 @@
+import { endOffset } from '../../../protocol/batch.ts';
 import { hasCode } from '../../../protocol/errors.ts';
 import type { Cancellation } from '../../service/session.ts';
 import type { FileSlice } from '../../system/disk.ts';
+import { withoutEmptyBatches } from './empty-batches.ts';
 import { Code, READ_ERRORS, translate } from './errors.ts';
 import { fence } from './offsets.ts';
 import { cancel, newCancellation } from './peer.ts';
@@ -28,6 +30,8 @@ export class FetchPlace {
   told = { highWatermark: NaN, startOffset: NaN };
   /** Whoever takes it releases it. */
   slice: FileSlice | undefined;
+  /** Where only empty batches are left, the last of them. It takes a client's position to the end. */
+  emptyBatch: Uint8Array | undefined;
   readonly #topicId: string | undefined;
   #offset = 0;
   #epoch = -1;
@@ -59,6 +63,7 @@ export class FetchPlace {
     const { topic, partition } = this;
     const [topicId, offset] = [this.#topicId, this.#offset];
     [this.error, this.#watchError] = [this.#watchError, Code.NONE];
+    this.emptyBatch = undefined;
     if (topic === undefined) this.error = Code.UNKNOWN_TOPIC_ID;
     try {
       if (topic === undefined || this.error !== Code.NONE) return;
@@ -68,10 +73,17 @@ export class FetchPlace {
       }
       const exists = offset >= 0 && Number.isSafeInteger(offset);
       if (!exists) return void (this.error = Code.OFFSET_OUT_OF_RANGE);
-      const { reply, payload } = await peer.call('fetch', { topic, topicId, partition, offset, maxBytes, waitMs: 0 });
-      this.highWatermark = reply.highWatermark;
-      this.startOffset = reply.startOffset;
-      this.slice = payload as FileSlice | undefined;
+      for (let from = offset; ;) {
+        const request = { topic, topicId, partition, offset: from, maxBytes, waitMs: 0 };
+        const { reply, payload } = await peer.call('fetch', request);
+        this.highWatermark = reply.highWatermark;
+        this.startOffset = reply.startOffset;
+        const slice = payload as FileSlice | undefined;
+        const found = slice && reply.thinned ? await withoutEmptyBatches(slice) : slice;
+        if (!(found instanceof Uint8Array)) return void (this.slice = found);
+        this.emptyBatch = found;
+        from = Math.max(from + 1, endOffset(found));
+      }
     } catch (cause) {
       const gone = topicId !== undefined && hasCode(cause, 'UNKNOWN_TOPIC');
       this.error = gone ? Code.UNKNOWN_TOPIC_ID : translate(cause, READ_ERRORS);

@@ -17,6 +17,9 @@ const READS_AT_ONCE = 16;
 const SLOW_READ_MS = 500;
 /** Clients repeat a failed fetch at once. During a failover, that would take the time that the brokers need. */
 const ERROR_PAUSE_MS = 25;
+const TOPIC_IDS_SINCE = 13;
+/** kafka-go, which would start again from the beginning on an empty batch, speaks no later version than 10. */
+const EMPTY_BATCHES_SINCE = 11;
 
 /** One connection's reads, one request at a time. */
 export class Fetcher {
@@ -35,7 +38,7 @@ export class Fetcher {
 
   /** The caller takes over the slices in the reply. */
   async fetch(request: KafkaRequest<'fetch'>, { version }: Header): Promise<Response> {
-    const byId = version >= 13;
+    const byId = version >= TOPIC_IDS_SINCE;
     const error = this.#session.update(request, byId);
     if (error !== Code.NONE) return { error };
     const { places } = this.#session;
@@ -53,7 +56,7 @@ export class Fetcher {
       for (const place of places) if (!place.quiet) place.watch(this.#peer, this.#onChange);
       if (!this.#changed) await this.#wait(leftMs);
     }
-    return { sessionId: this.#session.id, topics: this.#answer(places, byId, request.sessionEpoch > 0) };
+    return { sessionId: this.#session.id, topics: this.#answer(places, version, request.sessionEpoch > 0) };
   }
 
   /** From now on, no fetch waits. */
@@ -126,17 +129,20 @@ export class Fetcher {
     return { bytes, failed, full };
   }
 
-  #answer(places: readonly FetchPlace[], byId: boolean, incremental: boolean): TopicAnswer[] {
+  #answer(places: readonly FetchPlace[], version: number, incremental: boolean): TopicAnswer[] {
+    const byId = version >= TOPIC_IDS_SINCE;
     const topics = new Map<string, PartitionAnswer[]>();
     for (const place of places) {
       const { label, partition, error, highWatermark, startOffset, slice, told } = place;
       const same = told.highWatermark === highWatermark && told.startOffset === startOffset;
-      if (incremental && same && !slice && error === Code.NONE) continue;
-      place.slice = undefined;
+      // An empty batch counts for no bytes, so a client that ignores it still waits between its fetches.
+      const records = slice ?? (version >= EMPTY_BATCHES_SINCE ? place.emptyBatch : undefined);
+      if (incremental && same && !records && error === Code.NONE) continue;
+      place.slice = place.emptyBatch = undefined;
       if (slice) this.#session.served(place);
       // Without transactions, all that is committed is stable.
       const marks = { highWatermark, lastStableOffset: highWatermark, startOffset };
-      const answer = error === Code.NONE ? { partition, ...marks, records: slice } : { partition, error };
+      const answer = error === Code.NONE ? { partition, ...marks, records } : { partition, error };
       place.told = error === Code.NONE ? marks : { highWatermark: NaN, startOffset: NaN };
       if (!topics.get(label)?.push(answer)) topics.set(label, [answer]);
     }
