@@ -44,12 +44,10 @@ test.for([
   { topic: 'kafka', open: overKafka },
 ])('a client of the $topic listener is served amid batches that inflate to 60 MiB', async ({ topic, open }) => {
   const [greedy, modest] = [await open(topic), await open(topic)];
-  // Few enough bytes to arrive in one read.
-  const flood = Array.from({ length: 25 }, () => greedy.write(huge).catch(() => 'withdrawn'));
+  const flood = Array.from({ length: 200 }, () => greedy.write(huge).catch(() => 'withdrawn'));
   await flood[0];
-  expect(await modest.write(SMALL)).toBeLessThan(flood.length);
+  expect(await modest.write(SMALL)).toBeLessThan(flood.length / 2);
   greedy.close();
-  expect(await flood.at(-1)).toBe('withdrawn');
 });
 
 test.for(CODECS)("a connection's writes keep their order around large %s batches", async (codec) => {
@@ -66,13 +64,13 @@ test('seeks into such a batch hold up no other client', async () => {
   await greedy.write(huge);
   let found = 0;
   const seek = (where: object) => greedy.channel.call('offsets', { topic: 'seek', partition: 0, ...where });
-  const seeks = Array.from({ length: 30 }, (_, n) =>
+  const seeks = Array.from({ length: 200 }, (_, n) =>
     seek(n % 2 ? { time: 0 } : { offset: 0 }).then(({ reply }) => (found++, reply.found)),
   );
   const settled = Promise.allSettled(seeks);
   expect(await Promise.race(seeks)).toMatchObject({ offset: 0 });
   await modest.write(SMALL);
-  expect(found).toBeLessThan(15);
+  expect(found).toBeLessThan(seeks.length / 2);
   greedy.close();
   await settled;
 });

@@ -22,8 +22,8 @@ export class SimBroker {
   readonly logs = new Map<string, Log>();
   clock: ProcessClock | undefined;
   service: Service | undefined;
+  directory: LogDirectory | undefined;
   readonly #cluster: Cluster;
-  #directory: LogDirectory | undefined;
   /** The pod's restart cache. It outlives a process, and nothing more. */
   #cache = new MemoryCache();
   #boots = 0;
@@ -101,13 +101,13 @@ export class SimBroker {
     if (this.clock !== clock) return;
     this.#cluster.network.vacate(this.host);
     await service?.stop();
-    await this.#directory?.close().catch(() => undefined);
+    await this.directory?.close().catch(() => undefined);
     if (this.clock === clock) this.kill();
   }
 
   #die() {
     this.clock?.kill();
-    this.clock = this.service = this.#directory = undefined;
+    this.clock = this.service = this.directory = undefined;
     this.logs.clear();
     this.#cluster.network.vacate(this.host);
   }
@@ -129,7 +129,7 @@ export class SimBroker {
       ...scanning,
       ...cluster.logTuning,
     });
-    this.#directory = directory;
+    this.directory = directory;
     const service = startService({
       broker: this.id,
       volumeId: `claim-${this.#claims}`,

@@ -11,10 +11,8 @@ test.for([
     outcome: { code: 'UNKNOWN_PRODUCER', details: { mayBeStored: true } },
   },
 ])('a late retry of a first batch is not stored again, and $name', async ({ crowd, outcome }) => {
-  const { cluster, brokers, producer, call, log, settle, status, timeoutMs } = await scenario({
-    failoverTimeoutMs: 30_000,
-  });
-  Object.assign(cluster.logTuning, { maxProducers: 1 });
+  const { cluster, brokers, producer, call, log, settle, status, timeoutMs } = await scenario();
+  Object.assign(cluster.logTuning, { maxProducers: 1, producerSilenceMs: 2 * timeoutMs });
   for (const broker of brokers) {
     broker.kill();
     broker.start();
@@ -27,14 +25,14 @@ test.for([
     if (offset > 0) cluster.network.unplug('app');
   };
   const sent = producer.send('once').catch((error: unknown) => error);
-  await cluster.advance(17 * 60_000);
+  await cluster.advance(3 * timeoutMs);
   log(status().leader).commit = commit;
   const other = buildBatch([{ value: 'other', timestamp: 0 }], {
     producer: { idHigh: 0, idLow: 1, epoch: 0, sequence: 0 },
   });
   if (crowd) {
     await cluster.run(call(status().leader, 'produce', { ...PLACE, acks: 'all' }, other));
-    await cluster.advance(17 * 60_000);
+    await cluster.advance(3 * timeoutMs);
   }
   cluster.network.plugIn('app');
   await cluster.advance(timeoutMs);
