@@ -21,6 +21,7 @@ const COMMANDS: Record<string, () => Promise<{ register: Register }>> = {
   dump: () => import('./commands/dump.ts'),
   verify: () => import('./commands/verify.ts'),
   recover: () => import('./commands/recover.ts'),
+  replace: () => import('./commands/replace.ts'),
   token: () => import('./commands/token.ts'),
   operator: () => import('./commands/operator.ts'),
   broker: () => import('./commands/broker.ts'),

@@ -16,6 +16,8 @@ export interface PlacementInput {
   readonly current?: readonly (readonly number[] | undefined)[];
   /** By broker. Keeping a partition's copies on different nodes and zones comes before evenness. */
   readonly sites?: readonly (Site | undefined)[];
+  /** Brokers that are down. One gets or keeps a replica only if no other can take it. */
+  readonly down?: ReadonlySet<number>;
   /** Where a tie starts, so that small topics on one broker set do not all begin at broker 0. */
   readonly first?: number;
 }
@@ -35,7 +37,7 @@ function crowding(sites: PlacementInput['sites'], broker: number, others: readon
 
 /** The brokers of each partition, preferred leader first. Placing its own result again changes nothing. */
 export function place(input: PlacementInput): number[][] {
-  const { partitions, brokers, current = [], sites, first = 0 } = input;
+  const { partitions, brokers, current = [], sites, down, first = 0 } = input;
   const replicas = Math.min(input.replicas, brokers);
   const rows = Array.from({ length: partitions }, (_, p) => (current[p] ?? []).filter((broker) => broker < brokers));
   const load = new Array<number>(brokers).fill(0);
@@ -43,7 +45,7 @@ export function place(input: PlacementInput): number[][] {
 
   /** Lower is better. The broker's own copy of this partition must not be counted in `load`. */
   const cost = (broker: number, others: readonly number[]): number =>
-    crowding(sites, broker, others) * (partitions + 1) + load[broker]!;
+    down?.has(broker) ? Number.MAX_VALUE : crowding(sites, broker, others) * (partitions + 1) + load[broker]!;
   const cheapest = (others: readonly number[]): number => {
     let best = { broker: 0, cost: Infinity };
     for (let step = 0; step < brokers; step++) {

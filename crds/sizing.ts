@@ -59,6 +59,13 @@ export function brokerCount(topics: readonly ResolvedTopic[]): number {
   return Math.max(...topics.map((topic) => topic.replicas), Math.min(Math.max(forWork, forData), useful, 1000));
 }
 
+/** What a guest adds to each of the host's volumes, before any broker is added for its sake. */
+export function guestDiskBytes(host: ResolvedTopic, { partitions, replicas, kept, settings }: ResolvedTopic): number {
+  const copies = Math.ceil((partitions * replicas) / Math.max(brokerCount([host]), replicas));
+  const each = kept.bytes / partitions;
+  return Math.ceil((copies * (each + roomBeside(each, settings))) / DISK_FILL);
+}
+
 /**
  * Sizes the brokers of a host and its guests. `held` gives, by topic, the most copies that one broker really has;
  * zones or a move under way can make that more than an even share.
@@ -115,7 +122,12 @@ export function sizeBrokerSet(
       instead(statedMemory, 'brokers.resources', memoryBytes),
   ];
   const sizedFromVolume = host.settings.retentionMs === undefined && host.spec.retention?.size === undefined;
+  const guestLimit = host.spec.storage?.guestLimit;
+  const guestBytes = sum(guests, (guest) => guestDiskBytes(host, guest));
   const warnings = [
+    guestLimit !== undefined &&
+      guestBytes > parseSize(guestLimit) &&
+      `The guests add ${formatSize(guestBytes)} to each volume, and storage.guestLimit is ${guestLimit}. Those that do not fit are refused.`,
     !sizedFromVolume &&
       diskBytes < (sum(topics, dataOf) + room) / DISK_FILL &&
       `storage.size is ${formatSize(diskBytes)}, but the traffic and retention need ${formatSize(needed.diskBytes)}. Writes are refused on a full volume.`,

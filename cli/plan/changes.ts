@@ -7,6 +7,8 @@ import { formatSize } from '../../crds/units.ts';
 import { PAUSED, RESTART, SIZED_FOR, SKIP_DELETION_DELAY } from '../../operator/names.ts';
 import { annotationOf, nameOf } from '../../operator/objects.ts';
 import type { LogTopic, Snapshot } from '../../operator/objects.ts';
+import { range } from '../../operator/plan/brokers.ts';
+import { volumeBytes } from '../../operator/plan/claims.ts';
 import { stayingBrokers } from '../../operator/plan/moves.ts';
 import { planSet } from '../../operator/plan/plan.ts';
 import type { Plan } from '../../operator/plan/plan.ts';
@@ -143,7 +145,15 @@ function resizes({ objects, set }: Snapshot, plan: Plan): Pick<Changes, 'grows' 
     compare(`partitions of ${topic.name}`, existing.length, partitions, '; keys may then go to other partitions');
     compare(`copies of ${topic.name}`, stayingBrokers(existing[0].spec.replicas).length, topic.replicas);
   }
-  for (const { event } of plan.growth?.steps ?? []) {
+  const { pending, steps = [] } = plan.growth ?? {};
+  if (pending) {
+    // The notes say when.
+    const claims = range(plan.replicas).flatMap((broker) => plan.brokers.claim(broker) ?? []);
+    changes.grows.push(
+      ...claims.map((one) => `volume ${nameOf(one)} from ${formatSize(volumeBytes(one))} to ${pending.size}`),
+    );
+  }
+  for (const { event } of pending ? [] : steps) {
     if (event) changes.grows.push(event.message.replace(/^Growing (.*)\.$/, 'volume $1'));
   }
   return changes;

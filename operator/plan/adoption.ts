@@ -23,10 +23,16 @@ export function brokersToAsk({ objects }: Snapshot): number[] {
     .sort((a, b) => a - b);
 }
 
-/** Why the volumes' contents are not known yet, if they are not. */
-export function awaitedAnswers(snapshot: Snapshot, brokers: Brokers, living: ReadonlySet<string>): Note | undefined {
+/** Why the volumes' contents are not known yet, if they are not. The `excused` are known to lack the topic. */
+export function awaitedAnswers(
+  snapshot: Snapshot,
+  brokers: Brokers,
+  living: ReadonlySet<string>,
+  excused: (broker: number) => boolean,
+): Note | undefined {
   const waits = brokersToAsk(snapshot).flatMap((broker) => {
     const claim = brokers.claim(broker);
+    if (excused(broker)) return [];
     if (claim && isAbandoned(claim, living)) return [`claim ${nameOf(claim)} is being deleted`];
     return brokers.absence(broker) ?? [];
   });

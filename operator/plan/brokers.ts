@@ -16,7 +16,7 @@ export function isRunning(pod: V1Pod): boolean {
   return pod.status?.containerStatuses?.find(({ name }) => name === 'broker')?.state?.running !== undefined;
 }
 
-function isReady(pod: V1Pod): boolean {
+export function isReady(pod: V1Pod): boolean {
   return pod.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
 }
 
@@ -80,6 +80,12 @@ export class Brokers {
     const ready = pod?.status?.conditions?.find(({ type }) => type === 'Ready');
     const unreadySince = timeOf(ready?.lastTransitionTime ?? pod?.metadata?.creationTimestamp);
     return unreadySince !== undefined && now - unreadySince >= RESTART_MS ? now : undefined;
+  }
+
+  /** Whether it should answer and does not, but cannot be called down yet. */
+  mayHaveDied(broker: number): boolean {
+    const pod = this.pod(broker);
+    return pod !== undefined && isRunning(pod) && !this.report(broker) && this.downSince(broker) === undefined;
   }
 
   copy(broker: number, spec: PartitionSpec): ReplicaReport | undefined {

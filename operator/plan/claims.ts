@@ -1,14 +1,14 @@
-/** Plans the volume claims: how large they are, and whether they go with their topics. */
+/** What the volume claims say of their size, and whether they go with their topics. */
 import type { V1OwnerReference, V1PersistentVolumeClaim, V1StorageClass } from '@kubernetes/client-node';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
-import { DISK_FILL } from '../../crds/sizing.ts';
-import { formatSize, GiB, MiB, parseSize, quantityValue, roundUp, toQuantity } from '../../crds/units.ts';
+import { quantityValue } from '../../crds/units.ts';
 import { brokerOf, EMPTIED } from '../names.ts';
 import { annotationOf, nameOf } from '../objects.ts';
 import type { BrokerReport, LogTopic, Snapshot } from '../objects.ts';
-import { isAbandoned, listOf, referenceTo, satisfies } from './steps.ts';
-import type { Note, Step } from './steps.ts';
+import { timeOf } from './nodes.ts';
+import { isAbandoned, referenceTo, satisfies } from './steps.ts';
+import type { Step } from './steps.ts';
 
 export interface ClaimContext {
   readonly snapshot: Snapshot;
@@ -25,6 +25,38 @@ export function requestedBytes({ spec }: V1PersistentVolumeClaim): number {
   return quantityValue(spec?.resources?.requests?.storage ?? 0);
 }
 
+export function capacityBytes({ status }: V1PersistentVolumeClaim): number {
+  return quantityValue(status?.capacity?.storage ?? 0);
+}
+
+/** What the volume has, or is about to have. Drivers round up, and a volume made by hand may be far larger. */
+export function volumeBytes(claim: V1PersistentVolumeClaim): number {
+  return Math.max(requestedBytes(claim), capacityBytes(claim));
+}
+
+export interface Resize {
+  /** A driver tries again after `failing`, and not after `refused`. */
+  readonly state: 'running' | 'awaitingNode' | 'failing' | 'refused';
+  readonly message?: string | undefined;
+  readonly since?: number | undefined;
+}
+
+/** `undefined` unless the volume of a bound claim is being resized. */
+export function resizeOf(claim: V1PersistentVolumeClaim): Resize | undefined {
+  const { phase, conditions = [], allocatedResourceStatuses } = claim.status ?? {};
+  if (phase !== 'Bound') return undefined;
+  const holding = (pattern: RegExp): (typeof conditions)[number] | undefined =>
+    conditions.find(({ type, status }) => status === 'True' && pattern.test(type));
+  const error = holding(/ResizeError$/);
+  const message = error?.message?.slice(0, 300);
+  // Before Kubernetes 1.31, the word was Failed.
+  if (/Resize(Infeasible|Failed)$/.test(allocatedResourceStatuses?.storage ?? '')) return { state: 'refused', message };
+  if (error) return { state: 'failing', message };
+  const awaited = holding(/^FileSystemResizePending$/);
+  if (awaited) return { state: 'awaitingNode', since: timeOf(awaited.lastTransitionTime) };
+  return holding(/^Resizing$/) || capacityBytes(claim) < requestedBytes(claim) ? { state: 'running' } : undefined;
+}
+
 /** Without a name, the cluster's default class. */
 export function canExpand(classes: ReadonlyMap<string, V1StorageClass>, name: string | undefined): boolean {
   const isDefault = (one: V1StorageClass): boolean =>
@@ -37,7 +69,7 @@ export function usedShare({ disk }: BrokerReport): number {
   return disk.totalBytes > 0 ? 1 - disk.freeBytes / disk.totalBytes : 0;
 }
 
-function claimsOf({ snapshot, living }: ClaimContext): V1PersistentVolumeClaim[] {
+export function claimsOf({ snapshot, living }: ClaimContext): V1PersistentVolumeClaim[] {
   const claims = [...snapshot.objects.PersistentVolumeClaim.values()].filter((claim) => !isAbandoned(claim, living));
   return claims.sort((a, b) => brokerOf(nameOf(a)) - brokerOf(nameOf(b)));
 }
@@ -67,69 +99,4 @@ export function planOwnership(context: ClaimContext): Step[] {
     const metadata = { resourceVersion, ownerReferences, annotations: { [EMPTIED]: emptied ? 'true' : null } };
     return [{ action: 'patch', kind: 'PersistentVolumeClaim', name: nameOf(claim), body: { metadata } }];
   });
-}
-
-export interface GrowthPlan {
-  readonly steps: Step[];
-  /** Why the volumes are not as the spec wants them. */
-  readonly problem: Note | undefined;
-  /** Set if some volume is larger than the sizing asks for. */
-  readonly largestBytes: number | undefined;
-}
-
-function wantedBytes({ snapshot, host, diskBytes }: ClaimContext, claim: V1PersistentVolumeClaim): number {
-  const limit = host.spec.storage?.growUpTo;
-  const report = snapshot.reports.get(brokerOf(nameOf(claim)));
-  const requested = requestedBytes(claim);
-  // Until the file system shows the last growth, its fullness says nothing new. It is always a little smaller.
-  if (limit === undefined || !report || report.disk.totalBytes < requested * 0.85) return diskBytes;
-  if (usedShare(report) < DISK_FILL) return diskBytes;
-  return Math.max(diskBytes, Math.min(parseSize(limit), roundUp(requested * 1.5, requested < GiB ? MiB : GiB)));
-}
-
-export function planGrowth(context: ClaimContext): GrowthPlan {
-  const { snapshot, host, diskBytes, replicas } = context;
-  const { className, size, growUpTo } = host.spec.storage ?? {};
-  const claims = claimsOf(context).filter(
-    (claim) => brokerOf(nameOf(claim)) < replicas && claim.status?.phase === 'Bound',
-  );
-  const small = claims.filter((claim) => requestedBytes(claim) < wantedBytes(context, claim));
-  const fixed = small.filter(({ spec }) => !canExpand(snapshot.storageClasses, spec?.storageClassName ?? ''));
-  const growing = small.filter((claim) => !fixed.includes(claim));
-  const steps = growing.map((claim): Step => {
-    const storage = toQuantity(wantedBytes(context, claim));
-    const body = { metadata: { uid: claim.metadata?.uid }, spec: { resources: { requests: { storage } } } };
-    const message = `Growing ${nameOf(claim)} from ${formatSize(requestedBytes(claim))} to ${storage}.`;
-    const event = { topic: host.name, reason: 'GrowingVolume', message };
-    return { action: 'patch', kind: 'PersistentVolumeClaim', name: nameOf(claim), body, event };
-  });
-
-  const resizing = claims.filter(
-    (claim) => growing.includes(claim) || quantityValue(claim.status?.capacity?.storage ?? 0) < requestedBytes(claim),
-  );
-  const larger = claims.filter((claim) => requestedBytes(claim) > diskBytes);
-  const tooLarge =
-    size === undefined ? [] : larger.filter((claim) => requestedBytes(claim) > parseSize(growUpTo ?? size));
-  const misfiled = claims.filter(({ spec }) => className !== undefined && spec?.storageClassName !== className);
-  const replace = 'Replace the volumes one at a time to get there.';
-  const about = (found: V1PersistentVolumeClaim[], reason: string, text: string): Note | undefined =>
-    found.length > 0 ? { reason, message: `${listOf(found.map(nameOf))}: ${text}` } : undefined;
-  const problem =
-    about(
-      fixed,
-      'CannotExpand',
-      `should grow to ${fixed[0] && formatSize(wantedBytes(context, fixed[0]))}, but the storage class "${fixed[0]?.spec?.storageClassName ?? ''}" does not allow expansion. ${replace}`,
-    ) ??
-    about(
-      resizing,
-      'Expanding',
-      'waiting for the storage driver to grow the volume. If that lasts, see: kubectl describe pvc',
-    ) ??
-    about(tooLarge, 'CannotShrink', `larger than storage.size (${size}), and volumes cannot shrink. ${replace}`) ??
-    about(
-      misfiled,
-      'CannotChangeClass',
-      `not of the class ${className}, and a volume cannot change its class. ${replace}`,
-    );
-  return { steps, problem, largestBytes: larger.length > 0 ? Math.max(...larger.map(requestedBytes)) : undefined };
 }

@@ -48,7 +48,9 @@ function ready(subject: Subject): Verdict {
   if (noRoom)
     return no({ reason: noRoom.reason, message: `Writes to ${namesOf(full)} are refused. ${noRoom.message}` });
   const complete = partitions.length >= Math.max(1, planned?.specs.length ?? 0);
-  if (complete && stalled.length === 0 && (started || !trouble)) {
+  // A guest that is added while a broker is down is made without it.
+  const joined = partitions.every(({ spec }) => spec.replicas.every(({ broker }) => !plan.brokers.trouble(broker)));
+  if (complete && stalled.length === 0 && (started || !trouble || (plan.outages.length > 0 && joined))) {
     return verdict('Ready', true, { reason: 'Serving', message: 'Every partition has a leader and takes writes.' });
   }
   // Added partitions come last, and have not failed just because they have no leader yet.
@@ -76,6 +78,7 @@ function activity(subject: Subject): Note | undefined {
   const plans = isHost ? [...plan.topics.values()] : planned ? [planned] : [];
   const moving = plans.reduce((sum, one) => sum + one.moving, 0);
   const trouble = troubleOf(subject);
+  if (plan.replacement) return plan.replacement;
   if (moving > 0) {
     const wait = trouble ? ` Waiting, because ${trouble}.` : '';
     return { reason: 'MovingReplicas', message: `Replicas of ${moving} partitions have yet to move.${wait}` };
@@ -83,7 +86,7 @@ function activity(subject: Subject): Note | undefined {
   const other = planned?.waiting ?? plan.note ?? plan.topics.get(OFFSETS_TOPIC)?.waiting;
   if (other) return other;
   if (trouble) return { reason: 'WaitingForBrokers', message: `Waiting, because ${trouble}.` };
-  if (plan.growth?.problem?.reason === 'Expanding') return plan.growth.problem;
+  if (plan.growth?.pending ?? plan.growth?.problem?.reason === 'Expanding') return plan.growth?.problem;
   if (snapshot.objects.Pod.size > plan.replicas)
     return { reason: 'ScalingDown', message: 'Emptied brokers are stopping.' };
   const writing = isHost ? plan.stages.length > 0 : (planned?.steps.length ?? 0) > 0;
@@ -122,7 +125,12 @@ function degraded(subject: Subject): Verdict {
   const because = `because ${troubleOf(subject) ?? 'a broker is missing'}`;
   const outOfSync = `${namesOf(short)}: not every copy is in sync, ${because}.`;
   const missing = short.flatMap(lagging);
-  if (missing.some((broker) => isDown(brokers.node(broker)))) return yes('NodeDown', `${outOfSync} ${doctor}`);
+  const remedy = (plan.outages.find(({ nodeDown }) => nodeDown) ?? plan.outages[0])?.remedy ?? doctor;
+  if (missing.some((broker) => isDown(brokers.node(broker)))) return yes('NodeDown', `${outOfSync} ${remedy}`);
+  if (short.length === 0 && plan.topics.get(nameOf(member.object))?.short) {
+    const reason = plan.outages.some(({ nodeDown }) => nodeDown) ? 'NodeDown' : 'UnderReplicated';
+    return yes(reason, `It has fewer replicas than its spec says, ${because}. ${remedy}`);
+  }
   if (
     offsets.some((one) => !brokers.takesWrites(one) && lagging(one).length > 0) &&
     partitions.every((one) => brokers.takesWrites(one))

@@ -20,9 +20,9 @@ import { groupBy } from './steps.ts';
 import type { Step } from './steps.ts';
 
 /** Followed by a topic's id. */
-const HOLDS = `topics.${GROUP}/`;
+export const HOLDS = `topics.${GROUP}/`;
 /** Set once the broker has said what it holds, and all of that is noted. */
-const COMPLETE = `${GROUP}/topics-noted`;
+export const COMPLETE = `${GROUP}/topics-noted`;
 /** Kubernetes allows an object 256Ki of annotations. */
 const MAX_NOTED_BYTES = 160 * 1024;
 

@@ -5,6 +5,7 @@ import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { HOST, PAUSED } from '../names.ts';
 import { annotationOf, isTerminating } from '../objects.ts';
 import type { LogTopic, Snapshot } from '../objects.ts';
+import { limitGuests } from './guest-limit.ts';
 import { POD_SPEC_FIELDS } from './pod-template.ts';
 import type { Note } from './steps.ts';
 
@@ -16,6 +17,8 @@ export interface Member {
   readonly held: Note | undefined;
   /** Whether the set's objects must stay for its sake. */
   readonly owner: boolean;
+  /** What the brokers are sized for, where that is not `topic`. */
+  readonly sizedAs?: ResolvedTopic;
 }
 
 export interface Membership {
@@ -100,11 +103,12 @@ export function membershipOf(snapshot: Pick<Snapshot, 'objects' | 'set' | 'hosts
     return { object, topic: hosted, held, owner: topic !== undefined || served.has(name) };
   };
 
-  const guests = objects.filter((object) => object.spec.hostedBy !== undefined).map(admit);
+  const admitted = objects.filter((object) => object.spec.hostedBy !== undefined).map(admit);
+  const guests = limitGuests(host, admitted, [...snapshot.objects.LogPartition.values()]);
   return {
     members: hostMember ? [hostMember, ...guests] : guests,
     host,
     hostObject,
-    guests: guests.flatMap(({ topic }) => topic ?? []),
+    guests: guests.flatMap(({ topic, sizedAs }) => sizedAs ?? topic ?? []),
   };
 }

@@ -10,12 +10,27 @@ export function stayingBrokers(replicas: readonly AssignedReplica[]): number[] {
   return replicas.filter(({ state }) => state === undefined || state === 'joining').map(({ broker }) => broker);
 }
 
-export function isMoving(replicas: readonly AssignedReplica[]): boolean {
-  return replicas.some(({ state }) => state !== undefined);
+/** A replica that a broker that is down has yet to delete holds nothing up. */
+export function isMoving(replicas: readonly AssignedReplica[], down: ReadonlySet<number>): boolean {
+  return replicas.some(({ broker, state }) => state !== undefined && !(state === 'delete' && down.has(broker)));
 }
 
-export function isCopying(replicas: readonly AssignedReplica[]): boolean {
-  return replicas.some(({ state }) => state === 'joining');
+export function isCopying(replicas: readonly AssignedReplica[], down: ReadonlySet<number>): boolean {
+  return replicas.some(({ broker, state }) => state === 'joining' && !down.has(broker));
+}
+
+/**
+ * `target` without the brokers that are down and would be new to the partition, since a first election waits for
+ * every replica, and a copy for its broker. `undefined` if fewer than `least` would be left.
+ */
+export function withoutDown(
+  target: readonly number[],
+  current: readonly number[],
+  down: ReadonlySet<number>,
+  least: number,
+): number[] | undefined {
+  const usable = target.filter((broker) => !down.has(broker) || current.includes(broker));
+  return usable.length >= Math.min(least, target.length) ? usable : undefined;
 }
 
 /** Finishes whatever the brokers have done their part of. */

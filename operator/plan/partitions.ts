@@ -16,7 +16,7 @@ import { range } from './brokers.ts';
 import type { Brokers } from './brokers.ts';
 import { pendingDeletion } from './deletion-delay.ts';
 import { headOf } from './manifests.ts';
-import { advance, isCopying, isMoving, redirect, stayingBrokers } from './moves.ts';
+import { advance, isCopying, isMoving, redirect, stayingBrokers, withoutDown } from './moves.ts';
 import { removalOf, satisfies, updateOf } from './steps.ts';
 import type { Note, Step } from './steps.ts';
 
@@ -25,10 +25,12 @@ export interface PartitionContext {
   readonly brokers: Brokers;
   /** How many brokers the set should have. */
   readonly count: number;
-  /** Whether all of those are up, so that it is known where they run. */
-  readonly allUp: boolean;
-  /** Set until every volume's contents are known. */
-  readonly awaited: Note | undefined;
+  /** Brokers that are more than restarting. */
+  readonly down: ReadonlySet<number>;
+  /** Whether replicas may move: each of the `count` is up, so that it is known where it runs, or is given up. */
+  readonly mayMove: boolean;
+  /** Set until it is known what every volume holds of the topic. */
+  readonly awaited: (topic: string) => Note | undefined;
   /** How many more partitions may start copying in this pass. */
   readonly copySlots: { free: number };
 }
@@ -51,6 +53,8 @@ export interface TopicPlan {
   readonly waiting?: Note | undefined;
   /** Partitions whose replicas are not yet where they belong. */
   readonly moving: number;
+  /** Partitions that have fewer replicas than the spec says, because too few brokers are up. */
+  readonly short?: number;
   readonly pendingDeletion?: TopicStatus['pendingDeletion'];
 }
 
@@ -61,39 +65,49 @@ export function isBeingDeleted({ spec }: LogPartition): boolean {
 }
 
 export function planTopic(context: PartitionContext, input: TopicInput): TopicPlan {
-  const { snapshot, brokers, count } = context;
+  const { snapshot, brokers, count, down, mayMove } = context;
   const { topic, object, existing } = input;
   const stored = new Map(existing.map((partition) => [partition.spec.partition, partition]));
   const known = existing.reduce((most, { spec }) => Math.max(most, spec.partitions), 0);
 
   // A partition that the topic once had, or any partition of a topic that is new to us, may lie on the volumes.
   const mustAsk = stored.size < Math.max(known, 1);
-  const answer = mustAsk ? (context.awaited ?? findCopies(snapshot, topic.name, existing[0]?.spec.topicId)) : undefined;
+  const answer = mustAsk
+    ? (context.awaited(topic.name) ?? findCopies(snapshot, topic.name, existing[0]?.spec.topicId))
+    : undefined;
   const [waiting, found] =
     answer && 'reason' in answer ? [answer, NOTHING_FOUND] : [undefined, answer ?? NOTHING_FOUND];
   const topicId = existing[0]?.spec.topicId ?? found.topicId ?? newTopicId(input.seed);
-  const partitions = waiting
-    ? known
-    : Math.max(topic.partitions, known, ...[...found.holders.keys()].map((p) => p + 1));
+  // A partition that is placed on a broker that has just died would never get its first leader.
+  const partitions =
+    waiting || (known > 0 && !mustAsk && range(count).some((broker) => brokers.mayHaveDied(broker)))
+      ? known
+      : Math.max(topic.partitions, known, ...[...found.holders.keys()].map((p) => p + 1));
 
   const advanced = range(partitions).map((p) => {
     const partition = stored.get(p);
     return partition ? advance(partition, brokers) : found.holders.get(p)?.map((broker) => ({ broker }));
   });
-  const targets = place({
+  const staying = advanced.map((replicas) => replicas && stayingBrokers(replicas));
+  const placed = place({
     partitions,
     replicas: topic.replicas,
     brokers: count,
-    current: advanced.map((replicas) => replicas && stayingBrokers(replicas)),
+    current: staying,
+    down,
     sites: range(count).map((broker) => brokers.site(broker)),
     first: firstBrokerOf(topic.name, count),
+  });
+  const targets = placed.map((target, p) => {
+    const current = staying[p];
+    return withoutDown(target, current ?? [], down, current?.length ?? topic.settings.minInSync) ?? current ?? target;
   });
   const misplaced = advanced.map((replicas, p) => replicas !== undefined && !hasTarget(replicas, targets[p]!));
   const unsettled = misplaced.includes(true);
   const rows = advanced.map((replicas, p): AssignedReplica[] => {
     if (!replicas) return targets[p]!.map((broker) => ({ broker }));
     // Leaders are spread last, once the targets have stopped shifting.
-    const ready = context.allUp && stored.get(p)?.status !== undefined && (misplaced[p] || !unsettled);
+    const ready = mayMove && hasSource(context, stored.get(p)) && (misplaced[p] || !unsettled);
     return ready ? startMove(context, replicas, targets[p]!) : replicas;
   });
 
@@ -112,10 +126,16 @@ export function planTopic(context: PartitionContext, input: TopicInput): TopicPl
     specs,
     waiting,
     moving: rows.filter(
-      (replicas, p) => isMoving(replicas) || (context.allUp ? misplaced[p] : isShort(replicas, targets[p]!, count)),
+      (replicas, p) => isMoving(replicas, down) || (mayMove ? misplaced[p] : isShort(replicas, targets[p]!, count)),
     ).length,
+    short: targets.filter((target, p) => target.length < placed[p]!.length).length,
     pendingDeletion: pending,
   };
+}
+
+/** With no in-sync replica to copy from, a move would only take up a turn. */
+function hasSource({ brokers, down }: PartitionContext, partition: LogPartition | undefined): boolean {
+  return partition?.status?.inSync.some(({ broker }) => !down.has(broker) && brokers.report(broker)) ?? false;
 }
 
 function hasTarget(replicas: readonly AssignedReplica[], target: readonly number[]): boolean {
@@ -125,12 +145,17 @@ function hasTarget(replicas: readonly AssignedReplica[], target: readonly number
 
 /** Whether it must move wherever the brokers turn out to run. */
 function isShort(replicas: readonly AssignedReplica[], target: readonly number[], count: number): boolean {
-  return replicas.length !== target.length || replicas.some(({ broker }) => broker >= count);
+  const staying = stayingBrokers(replicas);
+  return staying.length !== target.length || staying.some((broker) => broker >= count);
 }
 
-function startMove({ copySlots }: PartitionContext, replicas: AssignedReplica[], target: number[]): AssignedReplica[] {
+function startMove(
+  { copySlots, down }: PartitionContext,
+  replicas: AssignedReplica[],
+  target: number[],
+): AssignedReplica[] {
   const next = redirect(replicas, target) ?? replicas;
-  if (!isCopying(next) || isCopying(replicas)) return next;
+  if (!isCopying(next, down) || isCopying(replicas, down)) return next;
   return copySlots.free-- > 0 ? next : replicas;
 }
 

@@ -6,21 +6,26 @@ import { offsetsTopic } from '../../crds/resolve.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { brokerCount, sizeBrokerSet } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
-import { PAUSED } from '../names.ts';
+import { brokerOf, PAUSED } from '../names.ts';
 import { annotationOf, nameOf } from '../objects.ts';
 import type { LogPartition, LogTopic, Snapshot } from '../objects.ts';
 import type { AccessPlan } from './access.ts';
 import { awaitedAnswers, brokersToAsk } from './adoption.ts';
 import { Brokers, range } from './brokers.ts';
-import { planGrowth, planOwnership } from './claims.ts';
-import type { GrowthPlan } from './claims.ts';
+import { planOwnership } from './claims.ts';
+import { planGrowth } from './growth.ts';
+import type { GrowthPlan } from './growth.ts';
+import { inventoryOf } from './holdings.ts';
 import { buildDisruptionBudget, buildRole, buildRoleBinding, buildServiceAccount, buildServices } from './manifests.ts';
 import type { SetIdentity } from './manifests.ts';
 import { membershipOf } from './members.ts';
 import type { Membership } from './members.ts';
 import { isCopying, MAX_COPYING, stayingBrokers } from './moves.ts';
+import { isGivenUp, noteOutages, outagesOf } from './outages.ts';
+import type { Outage } from './outages.ts';
 import { isBeingDeleted, planDeparture, planTopic } from './partitions.ts';
 import type { PartitionContext, TopicPlan } from './partitions.ts';
+import { planReplacement } from './replace.ts';
 import { planRetained, retainedOf } from './retained.ts';
 import { planStatefulSet } from './stateful-set.ts';
 import { ensure, groupBy, isAbandoned, referenceTo } from './steps.ts';
@@ -39,6 +44,9 @@ export interface Plan {
   readonly replicas: number;
   readonly sizing?: Sizing;
   readonly growth?: GrowthPlan;
+  readonly outages: readonly Outage[];
+  /** Set while a broker is being replaced, or waits to be. */
+  readonly replacement?: Note | undefined;
   /** What the set as a whole is doing, or waiting for. */
   readonly note?: Note | undefined;
   readonly upgrading?: boolean;
@@ -62,6 +70,7 @@ export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
     brokers: new Brokers(snapshot),
     partitions: groupBy(objects.LogPartition.values(), ({ spec }) => spec.topic),
     topics: new Map(),
+    outages: [],
     replicas: live?.spec?.replicas ?? 0,
     access,
   };
@@ -115,9 +124,12 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
   const held = new Map([...topics].map(([name, plan]) => [name, mostCopies(plan.specs)]));
   const sizing = sizeBrokerSet(host, membership.guests, held);
   const claims = { snapshot, host, topics: owners, living, replicas, diskBytes: sizing.diskBytes };
-  const growth = planGrowth(claims);
+  const growth = planGrowth(claims, membership);
   const moving = plans.some((plan) => plan.moving > 0);
-  const statefulSet = planStatefulSet({ snapshot, brokers, identity, membership, host, sizing, replicas, moving });
+  const { diskBytes } = growth;
+  const facts = { snapshot, brokers, membership, host, partitions: base.partitions, replicas, diskBytes, moving };
+  const statefulSet = planStatefulSet({ ...facts, identity, sizing: { ...sizing, diskBytes } });
+  const replacement = planReplacement({ ...facts, claimTemplateInForce: statefulSet.claimTemplateInForce });
   // A deleted topic's names may by now be those of another set's partitions.
   const written = specs.filter((spec) => spec.replicas.some(({ state }) => state !== 'delete'));
   const names = [...new Set(written.map(({ topic, partition }) => partitionObjectName(set, topic, partition)))];
@@ -143,11 +155,20 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
     ...(base.access?.stages ?? []),
     // Before the StatefulSet: while there are no claims, there is nobody to ask what they hold.
     [...plans.flatMap(({ steps }) => steps), ...departures, ...retained.removals],
-    [...statefulSet.steps, ...growth.steps],
-    retained.last,
+    // Together, so that an eviction or a growth that is refused holds up none of the rest.
+    [
+      ...statefulSet.steps,
+      ...growth.steps,
+      ...growth.notes,
+      ...retained.last,
+      ...noteOutages(snapshot, brokers, replicas),
+      ...replacement.steps,
+    ],
+    replacement.afterwards ?? [],
   ].filter((stage) => stage.length > 0);
   const { note, upgrading } = statefulSet;
-  return { ...base, stages, topics, replicas, sizing, growth, note, upgrading };
+  const outages = outagesOf(facts, count);
+  return { ...base, stages, topics, replicas, sizing, growth, outages, replacement: replacement.note, note, upgrading };
 }
 
 function planPartitions(
@@ -156,13 +177,22 @@ function planPartitions(
   { host, owners, living }: Served,
   count: number,
 ): { topics: Map<string, TopicPlan>; departures: Step[] } {
-  const copying = [...snapshot.objects.LogPartition.values()].filter(({ spec }) => isCopying(spec.replicas));
+  const claimed = [...snapshot.objects.PersistentVolumeClaim.keys()].map(brokerOf);
+  const down = new Set(claimed.filter((broker) => brokers.downSince(broker) !== undefined));
+  const copying = [...snapshot.objects.LogPartition.values()].filter(({ spec }) => isCopying(spec.replicas, down));
+  // A set that is starting asks every broker, since its claims' notes may be older than its volumes.
+  const lacks = (broker: number, topic: string): boolean =>
+    partitions.has(OFFSETS_TOPIC) &&
+    topic !== OFFSETS_TOPIC &&
+    down.has(broker) &&
+    (inventoryOf(brokers.claim(broker)!)?.every((holding) => holding.topic !== topic) ?? false);
   const context: PartitionContext = {
     snapshot,
     brokers,
     count,
-    allUp: range(count).every((broker) => brokers.absence(broker) === undefined),
-    awaited: awaitedAnswers(snapshot, brokers, living),
+    down,
+    mayMove: range(count).every((broker) => !brokers.absence(broker) || isGivenUp(snapshot, brokers, broker)),
+    awaited: (topic) => awaitedAnswers(snapshot, brokers, living, (broker) => lacks(broker, topic)),
     copySlots: { free: MAX_COPYING - copying.length },
   };
   // With the StatefulSet as a second owner, a guest's partitions outlive it, to carry out its `onDelete`.

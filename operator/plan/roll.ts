@@ -1,13 +1,18 @@
 /** Restarts out-of-date pods, one at a time, and only while every other broker is in sync. */
 import type { V1Pod, V1PodTemplateSpec } from '@kubernetes/client-node';
-import { quantityValue } from '../../crds/units.ts';
-import { SIZED_FOR, TEMPLATE_HASH } from '../names.ts';
+import { MINUTE, quantityValue } from '../../crds/units.ts';
+import { REPLACING, SIZED_FOR, TEMPLATE_HASH } from '../names.ts';
 import { annotationOf, isTerminating, nameOf } from '../objects.ts';
 import type { Snapshot } from '../objects.ts';
 import { isRunning, range, settledBrokers } from './brokers.ts';
 import type { Brokers } from './brokers.ts';
+import { resizeOf } from './claims.ts';
+import { timeOf } from './nodes.ts';
 import { listOf, removalOf } from './steps.ts';
 import type { Note, Step } from './steps.ts';
+
+/** A driver that can grow a file system while it is mounted has done so by then. */
+const ONLINE_RESIZE_MS = 5 * MINUTE;
 
 export interface RollContext {
   readonly snapshot: Snapshot;
@@ -36,10 +41,21 @@ function isOutdated(pod: V1Pod, { template, hasGuests }: RollContext): boolean {
   return hasGuests ? memoryOf(has) < memoryOf(wants) : has !== wants;
 }
 
+/** Some drivers grow a file system only when it is mounted again. One restart for each resize is enough. */
+function holdsUpResize(pod: V1Pod, broker: number, { snapshot, brokers }: RollContext): boolean {
+  const claim = brokers.claim(broker);
+  const since = claim && resizeOf(claim)?.since;
+  if (since === undefined || snapshot.now - since < ONLINE_RESIZE_MS) return false;
+  return (timeOf(pod.metadata?.creationTimestamp) ?? Infinity) < since;
+}
+
 export function planRoll(context: RollContext): RollPlan {
   const { snapshot, brokers, replicas } = context;
   const all = range(replicas);
-  const outdated = all.filter((broker) => brokers.pod(broker) && isOutdated(brokers.pod(broker)!, context));
+  const outdated = all.filter((broker) => {
+    const pod = brokers.pod(broker);
+    return pod !== undefined && (isOutdated(pod, context) || holdsUpResize(pod, broker, context));
+  });
   if (outdated.length === 0) return { steps: [], note: undefined };
 
   const unspared = [...snapshot.objects.LogPartition.values()].some(
@@ -61,10 +77,18 @@ export function planRoll(context: RollContext): RollPlan {
   };
   if (!context.templateInForce) return say('Waiting for the StatefulSet to take the new template.');
 
-  const candidates = outdated.filter((broker) => !isTerminating(brokers.pod(broker)!)).reverse();
+  // Only its pod keeps a deleted claim's volume in being.
+  const doomed = all.filter((broker) => isTerminating(brokers.claim(broker) ?? {}));
+  const candidates = outdated
+    .filter((broker) => !isTerminating(brokers.pod(broker)!) && !doomed.includes(broker))
+    .reverse();
   // A pod that does not run serves nobody. Replacing it is how a corrected spec ends a roll that got stuck.
   const broken = candidates.find((broker) => !isRunning(brokers.pod(broker)!));
   if (broken !== undefined) return restart('delete', broken);
+
+  const replaced = doomed[0] ?? all.find((broker) => annotationOf(brokers.claim(broker), REPLACING));
+  if (replaced !== undefined)
+    return say(`Waiting, because the claim ${nameOf(brokers.claim(replaced)!)} is being deleted.`);
 
   const troubled = all.filter((broker) => brokers.trouble(broker) !== undefined);
   const next = candidates.find((broker) => troubled.every((other) => other === broker));

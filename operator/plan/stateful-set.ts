@@ -32,6 +32,8 @@ export interface StatefulSetPlan {
   readonly note: Note | undefined;
   /** Whether the set is, or now becomes, one of those that roll to a new default image. */
   readonly upgrading: boolean;
+  /** Whether a claim that is made now would be as the spec says. */
+  readonly claimTemplateInForce: boolean;
 }
 
 /** A new default image reaches only a few healthy sets at a time, so a bad one stops early. */
@@ -105,9 +107,8 @@ export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
 
   // Only while there is a host to make it from, and once the API server has accepted all else that it will say.
   const hostIsValid = membership.members[0]?.topic === host;
-  if (live && steps.length === 0 && hostIsValid && needsNewClaimTemplate(context, live)) {
-    steps.push(removalOf('orphan', 'StatefulSet', live));
-  }
+  const outdated = live !== undefined && hostIsValid && needsNewClaimTemplate(context, live);
+  if (outdated && steps.length === 0) steps.push(removalOf('orphan', 'StatefulSet', live));
   const observed = live !== undefined && live.status?.observedGeneration === live.metadata?.generation;
   const agrees = (key: string): boolean => annotationOf(live?.spec?.template, key) === annotationOf(template, key);
   const roll = planRoll({
@@ -120,5 +121,10 @@ export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
     templateInForce: observed && agrees(TEMPLATE_HASH) && agrees(SIZED_FOR),
     moving,
   });
-  return { steps: [...steps, ...roll.steps], note: roll.note ?? note, upgrading };
+  return {
+    steps: [...steps, ...roll.steps],
+    note: roll.note ?? note,
+    upgrading,
+    claimTemplateInForce: observed && !outdated,
+  };
 }

@@ -86,6 +86,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
       ? { partitions: planned.moving, copiedPercent: copiedPercent(partitions, plan.brokers) }
       : undefined,
     pendingDeletion: planned?.pendingDeletion,
+    pendingGrowth: plan.growth?.pending && { after: plan.growth.pending.after, size: plan.growth.pending.size },
     retained: object === plan.membership.hostObject ? listRetained(retainedOf(snapshot, plan.membership)) : undefined,
   };
   // As it will read back: without the fields that are undefined.

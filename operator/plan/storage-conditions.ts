@@ -6,7 +6,7 @@ import { podName, REPLACING, SKIP_DELETION_DELAY } from '../names.ts';
 import { annotationOf, isTerminating, nameOf } from '../objects.ts';
 import type { BrokerReport, LogPartition } from '../objects.ts';
 import { range, settledBrokers } from './brokers.ts';
-import { canExpand, requestedBytes, usedShare } from './claims.ts';
+import { canExpand, usedShare, volumeBytes } from './claims.ts';
 import { boundClaims, holdingsOn, resumesRetention } from './holdings.ts';
 import { elsewhereNote, retainedNote } from './retained.ts';
 import { listOf } from './steps.ts';
@@ -37,13 +37,9 @@ function claimsWhere({ snapshot, plan }: Subject, test: (report: BrokerReport) =
   return reports.flatMap(({ broker }) => plan.brokers.claim(broker) ?? []);
 }
 
-function sizeOf(claim: V1PersistentVolumeClaim): number {
-  return Math.max(requestedBytes(claim), quantityValue(claim.status?.capacity?.storage ?? 0));
-}
-
 function isAtLimit({ plan }: Subject, claim: V1PersistentVolumeClaim): boolean {
   const limit = plan.membership.host?.spec.storage?.growUpTo;
-  return limit !== undefined && sizeOf(claim) >= parseSize(limit);
+  return limit !== undefined && volumeBytes(claim) >= parseSize(limit);
 }
 
 /** How these claims get more room, as things stand. */
@@ -57,7 +53,7 @@ function roomAdvice(subject: Subject, claims: readonly V1PersistentVolumeClaim[]
   if (problem && !['CannotShrink', 'CannotChangeClass'].includes(problem.reason))
     return `${problem.message.replace(/\.?$/, '.')} Or shorten the retention.${retained}`;
 
-  const bytes = Math.max(plan.sizing?.diskBytes ?? 0, ...claims.map(sizeOf)) * 1.5;
+  const bytes = Math.max(plan.sizing?.diskBytes ?? 0, ...claims.map(volumeBytes)) * 1.5;
   const size = toQuantity(roundUp(bytes, bytes < GiB ? MiB : GiB));
   const limit = host?.spec.storage?.growUpTo;
   const reached = claims.some((claim) => isAtLimit(subject, claim)) ? `storage.growUpTo (${limit}) is reached. ` : '';
@@ -193,9 +189,11 @@ function deletion({ snapshot, plan, member: { object, topic }, observed }: Subje
 export function notices(subject: Subject): Verdict[] {
   const { snapshot, plan, member } = subject;
   const retained = member.object === plan.membership.hostObject && retainedNote(snapshot, plan.membership);
+  const growth = member.owner && plan.growth?.pending;
   const elsewhere = elsewhereNote(snapshot, nameOf(member.object));
   return [
     deletion(subject),
+    growth && verdict('GrowthPending', true, { reason: 'GrowthPending', message: growth.message }),
     retained && verdict('RecordsRetained', true, retained),
     elsewhere && verdict('RecordsElsewhere', true, elsewhere),
   ].filter((one) => one !== undefined && one !== false);

@@ -58,8 +58,13 @@ describe('a plan against a live topic', () => {
     const { grows, restarts, deletes } = plan({ ...SPEC, ...edit });
     const sizes = () => world.claims().map(({ spec }) => spec!.resources!.requests!.storage);
     const [pods, before] = [world.podUids(), sizes()];
-    world.apply('orders', { ...SPEC, ...edit }).settle();
-    expect(world.podUids().filter((uid) => !pods.includes(uid))).toHaveLength(restarting ? 3 : 0);
+    world.apply('orders', { ...SPEC, ...edit }).settle().now += 600_000;
+    expect(
+      world
+        .settle()
+        .podUids()
+        .filter((uid) => !pods.includes(uid)),
+    ).toHaveLength(restarting ? 3 : 0);
     expect(restarts).toEqual(
       restarting ? [expect.stringMatching(/^3 of 3 pods, one at a time: (memory|image) from/)] : [],
     );

@@ -390,7 +390,8 @@ describe('guests', () => {
     const world = running();
     for (let index = 0; index < 20; index++)
       world.apply(`guest${index}`, { hostedBy: 'orders', traffic: { readers: 3000 } });
-    expect(restarts(world.apply('orders', { brokers: { count: 3 } }).settle())).toEqual([]);
+    const skip = { 'logtopic.dev/skip-growth-delay': 'true' };
+    expect(restarts(world.apply('orders', { brokers: { count: 3 } }, skip).settle())).toEqual([]);
     expect([sizes(world)[0], world.condition('Ready', 'guest7')?.status]).toEqual(['159Gi', 'True']);
     expect(restarts(world.apply('big', { hostedBy: 'orders', traffic: { writeRate: '1Mi' } }).settle())).toHaveLength(
       3,

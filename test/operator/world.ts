@@ -1,3 +1,4 @@
+import type { V1PersistentVolumeClaimStatus } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../crds/names.ts';
 import { partitionName } from '../../crds/partition.ts';
 import type { TopicSpec } from '../../crds/topic-schema.ts';
@@ -28,6 +29,16 @@ const KINDS: SetKind[] = [
   'Pod',
   'PersistentVolumeClaim',
 ];
+const SELECTED_NODE = 'volume.kubernetes.io/selected-node';
+const timestamp = (time: number) => new Date(time).toISOString() as unknown as Date;
+/** The API server gives quantities back in its own spelling. */
+const respell = (key: string, value: unknown) =>
+  ['cpu', 'memory', 'storage'].includes(key) && typeof value === 'string'
+    ? value.replace(
+        /^(\d+?)((?:000){1,4})$/,
+        (_, digits: string, zeros: string) => digits + 'kMGT'[zeros.length / 3 - 1],
+      )
+    : value;
 const copyOf = <T>(value: T) => JSON.parse(JSON.stringify(value)) as T;
 
 /** A model of all that surrounds the planner of the broker set `orders`: API server, controllers and brokers. */
@@ -42,9 +53,18 @@ export class World {
   /** Brokers that answer but never catch up, and brokers that do not answer. */
   readonly behind = new Set<number>();
   readonly silent = new Set<number>();
+  readonly damaged = new Set<number>();
+  /** Since when each has been dead. One that is also in `removedNodes` has no Node object. */
+  readonly deadNodes = new Map<string, number>();
+  readonly removedNodes = new Set<string>();
+  /** Every claim that has gone after the operator deleted it. */
+  readonly destroyed: string[] = [];
   overrides: Partial<Snapshot> = {};
   now = Date.UTC(2030, 0, 1);
   usedBytes = 0;
+  replicaBytes = 0;
+  /** What the storage driver makes of a claim's request. */
+  driver = (storage: string): V1PersistentVolumeClaimStatus => ({ capacity: { storage } });
   nodeOf = (broker: number) => `node${broker}`;
   /** Called after every write and every round of the controllers. */
   check = () => {};
@@ -70,6 +90,24 @@ export class World {
 
   partitions(topic = 'orders') {
     return [...this.objects.LogPartition.values()].filter(({ spec }) => spec.topic === topic);
+  }
+
+  killNode(name: string) {
+    this.deadNodes.set(name, this.now);
+    return this;
+  }
+
+  /** As `kubectl annotate pvc` does. */
+  annotateClaim(broker: number, annotations: Record<string, string | null>) {
+    const name = claimName('orders', broker);
+    this.#write({ action: 'patch', kind: 'PersistentVolumeClaim', name, body: { metadata: { annotations } } });
+    return this;
+  }
+
+  /** As `kubectl delete` does. */
+  remove(kind: SetKind, name: string, action: 'delete' | 'force' = 'delete') {
+    this.#write({ action, kind, name, body: {} });
+    return this;
   }
 
   podUids() {
@@ -104,7 +142,14 @@ export class World {
       ['fixed', { provisioner: '' }],
     ]);
     return {
-      ...{ namespace: 'shop', set: 'orders', now: this.now, nodes: new Map(), storageClasses, hostsHost: undefined },
+      ...{
+        namespace: 'shop',
+        set: 'orders',
+        now: this.now,
+        nodes: this.#nodes(),
+        storageClasses,
+        hostsHost: undefined,
+      },
       ...{
         lag: undefined,
         writeRates: new Map(),
@@ -156,14 +201,34 @@ export class World {
     this.check();
   }
 
+  #nodes(): Snapshot['nodes'] {
+    const used = [...this.objects.Pod.values()].flatMap(({ spec }) => spec?.nodeName ?? []);
+    const selected = this.claims().flatMap(({ metadata }) => metadata?.annotations?.[SELECTED_NODE] ?? []);
+    const names = ['control-plane', ...used, ...selected].filter((name) => !this.removedNodes.has(name));
+    return new Map(
+      names.map((name) => {
+        const since = this.deadNodes.get(name);
+        const ready = { type: 'Ready', status: since ? 'Unknown' : 'True', lastTransitionTime: timestamp(since ?? 0) };
+        return [name, { metadata: { name }, status: { conditions: [ready] } }];
+      }),
+    );
+  }
+
   #put(kind: SetKind, object: AnyObject & { spec?: unknown; status?: unknown }) {
     const objects = this.objects[kind] as Map<string, typeof object>;
     const old = objects.get(object.metadata!.name!);
     const resourceVersion = String(++this.#counter);
-    const next = copyOf(object);
+    const next =
+      kind === 'StatefulSet' ? (JSON.parse(JSON.stringify(object), respell) as typeof object) : copyOf(object);
     const generation =
       (old?.metadata?.generation ?? 0) + Number(!old || JSON.stringify(old.spec) !== JSON.stringify(next.spec));
-    next.metadata = { uid: `uid-${resourceVersion}`, ...next.metadata, resourceVersion, generation };
+    next.metadata = {
+      uid: `uid-${resourceVersion}`,
+      creationTimestamp: timestamp(this.now),
+      ...next.metadata,
+      resourceVersion,
+      generation,
+    };
     objects.set(next.metadata.name!, next);
   }
 
@@ -180,6 +245,8 @@ export class World {
       );
       const merged = { ...live!.metadata, ...metadata, annotations: Object.fromEntries(annotations) };
       this.#put(kind, { ...live, metadata: merged, spec: { ...live!.spec, ...spec } });
+    } else if (kind === 'PersistentVolumeClaim' || (kind === 'Pod' && action !== 'force' && this.#isOnDeadNode(name))) {
+      this.#put(kind, { ...live, metadata: { deletionTimestamp: timestamp(this.now), ...live!.metadata } });
     } else {
       this.objects[kind].delete(name);
       this.#counter++;
@@ -189,8 +256,24 @@ export class World {
       }
     }
     this.writes.push(`${action} ${kind} ${name}`);
+    this.#releaseClaims();
     this.check();
     return true;
+  }
+
+  #isOnDeadNode(pod: string) {
+    return this.deadNodes.has(this.objects.Pod.get(pod)?.spec?.nodeName ?? '');
+  }
+
+  /** A deleted claim stays while a pod on a node uses it. */
+  #releaseClaims() {
+    for (const [name, { metadata }] of this.objects.PersistentVolumeClaim) {
+      if (!metadata?.deletionTimestamp || this.objects.Pod.get(podName('orders', brokerOf(name)))?.spec?.nodeName)
+        continue;
+      this.objects.PersistentVolumeClaim.delete(name);
+      this.destroyed.push(name);
+      this.#counter++;
+    }
   }
 
   #all() {
@@ -215,7 +298,12 @@ export class World {
     const observedGeneration = set.metadata!.generation;
     if (set.status?.observedGeneration !== observedGeneration)
       this.#put('StatefulSet', { ...set, status: { observedGeneration } });
-    for (const name of this.objects.Pod.keys()) if (brokerOf(name) >= replicas) this.objects.Pod.delete(name);
+    for (const [name, { metadata, spec }] of this.objects.Pod) {
+      const stopped = metadata?.deletionTimestamp && !this.#isOnDeadNode(name);
+      if (brokerOf(name) >= replicas || stopped || this.removedNodes.has(spec?.nodeName ?? ''))
+        this.objects.Pod.delete(name);
+    }
+    this.#releaseClaims();
     for (let broker = 0; broker < replicas; broker++) {
       const name = claimName('orders', broker);
       const claim = this.objects.PersistentVolumeClaim.get(name);
@@ -224,10 +312,16 @@ export class World {
         ...volumeClaimTemplates![0]!.spec,
         volumeName: 'bound',
       };
-      const status = { phase: 'Bound', capacity: spec.resources!.requests };
+      const status = { phase: 'Bound', ...this.driver(spec.resources!.requests!.storage!) };
+      const free = this.deadNodes.has(this.nodeOf(broker)) ? `spare${broker}` : this.nodeOf(broker);
+      const node = claim?.metadata?.annotations?.[SELECTED_NODE] ?? free;
       if (JSON.stringify(claim?.status) !== JSON.stringify(status)) {
         this.#put('PersistentVolumeClaim', {
-          metadata: claim?.metadata ?? { name, labels: { [SET_LABEL]: 'orders' } },
+          metadata: claim?.metadata ?? {
+            name,
+            labels: { [SET_LABEL]: 'orders' },
+            annotations: { [SELECTED_NODE]: node },
+          },
           spec,
           status,
         });
@@ -239,24 +333,29 @@ export class World {
           name: podName('orders', broker),
           ownerReferences: [{ kind: 'StatefulSet', uid: set.metadata!.uid }],
         },
-        spec: { ...template.spec!, nodeName: this.nodeOf(broker) },
+        spec: { ...template.spec!, nodeName: undefined },
         status: undefined,
       };
-      const runs = pod.status !== undefined && pod.spec!.containers[0]!.image !== 'bad';
+      const nodeName = pod.spec!.nodeName ?? (this.deadNodes.has(node) ? undefined : node);
+      const runs = pod.status !== undefined && nodeName !== undefined && pod.spec!.containers[0]!.image !== 'bad';
       const ready = runs && this.#isUp(broker) && this.#report(broker).ready;
+      const was = pod.status?.conditions?.[0];
+      const lastTransitionTime =
+        was?.status === (ready ? 'True' : 'False') ? was.lastTransitionTime : timestamp(this.now);
       const podStatus = {
         containerStatuses: [
           { name: 'broker', state: runs ? { running: {} } : { waiting: { reason: 'ImagePullBackOff' } } },
         ],
-        conditions: [{ type: 'Ready', status: ready ? 'True' : 'False' }],
+        conditions: [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime }],
       };
-      if (JSON.stringify(pod.status) !== JSON.stringify(podStatus)) this.#put('Pod', { ...pod, status: podStatus });
+      if (JSON.stringify(pod.status) !== JSON.stringify(podStatus))
+        this.#put('Pod', { ...pod, spec: { ...pod.spec, nodeName }, status: podStatus });
     }
   }
 
   #isUp(broker: number) {
     const running = this.objects.Pod.get(podName('orders', broker))?.status?.containerStatuses?.[0]?.state?.running;
-    return running !== undefined && !this.silent.has(broker);
+    return running !== undefined && !this.silent.has(broker) && !this.#isOnDeadNode(podName('orders', broker));
   }
 
   /** A broker needs a round to open its copy, and another to catch up. */
@@ -278,8 +377,10 @@ export class World {
         this.#counter += volume.set(name, { topic, topicId, partition: number }).size;
     }
     const members = inSync.map(({ broker }) => ({ broker, incarnation: '', since: 0 }));
-    const status = { leader: members[0]?.broker, inSync: members, minInSync: settings.minInSync };
-    if (members.length > 0 && JSON.stringify(status) !== JSON.stringify(partition.status))
+    // The first election needs an answer from every replica, and nothing can be copied without an in-sync one.
+    const blocked = partition.status ? !wereIn.some(caughtUp) : !staying.every(({ broker }) => this.#isUp(broker));
+    const status = { epoch: 1, leader: members[0]?.broker, inSync: members, minInSync: settings.minInSync };
+    if (members.length > 0 && !blocked && JSON.stringify(status) !== JSON.stringify(partition.status))
       this.#put('LogPartition', { ...partition, status });
   }
 
@@ -297,9 +398,9 @@ export class World {
         startOffset: 0,
         endOffset: 0,
         highWatermark: 0,
-        sizeBytes: 0,
+        sizeBytes: this.replicaBytes,
         appendedBytes: 0,
-        damaged: [],
+        damaged: this.damaged.has(broker) ? [{ from: 0, to: 1 }] : [],
       },
       role: status?.leader === broker ? ('leader' as const) : ('follower' as const),
       inSync: !this.behind.has(broker) && (status?.inSync.some((member) => member.broker === broker) ?? false),

@@ -7,8 +7,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "logtopic.labels" . | nindent 4 }}
 ---
-# What the operator does where topics are. It deletes no claim, Service or role itself, but clusters that run
-# the OwnerReferencesPermissionEnforcement plugin let only those who may delete an object change its owners.
+# What the operator does where topics are. It deletes a claim only to replace a broker, and no Service or role, but
+# clusters that run the OwnerReferencesPermissionEnforcement plugin let only those who may delete an object change its
+# owners.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -74,7 +75,7 @@ roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $clu
 {{ include "logtopic.subjects" . }}
 {{- end }}
 ---
-# Nodes tell the zone of each broker, and storage classes whether a volume can grow.
+# Nodes tell each broker's zone and whether it is down, and storage classes whether a volume can grow.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

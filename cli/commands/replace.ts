@@ -1,0 +1,31 @@
+import type { Command } from 'commander';
+import { Option } from 'commander';
+import { addClusterOptions } from '../kube/flags.ts';
+import type { ReplaceFlags } from '../replace.ts';
+
+const EXAMPLES = `
+It deletes the broker's volume, and a new pod copies every replica again. Use it
+when a node is gone for good, or to give a broker another storage class, size or
+node. It refuses unless minInSync other replicas of each partition answer now,
+in sync and undamaged, and no retained records would lose a replica. Several
+pods are replaced one after another.
+
+Examples:
+  logtopic replace orders-1 -n shop
+  logtopic replace orders-0 orders-1 orders-2 -n shop
+  logtopic replace orders-1 -n shop --dry-run`;
+
+export function register(program: Command): void {
+  const command = program
+    .command('replace')
+    .description('replace a broker on Kubernetes, and its volume, if that loses nothing')
+    .argument('<pod...>')
+    .option('--dry-run', 'only say whether it would be safe now')
+    .option('--no-wait', 'leave the request with the operator, and return')
+    .addOption(new Option('--cancel', 'take back a request that has not been carried out').conflicts('dryRun'))
+    .addHelpText('after', EXAMPLES)
+    .action(async (pods: string[], flags: ReplaceFlags) => {
+      await (await import('../replace.ts')).replace(pods, flags);
+    });
+  addClusterOptions(command);
+}

@@ -1,0 +1,79 @@
+/** Brokers that are down: remembering since when, and saying what will come of it. */
+import { MINUTE } from '../../crds/units.ts';
+import { brokerOf, DOWN_ON, DOWN_SINCE, podName } from '../names.ts';
+import { isTerminating, nameOf } from '../objects.ts';
+import type { Snapshot } from '../objects.ts';
+import { range } from './brokers.ts';
+import type { Brokers } from './brokers.ts';
+import { toTimestamp } from './deletion-delay.ts';
+import { stayingBrokers } from './moves.ts';
+import { isDown } from './nodes.ts';
+import { hazardOf } from './replace-hazards.ts';
+import type { ReplaceContext } from './replace-hazards.ts';
+import { replaceCommand, replaceDueAt } from './replace.ts';
+import { annotate } from './steps.ts';
+import type { Step } from './steps.ts';
+
+/** Long enough for a node to be restarted, which costs less than copying all that it holds. */
+export const MOVE_AFTER_MS = 10 * MINUTE;
+
+export interface Outage {
+  readonly broker: number;
+  readonly pod: string;
+  readonly node: string | undefined;
+  readonly nodeDown: boolean;
+  /** Milliseconds since 1970. */
+  readonly since: number;
+  /** What will happen by itself, and what can be done, in whole sentences. */
+  readonly remedy: string;
+}
+
+/** Whether it has been down for so long that its replicas move to other brokers. */
+export function isGivenUp({ now }: Snapshot, brokers: Brokers, broker: number): boolean {
+  return now - (brokers.downSince(broker) ?? now) >= MOVE_AFTER_MS;
+}
+
+/** The claim carries the memory, since it outlasts the pod, the node and the operator. */
+export function noteOutages({ objects }: Snapshot, brokers: Brokers, replicas: number): Step[] {
+  return [...objects.PersistentVolumeClaim.values()].flatMap((claim) => {
+    if (isTerminating(claim)) return [];
+    const broker = brokerOf(nameOf(claim));
+    const since = broker < replicas ? brokers.downSince(broker) : undefined;
+    return annotate('PersistentVolumeClaim', claim, {
+      [DOWN_SINCE]: since === undefined ? undefined : toTimestamp(since),
+      [DOWN_ON]: since === undefined ? undefined : brokers.node(broker)?.name,
+    });
+  });
+}
+
+export function outagesOf(context: ReplaceContext, count: number): Outage[] {
+  const { snapshot, brokers, replicas } = context;
+  return range(replicas).flatMap((broker): Outage[] => {
+    const since = brokers.downSince(broker);
+    if (since === undefined) return [];
+    const node = brokers.node(broker);
+    const remedy = [moving(context, broker, since, count), isDown(node) && replacing(context, broker)];
+    const pod = podName(snapshot.set, broker);
+    return [{ broker, pod, node: node?.name, nodeDown: isDown(node), since, remedy: remedy.filter(Boolean).join(' ') }];
+  });
+}
+
+function moving({ snapshot, brokers }: ReplaceContext, broker: number, since: number, count: number): string {
+  const rows = [...snapshot.objects.LogPartition.values()].map(({ spec }) => stayingBrokers(spec.replicas));
+  const own = rows.filter((row) => row.includes(broker));
+  if (own.length === 0) return 'Its replicas are assigned to other brokers.';
+  const up = range(count).filter((other) => brokers.downSince(other) === undefined);
+  return own.some((row) => up.some((other) => !row.includes(other)))
+    ? `From ${toTimestamp(since + MOVE_AFTER_MS)} on, its replicas move to spare brokers.`
+    : 'No spare broker is up to take its replicas; raising brokers.count adds one.';
+}
+
+function replacing(context: ReplaceContext, broker: number): string {
+  const hazard = hazardOf(context, broker);
+  if (hazard) return `It cannot be replaced now, because ${hazard}`;
+  const dueAt = replaceDueAt(context, broker);
+  const command = replaceCommand(context.snapshot, broker);
+  return dueAt === undefined
+    ? `If the node is gone for good: ${command}`
+    : `From ${toTimestamp(dueAt)} on, brokers.replaceAfter replaces it. To do that now: ${command}`;
+}
