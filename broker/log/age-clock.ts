@@ -67,9 +67,12 @@ export class AgeClock implements Clock {
     return this.#system.clock.now();
   }
 
-  /** The latest that it may be, while it is not known which of the two times is right. */
+  /** The latest that it may be, by the age time, the wall clock or the peers: one that is behind must refuse nothing. */
   latest(): number {
-    return Math.max(this.now(), this.wall());
+    const time = this.now();
+    if (!this.#state.doubt) return time;
+    const { wall, skews } = this.#read();
+    return Math.max(time, wall, Math.round(wall - (skewAmong(skews) ?? 0)));
   }
 
   /** Where the age of something counts from that `now` stamped. */
@@ -101,9 +104,13 @@ export class AgeClock implements Clock {
     const time = this.now();
     const { doubt, leaps, setBack } = this.#state;
     this.#saveDueAt = this.elapsed() + this.#limits.clockSaveMs;
-    await this.#file.saveOneCopy(
-      JSON.stringify({ time, doubtedFrom: doubt?.from, leaps, setBack } satisfies StoredAgeTime),
-    );
+    const stored: StoredAgeTime = { time, doubtedFrom: doubt?.from, leaps, setBack };
+    try {
+      await this.#file.saveOneCopy(JSON.stringify(stored));
+    } catch (error) {
+      this.#saveDueAt = Math.min(this.#saveDueAt, this.elapsed() + this.#limits.clockSaveMs / 10);
+      throw error;
+    }
   }
 
   #read(): ClockReading {

@@ -1,5 +1,6 @@
 import { WireSession } from '../../broker/listeners/wire-session.ts';
 import { openLogDirectory } from '../../broker/log/directory.ts';
+import { CLOCK_FILE } from '../../broker/log/layout.ts';
 import type { Log, LogDirectory } from '../../broker/log/log.ts';
 import { inProcessScanThread } from '../../broker/log/scan-scheduler.ts';
 import { parseState } from '../../broker/replication/replica-state.ts';
@@ -11,6 +12,7 @@ import type { ProcessClock } from './clock.ts';
 import type { Cluster } from './cluster.ts';
 import { SimVolume } from './disk.ts';
 import type { Snapshot } from './disk.ts';
+import { KAFKA_PATH, kafkaSession } from './kafka-session.ts';
 import { MemoryCache } from './restart-cache.ts';
 
 /** One broker's host and volume, and the real broker code that runs there when it is up. */
@@ -28,6 +30,7 @@ export class SimBroker {
   #cache = new MemoryCache();
   #boots = 0;
   #claims = 0;
+  #skewMs = 0;
 
   constructor(cluster: Cluster, id: number) {
     this.id = id;
@@ -52,6 +55,7 @@ export class SimBroker {
     if (this.clock) return;
     const cluster = this.#cluster;
     const clock = (this.clock = cluster.clock.process());
+    clock.skewMs = this.#skewMs;
     cluster.network.plugIn(this.host);
     this.#run(clock).catch((error: unknown) => {
       // As under a supervisor: a start that meets a failing disk is tried again.
@@ -60,6 +64,17 @@ export class SimBroker {
       this.kill();
       cluster.clock.after(cluster.timeoutMs / 4, () => this.start());
     });
+  }
+
+  /** Sets the host's wall clock this far ahead of the truth, for later processes too. */
+  skew(skewMs: number) {
+    this.#skewMs = skewMs;
+    if (this.clock) this.clock.skewMs = skewMs;
+  }
+
+  /** The files in which it notes the time. A volume of the first release has none. */
+  get clockFiles() {
+    return this.volume.files().filter((path) => path.startsWith(`/data/${CLOCK_FILE}`));
   }
 
   /** `kill -9`: the page cache stays, and the host refuses connections. */
@@ -142,7 +157,13 @@ export class SimBroker {
       brokerUrl: (broker) => `ws://broker-${broker}`,
     });
     this.service = service;
-    cluster.network.listen(this.host, { clock, accept: (outlet) => new WireSession(service.openSession(), outlet) });
+    cluster.network.listen(this.host, {
+      clock,
+      accept: (outlet, url) =>
+        url.endsWith(KAFKA_PATH)
+          ? kafkaSession(service.openSession(), outlet)
+          : new WireSession(service.openSession(), outlet),
+    });
   }
 
   #watched(directory: LogDirectory): LogDirectory {

@@ -1,7 +1,7 @@
 import type { LogTunables } from '../../broker/log/tunables.ts';
 import { readSlice } from '../../broker/system/slice.ts';
 import { partitionName } from '../../crds/partition.ts';
-import type { PartitionSpec } from '../../crds/partition.ts';
+import type { PartitionSettings, PartitionSpec } from '../../crds/partition.ts';
 import { batchesIn, endOffset } from '../../protocol/batch.ts';
 import { decodeRecords } from '../../protocol/records.ts';
 import { Random } from '../support/random.ts';
@@ -14,6 +14,8 @@ export interface ClusterOptions {
   seed: number;
   brokers: number;
   specs: PartitionSpec[];
+  /** What the settings of the first spec's topic may be changed to. */
+  otherSettings?: PartitionSettings[];
   /** Given every fault and log line as it happens. */
   trace?: ((line: string) => void) | undefined;
 }
@@ -29,6 +31,8 @@ export class Cluster {
   readonly store: SimStore;
   readonly brokers: SimBroker[];
   readonly timeoutMs: number;
+  /** All that the first spec's topic may have during the run. The checks hold it to what they all promise. */
+  readonly settings: PartitionSettings[];
   readonly logTuning: Partial<LogTunables>;
   readonly #trace: ClusterOptions['trace'];
   readonly #committed = new Map<string, number>();
@@ -36,9 +40,10 @@ export class Cluster {
   readonly #distrusted = new Map<string, number>();
   #failure: Error | undefined;
 
-  constructor({ seed, brokers, specs, trace }: ClusterOptions) {
+  constructor({ seed, brokers, specs, otherSettings = [], trace }: ClusterOptions) {
     this.random = new Random(seed);
     this.#trace = trace;
+    this.settings = [specs[0]!.settings, ...otherSettings];
     this.timeoutMs = specs[0]!.settings.failoverTimeoutMs;
     this.logTuning = {
       tickMs: this.timeoutMs,
@@ -154,6 +159,20 @@ export class Cluster {
     this.#checkMembers(name);
   }
 
+  /** Gives the topic `orders` these settings. */
+  configure(settings: PartitionSettings) {
+    this.note('FAULT', 'new settings', settings);
+    for (const { spec } of [...this.store.current.values()]) {
+      if (spec.topic === 'orders') void this.store.memory.apply({ ...spec, settings });
+    }
+  }
+
+  /** Whether every acknowledgement of the partition waits for syncs. */
+  syncs(name: string) {
+    const { topic, settings } = this.spec(name);
+    return [settings, ...(topic === 'orders' ? this.settings : [])].every(({ durability }) => durability === 'fsync');
+  }
+
   /** Starts moving a replica. The cluster plays the operator's part in finishing it. */
   move(name: string, from: number, to: number) {
     const spec = this.spec(name);
@@ -224,7 +243,7 @@ export class Cluster {
       const host = this.brokers[broker]!;
       const log = host.logs.get(name);
       if (!log || since <= distrusted) continue;
-      const held = stored!.spec.settings.durability === 'fsync' ? log.syncedOffset : log.endOffset;
+      const held = this.syncs(name) ? log.syncedOffset : log.endOffset;
       if (held >= committed || host.state(name)?.incarnation !== incarnation) continue;
       if (host.report(partitionName(stored!.spec.topic, stored!.spec.partition))?.role === 'offline') continue;
       this.fail(`${host.host} is in sync for ${name} with records up to ${held}, but ${committed} are committed.`);

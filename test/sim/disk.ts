@@ -8,6 +8,8 @@ export type DiskOperation = Exclude<keyof Disk | keyof File, 'descriptor' | 'des
 /** Each path's bytes, or `undefined` for a directory. */
 export type Snapshot = ReadonlyMap<string, Uint8Array | undefined>;
 
+export const ROOMY_BYTES = 2 ** 40;
+
 export interface VolumeOptions {
   random: Random;
   /** Exists from the start. The default is `/data`. */
@@ -58,7 +60,7 @@ export class SimVolume {
     this.#random = options.random;
     this.#directory = options.directory ?? '/data';
     this.#sectorBytes = options.sectorBytes ?? 64;
-    this.capacityBytes = options.capacityBytes ?? 2 ** 40;
+    this.capacityBytes = options.capacityBytes ?? ROOMY_BYTES;
     this.latencyMs = options.latencyMs ?? [0.02, 0.3];
     this.syncLatencyMs = options.syncLatencyMs ?? [0.5, 5];
     this.#tree.plant(this.#directory, new Directory());

@@ -3,6 +3,7 @@ import { batchSize, endOffset, Field } from '../../protocol/batch.ts';
 import type { Random } from '../support/random.ts';
 import type { SimBroker } from './broker.ts';
 import type { Cluster } from './cluster.ts';
+import { ROOMY_BYTES } from './disk.ts';
 import type { Snapshot } from './disk.ts';
 import type { Fate } from './store.ts';
 
@@ -10,6 +11,7 @@ import type { Fate } from './store.ts';
 type Fault = (broker: SimBroker, name: string) => (() => void) | undefined;
 
 const nothing = () => {};
+const MINUTE_MS = 60_000;
 
 /**
  * Breaks a cluster at random. Any number of faults overlap, except that those which destroy confirmed data strike
@@ -30,7 +32,12 @@ export class Faults {
     this.#cluster = cluster;
     this.#random = cluster.random.fork();
     // Each seed has its own few kinds, so that rare combinations are dense in some runs.
-    const all = Object.entries({ ...this.#processFaults(), ...this.#networkFaults(), ...this.#storageFaults() });
+    const all = Object.entries({
+      ...this.#processFaults(),
+      ...this.#clockFaults(),
+      ...this.#networkFaults(),
+      ...this.#storageFaults(),
+    });
     const share = this.#random.pick([0.2, 0.4, 1]);
     this.#enabled = [this.#random.pick(all), ...all.filter(() => this.#random.chance(share))];
   }
@@ -55,7 +62,7 @@ export class Faults {
   }
 
   heal() {
-    for (const end of [...this.#active]) end();
+    for (const end of this.#active) end();
   }
 
   /** Whether no damage is left that the scrub has yet to find. */
@@ -64,14 +71,21 @@ export class Faults {
   }
 
   get #syncs() {
-    return this.#cluster.names.every((name) => this.#cluster.spec(name).settings.durability === 'fsync');
+    return this.#cluster.names.every((name) => this.#cluster.syncs(name));
+  }
+
+  /** Ends part of a fault after the delay, or when all are healed. */
+  #later(delayMs: number, undo: () => void) {
+    const end = () => void (this.#active.delete(end) && undo());
+    this.#active.add(end);
+    this.#cluster.clock.after(delayMs, end);
   }
 
   /** Wraps a fault that takes confirmed data from one broker. */
   #destroying(fault: Fault): Fault {
     return (broker, name) => {
       const cluster = this.#cluster;
-      const redundant = cluster.names.every((one) => cluster.spec(one).settings.minInSync > 1);
+      const redundant = cluster.settings.every(({ minInSync }) => minInSync > 1);
       if (this.#destructive !== 'none' || !redundant) return undefined;
       const undo = fault(broker, name);
       if (!undo) return undefined;
@@ -109,10 +123,6 @@ export class Faults {
         process?.pause();
         return process && (() => process.resume());
       },
-      clockJump: ({ clock: process }) => {
-        if (process) process.skewMs = this.#random.int(-60_000, 60_000);
-        return process && (() => (process.skewMs = 0));
-      },
       powerCut: (broker, name) => (this.#syncs ? powerCut : this.#destroying(powerCut))(broker, name),
       blackout: () => {
         if (!this.#syncs || this.#destructive !== 'none') return undefined;
@@ -122,28 +132,68 @@ export class Faults {
     };
   }
 
+  /** One host has a bad clock. Two wrong clocks are a majority of three, which the product does not promise to survive. */
+  #clockFaults(): Record<string, Fault> {
+    const [cluster, random] = [this.#cluster, this.#random];
+    const broker = random.pick(cluster.brokers);
+    const alone = cluster.brokers.length === 1;
+    const wrongClock = (andThen: () => void): Fault => {
+      return () => {
+        // With no peer and no note of the time, nothing could tell that the clock is wrong.
+        if (alone && !broker.clockFiles.some((path) => broker.volume.peek(path)!.length > 0)) return undefined;
+        // Never an hour behind: a leader that has yet to hear a peer's time would rightly refuse the producers' own.
+        const skewMs = random.pick([-25, 25, 8 * 1_440, 400 * 1_440]) * MINUTE_MS * (1 + random.next());
+        cluster.note('FAULT', 'wrong clock', { broker: broker.id, skewMs });
+        broker.skew(Math.round(skewMs));
+        andThen();
+        return () => broker.skew(0);
+      };
+    };
+    return {
+      clockJump: wrongClock(nothing),
+      clockWrongAtStart: wrongClock(() => {
+        broker.kill();
+        // As after an upgrade. It then believes its clock, and only the majority keeps the data.
+        if (!alone && random.chance(0.5))
+          for (const path of broker.clockFiles) broker.volume.put(path, new Uint8Array());
+        broker.start();
+      }),
+    };
+  }
+
   #networkFaults(): Record<string, Fault> {
     const { network, store, brokers, timeoutMs } = this.#cluster;
     const random = this.#random;
     const hosts = brokers.map(({ host }) => host);
-    const heal = () => network.heal();
-    const cutFromStore = (cut: string[]) => {
+    const storeCuts = new Set<string[]>();
+    const cutFromStore = (ofHosts: string[]) => {
+      const cut = [...ofHosts];
+      storeCuts.add(cut);
       for (const host of cut) store.cutOff.add(host);
-      return () => cut.forEach((host) => store.cutOff.delete(host));
+      return () => {
+        storeCuts.delete(cut);
+        for (const host of cut) if (![...storeCuts].flat().includes(host)) store.cutOff.delete(host);
+      };
+    };
+    /** Each way between the host and a peer comes back at a time of its own. */
+    const cutFromPeers = (host: string) => {
+      const ways = hosts.flatMap((peer) => [network.cutOneWay(host, peer), network.cutOneWay(peer, host)]);
+      const spreadMs = random.pick([0, 0, timeoutMs / 4, 2 * timeoutMs]);
+      return () => ways.forEach((heal) => this.#later(random.next() * spreadMs, heal));
     };
     return {
-      cutLink: ({ host }) => (network.cut(host, random.pick(hosts)), heal),
-      cutOneWay: ({ host }) => (
-        network.cutOneWay(...(random.chance(0.5) ? [host, random.pick(hosts)] : [random.pick(hosts), host])),
-        heal
-      ),
-      cutFromPeers: ({ host }) => (network.cut(host, ...hosts), heal),
+      cutLink: ({ host }) => network.cut(host, random.pick(hosts)),
+      cutOneWay: ({ host }) =>
+        random.chance(0.5) ? network.cutOneWay(host, random.pick(hosts)) : network.cutOneWay(random.pick(hosts), host),
+      cutFromPeers: ({ host }) => cutFromPeers(host),
       cutFromAllButClients({ host }) {
-        network.cut(host, ...hosts);
-        const restore = cutFromStore([host]);
+        const [heal, restore] = [cutFromPeers(host), cutFromStore([host])];
         return () => (heal(), restore());
       },
-      dropAnswers: ({ host }) => (network.cutOneWay(host, 'app'), () => (network.resetConnections('app'), heal())),
+      dropAnswers({ host }) {
+        const heal = network.cutOneWay(host, 'app');
+        return () => (network.resetConnections('app'), heal());
+      },
       reset: ({ host }) => (network.resetConnections(host), nothing),
       staleName: ({ host }) => (network.unresolved.add(host), () => network.unresolved.delete(host)),
       slowNetwork() {
@@ -178,7 +228,13 @@ export class Faults {
       volume.failNext(random.pick(['sync', 'write'] as const));
       return () => (volume.fault = undefined);
     };
+    // Something else takes the room. A write that then fails is like any other that does.
+    const diskFills: Fault = ({ volume }) => {
+      volume.capacityBytes = volume.usedBytes + random.pick([0, 300, 3_000, 10_000]);
+      return () => (volume.capacityBytes = ROOMY_BYTES);
+    };
     return {
+      diskFills: (broker, name) => (this.#syncs ? diskFills : this.#destroying(diskFills))(broker, name),
       diskHangs: ({ volume }) => (volume.hang(), () => volume.unhang()),
       slowSyncs({ volume }) {
         volume.syncLatencyMs = [5, cluster.timeoutMs / 4];

@@ -34,6 +34,7 @@ export class GroupWorkload implements Workload {
   readonly #apps = new Set<App>();
   readonly #admin: Client;
   readonly #sessionTimeoutMs: number;
+  readonly #expireAfterMs: number | undefined;
   /** The acknowledged values, by partition and offset. */
   readonly #written: string[][];
   readonly #seen: { partition: number; offset: number; value: string | null }[] = [];
@@ -41,7 +42,9 @@ export class GroupWorkload implements Workload {
   #busy = true;
   #hosts = 0;
 
-  constructor(cluster: Cluster) {
+  /** The groups are to expire only after the run has ended, so one that does has lost its commits. */
+  constructor(cluster: Cluster, expireAfterMs?: number) {
+    this.#expireAfterMs = expireAfterMs;
     this.#cluster = cluster;
     this.#random = cluster.random.fork();
     this.#ledger = new GroupLedger((message) => cluster.fail(message));
@@ -100,7 +103,14 @@ export class GroupWorkload implements Workload {
     const { client, clock } = this.#connect(host);
     const commit = this.#random.pick(['auto', 'auto', 'manual'] as const);
     const timing = { sessionTimeoutMs: this.#sessionTimeoutMs, commitIntervalMs: this.#random.pick([0, 250]) };
-    const consumer = client.consumeGroup({ group, topic: 'orders', name, commit, ...timing });
+    const consumer = client.consumeGroup({
+      group,
+      topic: 'orders',
+      name,
+      commit,
+      expireAfterMs: this.#expireAfterMs,
+      ...timing,
+    });
     const app = { group, host, name, clock, client, consumer };
     this.#apps.add(app);
     this.#cluster.note(host, 'joins', { group, name, commit, member: consumer.member });
@@ -192,7 +202,7 @@ export class GroupWorkload implements Workload {
       powerCut: () => (network.unplug(app.host), kill()),
       stall: () => (app.clock.pause(), later(() => app.clock.resume())),
       cutOff: () => (network.unplug(app.host), later(() => app.clock.state !== 'killed' && network.plugIn(app.host))),
-      cutLink: () => (network.cut(app.host, this.#random.pick(brokers).host), later(() => network.heal())),
+      cutLink: () => later(network.cut(app.host, this.#random.pick(brokers).host)),
       reset: () => network.resetConnections(app.host),
       close: () => (this.#apps.delete(app), app.consumer.close()),
       abandon: () => {

@@ -9,7 +9,7 @@ import type { SimClock } from './clock.ts';
 
 interface Listener {
   readonly clock: Clock;
-  accept(outlet: Outlet): { receive(message: Uint8Array): void; close(): void };
+  accept(outlet: Outlet, url: string): { receive(message: Uint8Array): void; close(): void };
 }
 
 const EMPTY = new Uint8Array(0);
@@ -73,7 +73,9 @@ export class SimNetwork {
   readonly #random: Random;
   readonly #listeners = new Map<string, Listener>();
   readonly #connections = new Set<Connection>();
-  readonly #cuts = new Set<string>();
+  /** Each cut, with the ways that it blocks. They may overlap. */
+  readonly #cuts = new Set<readonly string[]>();
+  #blocked = new Set<string>();
   readonly #off = new Set<string>();
 
   constructor(clock: SimClock, random: Random) {
@@ -87,19 +89,16 @@ export class SimNetwork {
 
   passes(hosts: readonly string[]) {
     if (this.#cuts.size + this.#off.size === 0) return true;
-    return hosts.every((host, i) => !this.#off.has(host) && !this.#cuts.has(`${host}>${hosts[i + 1]}`));
+    return hosts.every((host, i) => !this.#off.has(host) && !this.#blocked.has(`${host}>${hosts[i + 1]}`));
   }
 
-  /** Nothing gets from `from` to `to`. */
+  /** Nothing gets from `from` to `to`. Gives what heals this cut alone. */
   cutOneWay(from: string, to: string) {
-    this.#cuts.add(`${from}>${to}`);
+    return this.#cut([`${from}>${to}`]);
   }
 
   cut(a: string, ...others: string[]) {
-    for (const b of others) {
-      this.cutOneWay(a, b);
-      this.cutOneWay(b, a);
-    }
+    return this.#cut(others.flatMap((b) => [`${a}>${b}`, `${b}>${a}`]));
   }
 
   /** The host sends and answers nothing, not even a refusal. */
@@ -115,7 +114,7 @@ export class SimNetwork {
   /** Ends every cut. Hosts that are unplugged stay so. */
   heal() {
     this.#cuts.clear();
-    this.#flush();
+    this.#cutsChanged();
   }
 
   listen(host: string, listener: Listener) {
@@ -134,6 +133,19 @@ export class SimNetwork {
 
   transport(host: string, clock: Clock): Transport {
     return { connect: (url, events, signal) => this.#connect(host, clock, url, events, signal) };
+  }
+
+  #cut(ways: readonly string[]) {
+    this.#cuts.add(ways);
+    this.#cutsChanged();
+    return () => {
+      if (this.#cuts.delete(ways)) this.#cutsChanged();
+    };
+  }
+
+  #cutsChanged() {
+    this.#blocked = new Set([...this.#cuts].flat());
+    this.#flush();
   }
 
   #flush() {
@@ -200,7 +212,10 @@ export class SimNetwork {
             state = 'open';
             resolve(link);
           });
-          server = listener.accept(orderedOutlet(deliver, () => connection.reset()));
+          server = listener.accept(
+            orderedOutlet(deliver, () => connection.reset()),
+            url,
+          );
         });
       });
     });

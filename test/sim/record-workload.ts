@@ -1,7 +1,10 @@
 import assert from 'node:assert/strict';
 import { Client } from '../../client/client.ts';
+import { MIN_POOLED_BYTES } from '../../protocol/buffer-pool.ts';
 import { sleep } from '../../protocol/clock.ts';
+import { CODECS } from '../../protocol/codecs.ts';
 import type { Cluster } from './cluster.ts';
+import { soonestRemovals, StartWatch } from './removals.ts';
 import type { Workload } from './workload.ts';
 
 interface Written {
@@ -10,29 +13,44 @@ interface Written {
   value: string | null;
 }
 
+interface Sent {
+  readonly record: Written;
+  /** Which producer sent it, and its place among all calls of `send`. */
+  readonly producer: object;
+  readonly call: number;
+  readonly sentAt: number;
+}
+
 const KEYS = 8;
 
 /**
- * Real producers and a real consumer. No error may reach them; acknowledged records must survive once and in order;
- * nothing that was read may vanish; and in the end all copies must agree.
+ * Real producers and a real consumer. No error may reach them; acknowledged records must survive once, in the
+ * order of the calls that sent them; nothing that was read may vanish; nothing may be removed early; and in the end all copies must agree.
  */
 export class RecordWorkload implements Workload {
   readonly #cluster: Cluster;
   readonly #names: string[];
   readonly #clients: Client[] = [];
   /** By partition, then offset. */
-  readonly #acknowledged: Map<number, Written>[];
+  readonly #acknowledged: Map<number, Sent>[];
   readonly #read: Map<number, Written>[];
   readonly #readTo: number[];
+  readonly #large: boolean;
+  readonly #soonest: ReturnType<typeof soonestRemovals>;
+  readonly #starts: StartWatch;
   #positions = (): Record<number, number> => ({});
   #unacknowledged = 0;
   #writing = true;
   #sent = 0;
 
-  constructor(cluster: Cluster) {
+  /** With `large`, batches are big enough for the buffer pools, so that a buffer given back too early shows. */
+  constructor(cluster: Cluster, { large = false } = {}) {
     this.#cluster = cluster;
+    this.#large = large;
+    this.#soonest = soonestRemovals(cluster.settings);
+    this.#starts = new StartWatch(cluster);
     this.#names = cluster.names.filter((name) => name.startsWith('orders-'));
-    this.#acknowledged = this.#names.map(() => new Map<number, Written>());
+    this.#acknowledged = this.#names.map(() => new Map<number, Sent>());
     this.#read = this.#names.map(() => new Map<number, Written>());
     this.#readTo = this.#names.map(() => 0);
     const failed = (error: unknown) => cluster.fail(`An application saw an error: ${String(error)}`);
@@ -60,7 +78,19 @@ export class RecordWorkload implements Workload {
     );
     await cluster.until('the cluster has settled', () => cluster.settled());
     for (const [partition, name] of this.#names.entries()) await this.#check(partition, name);
+    await this.#awaitExpiry();
     await cluster.run(Promise.all(this.#clients.map((client) => client.close())));
+  }
+
+  /** Retention must also happen, in spite of one clock that is or was wrong. */
+  async #awaitExpiry() {
+    const cluster = this.#cluster;
+    const { cleanup, retentionMs = Infinity } = cluster.spec('orders-0').settings;
+    if (cleanup === 'compact' || retentionMs > 10 * cluster.timeoutMs || cluster.brokers.length < 3) return;
+    const logs = () => this.#names.flatMap((name) => cluster.holders(name).map((broker) => broker.logs.get(name)));
+    await cluster.until('all has expired', () => logs().every((log) => log && log.startOffset === log.endOffset));
+    for (const [partition, name] of this.#names.entries())
+      this.#starts.check(name, this.#log(partition), this.#soonest.anyMs);
   }
 
   #connect() {
@@ -76,9 +106,12 @@ export class RecordWorkload implements Workload {
     const cluster = this.#cluster;
     const random = cluster.random.fork();
     const { client, clock } = this.#connect();
-    const compression = random.pick(['none', 'zstd'] as const);
-    const producer = client.producer({ topic: 'orders', deliveryTimeoutMs: Infinity, batchBytes: 200, compression });
-    const compacted = cluster.spec('orders-0').settings.cleanup !== 'delete';
+    const sizes = this.#large
+      ? { batchBytes: 4 * MIN_POOLED_BYTES, compression: random.chance(0.5) ? random.pick(CODECS) : undefined }
+      : { batchBytes: random.pick([80, 200]), compression: random.pick(['none', 'zstd'] as const) };
+    const producer = client.producer({ topic: 'orders', deliveryTimeoutMs: Infinity, ...sizes });
+    const compacted = this.#soonest.supersededMs < Infinity;
+    const valueOf = (text: string) => (this.#large ? text.padEnd(random.int(1, 2 * MIN_POOLED_BYTES), text) : text);
     const lastOffsets = this.#names.map(() => -1);
     const pauseMs = cluster.timeoutMs * random.pick([0.25, 0.7, 1.5]);
     while (this.#writing) {
@@ -87,18 +120,18 @@ export class RecordWorkload implements Workload {
         const partition = random.int(0, this.#names.length - 1);
         const record = {
           key: `k${random.int(1, KEYS)}`,
-          value: compacted && random.chance(0.25) ? null : `v${this.#sent}`,
+          value: compacted && random.chance(0.25) ? null : valueOf(`v${this.#sent}`),
         };
-        this.#sent++;
+        const sent = { producer, call: this.#sent++, sentAt: clock.elapsed() };
         this.#unacknowledged++;
         producer.send({ ...record, partition }).then(
           ({ offset }) => {
             this.#unacknowledged--;
             if (offset <= lastOffsets[partition]!)
-              cluster.fail(`${record.value} was stored out of order, at ${offset}.`);
+              cluster.fail(`Send ${sent.call} was acknowledged out of order, at ${offset}.`);
             if (this.#acknowledged[partition]!.has(offset)) cluster.fail(`Offset ${offset} was acknowledged twice.`);
             lastOffsets[partition] = offset;
-            this.#acknowledged[partition]!.set(offset, { offset, ...record });
+            this.#acknowledged[partition]!.set(offset, { ...sent, record: { offset, ...record } });
           },
           (error: unknown) => cluster.fail(`A producer saw an error: ${String(error)}`),
         );
@@ -110,16 +143,20 @@ export class RecordWorkload implements Workload {
 
   async #consume() {
     const cluster = this.#cluster;
-    const { settings } = cluster.spec('orders-0');
-    const skipExpired = settings.retentionBytes !== undefined;
+    const skipExpired = this.#expires;
     const onSkip = ({ partition, to }: { partition: number; to: number }) => (this.#readTo[partition] = to);
-    const consumer = this.#connect().client.consume({ topic: 'orders', skipExpired, onSkip });
+    const consumer = this.#connect().client.consume({
+      topic: 'orders',
+      skipExpired,
+      onSkip,
+      reuseBuffers: this.#large,
+    });
     this.#positions = () => consumer.positions();
     for await (const batch of consumer) {
       const { partition } = batch;
       for (const record of batch.records) {
         const due = this.#readTo[partition]!;
-        const mayJump = skipExpired || settings.cleanup !== 'delete';
+        const mayJump = skipExpired || this.#soonest.supersededMs < Infinity;
         if (record.offset < due || (record.offset > due && !mayJump)) {
           cluster.fail(`The reader of partition ${partition} got offset ${record.offset} where ${due} was due.`);
         }
@@ -133,13 +170,31 @@ export class RecordWorkload implements Workload {
     }
   }
 
+  /** Whether retention may take records during the run. */
+  get #expires() {
+    return this.#soonest.anyMs < 100 * this.#cluster.timeoutMs;
+  }
+
+  /** Every record was acknowledged in the end, so an offset that none was given holds a duplicate. */
+  #log(partition: number) {
+    const acknowledged = this.#acknowledged[partition]!;
+    return Array.from({ length: acknowledged.size }, (_, offset) => {
+      return (
+        acknowledged.get(offset) ?? assert.fail(`orders-${partition} has a record at ${offset} that was stored twice.`)
+      );
+    });
+  }
+
   async #check(partition: number, name: string) {
     const cluster = this.#cluster;
-    const acknowledged = this.#acknowledged[partition]!;
-    // Every record was acknowledged in the end, so an offset that none was given holds a duplicate.
-    const all = Array.from({ length: acknowledged.size }, (_, offset) => {
-      return acknowledged.get(offset) ?? assert.fail(`${name} has a record at ${offset} that was stored twice.`);
-    });
+    const sent = this.#log(partition);
+    const all = sent.map(({ record }) => record);
+    const lastCalls = new Map<object, number>();
+    for (const { producer, call, record } of sent) {
+      const last = lastCalls.get(producer) ?? -1;
+      assert.ok(last < call, `${name}:${record.offset} is from send ${call}, but follows that of send ${last}.`);
+      lastCalls.set(producer, call);
+    }
     for (const record of this.#read[partition]!.values()) {
       assert.deepEqual(
         record,
@@ -147,10 +202,10 @@ export class RecordWorkload implements Workload {
         `The reader saw a record at ${name}:${record.offset} that vanished.`,
       );
     }
-    const { cleanup, retentionBytes } = cluster.spec(name).settings;
-    const newest = [...new Map(all.map((record) => [record.key, record])).values()];
-    const lasting = cleanup === 'delete' ? all : newest.filter(({ value }) => value !== null);
-    for (const { offset } of retentionBytes === undefined ? lasting : []) {
+    const { anyMs, supersededMs, tombstoneMs } = this.#soonest;
+    const newest = new Set(new Map(all.map((record) => [record.key, record])).values());
+    const lasting = supersededMs === Infinity ? all : [...newest].filter(({ value }) => value !== null);
+    for (const { offset } of this.#expires ? [] : lasting) {
       assert.ok(this.#read[partition]!.has(offset), `The reader never got ${name}:${offset}.`);
     }
     for (const broker of cluster.holders(name)) {
@@ -158,12 +213,18 @@ export class RecordWorkload implements Workload {
       const { startOffset, endOffset } = broker.logs.get(name)!;
       const copy = `${broker.host}'s copy of ${name}`;
       assert.equal(endOffset, all.length, `${copy} ends at ${endOffset}, after ${all.length} records.`);
-      assert.ok(startOffset === 0 || retentionBytes !== undefined, `${copy} has lost its start.`);
       for (const record of held) assert.deepEqual(record, all[record.offset], `${copy} differs at ${record.offset}.`);
       const kept = (records: Written[]) => records.filter(({ offset }) => offset >= startOffset);
-      if (cleanup === 'delete') assert.deepEqual(kept(held), kept(all), `${copy} has lost records.`);
-      else assert.deepEqual(tableOf(held), tableOf(all), `${copy} has lost or revived a key.`);
+      if (supersededMs === Infinity) assert.deepEqual(kept(held), kept(all), `${copy} has lost records.`);
+      else assert.deepEqual(tableOf(kept(held)), tableOf(kept(all)), `${copy} has lost or revived a key.`);
+      const offsets = new Set(held.map(({ offset }) => offset));
+      for (const { record, sentAt } of sent.slice(startOffset)) {
+        const leastMs = newest.has(record) ? Math.max(supersededMs, tombstoneMs) : supersededMs;
+        const mayBeGone = cluster.clock.elapsed() - sentAt >= leastMs;
+        assert.ok(offsets.has(record.offset) || mayBeGone, `${copy} lost ${record.offset} before ${leastMs} ms.`);
+      }
     }
+    this.#starts.check(name, sent, anyMs);
   }
 }
 

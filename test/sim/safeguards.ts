@@ -37,4 +37,22 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'await this.#lease!.file.sync();',
     replace: '',
   },
+  {
+    name: 'a client that sends batches in the order that it made them',
+    file: 'client/partition-sender.ts',
+    find: 'this.#batches.push(batch);',
+    replace: 'this.#batches.splice(this.#batches.at(-1)?.stamp ? Infinity : -1, 0, batch);',
+  },
+  {
+    name: 'a follower that waits for the majority, and does not delete by its own clock',
+    file: 'broker/replication/follower.ts',
+    find: 'log.advanceStart(agreed ? startOffset :',
+    replace: 'log.advanceStart(agreed ? Math.max(startOffset, log.ages().records?.offset ?? 0) :',
+  },
+  {
+    name: 'doubt of a wall clock that has jumped',
+    file: 'broker/log/age-clock.ts',
+    find: 'return this.#state.doubt ? Math.floor(this.#state.base + reading.elapsed) : reading.wall;',
+    replace: 'return reading.wall;',
+  },
 ];

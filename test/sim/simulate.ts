@@ -1,62 +1,12 @@
 import { Client } from '../../client/client.ts';
-import { OFFSETS_TOPIC } from '../../crds/partition.ts';
-import type { PartitionSettings } from '../../crds/partition.ts';
-import { specOf } from '../support/partitions.ts';
-import { Random } from '../support/random.ts';
 import { Cluster } from './cluster.ts';
 import { Faults } from './faults.ts';
-import { GroupWorkload } from './group-workload.ts';
-import { RecordWorkload } from './record-workload.ts';
-import type { StartWorkload } from './workload.ts';
-
-const WORKLOADS: { start: StartWorkload; groups: boolean; share: number }[] = [
-  { start: (cluster) => new RecordWorkload(cluster), groups: false, share: 4 },
-  { start: (cluster) => new GroupWorkload(cluster), groups: true, share: 1 },
-];
-
-const SHAPES = [
-  { brokers: 3, replicas: 3, minInSync: 2, share: 12 },
-  { brokers: 3, replicas: 3, minInSync: 1, share: 2 },
-  { brokers: 4, replicas: 3, minInSync: 2, share: 2 },
-  { brokers: 2, replicas: 2, minInSync: 2, share: 1 },
-  { brokers: 5, replicas: 5, minInSync: 3, share: 1 },
-  { brokers: 1, replicas: 1, minInSync: 1, share: 1 },
-];
-
-const CLEANUPS: (Partial<PartitionSettings> & { share: number })[] = [
-  { share: 4 },
-  { share: 1, retentionBytes: 1_500 },
-  { share: 1, cleanup: 'compact', maxCompactionLagMs: 1_000, tombstoneRetentionMs: 500 },
-];
-
-function draw<T extends { share: number }>(random: Random, choices: T[]): Omit<T, 'share'> {
-  const { share: _, ...choice } = random.pick(choices.flatMap((one) => Array<T>(one.share).fill(one)));
-  return choice;
-}
-
-function plan(seed: number) {
-  const random = new Random(~seed);
-  const { start, groups } = draw(random, WORKLOADS);
-  const { brokers, replicas, minInSync } = draw(random, SHAPES);
-  const common = { minInSync, failoverTimeoutMs: random.pick([300, 600]), segmentBytes: random.pick([1_024, 1 << 20]) };
-  const durability = replicas > 1 && random.chance(0.3) ? 'replicated' : 'fsync';
-  const settings = { ...common, durability, ...(!groups && draw(random, CLEANUPS)) } as const;
-  const placed = (first: number) => Array.from({ length: replicas }, (_, i) => ({ broker: (first + i) % brokers }));
-  const partitions = groups ? random.int(2, 3) : random.pick([1, 1, 2]);
-  const specs = Array.from({ length: partitions }, (_, partition) =>
-    specOf({ partition, partitions, replicas: placed(partition), settings }),
-  );
-  if (groups) {
-    const offsets = { ...common, cleanup: 'compact', maxCompactionLagMs: 2_000 } as const;
-    specs.push(specOf({ topic: OFFSETS_TOPIC, topicId: 'offsets', replicas: placed(2), settings: offsets }));
-  }
-  return { start, brokers, specs, strikes: random.int(4, 16), calm: random.pick([0.3, 1, 2]) };
-}
+import { plan } from './plan.ts';
 
 /** One run: faults under load, then healing, then the checks. The same seed always gives the same run. */
 export async function simulate(seed: number, trace?: (line: string) => void) {
-  const { start, brokers, specs, strikes, calm } = plan(seed);
-  const cluster = new Cluster({ seed, brokers, specs, trace });
+  const { start, brokers, specs, otherSettings, strikes, calm } = plan(seed);
+  const cluster = new Cluster({ seed, brokers, specs, otherSettings, trace });
   cluster.note('plan', `${brokers} brokers`, specs[0]);
   for (const broker of cluster.brokers) broker.start();
   await cluster.until('the new topic is in sync', () => cluster.settled());
@@ -66,6 +16,8 @@ export async function simulate(seed: number, trace?: (line: string) => void) {
   for (let left = strikes; left > 0; left--) {
     await cluster.advance(cluster.random.next() * calm * cluster.timeoutMs);
     faults.strike();
+    if (otherSettings.length > 0 && cluster.random.chance(0.3))
+      cluster.configure(cluster.random.pick(cluster.settings));
   }
   await cluster.advance(cluster.random.next() * 3 * cluster.timeoutMs);
   faults.heal();
