@@ -2,6 +2,7 @@ import { WireSession } from '../../broker/listeners/wire-session.ts';
 import { openLogDirectory } from '../../broker/log/directory.ts';
 import { CLOCK_FILE } from '../../broker/log/layout.ts';
 import type { Log, LogDirectory } from '../../broker/log/log.ts';
+import { mirrorNames } from '../../broker/log/mirrored-file.ts';
 import { inProcessScanThread } from '../../broker/log/scan-scheduler.ts';
 import { parseState } from '../../broker/replication/replica-state.ts';
 import { startService } from '../../broker/service/service.ts';
@@ -14,6 +15,8 @@ import { SimVolume } from './disk.ts';
 import type { Snapshot } from './disk.ts';
 import { KAFKA_PATH, kafkaSession } from './kafka-session.ts';
 import { MemoryCache } from './restart-cache.ts';
+
+const CLOCK_FILES = mirrorNames(`/data/${CLOCK_FILE}`);
 
 /** One broker's host and volume, and the real broker code that runs there when it is up. */
 export class SimBroker {
@@ -72,9 +75,13 @@ export class SimBroker {
     if (this.clock) this.clock.skewMs = skewMs;
   }
 
-  /** The files in which it notes the time. A volume of the first release has none. */
-  get clockFiles() {
-    return this.volume.files().filter((path) => path.startsWith(`/data/${CLOCK_FILE}`));
+  get hasNotedTime() {
+    return CLOCK_FILES.some((path) => this.volume.peek(path)?.length);
+  }
+
+  /** Its next process has no note of the time, as on a volume of the first release. */
+  forgetTime() {
+    for (const path of CLOCK_FILES) this.volume.put(path, new Uint8Array());
   }
 
   /** `kill -9`: the page cache stays, and the host refuses connections. */

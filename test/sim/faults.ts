@@ -140,7 +140,7 @@ export class Faults {
     const wrongClock = (andThen: () => void): Fault => {
       return () => {
         // With no peer and no note of the time, nothing could tell that the clock is wrong.
-        if (alone && !broker.clockFiles.some((path) => broker.volume.peek(path)!.length > 0)) return undefined;
+        if (alone && !broker.hasNotedTime) return undefined;
         // Never an hour behind: a leader that has yet to hear a peer's time would rightly refuse the producers' own.
         const skewMs = random.pick([-25, 25, 8 * 1_440, 400 * 1_440]) * MINUTE_MS * (1 + random.next());
         cluster.note('FAULT', 'wrong clock', { broker: broker.id, skewMs });
@@ -154,8 +154,7 @@ export class Faults {
       clockWrongAtStart: wrongClock(() => {
         broker.kill();
         // As after an upgrade. It then believes its clock, and only the majority keeps the data.
-        if (!alone && random.chance(0.5))
-          for (const path of broker.clockFiles) broker.volume.put(path, new Uint8Array());
+        if (!alone && random.chance(0.5)) broker.forgetTime();
         broker.start();
       }),
     };

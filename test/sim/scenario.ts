@@ -11,9 +11,14 @@ export const NAME = 'orders-0';
 export const PLACE = { topic: 'orders', partition: 0 };
 
 /** One partition on three settled brokers, led by broker 0, for tests that script a single failure. */
-export async function scenario(settings: Partial<PartitionSettings> = {}, brokerCount = 3) {
-  const spec = specOf({ settings: { failoverTimeoutMs: 1_000, ...settings } });
-  const cluster = new Cluster({ seed: 1, brokers: brokerCount, specs: [spec] });
+export async function scenario(
+  settings: Partial<PartitionSettings> = {},
+  brokerCount = 3,
+  trace?: (line: string) => void,
+) {
+  const replicas = [0, 1, 2].slice(0, brokerCount).map((broker) => ({ broker }));
+  const spec = specOf({ replicas, settings: { failoverTimeoutMs: 1_000, ...settings } });
+  const cluster = new Cluster({ seed: 1, brokers: brokerCount, specs: [spec], trace });
   const { brokers, timeoutMs } = cluster;
   for (const broker of brokers) broker.start();
   const settle = () => cluster.until('settled', () => cluster.settled());

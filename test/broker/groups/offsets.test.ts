@@ -45,6 +45,34 @@ describe('offsets', () => {
     await expect(next.offsets()).rejects.toMatchObject({ code: 'UNKNOWN_GROUP' });
   });
 
+  test.each([
+    { name: 'the last coordinator was behind', before: -8 * DAY_MS, after: 8 * DAY_MS },
+    { name: 'the next is ahead', before: 0, after: 8 * DAY_MS },
+    { name: 'the next is behind', before: 0, after: -8 * DAY_MS },
+  ])('expire neither early nor late when $name', async ({ before, after }) => {
+    const options = { expireAfterMs: DAY_MS };
+    const { rig, broker } = await idle(options);
+    rig.clock.wallShiftMs += before;
+    await (await new Member(broker, 'b', options).beat()).disconnect();
+    await rig.clock.advance(DAY_MS / 2);
+    rig.clock.wallShiftMs += after;
+    const next = await rig.takeOver();
+    await rig.clock.advance(DAY_MS / 2 - 1);
+    expect(await next.offsets()).toEqual([40, 40, 40, 40]);
+    await rig.clock.advance(1);
+    await expect(next.offsets()).rejects.toMatchObject({ code: 'UNKNOWN_GROUP' });
+  });
+
+  test('wait their whole time again after a coordinator of the first release, whose date may be wrong', async () => {
+    const { rig } = await idle();
+    plant(rig, '["group","billing"]', { kind: 'logtopic', expireAfterMs: 5_000, emptySince: 1, emptyForMs: 4_000 });
+    const next = await rig.takeOver();
+    await rig.clock.advance(4_999);
+    expect(await next.offsets()).toEqual([40, 40, 40, 40]);
+    await rig.clock.advance(1);
+    await expect(next.offsets()).rejects.toMatchObject({ code: 'UNKNOWN_GROUP' });
+  });
+
   test('wait a month for a deleted topic to come back, whatever the date says', async () => {
     const { rig } = await idle();
     const orders = rig.topics.get('orders')!;

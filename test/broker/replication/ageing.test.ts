@@ -1,0 +1,34 @@
+import { expect, test } from 'vitest';
+import { agreedOffset } from '../../../broker/replication/ageing.ts';
+import { specOf } from '../../support/partitions.ts';
+
+const ages = { retentionMs: 100, minCompactionLagMs: 100, tombstoneRetentionMs: 100 };
+const { settings } = specOf({ settings: { cleanup: 'compact-and-delete', ...ages } });
+const KINDS = ['records', 'superseded', 'tombstones'] as const;
+
+test.each<[string, (number | [offset: number, ageMs: number] | undefined)[], number]>([
+  ['the only replica decides', [7], 7],
+  ['one of two is no majority', [9, 0], 0],
+  ['a clock that is ahead removes nothing', [0, 900, 0], 0],
+  ['a clock that is behind holds nothing up', [0, 9, 7], 7],
+  ['two of four are no majority', [9, 9, 3, 0], 3],
+  ['three of five are one', [9, 0, 8, 0, 7], 7],
+  ['replicas that have not answered count against', [9, undefined, undefined], 0],
+  ['an answer from before the setting was raised counts against', [[9, 99], [9, 99], 9], 0],
+  ['an answer from before it was lowered still holds', [[9, 500], 9, 0], 9],
+])('%s', (_, answers, offset) => {
+  for (const kind of KINDS) {
+    const votes = answers.map((answer) => {
+      const [offset, ageMs = 100] = [answer].flat();
+      return offset === undefined ? undefined : { [kind]: { offset, ageMs } };
+    });
+    expect(agreedOffset(kind, settings, votes)).toBe(offset);
+  }
+});
+
+test.each([
+  { cleanup: 'delete', retentionMs: undefined },
+  { cleanup: 'compact', retentionMs: 100 },
+] as const)('no records expire once the topic keeps them: %o', (change) => {
+  expect(agreedOffset('records', { ...settings, ...change }, [{ records: { offset: 9, ageMs: 100 } }])).toBe(0);
+});
