@@ -44,9 +44,13 @@ async function run(args: string[], removed?: Safeguard) {
   return result;
 }
 
-async function proveSafeguards() {
+/** With words, only those whose names have one of them. */
+async function proveSafeguards(words: string[]) {
+  const chosen = SAFEGUARDS.filter(({ name }) => words.length === 0 || words.some((word) => name.includes(word)));
+  if (chosen.length === 0)
+    throw new Error(`No safeguard's name has ${words.join(' or ')}. See test/sim/safeguards.ts.`);
   let missed = 0;
-  for (const safeguard of SAFEGUARDS) {
+  for (const safeguard of chosen) {
     const { stdout } = await run(['--seeds', String(SEEDS_TO_CATCH)], safeguard);
     const [, seed, why] = /^Seed (\d+) failed.*\n(.*)/m.exec(stdout) ?? [];
     // The failure proves something only if the same seed passes with the safeguard in.
@@ -54,9 +58,9 @@ async function proveSafeguards() {
     if (!caught) missed++;
     console.log(`Without ${safeguard.name}: ${caught ? `seed ${seed} fails. ${why}` : 'NOT CAUGHT'}\n`);
   }
-  console.log(`safeguards: ${SAFEGUARDS.length - missed} passed, ${missed} failed`);
+  console.log(`safeguards: ${chosen.length - missed} passed, ${missed} failed`);
   return missed === 0 ? 0 : 1;
 }
 
 const [mode, ...args] = process.argv.slice(2);
-process.exitCode = mode === 'safeguards' ? await proveSafeguards() : ((await run(args)).status ?? 1);
+process.exitCode = mode === 'safeguards' ? await proveSafeguards(args) : ((await run(args)).status ?? 1);
