@@ -25,7 +25,8 @@ test.for([
     if (offset > 0) cluster.network.unplug('app');
   };
   const sent = producer.send('once').catch((error: unknown) => error);
-  await cluster.advance(3 * timeoutMs);
+  // Long enough for the client to give up its connection, and with it the acknowledgement.
+  await cluster.advance(40 * timeoutMs);
   log(status().leader).commit = commit;
   const other = buildBatch([{ value: 'other', timestamp: 0 }], {
     producer: { idHigh: 0, idLow: 1, epoch: 0, sequence: 0 },
