@@ -8,7 +8,7 @@ import { LogtopicError, messageOf } from '../protocol/errors.ts';
 /** Enough for a burst of failovers, and few enough that their TLS handshakes do not become the delay. */
 const MAX_CONNECTIONS = 24;
 const MAX_REPLY_BYTES = 256 * 1024 * 1024;
-const SERVICE_ACCOUNT_DIR = '/var/run/secrets/kubernetes.io/serviceaccount';
+export const SERVICE_ACCOUNT_DIR = '/var/run/secrets/kubernetes.io/serviceaccount';
 const TOKEN_REREAD_MS = 30_000;
 
 export interface ApiAccess {
@@ -16,6 +16,8 @@ export interface ApiAccess {
   readonly server: string;
   /** TLS options and headers. It is asked before every request, so credentials may rotate. */
   credentials(): Promise<https.RequestOptions>;
+  /** Told when the API server does not accept them. */
+  refused?(): void;
 }
 
 export interface ObjectMeta {
@@ -49,7 +51,7 @@ export function refusal(what: string, status: number, message: string): Logtopic
   return new LogtopicError('STORE_UNAVAILABLE', text, { details: { status, reason: message } });
 }
 
-/** Every failure is a STORE_UNAVAILABLE. A write that fails without a status may still take effect. */
+/** Every failure but one to sign in is a STORE_UNAVAILABLE. A write that fails without a status may still take effect. */
 export class KubeApi {
   /** How far the API server's clock was ahead of ours at its last answer, to the second. */
   clockOffsetMs = 0;
@@ -67,12 +69,15 @@ export class KubeApi {
   /** A PATCH is a JSON merge patch. */
   async call<T>(method: Method, path: string, { body, timeoutMs = 15_000, signal }: CallOptions = {}): Promise<T> {
     const attempt = new AbortController();
-    const timer = setTimeout(() => attempt.abort(new Error(`no answer within ${timeoutMs} ms`)), timeoutMs);
+    let timer: NodeJS.Timeout | undefined;
     const abort = (): void => attempt.abort(signal?.reason);
     signal?.addEventListener('abort', abort);
     try {
       signal?.throwIfAborted();
-      const response = await this.#send(method, path, body, this.#agent, attempt.signal);
+      // Signing in may wait for a person, so the time starts after it.
+      const credentials = await this.#access.credentials();
+      timer = setTimeout(() => attempt.abort(new Error(`no answer within ${timeoutMs} ms`)), timeoutMs);
+      const response = await this.#send(method, path, body, { agent: this.#agent, ...credentials }, attempt.signal);
       return JSON.parse(await readAll(response)) as T;
     } catch (error) {
       if (error instanceof LogtopicError) throw error;
@@ -88,7 +93,13 @@ export class KubeApi {
   /** The lines of an endless reply, on a connection of its own. */
   async *lines(path: string, signal: AbortSignal): AsyncGenerator<string, void> {
     try {
-      const response = await this.#send('GET', path, undefined, false, signal);
+      const response = await this.#send(
+        'GET',
+        path,
+        undefined,
+        { agent: false, ...(await this.#access.credentials()) },
+        signal,
+      );
       let rest = '';
       for await (const chunk of response.setEncoding('utf8') as AsyncIterable<string>) {
         const lines = (rest + chunk).split('\n');
@@ -109,10 +120,9 @@ export class KubeApi {
     method: Method,
     path: string,
     body: unknown,
-    agent: http.Agent | false,
+    credentials: https.RequestOptions,
     signal: AbortSignal,
   ): Promise<http.IncomingMessage> {
-    const credentials = await this.#access.credentials();
     const payload = body === undefined ? undefined : JSON.stringify(body);
     const headers = {
       ...(credentials.headers as http.OutgoingHttpHeaders),
@@ -128,7 +138,7 @@ export class KubeApi {
       signal.throwIfAborted();
       // A request that still waits for a connection reports its abort only once it gets one.
       signal.addEventListener('abort', () => reject(signal.reason as Error), { once: true });
-      const options = { agent, ...credentials, method, headers, signal };
+      const options = { ...credentials, method, headers, signal };
       this.#protocol
         .request(this.#access.server + path, options, resolve)
         .on('error', reject)
@@ -137,6 +147,7 @@ export class KubeApi {
     const status = response.statusCode ?? 0;
     if (response.headers.date) this.clockOffsetMs = Date.parse(response.headers.date) - Date.now() || 0;
     if (status >= 200 && status < 300) return response;
+    if (status === 401) this.#access.refused?.();
     throw refusal(`${method} ${path}`, status, explanationOf(await readAll(response)));
   }
 

@@ -3,12 +3,12 @@ import { once, setMaxListeners } from 'node:events';
 import { createServer } from 'node:http';
 import type { Server } from 'node:http';
 import { hostname } from 'node:os';
-import { CoordinationV1Api } from '@kubernetes/client-node';
 import { KubeApi } from '../kube/api.ts';
 import { systemClock } from '../protocol/clock.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { Cluster } from './run/cluster.ts';
 import { accessOf, loadKubeConfig } from './run/kubeconfig.ts';
+import { leaseApi } from './run/lease-api.ts';
 import { Lease } from './run/lease.ts';
 import type { Logger } from './run/logger.ts';
 import { OperatorMetrics } from './run/metrics.ts';
@@ -48,8 +48,7 @@ interface State {
 /** Resolves once the signal has stopped it. Rejects if it loses its lease, since its view may then be stale. */
 export async function runOperator(options: OperatorOptions): Promise<void> {
   const { logger, signal } = options;
-  const config = loadKubeConfig(options.kubeconfig);
-  const api = new KubeApi(accessOf(config));
+  const api = new KubeApi(accessOf(loadKubeConfig(options.kubeconfig)));
   const metrics = new OperatorMetrics();
   const state: State = { ready: false };
   const server = await serve(options, metrics, state);
@@ -57,7 +56,7 @@ export async function runOperator(options: OperatorOptions): Promise<void> {
     options.lease &&
     new Lease({
       ...options.lease,
-      api: config.makeApiClient(CoordinationV1Api),
+      api: leaseApi(api),
       clock: systemClock,
       identity: `${hostname()}_${randomUUID()}`,
       failed: (error) => logger.warn({ error: messageOf(error) }, 'cannot reach the lease'),

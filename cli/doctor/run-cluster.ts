@@ -5,6 +5,7 @@ import { credentialsOf, note } from '../connect.ts';
 import type { ConnectionFlags } from '../connect.ts';
 import { absentOn, openCluster, setOf } from '../kube/cluster.ts';
 import type { Kube } from '../kube/cluster.ts';
+import { clusterWords } from '../kube/flags.ts';
 import { PROGRAM } from '../kube/flags.ts';
 import { observeSet } from '../kube/observe.ts';
 import { forEachLimited } from '../limited.ts';
@@ -31,7 +32,7 @@ async function examine(kube: Kube, only: string | undefined, flags: ConnectionFl
   const named = only ?? flags.set;
   const chosen = all.filter(({ metadata }) => metadata.name === (named ?? metadata.name));
   if (chosen.length === 0) throw kube.noSuchTopic(named, all);
-  const where = (['context', 'kubeconfig'] as const).flatMap((flag) => (flags[flag] ? [`--${flag}`, flags[flag]] : []));
+  const where = clusterWords(flags);
   const kubectl = (...words: string[]): string => shellCommand(['kubectl', ...words, ...where]);
 
   const path = `/apis/apps/v1/deployments?labelSelector=${encodeURIComponent(OPERATOR_LABELS)}`;

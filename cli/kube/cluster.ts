@@ -1,19 +1,17 @@
-/** One namespace, through the user's kubeconfig. This loads the Kubernetes library, so import it only when needed. */
-import { KubeConfig } from '@kubernetes/client-node';
+/** One namespace, through the user's kubeconfig. This is slow to load, so import it only when needed. */
 import type { V1Secret } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../crds/names.ts';
 import { KubeApi, statusOf } from '../../kube/api.ts';
 import type { ApiAccess } from '../../kube/api.ts';
+import { choose } from '../../kube/kubeconfig/choose.ts';
+import { loadKubeconfig } from '../../kube/kubeconfig/files.ts';
+import { signIn } from '../../kube/kubeconfig/sign-in.ts';
 import { setNameOf } from '../../operator/names.ts';
 import { nameOf, pathOf } from '../../operator/objects.ts';
 import type { Kind, LogTopic, Objects } from '../../operator/objects.ts';
 import { listOf } from '../../operator/plan/steps.ts';
-import { accessOf } from '../../operator/run/kubeconfig.ts';
-import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
 import type { ClusterFlags } from './flags.ts';
-
-/** Where the library points when it finds no kubeconfig at all. */
-const NO_CLUSTER = { name: 'cluster', server: 'http://localhost:8080' };
 
 export function setOf({ metadata, spec }: LogTopic): string {
   return setNameOf(spec.hostedBy ?? metadata.name);
@@ -82,33 +80,12 @@ export class Kube {
   }
 }
 
-export function openCluster({ namespace, context, kubeconfig }: ClusterFlags): Kube {
-  const config = new KubeConfig();
-  try {
-    if (kubeconfig === undefined) config.loadFromDefault();
-    else config.loadFromFile(kubeconfig);
-  } catch (cause) {
-    // The parser's further lines quote the file, which holds credentials.
-    const message = `Cannot read the kubeconfig: ${messageOf(cause).split('\n')[0]}.`;
-    throw new LogtopicError('INVALID_CONFIG', message, { cause });
-  }
-  if (config.clusters.every(({ name, server }) => name === NO_CLUSTER.name && server === NO_CLUSTER.server)) {
-    throw new LogtopicError('INVALID_CONFIG', 'There is no kubeconfig. Set KUBECONFIG, or give --kubeconfig or --url.');
-  }
-  if (context !== undefined) {
-    if (!config.getContextObject(context)) {
-      const known = listOf(config.contexts.map(({ name }) => name));
-      throw new LogtopicError(
-        'INVALID_CONFIG',
-        `The kubeconfig has no context ${JSON.stringify(context)}. It has: ${known}.`,
-      );
-    }
-    config.setCurrentContext(context);
-  }
-  const chosen = namespace ?? (config.getContextObject(config.currentContext)?.namespace || 'default');
+export function openCluster(flags: ClusterFlags): Kube {
+  const choice = choose(loadKubeconfig(flags.kubeconfig, process.env), flags, process.env);
+  const chosen = choice.namespace;
   if (!/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(chosen)) {
     const message = `${JSON.stringify(chosen)} cannot name a namespace. Use lower-case letters, digits and "-".`;
     throw new LogtopicError('INVALID_ARGUMENT', message);
   }
-  return new Kube(accessOf(config), chosen);
+  return new Kube(signIn(choice, process.env), chosen);
 }

@@ -83,6 +83,7 @@ async function open({ access, namespace }: Kube, pod: string, port: number, sign
   } catch (cause) {
     socket.terminate();
     signal.throwIfAborted();
+    if (status === 401) access.refused?.();
     if (status === 401 || status === 403) {
       const message = `Kubernetes answered ${status} to a port-forward to pod ${pod}. You need "get" and "create" on pods/portforward in namespace ${namespace}.`;
       throw new LogtopicError('FORBIDDEN', message, { details: { status } });

@@ -1,28 +1,18 @@
-import type { RequestOptions } from 'node:https';
-import { KubeConfig } from '@kubernetes/client-node';
+import { inClusterAccess } from '../../kube/api.ts';
 import type { ApiAccess } from '../../kube/api.ts';
-import { LogtopicError } from '../../protocol/errors.ts';
+import { choose } from '../../kube/kubeconfig/choose.ts';
+import type { Choice } from '../../kube/kubeconfig/choose.ts';
+import { invalid, loadKubeconfig } from '../../kube/kubeconfig/files.ts';
+import { signIn } from '../../kube/kubeconfig/sign-in.ts';
 
-/** The file that is named, or else the pod's service account. Never `~/.kube/config`: that may be production. */
-export function loadKubeConfig(file: string | undefined): KubeConfig {
-  const config = new KubeConfig();
-  if (file) config.loadFromFile(file);
-  else if (process.env.KUBERNETES_SERVICE_HOST) config.loadFromCluster();
-  else throw new LogtopicError('INVALID_CONFIG', 'This is not a pod, so name the cluster to manage with --kubeconfig.');
-  return config;
+/** The file that is named, or else `undefined` in a pod. Never `~/.kube/config`: that may be production. */
+export function loadKubeConfig(file: string | undefined): Choice | undefined {
+  if (file) return choose(loadKubeconfig(file, {}), {}, {});
+  if (process.env.KUBERNETES_SERVICE_HOST) return undefined;
+  throw invalid('This is not a pod, so name the cluster to manage with --kubeconfig.');
 }
 
-/** The library's ways of signing in, over connections of our own: its own are never reused. */
-export function accessOf(config: KubeConfig): ApiAccess {
-  const cluster = config.getCurrentCluster();
-  if (!cluster) throw new LogtopicError('INVALID_CONFIG', 'The kubeconfig has no current context. Set one.');
-  return {
-    server: cluster.server.replace(/\/$/, ''),
-    async credentials() {
-      const options: RequestOptions = {};
-      await config.applyToHTTPSOptions(options);
-      if (!cluster.proxyUrl) delete options.agent;
-      return options;
-    },
-  };
+/** Without a choice, the pod's service account. */
+export function accessOf(choice: Choice | undefined): ApiAccess {
+  return choice ? signIn(choice, process.env) : inClusterAccess();
 }

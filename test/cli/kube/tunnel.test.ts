@@ -1,8 +1,9 @@
 import { execFile } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { symlinkSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:http';
+import { readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { createServer as createPlainServer } from 'node:http';
+import { createServer } from 'node:https';
 import { connect } from 'node:net';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
@@ -10,6 +11,7 @@ import { promisify } from 'node:util';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { WebSocketServer } from 'ws';
 import type { WebSocket } from 'ws';
+import { issueCa, issueCertificate } from '../../../access/certificates.ts';
 import { withClient } from '../../../cli/connect.ts';
 import type { ConnectionFlags } from '../../../cli/connect.ts';
 import { startBrokerSet } from '../../support/broker-set.ts';
@@ -26,14 +28,18 @@ afterAll(() => set.stop());
 async function apiServer(topics: Record<string, object> = { orders: {}, audit: { hostedBy: 'orders' } }) {
   const state = { pods: ['orders-0', 'orders-1'], refuseWith: 0, forwards: [] as { pod: string; socket: WebSocket }[] };
   const items = Object.entries(topics).map(([name, spec]) => ({ metadata: { name }, spec }));
-  const server = createServer((request, response) => {
-    const [, kind, name] = /namespaces\/shop\/(\w+)\/?([^?]*)/.exec(request.url!) ?? [];
-    const status = { containerStatuses: [{ name: 'broker', state: { running: {} } }] };
-    const pods = request.url!.endsWith('%3Dorders') ? state.pods.map((name) => ({ metadata: { name }, status })) : [];
-    const topic = name ? items.find(({ metadata }) => metadata.name === name) : { items };
-    const body = kind === 'pods' ? { items: pods } : kind === 'logtopics' ? topic : undefined;
-    response.writeHead(body ? 200 : 404).end(JSON.stringify(body ?? { message: 'not found' }));
-  });
+  const ca = await issueCa(Date.now());
+  const server = createServer(
+    await issueCertificate(ca, ['127.0.0.1'], 86_400_000, Date.now()),
+    (request, response) => {
+      const [, kind, name] = /namespaces\/shop\/(\w+)\/?([^?]*)/.exec(request.url!) ?? [];
+      const status = { containerStatuses: [{ name: 'broker', state: { running: {} } }] };
+      const pods = request.url!.endsWith('%3Dorders') ? state.pods.map((name) => ({ metadata: { name }, status })) : [];
+      const topic = name ? items.find(({ metadata }) => metadata.name === name) : { items };
+      const body = kind === 'pods' ? { items: pods } : kind === 'logtopics' ? topic : undefined;
+      response.writeHead(body ? 200 : 404).end(JSON.stringify(body ?? { message: 'not found' }));
+    },
+  );
   const sockets = new WebSocketServer({ noServer: true });
   server.on('upgrade', (request, raw, head) => {
     const status = request.headers.authorization === 'Bearer me' ? state.refuseWith : 401;
@@ -51,8 +57,8 @@ async function apiServer(topics: Record<string, object> = { orders: {}, audit: {
 
   const kubeconfig = join(tempDir(), 'config');
   const cluster = {
-    server: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
-    'insecure-skip-tls-verify': true,
+    server: `https://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    'certificate-authority-data': btoa(ca.cert),
   };
   const config = {
     'current-context': 'test',
@@ -90,6 +96,27 @@ test("the console's connections go through the tunnel", async () => {
   state.forwards.length = 0;
   const sent = await withClient({ url, token: key }, (client) => client.producer({ topic: 'relayed' }).send('a'));
   expect(sent).toMatchObject({ offset: 0 });
+  expect(state.forwards).not.toEqual([]);
+});
+
+test("port-forwards go through the kubeconfig's proxy too", async () => {
+  const { state, kubeconfig, flags } = await apiServer();
+  const config = JSON.parse(readFileSync(kubeconfig, 'utf8'));
+  const { cluster } = config.clusters[0];
+  const port = Number(new URL(cluster.server).port);
+  const proxy = createPlainServer().on('connect', (_, near) => {
+    const far = connect(port, '127.0.0.1');
+    for (const socket of [near, far]) socket.on('error', () => [near, far].forEach((each) => each.destroy()));
+    near.write('HTTP/1.1 200 OK\r\n\r\n');
+    near.pipe(far).pipe(near);
+  });
+  await once(proxy.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void proxy.close());
+  // The proxy's own port serves no API, so only the way through it works.
+  const address = `127.0.0.1:${(proxy.address() as AddressInfo).port}`;
+  Object.assign(cluster, { server: `https://${address}`, 'proxy-url': `http://${address}` });
+  writeFileSync(kubeconfig, JSON.stringify(config));
+  await withClient(flags, (client) => client.topics());
   expect(state.forwards).not.toEqual([]);
 });
 
