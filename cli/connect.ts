@@ -4,7 +4,7 @@ import type { Cluster, ClusterOptions } from '../client/cluster.ts';
 import type { TokenSource } from '../client/credentials.ts';
 import type { Environment } from '../client/environment.ts';
 import type { Client } from '../client/index.ts';
-import { caOf, tokenOf } from '../client/node-credentials.ts';
+import { caOf, serverNameOf, tokenOf } from '../client/node-credentials.ts';
 import { DEFAULT_URL } from '../client/options.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import { addClusterOptions, namesCluster, usesCluster } from './kube/flags.ts';
@@ -73,7 +73,7 @@ export async function withRoute<T>(flags: ConnectionFlags, work: (route: Route) 
   const credentials = credentialsOf(flags);
   if (flags.viaCluster) return (await import('./kube/reach.ts')).throughCluster(flags, credentials, reporting);
   const { directRoute } = await import('./route.ts');
-  return reporting(directRoute(flags.url || DEFAULT_URL, credentials));
+  return reporting(directRoute(flags.url || DEFAULT_URL, credentials, serverNameOf(flags.url, process.env)));
 }
 
 /** Runs the work with a client, and closes that afterwards without waiting for anything unfinished. */

@@ -9,7 +9,10 @@ export interface NodeCredentials {
   token?: TokenSource | undefined;
   /** Read again before each new connection, as a projected ServiceAccount token must be. */
   tokenFile?: string | undefined;
-  /** For `wss://` addresses. `ca` defaults to the file `LOGTOPIC_CA_FILE`, or else `LOGTOPIC_CA`, or else the public CAs. */
+  /**
+   * For `wss://` addresses. `ca` defaults to the file `LOGTOPIC_CA_FILE`, or else `LOGTOPIC_CA`, or else the public CAs.
+   * At `LOGTOPIC_URL`, `servername` defaults to `LOGTOPIC_TLS_SERVER_NAME`.
+   */
   tls?: Pick<ConnectionOptions, 'ca' | 'cert' | 'key' | 'servername'> | undefined;
 }
 
@@ -26,4 +29,9 @@ export function caOf(caFile: string | undefined, env: NodeJS.ProcessEnv): string
   } catch (cause) {
     throw new LogtopicError('INVALID_CONFIG', `Cannot read the CA: ${messageOf(cause)}.`, { cause });
   }
+}
+
+/** The name to look for in the brokers' certificate. It goes with `LOGTOPIC_URL`, and with no other broker set. */
+export function serverNameOf(url: unknown, env: NodeJS.ProcessEnv): string | undefined {
+  return (url === env.LOGTOPIC_URL && env.LOGTOPIC_TLS_SERVER_NAME) || undefined;
 }

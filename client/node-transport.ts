@@ -192,7 +192,8 @@ function dial(url: URL, { tls }: LinkOptions, onread: OnReadOpts): Socket {
   const host = url.hostname.replace(/^\[(.*)\]$/, '$1');
   if (url.protocol !== 'wss:') return connectTcp({ host, port: Number(url.port || 80), onread });
   const options = { host, port: Number(url.port || 443), servername: isIP(host) ? undefined : host, ...tls, onread };
-  return connectTls(options);
+  // A CA that was given is trusted even if it is an intermediate.
+  return connectTls({ allowPartialTrustChain: Boolean(tls?.ca), ...options });
 }
 
 function socketError(url: URL, cause: NodeJS.ErrnoException): LogtopicError {

@@ -75,7 +75,16 @@ export const ACCESS_ENTRY = 'access.json';
 export interface PublishedAccess extends AccessPolicy {
   /** Brokers may not watch Secrets, so these tell them when to read theirs again. */
   readonly keyIds: readonly string[];
-  readonly tls?: { readonly secret: string; readonly digest: string } | undefined;
+  readonly tls?: PublishedTls | undefined;
+}
+
+export interface PublishedTls {
+  readonly secret: string;
+  readonly digest: string;
+  /** Of a Secret that someone else keeps, its `tls.crt`: the operator still knows the brokers if that is spoilt. */
+  readonly chain?: string | undefined;
+  /** A name in the certificate, if it lacks those of the Services. */
+  readonly serverName?: string | undefined;
 }
 
 /** The name of one broker's pod, or with `*` of any. */

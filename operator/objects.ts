@@ -119,6 +119,8 @@ export interface Snapshot {
   readonly image: string;
   readonly imagePullPolicy: string;
   readonly scrapeAnnotations?: boolean | undefined;
+  /** Whether the cluster gives each pod its user and group, as OpenShift does. */
+  readonly assignsUserIds?: boolean | undefined;
   /** Whether few enough other sets are rolling to that image for this one to begin. */
   readonly mayUpgrade: boolean;
   /** Where the operator's pods run, if that is known. */

@@ -1,10 +1,11 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import type { Socket } from 'node:net';
-import { checkServerIdentity, createSecureContext, rootCertificates, TLSSocket } from 'node:tls';
+import { checkServerIdentity, createSecureContext, TLSSocket } from 'node:tls';
 import type { ConnectionOptions, SecureContext } from 'node:tls';
+import { anchorsOf } from '../../client/node-trust.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 
-/** In PEM. `ca` is what the other brokers' certificates are checked against; without it, the public CAs. */
+/** In PEM. `ca` is what the other brokers' certificates are checked against: see `anchorsOf`. */
 export interface Certificate {
   readonly cert: string;
   readonly key: string;
@@ -89,7 +90,7 @@ function load({ cert, key, ca }: Certificate): Loaded {
     return {
       server: createSecureContext({ cert, key, minVersion: 'TLSv1.2' }),
       client: {
-        secureContext: createSecureContext({ ca: ca ?? [...rootCertificates, cert] }),
+        secureContext: createSecureContext({ ca: anchorsOf(cert, ca), allowPartialTrustChain: true }),
         // A trusted certificate with our own names is of our set, at whichever address it is met.
         checkServerIdentity: (host, peer) =>
           peer.subjectaltname && peer.subjectaltname === parsed.subjectAltName

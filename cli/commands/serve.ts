@@ -71,7 +71,10 @@ export function register(program: Command): void {
     )
     .option('--tls-cert <file>', 'use TLS, with this certificate in PEM; it is read again when it changes')
     .option('--tls-key <file>', "the certificate's key")
-    .option('--tls-ca <file>', "the certificate's CA, by which brokers trust each other (default: the public CAs)")
+    .option(
+      '--tls-ca <file>',
+      "the certificate's CA, by which brokers trust each other (default: its own chain, and the public CAs)",
+    )
     .addHelpText(
       'after',
       `

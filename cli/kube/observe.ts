@@ -4,6 +4,7 @@ import { brokerOf, brokersName } from '../../operator/names.ts';
 import { isTerminating, KINDS, nameOf } from '../../operator/objects.ts';
 import type { AnyObject, BrokerReport, LogTopic, SetObjects, Snapshot } from '../../operator/objects.ts';
 import { isRunning } from '../../operator/plan/brokers.ts';
+import { assignsUserIds } from '../../operator/run/platform.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { Credentials, Route } from '../connect.ts';
 import { causeOf } from '../doctor/ask.ts';
@@ -28,15 +29,17 @@ export function byName<T extends AnyObject>(objects: readonly T[] = []): Map<str
   return new Map(objects.map((object) => [nameOf(object), object]));
 }
 
-/** Someone with rights in one namespace only gets neither. */
-export async function observeClusterWide({ api }: Kube): Promise<Pick<Snapshot, 'nodes' | 'storageClasses'>> {
+/** Someone with rights in one namespace only gets no nodes and no storage classes. */
+export async function observeClusterWide({
+  api,
+}: Kube): Promise<Pick<Snapshot, 'nodes' | 'storageClasses' | 'assignsUserIds'>> {
   const list = async <T extends AnyObject>(path: string): Promise<Map<string, T>> =>
     byName((await api.call<{ items: T[] }>('GET', path).catch(absentOn(403)))?.items);
   const [nodes, storageClasses] = await Promise.all([
     list('/api/v1/nodes'),
     list<never>('/apis/storage.k8s.io/v1/storageclasses'),
   ]);
-  return { nodes, storageClasses };
+  return { nodes, storageClasses, assignsUserIds: await assignsUserIds(api) };
 }
 
 /** `all` are the namespace's topics. */

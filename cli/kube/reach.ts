@@ -33,7 +33,8 @@ export async function reach(kube: Kube, topic: LogTopic, given: Credentials): Pr
   const url = connection?.LOGTOPIC_URL ?? topic.status?.endpoint ?? endpointOf(kube.namespace, set);
   const token = given.token ?? minted ?? connection?.LOGTOPIC_TOKEN;
   const ca = given.ca ?? (connection?.LOGTOPIC_CA || undefined);
-  const { environment, options } = directRoute(url, { token, ca }, new URL(url).hostname);
+  const serverName = connection?.LOGTOPIC_TLS_SERVER_NAME ?? new URL(url).hostname;
+  const { environment, options } = directRoute(url, { token, ca }, serverName);
   return {
     environment: { ...environment, transport: new Tunnel(kube, set, environment.transport) },
     options: { ...options, connectRetryMs: CONNECT_RETRY_MS },

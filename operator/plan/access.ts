@@ -19,8 +19,8 @@ import { clashOf, ensureSecret, entriesOf, isOwn } from './secrets.ts';
 import type { Entries, Secrets } from './secrets.ts';
 import { ensure, referenceTo } from './steps.ts';
 import type { Note, Step } from './steps.ts';
-import { planTls, tlsSecretNames } from './tls.ts';
-import type { TlsPlan } from './tls.ts';
+import { planTls, tlsSecretNames, trustOf } from './tls.ts';
+import type { BrokerTrust, TlsPlan } from './tls.ts';
 
 export interface AccessPlan {
   /** In order: what brokers read, then the news of it, then what applications read. */
@@ -37,7 +37,7 @@ export interface AccessPlan {
 /** How the brokers can be reached as things stand. */
 export interface Credentials {
   readonly ring: KeyRing | undefined;
-  readonly tls: { readonly ca: string | undefined } | undefined;
+  readonly tls: BrokerTrust | undefined;
 }
 
 type Seen = Pick<Snapshot, 'namespace' | 'set' | 'objects' | 'hostsHost' | 'now' | 'operatorNamespace'>;
@@ -87,7 +87,7 @@ export function credentialsOf(seen: Seen, secrets: Secrets): Credentials {
   const inUse = publishedOf(seen)?.tls;
   return {
     ring: ring && 'keys' in ring ? ring : undefined,
-    tls: inUse && { ca: entriesOf(secrets.get(inUse.secret))['ca.crt'] || undefined },
+    tls: inUse && trustOf(inUse, secrets),
   };
 }
 
@@ -130,6 +130,7 @@ export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPl
       LOGTOPIC_URL: endpointOf(namespace, set, tls.published !== undefined),
       LOGTOPIC_KAFKA_BOOTSTRAP: kafkaBootstrapOf(namespace, set, host.spec),
       LOGTOPIC_CA: ca,
+      LOGTOPIC_TLS_SERVER_NAME: tls.published?.serverName,
     };
     connections.push(...(await planConnection(identity, topic, secrets, ring, addresses)));
   }

@@ -59,6 +59,11 @@ function ready(subject: Subject): Verdict {
   if (started && onlyAdded && !failure) {
     return no({ reason: 'AddingPartitions', message: `The new partitions are not served yet${because}.` });
   }
+  const certificate = plan.access?.problems.get(nameOf(member.object));
+  if (started && stalled.length > 0 && certificate?.reason === 'CertificateUnusable') {
+    const message = `${certificate.message} Until then, new connections may fail. ${namesOf(stalled)} cannot take writes${because}.`;
+    return no({ reason: 'Unavailable', message });
+  }
   if (started && stalled.length > 0) {
     const message = `${namesOf(stalled)} cannot take writes${because}. Bring the brokers back, and delete no volume. For what is left and what to do: ${doctorCommand(subject)}`;
     return no({ reason: 'Unavailable', message });

@@ -1,5 +1,5 @@
 /** The objects of a broker set. The same input always gives the same object. */
-import type { V1ObjectMeta, V1OwnerReference, V1PodTemplateSpec } from '@kubernetes/client-node';
+import type { V1ObjectMeta, V1OwnerReference, V1PodTemplateSpec, V1ServicePort } from '@kubernetes/client-node';
 import { accessMapName } from '../../crds/access.ts';
 import { GROUP, SET_LABEL } from '../../crds/names.ts';
 import { toQuantity } from '../../crds/units.ts';
@@ -32,17 +32,22 @@ export function headOf(
 }
 
 /** Both publish unready pods: brokers must find each other to become ready, and any broker can pipe to a leader. */
-export function buildServices(identity: SetIdentity, kafka = false): Objects['Service'][] {
+export function buildServices(identity: SetIdentity, kafka = false, tls = false): Objects['Service'][] {
   const shared = { selector: { [SET_LABEL]: identity.set }, publishNotReadyAddresses: true };
-  const ports = [
-    { name: 'wire', port: WIRE_PORT, targetPort: 'wire' },
-    // By name, so that during a roll it leads only to the pods that have it.
-    ...(kafka ? [{ name: 'kafka', port: KAFKA_PORT, targetPort: 'kafka' }] : []),
-  ];
-  const metrics = { name: 'metrics', port: METRICS_PORT, targetPort: 'metrics' };
+  // The target is a name, so that during a roll a port leads only to the pods that have it.
+  const portOf = (name: string, port: number, appProtocol: string): V1ServicePort => ({
+    name,
+    port,
+    targetPort: name,
+    appProtocol,
+  });
+  const others = kafka ? [portOf('kafka', KAFKA_PORT, 'tcp')] : [];
+  const forClients = [portOf('wire', WIRE_PORT, tls ? 'kubernetes.io/wss' : 'kubernetes.io/ws'), ...others];
+  // A mesh must pass on what is meant for one broker as it is, and not route it by its Host.
+  const forPods = [portOf('wire', WIRE_PORT, 'tcp'), ...others, portOf('metrics', METRICS_PORT, 'http')];
   return [
-    { ...headOf('Service', identity, identity.set), spec: { ...shared, ports } },
-    { ...headOf('Service', identity), spec: { ...shared, clusterIP: 'None', ports: [...ports, metrics] } },
+    { ...headOf('Service', identity, identity.set), spec: { ...shared, ports: forClients } },
+    { ...headOf('Service', identity), spec: { ...shared, clusterIP: 'None', ports: forPods } },
   ];
 }
 

@@ -142,7 +142,7 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
     retained.first,
     // These show whether the name is free, before anything is granted or started under it.
     [
-      ...buildServices(identity, host.spec.brokers?.kafka).flatMap((service) =>
+      ...buildServices(identity, host.spec.brokers?.kafka, base.access?.tls).flatMap((service) =>
         ensure('Service', objects.Service, service),
       ),
       ...ensure('ServiceAccount', objects.ServiceAccount, buildServiceAccount(identity)),

@@ -1,4 +1,10 @@
-import type { V1Container, V1PodSpec, V1PodTemplateSpec, V1ResourceRequirements } from '@kubernetes/client-node';
+import type {
+  V1Container,
+  V1PodSecurityContext,
+  V1PodSpec,
+  V1PodTemplateSpec,
+  V1ResourceRequirements,
+} from '@kubernetes/client-node';
 import { SET_LABEL } from '../../crds/names.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { heapFlags } from '../../crds/sizing.ts';
@@ -34,6 +40,7 @@ export const POD_SPEC_FIELDS = [
   'topologySpreadConstraints',
 ];
 
+const IMAGE_GROUP = 1000;
 const SCRAPE = { 'prometheus.io/scrape': 'true', 'prometheus.io/port': String(METRICS_PORT) };
 
 const RESTART_CACHE = { name: 'restart-cache', mountPath: '/run/logtopic' };
@@ -46,6 +53,7 @@ export interface PodInput {
   readonly image: string;
   readonly imagePullPolicy: string;
   readonly scrapeAnnotations?: boolean | undefined;
+  readonly assignsUserIds?: boolean | undefined;
   /** The last value of the restart annotation. */
   readonly restart: string | undefined;
 }
@@ -88,9 +96,9 @@ function buildContainer({ namespace, set, host, image, imagePullPolicy }: PodInp
       { name: 'LOGTOPIC_RESTART_CACHE', value: RESTART_CACHE.mountPath },
     ],
     ports: [
-      { name: 'wire', containerPort: WIRE_PORT },
-      { name: 'metrics', containerPort: METRICS_PORT },
-      ...(kafka ? [{ name: 'kafka', containerPort: KAFKA_PORT }] : []),
+      { name: 'wire', containerPort: WIRE_PORT, protocol: 'TCP' },
+      { name: 'metrics', containerPort: METRICS_PORT, protocol: 'TCP' },
+      ...(kafka ? [{ name: 'kafka', containerPort: KAFKA_PORT, protocol: 'TCP' }] : []),
     ],
     // /healthz answers during recovery and without the API, so only a process that hangs is ever killed.
     livenessProbe: { ...probe('/healthz'), periodSeconds: 10, failureThreshold: 12 },
@@ -101,6 +109,17 @@ function buildContainer({ namespace, set, host, image, imagePullPolicy }: PodInp
   };
 }
 
+/**
+ * The volume is writable through `fsGroup`. The kubelet applies that to every file at each start of a pod, so what one
+ * user id wrote stays writable for the next. `OnRootMismatch` would skip that.
+ */
+function buildSecurityContext({ host, assignsUserIds }: PodInput): V1PodSecurityContext {
+  const given = host.spec.brokers?.podTemplate?.spec?.securityContext as V1PodSecurityContext | undefined;
+  const context = given ?? { runAsNonRoot: true, seccompProfile: { type: 'RuntimeDefault' } };
+  if (assignsUserIds) return context;
+  return { fsGroup: given ? (given.runAsGroup ?? given.runAsUser) : IMAGE_GROUP, ...context };
+}
+
 function buildPodSpec(input: PodInput): V1PodSpec {
   const labelSelector = { matchLabels: { [SET_LABEL]: input.set } };
   // Preferences only: a cluster with one node must still run every broker.
@@ -109,12 +128,6 @@ function buildPodSpec(input: PodInput): V1PodSpec {
     serviceAccountName: brokersName(input.set),
     enableServiceLinks: false,
     terminationGracePeriodSeconds: 60,
-    securityContext: {
-      runAsNonRoot: true,
-      fsGroup: 1000,
-      fsGroupChangePolicy: 'OnRootMismatch',
-      seccompProfile: { type: 'RuntimeDefault' },
-    },
     affinity: {
       podAntiAffinity: {
         preferredDuringSchedulingIgnoredDuringExecution: topologyKeys.map((topologyKey) => ({
@@ -130,6 +143,7 @@ function buildPodSpec(input: PodInput): V1PodSpec {
       labelSelector,
     })),
     ...input.host.spec.brokers?.podTemplate?.spec,
+    securityContext: buildSecurityContext(input),
     containers: [buildContainer(input)],
     // In memory, since it holds the set's keys.
     volumes: [{ name: RESTART_CACHE.name, emptyDir: { medium: 'Memory' } }],

@@ -90,6 +90,7 @@ export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
     image,
     imagePullPolicy,
     scrapeAnnotations,
+    assignsUserIds: snapshot.assignsUserIds,
     restart,
   });
   const wanted = buildStatefulSet(identity, {

@@ -1,13 +1,15 @@
 /** A broker set's certificate: from a CA of its own, or from a Secret that someone else keeps. */
 import { X509Certificate } from 'node:crypto';
 import { issueCa, issueCertificate } from '../../access/certificates.ts';
-import { CA_LIFETIME_MS, covers, parsePair, renewsAt, whyRenew } from '../../access/renewal.ts';
+import { CA_LIFETIME_MS, parsePair, renewsAt, whyRenew } from '../../access/renewal.ts';
 import type { KeyPair } from '../../access/renewal.ts';
-import { brokerHost, setHosts } from '../../crds/access.ts';
-import type { PublishedAccess } from '../../crds/access.ts';
+import { certificatesIn } from '../../client/node-trust.ts';
+import { setHosts } from '../../crds/access.ts';
+import type { PublishedTls } from '../../crds/access.ts';
 import { certificateLifetimeMs } from '../../crds/resolve-access.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { digest } from '../names.ts';
+import { judgeCertificate, readable } from './given-certificate.ts';
 import type { SetIdentity } from './manifests.ts';
 import { clashOf, ensureSecret, entriesOf, TLS_TYPE } from './secrets.ts';
 import type { Entries, Secrets } from './secrets.ts';
@@ -17,11 +19,16 @@ export interface TlsPlan {
   /** The CA first, so that no certificate is ever stored whose CA was not. */
   readonly stages: readonly (readonly Step[])[];
   /** What brokers are to use. Absent without TLS. */
-  readonly published?: PublishedAccess['tls'];
+  readonly published?: PublishedTls | undefined;
   /** What clients are to trust. Absent: the public CAs. */
   readonly ca?: string | undefined;
   /** Milliseconds since 1970. */
   readonly renewsAt?: number;
+}
+
+export interface BrokerTrust {
+  readonly ca: string;
+  readonly serverName: string | undefined;
 }
 
 interface TlsInput {
@@ -44,9 +51,15 @@ function pairOf(entries: Entries): KeyPair {
   return { cert: entries['tls.crt'] ?? '', key: entries['tls.key'] ?? '' };
 }
 
-function publish(secret: string, entries: Entries): Pick<TlsPlan, 'published' | 'ca'> {
-  const ca = entries['ca.crt'] || undefined;
-  return { published: { secret, digest: digest(`${entries['tls.crt']}${ca}`) }, ca };
+function publish(secret: string, entries: Entries): PublishedTls {
+  return { secret, digest: digest(`${entries['tls.crt']}${entries['ca.crt'] || undefined}`) };
+}
+
+/** What the operator checks the brokers against: what they were last told to serve, or what a new pod would read. */
+export function trustOf({ secret, chain, serverName }: PublishedTls, secrets: Secrets): BrokerTrust {
+  const entries = entriesOf(secrets.get(secret));
+  const known = [chain, entries['tls.crt'], entries['ca.crt']].flatMap((pem) => readable(pem) ?? []);
+  return { ca: known.join(''), serverName };
 }
 
 /** A Note says why the certificate that the spec asks for cannot be had. */
@@ -56,20 +69,18 @@ export async function planTls(input: TlsInput): Promise<TlsPlan | Note> {
   return secretName === undefined ? planOwn(input) : planGiven(input, secretName);
 }
 
-function planGiven({ identity: { namespace, set }, secrets, now }: TlsInput, name: string): TlsPlan | Note {
+function planGiven({ identity, host, secrets, now }: TlsInput, name: string): TlsPlan | Note {
   const unusable = (why: string): Note => ({ reason: 'CertificateUnusable', message: `Secret ${name} ${why}` });
   const secret = secrets.get(name);
   if (!secret) return unusable('does not exist yet. Create it, or remove access.tls.secretName.');
   // Brokers are let read it, so a topic must not be able to name just any Secret.
   if (secret.type !== TLS_TYPE) return unusable(`is not of the type ${TLS_TYPE}.`);
   const entries = entriesOf(secret);
-  const certificate = parsePair(pairOf(entries));
-  if (!certificate) return unusable('does not hold a certificate in tls.crt and its key in tls.key.');
-  if (Date.parse(certificate.validTo) <= now)
-    return unusable(`holds a certificate that expired on ${certificate.validTo}.`);
-  const needed = [`${set}.${namespace}.svc`, brokerHost(namespace, set, '*')];
-  if (needed.every((host) => covers(certificate, host))) return { stages: [], ...publish(name, entries) };
-  return unusable(`holds a certificate that does not cover ${needed.join(' and ')}. Add them to its DNS names.`);
+  const judged = judgeCertificate(entries, identity, host.spec, now);
+  if (typeof judged === 'string') return unusable(judged);
+  // Only the certificates: tls.crt may hold the key as well.
+  const chain = certificatesIn(entries['tls.crt']).join('');
+  return { stages: [], published: { ...publish(name, entries), chain, serverName: judged.serverName }, ca: judged.ca };
 }
 
 async function planOwn({ identity, host, secrets, now }: TlsInput): Promise<TlsPlan | Note> {
@@ -111,7 +122,8 @@ async function planOwn({ identity, host, secrets, now }: TlsInput): Promise<TlsP
   ];
   return {
     stages,
-    ...publish(certificateName(set), entries),
+    published: publish(certificateName(set), entries),
+    ca: ca.cert,
     renewsAt: renewsAt(new X509Certificate(pair.cert), lifetimeMs),
   };
 }

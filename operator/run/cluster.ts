@@ -1,11 +1,13 @@
 import { SET_LABEL } from '../../crds/names.ts';
 import type { KubeApi } from '../../kube/api.ts';
 import { listAndWatch } from '../../kube/watch.ts';
+import { sleep, systemClock } from '../../protocol/clock.ts';
 import { setNameOf } from '../names.ts';
 import { KINDS, pathOf } from '../objects.ts';
 import type { AnyObject, ClusterKind, Kind, LogTopic, Objects, SetKind, SetObjects } from '../objects.ts';
 import { readinessOf } from '../plan/nodes.ts';
 import { Cache } from './cache.ts';
+import { assignsUserIds } from './platform.ts';
 
 const CLUSTER_KINDS: readonly Kind[] = ['Node', 'StorageClass'];
 const SET_KINDS = (Object.keys(KINDS) as Kind[]).filter(
@@ -19,7 +21,7 @@ export interface ClusterOptions {
   readonly signal: AbortSignal;
   /** Something of the broker set `NAMESPACE/NAME` has changed. */
   readonly touched: (key: string) => void;
-  readonly failed: (kind: Kind, error: unknown) => void;
+  readonly failed: (kind: Kind | 'APIGroup', error: unknown) => void;
 }
 
 function keyOf(kind: Kind, object: AnyObject): string {
@@ -40,6 +42,8 @@ function trim(kind: Kind, object: AnyObject): AnyObject {
 export class Cluster {
   readonly #options: ClusterOptions;
   readonly #caches = new Map<string, Cache<AnyObject>>();
+  /** Known once `start` has resolved. */
+  assignsUserIds = false;
 
   constructor(options: ClusterOptions) {
     this.#options = options;
@@ -50,6 +54,7 @@ export class Cluster {
     const { namespaces } = this.#options;
     const scopes: (string | undefined)[] = namespaces.length > 0 ? [...new Set(namespaces)] : [undefined];
     await Promise.all([
+      this.#learnPlatform(),
       ...CLUSTER_KINDS.map((kind) => this.#watch(kind, undefined)),
       ...SET_KINDS.flatMap((kind) => scopes.map((namespace) => this.#watch(kind, namespace))),
     ]);
@@ -76,6 +81,19 @@ export class Cluster {
 
   wrote(kind: SetKind, object: AnyObject): void {
     this.#cache<SetKind>(kind, object.metadata?.namespace ?? '').wrote(trim(kind, object));
+  }
+
+  async #learnPlatform(): Promise<void> {
+    const { api, signal, failed } = this.#options;
+    while (!signal.aborted) {
+      try {
+        this.assignsUserIds = await assignsUserIds(api, signal);
+        return;
+      } catch (error) {
+        if (!signal.aborted) failed('APIGroup', error);
+        await sleep(systemClock, 2000, signal).catch(() => {});
+      }
+    }
   }
 
   #cache<K extends Kind>(kind: K, namespace: string): Cache<Objects[K]> {

@@ -28,11 +28,11 @@ async function ask(
 ): Promise<{ report: BrokerReport; lag?: Snapshot['lag'] }> {
   const signal = AbortSignal.timeout(TIMEOUT_MS);
   const { namespace = '', labels } = pod.metadata ?? {};
-  const servername = brokerHost(namespace, labels?.[SET_LABEL] ?? '', nameOf(pod));
+  const servername = tls?.serverName ?? brokerHost(namespace, labels?.[SET_LABEL] ?? '', nameOf(pod));
   const token = ring && (await createRoleToken(ring, OPERATOR, Date.now()));
   const url = `${tls ? 'wss' : 'ws'}://${isIPv6(address) ? `[${address}]` : address}:${WIRE_PORT}/v1/wire`;
   const channel = await Channel.open({
-    transport: createNodeTransport({ token, tls: { ...tls, servername } }),
+    transport: createNodeTransport({ token, tls: { ca: tls?.ca, servername } }),
     clock: systemClock,
     url,
     connectTimeoutMs: TIMEOUT_MS,

@@ -122,6 +122,7 @@ export class Reconciler {
       imagePullPolicy,
       operatorNamespace,
       scrapeAnnotations,
+      assignsUserIds: cluster.assignsUserIds,
       mayUpgrade: current !== undefined && current !== image && this.#hasUpgradeSlot(),
     };
   }

@@ -6,9 +6,10 @@ import { issueCa, issueCertificate } from '../../access/certificates.ts';
 import type { PublishedAccess } from '../../crds/access.ts';
 import type { TopicSpec } from '../../crds/topic-schema.ts';
 import { DAY } from '../../crds/units.ts';
-import { planAccess, secretsNeeded } from '../../operator/plan/access.ts';
+import { credentialsOf, planAccess, secretsNeeded } from '../../operator/plan/access.ts';
 import { planSet } from '../../operator/plan/plan.ts';
 import { entriesOf } from '../../operator/plan/secrets.ts';
+import { acmeAuthority } from '../support/acme.ts';
 import { World } from './world.ts';
 
 /** The planner's surroundings, with Secrets. */
@@ -212,4 +213,23 @@ test('brokers.kafka opens a port on pods and Services, tells guests its address,
   });
   world.apply('orders', {});
   expect(await seen()).toEqual({ flag: false, services: [false, false] });
+});
+
+test('the operator still knows the brokers by their certificate once its Secret is gone', async () => {
+  const { world, secrets, pass, entries } = setUp({ access: { tls: { enabled: true, secretName: 'given' } } });
+  const { intermediate, issue } = await acmeAuthority(world.now);
+  const given = await issue(['orders.example.com']);
+  secrets.set('given', secretOf('kubernetes.io/tls', { ...given, 'tls.crt': given['tls.crt'] + given['tls.key'] }));
+  await pass();
+  secrets.delete('given');
+  await pass();
+  expect(credentialsOf(world.snapshot(), secrets).tls).toEqual({
+    ca: given['tls.crt'],
+    serverName: 'orders.example.com',
+  });
+  expect(JSON.stringify(world.objects.ConfigMap.get('orders-brokers'))).not.toContain('PRIVATE KEY');
+  expect(entries('orders-connection')).toMatchObject({
+    LOGTOPIC_CA: intermediate,
+    LOGTOPIC_TLS_SERVER_NAME: 'orders.example.com',
+  });
 });
