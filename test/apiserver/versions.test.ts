@@ -1,10 +1,11 @@
+import { spawn } from 'node:child_process';
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { readTopics } from '../../crds/read.ts';
 import { resolveTopic } from '../../crds/resolve.ts';
 import { hasCode } from '../../protocol/errors.ts';
-import { logtopic } from '../support/cli.ts';
+import { CLI, logtopic } from '../support/cli.ts';
 import { startApiServer, VERSIONS } from './server.ts';
 import type { ApiServer } from './server.ts';
 import { GOOD, INVALID, REFUSED, toYaml } from './topics.ts';
@@ -155,5 +156,27 @@ describe.each(VERSIONS)('Kubernetes %s', (version) => {
     const applied = await server.kubectl(['apply', '--dry-run=server', '-f', '-'], input);
     const planned = await logtopic(['plan', '-f', '-', '--kubeconfig', server.kubeconfig], { input });
     expect([applied.ok, planned.code]).toEqual([ok, ok ? 0 : 1]);
+  });
+
+  test('takes all that the operator makes for a topic, and its lease', async () => {
+    await server.kubectl(['create', 'namespace', 'shop']);
+    const spec = 'brokers: {kafka: true}, access: {tls: {enabled: true}, networkPolicy: {enabled: true}}';
+    expect(await server.kubectl(['apply', '-n', 'shop', '-f', '-'], toYaml({ spec }, 'orders'))).toMatchObject(fine);
+    const flags = ['--broker-image=logtopic:1', '--watch-namespace=shop', '--lease=shop/operator', '--metrics-port=0'];
+    const operator = spawn(process.execPath, [CLI, 'operator', ...flags, `--kubeconfig=${server.kubeconfig}`], {
+      stdio: 'ignore',
+    });
+    onTestFinished(() => void operator.kill('SIGKILL'));
+    const get = async (object: string, path: string) =>
+      (await server.kubectl(['get', '-n', 'shop', object, '-o', `jsonpath={${path}}`])).stdout;
+    const slowly = { timeout: 180_000, interval: 1000 };
+    // It is made last, and only if all else was taken.
+    await expect
+      .poll(() => get('statefulset/orders', '.spec.template.spec.securityContext.fsGroup'), slowly)
+      .toBe('1000');
+    expect(await get('service/orders', '.spec.ports[*].appProtocol')).toBe('kubernetes.io/wss tcp');
+    await expect.poll(() => get('logtopic/orders', '.status.conditions[*].reason'), slowly).toContain('Starting');
+    const renewed = await get('lease/operator', '.spec.renewTime');
+    await expect.poll(() => get('lease/operator', '.spec.renewTime'), slowly).not.toBe(renewed);
   });
 });
