@@ -2,8 +2,8 @@
 import type { V1Deployment } from '@kubernetes/client-node';
 import { STALE } from '../../crds/names.ts';
 import type { Condition } from '../../crds/topic-schema.ts';
-import { claimName, podName } from '../../operator/names.ts';
-import { isTerminating, nameOf } from '../../operator/objects.ts';
+import { claimName, podName, REPLACING } from '../../operator/names.ts';
+import { annotationOf, isTerminating, nameOf } from '../../operator/objects.ts';
 import type { LogTopic, Snapshot } from '../../operator/objects.ts';
 import { Brokers, isRunning, range, settledBrokers } from '../../operator/plan/brokers.ts';
 import type { SetFacts } from '../kube/observe.ts';
@@ -73,7 +73,7 @@ function claims(snapshot: Snapshot, expected: readonly number[], brokers: Broker
   return expected.flatMap((broker): Finding[] => {
     const claim = brokers.claim(broker);
     const lost = claim?.status?.phase === 'Lost';
-    if (!claim || !(lost || isTerminating(claim))) return [];
+    if (!claim || !(lost || isTerminating(claim)) || annotationOf(claim, REPLACING) !== undefined) return [];
     const alone = [...snapshot.objects.LogPartition.values()].some(
       (partition) =>
         settledBrokers(partition.spec).includes(broker) &&
@@ -92,7 +92,7 @@ function claims(snapshot: Snapshot, expected: readonly number[], brokers: Broker
           : 'Each of its partitions has another copy in sync.',
         advice: alone
           ? `Do not delete pod ${pod}. Back up what can still be read.`
-          : `Delete ${lost ? 'the claim and then ' : ''}pod ${pod}, and it copies its records again onto a new volume.`,
+          : `${lost ? `Run ${shell.logtopic('replace', pod)}` : `Delete pod ${pod}`}, and it copies its records again onto a new volume.`,
         next: shell.kubectl('describe', 'pvc', nameOf(claim)),
       },
     ];
@@ -107,7 +107,8 @@ function weigh({ type, status, reason }: Condition): Pick<Finding, 'severity' | 
   if (type === 'DeletionPending' && status === 'True') {
     return { severity: 'fault', data: 'at-risk', because: 'Records will be deleted unless the spec is changed back.' };
   }
-  if (type === 'Degraded') return status === 'True' && reason === 'HostDeleted' ? warning : undefined;
+  if (type === 'Degraded')
+    return status === 'True' && ['HostDeleted', 'NodeDown'].includes(reason) ? warning : undefined;
   if (type === 'Progressing' && status === 'True') return reason === 'WaitingForBrokers' ? undefined : warning;
   if (status !== 'False') return undefined;
   if (type === 'Progressing' && reason !== 'UpToDate')
@@ -115,7 +116,7 @@ function weigh({ type, status, reason }: Condition): Pick<Finding, 'severity' | 
   if (type === 'Spread' && reason === 'SharedNode') {
     return { ...warning, data: 'at-risk', because: 'One node holds more than one copy.' };
   }
-  return ['Spread', 'StorageReady', 'WithinSpec'].includes(type) && !SEEN_FIRST_HAND.includes(reason)
+  return ['Spread', 'StorageReady', 'AccessReady', 'WithinSpec'].includes(type) && !SEEN_FIRST_HAND.includes(reason)
     ? warning
     : undefined;
 }
@@ -123,11 +124,13 @@ function weigh({ type, status, reason }: Condition): Pick<Finding, 'severity' | 
 function topicFindings(topic: LogTopic, { objects, now }: Snapshot, shell: ClusterCommands): Finding[] {
   const { name, generation, managedFields = [], creationTimestamp } = topic.metadata;
   const base = { subject: `topic ${name}`, next: shell.kubectl('describe', 'logtopic', name) };
-  const findings = (topic.status?.conditions ?? []).flatMap((condition): Finding[] => {
+  const weighed = (topic.status?.conditions ?? []).flatMap((condition): Finding[] => {
     const weight = weigh(condition);
     const code = condition.type === 'DeletionPending' ? condition.type : condition.reason;
     return weight ? [{ ...base, code, problem: condition.message, ...weight }] : [];
   });
+  // Two conditions may give the same reason.
+  const findings = weighed.filter((one) => weighed.find(({ code }) => code === one.code) === one);
   if (topic.status?.state === STALE) {
     const problem = 'Its brokers say that no operator looks at it, so its status is out of date.';
     const advice = 'Check that the operator runs, that it watches this namespace, and that it can reach the brokers.';

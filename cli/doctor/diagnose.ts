@@ -171,7 +171,8 @@ function silentBrokers({ silent }: Observed, cases: readonly Case[], commands: C
 function disks({ reports }: Observed, commands: Commands): Finding[] {
   return [...reports].flatMap(([broker, { disk }]): Finding[] => {
     const used = disk.totalBytes > 0 ? 1 - disk.freeBytes / disk.totalBytes : 0;
-    const full = disk.full ?? used >= FULL;
+    const refused = disk.full ? [] : (disk.refusedTopics ?? []);
+    const full = refused.length > 0 || (disk.full ?? used >= FULL);
     if (!full && used < FILLING) return [];
     const state = `Its disk is ${Math.floor(100 * used)}% full, with ${formatBytes(disk.freeBytes)} free`;
     return [
@@ -179,7 +180,7 @@ function disks({ reports }: Observed, commands: Commands): Finding[] {
         severity: full ? 'fault' : 'warning',
         code: full ? 'DiskFull' : 'DiskFilling',
         subject: `broker ${broker}`,
-        problem: `${state}${full ? ', so it refuses writes' : ''}.`,
+        problem: `${state}${full ? ', so it refuses writes' : ''}${refused.length > 0 ? ` to ${listOf(refused)}` : ''}.`,
         data: 'safe',
         because: 'A full disk refuses new records, and keeps those that it has.',
         advice: 'Give it more room (on a cluster, storage.size or storage.growUpTo), or shorten the retention.',

@@ -7,7 +7,7 @@ import { absentOn, openCluster, setOf } from '../kube/cluster.ts';
 import type { Kube } from '../kube/cluster.ts';
 import { clusterWords } from '../kube/flags.ts';
 import { PROGRAM } from '../kube/flags.ts';
-import { observeSet } from '../kube/observe.ts';
+import { observeClusterWide, observeSet } from '../kube/observe.ts';
 import { forEachLimited } from '../limited.ts';
 import { isRefusal } from './ask.ts';
 import { diagnoseOperator, diagnoseSet } from './diagnose-cluster.ts';
@@ -42,6 +42,7 @@ async function examine(kube: Kube, only: string | undefined, flags: ConnectionFl
 
   const given = credentialsOf(flags);
   const sets = await forEachLimited([...new Set(chosen.map(setOf))], (set) => observeSet(kube, set, all, given));
+  const { nodes } = await observeClusterWide(kube);
   const checked = { topics: 0, partitions: 0, brokers: 0 };
   const several = new Set(all.map(setOf)).size > 1;
   for (const facts of sets) {
@@ -58,7 +59,7 @@ async function examine(kube: Kube, only: string | undefined, flags: ConnectionFl
         return `${PROGRAM} ${shellCommand(words.toSpliced(at, 0, '-n', kube.namespace, ...which, ...where))}`;
       },
     };
-    for (const finding of diagnoseSet(facts, shell, only)) {
+    for (const finding of diagnoseSet({ ...facts, snapshot: { ...facts.snapshot, nodes } }, shell, only)) {
       const ambiguous = finding.subject.startsWith('broker ') || finding.subject.startsWith(OFFSETS_TOPIC);
       findings.push(ambiguous ? { ...finding, subject: `${finding.subject} of ${set}` } : finding);
     }

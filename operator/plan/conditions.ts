@@ -6,6 +6,7 @@ import { nameOf } from '../objects.ts';
 import type { LogPartition } from '../objects.ts';
 import { range, settledBrokers } from './brokers.ts';
 import { isDown } from './nodes.ts';
+import { describeRetained, retainedOf } from './retained.ts';
 import { listOf } from './steps.ts';
 import type { Note } from './steps.ts';
 import { diskFull, lacksRoom, notices, storage, withinSpec } from './storage-conditions.ts';
@@ -144,8 +145,10 @@ function degraded(subject: Subject): Verdict {
   if (short.length > 0) return yes('UnderReplicated', `${outOfSync} ${doctor}`);
   if (!plan.membership.hostObject) {
     const host = member.object.spec.hostedBy;
-    const retained = `Its brokers stay for their guests, but cannot be changed. Apply the LogTopic ${host} again in ${snapshot.namespace}.`;
-    return yes('HostDeleted', `${host} was deleted. ${retained}`);
+    const message =
+      `${host} was deleted. Its brokers stay for their guests, but cannot be changed. ` +
+      `Apply the LogTopic ${host} again in ${snapshot.namespace}. ${describeRetained(retainedOf(snapshot, plan.membership))}`;
+    return yes('HostDeleted', message.trim());
   }
   return verdict('Degraded', false, { reason: 'AllInSync', message: 'No copy has fallen behind.' });
 }

@@ -125,12 +125,18 @@ function removalCommand(namespace: string, host: string, holding: Holding): stri
   return `kubectl annotate -n ${namespace} logtopic ${host} --overwrite ${REMOVE_RETAINED}=${keyOf(holding)}`;
 }
 
+/** Empty if the volumes hold nothing of a deleted topic. */
+export function describeRetained(retained: readonly Holding[]): string {
+  if (retained.length === 0) return '';
+  const more = retained.length > DESCRIBED ? ` and ${retained.length - DESCRIBED} more` : '';
+  return `The volumes hold records of deleted topics: ${retained.slice(0, DESCRIBED).map(describe).join(', ')}${more}.`;
+}
+
 /** For the host's condition. */
 export function retainedNote(snapshot: Snapshot, membership: Membership): Note | undefined {
   const retained = retainedOf(snapshot, membership);
   if (retained.length === 0) return undefined;
-  const more = retained.length > DESCRIBED ? ', and more in status.retained' : '';
-  const list = `The volumes hold records of deleted topics: ${retained.slice(0, DESCRIBED).map(describe).join(', ')}${more}.`;
+  const list = describeRetained(retained);
   const asked = askedOf(membership);
   const waiting = retained.filter(({ removing }) => !removing);
   const misnamed = waiting.find(

@@ -34,7 +34,7 @@ const WORST_FIRST: readonly Rank[] = [
   ['Degraded', 'True', 'NodeDown', 'GroupsUnavailable'],
   ['Ready', 'False'],
   ['Degraded', 'True', 'UnderReplicated'],
-  ['StorageReady', 'False', 'GrowthLimitReached'],
+  ['StorageReady', 'False', 'GrowthLimitReached', 'ResizeFailed'],
   ['WithinSpec', 'False', 'DiskFilling'],
   ['AccessReady', 'False'],
   ['Progressing', 'False'],

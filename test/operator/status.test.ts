@@ -130,7 +130,10 @@ describe('the state is the worst thing that is true', () => {
     const world = running().apply('audit', guest).settle();
     world.objects.LogTopic.delete('orders');
     expect(warnings(world, undefined, 'audit')).toEqual(['HostDeleted']);
-    expect(world.status('audit')).toMatchObject({ state: 'HostDeleted', message: expect.stringContaining('Apply') });
+    expect(world.status('audit')).toMatchObject({
+      state: 'HostDeleted',
+      message: expect.stringMatching(/Apply the LogTopic orders again.*orders \(0, kept until 2030-01-08/),
+    });
   });
 
   test('a dead node is named, also once its pod is told to stop', () => {
@@ -142,7 +145,7 @@ describe('the state is the worst thing that is true', () => {
     expect(warnings(world)).toEqual(['NodeDown']);
     expect(world.status()).toMatchObject({
       state: 'NodeDown',
-      message: expect.stringContaining('orders-1 is on node node1'),
+      message: expect.stringMatching(/orders-1 is on node node1.*kubectl logtopic replace orders-1/),
       observed: { inSync: '2/3' },
     });
   });
@@ -176,6 +179,23 @@ describe('doctor', () => {
     world.objects.LogTopic.delete('orders');
     expect(doctor(world.settle().apply('orders', {}).settle())).toMatchObject({ healthy: true, findings: [] });
     expect(doctor(world.apply('orders', { retention: { time: '1h' } }).settle()).data).toBe('at-risk');
+  });
+
+  test('says once that a growth waits, and which topics a nearly full volume refuses', () => {
+    const world = running()
+      .apply('audit', { ...guest, traffic: { writeRate: '1Mi' } })
+      .settle();
+    const waits = doctor(world).findings.filter(({ code }) => code === 'GrowthPending');
+    expect([world.status().state, waits.map(({ subject }) => subject)]).toEqual([
+      'GrowthPending',
+      ['topic orders', 'topic audit'],
+    ]);
+    const reports = [...world.snapshot().reports.values()].map(withDisk({ refusedTopics: ['audit'] }, 0));
+    world.overrides = { reports: new Map(reports.entries()) };
+    expect(doctor(world).findings[0]).toMatchObject({
+      code: 'DiskFull',
+      problem: expect.stringContaining('writes to audit'),
+    });
   });
 
   test("lists a deleted guest's records, and a status that is stale", () => {
