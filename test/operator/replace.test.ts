@@ -168,6 +168,13 @@ describe('brokers.replaceAfter', () => {
     ]);
   });
 
+  test('gives a pod that has just lost its node five minutes to find another', () => {
+    const world = later(running(unattended).killNode('node1'), 29 * MINUTE);
+    world.removedNodes.add('node1');
+    expect(later(world, 4 * MINUTE).destroyed).toEqual([]);
+    expect(later(world, MINUTE).destroyed).toHaveLength(1);
+  });
+
   test('replaces two brokers of one node, one after the other', () => {
     const world = new World();
     world.nodeOf = (broker) => `node${broker % 3}`;
@@ -263,15 +270,18 @@ describe('a replacement that was asked for', () => {
     ]);
   });
 
-  test('does not believe a follower whose leader has dropped one since the status was read', () => {
-    const world = ask(running().killNode('node1').settle(), 1);
-    const { reports } = world.snapshot();
-    const dropped = [...reports].map(([broker, report]) => {
-      return [broker, { ...report, replicas: report.replicas.map((one) => ({ ...one, inSyncCopies: 1 })) }] as const;
-    });
-    world.overrides = { reports: new Map(dropped) };
-    expect(deletions(world.settle())).toEqual([]);
-  });
+  test.each([{ inSyncCopies: 1 }, { epoch: 2 }])(
+    'does not go by a status that brokers have left behind: %j',
+    (news) => {
+      const world = ask(running().killNode('node1').settle(), 1);
+      const { reports } = world.snapshot();
+      const dropped = [...reports].map(([broker, report]) => {
+        return [broker, { ...report, replicas: report.replicas.map((one) => ({ ...one, ...news })) }] as const;
+      });
+      world.overrides = { reports: new Map(dropped) };
+      expect(deletions(world.settle())).toEqual([]);
+    },
+  );
 
   test.each(['answers', 'died after the guest went', 'died before the guest went'])(
     'waits while a broker that %s holds retained records',
@@ -346,8 +356,11 @@ describe('a replacement that was asked for', () => {
   });
 
   test('that comes together with the change of class gets the new class', () => {
-    const world = ask(running().apply('orders', { storage: { className: 'fixed' } }), 1).settle();
-    expect(claimOf(world, 1).spec?.storageClassName).toBe('fixed');
+    const world = ask(running(), 1);
+    world.pass();
+    world.apply('orders', { storage: { className: 'fixed' } }).pass();
+    expect(deletions(world)).toEqual([]);
+    expect(claimOf(world.settle(), 1).spec?.storageClassName).toBe('fixed');
   });
 
   test('separates replicas that share a node', () => {

@@ -172,6 +172,8 @@ describe('a claim', () => {
     ['NodeResizeError', 'ResizeFailed', 'quota is used up'],
   ])('with the condition %s draws no advice to replace it, whatever else is asked', (type, reason, says) => {
     const world = stuck(running(), type);
+    // The class has since been deleted, so it no longer allows expansion.
+    world.overrides = { storageClasses: new Map() };
     for (const next of [{ size: '10Gi' }, { size: '40Gi', className: 'fixed' }]) {
       expect(storage(world.apply('orders', { storage: next }).settle())).toMatchObject({
         reason,
