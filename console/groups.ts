@@ -93,8 +93,11 @@ function lagCells(lags: readonly Lag[]): HTMLElement[] {
   const expired = over('expiredRecords', (a, b) => a + b);
   const headroom = over('secondsUntilOvertaken', Math.min);
   const tone = expired ? 'bad' : records && (headroom ?? Infinity) < LOW_HEADROOM_SECONDS ? 'warn' : '';
+  const past = lags.some(({ offsetsPastEnd }) => offsetsPastEnd);
+  // A sum that leaves partitions out must not pass for the whole.
+  const count = `${records !== null && lags.some(({ lagRecords }) => lagRecords === null) ? '≥ ' : ''}${formatCount(records)}`;
   return [
-    html('td', { class: 'number' }, formatCount(records)),
+    html('td', { class: past ? 'number bad' : 'number' }, past ? 'past the end' : count),
     html('td', { class: 'number' }, formatSeconds(over('lagSeconds', Math.max))),
     html('td', { class: `number ${tone}` }, expired ? `${formatCount(expired)} missed` : formatSeconds(headroom)),
   ];

@@ -48,12 +48,14 @@ const lag = {
   offset: nullable(offset),
   endOffset: nullable(offset),
   lagRecords: nullable(integer()),
-  /** The age of the oldest record that the group has not committed. */
+  /** How long ago the oldest record that the group has not committed was appended, whatever its timestamp. */
   lagSeconds: nullable(number),
   /** How long the group may stand still before retention deletes a record it needs. Null also if it never will. */
   secondsUntilOvertaken: nullable(number),
   /** Offsets that retention has already deleted ahead of the group. */
   expiredRecords: nullable(integer()),
+  /** How far the group's offset lies past the end; it then has no lag to give. Absent where that is not known. */
+  offsetsPastEnd: optional(integer()),
 };
 const lagRow = object({ group, ...lag });
 

@@ -175,6 +175,11 @@ export const clientMessages = {
       sizeBytes: optional(integer()),
       /** Absent if no committed record is that late. */
       found: optional(object({ offset, timestamp: number })),
+      /**
+       * Of the record found by `offset`: the time since its append, and how much later its timestamp makes retention
+       * start to count. Release 0.1.0 does not say.
+       */
+      age: optional(object({ waitedMs: integer(), aheadMs: integer() })),
     }),
   },
 

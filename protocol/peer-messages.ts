@@ -69,6 +69,8 @@ export const peerMessages = {
       endOffset: offset,
       highWatermark: offset,
       damaged: boolean,
+      /** How long ago the leader's records were appended. Release 0.1.0 neither sends nor reads it. */
+      appendAges: optional(list(object({ from: offset, to: offset, oldestMs: number, newestMs: number }), 1_000)),
     }),
   },
 

@@ -2,6 +2,7 @@ import type { PartitionSettings } from '../../crds/partition.ts';
 import { within } from '../../protocol/clock.ts';
 import type { Clock } from '../../protocol/clock.ts';
 import type { GroupLagRow } from '../../protocol/group-messages.ts';
+import type { RecordAge } from '../log/log.ts';
 import type { PartitionOffsets, Partitions } from '../replication/leadership.ts';
 import { forEachLimited } from './pool.ts';
 
@@ -21,30 +22,32 @@ const UNKNOWN: Lag = {
 
 export interface Observation extends Pick<PartitionOffsets, 'startOffset' | 'endOffset' | 'sizeBytes'> {
   readonly offset: number;
-  /** Of the first record at or after `offset`, if there is one. */
-  readonly timestamp: number | undefined;
-  readonly now: number;
+  /** Of the first record at or after `offset`: `none` if there is no such record, and absent if it is not known. */
+  readonly age: RecordAge | 'none' | undefined;
   readonly settings: Pick<PartitionSettings, 'cleanup' | 'retentionMs' | 'retentionBytes'>;
 }
 
 export function computeLag(seen: Observation): Lag {
-  const { startOffset, endOffset, offset, timestamp, now } = seen;
-  const lagRecords = Math.max(0, endOffset - Math.max(offset, startOffset));
+  const { startOffset, endOffset, offset } = seen;
+  if (offset > endOffset) return { ...UNKNOWN, endOffset, expiredRecords: 0, offsetsPastEnd: offset - endOffset };
+  const lagRecords = endOffset - Math.max(offset, startOffset);
   const expiredRecords = Math.max(0, startOffset - offset);
-  const lagMs = lagRecords === 0 || timestamp === undefined ? 0 : Math.max(0, now - timestamp);
-  const leftMs = expiredRecords > 0 ? 0 : timeLeftMs(seen, lagRecords, lagMs);
+  const age = seen.age === 'none' ? { waitedMs: 0, aheadMs: 0 } : seen.age;
+  const leftMs = expiredRecords > 0 ? 0 : age ? timeLeftMs(seen, lagRecords, age) : Infinity;
   const secondsUntilOvertaken = leftMs === Infinity ? null : Math.round(Math.max(0, leftMs)) / 1000;
-  return { endOffset, lagRecords, lagSeconds: lagMs / 1000, secondsUntilOvertaken, expiredRecords };
+  const lagSeconds = age ? age.waitedMs / 1000 : null;
+  return { endOffset, lagRecords, lagSeconds, secondsUntilOvertaken, expiredRecords, offsetsPastEnd: 0 };
 }
 
-function timeLeftMs({ settings, startOffset, endOffset, sizeBytes }: Observation, lag: number, lagMs: number): number {
+function timeLeftMs(seen: Observation, lag: number, { waitedMs, aheadMs }: RecordAge): number {
+  const { settings, startOffset, endOffset, sizeBytes } = seen;
   const { cleanup, retentionMs = Infinity, retentionBytes } = settings;
   if (cleanup === 'compact') return Infinity;
-  const byTime = retentionMs - lagMs;
-  if (retentionBytes === undefined || !sizeBytes || lag === 0 || lagMs === 0) return byTime;
-  // The unread bytes arrived within `lagMs`. At that rate, when do they fill all that is kept?
+  const byTime = retentionMs + aheadMs - waitedMs;
+  if (retentionBytes === undefined || !sizeBytes || lag === 0 || waitedMs === 0) return byTime;
+  // The unread bytes arrived within `waitedMs`. At that rate, when do they fill all that is kept?
   const unreadBytes = (sizeBytes * lag) / (endOffset - startOffset);
-  return Math.min(byTime, (lagMs * (retentionBytes - unreadBytes)) / unreadBytes);
+  return Math.min(byTime, (waitedMs * (retentionBytes - unreadBytes)) / unreadBytes);
 }
 
 /** Adds the lag to each row. It never rejects, and asks about a partition once however many groups read it. */
@@ -56,21 +59,24 @@ export async function measureLag<T extends Standing>(
   const lags: Lag[] = [];
   let wanted = true;
 
-  const measure = async ({ topic, topicId, partition, offset }: Standing): Promise<Lag> => {
+  const measure = async ({ topic, topicId, partition, offset }: Standing, index: number): Promise<void> => {
     const spec = partitions.topic(topic)?.[partition]?.spec;
-    if (spec?.topicId !== topicId) return UNKNOWN;
+    if (spec?.topicId !== topicId) return;
     const key = `${partition}/${topic}`;
     if (!ends.has(key)) ends.set(key, partitions.offsets(topic, partition));
     const offsets = await ends.get(key)!;
-    if (offset === null) return { ...UNKNOWN, endOffset: offsets.endOffset };
+    lags[index] = { ...UNKNOWN, endOffset: offsets.endOffset };
+    if (offset === null) return;
     const first = Math.max(offset, offsets.startOffset);
-    const timestamp = first < offsets.endOffset ? await partitions.timestampAt(topic, partition, first) : undefined;
-    return computeLag({ ...offsets, offset, timestamp, now: clock.now(), settings: spec.settings });
+    const seen = { ...offsets, offset, settings: spec.settings };
+    // The counts hold even if the record cannot be read, as when it is damaged.
+    lags[index] = computeLag({ ...seen, age: first < offsets.endOffset ? undefined : 'none' });
+    if (first >= offsets.endOffset) return;
+    const { found, age } = await partitions.recordAt(topic, partition, first);
+    lags[index] = computeLag({ ...seen, age: found ? age : 'none' });
   };
 
-  const work = async (row: T, index: number): Promise<void> => {
-    lags[index] = await measure(row).catch(() => UNKNOWN);
-  };
+  const work = (row: T, index: number): Promise<void> => measure(row, index).catch(() => undefined);
   const measuring = forEachLimited(rows, work, () => wanted);
   await within(clock, DEADLINE_MS, measuring);
   wanted = false;

@@ -74,13 +74,22 @@ const PARTITION: Column<Replica>[] = [
 const GROUP: Column<GroupLagRow>[] = [
   ['group_committed_offset', 'The next offset that the group will handle.', (row) => row.offset],
   ['group_lag_records', 'Offsets that the group has not committed.', (row) => row.lagRecords],
-  ['group_lag_seconds', 'Age of the oldest record that the group has not committed.', (row) => row.lagSeconds],
+  [
+    'group_lag_seconds',
+    'Time since the append of the oldest record that the group has not committed.',
+    (row) => row.lagSeconds,
+  ],
   [
     'group_retention_headroom_seconds',
     'How long the group may stand still before retention deletes a record it needs.',
     (row) => row.secondsUntilOvertaken,
   ],
   ['group_expired_records', 'Offsets that retention has deleted ahead of the group.', (row) => row.expiredRecords],
+  [
+    'group_offsets_past_end',
+    "How far the group's offset lies past the partition's end.",
+    (row) => row.offsetsPastEnd ?? null,
+  ],
 ];
 
 /**

@@ -1,4 +1,5 @@
 import { LogtopicError } from '../../protocol/errors.ts';
+import type { AppendRun } from './append-times.ts';
 import type { Log, LogIdentity } from './log.ts';
 import type { ProducerAges } from './producers.ts';
 import type { SegmentSummary } from './segment.ts';
@@ -19,6 +20,8 @@ export interface Marks {
   /** How far compaction has come, skipping damaged segments. */
   compactedOffset: number;
   cleanings: readonly Cleaning[];
+  /** Absent from the checkpoints of release 0.1.0. */
+  appendTimes?: AppendRun[] | undefined;
   tail: Log['tail'];
 }
 

@@ -73,6 +73,19 @@ export interface LogRead {
   readonly thinned: boolean;
 }
 
+/** The offsets from `from` up to `to` were appended between these ages. Ages mean the same on every broker's clock. */
+export interface AppendAge extends OffsetRange {
+  readonly oldestMs: number;
+  readonly newestMs: number;
+}
+
+export interface RecordAge {
+  /** Since it was appended. */
+  readonly waitedMs: number;
+  /** How much later than that retention starts to count, since its timestamp is later. */
+  readonly aheadMs: number;
+}
+
 /** A replica has held all below `offset` for at least `ageMs`. */
 export interface Aged {
   readonly offset: number;
@@ -147,6 +160,12 @@ export interface Log {
   verify(offset: number, maxBytes: number): Promise<void>;
   /** The first record below `limit` whose timestamp is at least `time`. */
   findTime(time: number, limit: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined>;
+  /** Of a record in the log, whatever its timestamp. It is an estimate, whose error is small beside the age. */
+  ageOf(record: { offset: number; timestamp: number }): RecordAge;
+  /** What `ageOf` rests on, for a follower. */
+  appendAges(): AppendAge[];
+  /** Takes the leader's in place of its own, so that records that it copies late do not seem new. */
+  adoptAppendAges(ages: readonly AppendAge[] | undefined): void;
   /** Where each epoch starts, as its batches show. A gap counts towards the epoch that follows it. */
   scanEpochs(): Promise<{ epoch: number; startOffset: number }[]>;
 

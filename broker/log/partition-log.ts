@@ -1,11 +1,14 @@
 import * as batch from '../../protocol/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { checkCopied, checkProduced } from './admission.ts';
+import { appendTimeOf, fitToSegments, forgetFrom, MAX_APPEND_RUNS, noteAppend } from './append-times.ts';
+import type { AppendRun } from './append-times.ts';
 import type { LogContext } from './context.ts';
 import { MAX_SEGMENT_SPAN, storageError, unlessFull } from './layout.ts';
 import { closedError, LogState } from './log-state.ts';
 import type { StateParts } from './log-state.ts';
 import type { Ages, Appended, AppendOptions, CopySource, Log, LogRead, LogSettings, OffsetRange } from './log.ts';
+import type { AppendAge, RecordAge } from './log.ts';
 import type { MirroredFile } from './mirrored-file.ts';
 import { Reader } from './reader.ts';
 import { WIDE_GAP } from './recovery.ts';
@@ -27,6 +30,8 @@ export class PartitionLog implements Log {
   /** Awaited as the log closes, once no more work can start. */
   onClose: () => Promise<void> = () => Promise.resolve();
   readonly #reader: Reader;
+  /** The array that the checkpoint stores. */
+  readonly #appendTimes: AppendRun[];
   readonly #replicaFile: MirroredFile;
   readonly #replicaSaves = new Serial();
   /** Truncations and the like that have been asked for and are not done. */
@@ -38,6 +43,9 @@ export class PartitionLog implements Log {
     this.replicaState = parts.replicaState;
     this.#reader = new Reader(context, state.segments, state.access, state);
     this.#replicaFile = parts.replicaFile;
+    this.#appendTimes = state.marks.appendTimes ??= [];
+    const summaries = state.segments.all.map(({ summary }) => summary);
+    fitToSegments(this.#appendTimes, summaries, context.clock.now());
   }
 
   get startOffset(): number {
@@ -118,6 +126,8 @@ export class PartitionLog implements Log {
     const appendTime = settings.timestamps === 'append' ? context.clock.wall() : undefined;
     if (appendTime !== undefined) batch.stampAppendTime(bytes, 0, appendTime);
     this.#rollIfDue(now);
+    // A leader that this replica once followed may have had more.
+    forgetFrom(this.#appendTimes, baseOffset);
     this.#queue(bytes, now);
     return { baseOffset, endOffset: this.endOffset, appendTime };
   }
@@ -164,6 +174,31 @@ export class PartitionLog implements Log {
 
   findTime(time: number, limit: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined> {
     return this.#reader.findTime(time, limit, asker);
+  }
+
+  ageOf({ offset, timestamp }: { offset: number; timestamp: number }): RecordAge {
+    const { clock, tunables } = this.state.context;
+    const now = clock.now();
+    const appendedAt = Math.min(now, appendTimeOf(this.#appendTimes, offset, timestamp) ?? now);
+    const aheadMs = Math.min(Math.max(0, timestamp - appendedAt), tunables.maxFutureMs);
+    return { waitedMs: Math.round(now - appendedAt), aheadMs: Math.round(aheadMs) };
+  }
+
+  appendAges(): AppendAge[] {
+    const now = this.state.context.clock.now();
+    return this.#appendTimes.map(([from, to, first, last]) => ({
+      from,
+      to,
+      oldestMs: now - first,
+      newestMs: now - last,
+    }));
+  }
+
+  adoptAppendAges(ages: readonly AppendAge[] | undefined): void {
+    if (!ages) return forgetFrom(this.#appendTimes, this.endOffset);
+    const now = this.state.context.clock.now();
+    const runs = ages.map(({ from, to, oldestMs, newestMs }): AppendRun => [from, to, now - oldestMs, now - newestMs]);
+    this.#appendTimes.splice(0, Infinity, ...runs.slice(-MAX_APPEND_RUNS));
   }
 
   /** The segments' summaries were made from their batches, so none needs reading again. */
@@ -333,6 +368,7 @@ export class PartitionLog implements Log {
     if (segment.size === 0) segment.summary.firstAppendTime = now;
     segment.summary.appendTime = Math.max(segment.summary.appendTime, now);
     segment.addRecent(bytes, state.context.tunables.indexIntervalBytes);
+    noteAppend(this.#appendTimes, baseOffset, segment.endOffset, now);
     state.producers.record(bytes);
     state.segments.changed = true;
     state.writer.push(segment, bytes, marksSparse);

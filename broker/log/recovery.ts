@@ -197,6 +197,7 @@ export class Recovery {
       highWatermark: Math.min(Math.max(stored?.highWatermark ?? 0, startOffset), endOffset),
       compactedOffset: Math.min(stored?.compactedOffset ?? 0, endOffset),
       cleanings: stored?.cleanings ?? [],
+      appendTimes: stored?.appendTimes,
       tail: stored?.tail === 'damaged' || !needsCut ? (stored?.tail ?? 'whole') : this.#tail,
     };
     return {

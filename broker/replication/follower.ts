@@ -98,6 +98,7 @@ export class Follower {
       this.#stopped.signal.throwIfAborted();
       await copy.log.sync();
       await this.#cutToFit(reply);
+      copy.log.adoptAppendAges(reply.appendAges);
       if (!sameHistory(copy.state.history, reply.history)) await copy.save({ history: reply.history });
       const { status } = copy.state;
       if (status?.revision === reply.status.revision && isMember(status, copy.id)) {

@@ -3,7 +3,7 @@ import type { LogtopicError } from '../../protocol/errors.ts';
 import { MAX_FETCH_BYTES } from '../../protocol/messages.ts';
 import type { Reply, Request } from '../../protocol/operations.ts';
 import type { Scanned } from '../log/batch-scan.ts';
-import type { Appended, AppendOptions, Log, LogRead } from '../log/log.ts';
+import type { Appended, AppendOptions, Log, LogRead, RecordAge } from '../log/log.ts';
 import type { ScanAsker } from '../log/scan-scheduler.ts';
 import type { PartitionSpec, PartitionStatus } from '../store/store.ts';
 import { historyUpTo, withEpoch } from './epochs.ts';
@@ -191,10 +191,21 @@ export class Leader implements Leadership {
     return firstRecordFrom(this.#log, offset, this.#seat.context.directory.scans, asker);
   }
 
+  ageOf(record: { offset: number; timestamp: number }): RecordAge {
+    return this.#log.ageOf(record);
+  }
+
   follow(): Reply<'follow'> {
     const { startOffset, endOffset, highWatermark, damaged } = this.#log;
     const history = historyUpTo(this.#seat.copy.state.history, this.#epochStart);
-    return { status: this.#status, history, startOffset, endOffset, highWatermark, damaged: damaged.length > 0 };
+    const offsets = { startOffset, endOffset, highWatermark };
+    return {
+      status: this.#status,
+      history,
+      ...offsets,
+      damaged: damaged.length > 0,
+      appendAges: this.#log.appendAges(),
+    };
   }
 
   async replicate(

@@ -1,4 +1,4 @@
-import type { Appended, LogRead } from '../log/log.ts';
+import type { Appended, LogRead, RecordAge } from '../log/log.ts';
 import type { StoredPartition } from '../store/store.ts';
 
 /** Tells a waiting operation that its caller has gone. Far cheaper than an `AbortSignal` for every request. */
@@ -60,8 +60,8 @@ export interface Partitions {
   onEstablished(listener: (topic: string, partition: number, leadership: Leadership) => void): void;
   /** Asks the partition's leader, here or on another broker. Rejects if it cannot be reached promptly. */
   offsets(topic: string, partition: number, time?: number): Promise<PartitionOffsets>;
-  /** The timestamp of the first committed record at or after `offset`, from the leader likewise. */
-  timestampAt(topic: string, partition: number, offset: number): Promise<number | undefined>;
+  /** Likewise, with the first committed record at or after `offset`, and its age. */
+  recordAt(topic: string, partition: number, offset: number): Promise<PartitionOffsets>;
 }
 
 export interface PartitionOffsets {
@@ -70,4 +70,6 @@ export interface PartitionOffsets {
   /** Of the leader's log. */
   readonly sizeBytes?: number | undefined;
   readonly found?: { readonly offset: number; readonly timestamp: number } | undefined;
+  /** Of a record found by its offset. A leader of release 0.1.0 gives none. */
+  readonly age?: RecordAge | undefined;
 }

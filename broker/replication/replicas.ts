@@ -171,15 +171,16 @@ export class Replicas implements Partitions {
     let found: PartitionOffsets['found'];
     if (request.time !== undefined) found = await leader.findTime(request.time, asker);
     else if (request.offset !== undefined) found = await leader.findOffset(request.offset, asker);
-    return { startOffset, endOffset, sizeBytes, found };
+    const age = found && request.time === undefined ? leader.ageOf(found) : undefined;
+    return { startOffset, endOffset, sizeBytes, found, age };
   }
 
   offsets(topic: string, partition: number, time?: number): Promise<PartitionOffsets> {
     return this.#askLeader({ topic, partition, time });
   }
 
-  async timestampAt(topic: string, partition: number, offset: number): Promise<number | undefined> {
-    return (await this.#askLeader({ topic, partition, offset })).found?.timestamp;
+  recordAt(topic: string, partition: number, offset: number): Promise<PartitionOffsets> {
+    return this.#askLeader({ topic, partition, offset });
   }
 
   heartbeat({ from, seen }: Request<'heartbeat'>): Reply<'heartbeat'> {

@@ -17,7 +17,7 @@ Examples:
   logtopic groups delete billing`;
 
 const COLUMNS = `
-OFFSET is the next record that the group will handle, LAG how many follow it, and BEHIND how old that record is.
+OFFSET is the next record that the group will handle, LAG how many follow it, and BEHIND how long it has waited.
 OVERTAKEN-IN is how long the group may stand still before retention deletes a record that it needs.`;
 
 interface Flags extends ConnectionFlags {
@@ -88,8 +88,23 @@ async function describe(group: string, flags: Flags): Promise<void> {
   const description = await withClient(flags, (client) => client.groups.describe(group));
   if (flags.json) return printJson(description);
   process.stdout.write(formatDescription(description));
-  for (const { topic, partition, endOffset, expiredRecords } of description.partitions) {
+  for (const {
+    topic,
+    partition,
+    endOffset,
+    lagRecords,
+    lagSeconds,
+    expiredRecords,
+    offsetsPastEnd,
+  } of description.partitions) {
     const name = `${topic}-${partition}`;
+    if (offsetsPastEnd) {
+      const skipped = formatCount(offsetsPastEnd, 'record');
+      note(
+        `the offset in ${name} is past its end, so the next ${skipped} may be skipped. Move it: logtopic groups reset`,
+      );
+    }
+    if (lagRecords && lagSeconds === null) note(`the leader of ${name} did not say how long its records have waited.`);
     if (endOffset === null) note(`the lag of ${name} is unknown: its topic is gone, or its leader did not answer.`);
     if (expiredRecords) note(`retention deleted ${formatCount(expiredRecords, 'record')} of ${name} unread.`);
   }
@@ -148,7 +163,7 @@ function formatDescription({ group, members, partitions }: GroupDescription): st
       row.partition,
       row.offset,
       row.endOffset,
-      row.lagRecords,
+      row.offsetsPastEnd ? 'past the end' : row.lagRecords,
       formatSeconds(row.lagSeconds),
       formatSeconds(row.secondsUntilOvertaken),
       row.member && `${names.get(row.member) ?? row.member}${row.revoking ? ' (handing on)' : ''}`,

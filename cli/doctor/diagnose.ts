@@ -198,24 +198,48 @@ function groups({ lag, only }: Observed, commands: Commands): Finding[] {
       subject: `group ${JSON.stringify(group)}`,
       next: commands.logtopic('groups', 'describe', ...(group.startsWith('-') ? ['--'] : []), group),
     } as const;
-    const expired = rows.reduce((sum, { expiredRecords }) => sum + (expiredRecords ?? 0), 0);
-    if (expired > 0) {
-      const problem = `Retention deleted ${formatCount(expired, 'record')} before the group had read them.`;
-      const advice = 'Reset the group, or delete it if nobody uses it. A backup may still have the records.';
-      const because = 'This group will never get them from the topic.';
-      return [{ ...base, severity: 'fault', code: 'GroupOvertaken', problem, data: 'lost', because, advice }];
-    }
-    // With a short retention, a group that keeps up is always close to it.
-    const soon = rows.filter(
-      ({ lagSeconds, secondsUntilOvertaken: left }) =>
-        left !== null && left < OVERTAKEN_SOON_SECONDS && left < (lagSeconds ?? 0),
-    );
-    if (soon.length === 0) return [];
-    const minutes = Math.ceil(Math.min(...soon.map((row) => row.secondsUntilOvertaken!)) / 60);
-    const problem = `Retention reaches records that it has not read in about ${formatCount(minutes, 'minute')}.`;
-    const advice = 'Start or add consumers, or lengthen the retention.';
-    return [
-      { ...base, code: 'GroupFallingBehind', problem, data: 'at-risk', because: 'They would expire unread.', advice },
-    ];
+    return [...pastEnd(rows, base), ...behindRetention(rows, base)];
   });
+}
+
+type GroupFinding = Pick<Finding, 'severity' | 'subject' | 'next'>;
+
+function pastEnd(rows: Observed['lag'], base: GroupFinding): Finding[] {
+  const past = rows.filter(({ offsetsPastEnd }) => offsetsPastEnd);
+  if (past.length === 0) return [];
+  const { topic, partition, offset, endOffset } = past[0]!;
+  const others = past.length > 1 ? `, as in ${formatCount(past.length - 1, 'other partition')}` : '';
+  return [
+    {
+      ...base,
+      severity: 'fault',
+      code: 'GroupPastEnd',
+      problem: `Its offset in ${topic}-${partition} is ${offset}, past the end at ${endOffset}${others}.`,
+      data: 'at-risk',
+      because: 'The group would skip the records that are written up to its offset.',
+      advice: 'Stop its members, and reset it in those partitions.',
+    },
+  ];
+}
+
+function behindRetention(rows: Observed['lag'], base: GroupFinding): Finding[] {
+  const expired = rows.reduce((sum, { expiredRecords }) => sum + (expiredRecords ?? 0), 0);
+  if (expired > 0) {
+    const problem = `Retention deleted ${formatCount(expired, 'record')} before the group had read them.`;
+    const advice = 'Reset the group, or delete it if nobody uses it. A backup may still have the records.';
+    const because = 'This group will never get them from the topic.';
+    return [{ ...base, severity: 'fault', code: 'GroupOvertaken', problem, data: 'lost', because, advice }];
+  }
+  // With a short retention, a group that keeps up is always close to it.
+  const soon = rows.filter(
+    ({ lagSeconds, secondsUntilOvertaken: left }) =>
+      left !== null && left < OVERTAKEN_SOON_SECONDS && left < (lagSeconds ?? 0),
+  );
+  if (soon.length === 0) return [];
+  const minutes = Math.ceil(Math.min(...soon.map((row) => row.secondsUntilOvertaken!)) / 60);
+  const problem = `Retention reaches records that it has not read in about ${formatCount(minutes, 'minute')}.`;
+  const advice = 'Start or add consumers, or lengthen the retention.';
+  return [
+    { ...base, code: 'GroupFallingBehind', problem, data: 'at-risk', because: 'They would expire unread.', advice },
+  ];
 }

@@ -4,6 +4,7 @@ import type { Broker } from '../../broker/main.ts';
 import { connect } from '../../client/index.ts';
 import type { Client } from '../../client/index.ts';
 import { logtopic } from '../support/cli.ts';
+import { KafkaWire } from '../support/kafka-wire.ts';
 
 const HOUR_MS = 3_600_000;
 const startedAt = Date.now();
@@ -15,6 +16,7 @@ const offsetOf = async (group: string) => (await client.groups.describe(group)).
 
 beforeAll(async () => {
   broker = await startBroker({
+    kafkaPort: 0,
     topics: [
       { name: 'orders', retention: { time: '10h' } },
       { name: 'copy', partitions: 2 },
@@ -35,9 +37,11 @@ test('consume --count commits just what it printed, and describe and the metrics
   expect((await run('consume', 'orders', '--group', 'billing', '--count', '1')).stdout).toBe('4h\n');
   const [row] = (await json('groups', 'describe', 'billing')).partitions;
   expect(row).toMatchObject({ topic: 'orders', partition: 0, offset: 1, endOffset: 4, lagRecords: 3, member: null });
-  expect(row.lagSeconds / 3_600).toBeCloseTo(3, 1);
-  expect(row.secondsUntilOvertaken / 3_600).toBeCloseTo(7, 1);
-  expect((await run('groups', 'describe', 'billing')).stdout).toMatch(/^orders +0 +1 +4 +3 +3h\dm +6h5\dm +-$/m);
+  // The records are backfilled: they have waited, and are kept, from their append.
+  expect(row.lagSeconds).toBeGreaterThan(0);
+  expect(row.lagSeconds).toBeLessThanOrEqual((Date.now() - startedAt) / 1000);
+  expect(row.secondsUntilOvertaken + row.lagSeconds).toBeCloseTo(36_000, 2);
+  expect((await run('groups', 'describe', 'billing')).stdout).toMatch(/^orders +0 +1 +4 +3 +[\dm.]+s +9h5\dm +-$/m);
   const metrics = async () => (await fetch(broker.metricsUrl)).text();
   await expect
     .poll(metrics)
@@ -89,4 +93,18 @@ test('remove-topic takes a topic out of a group whose members read others, and n
   const again = await run('groups', 'remove-topic', 'wide', 'copy');
   expect([again.code, again.stderr]).toEqual([1, expect.stringContaining('no offsets in topic "copy"')]);
   await member.leave();
+});
+
+test('an offset past the end shows in describe, the doctor and the metrics', async () => {
+  const wire = await KafkaWire.open(broker.kafkaPort!);
+  const topics = [{ name: 'orders', partitions: [{ partition: 0, offset: 10 }] }];
+  await wire.call('offsetCommit', 9, { group: 'ahead', generation: -1, topics }).finally(() => wire.close());
+  const { stdout, stderr } = await run('groups', 'describe', 'ahead');
+  expect(stdout).toMatch(/^orders +0 +10 +4 +past the end +- +- +-$/m);
+  expect(stderr).toContain('the next 6 records may be skipped');
+  const series = async () => (await (await fetch(broker.metricsUrl)).text()).match(/^.*group="ahead".*$/gm);
+  await expect.poll(series).toContainEqual(expect.stringMatching(/^logtopic_group_offsets_past_end\{.*\} 6$/));
+  expect(await series()).not.toContainEqual(expect.stringContaining('_lag_'));
+  const { findings } = await json('doctor');
+  expect(findings).toContainEqual(expect.objectContaining({ code: 'GroupPastEnd', subject: 'group "ahead"' }));
 });

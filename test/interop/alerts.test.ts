@@ -141,6 +141,12 @@ const CASES: Case[] = [
     ],
   },
   {
+    alert: 'LogtopicGroupPastEnd',
+    when: "a group's offset is past the end",
+    series: [['group_offsets_past_end', GROUP, phases(0, 7)]],
+    fires: [GROUP, 'Group billing is 7 offsets past the end of shop/orders.'],
+  },
+  {
     alert: 'LogtopicDamageFound',
     when: 'damage was found and repaired at once',
     series: [['partition_damaged_ranges', copy(0), '0x44 1 0x44']],

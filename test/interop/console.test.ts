@@ -8,6 +8,8 @@ import { startBrokerSet } from '../support/broker-set.ts';
 import { launchChromium } from '../support/chromium.ts';
 import { logtopic } from '../support/cli.ts';
 import { startConsole } from '../support/console.ts';
+import { startKafkaSet } from '../support/kafka-set.ts';
+import { KafkaWire } from '../support/kafka-wire.ts';
 import { tempDir } from '../support/temp.ts';
 
 /** A page that must throw nothing, and notes every address that it asks for. */
@@ -36,6 +38,21 @@ async function signIn(page: Page, token: string) {
   await page.getByLabel('Token').fill(token);
   await press(page, 'Sign in');
 }
+
+test('it shows the true wait of a backfilled record, and an offset that is past the end', async () => {
+  const set = await startKafkaSet({ topics: [{ name: 'orders' }] });
+  onTestFinished(async () => void (await set.stop()));
+  const client = clientOf({ url: set.url });
+  await client.producer({ topic: 'orders' }).send({ value: 'a', timestamp: 1 });
+  await client.groups.reset('billing', [{ topic: 'orders', to: 'earliest' }]);
+  const wire = await KafkaWire.open(set.kafkaPorts[0]!);
+  const topics = [{ name: 'orders', partitions: [{ partition: 0, offset: 10 }] }];
+  await wire.call('offsetCommit', 9, { group: 'ahead', generation: -1, topics }).finally(() => wire.close());
+  const { page } = await newPage();
+  await page.goto(pageAt(set.url));
+  await texts(page, '#groups .bad').toEqual(['past the end']);
+  await texts(page, '#groups tr:last-child td').toEqual(['billing', '0', '1', expect.stringMatching(/^\d+ s$/), '7 d']);
+});
 
 test('it shows replicas, throughput and lag, and follows the loss of a broker', async () => {
   const set = await startBrokerSet({ brokers: 3, topics: [{ name: 'orders', partitions: 2 }] });

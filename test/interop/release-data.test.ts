@@ -80,7 +80,7 @@ async function joinAsKafka(bootstrap: string) {
 }
 
 test.each([1, 3])('what %i broker(s) of the first release wrote, and were killed over, opens whole', async (count) => {
-  const scratch = tempDir();
+  const [scratch, startedAt] = [tempDir(), Date.now()];
   const [dataDir, backups] = [join(scratch, 'data'), join(scratch, 'backups')];
   const old = await serve(await firstRelease(), count, dataDir);
   await fill(old.client, 0);
@@ -116,6 +116,10 @@ test.each([1, 3])('what %i broker(s) of the first release wrote, and were killed
   const upgraded = await serve(today, count, dataDir);
   expect(await stateOf(upgraded.client)).toEqual(before);
   expect(await topicIds(upgraded.client)).toEqual(ids);
+  // Its records are stamped years back, and it kept no times of their appends beyond those of their segments.
+  const [{ lagSeconds } = {}] = (await upgraded.client.groups.describe('tables')).partitions;
+  expect(lagSeconds).toBeGreaterThan(0);
+  expect(lagSeconds).toBeLessThan((Date.now() - startedAt) / 1000);
   const busy = (await recordsOf(upgraded.client, 'busy')).map(({ value }) => value);
   expect(busy.length).toBeGreaterThanOrEqual(acknowledged);
   expect(busy).toEqual(busy.map((_, number) => valueOf(number)));

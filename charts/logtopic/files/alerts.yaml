@@ -69,6 +69,14 @@ groups:
           summary: 'Retention overtakes group {{ $labels.group }} on {{ $labels.namespace }}/{{ $labels.topic }} in {{ $value | humanizeDuration }}.'
           runbook: docs/runbook.md#logtopicunreaddataexpiring
 
+      - alert: LogtopicGroupPastEnd
+        expr: max by (namespace, logtopic_dev_broker_set, topic, group) (logtopic_group_offsets_past_end) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Group {{ $labels.group }} is {{ $value }} offsets past the end of {{ $labels.namespace }}/{{ $labels.topic }}.'
+          runbook: docs/runbook.md#logtopicgrouppastend
+
       # It lingers, since a repair may take less time than anyone needs to notice.
       - alert: LogtopicDamageFound
         expr: |

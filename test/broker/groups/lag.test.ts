@@ -4,14 +4,17 @@ import { MAX_LAG_ROWS } from '../../../protocol/group-messages.ts';
 import { Member, Rig } from './rig.ts';
 
 const hour = { cleanup: 'delete', retentionMs: 3_600_000 } as const;
-const seen = { startOffset: 0, endOffset: 1_000, offset: 900, timestamp: 40_000, now: 100_000, settings: hour };
+const waited = (waitedMs: number, aheadMs = 0) => ({ age: { waitedMs, aheadMs } });
+const seen = { startOffset: 0, endOffset: 1_000, offset: 900, ...waited(60_000), settings: hour };
 
 test.each([
   { name: 'a group that is behind', change: {}, want: [100, 60, 3_540, 0] },
-  { name: 'a group that has caught up', change: { offset: 1_000, timestamp: undefined }, want: [0, 0, 3_600, 0] },
+  { name: 'a group that has caught up', change: { offset: 1_000, age: 'none' as const }, want: [0, 0, 3_600, 0] },
   { name: 'a group that was overtaken', change: { startOffset: 950 }, want: [50, 60, 0, 50] },
-  { name: 'a record stamped ahead of the clock', change: { timestamp: 200_000 }, want: [100, 0, 3_600, 0] },
-  { name: 'a record older than retention', change: { now: 9_000_000 }, want: [100, 8_960, 0, 0] },
+  { name: 'a record stamped ahead of the clock', change: waited(60_000, 160_000), want: [100, 60, 3_700, 0] },
+  { name: 'a record whose age the leader does not give', change: { age: undefined }, want: [100, null, null, 0] },
+  { name: 'an offset past the end', change: { offset: 1_001 }, want: [null, null, null, 0] },
+  { name: 'a record older than retention', change: waited(8_960_000), want: [100, 8_960, 0, 0] },
   { name: 'a topic kept forever', change: { settings: { cleanup: 'delete' as const } }, want: [100, 60, null, 0] },
   {
     name: 'a compacted topic',

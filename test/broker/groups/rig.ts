@@ -112,7 +112,10 @@ export class Rig {
         const offset = this.range.endOffset + Math.ceil(((time ?? Infinity) - this.#madeAt) / 1000);
         return Promise.resolve({ ...this.range, found: offset < this.range.endOffset ? { offset } : undefined });
       },
-      timestampAt: (_: string, __: number, offset: number) => Promise.resolve(timeOf(offset)),
+      recordAt: (_: string, __: number, offset: number) => {
+        const age = { waitedMs: this.clock.now() - timeOf(offset), aheadMs: 0 };
+        return Promise.resolve({ ...this.range, found: { offset }, age });
+      },
     } as unknown as Partitions;
   }
 
