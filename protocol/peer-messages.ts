@@ -103,10 +103,9 @@ export const peerMessages = {
       highWatermark: offset,
       /** Every assigned replica has compacted up to here, a majority long enough ago: tombstones below it may go. */
       cleanedEverywhere: offset,
-      /**
-       * A majority finds all below it past the least lag of compaction. A leader of release 0.1.0 leaves it out, and
-       * its other offsets rest on its own clock alone.
-       */
+      /** All below it may go. Release 0.1.0 leaves it out, and its other offsets rest on its own clock alone. */
+      expiredOffset: optional(offset),
+      /** A majority finds all below it past the least lag of compaction. */
       compactableOffset: optional(offset),
       /** Whether the epoch is open, and so is part of the leader's history. */
       open: boolean,

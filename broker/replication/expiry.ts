@@ -1,5 +1,5 @@
 import type { Request } from '../../protocol/operations.ts';
-import type { Ages } from '../log/log.ts';
+import type { Aged, Ages } from '../log/log.ts';
 import { agreedOffset } from './ageing.ts';
 import { placeOf } from './seat.ts';
 import type { Seat } from './seat.ts';
@@ -7,16 +7,20 @@ import { holders } from './statuses.ts';
 
 /** A leader's part in removal by age: it gathers what each replica finds old enough, and acts on the majority's word. */
 export class Expiry {
+  /** Followers may give up all below it. A start that the leader came with is only one replica's word. */
+  expiredOffset = 0;
   /** Below these, a majority finds records past the least lag of compaction, and tombstones past their retention. */
   compactableOffset = 0;
   tombstoneOffset = 0;
   readonly #seat: Seat;
+  readonly #inheritedStart: number;
   readonly #votes = new Map<number, Ages>();
   /** Followers of release 0.1.0, which do not vote, each with when it may next be asked where it starts. */
   readonly #silent = new Map<number, number>();
 
   constructor(seat: Seat) {
     this.#seat = seat;
+    this.#inheritedStart = seat.copy.log.startOffset;
   }
 
   heard({ from, ages }: Request<'replicate'>): void {
@@ -42,22 +46,26 @@ export class Expiry {
     const own = copy.log.ages();
     this.#votes.set(context.broker, own);
     const votes = holders(entry.spec).map(({ broker }) => this.#votes.get(broker));
-    copy.log.advanceStart(agreedOffset('records', settings, votes));
+    const agreed = agreedOffset('records', settings, votes);
+    copy.log.advanceStart(agreed);
+    const { startOffset } = copy.log;
+    this.expiredOffset = startOffset > this.#inheritedStart ? startOffset : Math.min(startOffset, agreed);
     this.compactableOffset = agreedOffset('superseded', settings, votes);
     this.tombstoneOffset = agreedOffset('tombstones', settings, votes);
     copy.log.allowCompaction(this.compactableOffset);
-    if (!own.records || own.records.offset <= copy.log.startOffset) return;
-    for (const [broker, dueAt] of this.#silent) if (dueAt <= now) void this.#askStart(broker, own.records.ageMs);
+    if (!own.records || own.records.offset <= this.expiredOffset) return;
+    for (const [broker, dueAt] of this.#silent) if (dueAt <= now) void this.#askStart(broker, own.records);
   }
 
-  /** Such a follower deletes what it finds old enough, so its start is its vote. */
-  async #askStart(broker: number, ageMs: number): Promise<void> {
+  /** Such a follower deletes what it finds old enough, so its start is its vote, as far as the leader agrees. */
+  async #askStart(broker: number, { offset, ageMs }: Aged): Promise<void> {
     const { context, entry } = this.#seat;
     if (!holders(entry.spec).some((replica) => replica.broker === broker)) return;
     this.#silent.set(broker, Infinity);
     try {
       const { reply } = await context.peers.get(broker).call('survey', placeOf(entry.spec, context.broker));
-      if (this.#silent.has(broker)) this.#votes.set(broker, { records: { offset: reply.startOffset, ageMs } });
+      const records = { offset: Math.min(offset, reply.startOffset), ageMs };
+      if (this.#silent.has(broker)) this.#votes.set(broker, { records });
     } catch {
       // It is asked again.
     }

@@ -4,6 +4,7 @@ import { sleep } from '../../protocol/clock.ts';
 import { hasCode, LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
 import type { Operation, Reply, Request } from '../../protocol/operations.ts';
 import type { PartitionStatus } from '../store/store.ts';
+import { removedEarly } from './ageing.ts';
 import { align, sameHistory } from './epochs.ts';
 import { predatesLoss } from './ranking.ts';
 import { placeOf } from './seat.ts';
@@ -24,6 +25,7 @@ export class Follower {
   /** Whether the last batches failed their checks. */
   #suspect = false;
   #knowsProducers = false;
+  #startChecked = false;
   #leaderCommitted = Infinity;
   #problem: string | undefined;
 
@@ -145,6 +147,7 @@ export class Follower {
       this.#failures = 0;
       this.#problem = undefined;
       if ((reply.open && !matched) || (log.damaged.length > 0 && !reply.damaged)) return;
+      if (reply.open && !reply.damaged && this.#mayLackRecords(reply.startOffset)) await this.#recopyIfRemovedEarly();
       if (behind) await this.#throttle(payload.length);
     }
   }
@@ -157,7 +160,11 @@ export class Follower {
       answer = await this.#call('replicate', this.#confirmation(matched));
       const { sparse = false } = answer.reply;
       this.#stopped.signal.throwIfAborted();
-      if (sparse && copy.state.rolledBack && !answer.reply.damaged) return await this.#startAfresh(answer);
+      // The gap that it was about to copy may be where a tombstone was, so nothing that it holds can be trusted.
+      if (sparse && copy.state.rolledBack && !answer.reply.damaged) {
+        await this.#startAfresh('it is from before a compaction', answer.reply.startOffset);
+        return answer;
+      }
       // First, since a full volume refuses the batches, and this is what makes room on it.
       this.#takeMarks(answer.reply);
       const owed = isMember(copy.state.status, copy.id);
@@ -182,14 +189,37 @@ export class Follower {
     return answer;
   }
 
-  #takeMarks({ highWatermark, startOffset, cleanedEverywhere, compactableOffset }: Reply<'replicate'>): void {
+  #takeMarks(reply: Reply<'replicate'>): void {
     const { log } = this.#seat.copy;
-    log.commit(highWatermark);
+    const { expiredOffset, startOffset } = reply;
+    log.commit(reply.highWatermark);
     // A leader of release 0.1.0 has asked no clock but its own, so its start counts only as far as ours agrees.
-    const agreed = compactableOffset !== undefined;
-    log.advanceStart(agreed ? startOffset : Math.min(startOffset, log.ages().records?.offset ?? startOffset));
-    log.allowCompaction(compactableOffset ?? 0);
-    log.allowTombstoneRemoval(agreed ? cleanedEverywhere : 0);
+    log.advanceStart(expiredOffset ?? Math.min(startOffset, log.ages().records?.offset ?? startOffset));
+    log.allowCompaction(reply.compactableOffset ?? 0);
+    log.allowTombstoneRemoval(expiredOffset === undefined ? 0 : reply.cleanedEverywhere);
+  }
+
+  /** Whether this replica starts later than the leader, may have done so by a wrong clock, and can be spared. */
+  #mayLackRecords(leaderStart: number): boolean {
+    const { log, state, id } = this.#seat.copy;
+    if (state.expiresByMajority || this.#startChecked || log.startOffset <= leaderStart) return false;
+    return isMember(state.status, id) && state.status!.inSync.length > state.status!.minInSync;
+  }
+
+  async #recopyIfRemovedEarly(): Promise<void> {
+    const { copy, entry, context } = this.#seat;
+    const { topic, topicId, partition, settings } = entry.spec;
+    const { startOffset } = copy.log;
+    this.#startChecked = true;
+    const { reply } = await this.#call('offsets', {
+      topic,
+      topicId,
+      partition,
+      offset: startOffset - 1,
+      startOnly: true,
+    });
+    if (!removedEarly(settings, { startOffset, now: context.directory.clock.latest() }, reply)) return;
+    await this.#startAfresh('it removed records before their time', reply.startOffset);
   }
 
   #confirmation(matched: boolean): Request<'replicate'> {
@@ -233,17 +263,15 @@ export class Follower {
     this.#knowsProducers = true;
   }
 
-  /** The gap that it was about to copy may be where a tombstone was, so nothing that it holds can be trusted. */
-  async #startAfresh(answer: Answer<'replicate'>): Promise<Answer<'replicate'>> {
+  async #startAfresh(reason: string, offset: number): Promise<void> {
     const { copy } = this.#seat;
     await copy.exclusive(async () => {
       this.#stopped.signal.throwIfAborted();
-      await copy.renew('it is from before a compaction, and will be copied again', { blank: true });
-      await copy.log.restartAt(answer.reply.startOffset);
-      await copy.save({ rolledBack: undefined });
+      await copy.renew(`${reason}, and will be copied again`, { blank: true });
+      await copy.log.restartAt(offset);
+      await copy.save({ rolledBack: undefined, expiresByMajority: true });
     });
     this.#knowsProducers = false;
-    return answer;
   }
 
   async #skipDamaged(offset: number): Promise<void> {

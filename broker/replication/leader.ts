@@ -218,7 +218,7 @@ export class Leader implements Leadership {
       throw refusals.pastTheEnd(this.#seat.entry.name, offset, log.writtenOffset);
     }
     this.#seat.notes.add('followers', from);
-    const [askedAt, { startOffset }] = [this.#now(), log];
+    const [askedAt, { expiredOffset }] = [this.#now(), this.#expiry];
     this.#progress.asked(request, this.#view(), askedAt);
     this.#expiry.heard(request);
     const givenAt = this.#givenAt.get(from);
@@ -236,7 +236,7 @@ export class Leader implements Leadership {
         // Only a follower's next request says whether it has room.
         (this.#ticking && (request.full === true || log.full) && this.#now() >= staleAt) ||
         // The high watermark alone can wait for the next tick; under load it travels with the batches.
-        (this.#ticking && (request.highWatermark < log.highWatermark || startOffset < log.startOffset)) ||
+        (this.#ticking && (request.highWatermark < log.highWatermark || expiredOffset < this.#expiry.expiredOffset)) ||
         (this.#ticking && this.#now() - askedAt >= this.#timeoutMs && this.#expiry.awaits(from));
       if (!hasNews()) await this.#followers.wait(hasNews, IDLE_POLL_TIMEOUTS * this.#timeoutMs, cancellation);
       this.ended.throwIfAborted();
@@ -251,6 +251,7 @@ export class Leader implements Leadership {
         startOffset: log.startOffset,
         highWatermark: log.highWatermark,
         cleanedEverywhere: this.#cleanedEverywhere(),
+        expiredOffset: this.#expiry.expiredOffset,
         compactableOffset: this.#expiry.compactableOffset,
         open: this.open,
         sync: this.#syncs,

@@ -19,6 +19,8 @@ const stateShape = object({
   lossy: boolean,
   /** It may be from an earlier time, and so may hold values whose tombstones the others have since dropped. */
   rolledBack: optional(boolean),
+  /** Absent if it was made by release 0.1.0, which removed records on the word of its own clock. */
+  expiresByMajority: optional(boolean),
 });
 
 /** What a replica stores beside its log, as JSON, before it acts on it. */
@@ -44,7 +46,8 @@ export function newIncarnation(random: () => number): string {
 /** For a new directory, or one whose state is lost; `history` then comes from its batches. */
 export function firstState(incarnation: string, volumeId: string, history: History): ReplicaState {
   const promisedEpoch = history.at(-1)?.epoch ?? 0;
-  return { incarnation, volumeId, promisedEpoch, history, blank: history.length === 0, lossy: history.length > 0 };
+  const blank = history.length === 0;
+  return { incarnation, volumeId, promisedEpoch, history, blank, lossy: !blank, expiresByMajority: true };
 }
 
 export interface Restart {

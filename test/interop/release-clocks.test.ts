@@ -12,7 +12,8 @@ const START = 'logtopic_partition_start_offset{topic="orders",partition="0"}';
 /** One partition of ten records. The releases are those of its leader, and then of its followers. */
 async function setOf(releases: Release[], time: string) {
   const file = join(tempDir(), 'releases.json');
-  writeFileSync(file, JSON.stringify(releases.map(({ home }) => home)));
+  const choose = () => writeFileSync(file, JSON.stringify(releases.map(({ home }) => home)));
+  choose();
   const preloads = ['clock-step.mjs', 'release-switch.mjs'].map((name) => `--import=${new URL(name, import.meta.url)}`);
   const env = { RELEASES: file, NODE_OPTIONS: preloads.join(' ') };
   const set = await startBrokerSet({ brokers: 3, topics: [{ name: 'orders', retention: { time } }], env });
@@ -31,16 +32,28 @@ async function setOf(releases: Release[], time: string) {
       }),
     );
   const stepClock = (broker: number) => process.kill(set.brokers[broker]!.pid, 'SIGUSR2');
-  return { set, producer, gauges, stepClock };
+  const upgrade = async (broker: number) => {
+    releases[broker] = today;
+    choose();
+    const started = set.nextLine(new RegExp(`broker ${broker} pid`));
+    process.kill(set.brokers[broker]!.pid, 'SIGKILL');
+    await started;
+  };
+  return { set, producer, gauges, stepClock, upgrade };
 }
 
-test('followers keep what a leader of the first release deletes by a wrong clock', async () => {
-  const { producer, gauges, stepClock } = await setOf([await firstRelease(), today, today], '7d');
+test('followers keep what a leader of the first release deletes by a wrong clock, and its upgrade gets it back', async () => {
+  const { set, producer, gauges, stepClock, upgrade } = await setOf([await firstRelease(), today, today], '7d');
   stepClock(0);
   await expect.poll(async () => (await gauges(START))[0]).toBe(10);
   // The reply that carries this record tells the followers where the leader starts.
   await producer.send('later');
   expect(await gauges(START)).toEqual([10, 0, 0]);
+  await upgrade(0);
+  await expect.poll(() => gauges(START), { interval: 250 }).toEqual([0, 0, 0]);
+  const ends = () => gauges(START.replace('start', 'end'));
+  await expect.poll(ends, { interval: 250 }).toEqual([11, 11, 11]);
+  expect(set.output()).toContain('it removed records before their time');
 });
 
 test.each([

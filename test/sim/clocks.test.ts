@@ -104,6 +104,18 @@ describe('one wrong clock', () => {
   });
 });
 
+test('followers do not take over the start of a leader that has lost records by itself', async () => {
+  const { cluster, brokers, write, log, untilLeader, copies } = await scenario(A_WEEK);
+  await write('a');
+  await cluster.advance(1_000);
+  log(1).advanceStart(1);
+  await cluster.run(brokers[0]!.stop());
+  await untilLeader((leader) => leader === 1);
+  await write('b');
+  brokers[0]!.start();
+  expect(await copies()).toEqual(['a b', 'b', 'a b']);
+});
+
 test('nothing expires while a majority of the replicas is away', async () => {
   const { cluster, brokers, write, log, copies } = await scenario({ retentionMs: 3_000, minInSync: 1 });
   await write('a');

@@ -46,8 +46,8 @@ export const SAFEGUARDS: Safeguard[] = [
   {
     name: 'a follower that waits for the majority, and does not delete by its own clock',
     file: 'broker/replication/follower.ts',
-    find: 'log.advanceStart(agreed ? startOffset :',
-    replace: 'log.advanceStart(agreed ? Math.max(startOffset, log.ages().records?.offset ?? 0) :',
+    find: 'log.advanceStart(expiredOffset ??',
+    replace: 'log.advanceStart(log.ages().records?.offset ?? expiredOffset ??',
   },
   {
     name: 'doubt of a wall clock that has jumped',

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { agreedOffset } from '../../../broker/replication/ageing.ts';
+import { agreedOffset, removedEarly } from '../../../broker/replication/ageing.ts';
 import { specOf } from '../../support/partitions.ts';
 
 const ages = { retentionMs: 100, minCompactionLagMs: 100, tombstoneRetentionMs: 100 };
@@ -31,4 +31,14 @@ test.each([
   { cleanup: 'compact', retentionMs: 100 },
 ] as const)('no records expire once the topic keeps them: %o', (change) => {
   expect(agreedOffset('records', { ...settings, ...change }, [{ records: { offset: 9, ageMs: 100 } }])).toBe(0);
+});
+
+test.each([
+  { name: 'a record within the retention', found: { offset: 9, timestamp: 901 }, early: true },
+  { name: 'a record beyond it', found: { offset: 9, timestamp: 900 }, early: false },
+  { name: 'only a gap', found: { offset: 10, timestamp: 999 }, early: false },
+  { name: 'what the size limit takes', found: { offset: 9, timestamp: 999 }, sizeBytes: 50, early: false },
+])('a replica that lacks $name removed it early: $early', ({ early, ...leader }) => {
+  const replica = { startOffset: 10, now: 1_000 };
+  expect(removedEarly({ ...settings, retentionBytes: 50 }, replica, { sizeBytes: 49, ...leader })).toBe(early);
 });
