@@ -1,6 +1,6 @@
 import type { Clock, Timer } from '../../protocol/clock.ts';
 import type { System } from '../system/system.ts';
-import { latestReceipt, nextAgeTime, resumeAgeTime, skewAmong } from './age-time.ts';
+import { latestReceipt, nextAgeTime, resumeAgeTime, skewAmong, skewAtStart } from './age-time.ts';
 import type { AgeTime, ClockLimits, ClockReading, StoredAgeTime } from './age-time.ts';
 import { CLOCK_FILE } from './layout.ts';
 import { MirroredFile } from './mirrored-file.ts';
@@ -25,11 +25,13 @@ export class AgeClock implements Clock {
   /** By broker: its wall clock less our monotonic time, and when it was heard. */
   readonly #peers = new Map<number, { base: number; at: number }>();
   #state: AgeTime;
-  /** The wall clock less monotonic time: at the last reading, and at the last that was trusted or the first. */
+  /** The wall clock less monotonic time: at the last reading, and what it would be without the doubted jumps. */
   #wallBase: number;
   #trustedBase: number;
   #jump: { byMs: number; at: number } | undefined;
   #saveDueAt = -Infinity;
+  /** Whether peers are heard, and all of them disagree. */
+  #denied = false;
 
   private constructor(system: System, limits: ClockLimits, file: MirroredFile, stored: StoredAgeTime | undefined) {
     this.#system = system;
@@ -40,6 +42,7 @@ export class AgeClock implements Clock {
     this.#state = resumeAgeTime(stored, reading, limits);
     const { doubt } = this.#state;
     if (!doubt) return;
+    this.#trustedBase -= skewAtStart(doubt.leadMs, stored?.skewMs);
     const fields = { sinceLastRunMs: doubt.leadMs };
     system.logger.info(fields, 'Data ages by running time until a peer confirms the clock, or for an hour');
   }
@@ -104,7 +107,8 @@ export class AgeClock implements Clock {
     const time = this.now();
     const { doubt, leaps, setBack } = this.#state;
     this.#saveDueAt = this.elapsed() + this.#limits.clockSaveMs;
-    const stored: StoredAgeTime = { time, doubtedFrom: doubt?.from, leaps, setBack };
+    const skewMs = Math.round(this.#wallBase - this.#trustedBase);
+    const stored: StoredAgeTime = { time, skewMs, doubtedFrom: doubt?.from, leaps, setBack };
     try {
       await this.#file.saveOneCopy(JSON.stringify(stored));
     } catch (error) {
@@ -128,16 +132,23 @@ export class AgeClock implements Clock {
     this.#wallBase = wallBase;
     if (Math.abs(byMs) > this.#limits.clockToleranceMs) {
       this.#jump = { byMs, at: reading.elapsed };
+      this.#saveDueAt = -Infinity;
       logger.warn({ byMs: Math.round(byMs) }, 'The wall clock has jumped');
     }
     const was = this.#state;
     const { doubt, leaps, setBack } = (this.#state = nextAgeTime(was, reading, this.#limits));
     if (!doubt) this.#trustedBase = wallBase;
+    const denied = doubt !== undefined && reading.skews.length > 0;
+    if (denied && !this.#denied) {
+      logger.warn(
+        { skewsMs: reading.skews.map(Math.round) },
+        'No peer confirms the wall clock; data ages by running time',
+      );
+    }
+    this.#denied = denied;
     if (doubt?.from === was.doubt?.from && leaps === was.leaps && setBack === was.setBack) return reading;
     this.#saveDueAt = -Infinity;
-    const fields = { skewsMs: reading.skews.map(Math.round) };
-    if (doubt) logger.warn(fields, 'No peer confirms the wall clock; data ages by running time');
-    else logger.info(fields, 'The wall clock is trusted again');
+    if (!doubt) logger.info({}, 'The wall clock is trusted again');
     return reading;
   }
 }

@@ -33,6 +33,8 @@ export interface AgeTime {
 export interface StoredAgeTime extends Pick<AgeTime, 'leaps' | 'setBack'> {
   readonly time: number;
   readonly doubtedFrom?: number | undefined;
+  /** How far the wall clock had been seen to jump. */
+  readonly skewMs?: number | undefined;
 }
 
 export interface ClockReading {
@@ -59,6 +61,12 @@ export function resumeAgeTime(stored: StoredAgeTime | undefined, reading: ClockR
   const plausible = doubtedFrom === undefined && leadMs >= -limits.clockToleranceMs && leadMs <= 2 * limits.clockSaveMs;
   if (plausible) return { base: wall - elapsed, leaps, setBack };
   return { base: time + 1 - elapsed, doubt: { from: doubtedFrom ?? time + 1, leadMs, since: elapsed }, leaps, setBack };
+}
+
+/** How much of the wall clock's lead at a start cannot be downtime. */
+export function skewAtStart(leadMs: number, storedSkewMs = 0): number {
+  if (leadMs < 0) return leadMs;
+  return storedSkewMs > 0 && storedSkewMs <= leadMs + 1_000 ? storedSkewMs : 0;
 }
 
 export function nextAgeTime(state: AgeTime, { wall, elapsed, skews }: ClockReading, limits: ClockLimits): AgeTime {

@@ -131,7 +131,7 @@ test('nothing expires while a majority of the replicas is away', async () => {
 test('a broker with no peer ages data by running time for an hour after a jump, through a restart too', async () => {
   // Long timeouts make an hour cheap.
   const settings = { ...A_WEEK, minInSync: 1, failoverTimeoutMs: 60_000 };
-  const { cluster, brokers, write, log, copies } = await scenario(settings, 1);
+  const { cluster, brokers, write, log, copies, call } = await scenario(settings, 1);
   const broker = brokers[0]!;
   await write('old');
   await cluster.advance(HOUR / 10);
@@ -141,6 +141,8 @@ test('a broker with no peer ages data by running time for an hour after a jump, 
   broker.start();
   await cluster.advance(0.95 * HOUR);
   expect(await copies()).toEqual(['old']);
+  const { clock } = (await cluster.run(call(0, 'inspect', {}))).reply;
+  expect([clock!.trusted, Math.round(clock!.skewMs / DAY)]).toEqual([false, 8]);
   await cluster.advance(0.1 * HOUR);
   expect(log(0).startOffset).toBe(1);
 });

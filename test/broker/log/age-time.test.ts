@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { latestReceipt, nextAgeTime, resumeAgeTime, skewAmong } from '../../../broker/log/age-time.ts';
+import { latestReceipt, nextAgeTime, resumeAgeTime, skewAmong, skewAtStart } from '../../../broker/log/age-time.ts';
 import type { AgeTime } from '../../../broker/log/age-time.ts';
 import { agesOf } from '../../../broker/log/retention.ts';
 import { DEFAULT_TUNABLES as LIMITS } from '../../../broker/log/tunables.ts';
@@ -71,6 +71,15 @@ describe('the age time', () => {
       expect(waitMs >= 0 && waitMs < 15 * DAY, `day ${day}`).toBe(true);
     }
   });
+});
+
+test.each([
+  { name: 'a gap that may be downtime is no skew', leadMs: WEEK, storedMs: 0, skewMs: 0 },
+  { name: 'a step back is', leadMs: -DAY, storedMs: 0, skewMs: -DAY },
+  { name: 'a jump from before still is', leadMs: WEEK + MINUTE, storedMs: WEEK, skewMs: WEEK },
+  { name: 'one that was undone meanwhile is not', leadMs: MINUTE, storedMs: WEEK, skewMs: 0 },
+])('at a start, $name', ({ leadMs, storedMs, skewMs }) => {
+  expect(skewAtStart(leadMs, storedMs)).toBe(skewMs);
 });
 
 test.each([
