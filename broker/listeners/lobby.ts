@@ -1,6 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Limits } from './limits.ts';
+import { holdDescriptor, releaseDescriptor, waitingSocketLimit } from './socket-budget.ts';
 
 interface Standing {
   readonly socket: Socket;
@@ -24,7 +25,10 @@ export class Lobby {
 
   enter(socket: Socket): void {
     this.#standings.set(socket, { socket, visits: 0, unanswered: 0 });
-    socket.on('close', () => this.#forget(socket));
+    socket.on('close', () => {
+      this.#forget(socket);
+      releaseDescriptor(socket);
+    });
     this.#queue(this.#waiting, socket);
   }
 
@@ -56,8 +60,9 @@ export class Lobby {
     const standing = this.#standings.get(socket)!;
     standing.visits++;
     this.#forget(standing.socket);
+    holdDescriptor(standing.socket);
     return () => {
-      standing.visits--;
+      if (--standing.visits === 0) releaseDescriptor(standing.socket);
       this.#settle(standing);
     };
   }
@@ -83,7 +88,8 @@ export class Lobby {
   #queue(queue: Map<Socket, number>, socket: Socket): void {
     this.#forget(socket);
     queue.set(socket, this.#ticks);
-    if (this.#waiting.size + this.#idle.size <= this.#limits.unauthenticatedSockets) return;
+    if (this.#waiting.size + this.#idle.size <= Math.min(this.#limits.unauthenticatedSockets, waitingSocketLimit()))
+      return;
     const longer = this.#waiting.size > this.#idle.size ? this.#waiting : this.#idle;
     this.#evict(longer.keys().next().value!);
   }

@@ -1,12 +1,12 @@
 import { createServer } from 'node:http';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { toLogtopicError } from '../../protocol/errors.ts';
+import { shareDescriptors } from '../system/descriptors.ts';
+import { descriptorLimit } from '../system/libc.ts';
 import { listenOn, respondText, statusOf } from './http.ts';
 import { LIMITS } from './limits.ts';
 import type { Metrics, Observed } from './metrics.ts';
 import type { OriginPolicy } from './origins.ts';
-
-const MAX_CONNECTIONS = 256;
 
 export interface MetricsServerOptions {
   readonly host: string;
@@ -31,7 +31,7 @@ export async function startMetricsServer(options: MetricsServerOptions): Promise
       respondText(response, statusOf(error), error.message);
     });
   });
-  server.maxConnections = MAX_CONNECTIONS;
+  server.maxConnections = shareDescriptors(descriptorLimit()).probes;
   const port = await listenOn(server, options.host, options.port, '--metrics-port');
   // Failing to accept one connection, for lack of descriptors, is no reason to stop.
   server.on('error', () => {});

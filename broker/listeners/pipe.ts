@@ -6,6 +6,7 @@ import { WIRE_PATH } from '../../protocol/frame.ts';
 import { refuseUpgrade } from './http.ts';
 import type { Upgrade } from './http.ts';
 import type { Limits } from './limits.ts';
+import { holdDescriptor, releaseDescriptor } from './socket-budget.ts';
 
 const FORWARDED = /^(upgrade|connection|authorization|sec-websocket-.+)$/;
 
@@ -21,6 +22,7 @@ export function pipeTo(
   const url = new URL(member.url);
   const address = { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || (member.tls ? 443 : 80)) };
   const far = (member.tls ? connectTls({ ...address, ...member.tls }) : connect(address)).setNoDelay();
+  holdDescriptor(far.once('close', () => releaseDescriptor(far)));
   let joined = false;
   const fail = (code: 'CONNECTION_REFUSED' | 'CONNECTION_LOST', why: string): void => {
     far.destroy();

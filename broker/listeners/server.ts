@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import { WebSocketServer } from 'ws';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../protocol/frame.ts';
+import { requireDescriptors } from '../system/descriptors.ts';
 import type { DoorMeter, Route } from '../system/meter.ts';
 import type { Logger } from '../system/system.ts';
 import { CloseCode, Connection } from './connection.ts';
@@ -31,6 +32,7 @@ import type { OriginPolicy } from './origins.ts';
 import { pipeTo } from './pipe.ts';
 import { parseTarget, ROUTES } from './routes.ts';
 import { SliceSender } from './slice-sender.ts';
+import { descriptorRefusal } from './socket-budget.ts';
 import type { Tls } from './tls.ts';
 import { Visit } from './visit.ts';
 import type { Backend, Caller } from './visit.ts';
@@ -282,6 +284,8 @@ export class Listener {
 
   #admit(): Backend {
     if (!this.#backend) throw new LogtopicError('SHUTTING_DOWN', 'The broker is starting or stopping. Try again.');
+    const refusal = descriptorRefusal();
+    if (refusal) throw refusal;
     const { connections } = this.#context.limits;
     if (this.#sockets.size <= connections) return this.#backend;
     throw new LogtopicError('OVERLOADED', `The broker has its limit of ${connections} connections. Try again later.`);
@@ -289,6 +293,7 @@ export class Listener {
 
   /** These routes bring in the client library, which many brokers never need. */
   #jsonRoutes(backend: Backend): Promise<JsonRoutes> {
+    if (!this.#json) requireDescriptors();
     const { limits } = this.#context;
     return (this.#json ??= import('./json-routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend, limits)));
   }

@@ -159,7 +159,10 @@ async function sendCold(sink: Sink, head: Uint8Array, slice: FileSlice): Promise
   await sink.write(head);
   const end = slice.position + slice.size;
   for (let at = slice.position; at < end;) {
-    const sent = await coldLane.run(() => sendOnCopies(descriptorOf(sink.socket), fileOf(slice), at, end - at));
+    // After a failure the plain read goes on: it needs no descriptor, and tells the log if the disk is at fault.
+    const sent = await coldLane.run(() =>
+      sendOnCopies(descriptorOf(sink.socket), fileOf(slice), at, end - at).catch((): Sent => 0),
+    );
     if (sent !== 'full') at += sent;
     if (at === end) return;
     const nudge = Buffer.allocUnsafe(Math.min(NUDGE_BYTES, end - at));

@@ -1,4 +1,6 @@
+import { closeSync, openSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { devNull } from 'node:os';
 import type * as Zlib from 'node:zlib';
 import type * as Crc from '@node-rs/crc32';
 import type * as Lz4 from 'lz4-napi';
@@ -115,6 +117,16 @@ function zstd(): Compressor {
   };
 }
 
+/** Node takes a file that it could not open for one that is missing, and remembers that. */
+function requireDescriptor(codec: string): void {
+  try {
+    closeSync(openSync(devNull, 'r'));
+  } catch (cause) {
+    if (!['EMFILE', 'ENFILE'].includes((cause as NodeJS.ErrnoException).code ?? '')) return;
+    throw new LogtopicError('OVERLOADED', `No file descriptor is left to load ${codec}. Try again shortly.`, { cause });
+  }
+}
+
 function loadBinary(codec: string, name: string, fix: string): unknown {
   try {
     return load(name);
@@ -136,7 +148,10 @@ export const native: Native = {
       return undefined;
     }
   },
-  loadCompressor: (codec) => ({ gzip, snappy, lz4, zstd })[codec](),
+  loadCompressor(codec) {
+    requireDescriptor(codec);
+    return { gzip, snappy, lz4, zstd }[codec]();
+  },
   allocate(length) {
     const { buffer, byteOffset } = length < 4096 ? Buffer.allocUnsafe(length) : Buffer.allocUnsafeSlow(length);
     return new Uint8Array(buffer, byteOffset, length);

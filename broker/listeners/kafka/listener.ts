@@ -3,6 +3,7 @@ import type { Server, Socket } from 'node:net';
 import type { ConnectionContext } from '../connection.ts';
 import { listenOn } from '../http.ts';
 import { Lobby } from '../lobby.ts';
+import { descriptorRefusal } from '../socket-budget.ts';
 import type { Tls } from '../tls.ts';
 import { KafkaConnection } from './connection.ts';
 import type { KafkaBackend } from './conversation.ts';
@@ -73,10 +74,16 @@ export class KafkaListener {
     this.#lobby.enter(socket);
     const serve = (ready: Socket): void => {
       if (!this.#backend || socket.destroyed) return void socket.destroy();
-      this.#sockets.set(socket, new KafkaConnection(context, ready, this.#backend, () => this.#lobby.pass(socket)));
+      this.#sockets.set(socket, new KafkaConnection(context, ready, this.#backend, () => this.#letIn(socket)));
     };
     if (tls) tls.accept(socket, serve);
     else serve(socket);
+  }
+
+  /** Kafka's protocol has no answer for a connection too many. */
+  #letIn(socket: Socket): void {
+    if (descriptorRefusal(socket)) socket.destroy();
+    else this.#lobby.pass(socket);
   }
 
   #tick(): void {
