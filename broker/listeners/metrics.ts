@@ -167,7 +167,11 @@ export class Metrics {
     const compacting = this.#counter('compaction_seconds', 'Time spent in compaction passes.', 'topic');
     const expired = this.#counter('expired_bytes', 'Bytes that retention removed.', 'topic');
     const scrubbed = this.#counter('scrubbed_bytes', 'Bytes that the background scrub has checked.');
-    const failures = this.#counter('storage_failures', 'Failed writes and syncs that took a copy offline.', 'topic');
+    const failures = this.#counter(
+      'storage_failures',
+      'Failed writes and syncs, and reads that kept failing.',
+      'topic',
+    );
     const elections = this.#counter('elections', 'Times that this broker became a leader.', 'topic', 'cause');
     for (const counter of [records, bytes, reclaimed, compacting, expired, failures]) this.#byTopic.push([counter, {}]);
     for (const outcome of ['done', 'failed']) this.#byTopic.push([passes, { outcome }]);

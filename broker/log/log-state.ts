@@ -70,7 +70,9 @@ export class LogState implements ReadView {
       progressed: () => this.progressed(),
       failed: (error) => this.fail(error),
     });
-    this.access = new SegmentAccess(context, this.segments, this.writer);
+    this.access = new SegmentAccess(context, this.segments, this.writer, () =>
+      context.meter.storageFailed(identity.topic),
+    );
     this.#events = events;
     this.#file = checkpointFile;
     this.#producerFile = recovered.producerFile;

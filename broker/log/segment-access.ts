@@ -29,9 +29,17 @@ export class SegmentAccess {
   readonly #context: LogContext;
   readonly #segments: SegmentList;
   readonly #written: { readonly writtenOffset: number };
+  readonly #unreadable: () => void;
   readonly #checks = new Map<Segment, Promise<void>>();
 
-  constructor(context: LogContext, segments: SegmentList, written: { readonly writtenOffset: number }) {
+  /** `unreadable` hears of each new range that the disk keeps failing to read. */
+  constructor(
+    context: LogContext,
+    segments: SegmentList,
+    written: { readonly writtenOffset: number },
+    unreadable: () => void,
+  ) {
+    this.#unreadable = unreadable;
     this.#context = context;
     this.#segments = segments;
     this.#written = written;
@@ -191,6 +199,7 @@ export class SegmentAccess {
     for (const { from, to, position, resume, unreadableAt } of fresh) {
       const fields = { ...place, from, to, position, bytes: resume - position, size, unreadableAt };
       logger.error(fields, 'Stored records are damaged; the file is kept, and the rest is served');
+      if (unreadableAt !== undefined) this.#unreadable();
     }
     const kept = segment.damage.filter((known) => !fresh.some((each) => within(known, each)));
     segment.summary.damage = [...kept, ...fresh].sort((a, b) => a.position - b.position || a.from - b.from);

@@ -144,3 +144,10 @@ describe('reading files', () => {
     expect(() => read('kind: ConfigMap')).toThrow('There is no LogTopic in topics.yaml');
   });
 });
+
+test('a compacted topic is sized for its superseded records too, and each partition is told its planned disk', () => {
+  const spec = { partitions: 4, retention: { time: 'forever', size: '400Gi' }, segment: { size: '1Gi' } };
+  const [kept, compacted] = [resolveTopic('a', spec), resolveTopic('a', { ...spec, cleanup: 'compact' })];
+  expect([kept, compacted].map(({ settings }) => settings.plannedBytes! / 2 ** 30)).toEqual([101, 127]);
+  expect([kept, compacted].map((topic) => sizeBrokerSet(topic).diskBytes / 2 ** 30)).toEqual([506, 636]);
+});

@@ -58,6 +58,7 @@ test.for(['on', 'off'])(
     const cutAt = moveToTheEnd(segment, volume.path) * BLOCK_BYTES;
     set = await startBrokerSet({ ...options, env: { LOGTOPIC_SENDFILE: sendfile } });
 
+    const named = set.nextLine(/unreadableAt/);
     // The device ends before the segment, so the kernel fails each read of it.
     const beyond = readFileSync(volume.image).subarray(cutAt);
     truncateSync(volume.image, cutAt);
@@ -65,9 +66,10 @@ test.for(['on', 'off'])(
     await withFile(nodeDisk.open(segment, 'read'), (file) => file.dropCache(0, 0));
     await expect(readTopic(set.url, 'orders')).rejects.toMatchObject({
       code: 'DATA_DAMAGED',
-      message: expect.stringContaining(`fails to read ${segmentName(0, 'log')}`),
       details: { from: 0, to: 2 },
     });
+
+    expect(await named).toContain(segmentName(0, 'log'));
 
     const recovered = set.nextLine(/reads a segment again/);
     appendFileSync(volume.image, beyond);

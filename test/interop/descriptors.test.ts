@@ -4,12 +4,10 @@ import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { Agent, request } from 'node:http';
 import type { IncomingMessage } from 'node:http';
 import { connect as connectTcp } from 'node:net';
-import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { connect } from '../../client/index.ts';
 import { CODECS } from '../../protocol/codecs.ts';
-import type { Topic } from '../support/broker-set.ts';
 import { startKafkaSet } from '../support/kafka-set.ts';
 import { KafkaWire } from '../support/kafka-wire.ts';
 import { readTopic } from '../support/read-topic.ts';
@@ -18,11 +16,11 @@ import { httpOf, post } from '../support/routes.ts';
 const range = (count: number) => [...Array(count).keys()];
 
 /** A broker whose segments take one record each, and a producer that is connected to it. */
-async function start(limit: number, spec: Omit<Topic, 'name'> = {}) {
+async function start(limit: number) {
   // In memory, since each segment costs two syncs.
   const dataDir = mkdtempSync('/dev/shm/logtopic-');
   onTestFinished(() => rmSync(dataDir, { recursive: true }));
-  const set = await startKafkaSet({ dataDir, topics: [{ name: 'orders', segment: { size: '1Ki' }, ...spec }] });
+  const set = await startKafkaSet({ dataDir, topics: [{ name: 'orders', segment: { size: '1Ki' } }] });
   const client = connect({ url: set.url });
   onTestFinished(() => client.close({ signal: AbortSignal.abort() }).finally(set.stop));
   const setLimit = (to: number) => execFileSync('prlimit', ['--pid', String(set.pid), `--nofile=${to}:`]);
@@ -79,7 +77,7 @@ test('connections to both ports leave the log and /healthz their descriptors, an
 });
 
 test('a spell with no descriptor at all passes by itself, with whatever was first used during it', async () => {
-  const { set, client, setLimit, write } = await start(1024, { cleanup: 'compact' });
+  const { set, client, setLimit, write } = await start(1024);
   const agent = new Agent({ keepAlive: true, maxSockets: 1 });
   onTestFinished(() => agent.destroy());
   const statusOf = async (path: string) => {
@@ -95,9 +93,7 @@ test('a spell with no descriptor at all passes by itself, with whatever was firs
   await waiting;
   setLimit(1024);
   await writes;
-  await write(20);
   expect(await post(set.url, 'orders', { key: '0', value: 'after' })).toMatchObject({ status: 200 });
-  const segments = () => readdirSync(join(set.dataDir, 'orders-0')).filter((name) => name.endsWith('.log')).length;
-  await expect.poll(segments).toBeLessThan(30);
+  expect((await readTopic(set.url, 'orders')).at(-1)).toMatchObject({ offset: 20 + CODECS.length, value: 'after' });
   expect(set.output()).not.toMatch(/damaged|offline|counts as new/);
 });

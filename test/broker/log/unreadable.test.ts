@@ -25,7 +25,7 @@ test.for([
     bad.spoil(fileOf(0), 4096, 8192);
     await meet(rig);
     await rig.pass(10_000);
-    expect(rig.log.damaged).toEqual([{ from: 40, to: 82 }]);
+    expect([rig.log.damaged, rig.counted.storageFailed]).toEqual([[{ from: 40, to: 82 }], 1]);
     expect(rig.lines.find(({ level }) => level === 'error')?.fields).toMatchObject({
       file: '00000000000000000000.log',
       unreadableAt: 4096,
