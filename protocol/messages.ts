@@ -30,6 +30,8 @@ const topicMetadata = object({
   maxBatchBytes: integer(),
   /** Whether every record needs a key. */
   compacted: boolean,
+  /** Where it is compacted. Release 0.1.0 does not say. */
+  tombstoneRetentionMs: optional(number),
   partitions: list(partitionMetadata, MAX_PARTITIONS),
 });
 

@@ -72,6 +72,7 @@ function describeTopic(replicas: Replicas, topic: string): Reply<'metadata'>['to
     topicId,
     maxBatchBytes: settings.maxBatchBytes,
     compacted: settings.cleanup !== 'delete',
+    tombstoneRetentionMs: settings.cleanup === 'delete' ? undefined : settings.tombstoneRetentionMs,
     partitions: partitions.map((stored) => {
       const status = replicas.statusOf(stored);
       return {

@@ -1,16 +1,19 @@
 /** Adds to a backup what the topic has gained since the last run. */
 import type { Disk } from '../../broker/system/disk.ts';
 import type { Cluster, WaitOptions } from '../../client/cluster.ts';
-import { GroupAdmin } from '../../client/group-admin.ts';
 import type { TopicView } from '../../client/topic-view.ts';
 import * as batch from '../../protocol/batch.ts';
-import { hasCode, LogtopicError } from '../../protocol/errors.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
 import { forEachLimited } from '../limited.ts';
 import { Archive, SegmentWriter } from './archive.ts';
+import { readGroups } from './backup-groups.ts';
 import { descendsFrom } from './batches.ts';
-import { describeLoss } from './manifest.ts';
-import type { Loss, Manifest, SavedGroup, SavedPartition } from './manifest.ts';
-import { CHUNK_BYTES, RemoteLog } from './remote.ts';
+import { countDeletedKeys, hasHoles } from './deletions.ts';
+import type { DeletionCheck } from './deletions.ts';
+import { acceptCodeOf, accepting, deletedKeysOf, describeLacks, lacksOf } from './lacks.ts';
+import type { Lacks } from './lacks.ts';
+import type { Loss, Manifest, SavedPartition } from './manifest.ts';
+import { RemoteLog } from './remote.ts';
 import { SavedLog } from './saved.ts';
 
 const SEGMENT_BYTES = 64 * 1024 * 1024;
@@ -24,13 +27,17 @@ export interface BackupJob {
   /** It must exist. */
   readonly directory: string;
   readonly wait: WaitOptions;
+  /** From an earlier outcome. */
+  readonly accept?: string | undefined;
   readonly segmentBytes?: number;
+  readonly maxKeys?: number;
   readonly note: (message: string) => void;
   /** `share` goes by offsets, from 0 to 1. */
   readonly progress: (bytes: number, share: number) => void;
 }
 
-export interface BackupOutcome {
+/** Its `Lacks` are those that nobody has accepted yet, whichever run found them. */
+export interface BackupOutcome extends Lacks {
   readonly topic: string;
   readonly partitions: number;
   readonly groups: number;
@@ -39,8 +46,10 @@ export interface BackupOutcome {
   readonly bytes: number;
   readonly totalRecords: number;
   readonly totalBytes: number;
-  /** What this run came too late for. */
-  readonly missing: readonly (Loss & { readonly partition: number })[];
+  /** Accepts `missing` and `hiddenGroups`. Absent if there is nothing to accept. */
+  readonly acceptCode: string | undefined;
+  /** Keys that the topic may have deleted, and a restore would bring back. */
+  readonly deletedKeys: number;
 }
 
 export async function backUp(job: BackupJob): Promise<BackupOutcome> {
@@ -52,28 +61,31 @@ export async function backUp(job: BackupJob): Promise<BackupOutcome> {
   try {
     const before = archive.manifest;
     requireSameTopic(before, view, directory);
+    if (job.accept !== undefined) await archive.save(accepting(before, job.accept));
     const takenAt = cluster.clock.now();
     // Before the ends are read, so that no group is ahead of the records that are saved.
-    const groups = await readGroups(cluster, view, wait);
+    const groups = await readGroups(job, view, archive.manifest);
     const logs = view.partitions.map((_, number) => new RemoteLog(cluster, view, number, wait));
-    const partitions = logs.map(({ number }) => before.partitions[number] ?? NOTHING_SAVED);
-    await archive.save({ compacted, partitions: [...partitions, ...before.partitions.slice(logs.length)] });
+    const known = archive.manifest.partitions;
+    const added = logs
+      .slice(known.length)
+      .map(() => ({ ...NOTHING_SAVED, checked: { offset: 0, time: takenAt, deletedKeys: 0 } }));
+    await archive.save({ compacted, partitions: [...known, ...added] });
     const spans = await forEachLimited(logs, (log) => survey(archive, log));
-    if (compacted && takenAt - (before.takenAt ?? takenAt) > DEFAULT_TOMBSTONE_RETENTION_MS) {
-      job.note(
-        `the last backup is over a day old. If that is longer than the tombstoneRetention of ${topic}, keys that ` +
-          'were deleted since would come back in a restore: then back up to a new directory.',
-      );
-    }
 
     const offsets = spans.reduce((sum, { from, to }) => sum + (to - from), 0);
     const done = { bytes: 0, offsets: 0 };
     const advance = (bytes: number, count: number): void =>
       job.progress((done.bytes += bytes), Math.min(1, (done.offsets += count) / offsets));
     await forEachLimited(spans, (span) => copy(job, archive, span, advance));
-    await archive.save({ takenAt, groups });
+    await checkDeletions(job, archive, logs, { takenAt, compacted: compacted || before.compacted });
+    await archive.save({ takenAt, ...groups });
+    if (job.accept !== undefined) await archive.save(accepting(archive.manifest, job.accept));
     return outcomeOf(before, archive.manifest);
   } finally {
+    // A run that fails says so too.
+    if (archive.manifest.topicId === topicId)
+      describeLacks(topic, lacksOf(archive.manifest, 'unaccepted')).forEach((line) => job.note(line));
     await archive.close();
   }
 }
@@ -89,20 +101,6 @@ function requireSameTopic(manifest: Manifest, { topic, topicId }: TopicView, dir
     `${directory} is a backup of another topic named ${topic} (id ${manifest.topicId}; this one has ${topicId}). ` +
       'It is left as it is. Back up to a new directory.',
   );
-}
-
-async function readGroups(cluster: Cluster, view: TopicView, wait: WaitOptions): Promise<SavedGroup[]> {
-  const admin = new GroupAdmin(cluster);
-  const saved = await forEachLimited(await admin.list({ topic: view.topic, ...wait }), async ({ group }) => {
-    const description = await admin.describe(group, wait).catch((error: unknown) => {
-      if (!hasCode(error, 'UNKNOWN_GROUP')) throw error;
-    });
-    const offsets = (description?.partitions ?? []).flatMap(({ topicId, partition, offset }) =>
-      topicId === view.topicId && offset !== null ? [{ partition, offset }] : [],
-    );
-    return { group, offsets };
-  });
-  return saved.filter(({ offsets }) => offsets.length > 0);
 }
 
 interface Span {
@@ -136,7 +134,7 @@ function diverged({ name }: RemoteLog, how: string): LogtopicError {
 }
 
 async function copy(
-  { note, segmentBytes = SEGMENT_BYTES }: BackupJob,
+  { segmentBytes = SEGMENT_BYTES }: BackupJob,
   archive: Archive,
   { log, to }: Span,
   advance: (bytes: number, offsets: number) => void,
@@ -155,17 +153,14 @@ async function copy(
     // What had expired before the first backup began is not missing from it.
     const unstarted = archive.manifest.takenAt === null && saved.segments.length + saved.missing.length === 0;
     if (unstarted && loss.cause === 'expired') saved = { ...saved, startOffset: loss.to };
-    else {
-      saved = { ...saved, missing: [...saved.missing, loss] };
-      note(describeLoss(log.name, loss));
-    }
+    else saved = { ...saved, missing: [...saved.missing, loss] };
     saved = { ...saved, endOffset: (offset = loss.to) };
   };
 
   if (offset >= to) return;
   try {
     while (offset < to) {
-      const read = await readOrLose(log, offset);
+      const read = await log.readOrLoss(offset);
       if ('cause' in read) {
         await skip(read);
         continue;
@@ -184,16 +179,37 @@ async function copy(
   await commit();
 }
 
-async function readOrLose(log: RemoteLog, from: number): Promise<{ bytes: Uint8Array; endOffset: number } | Loss> {
-  try {
-    return await log.read(from, CHUNK_BYTES);
-  } catch (error) {
-    if (!hasCode(error, 'OFFSET_EXPIRED', 'DATA_DAMAGED')) throw error;
-    const expired = error.code === 'OFFSET_EXPIRED';
-    const to = Number(expired ? error.details.startOffset : error.details.to);
-    if (!(to > from)) throw error;
-    return { from, to, cause: expired ? 'expired' : 'damaged' };
+/** After the copying, since a tombstone may go while that is under way. One partition at a time, to bound the memory. */
+async function checkDeletions(
+  { cluster, topic, wait, maxKeys }: BackupJob,
+  archive: Archive,
+  logs: readonly RemoteLog[],
+  { takenAt, compacted }: { takenAt: number; compacted: boolean },
+): Promise<void> {
+  const [metadata] = (await cluster.callAny('metadata', { topics: [topic] }, wait)).reply.topics;
+  const { tombstoneRetentionMs = DEFAULT_TOMBSTONE_RETENTION_MS } = metadata ?? {};
+  const partitions = [...archive.manifest.partitions];
+  for (const remote of logs) {
+    const saved = partitions[remote.number]!;
+    const { offset: from, time } = saved.checked ?? { offset: 0, time: archive.manifest.takenAt ?? 0 };
+    const holes = hasHoles(saved, from);
+    const lastGap = saved.missing.findLast(({ to }) => compacted && to > from);
+    const late = compacted && holes && cluster.clock.now() - time >= tombstoneRetentionMs;
+    const mayBeDeleted = (offset: number): boolean => late || offset < (lastGap?.from ?? 0);
+    const files = new SavedLog(archive.disk, archive.directory, remote.number, saved);
+    const { endOffset } = saved;
+    const check: DeletionCheck = {
+      copy: () => files.batches(0),
+      source: () => remote.batches(),
+      endOffset,
+      mayBeDeleted,
+      maxKeys,
+    };
+    const deletedKeys = holes || lastGap ? await countDeletedKeys(check) : 0;
+    const checked = deletedKeys > 0 ? { offset: from, time } : { offset: endOffset, time: takenAt };
+    partitions[remote.number] = { ...saved, checked: { ...checked, deletedKeys } };
   }
+  await archive.save({ partitions });
 }
 
 function outcomeOf(before: Manifest, after: Manifest): BackupOutcome {
@@ -207,8 +223,8 @@ function outcomeOf(before: Manifest, after: Manifest): BackupOutcome {
     bytes: total(after, 'size') - total(before, 'size'),
     totalRecords: total(after, 'records'),
     totalBytes: total(after, 'size'),
-    missing: after.partitions.flatMap(({ missing }, partition) =>
-      missing.slice(before.partitions[partition]?.missing.length).map((loss) => ({ partition, ...loss })),
-    ),
+    ...lacksOf(after, 'unaccepted'),
+    acceptCode: acceptCodeOf(after),
+    deletedKeys: deletedKeysOf(after),
   };
 }

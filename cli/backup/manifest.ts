@@ -11,8 +11,8 @@ import type { Disk } from '../../broker/system/disk.ts';
 import { crc32c } from '../../protocol/crc32c.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { MAX_PARTITIONS, offset, partition, topic, topicId } from '../../protocol/fields.ts';
-import { MAX_GROUPS, MAX_NAME_LENGTH } from '../../protocol/group-messages.ts';
-import { boolean, integer, list, matches, nullable, object, oneOf, text } from '../../protocol/shape.ts';
+import { MAX_NAME_LENGTH } from '../../protocol/group-messages.ts';
+import { boolean, integer, list, matches, nullable, object, oneOf, optional, text } from '../../protocol/shape.ts';
 import type { Infer } from '../../protocol/shape.ts';
 
 export const MANIFEST_FILE = 'backup.json';
@@ -30,7 +30,7 @@ const segmentShape = object({
 });
 
 /** Offsets that the topic lost before a backup had them. */
-const lossShape = object({ from: offset, to: offset, cause: oneOf('expired', 'damaged') });
+const lossShape = object({ from: offset, to: offset, cause: oneOf('expired', 'damaged'), accepted: optional(boolean) });
 
 const partitionShape = object({
   startOffset: offset,
@@ -38,6 +38,11 @@ const partitionShape = object({
   endOffset: offset,
   segments: list(segmentShape, Infinity),
   missing: list(lossShape, Infinity),
+  /**
+   * Below `offset`, the run that began at `time` found no deletion missed. `deletedKeys` is how many the last run found
+   * missed beyond that. Release 0.1.0 does not check.
+   */
+  checked: optional(object({ offset, time: integer(), deletedKeys: integer() })),
 });
 
 const groupShape = object({
@@ -52,7 +57,10 @@ const manifestShape = object({
   /** When the last run that finished began, in milliseconds since 1970. Null until one has. */
   takenAt: nullable(integer()),
   partitions: list(partitionShape, MAX_PARTITIONS),
-  groups: list(groupShape, MAX_GROUPS),
+  // Groups that are out of sight are kept, even if they have since been deleted and others made.
+  groups: list(groupShape, Infinity),
+  /** Groups of the topic that the last run could not see, and how many of them someone has accepted. */
+  hiddenGroups: optional(object({ count: integer(), accepted: integer() })),
 });
 
 export type SavedSegment = Infer<typeof segmentShape>;
@@ -103,9 +111,4 @@ export async function writeManifest(disk: Disk, directory: string, manifest: Man
   });
   await disk.rename(`${directory}/${NEW_MANIFEST_FILE}`, `${directory}/${MANIFEST_FILE}`);
   await disk.syncDirectory(directory);
-}
-
-export function describeLoss(name: string, { from, to, cause }: Loss): string {
-  const why = cause === 'expired' ? 'retention deleted them first' : "they were damaged on the broker's disk";
-  return `the backup lacks offsets ${from} to ${to - 1} of ${name}: ${why}.`;
 }

@@ -5,6 +5,7 @@ import type { TopicView } from '../../client/topic-view.ts';
 import { partitionName } from '../../crds/partition.ts';
 import * as batch from '../../protocol/batch.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
+import type { Loss } from './manifest.ts';
 
 export const CHUNK_BYTES = 4 * 1024 * 1024;
 const MAX_BAD_REPLIES = 5;
@@ -53,6 +54,40 @@ export class RemoteLog {
       }
     }
     throw new LogtopicError('TIMEOUT', `The leader of ${this.name} has nothing at offset ${offset}. Try again.`);
+  }
+
+  /** As `read`, or the offsets from here on that the topic has lost. */
+  async readOrLoss(from: number): Promise<{ bytes: Uint8Array; endOffset: number } | Loss> {
+    try {
+      return await this.read(from, CHUNK_BYTES);
+    } catch (error) {
+      if (!hasCode(error, 'OFFSET_EXPIRED', 'DATA_DAMAGED')) throw error;
+      const expired = error.code === 'OFFSET_EXPIRED';
+      const to = Number(expired ? error.details.startOffset : error.details.to);
+      if (!(to > from)) throw error;
+      return { from, to, cause: expired ? 'expired' : 'damaged' };
+    }
+  }
+
+  /**
+   * All that it holds, and what it has lost. Without `end`, it reads on until it has met no new hole: a record that
+   * compaction took meanwhile has a successor, which may lie beyond the end that was last known.
+   */
+  async *batches(end?: number): AsyncGenerator<Uint8Array | Loss, void> {
+    for (let offset = 0, holes = 1; holes > 0;) {
+      const to = end ?? (await this.range()).endOffset;
+      for (holes = 0; offset < to;) {
+        const read = await this.readOrLoss(offset);
+        const next = 'cause' in read ? read.to : read.endOffset;
+        holes += next - offset;
+        offset = next;
+        if ('cause' in read) yield read;
+        for (const bytes of 'cause' in read ? [] : batch.batchesIn(read.bytes)) {
+          holes -= batch.recordCount(bytes);
+          yield bytes;
+        }
+      }
+    }
   }
 
   /** The batch that holds the offset. There is none in a gap, or where the log has been deleted or damaged. */

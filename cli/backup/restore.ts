@@ -1,13 +1,16 @@
 /** Puts a backup into a topic. It only ever adds to the ends of partitions, and keeps no state of its own. */
 import type { Disk } from '../../broker/system/disk.ts';
 import type { Cluster, WaitOptions } from '../../client/cluster.ts';
-import { GroupAdmin } from '../../client/group-admin.ts';
 import type { TopicView } from '../../client/topic-view.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { forEachLimited } from '../limited.ts';
-import { describeLoss, MANIFEST_FILE, readManifest } from './manifest.ts';
+import { describeLacks, lacksOf } from './lacks.ts';
+import { MANIFEST_FILE, readManifest } from './manifest.ts';
 import type { Manifest } from './manifest.ts';
 import { RemoteLog } from './remote.ts';
+import { checkDeletedKeys } from './restore-deletions.ts';
+import { restoreGroups } from './restore-groups.ts';
+import type { GroupsOutcome } from './restore-groups.ts';
 import { PartitionRestore } from './restore-partition.ts';
 import { SavedLog } from './saved.ts';
 
@@ -20,19 +23,20 @@ export interface RestoreJob {
   readonly wait: WaitOptions;
   readonly dryRun?: boolean | undefined;
   readonly skipDamaged?: boolean | undefined;
+  readonly allowDeletedKeys?: boolean | undefined;
+  /** What to do with groups that read other topics. Absent, they are left alone. */
+  readonly sharedGroups?: 'move' | 'skip' | undefined;
   readonly chunkBytes?: number;
   readonly note: (message: string) => void;
   readonly progress: (phase: 'checking' | 'restoring', bytes: number, totalBytes: number) => void;
 }
 
-export interface RestoreOutcome {
+export interface RestoreOutcome extends GroupsOutcome {
   readonly topic: string;
   readonly partitions: number;
   /** Acknowledged in this run. */
   readonly records: number;
   readonly bytes: number;
-  /** Those that this run moved. */
-  readonly groups: number;
   /** How much of the backup was read and checked. */
   readonly checkedBytes: number;
 }
@@ -73,20 +77,19 @@ export async function restore(job: RestoreJob): Promise<RestoreOutcome> {
     throw new LogtopicError('DATA_DAMAGED', message);
   }
   await forEachLimited(partitions, (partition) => partition.position());
-  for (const { remote, saved } of partitions) for (const loss of saved.missing) note(describeLoss(remote.name, loss));
+  await checkDeletedKeys(job, partitions, { ends, skipsDamage: faults.flat().length > 0 });
+  for (const line of describeLacks(topic, lacksOf(manifest, 'all'))) note(line);
 
-  const done = { records: 0, bytes: 0, groups: 0 };
-  const outcome = (): RestoreOutcome => ({ topic, partitions: partitions.length, ...done, checkedBytes });
-  if (dryRun) return outcome();
-  await forEachLimited(partitions, (partition) =>
+  const done = { records: 0, bytes: 0 };
+  await forEachLimited(dryRun ? [] : partitions, (partition) =>
     partition.send((records, bytes) => {
       done.records += records;
       job.progress('restoring', (done.bytes += bytes), totalBytes);
     }),
   );
-  done.groups = await restoreGroups(job, view);
-  await reportExpired(job, partitions, view.topicId === manifest.topicId && done.bytes === 0);
-  return outcome();
+  const groups = await restoreGroups(job, view);
+  if (!dryRun) await reportExpired(job, partitions, view.topicId === manifest.topicId && done.bytes === 0);
+  return { topic, partitions: partitions.length, ...done, ...groups, checkedBytes };
 }
 
 async function findTarget({ cluster, manifest, topic, wait, note, dryRun }: RestoreJob): Promise<TopicView> {
@@ -115,35 +118,6 @@ async function findTarget({ cluster, manifest, topic, wait, note, dryRun }: Rest
     note(`${topic} is compacted and the backup's topic was not, so only the latest record of each key will stay.`);
   }
   return view;
-}
-
-/** Groups only move forward, so a repeated restore never makes one handle records twice. */
-async function restoreGroups({ cluster, manifest, topic, wait }: RestoreJob, view: TopicView): Promise<number> {
-  const admin = new GroupAdmin(cluster);
-  const active: string[] = [];
-  const moved = await forEachLimited(manifest.groups, async ({ group, offsets }) => {
-    const description = await admin.describe(group, wait).catch((error: unknown) => {
-      if (!hasCode(error, 'UNKNOWN_GROUP')) throw error;
-    });
-    const ours = (description?.partitions ?? []).filter(({ topicId }) => topicId === view.topicId);
-    const current = new Map(ours.map(({ partition, offset }) => [partition, offset]));
-    const behind = offsets.filter(({ partition, offset }) => (current.get(partition) ?? -1) < offset);
-    if (behind.length === 0) return false;
-    try {
-      const targets = behind.map(({ partition, offset }) => ({ topic, partition, to: offset }));
-      await admin.reset(group, targets, wait);
-    } catch (error) {
-      if (!hasCode(error, 'GROUP_ACTIVE')) throw error;
-      active.push(JSON.stringify(group));
-    }
-    return true;
-  });
-  if (active.length === 0) return moved.filter(Boolean).length;
-  throw new LogtopicError(
-    'GROUP_ACTIVE',
-    `All records are restored, but not the positions of groups that have members: ${active.sort().join(', ')}. ` +
-      'Stop their consumers, and run this again.',
-  );
 }
 
 /** `futile`: the topic is the backup's own, and got nothing. Whoever asked was then hoping for its deleted records. */

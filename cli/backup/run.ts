@@ -9,17 +9,24 @@ import { interruption } from '../interrupt.ts';
 import { Progress } from '../progress.ts';
 import { formatBytes, formatCount } from '../table.ts';
 import { backUp } from './backup.ts';
+import type { BackupOutcome } from './backup.ts';
 import { openBackup, restore } from './restore.ts';
 
-export interface BackupFlags extends ConnectionFlags {
+interface TransferFlags extends ConnectionFlags {
   timeout: number;
   json?: boolean;
 }
 
-export interface RestoreFlags extends BackupFlags {
+export interface BackupFlags extends TransferFlags {
+  accept?: string;
+}
+
+export interface RestoreFlags extends TransferFlags {
   dryRun?: boolean;
   skipDamaged?: boolean;
   unfinished?: boolean;
+  allowDeletedKeys?: boolean;
+  sharedGroups?: 'move' | 'skip';
 }
 
 const amount = (records: number, bytes: number): string => `${formatCount(records, 'record')} (${formatBytes(bytes)})`;
@@ -33,26 +40,44 @@ export function runBackup(topic: string, directory: string, flags: BackupFlags):
       await cluster.topic(topic, wait);
       await makeDirectory(resolve(directory));
       const progress = (bytes: number, share: number): void => bar.update(bytes, `${Math.floor(100 * share)}%`);
-      return backUp({ cluster, disk: nodeDisk, topic, directory, wait, note, progress });
+      return backUp({ cluster, disk: nodeDisk, topic, directory, wait, note, progress, accept: flags.accept });
     }).finally(() => bar.clear());
     if (flags.json) process.stdout.write(`${JSON.stringify(outcome, null, 2)}\n`);
     note(
       `added ${amount(outcome.records, outcome.bytes)}. ${directory} holds ` +
         `${amount(outcome.totalRecords, outcome.totalBytes)} and the positions of ${formatCount(outcome.groups, 'group')}.`,
     );
-    if (outcome.missing.length === 0) return;
-    const expired = outcome.missing.some(({ cause }) => cause === 'expired');
-    throw new LogtopicError(
-      expired ? 'OFFSET_EXPIRED' : 'DATA_DAMAGED',
-      `The backup has all that ${topic} still held, but lacks the offsets named above.` +
-        (expired ? ' Back up more often, or keep records for longer.' : ''),
-    );
+    requireWhole(outcome, flags.accept);
   });
+}
+
+function requireWhole(outcome: BackupOutcome, given: string | undefined): void {
+  const { topic, missing, hiddenGroups, acceptCode, deletedKeys } = outcome;
+  if (deletedKeys > 0) {
+    throw new LogtopicError(
+      'DATA_MISMATCH',
+      `The backup has ${formatCount(deletedKeys, 'key')} that ${topic} no longer has, and lacks the records that may ` +
+        'have deleted them, so a restore could bring deleted keys back. Back up to a new directory, and from then on ' +
+        "more often than the topic's tombstoneRetention.",
+    );
+  }
+  if (acceptCode === undefined) return;
+  const expired = missing.some(({ cause }) => cause === 'expired');
+  const sentences = [
+    `The backup has all that it could get of ${topic}, but lacks what is named above.`,
+    expired && 'Back up more often, or keep records for longer.',
+    hiddenGroups > 0 && 'To see a group, a token must be allowed to consume as it on every topic that the group reads.',
+    given !== undefined && `The code ${JSON.stringify(given)} does not stand for this.`,
+    `Every run fails until one is given --accept ${acceptCode}`,
+  ];
+  const code = expired ? 'OFFSET_EXPIRED' : missing.length > 0 ? 'DATA_DAMAGED' : 'FORBIDDEN';
+  throw new LogtopicError(code, sentences.filter(Boolean).join(' '));
 }
 
 export function runRestore(directory: string, into: string | undefined, flags: RestoreFlags): Promise<void> {
   return resumable(directory, async (signal) => {
-    const { dryRun, skipDamaged } = flags;
+    const { dryRun, skipDamaged, allowDeletedKeys, sharedGroups } = flags;
+    const choices = { dryRun, skipDamaged, allowDeletedKeys, sharedGroups };
     const manifest = await openBackup(nodeDisk, directory, flags.unfinished);
     const topic = into ?? manifest.topic;
     let shown: { phase: string; bar: Progress } | undefined;
@@ -65,7 +90,7 @@ export function runRestore(directory: string, into: string | undefined, flags: R
     };
     const wait = { signal, timeoutMs: flags.timeout };
     const outcome = await withCluster({ ...flags, set: flags.set ?? topic }, (cluster) =>
-      restore({ cluster, disk: nodeDisk, directory, manifest, topic, wait, dryRun, skipDamaged, note, progress }),
+      restore({ cluster, disk: nodeDisk, directory, manifest, topic, wait, ...choices, note, progress }),
     ).finally(() => shown?.bar.clear());
     if (flags.json) process.stdout.write(`${JSON.stringify(outcome, null, 2)}\n`);
     const taken =

@@ -6,7 +6,8 @@ import { addConnectionOptions } from '../connect.ts';
 
 const EXAMPLES = `
 Run it again to add what is new, or to go on after an interruption. It exits
-with 1 if records expired or were damaged before it could save them.
+with 1 on every run while the backup lacks records or groups, until that is
+accepted, and if a restore would bring deleted keys back.
 
 Examples:
   logtopic backup orders /backups/orders
@@ -27,6 +28,7 @@ export function register(program: Command): void {
     .description("copy a topic's records and group positions to a directory")
     .argument('<topic>')
     .argument('<directory>', 'one for each topic')
+    .option('--accept <code>', 'accept what the backup lacks; the run that names it prints the code')
     .addHelpText('after', EXAMPLES)
     .action(async (topic: string, directory: string, flags: BackupFlags) => {
       await (await import('../backup/run.ts')).runBackup(topic, directory, flags);

@@ -1,3 +1,4 @@
+import { Option } from 'commander';
 import type { Command } from 'commander';
 import type { RestoreFlags } from '../backup/run.ts';
 import { addTransferOptions } from './backup.ts';
@@ -5,7 +6,8 @@ import { addTransferOptions } from './backup.ts';
 const EXAMPLES = `
 The topic must have enough partitions, and be empty or hold an earlier restore
 of this backup. Nothing is ever overwritten. Start producers and consumers
-afterwards. If it is interrupted, run it again.
+afterwards. If it is interrupted, run it again. A group that reads another
+topic is left alone, unless --shared-groups says to move it.
 
 Examples:
   logtopic restore /backups/orders
@@ -21,6 +23,13 @@ export function register(program: Command): void {
     .option('--dry-run', 'check the whole backup and the topic, and change nothing')
     .option('--skip-damaged', 'restore what can still be read of a damaged backup')
     .option('--unfinished', 'accept a first backup that never finished')
+    .option('--allow-deleted-keys', 'restore a compacted topic though deleted keys may come back')
+    .addOption(
+      new Option('--shared-groups <action>', 'move groups that read other topics too, or skip them').choices([
+        'move',
+        'skip',
+      ]),
+    )
     .addHelpText('after', EXAMPLES)
     .action(async (directory: string, topic: string | undefined, flags: RestoreFlags) => {
       await (await import('../backup/run.ts')).runRestore(directory, topic, flags);

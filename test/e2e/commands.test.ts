@@ -34,7 +34,7 @@ test('kubectl logtopic writes, reads, shows groups, backs up and restores, under
   ]);
   expect(JSON.parse(described).partitions).toMatchObject([{ endOffset: 3 }]);
   expect(groups).toContain('billing');
-  await plugin(['restore', backup, 'copy']);
+  await plugin(['restore', backup, 'copy', '--shared-groups', 'move']);
   expect(await plugin(['consume', 'copy', '--group', 'billing', '--until-end'])).toBe('c\n');
   await expect(plugin(['consume', 'orders', '--until-end', '--token', 'forged'])).rejects.toThrow('The token');
 });

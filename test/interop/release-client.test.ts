@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { postWith, startGuarded } from '../access/support.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 import type { BrokerSet, Topic } from '../support/broker-set.ts';
 import { logtopic } from '../support/cli.ts';
@@ -83,6 +84,19 @@ test('members of both releases share a group, which the first release can manage
   expect(await groups.list({ topic: 'shared' })).toEqual([]);
 });
 
+test('its consumer, with a token that may only consume, waits for a topic that it once made', async () => {
+  const broker = await startGuarded(undefined);
+  onTestFinished(broker.stop);
+  const waits: string[] = [];
+  const token = await broker.token({ can: ['consume'] });
+  const reader = first.connect({ url: broker.url, token, onRetry: ({ message }) => waits.push(message) });
+  onTestFinished(() => reader.close());
+  const reading = reader.consume({ topic: 'later' })[Symbol.asyncIterator]().next();
+  await expect.poll(() => waits[0]).toContain('does not exist yet');
+  expect((await postWith(broker.url, 'later', await broker.token())).status).toBe(200);
+  expect((await reading).value!.records[0]!.text()).toBe('posted');
+});
+
 test("its commands work against today's brokers", async () => {
   const run = async (args: string[], input?: string) => {
     const { code, stdout, stderr } = await logtopic([...args, '--url', set.url], { cli: first.cli, input });
@@ -96,6 +110,8 @@ test("its commands work against today's brokers", async () => {
   expect(await run(['groups', 'describe', 'shell'])).toMatch(/^lines +0 /m);
   expect(await run(['describe', 'lines'])).toContain('PARTITION');
   await run(['backup', 'lines', directory]);
+  // What today's command adds to the backup, it still reads.
+  expect((await logtopic(['backup', 'lines', directory, '--url', set.url])).code).toBe(0);
   await run(['restore', directory, 'lines-copy']);
   const client = clientOf(today);
   expect(await recordsOf(client, 'lines-copy')).toEqual(await recordsOf(client, 'lines'));

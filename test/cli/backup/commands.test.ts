@@ -66,6 +66,9 @@ test('two backups and a restore bring back records, append times and group posit
     stderr: expect.stringContaining('restored 7 records'),
   });
   expect(await read('copy')).toEqual(await read('orders'));
+  const topicsOf = async () => (await client.groups.list()).find(({ group }) => group === 'billing')!.topics;
+  expect(await topicsOf()).toEqual(['orders']);
+  expect((await run('restore', directory, 'copy', '--shared-groups', 'move')).code).toBe(0);
   const { partitions } = await client.groups.describe('billing');
   const positions = (topic: string) => partitions.filter((one) => one.topic === topic).map(({ offset }) => offset);
   expect(positions('copy')).toEqual(positions('orders'));

@@ -138,19 +138,28 @@ describe('a backup', () => {
     expect(await source.backUp(volume)).toMatchObject({ records: 1, totalRecords: OFFSETS.length + 1 });
   });
 
-  test('names the records that expired since the last one, once, and keeps the rest', async () => {
+  test('names the records that expired since the last one, on every run until that is accepted, and keeps the rest', async () => {
     const { source, volume } = await backedUp();
     await source.write('gone', 'too', 'kept');
     source.log(0).advanceStart(904);
     const missing = [{ partition: 0, from: 902, to: 904, cause: 'expired' }];
     expect(await source.backUp(volume)).toMatchObject({ records: 1, missing });
-    expect(await source.backUp(volume)).toMatchObject({ records: 0, missing: [] });
+    const retry = await source.backUp(volume);
+    expect(retry).toMatchObject({ records: 0, missing });
+    expect(source.notes).toEqual([0, 1].map(() => expect.stringContaining('lacks offsets 902 to 903 of orders-0')));
+    expect(await source.backUp(volume, { accept: 'other' })).toMatchObject({ missing });
+    expect(await source.backUp(volume, { accept: retry.acceptCode })).toMatchObject({ missing: [] });
+    expect(await source.backUp(volume)).toMatchObject({ missing: [], acceptCode: undefined });
     await expect(source.restore(volume)).rejects.toThrow('Restore into a new topic');
 
     const target = await site();
     await target.restore(volume);
     expect(target.notes).toEqual([expect.stringContaining('lacks offsets 902 to 903 of orders-0')]);
     expect(await target.held()).toEqual(thrice(`${RECORDS} 904:kept`));
+
+    await source.write('gone', 'kept');
+    source.log(0).advanceStart(906);
+    expect(await source.backUp(volume, { accept: retry.acceptCode })).toMatchObject({ missing: [{ from: 905 }] });
   });
 
   test.each([

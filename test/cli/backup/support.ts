@@ -1,4 +1,5 @@
 import { backUp } from '../../../cli/backup/backup.ts';
+import type { BackupJob } from '../../../cli/backup/backup.ts';
 import { openBackup, restore } from '../../../cli/backup/restore.ts';
 import type { RestoreJob } from '../../../cli/backup/restore.ts';
 import { Cluster } from '../../../client/cluster.ts';
@@ -40,9 +41,9 @@ export async function site(settings: Partial<PartitionSettings> = {}) {
       progress: () => {},
     };
   };
-  const startBackup = (volume: SimVolume) => {
+  const startBackup = (volume: SimVolume, options: Partial<BackupJob> = {}) => {
     const job = jobOn(volume);
-    return backUp({ ...job, segmentBytes: 1 }).finally(() => job.cluster.close());
+    return backUp({ ...job, segmentBytes: 1, ...options }).finally(() => job.cluster.close());
   };
   const startRestore = async (volume: SimVolume, options: Partial<RestoreJob> = {}) => {
     const job = jobOn(volume);
@@ -54,7 +55,7 @@ export async function site(settings: Partial<PartitionSettings> = {}) {
     notes,
     startBackup,
     startRestore,
-    backUp: (volume: SimVolume) => cluster.run(startBackup(volume)),
+    backUp: (volume: SimVolume, options?: Partial<BackupJob>) => cluster.run(startBackup(volume, options)),
     restore: (volume: SimVolume, options?: Partial<RestoreJob>) => cluster.run(startRestore(volume, options)),
     /** Appends batches at their offsets, as a restore does. */
     async plant(batches: Uint8Array[], startOffset = 0) {
