@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Kafka, logLevel } from 'kafkajs';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { connect } from '../../client/index.ts';
 import type { Client } from '../../client/index.ts';
 import { startKafkaSet } from '../support/kafka-set.ts';
@@ -42,7 +42,8 @@ beforeAll(async () => {
         count += records.length;
       return count;
     };
-    for (const topic of READERS) await expect.poll(() => countIn(topic), { interval: 500 }).toBe(ROUNDS);
+    for (const topic of READERS)
+      await vi.waitUntil(async () => (await countIn(topic)) === ROUNDS, { interval: 500, timeout: 120_000 });
   } finally {
     await writer.close();
     await old.stop();
