@@ -48,7 +48,7 @@ export function acceptBatch(bytes: Uint8Array, inflate: InflateWith): AcceptedBa
 function gunzipMembers(refusal: Error): Parameters<InflateWith>[1] {
   return (input, maxOutputLength) => {
     try {
-      return gunzipSync(input, { maxOutputLength });
+      return gunzipSync(input, { maxOutputLength, chunkSize: maxOutputLength + 1 });
     } catch (error) {
       if ((error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') return undefined;
       throw refusal;

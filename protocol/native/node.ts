@@ -17,6 +17,7 @@ import type { Compressor, Native } from './native.ts';
 // Each library is loaded on first use, and synchronously, which `import()` cannot do.
 const load = createRequire(import.meta.url);
 
+const MAX_DEFLATE_RATIO = 1032;
 const ZSTD_LEVEL = 3;
 /** Higher levels take more memory than a broker has to spare. */
 const ZSTD_TIGHT_LEVEL = 9;
@@ -29,8 +30,11 @@ function gzip(): Compressor {
   return {
     compress: (input, tightly) => zlib.gzipSync(input, tightly ? { level: 9, memLevel: 9 } : {}),
     decompress(input, maxBytes) {
+      // Output that fits in one chunk is not copied, and a member ends in its size.
+      const claimed = input.length < 4 ? 0 : asBuffer(input).readUInt32LE(input.length - 4);
+      const chunkSize = Math.max(64 * 1024, Math.min(claimed, maxBytes, MAX_DEFLATE_RATIO * input.length) + 1);
       try {
-        return checkGzipEnd(input, zlib.gunzipSync(input, { maxOutputLength: maxBytes, chunkSize: 64 * 1024 }));
+        return checkGzipEnd(input, zlib.gunzipSync(input, { maxOutputLength: maxBytes, chunkSize }));
       } catch (error) {
         if ((error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') return undefined;
         throw error;
