@@ -31,7 +31,8 @@ function wantedBytes({ snapshot, host, diskBytes }: ClaimContext, claim: V1Persi
   const size = volumeBytes(claim);
   // Until the file system shows the last growth, its fullness says nothing new. It is always a little smaller.
   if (limit === undefined || !report || report.disk.totalBytes < size * 0.85) return diskBytes;
-  if (usedShare(report) < DISK_FILL) return diskBytes;
+  // Where room is kept for compaction, a volume can refuse records well before that.
+  if (usedShare(report) < DISK_FILL && !report.disk.full) return diskBytes;
   return Math.max(diskBytes, Math.min(parseSize(limit), roundUp(size * 1.5, size < GiB ? MiB : GiB)));
 }
 

@@ -64,6 +64,12 @@ describe('a full volume', () => {
     expect(world.condition('StorageReady')).toMatchObject({ status: 'False', reason: 'DiskFull', message: remedy });
   });
 
+  test('that keeps room for compaction grows, though it is not 80% used', () => {
+    const world = running({ storage: { growUpTo: '10Gi' } });
+    warnings(world, withDisk({ freeBytes: 3 * GiB, full: true }, 0));
+    expect(world.claims().map(({ spec }) => spec?.resources?.requests?.storage)).toEqual(['10Gi', '8Gi', '8Gi']);
+  });
+
   test('of one follower shows, though the topic still takes writes', () => {
     const world = running();
     warnings(world, withDisk(FULL, (world.partitions()[0]!.status!.leader + 1) % 3));
