@@ -51,7 +51,7 @@ function contains(network: string, bits: number, address: string): boolean {
 /** `trust` is for a proxy that itself speaks TLS. */
 export function agentThrough(proxy: URL, server: URL, trust: Pick<RequestOptions, 'ca' | 'rejectUnauthorized'>): Agent {
   // Go leaves it to a SOCKS proxy to look up the name, which is what the "h" asks for.
-  if (proxy.protocol.startsWith('socks')) return new SocksProxyAgent(proxy.href.replace(/^\w+/, 'socks5h')) as Agent;
+  if (proxy.protocol.startsWith('socks')) return new SocksProxyAgent(proxy.href.replace(/^\w+/, 'socks5h'));
   const options = { proxy, proxyRequestOptions: trust as object, keepAlive: true, timeout: 60_000 };
   const agent = server.protocol === 'https:' ? new HttpsProxyAgent(options) : new HttpProxyAgent(options);
   // The library would name an IPv6 address to the proxy without its brackets.

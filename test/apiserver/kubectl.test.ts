@@ -25,10 +25,7 @@ const ann = await witness.issue('ann');
 const NO_CA = { 'certificate-authority-data': undefined };
 
 /** Its cluster, user and context are all called `name`. */
-function config(
-  server: 'a' | 'b',
-  { name = server as string, cluster = {}, user = { token: server } as object, context = {} } = {},
-) {
+function config(server: 'a' | 'b', { name = server, cluster = {}, user = { token: server }, context = {} } = {}) {
   const address = { server: `https://127.0.0.1:${ports[server]}`, 'certificate-authority-data': btoa(ca) };
   return {
     'current-context': name,

@@ -9,6 +9,7 @@ import { DAY } from '../../crds/units.ts';
 import { credentialsOf, planAccess, secretsNeeded } from '../../operator/plan/access.ts';
 import { planSet } from '../../operator/plan/plan.ts';
 import { entriesOf } from '../../operator/plan/secrets.ts';
+import { statusOf } from '../../operator/plan/status.ts';
 import { acmeAuthority } from '../support/acme.ts';
 import { World } from './world.ts';
 
@@ -232,4 +233,20 @@ test('the operator still knows the brokers by their certificate once its Secret 
     LOGTOPIC_CA: intermediate,
     LOGTOPIC_TLS_SERVER_NAME: 'orders.example.com',
   });
+});
+
+test('brokers that fall silent as their certificate expires are reported with that cause', async () => {
+  const { world, secrets, pass, plan } = setUp({ access: { tls: { enabled: true, secretName: 'given' } } });
+  const { issue } = await acmeAuthority(world.now);
+  secrets.set('given', secretOf('kubernetes.io/tls', await issue(['orders.example.com'], DAY)));
+  await pass();
+  world.settle();
+  world.now += 2 * DAY;
+  const snapshot = { ...world.snapshot(), reports: new Map() };
+  const planned = planSet(snapshot, await plan());
+  const { conditions } = statusOf(snapshot, planned, planned.membership.members[0]!);
+  expect(conditions!.find(({ type }) => type === 'Ready')?.message).toMatch(
+    /^Secret given holds a certificate that expired/,
+  );
+  expect(JSON.stringify(conditions)).not.toContain('recover');
 });
