@@ -75,6 +75,6 @@ test.for(['on', 'off'])(
     appendFileSync(volume.image, beyond);
     volume.resize();
     await recovered;
-    expect((await readTopic(set.url, 'orders')).map(({ value }) => values.indexOf(value!))).toEqual([0, 1, 2]);
+    expect((await readTopic(set.url, 'orders')).map(({ value }) => values.indexOf(value))).toEqual([0, 1, 2]);
   },
 );

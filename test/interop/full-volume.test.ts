@@ -86,5 +86,5 @@ test('a full leader hands over to a replica with room, and catches up once it ha
   for (const value of values) expect(await post(set.url, 'orders', { value })).toMatchObject({ status: 200 });
   free();
   await expect.poll(leads).toBe(true);
-  expect((await readTopic(set.url, 'orders')).map(({ value }) => values.indexOf(value!))).toEqual([0, 1, 2]);
+  expect((await readTopic(set.url, 'orders')).map(({ value }) => values.indexOf(value))).toEqual([0, 1, 2]);
 });

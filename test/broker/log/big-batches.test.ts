@@ -50,7 +50,7 @@ test(
     await rig.jump(HOUR);
     const records = await stored(rig);
     expect([records.map(({ offset }) => offset), new Set(rig.compactions)]).toEqual([[1, 2, 3], new Set(['done'])]);
-    expect(value.equals(records[1]!.value!)).toBe(true);
+    expect(value.equals(records[1]!.value)).toBe(true);
   }),
 );
 
