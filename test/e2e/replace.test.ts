@@ -140,6 +140,7 @@ test('with two nodes gone, nothing is deleted, unattended or when asked', async 
 });
 
 test("a guest's typo grows no volume, and replace changes their class under load", async ({ skip }) => {
+  skip(!process.env.LOGTOPIC_E2E_LONG, 'it takes over a minute, so it needs LOGTOPIC_E2E_LONG');
   const [className, fixed] = [await storageClass(true), await storageClass(false)];
   skip(!className || !fixed, 'it needs a storage class that allows expansion, and one that does not');
   const namespace = await Namespace.make();
