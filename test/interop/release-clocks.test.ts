@@ -14,7 +14,9 @@ async function setOf(releases: Release[], time: string) {
   const file = join(tempDir(), 'releases.json');
   const choose = () => writeFileSync(file, JSON.stringify(releases.map(({ home }) => home)));
   choose();
-  const preloads = ['clock-step.mjs', 'release-switch.mjs'].map((name) => `--import=${new URL(name, import.meta.url)}`);
+  const preloads = ['clock-step.mjs', 'release-switch.mjs'].map(
+    (name) => `--import=${new URL(name, import.meta.url).href}`,
+  );
   const env = { RELEASES: file, NODE_OPTIONS: preloads.join(' ') };
   const set = await startBrokerSet({ brokers: 3, topics: [{ name: 'orders', retention: { time } }], env });
   onTestFinished(async () => void (await set.stop()));

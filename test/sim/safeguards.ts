@@ -55,4 +55,16 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'return this.#state.doubt ? Math.floor(this.#state.base + reading.elapsed) : reading.wall;',
     replace: 'return reading.wall;',
   },
+  {
+    name: "a Kafka group's commit that is stored before it is acknowledged",
+    file: 'broker/groups/classic-coordinator.ts',
+    find: 'await this.#options.journal.confirm(cancellation);',
+    replace: '',
+  },
+  {
+    name: 'a pooled buffer that is kept until its batch is acknowledged',
+    file: 'client/outgoing-batch.ts',
+    find: 'this.stamp = stamp;',
+    replace: 'this.stamp = stamp; giveBack(this.#bytes);',
+  },
 ];
