@@ -2,7 +2,6 @@ import type { PartitionSettings } from '../../crds/partition.ts';
 import { within } from '../../protocol/clock.ts';
 import type { Clock } from '../../protocol/clock.ts';
 import type { GroupLagRow } from '../../protocol/group-messages.ts';
-import type { RecordAge } from '../log/log.ts';
 import type { PartitionOffsets, Partitions } from '../replication/leadership.ts';
 import { forEachLimited } from './pool.ts';
 
@@ -11,6 +10,8 @@ const DEADLINE_MS = 2_000;
 
 export type Standing = Pick<GroupLagRow, 'topic' | 'topicId' | 'partition' | 'offset'>;
 export type Lag = Omit<GroupLagRow, keyof Standing | 'group'>;
+
+type RecordAge = NonNullable<PartitionOffsets['age']>;
 
 const UNKNOWN: Lag = {
   endOffset: null,
