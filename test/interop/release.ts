@@ -70,7 +70,10 @@ async function build(home: string, sharesLibraries: boolean) {
 /** Every field of every record, by partition and offset. */
 export async function recordsOf(client: Client, topic: string) {
   const text = (bytes: Uint8Array | null) => bytes && Buffer.from(bytes).toString('latin1');
-  const all = [];
+  const all: ({ partition: number; offset: number; key: string | null; value: string | null } & Record<
+    string,
+    unknown
+  >)[] = [];
   for await (const { records } of client.consume({ topic, untilEnd: true })) {
     for (const { partition, offset, timestamp, key, value, headers } of records) {
       const pairs = headers.map((header) => [header.key, text(header.value)]);
