@@ -17,7 +17,7 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['test/**/*.test.ts', 'examples/**/*.test.ts'],
-          exclude: ['test/e2e/**', 'test/interop/**', 'test/apiserver/**'],
+          exclude: ['test/e2e/**', 'test/interop/**', 'test/apiserver/**', 'test/overload/**'],
           maxWorkers: '100%',
         },
       },
@@ -38,6 +38,15 @@ export default defineConfig({
           include: ['test/apiserver/**/*.test.ts'],
           testTimeout: 10 * minutes,
           hookTimeout: 10 * minutes,
+          fileParallelism: false,
+        },
+      },
+      {
+        extends: true,
+        test: {
+          name: 'overload',
+          include: ['test/overload/**/*.test.ts'],
+          testTimeout: 5 * minutes,
           fileParallelism: false,
         },
       },

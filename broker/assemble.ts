@@ -165,6 +165,7 @@ async function start(
     operatorAsked: options.operatorAsked,
     transport: access.peers,
     authority,
+    groupMemory: listener.context.memory.forGroups(),
     brokerUrl,
     createTopic,
   });
@@ -176,6 +177,8 @@ async function start(
     transportFor: access.transportFor,
     authenticate: authority && ((token) => service.authenticate(token)),
     limitsReads: (identity) => (identity && authority?.quotaOf(identity.name).readBytesPerSecond) !== undefined,
+    requireRead: (identity, topic) => service.requireRead(identity, topic),
+    inflate: (batch, identity) => service.inflate(batch, identity),
     openSession: (identity, sessionOptions) => service.openSession(identity, sessionOptions),
     urlOf: (member) => (member < brokerCount || service.brokers.includes(member) ? brokerUrl(member) : undefined),
   });
@@ -196,13 +199,14 @@ function sendfileWanted(): boolean {
 
 async function observe(
   { service, directory }: { service?: Service; directory?: LogDirectory },
-  { inboundBytes }: Listener,
+  { inboundBytes, context: { memory } }: Listener,
 ): Promise<Observed> {
   if (!service || !directory) return {};
   const lag = await service.groupLag();
   return {
     lag,
     inboundBytes,
+    memory,
     report: {
       ready: service.ready,
       disk: directory.space,

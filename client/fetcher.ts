@@ -29,11 +29,25 @@ export interface FetchOptions {
   onSkip?: ((skipped: Skipped) => void) | undefined;
 }
 
+/** One partition that is being read. A way of reading that offers no seeking or pausing leaves those out. */
+export type Reading = Pick<PartitionReader, 'position' | 'located'> &
+  Partial<Pick<PartitionReader, 'error' | 'finished' | 'seek' | 'setPaused'>>;
+
+/** What a group's member needs of a `Fetcher`. The JSON routes bring their own. */
+export interface Readings {
+  add(view: TopicView, partition: number, from: Position, options: { untilEnd: boolean }): Reading;
+  remove(topic: string, partition: number): void;
+  poll(): ConsumedBatch | undefined;
+}
+
+/** `onNews` is to be called when a reading has found its start. Nothing may be delivered unless `trusted`. */
+export type MakeReadings = (member: { onNews: () => void; trusted: () => boolean }) => Readings;
+
 /**
  * Reads a changing set of partitions, of any topics, within one memory budget, and hands their batches over in
  * turns. It never blocks: its owner polls, and sleeps until `onNews`.
  */
-export class Fetcher {
+export class Fetcher implements Readings {
   readonly #context: ReaderContext;
   readonly #readers = new Map<string, PartitionReader>();
   /** Those with something to take, in the order of their turns. */

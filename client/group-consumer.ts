@@ -1,6 +1,7 @@
 import { LogtopicError } from '../protocol/errors.ts';
 import type { Cluster } from './cluster.ts';
 import { ConsumedBatch, ConsumedRecord } from './consumed-batch.ts';
+import type { MakeReadings } from './fetcher.ts';
 import { FINISHED, GroupMember } from './group-member.ts';
 import type { GroupConsumeOptions } from './group-options.ts';
 import { fenced } from './group-tenure.ts';
@@ -28,8 +29,13 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
   readonly #member: GroupMember;
   #iterated = false;
 
-  constructor(cluster: Cluster, options: GroupConsumeOptions, onLeft: () => void = () => {}) {
-    this.#member = new GroupMember(cluster, options, onLeft);
+  constructor(
+    cluster: Cluster,
+    options: GroupConsumeOptions,
+    onLeft: () => void = () => {},
+    makeReadings?: MakeReadings,
+  ) {
+    this.#member = new GroupMember(cluster, options, onLeft, makeReadings);
   }
 
   /** The id that `groups describe` shows. */
@@ -79,7 +85,7 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
     const tenures = partition === undefined ? this.#member.holdings.all : this.#tenures([partition]);
     for (const tenure of tenures) {
       tenure.sought = position;
-      tenure.reader?.seek(position);
+      tenure.reader?.seek?.(position);
     }
     this.#member.committer.nudge();
   }

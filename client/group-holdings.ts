@@ -2,7 +2,7 @@ import { sleep } from '../protocol/clock.ts';
 import { hasCode, LogtopicError } from '../protocol/errors.ts';
 import type { GroupGrant } from '../protocol/group-messages.ts';
 import type { Cluster } from './cluster.ts';
-import type { Fetcher } from './fetcher.ts';
+import type { Readings } from './fetcher.ts';
 import { toPosition } from './group-admin.ts';
 import type { Committer } from './group-committer.ts';
 import { placeKey, Tenure } from './group-tenure.ts';
@@ -26,7 +26,7 @@ export interface GroupCallbacks {
 
 export interface HoldingsOptions {
   readonly cluster: Cluster;
-  readonly fetcher: Fetcher;
+  readonly fetcher: Readings;
   readonly committer: Committer;
   readonly views: ReadonlyMap<string, TopicView>;
   /** Topics that were made while the member waited for them. All of such a topic is later than the member's start. */
@@ -129,7 +129,7 @@ export class Holdings {
   }
 
   applyPause(tenure: Tenure): void {
-    tenure.reader?.setPaused(tenure.paused ?? this.allPaused);
+    tenure.reader?.setPaused?.(tenure.paused ?? this.allPaused);
   }
 
   #inTurn(tenures: readonly Tenure[], task: () => Promise<void>): void {

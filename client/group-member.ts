@@ -3,6 +3,7 @@ import type { Reply } from '../protocol/operations.ts';
 import type { Cluster } from './cluster.ts';
 import type { ConsumedBatch } from './consumed-batch.ts';
 import { Fetcher } from './fetcher.ts';
+import type { MakeReadings, Readings } from './fetcher.ts';
 import { Committer } from './group-committer.ts';
 import { Holdings } from './group-holdings.ts';
 import { checkMembership } from './group-options.ts';
@@ -25,7 +26,7 @@ export class GroupMember {
   readonly #options: GroupConsumeOptions;
   readonly #onLeft: () => void;
   readonly #automatic: boolean;
-  readonly #fetcher: Fetcher;
+  readonly #fetcher: Readings;
   readonly #views = new Map<string, TopicView>();
   readonly #awaited = new Set<string>();
   readonly #news = new Bell();
@@ -41,14 +42,15 @@ export class GroupMember {
   #leaving: Promise<void> | undefined;
   #failure: { error: unknown } | undefined;
 
-  constructor(cluster: Cluster, options: GroupConsumeOptions, onLeft: () => void) {
+  constructor(cluster: Cluster, options: GroupConsumeOptions, onLeft: () => void, makeReadings?: MakeReadings) {
     const onError = (error: unknown): void => this.#fail(error);
     const onNews = (): void => this.#hear();
     this.#cluster = cluster;
     this.#options = options;
     this.#onLeft = onLeft;
     this.#automatic = choice('commit', options.commit ?? 'auto', ['auto', 'manual']) === 'auto';
-    this.#fetcher = new Fetcher(cluster, options, onNews);
+    this.#fetcher =
+      makeReadings?.({ onNews, trusted: () => this.session.trusted }) ?? new Fetcher(cluster, options, onNews);
     this.session = new GroupSession(cluster, checkMembership(options));
     this.committer = new Committer({
       clock: cluster.clock,

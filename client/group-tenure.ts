@@ -1,6 +1,6 @@
 import { LogtopicError } from '../protocol/errors.ts';
 import type { GroupGrant } from '../protocol/group-messages.ts';
-import type { PartitionReader } from './partition-reader.ts';
+import type { Reading } from './fetcher.ts';
 import type { Position } from './position.ts';
 
 export interface GroupPartition {
@@ -19,7 +19,7 @@ export class Tenure {
   state: 'held' | 'revoking' | 'releasing' | 'gone' = 'held';
   /** Whether the application has heard that it got the partition, and not yet that it went. */
   announced = false;
-  reader: PartitionReader | undefined;
+  reader: Reading | undefined;
   /** A seek that came before the reader. */
   sought: Position | undefined;
   paused: boolean | undefined;

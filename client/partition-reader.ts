@@ -301,7 +301,7 @@ export class PartitionReader {
   }
 }
 
-function lost({ topic, partition, from, to, reason }: Skipped, cause: LogtopicError): LogtopicError {
+export function lost({ topic, partition, from, to, reason }: Skipped, cause: LogtopicError): LogtopicError {
   const range = `${to - from} ${to - from === 1 ? 'offset' : 'offsets'} of ${topic}-${partition} (${from} to ${to - 1})`;
   if (reason === 'expired') {
     const message =

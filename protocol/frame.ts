@@ -13,7 +13,7 @@ export const WIRE_PATH = '/v1/wire';
 export const Kind = { request: 1, reply: 2, error: 3, cancel: 4 } as const;
 export type Kind = (typeof Kind)[keyof typeof Kind];
 
-const PREFIX_BYTES = 9;
+export const PREFIX_BYTES = 9;
 export const MAX_HEADER_BYTES = 8 * 1024 * 1024;
 /** The most that a topic's `maxBatchSize` may be. */
 export const MAX_BATCH_BYTES = 16 * 1024 * 1024;
@@ -51,6 +51,11 @@ export function encodeHead(kind: Kind, id: number, header: object): Uint8Array {
   writeUint32(slab, start + 5, written);
   slabUsed += PREFIX_BYTES + written;
   return slab.subarray(start, slabUsed);
+}
+
+/** The id and the header's bytes, unchecked, for a reader that must weigh a message before it decodes it. */
+export function peekFrame(message: Uint8Array): { id: number; header: Uint8Array } {
+  return { id: readUint32(message, 1), header: message.subarray(PREFIX_BYTES, PREFIX_BYTES + readUint32(message, 5)) };
 }
 
 export function decodeFrame(message: Uint8Array): Frame {

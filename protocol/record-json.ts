@@ -85,10 +85,11 @@ function headersFromJson(json: unknown): HeaderInput[] | undefined {
   if (json === undefined || json === null) return undefined;
   if (typeof json !== 'object') throw invalid(`"headers" must be an object or a list, not ${describe(json)}.`);
   if (!Array.isArray(json)) {
-    return Object.entries(json).map(([key, value]) => ({
-      key: textOf(key, 'headers'),
-      value: value === null ? null : textOf(value, `headers.${key}`),
-    }));
+    // `Object.entries` would make a list for each header, which doubles the memory that a million of them take.
+    return Object.keys(json).map((key) => {
+      const value = (json as Record<string, unknown>)[key];
+      return { key: textOf(key, 'headers'), value: value === null ? null : textOf(value, `headers.${key}`) };
+    });
   }
   return json.map((item, i) => {
     const fields = fieldsOf(item, HEADER_FIELDS, `"headers[${i}]"`);

@@ -217,6 +217,7 @@ export class ClassicCoordinator {
     if (this.#heldBytes + bytes > MAX_HELD_BYTES) {
       throw refuse(`Kafka groups may keep ${MAX_HELD_BYTES} bytes of metadata in all. Delete unused groups.`);
     }
+    this.#options.journal.requireRoom(values.length, true);
     this.#heldBytes += bytes;
   }
 

@@ -123,6 +123,9 @@ export class Coordinator {
       throw new LogtopicError('TOO_LARGE', message, { details: { group: request.group } });
     }
     const positions = existing?.missing(shapes) ?? shapes.reduce((sum, shape) => sum + shape.partitions, 0);
+    const lengthOf = (names: readonly string[] = []): number => names.reduce((sum, { length }) => sum + length + 1, 0);
+    if (!adds && lengthOf(topics) > lengthOf(existing?.members.get(member)?.record.topics))
+      this.#options.journal.requireRoom(1, true);
     const group = this.registry.admit(request.group, { positions, members: adds ? 1 : 0 });
     group.attend(member, { name, topics, sessionTimeoutMs }, shapes, start);
     if (joining) {

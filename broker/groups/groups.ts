@@ -11,8 +11,9 @@ import { ClassicCoordinator } from './classic-coordinator.ts';
 import { Coordinator } from './coordinator.ts';
 import type { Caller } from './coordinator.ts';
 import { Journal } from './journal.ts';
+import type { GroupMemory } from './journal.ts';
 
-export type { Caller };
+export type { Caller, GroupMemory };
 export type GroupOperation = keyof typeof groupMessages | keyof typeof classicMessages;
 export type GroupHandlers = {
   readonly [O in GroupOperation]: (request: Request<O>, caller: Caller) => Promise<Reply<O>>;
@@ -33,6 +34,7 @@ export interface Groups {
 interface GroupsOptions {
   system: Pick<System, 'clock' | 'logger'>;
   partitions: Partitions;
+  memory?: GroupMemory | undefined;
 }
 
 interface Serving {
@@ -130,14 +132,14 @@ function offsetsLeadership(partitions: Partitions): Leadership {
   }
 }
 
-async function load({ system, partitions }: GroupsOptions, term: Term): Promise<void> {
+async function load({ system, partitions, memory }: GroupsOptions, term: Term): Promise<void> {
   const { leadership } = term;
   const { signal } = term.end;
   const { epoch } = leadership;
   while (!signal.aborted) {
     try {
       const startedAt = system.clock.elapsed();
-      const journal = await Journal.open({ system, leadership, signal });
+      const journal = await Journal.open({ system, leadership, signal, memory });
       if (signal.aborted) return;
       const options = { system, partitions, journal, epoch };
       const coordinator = new Coordinator(options);

@@ -16,7 +16,19 @@ const SNAPSHOT_STEP = 200;
 /** Waiters leave when they are cancelled; this is for those who never cancel while writes are stalled. */
 const MAX_WAITERS = 50_000;
 
+/** What an entry takes in memory beside its text, with the objects that the coordinator makes of it. */
+const ENTRY_BYTES = 400;
+
+/** The groups' part of the broker's memory budget. */
+export interface GroupMemory {
+  /** A negative number gives memory back. */
+  add(bytes: number): void;
+  /** Throws OVERLOADED unless the groups may grow by this much. A group that exists may go on a little longer. */
+  require(bytes: number, forExisting: boolean): void;
+}
+
 export interface JournalOptions {
+  memory?: GroupMemory | undefined;
   system: Pick<System, 'clock' | 'logger'>;
   leadership: Leadership;
   /** Aborts when the lead ends or the broker stops. */
@@ -42,6 +54,7 @@ export class Journal {
   /** Those whose changes are in no round yet. */
   #next = new Set<Waiter>();
   #writing = false;
+  #bytes = 0;
   #from: number;
   #endOffset: number;
   #snapshot: { from: number; keys: Iterator<string> } | undefined;
@@ -51,6 +64,8 @@ export class Journal {
     this.#entries = entries;
     this.#from = from;
     this.openedAt = this.#endOffset = endOffset;
+    for (const [key, value] of entries) this.#count(key, undefined, value);
+    options.signal.addEventListener('abort', () => options.memory?.add(-this.#bytes), { once: true });
     options.signal.addEventListener('abort', () => this.#settle(this.#waiters, deposed()), { once: true });
   }
 
@@ -78,6 +93,7 @@ export class Journal {
 
   /** Null deletes. The value must not be changed afterwards. */
   set(key: string, value: object | null): void {
+    this.#count(key, this.#entries.get(key), value ?? undefined);
     if (value === null) this.#entries.delete(key);
     else this.#entries.set(key, value);
     this.#dirty.add(key);
@@ -109,8 +125,23 @@ export class Journal {
     });
   }
 
+  /** Throws OVERLOADED unless there is memory for so many more entries. */
+  requireRoom(entries: number, forExisting: boolean): void {
+    this.#options.memory?.require(entries * ENTRY_BYTES, forExisting);
+  }
+
   throwIfEnded(): void {
     if (this.#options.signal.aborted) throw deposed();
+  }
+
+  #count(key: string, before: object | undefined, after: object | undefined): void {
+    const { memory, signal } = this.#options;
+    if (!memory || signal.aborted) return;
+    const sizeOf = (value: object | undefined): number =>
+      value ? ENTRY_BYTES + Buffer.byteLength(key + JSON.stringify(value)) : 0;
+    const bytes = sizeOf(after) - sizeOf(before);
+    this.#bytes += bytes;
+    memory.add(bytes);
   }
 
   #start(): void {

@@ -85,6 +85,7 @@ export class Registry {
     if (records > 0 && this.#options.journal.entries.size + records > limit) {
       throw refuse(`a broker set keeps at most ${MAX_RECORDS} groups, members and offsets together. ${tidy}`);
     }
+    if (records > 0) this.#options.journal.requireRoom(records, limit > MAX_RECORDS);
     if (existing) return existing;
     const group = this.#ensure(name);
     group.configure({});

@@ -11,15 +11,18 @@ import { InboundShare } from './inbound-budget.ts';
 import type { InboundBudget, InboundBudgets } from './inbound-budget.ts';
 import { readInto } from './intake.ts';
 import type { Limits } from './limits.ts';
+import type { Account, MemoryBudget } from './memory-budget.ts';
 import { Outbox } from './outbox.ts';
 import type { Part } from './outbox.ts';
-import { binaryHeader, headerBytes, textFrames } from './outgoing-frames.ts';
+import { binaryHeader, headerBytes, textFragment, textFrames } from './outgoing-frames.ts';
 import { ShortFileError } from './slice-sender.ts';
 import type { SliceSender } from './slice-sender.ts';
 
 export const CloseCode = { goingAway: 1001, wrongType: 1003, refused: 1008, failed: 1011, tryAgain: 1013 } as const;
 
 const MAX_REASON_BYTES = 123;
+/** Node reads up to 2 MiB of one socket in a turn. In tiny messages, a few such sockets would hold up all the others. */
+const MESSAGES_PER_TURN = 256;
 
 /** What all connections of a listener share. */
 export interface ConnectionContext {
@@ -27,6 +30,7 @@ export interface ConnectionContext {
   /** That of the connection's identity. */
   readonly budget: InboundBudget;
   readonly budgets: InboundBudgets;
+  readonly memory: MemoryBudget;
   readonly slices: SliceSender;
   readonly meter: DoorMeter;
   readonly logger: Logger;
@@ -46,10 +50,11 @@ export interface Handler {
  * through a stand-in for the socket, so that its pongs and goodbyes queue behind a frame that `sendfile` is filling.
  */
 export class Connection {
+  readonly account: Account;
   readonly #context: ConnectionContext;
   readonly #socket: Socket;
   readonly #outbox: Outbox;
-  readonly #share = new InboundShare(() => this.#throttle());
+  readonly #share: InboundShare;
   #webSocket: WebSocket | undefined;
   #handler: Handler | undefined;
   #frames: BinaryFrames | undefined;
@@ -57,15 +62,21 @@ export class Connection {
   #arriving = 0;
   #lastChunkBytes = 0;
   #pending = 0;
+  #squeezed = false;
+  #inMessage = false;
+  #messages = 0;
   #paused = false;
   #waitingForRoom: (() => void)[] = [];
   readonly #ticks = { silent: 0, stalled: 0, finishing: 0, sincePing: 0 };
   #unblockedAtLastTick = 0;
 
-  constructor(context: ConnectionContext, socket: Socket) {
+  constructor(context: ConnectionContext, socket: Socket, account: Account) {
+    this.account = account;
+    account.shed = () => this.#shed();
+    this.#share = new InboundShare(account, () => this.#throttle());
     this.#context = context;
     this.#socket = socket;
-    this.#outbox = new Outbox(socket, context.slices, {
+    this.#outbox = new Outbox(socket, account, context.slices, {
       drained: () => this.#drained(),
       failed: (error) => this.#sendFailed(error),
     });
@@ -81,12 +92,13 @@ export class Connection {
       destroy: (_error, done) => done(void this.#hangUp()),
     });
     const toWebSocket = (chunk: Buffer): void => {
-      if (this.#handler) this.#arriving += this.#lastChunkBytes = chunk.length;
+      if (this.#webSocket) this.#arriving += this.#lastChunkBytes = chunk.length;
       standIn.push(chunk);
     };
     socket.on('end', () => standIn.push(null));
     socket.on('close', () => {
       this.#detach();
+      this.#throttle();
       standIn.destroy();
     });
     server.handleUpgrade(request, standIn, head.subarray(0, 0), (webSocket) => {
@@ -95,6 +107,7 @@ export class Connection {
         this.#arrived(bytes);
         this.#arriving = Math.min(this.#arriving, this.#lastChunkBytes);
         this.#handler?.message(bytes, isBinary);
+        this.#countMessage();
         this.#throttle();
       });
       webSocket.on('ping', (bytes) => this.#arrived(bytes));
@@ -128,6 +141,7 @@ export class Connection {
       mayReserve: (bytes) => this.#context.budget.mayReserve(bytes),
       message: (bytes) => {
         this.#handler?.frame?.(bytes);
+        this.#countMessage();
         // The budget learns that a message is finished from the fall in what is arriving.
         this.#throttle();
       },
@@ -142,7 +156,7 @@ export class Connection {
       heard();
     };
     if (head.length > 0) received(head);
-    readInto(this.#socket, { room: () => frames.room(), filled, received });
+    this.#share.readsAhead = !readInto(this.#socket, { room: () => frames.room(), filled, received });
   }
 
   get open(): boolean {
@@ -167,6 +181,12 @@ export class Connection {
     this.#throttle();
   }
 
+  /** Stops reading while the route holds more than the memory budget would give it. */
+  squeeze(squeezed: boolean): void {
+    this.#squeezed = squeezed;
+    this.#throttle();
+  }
+
   sendBinary(head: Uint8Array, payload?: Part): void {
     const payloadBytes = payload instanceof Uint8Array ? payload.length : (payload?.size ?? 0);
     const sending = this.open;
@@ -184,9 +204,17 @@ export class Connection {
     if (this.open) this.sendFrames(textFrames(texts));
   }
 
+  /** Sends part of a message that is too long to build at once. Other messages are dropped until its last part. */
+  sendFragment(text: string, last: boolean): void {
+    const frame = textFragment(text, !this.#inMessage, last);
+    this.#inMessage = false;
+    this.sendFrames(frame);
+    this.#inMessage = !last;
+  }
+
   /** Whole frames, which other connections may be sending too. */
   sendFrames(frames: Uint8Array): void {
-    if (!this.open) return;
+    if (!this.open || this.#inMessage) return;
     this.#outbox.add(frames);
     this.#checkBacklog();
   }
@@ -228,10 +256,20 @@ export class Connection {
     this.#arriving = Math.max(0, this.#arriving - headerBytes(length) - maskBytes - length);
   }
 
+  #countMessage(): void {
+    if (++this.#messages !== MESSAGES_PER_TURN) return;
+    setImmediate(() => {
+      this.#messages = 0;
+      this.#throttle();
+    });
+  }
+
   #throttle(): void {
-    if (!this.#handler) return;
     const arriving = this.#arriving + (this.#frames?.heldBytes ?? 0);
-    const paused = !this.#context.budget.update(this.#share, arriving, this.#pending) || this.congested;
+    // A connection that is closing is read to its end, and what that brings still takes memory.
+    if (!this.#handler) return this.#share.resize(this.#socket.destroyed ? 0 : arriving, 0);
+    const admitted = this.#context.budget.update(this.#share, arriving, this.#pending);
+    const paused = !admitted || this.congested || this.#squeezed || this.#messages >= MESSAGES_PER_TURN;
     if (paused === this.#paused) return;
     this.#paused = paused;
     if (paused) this.#socket.pause();
@@ -247,6 +285,14 @@ export class Connection {
   #checkBacklog(): void {
     if (this.#outbox.heldBytes > this.#context.limits.outboundBytes)
       this.#drop('backlog', 'too many replies are unread');
+  }
+
+  /** The peer hears why only if nothing is queued ahead of that. */
+  #shed(): void {
+    this.#context.meter.dropped('memory');
+    this.fail(this.account.budget.refusal);
+    if (this.#outbox.blocked) this.#socket.destroy();
+    else process.nextTick(() => this.#socket.destroy());
   }
 
   #sendFailed(error: unknown): void {
@@ -278,7 +324,8 @@ export class Connection {
   #detach(): void {
     const handler = this.#handler;
     this.#handler = undefined;
-    this.#context.budget.release(this.#share);
+    if (handler) this.#context.budget.release(this.#share);
+    this.#throttle();
     // Closing a socket that has unread bytes resets it, which can destroy replies that the peer has yet to read.
     this.#paused = false;
     this.#socket.resume();

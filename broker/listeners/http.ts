@@ -40,6 +40,7 @@ export function respond(response: ServerResponse, status: number, body: object):
     'content-type': 'application/json',
     'content-length': Buffer.byteLength(text),
     'x-content-type-options': 'nosniff',
+    ...(status === 503 && { 'retry-after': '1' }),
     ...(status === 401 && { 'www-authenticate': 'Bearer' }),
   });
   response.end(text);
@@ -73,6 +74,7 @@ export function refuseUpgrade(socket: Socket, error: LogtopicError, status = sta
     `HTTP/1.1 ${status} ${STATUS_CODES[status]}`,
     'Connection: close',
     ...(status === 401 ? ['WWW-Authenticate: Bearer'] : []),
+    ...(status === 503 ? ['Retry-After: 1'] : []),
     'Content-Type: application/json',
     `Content-Length: ${Buffer.byteLength(text)}`,
   ];

@@ -1,4 +1,9 @@
 import type { Limits } from './limits.ts';
+import { LEVELS } from './memory-budget.ts';
+import type { Account, MemoryBudget } from './memory-budget.ts';
+
+/** A stream that is paused still takes one more read. */
+const READ_AHEAD_BYTES = 64 * 1024;
 
 /** One connection's part of the memory that received bytes take up. */
 export class InboundShare {
@@ -8,9 +13,27 @@ export class InboundShare {
   pending = 0;
   /** Called when a share that was told to wait should ask again. */
   readonly wake: () => void;
+  readonly account: Account;
+  /** False for a socket that is read without a stream. */
+  readsAhead = true;
+  #aheadBytes = 0;
 
-  constructor(wake: () => void) {
+  constructor(account: Account, wake: () => void) {
+    this.account = account;
     this.wake = wake;
+  }
+
+  resize(arriving: number, pending: number): void {
+    this.account.add('arriving', arriving - this.arriving);
+    this.account.add('unanswered', pending - this.pending);
+    this.arriving = arriving;
+    this.pending = pending;
+  }
+
+  setPaused(paused: boolean): void {
+    const aheadBytes = paused && this.readsAhead ? READ_AHEAD_BYTES : 0;
+    this.account.add('arriving', aheadBytes - this.#aheadBytes);
+    this.#aheadBytes = aheadBytes;
   }
 }
 
@@ -22,14 +45,18 @@ interface Totals {
 
 /** Enough for a ping or a fetch. */
 const SMALL_RESERVE_BYTES = 4096;
+/** Of the memory budget, however much else it holds. */
+const LEAST_PART = 1 / 16;
 
 /** One budget for each identity, each an equal part of the whole, so that one that stalls holds up only itself. */
 export class InboundBudgets {
   readonly #limits: Limits;
+  readonly #memory: MemoryBudget;
   readonly #totals: Totals = { bytes: 0, busy: 0 };
   readonly #byName = new Map<string | undefined, { budget: InboundBudget; users: number }>();
 
-  constructor(limits: Limits) {
+  constructor(limits: Limits, memory: MemoryBudget) {
+    this.#memory = memory;
     this.#limits = limits;
   }
 
@@ -40,7 +67,7 @@ export class InboundBudgets {
   /** Callers without a name share one. */
   lease(name: string | undefined): { budget: InboundBudget; release: () => void } {
     const entry = this.#byName.get(name) ?? {
-      budget: new InboundBudget(this.#limits, this.#totals, name !== undefined),
+      budget: new InboundBudget(this.#limits, this.#memory, this.#totals, name !== undefined),
       users: 0,
     };
     this.#byName.set(name, entry);
@@ -58,6 +85,7 @@ export class InboundBudgets {
 /** Decides which connections may be read, so that received bytes stay bounded for each and for the broker. */
 export class InboundBudget {
   readonly #limits: Limits;
+  readonly #memory: MemoryBudget;
   readonly #totals: Totals;
   readonly #ofOneCaller: boolean;
   readonly #waiting = new Set<InboundShare>();
@@ -66,7 +94,8 @@ export class InboundBudget {
   /** Half-received messages alone can fill the budget. Then one at a time gets to finish, or none ever would. */
   #finishing: InboundShare | undefined;
 
-  constructor(limits: Limits, totals: Totals = { bytes: 0, busy: 0 }, ofOneCaller = false) {
+  constructor(limits: Limits, memory: MemoryBudget, totals: Totals, ofOneCaller: boolean) {
+    this.#memory = memory;
     this.#limits = limits;
     this.#totals = totals;
     this.#ofOneCaller = ofOneCaller;
@@ -76,13 +105,10 @@ export class InboundBudget {
     return this.#arriving + this.#pending;
   }
 
-  /** So far over its part that back-pressure is evidently not enough. */
-  get overloaded(): boolean {
-    return this.bytes > this.#limit && this.#totals.bytes > 2 * this.#limits.inboundBytes;
-  }
-
   get #limit(): number {
-    return this.#limits.inboundBytes / Math.max(1, this.#totals.busy);
+    const { limit, bytes } = this.#memory;
+    const room = Math.max(LEVELS.roomy * limit - (bytes - this.#totals.bytes), LEAST_PART * limit);
+    return Math.min(this.#limits.inboundBytes, room) / Math.max(1, this.#totals.busy);
   }
 
   /** Memory that is set aside for what has yet to arrive must leave room for those who do send. */
@@ -103,17 +129,18 @@ export class InboundBudget {
     this.#pending += pending - share.pending;
     this.#totals.bytes += this.bytes - before;
     this.#totals.busy += Math.sign(this.bytes) - Math.sign(before);
-    share.arriving = arriving;
-    share.pending = pending;
+    share.resize(arriving, pending);
     if (freed) this.#wakeOthers(share);
 
     const { inboundBytesPerConnection, inboundReserveBytes } = this.#limits;
     const full = pending >= inboundBytesPerConnection;
     // The reserve shields connections from other callers. It must not let one caller's many connections add up.
-    const reserve = this.#ofOneCaller ? Math.min(SMALL_RESERVE_BYTES, inboundReserveBytes) : inboundReserveBytes;
+    const small = this.#ofOneCaller || this.#memory.isAbove('bulk');
+    const reserve = small ? Math.min(SMALL_RESERVE_BYTES, inboundReserveBytes) : inboundReserveBytes;
     const admitted = !full && ((pending === 0 && arriving <= reserve) || this.#admits(share));
     if (admitted || full) this.#waiting.delete(share);
     else this.#waiting.add(share);
+    share.setPaused(!admitted);
     return admitted;
   }
 

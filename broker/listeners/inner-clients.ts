@@ -1,33 +1,80 @@
 import { Cluster } from '../../client/cluster.ts';
 import { secureRandom } from '../../client/environment.ts';
+import { topicReplaced } from '../../client/topic-view.ts';
+import type { TopicView } from '../../client/topic-view.ts';
 import { systemClock } from '../../protocol/clock.ts';
 import { INNER_URL, innerTransport } from './inner-transport.ts';
-import { ProducerPool } from './json-writer.ts';
-import { SharedTails } from './shared-tails.ts';
+import type { Account } from './memory-budget.ts';
+import { PRICES } from './prices.ts';
+import { ProducerPool } from './producer-pool.ts';
 import type { Backend, Caller, Visit } from './visit.ts';
-
-export interface InnerClient {
-  readonly cluster: Cluster;
-  readonly producers: ProducerPool;
-  readonly tails: SharedTails;
-  /** Call it once, when done. */
-  readonly release: () => void;
-}
-
-interface Entry extends Omit<InnerClient, 'release'> {
-  /** The latest reading of the token. */
-  caller: Caller;
-  users: number;
-}
 
 /** Kept for the next POST, so that it needs no new connections or producer ids. */
 const MAX_IDLE = 64;
+const LOOK_UP_MS = 5000;
 
-/** The clients inside the broker: one for each token, so that nothing is ever done with another caller's rights. */
+/** The client library inside the broker, with one token. */
+export class InnerClient {
+  readonly cluster: Cluster;
+  readonly producers: ProducerPool;
+  /** The latest reading of the token. */
+  caller: Caller;
+  users = 0;
+  /** Call it once for each lease. */
+  readonly release: () => void;
+  readonly #account: Account;
+  /** The last that was seen of each name. */
+  readonly #views = new Map<string, TopicView>();
+  #bytes = 0;
+  #closed = false;
+
+  constructor(backend: Backend, { caller, account, context }: Visit, release: () => void) {
+    const { limits, slices, memory } = context;
+    this.caller = caller;
+    this.release = release;
+    // Without tokens it serves every address.
+    this.#account = memory.open(caller.identity ? account.caller : 'JSON routes');
+    const transport = innerTransport(backend, slices, this.#account, () => this.caller);
+    const environment = { transport, clock: systemClock, random: secureRandom };
+    this.cluster = new Cluster(environment, { url: INNER_URL, connectRetryMs: limits.jsonTimeoutMs });
+    this.producers = new ProducerPool(this, this.#account, limits.jsonTimeoutMs);
+    this.#count(PRICES.innerClient);
+  }
+
+  /** Asks which topic has this name now. */
+  async lookUp(topic: string, options: Parameters<Cluster['topic']>[1]): Promise<TopicView> {
+    const view = await this.cluster.topic(topic, options);
+    if (!this.#views.has(topic) && !this.#closed) this.#count(view.partitions.length * PRICES.viewedPartition);
+    this.#views.set(topic, view);
+    return view;
+  }
+
+  /** Rejects with TOPIC_REPLACED if the name has gone to another topic. */
+  async viewOf({ topic, topicId }: { topic: string; topicId: string }): Promise<TopicView> {
+    const known = this.#views.get(topic);
+    const view = known?.topicId === topicId ? known : await this.lookUp(topic, { timeoutMs: LOOK_UP_MS });
+    if (view.topicId !== topicId) throw topicReplaced(topic, topicId, view.topicId);
+    return view;
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.producers.close();
+    this.cluster.close();
+    this.#count(-this.#bytes);
+  }
+
+  #count(bytes: number): void {
+    this.#bytes += bytes;
+    this.#account.add('json', bytes);
+  }
+}
+
+/** The clients inside the broker: one for each token, so that nothing is written or looked up with another's rights. */
 export class InnerClients {
   readonly #backend: Backend;
-  readonly #entries = new Map<string | undefined, Entry>();
-  readonly #idle = new Set<Entry>();
+  readonly #clients = new Map<string | undefined, InnerClient>();
+  readonly #idle = new Set<InnerClient>();
   #closed = false;
 
   constructor(backend: Backend) {
@@ -35,37 +82,33 @@ export class InnerClients {
   }
 
   lease(visit: Visit): InnerClient {
-    const entry = this.#entries.get(visit.caller.token) ?? this.#make(visit);
-    entry.caller = visit.caller;
-    entry.users++;
-    this.#idle.delete(entry);
-    if (this.#closed) entry.cluster.close();
-    const { cluster, producers, tails } = entry;
-    return { cluster, producers, tails, release: () => this.#release(entry) };
+    const client = this.#clients.get(visit.caller.token) ?? this.#make(visit);
+    client.caller = visit.caller;
+    client.users++;
+    this.#idle.delete(client);
+    if (this.#closed) client.close();
+    return client;
   }
 
   close(): void {
     this.#closed = true;
-    for (const { cluster } of this.#entries.values()) cluster.close();
+    for (const client of this.#clients.values()) client.close();
   }
 
-  #make({ caller, context: { limits, slices } }: Visit): Entry {
-    const transport = innerTransport(this.#backend, slices, () => entry.caller);
-    const environment = { transport, clock: systemClock, random: secureRandom };
-    const cluster = new Cluster(environment, { url: INNER_URL, connectRetryMs: limits.jsonTimeoutMs });
-    const producers = new ProducerPool(cluster, limits.jsonTimeoutMs);
-    // A quota counts fetches, so it would count a shared one only once.
-    const tails = new SharedTails(cluster, () => !this.#backend.limitsReads(entry.caller.identity));
-    const entry: Entry = { cluster, producers, tails, caller, users: 0 };
-    this.#entries.set(caller.token, entry);
-    return entry;
+  #make(visit: Visit): InnerClient {
+    const client: InnerClient = new InnerClient(this.#backend, visit, this.#releaser(visit.caller.token));
+    this.#clients.set(visit.caller.token, client);
+    return client;
   }
 
-  #release(entry: Entry): void {
-    if (--entry.users > 0 || this.#idle.add(entry).size <= MAX_IDLE) return;
-    const oldest = this.#idle.values().next().value!;
-    this.#idle.delete(oldest);
-    this.#entries.delete(oldest.caller.token);
-    oldest.cluster.close();
+  #releaser(token: string | undefined): () => void {
+    return () => {
+      const client = this.#clients.get(token)!;
+      if (--client.users > 0 || this.#idle.add(client).size <= MAX_IDLE) return;
+      const oldest = this.#idle.values().next().value!;
+      this.#idle.delete(oldest);
+      this.#clients.delete(oldest.caller.token);
+      oldest.close();
+    };
   }
 }

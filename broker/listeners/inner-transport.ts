@@ -1,6 +1,7 @@
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { WIRE_PATH } from '../../protocol/frame.ts';
 import type { Link, LinkEvents, Transport } from '../../protocol/transport.ts';
+import type { Account } from './memory-budget.ts';
 import type { SliceSender } from './slice-sender.ts';
 import type { Backend, Caller } from './visit.ts';
 import { WireSession } from './wire-session.ts';
@@ -9,7 +10,12 @@ import { WireSession } from './wire-session.ts';
 export const INNER_URL = 'ws://this-broker.invalid';
 
 /** For the client library inside a broker: it reaches its own broker in memory, and the others by the network. */
-export function innerTransport(backend: Backend, slices: SliceSender, caller: () => Caller): Transport {
+export function innerTransport(
+  backend: Backend,
+  slices: SliceSender,
+  account: Account,
+  caller: () => Caller,
+): Transport {
   return {
     async connect(url, events, signal) {
       signal.throwIfAborted();
@@ -17,7 +23,7 @@ export function innerTransport(backend: Backend, slices: SliceSender, caller: ()
       const { origin, searchParams } = new URL(url);
       if (origin !== INNER_URL) return outer.connect(url, events, signal);
       const broker = Number(searchParams.get('broker') ?? backend.broker);
-      if (broker === backend.broker) return innerLink(backend, caller(), slices, events);
+      if (broker === backend.broker) return innerLink(backend, caller(), slices, account, events);
       const base = backend.urlOf(broker);
       if (base === undefined) throw new LogtopicError('CONNECTION_REFUSED', `This set has no broker ${broker}.`);
       return outer.connect(base + WIRE_PATH, events, signal);
@@ -25,7 +31,13 @@ export function innerTransport(backend: Backend, slices: SliceSender, caller: ()
   };
 }
 
-function innerLink(backend: Backend, { identity }: Caller, slices: SliceSender, events: LinkEvents): Link {
+function innerLink(
+  backend: Backend,
+  { identity }: Caller,
+  slices: SliceSender,
+  account: Account,
+  events: LinkEvents,
+): Link {
   let open = true;
   const close = (): void => {
     open = false;
@@ -39,7 +51,7 @@ function innerLink(backend: Backend, { identity }: Caller, slices: SliceSender, 
     close();
     events.closed(new LogtopicError('CONNECTION_LOST', `The broker could not answer: ${messageOf(cause)}`, { cause }));
   };
-  const wire = new WireSession(backend.openSession(identity, { inner: true, ended: lose }), {
+  const wire = new WireSession(backend.openSession(identity, { inner: true, ended: lose }), account, {
     send(head, payload) {
       if (payload && !(payload instanceof Uint8Array)) slices.read(head, payload).then(deliver, lose);
       else queueMicrotask(() => deliver(payload ? Buffer.concat([head, payload]) : head));

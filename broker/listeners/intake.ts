@@ -17,9 +17,10 @@ type Handle = { useUserBuffer?: (buffer: Uint8Array) => void } | null;
 
 /**
  * Reads a socket without allocating a buffer for each read. Node offers that as `onread`, but only for sockets that it
- * dials, so this sets the same fields on an accepted one. Under TLS, or where they have changed, it takes `data` events.
+ * dials, so this sets the same fields on an accepted one. Under TLS, or where they have changed, it takes `data` events
+ * and gives false.
  */
-export function readInto(socket: Socket, intake: Intake): void {
+export function readInto(socket: Socket, intake: Intake): boolean {
   const handle = (socket as Socket & { _handle?: Handle })._handle;
   const symbols = Object.getOwnPropertySymbols(socket);
   const [buffer, callback, next] = ['kBuffer', 'kBufferCb', 'kBufferGen'].map((name) =>
@@ -27,7 +28,7 @@ export function readInto(socket: Socket, intake: Intake): void {
   );
   if ('encrypted' in socket || !handle?.useUserBuffer || !buffer || !callback || !next) {
     socket.on('data', (chunk: Buffer) => intake.received(chunk));
-    return;
+    return false;
   }
   for (let chunk; socket.readableLength > 0 && (chunk = socket.read() as Buffer | null);) intake.received(chunk);
   const fields = socket as unknown as Record<symbol, unknown>;
@@ -39,4 +40,5 @@ export function readInto(socket: Socket, intake: Intake): void {
   // These start and stop the reads themselves from now on.
   if (socket.isPaused()) socket.pause();
   else socket.resume();
+  return true;
 }

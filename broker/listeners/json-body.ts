@@ -1,11 +1,11 @@
 import { hasCode, LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { recordFromJson } from '../../protocol/record-json.ts';
 import type { ParsedRecord } from '../../protocol/record-json.ts';
+import { countJsonValues, jsonPrice, PRICES } from './prices.ts';
 
 const decoder = new TextDecoder('utf-8', { fatal: true });
 /** Parsing takes far more memory for each value than its text does. */
 const MAX_VALUES = 1_000_000;
-const [QUOTE, BACKSLASH, COMMA, BRACKET, BRACE, NEWLINE] = Buffer.from('"\\,[{\n');
 const EXAMPLE = 'A record looks like {"key": "k", "value": "text"}.';
 
 export interface PostedRecord extends ParsedRecord {
@@ -17,12 +17,22 @@ function invalid(message: string, details = {}): LogtopicError {
   return new LogtopicError('INVALID_RECORD', `${message} Nothing was stored.`, { details });
 }
 
+/** The memory that `parseRecords` may take. Throws TOO_LARGE for a body that no broker parses. */
+export function parsingPrice(body: Uint8Array): number {
+  const values = countJsonValues(body);
+  if (values <= MAX_VALUES || body.length <= MAX_VALUES) return jsonPrice(body.length, values);
+  const message = `There are more than ${MAX_VALUES} JSON values. Send the records in several parts.`;
+  throw new LogtopicError('TOO_LARGE', message, { details: { limit: MAX_VALUES } });
+}
+
+/** The memory that a body's records take beside it, until they are stored. */
+export function parsedPrice(body: Uint8Array, records: readonly PostedRecord[]): number {
+  const headers = records.reduce((sum, record) => sum + (record.headers?.length ?? 0), 0);
+  return 2 * body.length + PRICES.jsonRecord * records.length + PRICES.jsonValue * headers;
+}
+
 /** Reads a record, an array of records, or JSON Lines. It throws for the whole body if any record is wrong. */
 export function parseRecords(body: Uint8Array, maxRecords: number): PostedRecord[] {
-  if (body.length > MAX_VALUES && countValues(body) > MAX_VALUES) {
-    const message = `There are more than ${MAX_VALUES} JSON values. Send the records in several parts.`;
-    throw new LogtopicError('TOO_LARGE', message, { details: { limit: MAX_VALUES } });
-  }
   let text: string;
   try {
     text = decoder.decode(body);
@@ -72,17 +82,4 @@ function parseValues(text: string): { values: unknown[]; lines?: number[] } {
   }
   if (values.length === 0) throw invalid(`This is empty. ${EXAMPLE}`);
   return { values, lines };
-}
-
-/** Roughly: each value follows a comma, an opening bracket or a line end that is not inside a string. */
-function countValues(body: Uint8Array): number {
-  let count = 0;
-  let inString = false;
-  for (let at = 0; at < body.length; at++) {
-    const byte = body[at];
-    if (byte === QUOTE) inString = !inString;
-    else if (inString) at += byte === BACKSLASH ? 1 : 0;
-    else if (byte === COMMA || byte === BRACKET || byte === BRACE || byte === NEWLINE) count++;
-  }
-  return count;
 }

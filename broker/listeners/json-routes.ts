@@ -2,26 +2,34 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { systemClock, within } from '../../protocol/clock.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
-import type { Connection, Handler } from './connection.ts';
+import type { Connection, ConnectionContext, Handler } from './connection.ts';
 import { errorBody, respond } from './http.ts';
 import { InboundShare } from './inbound-budget.ts';
 import { InnerClients } from './inner-clients.ts';
-import { parseRecords } from './json-body.ts';
-import type { PostedRecord } from './json-body.ts';
+import { parsedPrice, parseRecords, parsingPrice } from './json-body.ts';
 import { JsonReader } from './json-reader.ts';
+import type { StreamContext } from './json-stream.ts';
 import { failed, JsonWriter } from './json-writer.ts';
 import type { Verdict } from './json-writer.ts';
-import type { Limits } from './limits.ts';
+import { PRICES } from './prices.ts';
 import { withBody } from './request-body.ts';
 import { checkParameters, partitionIn } from './routes.ts';
 import type { TopicTarget } from './routes.ts';
+import { SharedTails } from './shared-tails.ts';
 import { SlowReaders } from './slow-readers.ts';
 import type { Backend, Visit } from './visit.ts';
+import type { Reservation } from './work-queue.ts';
 
 type Serve = (connection: Connection) => Handler;
 
-/** Roughly what a message, and each record in it, costs in memory beside its text while it waits. */
-const OVERHEAD_BYTES = 512;
+interface Written {
+  readonly verdict: Verdict | Promise<Verdict>;
+}
+
+/** A message up to this size is parsed without waiting for a turn. */
+const SMALL_BYTES = 64 * 1024;
+/** How long a POST waits for its turn to be parsed. A stream waits longer, since a refusal breaks its order. */
+const POST_TURN_MS = 5000;
 /** How long a reader's handshake waits for its positions. */
 const SETTLE_MS = 5000;
 const STOP_MS = 2000;
@@ -29,15 +37,16 @@ const STOP_MS = 2000;
 /** The JSON and HTTP routes: the client library, run inside the broker under the caller's identity. */
 export class JsonRoutes {
   readonly #clients: InnerClients;
-  readonly #slow: SlowReaders;
+  readonly #reading: StreamContext;
   readonly #readers = new Set<JsonReader>();
   readonly #writes = new Set<Promise<unknown>>();
   #stopping = false;
   #closed = false;
 
-  constructor(backend: Backend, limits: Limits) {
-    this.#slow = new SlowReaders(limits.slowJsonReaders);
+  constructor(backend: Backend, { limits, memory }: ConnectionContext) {
     this.#clients = new InnerClients(backend);
+    const context = { backend, memory, clients: this.#clients };
+    this.#reading = { ...context, tails: new SharedTails(context), slow: new SlowReaders(limits.slowJsonReaders) };
   }
 
   async post(visit: Visit, target: TopicTarget, request: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -46,10 +55,10 @@ export class JsonRoutes {
       throw new LogtopicError('UNSUPPORTED', `The body is in ${JSON.stringify(encoding)}. Send it uncompressed.`);
     }
     const { writer, close } = this.#writer(visit, target);
-    await withBody(request, visit.context, (body, charge) => {
-      const records = this.#parse(visit, body);
-      charge(body.length + OVERHEAD_BYTES * records.length);
-      return this.#track(writer.write(records).then((verdict) => respond(response, verdict.status, verdict.body)));
+    await withBody(request, visit, (body, hold) => {
+      hold(body.length + PRICES.jsonMessage);
+      const written = this.#write(visit, writer, body, POST_TURN_MS, hold).then(({ verdict }) => verdict);
+      return this.#track(written.then((verdict) => respond(response, verdict.status, verdict.body)));
     }).finally(close);
   }
 
@@ -68,7 +77,7 @@ export class JsonRoutes {
     try {
       if (this.#stopping) throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Connect again.');
       const reader = this.#reader(visit, target, socket);
-      await within(systemClock, SETTLE_MS, reader.ready());
+      await within(systemClock, SETTLE_MS, reader.open());
       return (connection) => reader.serve(connection);
     } catch (error) {
       return refusing(error);
@@ -90,31 +99,20 @@ export class JsonRoutes {
   }
 
   #reader(visit: Visit, target: TopicTarget, socket: Socket): JsonReader {
-    const client = this.#clients.lease(visit);
-    const { release } = client;
-    try {
-      const reader = new JsonReader(client, target, visit.context.limits, this.#slow);
-      const close = (): void =>
-        void reader
-          .close()
-          .then(release)
-          .then(() => this.#readers.delete(reader));
-      this.#readers.add(reader);
-      if (socket.destroyed) close();
-      else socket.once('close', close);
-      return reader;
-    } catch (error) {
-      release();
-      throw error;
-    }
+    const reader = new JsonReader(this.#reading, visit, target);
+    if (socket.destroyed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
+    this.#readers.add(reader);
+    socket.once('close', () => void reader.close().then(() => this.#readers.delete(reader)));
+    return reader;
   }
 
   #takeRecords(visit: Visit, target: TopicTarget, connection: Connection): Handler {
     const { writer, close } = this.#writer(visit, target);
-    const { budget } = visit.context;
+    const { budget, limits } = visit.context;
     /** Records that were received are stored even if their sender leaves, and count until they are. */
     let leftBehind: InboundShare | undefined;
     let pendingBytes = 0;
+    let turn = Promise.resolve();
     let replied = Promise.resolve();
     const hold = (bytes: number): void => {
       pendingBytes += bytes;
@@ -123,25 +121,23 @@ export class JsonRoutes {
     };
     return {
       message: (bytes) => {
-        let cost = bytes.length + OVERHEAD_BYTES;
-        let verdict: Verdict | Promise<Verdict>;
-        try {
-          const records = this.#parse(visit, bytes);
-          cost += OVERHEAD_BYTES * records.length;
-          verdict = writer.write(records);
-        } catch (error) {
-          verdict = failed(error);
-        }
-        hold(cost);
+        let cost = 0;
+        const add = (more: number): void => {
+          cost += more;
+          hold(more);
+        };
+        add(bytes.length + PRICES.jsonMessage);
+        const written = turn.then(() => this.#write(visit, writer, bytes, limits.jsonTimeoutMs, add));
+        turn = written.then(() => {});
         replied = this.#track(
           replied.then(async () => {
-            connection.sendTexts([JSON.stringify((await verdict).body)]);
+            connection.sendTexts([JSON.stringify((await (await written).verdict).body)]);
             hold(-cost);
           }),
         );
       },
       closed() {
-        leftBehind = new InboundShare(() => {});
+        leftBehind = new InboundShare(visit.account, () => {});
         hold(0);
         void replied.then(close);
       },
@@ -160,14 +156,40 @@ export class JsonRoutes {
     return { writer, close };
   }
 
-  #parse({ context: { budget, limits } }: Visit, body: Uint8Array): PostedRecord[] {
-    if (this.#closed)
-      throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Nothing was stored; send again.');
-    // Back-pressure holds those who wait for answers. This holds those who keep opening new connections.
-    if (budget.overloaded) {
-      throw new LogtopicError('OVERLOADED', 'Too many records are waiting. Nothing was stored; try again later.');
+  /** Resolves once the records have their place in the writer's order. It never rejects. */
+  async #write(
+    visit: Visit,
+    writer: JsonWriter,
+    body: Uint8Array,
+    waitMs: number,
+    hold: (bytes: number) => void,
+  ): Promise<Written> {
+    const { account, context } = visit;
+    const { memory, limits } = context;
+    let job: Reservation | undefined;
+    try {
+      if (body.length > SMALL_BYTES) {
+        job = memory.work.reserve(account.caller, parsingPrice(body));
+        const granted = job.granted.then(() => true);
+        if (!(await within(systemClock, waitMs, granted))) throw memory.refuse('work');
+      }
+      if (this.#closed)
+        throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Nothing was stored; send again.');
+      // Back-pressure holds those who wait for answers. This holds those who keep opening new connections.
+      if (!memory.takesWrites(account)) throw memory.refuse('unanswered');
+      const records = parseRecords(body, limits.jsonMessageRecords);
+      const verdict = writer.write(records);
+      if (job?.large) {
+        void verdict.then(job.release.bind(job));
+      } else {
+        hold(parsedPrice(body, records));
+        job?.release();
+      }
+      return { verdict };
+    } catch (error) {
+      job?.release();
+      return { verdict: failed(error) };
     }
-    return parseRecords(body, limits.jsonMessageRecords);
   }
 
   #track(write: Promise<void>): Promise<void> {

@@ -1,12 +1,12 @@
-import type { Cluster } from '../../client/cluster.ts';
 import type { Acknowledgement } from '../../client/outgoing-batch.ts';
-import { Producer } from '../../client/producer.ts';
+import type { Producer } from '../../client/producer.ts';
 import type { TopicView } from '../../client/topic-view.ts';
 import { buildBatch } from '../../protocol/batch-builder.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import type { ParsedRecord } from '../../protocol/record-json.ts';
 import { errorBody, statusOf } from './http.ts';
 import type { PostedRecord } from './json-body.ts';
+import type { Lease, ProducerPool } from './producer-pool.ts';
 
 /** The answer to one message or POST. */
 export interface Verdict {
@@ -14,56 +14,17 @@ export interface Verdict {
   readonly body: object;
 }
 
-interface Lease {
-  readonly view: TopicView;
-  readonly producer: Producer;
-}
-
 interface Outcome {
   readonly offsets: (Acknowledgement | null)[];
   readonly failure: LogtopicError | undefined;
 }
 
-const MAX_IDLE_PRODUCERS = 64;
 const ROUND_RECORDS = 4096;
 const SKEW_MS = 10_000;
-/** Long enough for a full leader to hand over. */
-const DISK_FULL_MS = 2000;
 
 export function failed(cause: unknown): Verdict {
   const error = toLogtopicError(cause);
   return { status: statusOf(error), body: errorBody(error) };
-}
-
-/**
- * Brokers remember only so many producer ids, so a POST must not use up a new one. Callers do not share a producer
- * at the same time either, since one caller's refused record would take the others in its batch with it.
- */
-export class ProducerPool {
-  readonly cluster: Cluster;
-  readonly timeoutMs: number;
-  readonly #idle: Lease[] = [];
-
-  constructor(cluster: Cluster, timeoutMs: number) {
-    this.cluster = cluster;
-    this.timeoutMs = timeoutMs;
-  }
-
-  take(view: TopicView): Lease {
-    const index = this.#idle.findLastIndex((lease) => lease.view === view);
-    if (index >= 0) return this.#idle.splice(index, 1)[0]!;
-    const options = { topic: view.topic, deliveryTimeoutMs: this.timeoutMs, diskFullTimeoutMs: DISK_FULL_MS };
-    return { view, producer: new Producer(this.cluster, options) };
-  }
-
-  giveBack(lease: Lease): void {
-    if (this.#idle.push(lease) <= MAX_IDLE_PRODUCERS) return;
-    // Each record's own failure has been reported already.
-    this.#idle
-      .shift()!
-      .producer.close()
-      .catch(() => {});
-  }
 }
 
 /** Stores one caller's records in one topic, in the order of the calls. */
@@ -94,11 +55,11 @@ export class JsonWriter {
   }
 
   async #send(posted: readonly PostedRecord[]): Promise<{ outcome: Promise<Outcome> }> {
-    const { cluster, timeoutMs } = this.#pool;
+    const { client, timeoutMs } = this.#pool;
     // A refusal may rest on settings that have changed since, so it is only made on fresh ones.
     let records = this.#lease ? this.#place(this.#lease.view, posted) : [];
     if (!this.#lease || this.#lease.view.replaced || firstRefusal(this.#lease.view, records)) {
-      const view = await cluster.topic(this.#topic, { create: true, timeoutMs });
+      const view = await client.lookUp(this.#topic, { create: true, timeoutMs });
       records = this.#place(view, posted);
       const refusal = firstRefusal(view, records);
       if (refusal) throw refusal;
@@ -108,8 +69,9 @@ export class JsonWriter {
       }
     }
     const { producer } = this.#lease;
+    this.#pool.widen(this.#lease, records.length);
     // The leader may refuse a time that is yet to come, and with it the batch: keep other messages out of that one.
-    const soon = cluster.clock.now() + SKEW_MS;
+    const soon = client.cluster.clock.now() + SKEW_MS;
     const alone = records.some(({ timestamp = 0 }) => timestamp > soon);
     if (alone) await producer.flush();
     const outcome = sendInRounds(producer, records);

@@ -1,8 +1,12 @@
+import { getHeapStatistics } from 'node:v8';
+
 const KIB = 1024;
 const MIB = 1024 * KIB;
 
 /** Every bound on the front doors. docs/routes.md states them for users. */
 export const LIMITS = {
+  /** All that callers can make the broker hold. A pod's heap is capped at half of its process allowance. */
+  memoryBytes: Math.ceil((getHeapStatistics().heap_size_limit * 5) / 8 / MIB) * MIB,
   connections: 10_000,
   /** Sockets that have yet to show a good token. Each has `handshakeMs` to do so, in this many bytes of headers. */
   unauthenticatedSockets: 1024,

@@ -1,7 +1,12 @@
 import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Limits } from './limits.ts';
+import type { Account, MemoryBudget } from './memory-budget.ts';
+import { PRICES } from './prices.ts';
 import { holdDescriptor, releaseDescriptor, waitingSocketLimit } from './socket-budget.ts';
+
+/** While memory is short, this part of the usual number may wait. */
+const CROWDED_PART = 1 / 4;
 
 interface Standing {
   readonly socket: Socket;
@@ -17,9 +22,11 @@ export class Lobby {
   /** Likewise, those that are between HTTP requests. */
   readonly #idle = new Map<Socket, number>();
   readonly #standings = new WeakMap<Socket, Standing>();
+  readonly #account: Account;
   #ticks = 0;
 
-  constructor(limits: Limits) {
+  constructor(limits: Limits, memory: MemoryBudget) {
+    this.#account = memory.open('unauthenticated connections');
     this.#limits = limits;
   }
 
@@ -88,8 +95,10 @@ export class Lobby {
   #queue(queue: Map<Socket, number>, socket: Socket): void {
     this.#forget(socket);
     queue.set(socket, this.#ticks);
-    if (this.#waiting.size + this.#idle.size <= Math.min(this.#limits.unauthenticatedSockets, waitingSocketLimit()))
-      return;
+    this.#account.add('connections', PRICES.connection);
+    const part = this.#account.budget.isAbove('shedding') ? CROWDED_PART : 1;
+    const most = Math.min(Math.ceil(part * this.#limits.unauthenticatedSockets), waitingSocketLimit());
+    if (this.#waiting.size + this.#idle.size <= most) return;
     const longer = this.#waiting.size > this.#idle.size ? this.#waiting : this.#idle;
     this.#evict(longer.keys().next().value!);
   }
@@ -100,7 +109,6 @@ export class Lobby {
   }
 
   #forget(socket: Socket): void {
-    this.#waiting.delete(socket);
-    this.#idle.delete(socket);
+    if (this.#waiting.delete(socket) || this.#idle.delete(socket)) this.#account.add('connections', -PRICES.connection);
   }
 }

@@ -14,6 +14,7 @@ export interface Observed {
   readonly report?: Report | undefined;
   readonly lag?: readonly GroupLagRow[] | undefined;
   readonly inboundBytes?: number | undefined;
+  readonly memory?: { readonly limit: number; readonly usage: Readonly<Record<string, number>> } | undefined;
   /** Both in milliseconds since 1970. */
   readonly certificateStartsAt?: number | undefined;
   readonly certificateExpiresAt?: number | undefined;
@@ -34,6 +35,7 @@ const BROKER: Column<Observed>[] = [
   ],
   ['clock_trusted', 'Whether data ages by the wall clock.', ({ report }) => report?.clock?.trusted ?? null],
   ['inbound_buffered_bytes', 'Received and not yet answered.', ({ inboundBytes }) => inboundBytes ?? null],
+  ['memory_budget_bytes', 'The most that callers can make the broker hold.', ({ memory }) => memory?.limit ?? null],
   [
     'certificate_start_timestamp_seconds',
     'When the TLS certificate in use became valid, since 1970.',
@@ -48,6 +50,10 @@ const BROKER: Column<Observed>[] = [
   ['process_peak_resident_memory_bytes', 'Most resident memory so far.', () => process.resourceUsage().maxRSS * 1024],
   ['process_heap_used_bytes', 'JavaScript heap in use.', () => getHeapStatistics().used_heap_size],
   ['process_start_time_seconds', 'When the process started, since 1970.', () => performance.timeOrigin / 1000],
+];
+
+const MEMORY: Column<{ use: string; bytes: number }>[] = [
+  ['memory_held_bytes', 'What counts against the memory budget.', ({ bytes }) => bytes],
 ];
 
 const PARTITION: Column<Replica>[] = [
@@ -100,6 +106,7 @@ export class Metrics {
   readonly meter: Meter & DoorMeter;
   readonly #registry = new Registry();
   readonly #showBroker = this.#gauges(BROKER, []);
+  readonly #showMemory = this.#gauges(MEMORY, ['use']);
   readonly #showPartitions = this.#gauges(PARTITION, ['topic', 'partition']);
   readonly #showGroups = this.#gauges(GROUP, ['group', 'topic', 'partition']);
   readonly #cpu = this.#counter('process_cpu_seconds', 'CPU time of the process, user and system.');
@@ -127,6 +134,7 @@ export class Metrics {
   render(observed: Observed): Promise<string> {
     const replicas = observed.report?.replicas ?? [];
     this.#showBroker([observed]);
+    this.#showMemory(Object.entries(observed.memory?.usage ?? {}).map(([use, bytes]) => ({ use, bytes })));
     this.#showPartitions(replicas);
     this.#showGroups(observed.lag ?? []);
     if (observed.report) this.#followTopics(new Set(replicas.map(({ topic }) => topic)));
@@ -201,6 +209,7 @@ export class Metrics {
   #doorMeter(): Omit<DoorMeter, 'refused'> {
     const connections = new Gauge({ ...this.#named('connections', 'Open connections.'), labelNames: ['route'] });
     const dropped = this.#counter('dropped_connections', 'Connections that the broker ended.', 'reason');
+    const short = this.#counter('memory_refusals', 'Refusals for want of room in the memory budget.', 'use');
     const fetched = this.#counter('fetched_bytes', 'Bytes of batches sent to readers and replicas.', 'path', 'source');
     const sending = this.#histogram('fetch_send_duration', "Reading a fetch's batches and handing them to the socket.");
     return {
@@ -209,6 +218,7 @@ export class Metrics {
         return () => connections.dec({ route });
       },
       dropped: (reason) => dropped.inc({ reason }),
+      shortOfMemory: (use) => short.inc({ use }),
       sent(path, source, bytes, seconds) {
         fetched.inc({ path, source }, bytes);
         sending.observe(seconds);

@@ -1,11 +1,12 @@
 import type { Socket } from 'node:net';
 import type { FileSlice } from '../system/disk.ts';
+import type { Account } from './memory-budget.ts';
 import type { Sink, SliceSender } from './slice-sender.ts';
 
 /** The most that goes into one write. Finished writes are how a slow reader shows that it is still reading. */
 const WRITE_BYTES = 256 * 1024;
 /** Roughly what an entry costs in memory beside its bytes. */
-const ENTRY_BYTES = 128;
+const ENTRY_BYTES = 192;
 
 export type Part = Uint8Array | FileSlice;
 
@@ -23,6 +24,7 @@ const costOf = (part: Part): number => ENTRY_BYTES + (part instanceof Uint8Array
  */
 export class Outbox implements Sink {
   readonly socket: Socket;
+  readonly account: Account;
   /** Memory held by the parts that wait. */
   heldBytes = 0;
   /** Whether a write is waiting for the peer to read. */
@@ -35,8 +37,9 @@ export class Outbox implements Sink {
   #pumping = false;
   #ending = false;
 
-  constructor(socket: Socket, slices: SliceSender, events: OutboxEvents) {
+  constructor(socket: Socket, account: Account, slices: SliceSender, events: OutboxEvents) {
     this.socket = socket;
+    this.account = account;
     this.#slices = slices;
     this.#events = events;
     slices.prepare(socket);
@@ -46,7 +49,7 @@ export class Outbox implements Sink {
   add(part: Part): void {
     if (this.#ending || this.socket.destroyed) return release(part);
     this.#queue.push(part);
-    this.heldBytes += costOf(part);
+    this.#hold(costOf(part));
     if (this.#pumping) return;
     this.#pumping = true;
     // A tick runs after all pending promise callbacks, so the replies that one sync frees leave together.
@@ -75,6 +78,11 @@ export class Outbox implements Sink {
     });
   }
 
+  #hold(bytes: number): void {
+    this.heldBytes += bytes;
+    this.account.add('unsent', bytes);
+  }
+
   async #pump(): Promise<void> {
     let parts: Part[] = [];
     let next = 0;
@@ -92,7 +100,7 @@ export class Outbox implements Sink {
             if (slice) await this.#slices.send(this, bytes.subarray(0, 0), slice);
           }
           for (const end = slice ? after + 1 : after; next < end; next++) {
-            this.heldBytes -= costOf(parts[next]!);
+            this.#hold(-costOf(parts[next]!));
             release(parts[next]!);
           }
           this.#events.drained();
@@ -103,6 +111,7 @@ export class Outbox implements Sink {
     } catch (error) {
       this.#ending = true;
       for (const part of [...parts.slice(next), ...this.#queue.splice(0)]) release(part);
+      this.#hold(-this.heldBytes);
       this.#events.failed(error);
     }
   }

@@ -1,5 +1,6 @@
 const TEXT = 0x81;
 const BINARY = 0x82;
+const FINAL = 0x80;
 
 /** Each text as a WebSocket message of its own. */
 export function textFrames(texts: readonly string[]): Buffer {
@@ -13,6 +14,13 @@ export function textFrames(texts: readonly string[]): Buffer {
   return frames;
 }
 
+/** One part of a text message (RFC 6455, section 5.4). */
+export function textFragment(text: string, first: boolean, last: boolean): Buffer {
+  const frame = textFrames([text]);
+  frame[0] = (first ? TEXT - FINAL : 0) | (last ? FINAL : 0);
+  return frame;
+}
+
 export function headerBytes(length: number): number {
   return length < 126 ? 2 : length < 0x10000 ? 4 : 10;
 }
@@ -23,7 +31,7 @@ export function binaryHeader(length: number): Buffer {
   return header;
 }
 
-/** A final, unmasked frame (RFC 6455, section 5.2). Gives the position after the header. */
+/** An unmasked frame (RFC 6455, section 5.2). Gives the position after the header. */
 function writeFrameHeader(into: Buffer, at: number, firstByte: number, length: number): number {
   into[at] = firstByte;
   if (length < 126) return into.writeUInt8(length, at + 1);

@@ -1,18 +1,18 @@
 import type { IncomingMessage } from 'node:http';
 import { LogtopicError } from '../../protocol/errors.ts';
-import type { ConnectionContext } from './connection.ts';
 import { InboundShare } from './inbound-budget.ts';
+import type { Visit } from './visit.ts';
 
-/** Reads a request's body within the broker's budget, which stays charged for it until `use` settles. */
+/** Reads a request's body within the broker's budget, which stays charged for it until `use` settles. `hold` adds to that. */
 export async function withBody<T>(
   request: IncomingMessage,
-  { budget, limits }: ConnectionContext,
-  use: (body: Buffer, charge: (bytes: number) => void) => Promise<T>,
+  { account, context: { budget, limits, memory } }: Visit,
+  use: (body: Buffer, hold: (bytes: number) => void) => Promise<T>,
 ): Promise<T> {
   const chunks: Buffer[] = [];
   let size = 0;
   const throttle = (): void => void (budget.update(share, size, 0) ? request.resume() : request.pause());
-  const share = new InboundShare(() => (share.arriving > 0 ? throttle() : undefined));
+  const share = new InboundShare(account, () => (share.arriving > 0 ? throttle() : undefined));
   let watch: NodeJS.Timeout | undefined;
   let receive = (_chunk: Buffer): void => {};
   try {
@@ -29,6 +29,7 @@ export async function withBody<T>(
         chunks.push(chunk);
         throttle();
       };
+      account.shed = () => reject(memory.refuse('arriving'));
       let finishingTicks = 0;
       watch = setInterval(() => {
         finishingTicks = budget.isFinishing(share) ? finishingTicks + 1 : 0;
@@ -39,12 +40,14 @@ export async function withBody<T>(
       request.on('data', receive).on('end', resolve).on('close', lost);
     }).finally(() => {
       clearInterval(watch);
+      account.shed = undefined;
       // The rest of a refused body is thrown away, so that the sender gets as far as reading the answer.
       request.off('data', receive).resume();
     });
     const body = Buffer.concat(chunks.splice(0), size);
-    return await use(body, (bytes) => budget.update(share, 0, bytes));
+    return await use(body, (bytes) => budget.update(share, 0, share.pending + bytes));
   } finally {
+    chunks.length = 0;
     budget.release(share);
   }
 }

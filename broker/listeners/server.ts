@@ -28,6 +28,7 @@ import type { JsonRoutes } from './json-routes.ts';
 import { LIMITS } from './limits.ts';
 import type { Limits } from './limits.ts';
 import { Lobby } from './lobby.ts';
+import { MemoryBudget } from './memory-budget.ts';
 import type { OriginPolicy } from './origins.ts';
 import { pipeTo } from './pipe.ts';
 import { parseTarget, ROUTES } from './routes.ts';
@@ -75,10 +76,11 @@ export class Listener {
     const limits = { ...LIMITS, ...options.limits };
     this.#options = options;
     const slices = new SliceSender(meter, options.sendfile);
-    const budgets = new InboundBudgets(limits);
-    this.#context = { limits, meter, logger, slices, budgets, budget: budgets.lease(undefined).budget };
+    const memory = new MemoryBudget(limits.memoryBytes, (use) => meter.shortOfMemory(use));
+    const budgets = new InboundBudgets(limits, memory);
+    this.#context = { limits, meter, logger, slices, memory, budgets, budget: budgets.lease(undefined).budget };
     this.#readerLimits = { ...limits, outboundPauseBytes: limits.jsonReaderPauseBytes };
-    this.#lobby = new Lobby(limits);
+    this.#lobby = new Lobby(limits, memory);
     const accepting = (maxPayload: number): WebSocketServer =>
       new WebSocketServer({ noServer: true, clientTracking: false, maxPayload, handleProtocols: chooseSubprotocol });
     this.#webSockets = { binary: accepting(MAX_MESSAGE_BYTES), text: accepting(limits.jsonMessageBytes) };
@@ -210,7 +212,7 @@ export class Listener {
     const json = await this.#jsonRoutes(backend);
     if (request.socket.destroyed) return;
     const exchange = exchangeOf(request, response);
-    const visit = new Visit(backend, caller, exchange, this.#context);
+    const visit = new Visit(backend, caller, request, exchange, this.#context);
     exchange.on('close', this.#lobby.pass(request.socket));
     exchange.on('close', this.#context.meter.connected('post'));
     await json.post(visit, target, request, response);
@@ -242,9 +244,18 @@ export class Listener {
       throw new LogtopicError('BAD_REQUEST', message);
     }
     upgrade.socket.on('close', this.#context.meter.connected('pipe'));
+    visit.account.shed = () => {
+      this.#context.meter.dropped('memory');
+      upgrade.socket.destroy();
+    };
     // The other member learns the same, and has a moment to say why.
     visit.onEnded(() => setTimeout(() => upgrade.socket.destroy(), GOODBYE_MS).unref());
-    pipeTo({ broker: Number(asked), url, tls: this.#options.tls?.clientOptions }, upgrade, this.#context.limits);
+    pipeTo(
+      { broker: Number(asked), url, tls: this.#options.tls?.clientOptions },
+      upgrade,
+      this.#context.limits,
+      visit.account,
+    );
   }
 
   /** Gives nothing if the caller has gone, or has been refused already. */
@@ -253,7 +264,7 @@ export class Listener {
     try {
       const caller = await this.#authenticate(backend, request);
       if (socket.destroyed) return undefined;
-      const visit = new Visit(backend, caller, socket, this.#context);
+      const visit = new Visit(backend, caller, request, socket, this.#context);
       this.#lobby.pass(socket);
       return visit;
     } catch (cause) {
@@ -268,7 +279,7 @@ export class Listener {
     this.#admit();
     const { context } = visit;
     const limits = route === 'consume' ? this.#readerLimits : context.limits;
-    const connection = new Connection({ ...context, limits }, upgrade.socket);
+    const connection = new Connection({ ...context, limits }, upgrade.socket, visit.account);
     const ended = this.#context.meter.connected(route);
     this.#connections.add(connection);
     upgrade.socket.on('close', () => {
@@ -294,8 +305,7 @@ export class Listener {
   /** These routes bring in the client library, which many brokers never need. */
   #jsonRoutes(backend: Backend): Promise<JsonRoutes> {
     if (!this.#json) requireDescriptors();
-    const { limits } = this.#context;
-    return (this.#json ??= import('./json-routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend, limits)));
+    return (this.#json ??= import('./json-routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend, this.#context)));
   }
 
   #refused(cause: unknown): LogtopicError {

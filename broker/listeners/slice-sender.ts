@@ -14,10 +14,12 @@ import {
 import type { Sent } from '../system/libc.ts';
 import type { DoorMeter, SendSource } from '../system/meter.ts';
 import { coldLane } from '../system/thread-pool.ts';
+import type { Account } from './memory-budget.ts';
 
 /** When the socket is full, this much goes through Node, whose write callback then tells us that there is room. */
 const NUDGE_BYTES = 4096;
 const COPY_BYTES = 256 * 1024;
+const SMALL_COPY_BYTES = 16 * 1024;
 const MAX_SPARE_BUFFERS = 16;
 /** The kernel keeps pages that a socket still refers to, so each drop also covers what was sent just before. */
 const DROP_BEHIND_BYTES = 16 * 1024 * 1024;
@@ -39,6 +41,7 @@ interface SharedRead {
 /** A socket that has nothing buffered, and that nobody else writes to until the slice is sent. */
 export interface Sink {
   readonly socket: Socket;
+  readonly account: Account;
   /** Resolves once the kernel has taken all of the bytes. */
   write(bytes: Uint8Array): Promise<void> | undefined;
 }
@@ -186,20 +189,35 @@ async function sendOnCopies(socket: number, file: number, position: number, size
   }
 }
 
+/** The buffer is held for as long as the peer takes, so it is a small one unless memory is plentiful. */
 async function copy(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
-  const buffer = spareBuffers.pop() ?? Buffer.allocUnsafeSlow(COPY_BYTES);
+  const { account } = sink;
+  const large = head.length + slice.size > SMALL_COPY_BYTES && !account.budget.isAbove('roomy');
+  const buffer = large
+    ? (spareBuffers.pop() ?? Buffer.allocUnsafeSlow(COPY_BYTES))
+    : Buffer.allocUnsafe(Math.min(SMALL_COPY_BYTES, head.length + slice.size));
+  // TLS keeps a copy of its own.
+  account.add('unsent', 2 * buffer.length);
+  try {
+    await copyThrough(buffer, sink, head, slice);
+  } finally {
+    account.add('unsent', -2 * buffer.length);
+  }
+  // Only now is the buffer surely free: after a failure, Node may still refer to it.
+  if (large && spareBuffers.length < MAX_SPARE_BUFFERS) spareBuffers.push(buffer);
+}
+
+async function copyThrough(buffer: Buffer, sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
   let filled = 0;
-  if (head.length < COPY_BYTES / 2) {
+  if (head.length < buffer.length && head.length < COPY_BYTES / 2) {
     buffer.set(head);
     filled = head.length;
   } else await sink.write(head);
   const end = slice.position + slice.size;
   for (let at = slice.position; at < end; filled = 0) {
-    const count = Math.min(COPY_BYTES - filled, end - at);
+    const count = Math.min(buffer.length - filled, end - at);
     if ((await slice.file.read(buffer.subarray(filled, filled + count), at)) < count) throw new ShortFileError(slice);
     at += count;
     await sink.write(buffer.subarray(0, filled + count));
   }
-  // Only now is the buffer surely free: after a failure, Node may still refer to it.
-  if (spareBuffers.length < MAX_SPARE_BUFFERS) spareBuffers.push(buffer);
 }

@@ -11,7 +11,7 @@ export class SlowReaders {
   }
 
   /** True once `room` has come, or false if the reader must let go before that. */
-  keepUntil(room: Promise<void>): Promise<boolean> {
+  keepUntil(room: Promise<unknown>): Promise<boolean> {
     return new Promise((resolve) => {
       const end = (kept = false): void => {
         this.#waiting.delete(end);

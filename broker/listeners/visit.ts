@@ -1,8 +1,11 @@
 import type { EventEmitter } from 'node:events';
+import type { IncomingMessage } from 'node:http';
 import type { Transport } from '../../protocol/transport.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { Identity, Session, SessionOptions } from '../service/session.ts';
 import type { ConnectionContext } from './connection.ts';
+import type { Account } from './memory-budget.ts';
+import { connectionPrice } from './prices.ts';
 
 /** The broker behind the doors. */
 export interface Backend {
@@ -17,6 +20,10 @@ export interface Backend {
   readonly authenticate?: ((token: string | undefined) => Promise<Identity | undefined>) | undefined;
   /** Whether a quota limits its rate of reading. */
   readonly limitsReads: (identity: Identity | undefined) => boolean;
+  /** Throws FORBIDDEN unless it may fetch the topic's records. */
+  readonly requireRead: (identity: Identity | undefined, topic: string) => void;
+  /** One stored batch without its compression. */
+  readonly inflate: (batch: Uint8Array, identity: Identity | undefined) => Promise<Uint8Array>;
   readonly openSession: (identity?: Identity, options?: SessionOptions) => Session;
 }
 
@@ -31,13 +38,24 @@ export interface Caller {
 export class Visit {
   readonly caller: Caller;
   readonly session: Session;
+  readonly account: Account;
   /** With the budget of this caller's identity. */
   readonly context: ConnectionContext;
   #ended: LogtopicError | undefined;
   #onEnded: ((error: LogtopicError) => void) | undefined;
 
-  /** It lasts until `carrier` emits `close`. */
-  constructor(backend: Backend, caller: Caller, carrier: EventEmitter, shared: ConnectionContext) {
+  /** It lasts until `carrier` emits `close`. Throws OVERLOADED if there is no memory for it. */
+  constructor(
+    backend: Backend,
+    caller: Caller,
+    request: IncomingMessage,
+    carrier: EventEmitter,
+    shared: ConnectionContext,
+  ) {
+    const account = (this.account = shared.memory.open(caller.identity?.name ?? request.socket.remoteAddress ?? ''));
+    const price = connectionPrice(request.socket, request);
+    if (!account.take('connections', price)) throw shared.memory.refuse('connections');
+    carrier.once('close', () => account.add('connections', -price));
     const ended = (error: LogtopicError): void => {
       this.#ended = error;
       this.#onEnded?.(error);

@@ -5,10 +5,11 @@ import type { Connection, Handler } from './connection.ts';
 import { WireSession } from './wire-session.ts';
 
 export function serveWire(session: Session, connection: Connection): Handler {
-  const wire = new WireSession(session, {
+  const wire = new WireSession(session, connection.account, {
     send: (head, payload) => connection.sendBinary(head, payload),
     fail: (error) => connection.fail(error),
     hold: (pendingBytes) => connection.hold(pendingBytes),
+    squeeze: (squeezed) => connection.squeeze(squeezed),
   });
   return {
     message(bytes, isBinary) {

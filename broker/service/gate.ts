@@ -114,6 +114,13 @@ export class Gate {
     return rule.filter ? { ...outcome, reply: rule.filter(outcome.reply, pass, request) } : outcome;
   }
 
+  /** Throws what `call` would, for want of a right. */
+  check<O extends Operation>(identity: Identity, op: O, request: Request<O>): void {
+    const { authority, topicsOf } = this.#options;
+    const rule: Rule<O> = RULES[op];
+    rule.check(request, { rights: authority.rightsOf(identity), topicsOf });
+  }
+
   /** Absent unless the identity has a session. */
   readsOf({ name }: Identity): Throttle | undefined {
     return this.#accounts.get(name)?.reads;

@@ -6,7 +6,7 @@ import { LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors
 import type { GroupLagRow } from '../../protocol/group-messages.ts';
 import type { Operation, Reply, Request } from '../../protocol/operations.ts';
 import { startGroups } from '../groups/groups.ts';
-import type { GroupOperation, Groups } from '../groups/groups.ts';
+import type { GroupMemory, GroupOperation, Groups } from '../groups/groups.ts';
 import { Replicas } from '../replication/replicas.ts';
 import type { ReplicasOptions } from '../replication/replicas.ts';
 import { partitionName } from '../store/store.ts';
@@ -23,6 +23,7 @@ import type { Identity, Outcome, Session, SessionOptions } from './session.ts';
 export interface ServiceOptions extends ReplicasOptions, MetadataOptions {
   /** Without one, anyone may do anything. */
   readonly authority?: Authority | undefined;
+  readonly groupMemory?: GroupMemory | undefined;
   readonly operatorAsked?: ((nextWithinMs: number, topics: () => string[]) => void) | undefined;
 }
 
@@ -40,6 +41,8 @@ export interface Service {
   authenticate(token: string | undefined): Promise<Identity | undefined>;
   /** Throws if the identity is missing or no longer holds, and OVERLOADED if it has its quota of connections. */
   openSession(identity?: Identity, options?: SessionOptions): Session;
+  /** Throws unless the identity may fetch the topic's records. For a reader that is given what another has fetched. */
+  requireRead(identity: Identity | undefined, topic: string): void;
   /**
    * One stored batch without its compression, and with its old CRC. Large ones are inflated beside the event loop, and
    * the work counts against the identity's quota of reads. Rejects with OVERLOADED if too many wait.
@@ -57,7 +60,7 @@ export interface Service {
 export function startService(options: ServiceOptions): Service {
   const { broker, system, meter, authority } = options;
   const replicas = new Replicas(options);
-  const groups = startGroups({ system, partitions: replicas });
+  const groups = startGroups({ system, partitions: replicas, memory: options.groupMemory });
   const topicsOf = (group: string): string[] => groups.topicsOf(group).filter((topic) => replicas.topic(topic));
   const gate = authority && new Gate({ authority, clock: system.clock, topicsOf });
   const handlers: Handlers<Operation> = {
@@ -115,6 +118,10 @@ export function startService(options: ServiceOptions): Service {
           groups.disconnected(connection);
         },
       };
+    },
+    requireRead(identity, topic) {
+      if (gate && !identity) throw noToken();
+      gate?.check(identity!, 'fetch', { topic, partition: 0, offset: 0, maxBytes: 0, waitMs: 0 });
     },
     inflate: (bytes, identity) =>
       options.directory.scans.read(

@@ -32,13 +32,15 @@ export const noMeter: Meter = {
 export type Route = 'wire' | 'pipe' | 'produce' | 'consume' | 'post' | 'kafka';
 export type SendPath = 'sendfile' | 'copy';
 export type SendSource = 'cache' | 'disk' | 'unknown';
-export type DropReason = 'silent' | 'stalled' | 'backlog' | 'protocol' | 'storage';
+export type DropReason = 'silent' | 'stalled' | 'backlog' | 'protocol' | 'storage' | 'memory';
 
 /** What the listeners count. */
 export interface DoorMeter {
   /** Call the result when the connection ends. */
   connected(route: Route): () => void;
   dropped(reason: DropReason): void;
+  /** The memory budget had no room for something of this use. */
+  shortOfMemory(use: string): void;
   refused(operation: string, code: string): void;
   sent(path: SendPath, source: SendSource, bytes: number, seconds: number): void;
 }

@@ -6,6 +6,7 @@ import { quotaOf, Rights } from '../../access/rights.ts';
 import { MAX_WAITING, Throttle } from '../../access/throttle.ts';
 import { InboundBudgets, InboundShare } from '../../broker/listeners/inbound-budget.ts';
 import { LIMITS } from '../../broker/listeners/limits.ts';
+import { MemoryBudget } from '../../broker/listeners/memory-budget.ts';
 import type { Permit } from '../../crds/access.ts';
 import type { AccessSpec } from '../../crds/access-schema.ts';
 import { readTopics } from '../../crds/read.ts';
@@ -180,9 +181,10 @@ test('a throttle refuses what would make its queue too long', () => {
 });
 
 test("an identity that fills its part of the broker's memory holds up only itself", () => {
-  const budgets = new InboundBudgets({ ...LIMITS, inboundBytes: 1_000_000 });
+  const memory = new MemoryBudget(LIMITS.memoryBytes, () => {});
+  const budgets = new InboundBudgets({ ...LIMITS, inboundBytes: 1_000_000 }, memory);
   const [hog, good] = [budgets.lease('hog').budget, budgets.lease('good').budget];
-  const share = () => new InboundShare(() => {});
+  const share = () => new InboundShare(memory.open('any'), () => {});
   const admitted = Array.from({ length: 100 }, () => hog.update(share(), 50_000, 0));
   // One of those that are over the limit gets to finish its message.
   expect(admitted.filter(Boolean)).toHaveLength(20);

@@ -1,3 +1,4 @@
+import { MemoryBudget } from '../../broker/listeners/memory-budget.ts';
 import { WireSession } from '../../broker/listeners/wire-session.ts';
 import { openLogDirectory } from '../../broker/log/directory.ts';
 import { CLOCK_FILE } from '../../broker/log/layout.ts';
@@ -169,7 +170,7 @@ export class SimBroker {
       accept: (outlet, url) =>
         url.endsWith(KAFKA_PATH)
           ? kafkaSession(service.openSession(), outlet)
-          : new WireSession(service.openSession(), outlet),
+          : new WireSession(service.openSession(), new MemoryBudget(Infinity, () => {}).open('any'), outlet),
     });
   }
 

@@ -1,6 +1,6 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { Part } from '../outbox.ts';
-import { Reader, Writer } from './bytes.ts';
+import { MAX_ITEMS, Reader, Writer } from './bytes.ts';
 import { clusterApis } from './cluster-apis.ts';
 import { groupApis } from './group-apis.ts';
 import { recordApis } from './record-apis.ts';
@@ -27,9 +27,12 @@ export function isOffered({ name, version }: Pick<Header, 'name' | 'version'>): 
   return first <= version && version <= last;
 }
 
-/** Takes a frame without its size. Throws BAD_REQUEST, or UNSUPPORTED if no answer could be encoded. */
-export function decodeRequest(frame: Uint8Array): { header: Header; request: unknown } {
-  const reader = new Reader(frame);
+/**
+ * Takes a frame without its size, and counts its list items off `left`. Throws BAD_REQUEST, or UNSUPPORTED if no answer
+ * could be encoded.
+ */
+export function decodeRequest(frame: Uint8Array, left = { items: MAX_ITEMS }): { header: Header; request: unknown } {
+  const reader = new Reader(frame, left);
   const [key, version, correlationId] = [reader.int(2), reader.int(2), reader.int(4)];
   const name = names.get(key);
   // A client that is newer than the broker learns the versions from the refusal.
@@ -46,7 +49,8 @@ export function decodeRequest(frame: Uint8Array): { header: Header; request: unk
   reader.version = version;
   reader.flexible = version >= api.flexibleSince;
   if (reader.flexible) reader.skipTags();
-  return { header: { name, version, correlationId, clientId }, request: api.request.codec.read(reader) };
+  const request = api.request.codec.read(reader);
+  return { header: { name, version, correlationId, clientId }, request };
 }
 
 /** Gives a whole frame, size included. */

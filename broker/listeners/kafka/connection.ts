@@ -7,7 +7,9 @@ import type { ConnectionContext } from '../connection.ts';
 import { InboundShare } from '../inbound-budget.ts';
 import type { InboundBudget } from '../inbound-budget.ts';
 import { readInto } from '../intake.ts';
+import type { Account } from '../memory-budget.ts';
 import { Outbox } from '../outbox.ts';
+import { connectionPrice } from '../prices.ts';
 import { ShortFileError } from '../slice-sender.ts';
 import { Conversation } from './conversation.ts';
 import type { Answer, KafkaBackend } from './conversation.ts';
@@ -40,7 +42,8 @@ export class KafkaConnection {
     // The budget learns that a request is whole from the fall in what is arriving.
     whole: () => this.#advance(),
   });
-  readonly #share = new InboundShare(() => this.#throttle());
+  readonly #account: Account;
+  readonly #share: InboundShare;
   readonly #turns: Turn[] = [];
   /** That of the caller's identity, once it has shown one. */
   #lease: { readonly budget: InboundBudget; readonly release: () => void };
@@ -60,20 +63,33 @@ export class KafkaConnection {
     this.#context = context;
     this.#lease = context.budgets.lease(undefined);
     this.#socket = socket;
-    this.#outbox = new Outbox(socket, context.slices, {
+    const account = (this.#account = context.memory.open(socket.remoteAddress ?? ''));
+    account.shed = () => {
+      context.meter.dropped('memory');
+      socket.destroy();
+    };
+    this.#share = new InboundShare(account, () => this.#throttle());
+    let price = 0;
+    const admit = (): void => {
+      if (price === 0 && !account.take('connections', connectionPrice(socket)))
+        throw context.memory.refuse('connections');
+      price = connectionPrice(socket);
+      letIn();
+    };
+    this.#outbox = new Outbox(socket, account, context.slices, {
       drained: () => this.#advance(),
       failed: (error) => this.#sendFailed(error),
     });
     const host = `/${(socket.remoteAddress ?? '').replace(/^::ffff:/, '')}`;
-    this.#conversation = new Conversation(backend, host, {
+    this.#conversation = new Conversation(backend, host, account, {
       admitted: (identity) => {
-        letIn();
+        if (identity) context.memory.reassign(account, identity.name);
+        admit();
         this.#leaveBudget();
         this.#lease = context.budgets.lease(identity?.name);
       },
       ended: (error) => this.#fail(error),
     });
-    if (!this.#conversation.stranger) letIn();
     // A producer with acks=0 hangs up as soon as it has written, and all that it wrote must still be stored.
     socket.on('end', () => {
       this.#peerEnded = true;
@@ -81,8 +97,19 @@ export class KafkaConnection {
       if (this.#turns[0]?.isWrite === false && !this.#next && this.#frames.heldBytes === 0) this.#conversation.close();
       this.#advance();
     });
-    socket.on('close', () => this.end());
-    readInto(socket, {
+    socket.on('close', () => {
+      this.end();
+      this.#share.resize(0, 0);
+      account.add('connections', -price);
+    });
+    try {
+      if (!this.#conversation.stranger) admit();
+    } catch {
+      // Kafka's protocol has no words for this. Its clients connect again after a pause.
+      socket.destroy();
+      return;
+    }
+    this.#share.readsAhead = !readInto(socket, {
       room: () => this.#frames.room(),
       filled: (count) => {
         if (!this.#ended) this.#frames.filled(count);
@@ -101,9 +128,12 @@ export class KafkaConnection {
     this.#ended = true;
     this.#conversation.close();
     this.#leaveBudget();
+    // What has been read stays until the socket closes, and a write until it has settled.
+    this.#share.resize(this.#frames.heldBytes + (this.#next?.length ?? 0), 0);
+    this.#account.add('unanswered', this.#pendingBytes);
     // The outbox releases the slices of answers that were waiting for an earlier one.
     this.#outbox.end();
-    for (const { answer } of this.#turns.splice(0)) answer?.parts.forEach((part) => this.#outbox.add(part));
+    for (const { answer, heldBytes } of this.#turns.splice(0)) if (answer) this.#send(answer, heldBytes);
     // Closing a socket that has unread bytes resets it, which can destroy answers that the peer has yet to read.
     this.#socket.resume();
   }
@@ -148,6 +178,7 @@ export class KafkaConnection {
   #start(frame: Uint8Array): boolean {
     const isWrite = this.#conversation.isWrite(frame);
     const open = this.#turns.length;
+    if (this.#conversation.squeezed) return false;
     if (open > 0 && !(isWrite && this.#turns[0]!.isWrite)) return false;
     if (isWrite && open + this.#overdue >= MAX_OPEN_WRITES) return false;
     // A fetch's answer keeps files open, so a client that does not read gets no second one.
@@ -163,16 +194,25 @@ export class KafkaConnection {
   }
 
   #answered(turn: Turn, answer: Answer): void {
-    if (this.#ended) return answer.parts.forEach((part) => this.#outbox.add(part));
+    if (this.#ended) return this.#send(answer, turn.heldBytes);
     turn.answer = answer;
     for (let first; (first = this.#turns[0])?.answer;) {
       this.#turns.shift();
-      if (first.answer.overdue) this.#holdUntil(first.answer.overdue, first.heldBytes);
-      else this.#pendingBytes -= first.heldBytes;
-      for (const part of first.answer.parts) this.#outbox.add(part);
+      this.#send(first.answer, first.heldBytes);
       if (first.answer.last) return this.#fail(first.answer.last);
     }
     this.#advance();
+  }
+
+  #send({ parts, overdue }: Answer, heldBytes: number): void {
+    if (overdue) this.#holdUntil(overdue, heldBytes);
+    else this.#free(heldBytes);
+    for (const part of parts) this.#outbox.add(part);
+  }
+
+  #free(bytes: number): void {
+    this.#pendingBytes -= bytes;
+    if (this.#ended) this.#account.add('unanswered', -bytes);
   }
 
   /** Or a producer with a short timeout could pile up any amount behind its quota. */
@@ -180,7 +220,7 @@ export class KafkaConnection {
     this.#overdue++;
     void settled.then(() => {
       this.#overdue--;
-      this.#pendingBytes -= bytes;
+      this.#free(bytes);
       this.#advance();
     });
   }
@@ -209,7 +249,8 @@ export class KafkaConnection {
     const peer = this.#socket.remoteAddress;
     if (error.code === 'BAD_REQUEST' || error.code === 'UNSUPPORTED') this.#note('protocol', error.message);
     else if (error.code === 'INTERNAL') logger.error({ peer, error: error.cause }, 'A request failed unexpectedly');
-    else logger.warn({ peer, code: error.code, why: error.message }, 'Ending a Kafka connection');
+    else if (error !== this.#context.memory.refusal)
+      logger.warn({ peer, code: error.code, why: error.message }, 'Ending a Kafka connection');
     meter.refused('kafka', error.code);
     this.end();
   }

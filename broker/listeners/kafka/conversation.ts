@@ -3,9 +3,12 @@ import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
 import type { Service } from '../../service/service.ts';
 import type { Identity } from '../../service/session.ts';
+import type { Account } from '../memory-budget.ts';
 import type { Part } from '../outbox.ts';
+import { PRICES } from '../prices.ts';
 import { apis, decodeRequest, encodeBare, encodeResponse, isOffered } from './apis.ts';
 import type { ApiName, Header, KafkaRequest, KafkaResponse } from './apis.ts';
+import { MAX_ITEMS } from './bytes.ts';
 import { clusterHandlers } from './cluster.ts';
 import { commitHandlers } from './commits.ts';
 import { configHandlers } from './configs.ts';
@@ -70,13 +73,16 @@ interface Admitted {
 export class Conversation {
   readonly #backend: KafkaBackend;
   readonly #host: string;
+  readonly #account: Account;
   readonly #events: ConversationEvents;
   #admitted: Admitted | undefined;
   /** Between a SASL handshake and its token. After the first version's, the token comes in a bare frame. */
   #sasl: { mechanism: string; bare: boolean } | undefined;
+  #squeezed = false;
   #closed = false;
 
-  constructor(backend: KafkaBackend, host: string, events: ConversationEvents) {
+  constructor(backend: KafkaBackend, host: string, account: Account, events: ConversationEvents) {
+    this.#account = account;
     this.#backend = backend;
     this.#host = host;
     this.#events = events;
@@ -84,6 +90,11 @@ export class Conversation {
 
   get stranger(): boolean {
     return this.#backend.service.guarded && !this.#admitted;
+  }
+
+  /** A request is open that the memory budget had no room for, so the next must wait. */
+  get squeezed(): boolean {
+    return this.#squeezed;
   }
 
   get maxFrameBytes(): number {
@@ -101,7 +112,29 @@ export class Conversation {
       await this.#authenticate(this.#sasl.mechanism, frame);
       return { parts: encodeBare(NO_BYTES) };
     }
-    const { header, request } = decodeRequest(frame);
+    const left = { items: MAX_ITEMS };
+    const { header, request } = decodeRequest(frame, left);
+    const account = this.#account;
+    const price = priceOf(header.name, MAX_ITEMS - left.items, frame.length);
+    if (header.name === 'produce' && !account.budget.takesWrites(account)) throw account.budget.refuse('unanswered');
+    const paid = account.take('requests', price);
+    if (!paid && !account.takeOne(price)) throw account.budget.refuse('requests');
+    this.#squeezed ||= !paid;
+    const release = (): void => account.add('requests', -price);
+    const job = describesGroups(header, request) ? account.budget.reserveForGroups(account) : undefined;
+    let answer: Answer | undefined;
+    try {
+      if (job) await job.granted;
+      return (answer = await this.#answer(frame, header, request));
+    } finally {
+      job?.release();
+      if (!paid) this.#squeezed = false;
+      if (answer?.overdue) void answer.overdue.then(release);
+      else release();
+    }
+  }
+
+  async #answer(frame: Uint8Array, header: Header, request: unknown): Promise<Answer> {
     if (header.name === 'saslHandshake') return this.#handshake(request as KafkaRequest<'saslHandshake'>, header);
     if (header.name === 'saslAuthenticate') return this.#token(request as KafkaRequest<'saslAuthenticate'>, header);
     if (header.name === 'produce') {
@@ -122,6 +155,7 @@ export class Conversation {
   close(): void {
     this.#closed = true;
     this.hurry();
+    this.#admitted?.fetcher.close();
     this.#admitted?.peer.close();
   }
 
@@ -177,6 +211,7 @@ export class Conversation {
     if (before && before.identity?.name !== identity?.name) {
       throw new LogtopicError('UNAUTHENTICATED', 'A connection cannot change its identity. Open another.');
     }
+    before?.fetcher.close();
     before?.peer.close();
     this.#admit(identity);
     this.#sasl = undefined;
@@ -187,12 +222,31 @@ export class Conversation {
     if (this.#closed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
     const { service, addressOf } = this.#backend;
     const peer = new Peer(service.openSession(identity, { ended: this.#events.ended }), this.#host, addressOf);
-    this.#events.admitted(identity);
+    try {
+      this.#events.admitted(identity);
+    } catch (error) {
+      peer.close();
+      throw error;
+    }
     return (this.#admitted = {
       identity,
       peer,
       producer: new Producer(peer, openBatchesOf(this.#backend)),
-      fetcher: new Fetcher(peer),
+      fetcher: new Fetcher(peer, this.#account),
     });
   }
+}
+
+/** Whether the answer may repeat all that the groups store. */
+function describesGroups({ name }: Header, request: unknown): boolean {
+  return (
+    name === 'describeGroups' || (name === 'offsetFetch' && (request as KafkaRequest<'offsetFetch'>).groups.length > 1)
+  );
+}
+
+/** Of a decoded request, until it is answered. The batches of a write are counted as received bytes. */
+function priceOf(name: ApiName, items: number, frameBytes: number): number {
+  if (name === 'produce') return items * PRICES.kafkaWrite;
+  const listing = name === 'listGroups' || name === 'describeGroups' ? PRICES.listing : 0;
+  return Math.max(PRICES.request, listing + items * PRICES.kafkaItem + 2 * frameBytes);
 }

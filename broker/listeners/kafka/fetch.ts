@@ -1,4 +1,7 @@
+import { setImmediate } from 'node:timers/promises';
 import { MAX_WAIT_MS } from '../../../protocol/messages.ts';
+import type { Account } from '../memory-budget.ts';
+import { PRICES } from '../prices.ts';
 import type { Header, KafkaRequest, KafkaResponse } from './apis.ts';
 import { Code } from './errors.ts';
 import type { FetchPlace } from './fetch-place.ts';
@@ -13,6 +16,8 @@ const MAX_REPLY_BYTES = 64 * 1024 * 1024;
 /** Each slice keeps a file open until it is sent. */
 const MAX_REPLY_SLICES = 1024;
 const READS_AT_ONCE = 16;
+/** A read that finds nothing never waits, so thousands of them would hold up the event loop. */
+const READS_PER_TURN = 256;
 /** Under a quota or on a busy disk, a reply goes out unfilled, or its client would give up on it and ask again. */
 const SLOW_READ_MS = 500;
 /** Clients repeat a failed fetch at once. During a failover, that would take the time that the brokers need. */
@@ -20,19 +25,25 @@ const ERROR_PAUSE_MS = 25;
 const TOPIC_IDS_SINCE = 13;
 /** kafka-go, which would start again from the beginning on an empty batch, speaks no later version than 10. */
 const EMPTY_BATCHES_SINCE = 11;
+/** How long a fetch that finds nothing is held when there is no memory to watch its partitions. */
+const POLL_MS = 250;
 
 /** One connection's reads, one request at a time. */
 export class Fetcher {
   readonly #peer: Peer;
+  readonly #account: Account;
   readonly #session = new FetchSession();
   #names = new Map<string, string>();
   /** Reads that may run together. It grows while they are quick. */
   #width = 1;
+  /** For the session's partitions and their long polls. It is 0 while the budget has no room for those. */
+  #paidBytes = 0;
   #changed = false;
   #hurried = false;
   #wake: (() => void) | undefined;
 
-  constructor(peer: Peer) {
+  constructor(peer: Peer, account: Account) {
+    this.#account = account;
     this.#peer = peer;
   }
 
@@ -40,8 +51,12 @@ export class Fetcher {
   async fetch(request: KafkaRequest<'fetch'>, { version }: Header): Promise<Response> {
     const byId = version >= TOPIC_IDS_SINCE;
     const error = this.#session.update(request, byId);
-    if (error !== Code.NONE) return { error };
     const { places } = this.#session;
+    const watching = this.#pay(places.length * (PRICES.request + PRICES.kafkaItem));
+    if (!watching) this.#session.clear();
+    if (error !== Code.NONE) return { error };
+    // The client then names all of its partitions each time, and needs no session.
+    if (!watching && request.sessionEpoch > 0) return { error: Code.FETCH_SESSION_ID_NOT_FOUND };
     if (byId) await this.#name(places);
     const deadline = performance.now() + Math.min(request.maxWaitMs, MAX_WAIT_MS);
     for (;;) {
@@ -49,8 +64,8 @@ export class Fetcher {
       const { bytes, failed, full } = await this.#read(places, Math.min(request.maxBytes, MAX_REPLY_BYTES));
       const leftMs = deadline - performance.now();
       if (bytes >= request.minBytes || full || leftMs <= 0 || places.length === 0 || this.#hurried) break;
-      if (failed) {
-        if (bytes === 0) await this.#wait(Math.min(leftMs, ERROR_PAUSE_MS));
+      if (failed || !watching) {
+        if (bytes === 0) await this.#wait(Math.min(leftMs, failed ? ERROR_PAUSE_MS : POLL_MS));
         break;
       }
       for (const place of places) if (!place.quiet) place.watch(this.#peer, this.#onChange);
@@ -63,6 +78,19 @@ export class Fetcher {
   hurry(): void {
     this.#hurried = true;
     this.#wake?.();
+  }
+
+  close(): void {
+    this.#pay(0);
+  }
+
+  #pay(bytes: number): boolean {
+    const more = bytes - this.#paidBytes;
+    const granted = more <= 0 || this.#account.budget.allows(this.#account, 'requests', more);
+    if (!granted) this.#account.budget.refuse('requests');
+    this.#account.add('requests', granted ? more : -this.#paidBytes);
+    this.#paidBytes = granted ? bytes : 0;
+    return granted;
   }
 
   readonly #onChange = (): void => {
@@ -98,7 +126,11 @@ export class Fetcher {
     let bytes = kept.reduce((sum, { size }) => sum + size, 0);
     let [slices, failed, full] = [kept.length, false, false];
     const startedAt = performance.now();
-    for (let next = 0; next < places.length;) {
+    for (let next = 0, pauseAt = READS_PER_TURN; next < places.length;) {
+      if (next >= pauseAt) {
+        pauseAt += READS_PER_TURN;
+        await setImmediate();
+      }
       // Reads that run together share out what is left beforehand.
       const round: { place: FetchPlace; maxBytes: number }[] = [];
       for (let left = limit - bytes; next < places.length && round.length < this.#width; next++) {
@@ -112,7 +144,7 @@ export class Fetcher {
       for (const { place, maxBytes } of round) {
         if (place.error !== Code.NONE) failed = true;
         else if (!place.slice) {
-          if (maxBytes > 0) place.watch(this.#peer, this.#onChange);
+          if (maxBytes > 0 && this.#paidBytes > 0) place.watch(this.#peer, this.#onChange);
         } else if (bytes > 0 && place.slice.size > maxBytes) {
           full ||= maxBytes < place.maxBytes;
           place.dropSlice();

@@ -30,7 +30,7 @@ export class KafkaListener {
 
   constructor(options: KafkaListenerOptions) {
     this.#options = options;
-    this.#lobby = new Lobby(options.context.limits);
+    this.#lobby = new Lobby(options.context.limits, options.context.memory);
     const socketOptions = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS };
     this.#server = createServer(socketOptions, (socket) => this.#accept(socket));
     this.#server.maxConnections = options.context.limits.connections;

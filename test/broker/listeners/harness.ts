@@ -72,6 +72,7 @@ export async function startListener({ file, old = false, sendfile = true, limits
     meter: {
       connected: () => () => {},
       refused: () => {},
+      shortOfMemory: () => {},
       dropped: (reason) => seen.dropped.push(reason),
       sent: (path, source, bytes) => (seen.sent[`${path} ${source}`] = (seen.sent[`${path} ${source}`] ?? 0) + bytes),
     },
@@ -83,6 +84,8 @@ export async function startListener({ file, old = false, sendfile = true, limits
     transportFor: () => nodeTransport,
     urlOf: (member) => members?.[member],
     limitsReads: () => false,
+    requireRead: () => {},
+    inflate: (batch) => Promise.resolve(batch),
     openSession() {
       seen.sessions++;
       return { call, close: () => seen.sessions-- } as unknown as Session;

@@ -127,11 +127,13 @@ test("the manual gives each counter's labels, and there are no others", async ()
   meter.elected('t', 'failover');
   meter.connected('wire');
   meter.dropped('silent');
+  meter.shortOfMemory('requests');
   meter.sent('copy', 'cache', 1, 1);
+  const observed = { memory: { limit: 1, usage: { requests: 1 } } };
   const labelsIn = (text: string, row: RegExp, label: RegExp) =>
     Object.fromEntries([...text.matchAll(row)].map(([, name, labels]) => [name, labels!.match(label)!.sort()]));
   const manual = readFileSync(new URL('../../../docs/metrics.md', import.meta.url), 'utf8');
-  expect(labelsIn(await metrics.render({}), /^(\w+)(?<!_bucket)\{(.*)\}/gm, /\w+(?==)/g)).toEqual(
+  expect(labelsIn(await metrics.render(observed), /^(\w+)(?<!_bucket)\{(.*)\}/gm, /\w+(?==)/g)).toEqual(
     labelsIn(manual, /^\| `(?!logtopic_operator)(\w+)` +\| (`[^|]+)\|.*\|$/gm, /\w+/g),
   );
 });

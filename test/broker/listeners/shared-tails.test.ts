@@ -34,6 +34,36 @@ test('readers that have caught up share one fetch, until a quota must count each
   expect(await fetchesOfOneRecord()).toBe(READERS);
 });
 
+test('readers with different tokens share a fetch, each only while it has the right itself', async () => {
+  const { url, metricsUrl, token, stop } = await startGuarded({ [topic]: {} });
+  onTestFinished(stop);
+  const open = async (request: Parameters<typeof token>[0]) =>
+    pageOf(`${url}/v1/topics/${topic}/consume`, await token(request));
+  const writer = await token({ name: 'writer', can: ['produce'] });
+  const [first, ...others] = [await open({ name: 'first' }), await open({ name: 'b' }), await open({ name: 'c' })];
+  const intruder = await open({ name: 'intruder', can: ['produce'] });
+  await postWith(url, topic, writer, RECORD);
+  await expect.poll(() => [first, ...others].map(({ messages }) => messages.length)).toEqual([1, 1, 1]);
+  expect(Math.round((await fetchedBytes(metricsUrl)) / 1070)).toBe(1);
+  expect([await intruder.closed, intruder.messages]).toMatchObject([1008, [{ error: { code: 'FORBIDDEN' } }]]);
+
+  // The partition was being watched under its token.
+  first.socket.close();
+  await first.closed;
+  await postWith(url, topic, writer, RECORD);
+  await expect.poll(() => others.map(({ messages }) => messages.length)).toEqual([2, 2]);
+});
+
+test('a reader reads added partitions from their start', async () => {
+  const { url, token, apply, stop } = await startGuarded({ [topic]: {} });
+  onTestFinished(stop);
+  const shown = await token();
+  const { messages } = await pageOf(`${url}/v1/topics/${topic}/consume?from=latest`, shown);
+  await apply({ [topic]: { partitions: 2 } });
+  await expect.poll(async () => (await postWith(url, topic, shown, { partition: 1, value: 'new' })).status).toBe(200);
+  await expect.poll(() => messages).toMatchObject([{ partition: 1, offset: 0 }]);
+});
+
 test.each([1, 2])('readers that come, stall and go get each record once and in order (seed %i)', async (seed) => {
   const random = new Random(seed);
   const broker = await startBroker({ topics: [{ name: topic, partitions: 3, durability: 'replicated' }] });

@@ -1,8 +1,6 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { LIMITS } from '../../../broker/listeners/limits.ts';
 import { SlowReaders } from '../../../broker/listeners/slow-readers.ts';
-import { Consumer } from '../../../client/consumer.ts';
-import { GroupConsumer } from '../../../client/group-consumer.ts';
 import { startBroker } from '../../../broker/main.ts';
 import { openRoute, post } from '../../support/routes.ts';
 
@@ -16,29 +14,31 @@ test('past the limit, the reader that has waited longest lets go', async () => {
 });
 
 test.each([
-  ['alone', '', Consumer],
-  ['in a group', '?group=slow', GroupConsumer],
-])('a JSON reader that has to let go of its records misses and repeats none, %s', async (_, query, kind) => {
+  ['alone', ''],
+  ['in a group', '?group=slow'],
+])('a JSON reader that has to let go of its records misses and repeats none, %s', async (_, query) => {
   const { slowJsonReaders } = LIMITS;
   LIMITS.slowJsonReaders = 0;
   const broker = await startBroker({ topics: [{ name: 'orders', partitions: 2 }] }).finally(
     () => (LIMITS.slowJsonReaders = slowJsonReaders),
   );
   onTestFinished(broker.stop);
-  const seek = vi.spyOn(kind.prototype, 'seek');
-  onTestFinished(() => seek.mockRestore());
+  const keepUntil = vi.spyOn(SlowReaders.prototype, 'keepUntil');
+  onTestFinished(() => keepUntil.mockRestore());
   const offsets = [...Array(600).keys()];
   for (const partition of [0, 1]) {
-    const records = offsets.map((offset) => ({ partition, value: String(offset).padEnd(1000) }));
+    const records = offsets.map((offset) => ({ partition, value: String(offset).padEnd(5000) }));
     await post(broker.url, 'orders', records);
   }
 
-  const { messages, send } = await openRoute(broker.url, `orders/consume${query}`);
+  const { socket, messages, send } = await openRoute(broker.url, `orders/consume${query}`);
+  socket.pause();
+  await expect.poll(() => keepUntil.mock.settledResults.map(({ value }) => value)).toContain(false);
+  socket.resume();
   await expect.poll(() => messages.length).toBeGreaterThanOrEqual(1200);
   for (const partition of [0, 1]) {
     expect(messages.filter((one) => one.partition === partition).map(({ value }) => Number(value))).toEqual(offsets);
   }
-  expect(seek).toHaveBeenCalled();
   if (!query) return;
   const commit = [0, 1].map((partition) => ({ partition, offset: 600 }));
   send({ commit });

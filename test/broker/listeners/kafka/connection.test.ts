@@ -3,6 +3,7 @@ import { InboundBudgets } from '../../../../broker/listeners/inbound-budget.ts';
 import { Code } from '../../../../broker/listeners/kafka/errors.ts';
 import { KafkaListener } from '../../../../broker/listeners/kafka/listener.ts';
 import { LIMITS } from '../../../../broker/listeners/limits.ts';
+import { MemoryBudget } from '../../../../broker/listeners/memory-budget.ts';
 import { SliceSender } from '../../../../broker/listeners/slice-sender.ts';
 import type { Cancellation, Identity, Session } from '../../../../broker/service/session.ts';
 import { createLogger } from '../../../../broker/system/node-system.ts';
@@ -23,13 +24,16 @@ async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}, guarded
   const meter = {
     connected: () => ignore,
     refused: ignore,
+    shortOfMemory: ignore,
     sent: ignore,
     dropped: (why: string) => seen.dropped.push(why),
   };
-  const budgets = new InboundBudgets(limits);
+  const memory = new MemoryBudget(limits.memoryBytes, ignore);
+  const budgets = new InboundBudgets(limits, memory);
   const context = {
     limits,
     meter,
+    memory,
     budgets,
     budget: budgets.lease(undefined).budget,
     slices: new SliceSender(meter, true),
@@ -51,7 +55,7 @@ async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}, guarded
     onTestFinished(() => wire.close());
     return wire;
   };
-  return { wire: await open(), open, seen, budget: budgets };
+  return { wire: await open(), open, seen, budget: budgets, memory };
 }
 
 const writeOf = (partition = 0, size = 1, more = {}) => ({
@@ -264,4 +268,15 @@ test('a client that stops in the middle of a request is dropped', async () => {
   await wire.closed;
   expect(seen.dropped).toEqual(['silent']);
   await expect.poll(() => budget.bytes).toBe(0);
+});
+
+test('with no memory for a session, a fetch is answered without one and watches nothing', async () => {
+  const asked: Asked[] = [];
+  const steer: Steer = (_op, request) => (asked.push(request), { reply: { highWatermark: 0, startOffset: 0 } });
+  const { wire, memory } = await start(steer, { memoryBytes: 4 * MIB });
+  const answer = await wire.call('fetch', 12, readOf(1000, { sessionEpoch: 0, maxWaitMs: 60_000 }));
+  expect([answer.error, answer.sessionId, answer.topics[0]!.partitions.length]).toEqual([Code.NONE, 0, 1000]);
+  expect(asked.filter(({ waitMs }) => waitMs !== 0)).toEqual([]);
+  wire.close();
+  await expect.poll(() => memory.bytes).toBe(0);
 });

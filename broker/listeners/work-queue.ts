@@ -1,0 +1,146 @@
+import { LogtopicError } from '../../protocol/errors.ts';
+
+/** As fractions of the budget. */
+const SMALL_JOB = 1 / 32;
+const SMALL_JOBS = 1 / 8;
+const SMALL_JOBS_OF_CALLER = 1 / 16;
+/** No job asks for more, so the largest that the limits allow still runs on a broker that has little else to do. */
+const LARGEST_JOB = 3 / 4;
+
+const WITHDRAWN = new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
+
+export interface WorkOptions {
+  readonly limit: number;
+  /** For large jobs that run together. */
+  room(): number;
+  /** For one that runs alone. */
+  roomAlone(): number;
+  refuse(): LogtopicError;
+}
+
+/** Memory that is set aside for one job, once `granted` resolves. Release it in any case. */
+export class Reservation {
+  readonly granted: Promise<void>;
+  readonly caller: string;
+  readonly large: boolean;
+  bytes: number;
+  state: 'waiting' | 'held' | 'released' = 'waiting';
+  grant!: () => void;
+  reject!: (error: LogtopicError) => void;
+  readonly #queue: WorkQueue;
+
+  constructor(queue: WorkQueue, caller: string, bytes: number, large: boolean) {
+    this.#queue = queue;
+    this.caller = caller;
+    this.bytes = bytes;
+    this.large = large;
+    this.granted = new Promise((resolve, reject) => ([this.grant, this.reject] = [resolve, reject]));
+  }
+
+  /** For a job that has found out what it really holds. */
+  resize(bytes: number): void {
+    this.#queue.resize(this, bytes);
+  }
+
+  /** If it is still waiting, `granted` rejects. */
+  release(): void {
+    this.#queue.release(this);
+  }
+}
+
+/** Jobs of one size class: those that wait, by caller, and what the running ones hold. */
+class Jobs {
+  /** The caller that was served last is at the end. */
+  readonly waiting = new Map<string, Set<Reservation>>();
+  readonly held = new Map<string, number>();
+  bytes = 0;
+
+  count(caller: string, bytes: number): void {
+    const total = (this.held.get(caller) ?? 0) + bytes;
+    if (total === 0) this.held.delete(caller);
+    else this.held.set(caller, total);
+    this.bytes += bytes;
+  }
+
+  leave(job: Reservation): void {
+    const queue = this.waiting.get(job.caller)!;
+    queue.delete(job);
+    this.waiting.delete(job.caller);
+    if (queue.size > 0) this.waiting.set(job.caller, queue);
+  }
+}
+
+/**
+ * Work that needs far more memory than its request, but only briefly: parsing JSON, or turning a batch into it. Callers
+ * take turns, and small jobs never wait for large ones.
+ */
+export class WorkQueue {
+  readonly #options: WorkOptions;
+  readonly #small = new Jobs();
+  readonly #large = new Jobs();
+
+  constructor(options: WorkOptions) {
+    this.#options = options;
+  }
+
+  get bytes(): number {
+    return this.#small.bytes + this.#large.bytes;
+  }
+
+  /** Whether a large job waits for another. */
+  get contended(): boolean {
+    return this.#large.waiting.size > 0;
+  }
+
+  /** `granted` rejects with OVERLOADED if the job would not fit even alone. */
+  reserve(caller: string, bytes: number): Reservation {
+    const { limit } = this.#options;
+    const job = new Reservation(
+      this,
+      caller,
+      Math.ceil(Math.min(bytes, LARGEST_JOB * limit)),
+      bytes > SMALL_JOB * limit,
+    );
+    const { waiting } = this.#jobsOf(job);
+    waiting.set(caller, (waiting.get(caller) ?? new Set<Reservation>()).add(job));
+    this.#grant(job.large);
+    return job;
+  }
+
+  resize(job: Reservation, bytes: number): void {
+    if (job.state !== 'held') return;
+    this.#jobsOf(job).count(job.caller, bytes - job.bytes);
+    job.bytes = bytes;
+    this.#grant(job.large);
+  }
+
+  release(job: Reservation, why = WITHDRAWN): void {
+    if (job.state === 'waiting') {
+      this.#jobsOf(job).leave(job);
+      job.reject(why);
+    } else this.resize(job, 0);
+    job.state = 'released';
+  }
+
+  #jobsOf({ large }: Reservation): Jobs {
+    return large ? this.#large : this.#small;
+  }
+
+  #grant(large: boolean): void {
+    const { limit } = this.#options;
+    const jobs = large ? this.#large : this.#small;
+    // A caller that is served moves to the end, where this loop meets it again.
+    for (const [caller, [job]] of jobs.waiting) {
+      const { bytes } = job!;
+      const alone = jobs.bytes === 0;
+      if (!alone && jobs.bytes + bytes > (large ? this.#options.room() : SMALL_JOBS * limit)) return;
+      if (large && alone && bytes > this.#options.roomAlone()) this.release(job!, this.#options.refuse());
+      else if (large || (jobs.held.get(caller) ?? 0) + bytes <= SMALL_JOBS_OF_CALLER * limit) {
+        jobs.leave(job!);
+        jobs.count(caller, bytes);
+        job!.state = 'held';
+        job!.grant();
+      }
+    }
+  }
+}
