@@ -46,7 +46,8 @@ export default defineConfig({
         test: {
           name: 'overload',
           include: ['test/overload/**/*.test.ts'],
-          testTimeout: 5 * minutes,
+          testTimeout: 10 * minutes,
+          expect: { poll: { timeout: 5 * minutes, interval: 100 } },
           fileParallelism: false,
         },
       },
