@@ -195,6 +195,8 @@ export class Follower {
     log.commit(reply.highWatermark);
     // A leader of release 0.1.0 has asked no clock but its own, so its start counts only as far as ours agrees.
     log.advanceStart(expiredOffset ?? Math.min(startOffset, log.ages().records?.offset ?? startOffset));
+    // The leader cannot repair what it no longer has.
+    log.advanceStart(log.damaged.findLast(({ to }) => to <= startOffset)?.to ?? 0);
     log.allowCompaction(reply.compactableOffset ?? 0);
     log.allowTombstoneRemoval(expiredOffset === undefined ? 0 : reply.cleanedEverywhere);
   }

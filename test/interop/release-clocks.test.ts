@@ -47,7 +47,8 @@ async function setOf(releases: Release[], time: string) {
 test('followers keep what a leader of the first release deletes by a wrong clock, and its upgrade gets it back', async () => {
   const { set, producer, gauges, stepClock, upgrade } = await setOf([await firstRelease(), today, today], '7d');
   stepClock(0);
-  await expect.poll(async () => (await gauges(START))[0]).toBe(10);
+  // It counts them once the files are gone, so that no restart brings them back.
+  await expect.poll(async () => (await gauges('logtopic_expired_bytes_total{topic="orders"}'))[0]).toBeGreaterThan(0);
   // The reply that carries this record tells the followers where the leader starts.
   await producer.send('later');
   expect(await gauges(START)).toEqual([10, 0, 0]);

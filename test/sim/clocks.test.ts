@@ -116,6 +116,20 @@ test('followers do not take over the start of a leader that has lost records by 
   expect(await copies()).toEqual(['a b', 'b', 'a b']);
 });
 
+test("a follower gives up damage that lies below its leader's start, and keeps the rest", async () => {
+  const { cluster, brokers, write, log, untilLeader, copies } = await scenario(A_WEEK);
+  await write('a', 'b', 'c');
+  await cluster.advance(1_000);
+  log(1).advanceStart(2);
+  await cluster.run(brokers[0]!.stop());
+  await untilLeader((leader) => leader === 1);
+  brokers[2]!.volume.flipBit('/data/orders-0/00000000000000000000.log', 65);
+  await cluster.run(log(2).verify(0, 1));
+  await cluster.until('the damage is gone', () => log(2).damaged.length === 0, 20);
+  brokers[0]!.start();
+  expect(await copies()).toEqual(['a b c', 'c', 'b c']);
+});
+
 test('nothing expires while a majority of the replicas is away', async () => {
   const { cluster, brokers, write, log, copies } = await scenario({ retentionMs: 3_000, minInSync: 1 });
   await write('a');
