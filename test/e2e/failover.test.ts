@@ -51,4 +51,12 @@ test('with no operator, nothing is lost when the leader loses its pod, its node,
   });
   expect((await namespace.uids('PersistentVolumeClaim')).filter((uid) => !volumes.includes(uid))).toHaveLength(1);
   await traffic.finish();
+
+  // Nobody has kept the status up to date, and it says so until an operator is back.
+  const row = () => namespace.kubectl('get', 'logtopic', 'orders', '--no-headers');
+  await eventually(row).toMatch(/ Stale /);
+  expect(await row()).not.toContain('9/9');
+  await operator.install();
+  await eventually(row).toContain('9/9');
+  expect(await row()).not.toContain('Stale');
 });

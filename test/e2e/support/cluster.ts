@@ -45,20 +45,13 @@ export const operator = {
   kubectl: (...args: string[]) => run('kubectl', ['-n', OPERATOR_NAMESPACE, ...args]),
   pods: () => list('Pod', OPERATOR_NAMESPACE),
 
-  async install(image = IMAGE, ...values: string[]) {
+  install: (image = IMAGE, ...values: string[]) => operator.installChart('charts/logtopic', image, ...values),
+
+  async installChart(chart: string, image: string, ...values: string[]) {
     await makeNamespace(OPERATOR_NAMESPACE);
     const [, repository, tag] = /^(.*):([^:/]+)$/.exec(image)!;
     const settings = [`image.repository=${repository}`, `image.tag=${tag}`, ...values].flatMap((one) => ['--set', one]);
-    await run('helm', [
-      'upgrade',
-      '--install',
-      'logtopic',
-      'charts/logtopic',
-      '-n',
-      OPERATOR_NAMESPACE,
-      '--wait',
-      ...settings,
-    ]);
+    await run('helm', ['upgrade', '--install', 'logtopic', chart, '-n', OPERATOR_NAMESPACE, '--wait', ...settings]);
     // An operator on its way out could still make the next test's topic, from its own settings.
     await operator.kubectl('rollout', 'status', 'deploy/logtopic-operator', '--timeout=3m');
     const noneLeaving = async () => (await operator.pods()).every((pod) => !pod.metadata?.deletionTimestamp);
@@ -87,10 +80,14 @@ export function total(metrics: string, name: string) {
 
 /** A namespace for the running test. If the test fails, its state and logs are printed. */
 export class Namespace {
-  readonly name = `logtopic-e2e-${randomBytes(3).toString('hex')}`;
+  readonly name: string;
 
-  static async make() {
-    const namespace = new Namespace();
+  private constructor(name: string) {
+    this.name = name;
+  }
+
+  static async make(name = `logtopic-e2e-${randomBytes(3).toString('hex')}`) {
+    const namespace = new Namespace(name);
     await makeNamespace(namespace.name);
     let state = '';
     onTestFailed(() => console.log(state));
