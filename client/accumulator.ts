@@ -75,7 +75,13 @@ export class Accumulator {
     listener: Listener | undefined,
   ): void {
     if (key === null && this.view.compacted) throw keyRequired(this.view.topic);
+    const expectOffset = listener?.expectOffset;
+    if (expectOffset !== undefined && (partition ?? key) === null && this.view.partitions.length > 1) {
+      const message = `expectOffset is about one partition, and ${this.view.topic} has several. Give the record a key or a partition.`;
+      throw new LogtopicError('INVALID_ARGUMENT', message);
+    }
     let lane = this.#laneFor(partition, key);
+    if (expectOffset !== undefined && lane.open) this.#seal(lane);
     while (lane.open) {
       const batch = lane.open;
       if (batch.builder.append(key, value, headers, timestamp)) {
@@ -96,7 +102,8 @@ export class Accumulator {
     this.bufferedBytes += sizeBytes;
     this.#unsettled.add(batch);
     lane.open = batch;
-    if (sizeBytes > maxBytes) return this.#seal(lane);
+    batch.expectOffset = expectOffset;
+    if (sizeBytes > maxBytes || expectOffset !== undefined) return this.#seal(lane);
     this.#lingering.push(lane);
     this.#linger ??= this.#cluster.clock.after(this.#options.lingerMs, () => this.ripen());
   }

@@ -4,7 +4,7 @@ import { Client } from './client.ts';
 import type { ClientOptions } from './client.ts';
 import type { TokenSource } from './credentials.ts';
 import { secureRandom } from './environment.ts';
-import { DEFAULT_URL } from './options.ts';
+import { DEFAULT_URL, withUrl } from './options.ts';
 
 export * from './public.ts';
 
@@ -15,10 +15,12 @@ export interface ConnectOptions extends Omit<ClientOptions, 'url'> {
   token?: TokenSource | undefined;
 }
 
-/** A client for one broker set. It connects when first used. */
-export function connect({ url = DEFAULT_URL, token, ...options }: ConnectOptions = {}): Client {
+/** A client for one broker set, given its address or options. It connects when first used. */
+export function connect(to: ConnectOptions | string | URL | readonly string[] = {}): Client {
+  const { url = DEFAULT_URL, token, ...options } = withUrl(to);
+  const warn = (message: string): void => console.warn(`logtopic: ${message}`);
   return new Client(
-    { transport: browserTransport(token), clock: systemClock, random: secureRandom },
+    { transport: browserTransport(token), clock: systemClock, random: secureRandom, warn },
     { ...options, url },
   );
 }

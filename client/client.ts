@@ -1,3 +1,5 @@
+import { within } from '../protocol/clock.ts';
+import { messageOf } from '../protocol/errors.ts';
 import { ADMIN_TIMEOUT_MS, describeTopic, recoverPartition } from './admin.ts';
 import type { RecoverOptions, RecoveryPlan, TopicDescription } from './admin.ts';
 import { Cluster } from './cluster.ts';
@@ -6,11 +8,25 @@ import { Consumer } from './consumer.ts';
 import type { ConsumeOptions } from './consumer.ts';
 import type { Environment } from './environment.ts';
 import { GroupAdmin } from './group-admin.ts';
-import { GroupConsumer } from './group-consumer.ts';
+import { GroupConsumer, isFinishingBatch } from './group-consumer.ts';
 import type { GroupConsumeOptions } from './group-options.ts';
+import { checkNames, SIGNATURES } from './mistakes.ts';
+import { invalid } from './options.ts';
+import type { Acknowledgement } from './outgoing-batch.ts';
 import { Producer } from './producer.ts';
-import type { ProducerOptions } from './producer.ts';
-import { onAbort } from './waiting.ts';
+import type { BusyProducers, ProducerOptions, Producible, SendOptions } from './producer.ts';
+import { SharedProducers } from './shared-producers.ts';
+import { Table } from './table.ts';
+import type { TableOptions } from './table.ts';
+import { abortable, deferred, onAbort } from './waiting.ts';
+import type { WorkHandler, WorkOptions } from './work/options.ts';
+import { Worker } from './work/worker.ts';
+import type { WorkerHost } from './work/worker.ts';
+
+/** How long `close` waits for a closed group consumer's loop. After that the closing goes on behind it. */
+const LAST_BATCH_MS = 3_000;
+/** A loop that has not come back by then may have been dropped, or may itself wait for the client to close. */
+const LAST_BATCH_LIMIT_MS = 30_000;
 
 export type ClientOptions = ClusterOptions;
 
@@ -31,30 +47,62 @@ export interface Whoami {
 export class Client {
   readonly groups: GroupAdmin;
   readonly #cluster: Cluster;
-  readonly #members = new Set<GroupConsumer>();
-  readonly #producers = new Set<Producer>();
+  /** Each with what resolves once it has left. */
+  readonly #members = new Map<GroupConsumer, Promise<void>>();
+  readonly #workers = new Set<Worker>();
+  readonly #producers: BusyProducers = { all: new Set(), closing: false };
+  readonly #shared = new SharedProducers((topic) => this.producer({ topic }));
 
   constructor(environment: Environment, options: ClientOptions) {
     this.#cluster = new Cluster(environment, options);
     this.groups = new GroupAdmin(this.#cluster);
+    this.#check('connect', options);
+  }
+
+  /** Resolves once the record is acknowledged. Calls share a producer, so they are batched and keep their order. */
+  send(topic: string, record: Producible, options?: SendOptions): Promise<Acknowledgement> {
+    return this.#shared.send(topic, record, options);
+  }
+
+  /** Calls the handler for each record, as a member of a group: concurrently, in order for each key, with retries. */
+  work<T = unknown>(options: WorkOptions<T>, handler: WorkHandler<T>): Worker {
+    this.#check('work', options);
+    this.#check('retry', options.retry);
+    const host: WorkerHost = {
+      cluster: this.#cluster,
+      send: (topic, record) => this.send(topic, record),
+      onEnded: () => this.#workers.delete(worker),
+    };
+    const worker = new Worker(host, options, handler as WorkHandler);
+    this.#workers.add(worker);
+    return worker;
+  }
+
+  /** A live, read-only map of a compacted topic. It resolves once it has all that the topic held at the call. */
+  async table(options: TableOptions): Promise<Table> {
+    this.#check('table', options);
+    return Table.open(this.#cluster, options);
   }
 
   producer(options: ProducerOptions): Producer {
-    const producer: Producer = new Producer(this.#cluster, options, () => this.#producers.delete(producer));
-    this.#producers.add(producer);
-    return producer;
+    this.#check('producer', options);
+    return new Producer(this.#cluster, options, this.#producers);
   }
 
   consume(options: ConsumeOptions): Consumer {
-    this.#cluster.closing.throwIfAborted();
+    this.#check('consume', options);
     return new Consumer(this.#cluster, options);
   }
 
   /** Shares the topic's partitions with the group's other members, and resumes from the group's offsets. */
   consumeGroup(options: GroupConsumeOptions): GroupConsumer {
-    this.#cluster.closing.throwIfAborted();
-    const member: GroupConsumer = new GroupConsumer(this.#cluster, options, () => this.#members.delete(member));
-    this.#members.add(member);
+    this.#check('consumeGroup', options);
+    const left = deferred();
+    const member: GroupConsumer = new GroupConsumer(this.#cluster, options, () => {
+      this.#members.delete(member);
+      left.resolve();
+    });
+    this.#members.set(member, left.promise);
     return member;
   }
 
@@ -79,17 +127,60 @@ export class Client {
   }
 
   /**
-   * Leaves the groups, flushes the producers, ends the consumers' loops and closes every connection. It rejects if
+   * Drains the workers, leaves the groups, flushes the producers, ends the consumers' loops and closes every connection. It rejects if
    * a record given to `write` was not stored. An abort gives up what is unacknowledged.
    */
   async close({ signal }: { signal?: AbortSignal | undefined } = {}): Promise<void> {
     const forget = onAbort(signal, () => this.#cluster.close());
-    // Members go first, since their last callbacks may still produce.
-    const leaving = [...this.#members].map((member) => member.leave());
+    const lastBatches = [...this.#members].flatMap(([member, left]) =>
+      isFinishingBatch(member) ? [this.#lastBatch(member, left)] : [],
+    );
+    const closed = this.#close(lastBatches).finally(forget);
+    if (lastBatches.length === 0) return closed;
+    // The caller may be the very loop that has the batch, and nothing tells it from a signal handler.
+    const finished = within(this.#cluster.clock, LAST_BATCH_MS, Promise.all(lastBatches));
+    const failed = closed.then(
+      () => undefined,
+      (error: unknown) => ({ error }),
+    );
+    if (await Promise.race([finished, failed.then(() => true)])) return closed;
+    void failed.then(
+      (failure) => failure && this.#cluster.warn(`The client did not close cleanly. ${messageOf(failure.error)}`),
+    );
+    await Promise.all([...this.#workers].map((worker) => worker.close()));
+    await Promise.all([...this.#producers.all].map((producer) => producer.flush()));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #close(lastBatches: readonly Promise<void>[]): Promise<void> {
+    // Members go first, since their handlers and last callbacks may still produce.
+    const leaving = [
+      ...[...this.#workers].map((worker) => worker.close()),
+      ...[...this.#members.keys()].flatMap((member) => (isFinishingBatch(member) ? [] : [member.leave()])),
+      ...lastBatches,
+    ];
     const outcomes = leaving.length > 0 ? await Promise.allSettled(leaving) : [];
-    outcomes.unshift(...(await Promise.allSettled([...this.#producers].map((producer) => producer.close()))));
-    forget();
+    this.#producers.closing = true;
+    outcomes.unshift(...(await Promise.allSettled([...this.#producers.all].map((producer) => producer.close()))));
     this.#cluster.close();
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+  }
+
+  /** Resolves once the member has left. Its loop reports whether the last commit was stored. */
+  async #lastBatch(member: GroupConsumer, left: Promise<void>): Promise<void> {
+    const { clock, closing } = this.#cluster;
+    await within(clock, LAST_BATCH_LIMIT_MS, abortable(left, closing)).catch(() => {});
+    await member.leave().catch(() => {});
+  }
+
+  #check(call: keyof typeof SIGNATURES, options: unknown): void {
+    this.#cluster.closing.throwIfAborted();
+    if (typeof options === 'string' && call !== 'retry') {
+      throw invalid(`The argument of ${call}`, options, `an object such as { topic: ${JSON.stringify(options)} }`);
+    }
+    checkNames(this.#cluster.warn, SIGNATURES[call], options);
   }
 }

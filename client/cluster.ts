@@ -1,11 +1,14 @@
 import type { Answer, Call } from '../protocol/channel.ts';
 import type { Clock } from '../protocol/clock.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../protocol/errors.ts';
+import { COORDINATOR_TOPIC } from '../protocol/group-messages.ts';
 import type { Operation, Request } from '../protocol/operations.ts';
 import { SUSPECT_MS } from './connection.ts';
 import type { Connection, SendOptions } from './connection.ts';
 import type { Environment } from './environment.ts';
 import { MetadataCache } from './metadata.ts';
+import { once } from './mistakes.ts';
+import type { Warn } from './mistakes.ts';
 import { duration, parseUrls, topicName } from './options.ts';
 import { Pool } from './pool.ts';
 import { Retry, timedOut } from './retry.ts';
@@ -24,6 +27,8 @@ export interface ClusterOptions {
   metadataMaxAgeMs?: number | undefined;
   /** Told, at most every 10 s, of a failure that has been retried for over 3 s. */
   onRetry?: ((error: LogtopicError) => void) | undefined;
+  /** Told once of each likely mistake, such as an unknown option. By default it is printed. */
+  onWarning?: ((message: string) => void) | undefined;
 }
 
 export interface LookUpOptions extends WaitOptions {
@@ -60,6 +65,7 @@ const REPORT_EVERY_MS = 10_000;
 /** A broker set as a client sees it: who leads what, a connection to each broker, and calls that follow leaders. */
 export class Cluster {
   readonly environment: Environment;
+  readonly warn: Warn;
   readonly #urls: readonly string[];
   readonly #connectRetryMs: number;
   readonly #onRetry: ClusterOptions['onRetry'];
@@ -71,6 +77,7 @@ export class Cluster {
 
   constructor(environment: Environment, options: ClusterOptions) {
     this.environment = environment;
+    this.warn = once(options.onWarning ?? environment.warn ?? (() => {}));
     this.#urls = parseUrls(options.url);
     this.#connectRetryMs = duration('connectRetryMs', options.connectRetryMs ?? 2_000);
     this.#onRetry = options.onRetry;
@@ -115,7 +122,8 @@ export class Cluster {
     options: WaitOptions & { onFailure?: () => void } = {},
   ): Promise<Answer<O>> {
     const { topic, topicId } = view;
-    return this.#run(`The leader of ${topic}-${partition} gave no answer`, options, async (task) => {
+    const who = topic === COORDINATOR_TOPIC ? 'The group coordinator' : `The leader of ${topic}-${partition}`;
+    return this.#run(`${who} did not answer the ${op} request`, options, async (task) => {
       for (;;) {
         const leader = view.partitions[partition]?.leader;
         try {
@@ -136,7 +144,7 @@ export class Cluster {
 
   /** Calls any broker, and the next one after a retriable error. */
   callAny<O extends Operation>(op: O, request: Request<O>, options: WaitOptions = {}): Promise<Answer<O>> {
-    return this.#run('No broker answered', options, async (task) => {
+    return this.#run(`No broker at ${this.#urls.join(' or ')} answered the ${op} request`, options, async (task) => {
       await this.#start(task.signal);
       const brokers = this.#brokersConnectedFirst();
       for (let turn = 0; ; turn++) {

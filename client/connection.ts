@@ -5,6 +5,7 @@ import type { Operation, Request } from '../protocol/operations.ts';
 
 /** An answer this late makes it worth asking other brokers whether leadership has moved. */
 export const SUSPECT_MS = 250;
+const LARGE_UPLOAD_BYTES = 64 * 1024;
 const PING_AFTER_MS = 1_000;
 /** A call this late is given up, even if the broker answers others. */
 const ABANDON_MS = 30_000;
@@ -25,10 +26,13 @@ export interface SendOptions {
   payload?: Uint8Array | undefined;
   /** How long the request allows the broker to wait before answering. */
   waitMs?: number | undefined;
+  /** Sending the payload again could store it twice. */
+  once?: boolean;
 }
 
 interface Tracked {
   readonly dueAt: number;
+  readonly unrepeatableBytes: number;
   readonly cancel: (reason: unknown) => void;
 }
 
@@ -63,11 +67,11 @@ export class Connection {
   }
 
   /** The request is sent before this returns. */
-  send<O extends Operation>(op: O, request: Request<O>, { payload, waitMs = 0 }: SendOptions = {}): Call<O> {
+  send<O extends Operation>(op: O, request: Request<O>, { payload, waitMs = 0, once }: SendOptions = {}): Call<O> {
     const { clock } = this.#options;
     const now = clock.elapsed();
     const { answer, cancel } = this.#channel.start(op, request, { payload });
-    const call = { dueAt: now + waitMs + SUSPECT_MS, cancel };
+    const call = { dueAt: now + waitMs + SUSPECT_MS, unrepeatableBytes: once ? (payload?.length ?? 0) : 0, cancel };
     if (this.#calls.size === 0) this.#busySince = now;
     this.#calls.add(call);
     this.#checkBy(Math.min(call.dueAt, now + PING_AFTER_MS));
@@ -131,7 +135,7 @@ export class Connection {
       this.#ping.silentMs += Math.min(sinceCheckMs, PING_AFTER_MS);
       const { silenceTimeoutMs } = this.#options;
       if (this.#ping.silentMs >= silenceTimeoutMs) this.close(this.#timeout('has been silent', silenceTimeoutMs));
-      else this.#options.onSilent?.(this.#ping.silentMs);
+      else if (!this.#mayBeUploading()) this.#options.onSilent?.(this.#ping.silentMs);
     } else if (now - this.#quietSince >= PING_AFTER_MS) {
       const ping = (this.#ping = { sentAt: now, silentMs: 0 });
       const answered = (): void => {
@@ -140,6 +144,11 @@ export class Connection {
       this.#channel.call('ping', {}).then(answered, answered);
     }
     return this.#ping ? this.#ping.sentAt + SUSPECT_MS : Infinity;
+  }
+
+  /** On a slow link the ping waits behind a large upload, which must not be doubled on a guess. */
+  #mayBeUploading(): boolean {
+    return [...this.#calls].reduce((sum, call) => sum + call.unrepeatableBytes, 0) > LARGE_UPLOAD_BYTES;
   }
 
   #timeout(what: string, ms: number): LogtopicError {

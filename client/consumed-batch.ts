@@ -1,13 +1,18 @@
 import * as batch from '../protocol/batch.ts';
 import { view } from '../protocol/bytes.ts';
+import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { NO_HEADERS, RecordCursor } from '../protocol/records.ts';
 import type { RecordHeader } from '../protocol/records.ts';
+import type { ProducerRecord } from './producer.ts';
 
 const decoder = new TextDecoder('utf-8', { ignoreBOM: true });
 
+type RecordSource = Pick<RecordCursor, 'offset' | 'timestamp' | 'headerCount' | 'key' | 'value' | 'headers'>;
+
 /** Its bytes are views of what was fetched. Copy those that you keep for long, or all of it stays in memory. */
-export class ConsumedRecord {
+export class ConsumedRecord<Json = unknown> {
   // Without `declare`, each field is first set to undefined, in a call of its own.
+  declare readonly topic: string;
   declare readonly partition: number;
   declare readonly offset: number;
   /** Milliseconds since 1970. */
@@ -16,7 +21,8 @@ export class ConsumedRecord {
   declare readonly value: Uint8Array | null;
   declare readonly headers: readonly RecordHeader[];
 
-  constructor(partition: number, cursor: RecordCursor) {
+  constructor(topic: string, partition: number, cursor: RecordSource) {
+    this.topic = topic;
     this.partition = partition;
     this.offset = cursor.offset;
     this.timestamp = cursor.timestamp;
@@ -33,6 +39,43 @@ export class ConsumedRecord {
   keyText(): string | null {
     return this.key && decoder.decode(this.key);
   }
+
+  /** The value, parsed anew. A null value gives null, and one that is not JSON throws INVALID_RECORD. */
+  json(): Json {
+    const { topic, partition, offset } = this;
+    try {
+      return JSON.parse(this.text() ?? 'null') as Json;
+    } catch (cause) {
+      const message = `The value at offset ${offset} of ${topic}-${partition} is not JSON: ${messageOf(cause)}`;
+      throw new LogtopicError('INVALID_RECORD', message, { cause, details: { topic, partition, offset } });
+    }
+  }
+
+  /** The last header of that name as text: undefined if there is none, and null if it has no value. */
+  header(name: string): string | null | undefined {
+    const value = this.headers.findLast(({ key }) => key === name)?.value;
+    return value && decoder.decode(value);
+  }
+
+  /** The same key, value, headers and timestamp, to be sent to whichever partition the key picks. */
+  forward(): ProducerRecord {
+    const { key, value, headers, timestamp } = this;
+    return { key, value, headers, timestamp };
+  }
+}
+
+/** A record with bytes of its own, which keeps no fetch in memory. */
+export function detach({ topic, partition, offset, timestamp, key, value, headers }: ConsumedRecord): ConsumedRecord {
+  // A Buffer's own `slice` makes a view.
+  const copy = (bytes: Uint8Array | null): Uint8Array | null => bytes && new Uint8Array(bytes);
+  return new ConsumedRecord(topic, partition, {
+    offset,
+    timestamp,
+    headerCount: headers.length,
+    key: () => copy(key),
+    value: () => copy(value),
+    headers: () => headers.map((header) => ({ key: header.key, value: copy(header.value) })),
+  });
 }
 
 /** Stored batches that are handed over together, and the offsets in them that count. */
@@ -47,6 +90,9 @@ export interface Span {
  * queue is old to the collector, and would keep them alive until a full collection; that more than halves the rate.
  */
 export let forgetRecords: (batch: ConsumedBatch) => void;
+
+/** At most `count` of a batch's records from its `index`th on, as a batch that shares their one decoding. */
+export let partOf: (batch: ConsumedBatch, index: number, count: number) => ConsumedBatch;
 
 /** Consecutive records of one partition. */
 export class ConsumedBatch {
@@ -65,6 +111,18 @@ export class ConsumedBatch {
 
   static {
     forgetRecords = (batch) => (batch.#records = undefined);
+    partOf = (batch, index, count) => {
+      const { records, bytes } = batch;
+      const after = (end: number): number => (end < records.length ? records[end - 1]!.offset + 1 : batch.nextOffset);
+      const span = {
+        bytes,
+        firstOffset: index === 0 ? batch.firstOffset : after(index),
+        nextOffset: after(index + count),
+      };
+      const part = new ConsumedBatch(batch, batch.partition, span, batch.endOffset);
+      part.#records = records.slice(index, index + count);
+      return part;
+    };
   }
 
   constructor(topic: { topic: string; topicId: string }, partition: number, span: Span, endOffset: number) {
@@ -86,11 +144,11 @@ export class ConsumedBatch {
 const MOST_RECORDS_FORESEEN = 16_384;
 
 function decode(span: ConsumedBatch): ConsumedRecord[] {
-  const { partition, firstOffset, nextOffset } = span;
+  const { topic, partition, firstOffset, nextOffset } = span;
   // Sized beforehand, since growing the list would copy it.
   const records = new Array<ConsumedRecord>(Math.max(0, Math.min(nextOffset - firstOffset, MOST_RECORDS_FORESEEN)));
   let count = 0;
-  scanRecords(span, (cursor) => void (records[count++] = new ConsumedRecord(partition, cursor)));
+  scanRecords(span, (cursor) => void (records[count++] = new ConsumedRecord(topic, partition, cursor)));
   records.length = count;
   return records;
 }

@@ -4,6 +4,7 @@ import type { Cluster } from './cluster.ts';
 import type { ConsumedBatch } from './consumed-batch.ts';
 import { Fetcher } from './fetcher.ts';
 import type { FetchOptions } from './fetcher.ts';
+import { checkTime } from './mistakes.ts';
 import { invalid, topicName, wholeNumber } from './options.ts';
 import { checkPosition } from './position.ts';
 import type { Position } from './position.ts';
@@ -60,6 +61,7 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
       this.#starts.set(wholeNumber('partition', Number(partition), 0), wholeNumber('offset', offset, 0));
     }
     this.#from = checkPosition('from', from);
+    if (from instanceof Date) checkTime(cluster.warn, 'from', from.getTime());
     this.#cluster = cluster;
     this.#options = options;
     this.#fetcher = new Fetcher(cluster, options, () => this.#hear());
@@ -115,6 +117,10 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
   /** Ends the loop without an error. Leaving the loop in any way does this too. */
   close(): void {
     this.#stop(FINISHED);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return Promise.resolve(this.close());
   }
 
   [Symbol.asyncIterator](): AsyncIterator<ConsumedBatch, void> {

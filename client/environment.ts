@@ -7,6 +7,8 @@ export interface Environment {
   readonly clock: Clock;
   /** Uniform in [0, 1), with at least 32 good bits. Producer ids come from it. */
   readonly random: () => number;
+  /** Where an application's likely mistakes are reported, unless it has said otherwise. */
+  readonly warn?: (message: string) => void;
 }
 
 const pool = new Uint32Array(64);

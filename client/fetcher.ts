@@ -16,6 +16,8 @@ export interface FetchOptions {
   prefetchBytes?: number | undefined;
   /** The most that one fetch asks for. A larger batch is delivered all the same. Default 2 MiB. */
   fetchBytes?: number | undefined;
+  /** The most records in one batch. By default a batch has all that was stored, or arrived, together. */
+  maxRecords?: number | undefined;
   /**
    * Reads faster, into memory that is used again. A batch's bytes, keys, values and headers are then good only until
    * the loop asks for the next batch: copy what you keep.
@@ -29,6 +31,10 @@ export interface FetchOptions {
   onSkip?: ((skipped: Skipped) => void) | undefined;
 }
 
+export function prefetchBytesOf({ prefetchBytes }: FetchOptions): number {
+  return wholeNumber('prefetchBytes', prefetchBytes ?? 32 * 1024 * 1024, 1);
+}
+
 /** One partition that is being read. A way of reading that offers no seeking or pausing leaves those out. */
 export type Reading = Pick<PartitionReader, 'position' | 'located'> &
   Partial<Pick<PartitionReader, 'error' | 'finished' | 'seek' | 'setPaused'>>;
@@ -37,6 +43,10 @@ export type Reading = Pick<PartitionReader, 'position' | 'located'> &
 export interface Readings {
   add(view: TopicView, partition: number, from: Position, options: { untilEnd: boolean }): Reading;
   remove(topic: string, partition: number): void;
+  /** After `remove`: resolves once the work that was begun on the partition is over. */
+  drained?(topic: string, partition: number): Promise<void>;
+  /** The partition is no longer the member's. With this, losses are noticed while the member is leaving too. */
+  release?(topic: string, partition: number): void;
   poll(): ConsumedBatch | undefined;
 }
 
@@ -57,12 +67,13 @@ export class Fetcher implements Readings {
   #emptied: Uint8Array | undefined;
 
   constructor(cluster: Cluster, options: FetchOptions, onNews: () => void) {
-    const prefetchBytes = wholeNumber('prefetchBytes', options.prefetchBytes ?? 32 * 1024 * 1024, 1);
+    const prefetchBytes = prefetchBytesOf(options);
     const fetchBytes = wholeNumber('fetchBytes', options.fetchBytes ?? 2 * 1024 * 1024, 1, MAX_FETCH_BYTES);
     const most = Math.min(fetchBytes, Math.ceil(prefetchBytes / 4));
     this.#context = {
       cluster,
       budget: new Budget(prefetchBytes),
+      maxRecords: options.maxRecords === undefined ? Infinity : wholeNumber('maxRecords', options.maxRecords, 1),
       skipExpired: options.skipExpired ?? false,
       skipDamaged: options.skipDamaged ?? false,
       // Smaller fetches give many partitions their turns sooner.
@@ -110,11 +121,12 @@ export class Fetcher implements Readings {
    * The next batch, if any is here. Throws the error of a partition that cannot go on. Call it only once the
    * application has finished with the batch before.
    */
-  poll(): ConsumedBatch | undefined {
+  poll(wanted?: (reader: PartitionReader) => boolean): ConsumedBatch | undefined {
     if (this.#handed) forgetRecords(this.#handed);
     if (this.#emptied) giveBack(this.#emptied);
     this.#handed = this.#emptied = undefined;
     for (const reader of this.#ready) {
+      if (wanted && !wanted(reader)) continue;
       this.#ready.delete(reader);
       const batch = reader.take();
       if (reader.hasNews) this.#ready.add(reader);

@@ -19,6 +19,8 @@ export type Committable =
   | ConsumedRecord
   | { readonly topic?: string | undefined; readonly partition: number; readonly offset: number | null };
 
+export let isFinishingBatch: (consumer: GroupConsumer) => boolean;
+
 /**
  * A member of a group, as an async iterable of batches. It joins when it is iterated, or `ready` is called.
  *
@@ -28,6 +30,10 @@ export type Committable =
 export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
   readonly #member: GroupMember;
   #iterated = false;
+
+  static {
+    isFinishingBatch = (consumer) => consumer.#member.finishingBatch;
+  }
 
   constructor(
     cluster: Cluster,
@@ -50,7 +56,7 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
 
   /** The partitions that the member has now, each with how far the loop has got. `commit` takes the list. */
   assignment(): GroupPartition[] {
-    return this.#member.holdings.all.filter(({ announced }) => announced).map((tenure) => tenure.describe());
+    return this.#member.assignment();
   }
 
   /**
@@ -110,6 +116,10 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
    */
   leave(): Promise<void> {
     return this.#member.leave();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.leave();
   }
 
   [Symbol.asyncIterator](): AsyncIterator<ConsumedBatch, void> {

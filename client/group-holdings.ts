@@ -69,8 +69,7 @@ export class Holdings {
 
   /** Brings the holdings in line with all that the coordinator says the member owns. */
   reconcile(grants: readonly GroupGrant[]): void {
-    const generations = new Set(grants.map(({ generation }) => generation));
-    this.lose(this.all.filter(({ grant }) => !generations.has(grant.generation)));
+    this.loseAllBut(grants);
     const gained: Tenure[] = [];
     const revoked: Tenure[] = [];
     for (const grant of grants) {
@@ -85,7 +84,14 @@ export class Holdings {
     }
     for (const tenure of revoked) this.#stopReading(tenure, 'revoking');
     this.#inTurn(gained, () => this.#announce(gained));
-    this.release(revoked.filter(({ inHand }) => !inHand));
+    // Each goes as soon as it can, and outside the callbacks' turns, so that a slow one holds up no other.
+    if (!this.#options.fetcher.drained) this.release(revoked.filter(({ inHand }) => !inHand));
+    else for (const tenure of revoked) void this.#drained(tenure).then(() => this.release([tenure]));
+  }
+
+  loseAllBut(grants: readonly GroupGrant[]): void {
+    const generations = new Set(grants.map(({ generation }) => generation));
+    this.lose(this.all.filter(({ grant }) => !generations.has(grant.generation)));
   }
 
   lose(tenures: readonly Tenure[]): void {
@@ -113,6 +119,7 @@ export class Holdings {
   async finish(): Promise<void> {
     const held = this.all.filter(({ state }) => state !== 'releasing');
     for (const tenure of held) this.#stopReading(tenure, 'revoking');
+    if (this.#options.fetcher.drained) await Promise.all(held.map((tenure) => this.#drained(tenure)));
     const ours = (): Tenure[] => held.filter(({ state }) => state === 'revoking');
     this.#inTurn(held, () => this.#farewell(ours(), this.#options.callbacks.onRevoked));
     await this.told();
@@ -130,6 +137,10 @@ export class Holdings {
 
   applyPause(tenure: Tenure): void {
     tenure.reader?.setPaused?.(tenure.paused ?? this.allPaused);
+  }
+
+  async #drained({ grant }: Tenure): Promise<void> {
+    await this.#options.fetcher.drained?.(grant.topic, grant.partition);
   }
 
   #inTurn(tenures: readonly Tenure[], task: () => Promise<void>): void {
@@ -211,6 +222,7 @@ export class Holdings {
   #end(tenure: Tenure): void {
     if (tenure.state === 'gone') return;
     this.#stopReading(tenure, 'gone');
+    this.#options.fetcher.release?.(tenure.grant.topic, tenure.grant.partition);
     this.#tenures.delete(placeKey(tenure.grant));
     this.#former.add(placeKey(tenure.grant));
     this.#options.onNews();

@@ -9,7 +9,8 @@ import { Holdings } from './group-holdings.ts';
 import { checkMembership } from './group-options.ts';
 import type { GroupConsumeOptions } from './group-options.ts';
 import { GroupSession } from './group-session.ts';
-import type { Tenure } from './group-tenure.ts';
+import type { GroupPartition, Tenure } from './group-tenure.ts';
+import { checkTime } from './mistakes.ts';
 import { choice, wholeNumber } from './options.ts';
 import type { TopicView } from './topic-view.ts';
 import { Bell, deferred, onAbort } from './waiting.ts';
@@ -43,10 +44,11 @@ export class GroupMember {
   #failure: { error: unknown } | undefined;
 
   constructor(cluster: Cluster, options: GroupConsumeOptions, onLeft: () => void, makeReadings?: MakeReadings) {
-    const onError = (error: unknown): void => this.#fail(error);
+    const onError = (error: unknown): void => this.fail(error);
     const onNews = (): void => this.#hear();
     this.#cluster = cluster;
     this.#options = options;
+    if (options.from instanceof Date) checkTime(cluster.warn, 'from', options.from.getTime());
     this.#onLeft = onLeft;
     this.#automatic = choice('commit', options.commit ?? 'auto', ['auto', 'manual']) === 'auto';
     this.#fetcher =
@@ -72,6 +74,15 @@ export class GroupMember {
       onNews,
       onError,
     });
+  }
+
+  /** Whether it has been closed, and waits for the loop's body to finish with its batch. */
+  get finishingBatch(): boolean {
+    return this.#stopped.signal.aborted && !this.#leaving;
+  }
+
+  assignment(): GroupPartition[] {
+    return this.holdings.all.filter(({ announced }) => announced).map((tenure) => tenure.describe());
   }
 
   async ready(): Promise<void> {
@@ -101,7 +112,7 @@ export class GroupMember {
         }
       }
     } catch (error) {
-      this.#fail(error);
+      this.fail(error);
     }
     // Whatever ended the loop explains more than a last commit that failed because of it.
     await this.leave().catch((error: unknown) => {
@@ -135,7 +146,7 @@ export class GroupMember {
     this.#forget.push(onAbort(this.#cluster.closing, () => this.stop(FINISHED)));
     this.#run().catch((error: unknown) => {
       if (hasCode(error, 'MEMBER_FENCED')) this.holdings.lose(this.holdings.all);
-      if (error !== this.#stopped.signal.reason) this.#fail(error);
+      if (error !== this.#stopped.signal.reason) this.fail(error);
     });
   }
 
@@ -153,7 +164,10 @@ export class GroupMember {
   }
 
   #onHeartbeat({ grants, incoming }: Reply<'groupHeartbeat'>): void {
-    if (this.#stopped.signal.aborted) return;
+    if (this.#stopped.signal.aborted) {
+      if (grants && this.#fetcher.release) this.holdings.loseAllBut(grants);
+      return;
+    }
     this.#incoming = incoming;
     if (grants) this.holdings.reconcile(grants);
     this.#hear();
@@ -189,7 +203,7 @@ export class GroupMember {
     }
   }
 
-  #fail(error: unknown): void {
+  fail(error: unknown): void {
     if (this.#left.signal.aborted || (this.#cluster.closing.aborted && hasCode(error, 'CLOSED'))) return;
     this.#failure ??= { error };
     this.stop(error);

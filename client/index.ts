@@ -5,7 +5,7 @@ import { secureRandom } from './environment.ts';
 import { caOf, serverNameOf, tokenOf } from './node-credentials.ts';
 import type { NodeCredentials } from './node-credentials.ts';
 import { createNodeTransport } from './node-transport.ts';
-import { DEFAULT_URL } from './options.ts';
+import { DEFAULT_URL, withUrl } from './options.ts';
 
 export * from './public.ts';
 
@@ -14,9 +14,10 @@ export interface ConnectOptions extends Omit<ClientOptions, 'url'>, NodeCredenti
   url?: ClientOptions['url'] | undefined;
 }
 
-/** A client for one broker set. It connects when first used. */
-export function connect({ url, token, tokenFile, tls, ...options }: ConnectOptions = {}): Client {
-  url ??= process.env.LOGTOPIC_URL || DEFAULT_URL;
+/** A client for one broker set, given its address or options. It connects when first used. */
+export function connect(to: ConnectOptions | string | URL | readonly string[] = {}): Client {
+  const { url: given, token, tokenFile, tls, ...options } = withUrl(to);
+  const url = given ?? (process.env.LOGTOPIC_URL || DEFAULT_URL);
   const servername = tls?.servername ?? serverNameOf(url, process.env);
   const transport = createNodeTransport({
     token: tokenOf({ token, tokenFile }, process.env),
@@ -26,6 +27,6 @@ export function connect({ url, token, tokenFile, tls, ...options }: ConnectOptio
       ...(servername !== undefined && { servername }),
     }),
   });
-  const environment = { transport, clock: systemClock, random: secureRandom };
-  return new Client(environment, { ...options, url });
+  const warn = (message: string): void => process.emitWarning(message, 'LogtopicWarning');
+  return new Client({ transport, clock: systemClock, random: secureRandom, warn }, { ...options, url });
 }

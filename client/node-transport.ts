@@ -202,6 +202,11 @@ function socketError(url: URL, cause: NodeJS.ErrnoException): LogtopicError {
   const refused =
     causes.some(({ code }) => code === 'ECONNREFUSED') && !causes.some(({ code }) => code === 'ETIMEDOUT');
   if (refused) return new LogtopicError('CONNECTION_REFUSED', `Nothing is listening at ${url.origin}.`, { cause });
+  // OpenSSL's words for an answer that is not TLS at all.
+  if (/wrong version number|packet length too long/.test(cause.message)) {
+    const message = `${url.host} does not speak TLS. Use ws://${url.host}, or turn TLS on at the broker.`;
+    return new LogtopicError('CONNECTION_LOST', message, { cause });
+  }
   const reason = causes.map(({ message }) => printable(message)).join('; ');
   const untrusted = /^(UNABLE_TO_(VERIFY|GET_ISSUER)|.*SELF_SIGNED)/.test(cause.code ?? '');
   const fix = untrusted ? " Give the broker's CA in LOGTOPIC_CA or LOGTOPIC_CA_FILE." : '';

@@ -29,6 +29,12 @@ export function topicName(value: string): string {
 
 export const DEFAULT_URL = 'ws://127.0.0.1:9480';
 
+/** An address, or a list of them, may stand in for the options of `connect`. */
+export function withUrl<T extends { url?: unknown }>(options: T | string | URL | readonly string[]): T {
+  if (typeof options === 'string' || options instanceof URL) return { url: String(options) } as T;
+  return (Array.isArray(options) ? { url: options } : options) as T;
+}
+
 const SCHEMES: Readonly<Record<string, string>> = { 'ws:': 'ws:', 'wss:': 'wss:', 'http:': 'ws:', 'https:': 'wss:' };
 
 /** Bases such as `ws://host:9480`, from a list or from text with commas. A path is kept, for an Ingress. */

@@ -19,6 +19,7 @@ export interface Acknowledgement {
 export interface Listener {
   readonly resolve: (acknowledgement: Acknowledgement) => void;
   readonly reject: (error: unknown) => void;
+  readonly expectOffset?: number | undefined;
 }
 
 /** One batch, from its first record until it is acknowledged or given up. */
@@ -34,6 +35,8 @@ export class OutgoingBatch {
   /** When the first of those began. */
   #doubtedSince = { elapsed: 0, now: 0 };
   stamp: ProducerStamp | undefined;
+  /** Where the partition must end for the batch to be stored. */
+  expectOffset: number | undefined;
   /** The attempt under way, and how it ended. */
   attempt: { cancel: (reason: unknown) => void; outcome?: Reply<'produce'> | LogtopicError } | undefined;
   #builder: BatchBuilder | undefined;

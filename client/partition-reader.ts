@@ -3,7 +3,7 @@ import { sleep } from '../protocol/clock.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../protocol/errors.ts';
 import type { Budget } from './budget.ts';
 import type { Cluster } from './cluster.ts';
-import { ConsumedBatch, payloadProblem, splitPayload } from './consumed-batch.ts';
+import { ConsumedBatch, partOf, payloadProblem, splitPayload } from './consumed-batch.ts';
 import { locate } from './position.ts';
 import type { Position } from './position.ts';
 import { Retry } from './retry.ts';
@@ -24,6 +24,7 @@ export interface ReaderContext {
   readonly budget: Budget;
   readonly skipExpired: boolean;
   readonly skipDamaged: boolean;
+  readonly maxRecords: number;
   /** The size to ask for, which depends on how many partitions share the budget. */
   readonly fetchBytes: () => number;
   readonly onSkip: (skipped: Skipped) => void;
@@ -55,7 +56,10 @@ export class PartitionReader {
   readonly #untilEnd: boolean;
   readonly #taken = new Bell();
   #items = new Queue<Item>();
+  /** How many records of the first item have been taken. */
+  #partTaken = 0;
   #heldBytes = 0;
+  #starved = false;
   #position: Position;
   /** Whether to start at whatever is earliest by the time of the first fetch, which retention may move. */
   #floating: boolean;
@@ -91,6 +95,11 @@ export class PartitionReader {
     return this.located && !this.#error && this.position! >= this.#stopAt;
   }
 
+  /** Whether it has nothing to hand over, and is waiting for memory to fetch into. */
+  get starved(): boolean {
+    return this.#starved && this.#items.length === 0;
+  }
+
   get hasNews(): boolean {
     return this.#items.length > 0 || this.#error !== undefined;
   }
@@ -110,6 +119,7 @@ export class PartitionReader {
     this.#run?.abort(new LogtopicError('CLOSED', 'The partition is no longer being read.'));
     this.#run = this.#error = undefined;
     this.#items = new Queue();
+    this.#partTaken = 0;
     this.#release(this.#heldBytes);
   }
 
@@ -128,19 +138,30 @@ export class PartitionReader {
 
   /** The next batch, if one is here. Throws the partition's error once all before it has been taken. */
   take(): ConsumedBatch | undefined {
-    for (let item = this.#items.shift(); item; item = this.#items.shift()) {
-      this.#position = item.nextOffset;
+    for (let item = this.#items.first; item; item = this.#items.first) {
+      const batch = item.batch && this.#nextPart(item.batch);
+      this.#position = batch?.nextOffset ?? item.nextOffset;
       this.#floating = false;
+      if (this.#partTaken > 0) return batch;
+      this.#items.shift();
       if (item.skipped) this.#context.onSkip(item.skipped);
-      if (!item.batch) continue;
+      if (!batch) continue;
       if (item.frees) {
         this.#release(item.frees.length);
         this.#context.onEmptied(item.frees);
       }
-      return item.batch;
+      return batch;
     }
     if (this.#error) throw this.#error;
     return undefined;
+  }
+
+  #nextPart(batch: ConsumedBatch): ConsumedBatch {
+    const { maxRecords } = this.#context;
+    if (batch.nextOffset - batch.firstOffset <= maxRecords) return batch;
+    const index = this.#partTaken;
+    this.#partTaken = index + maxRecords < batch.records.length ? index + maxRecords : 0;
+    return partOf(batch, index, maxRecords);
   }
 
   #release(bytes: number): void {
@@ -220,7 +241,8 @@ export class PartitionReader {
       if (behind) {
         const granted = new Bell();
         budget.claim(worst, signal, () => ((claimed = true), granted.ring()));
-        if (!claimed) await granted.wait(signal);
+        this.#starved = !claimed;
+        if (!claimed) await granted.wait(signal).finally(() => (this.#starved = false));
       }
       const request = { offset, maxBytes, waitMs: behind ? 0 : WAIT_MS, verify: verify || undefined };
       const answer = await cluster.callLeader(

@@ -103,6 +103,8 @@ export class PartitionSender {
 
   #send(batch: OutgoingBatch, connection: Connection): boolean {
     const { cluster, view, partition, acks, codec, sequencer } = this.#options;
+    // A conditional batch travels alone, so that a conflict leaves no other batch in doubt.
+    if (this.#inFlight > 0 && (batch.expectOffset ?? this.#batches[0]!.expectOffset) !== undefined) return false;
     if (sequencer && !batch.stamp && !sequencer.hasRoomFor(batch.count)) {
       if (this.#inFlight > 0) return false;
       sequencer.restart();
@@ -112,8 +114,16 @@ export class PartitionSender {
     this.#connection = connection;
     const payload = batch.encode(codec, batch.stamp ?? sequencer?.next(batch.count));
     const sentAgoMs = batch.beginAttempt(cluster.clock);
-    const request = { topic: view.topic, topicId: view.topicId, partition, acks, sentAgoMs };
-    const { answer, cancel } = cluster.send(connection, view, partition, 'produce', request, { payload });
+    const { topic, topicId } = view;
+    const { expectOffset: offset } = batch;
+    const [op, request] =
+      offset === undefined
+        ? (['produce', { topic, topicId, partition, acks, sentAgoMs }] as const)
+        : ([
+            'produceAt',
+            { topic, topicId, partition, offset, epoch: view.partitions[partition]!.epoch, sentAgoMs },
+          ] as const);
+    const { answer, cancel } = cluster.send(connection, view, partition, op, request, { payload, once: !sequencer });
     const attempt: OutgoingBatch['attempt'] = (batch.attempt = { cancel });
     this.#inFlight++;
     const { stamp } = batch;
@@ -149,6 +159,8 @@ export class PartitionSender {
 
   #refused(oldest: OutgoingBatch, error: LogtopicError): void {
     const { sequencer } = this.#options;
+    // The leader knows no such batch, and its place is taken for good.
+    if (error.code === 'OFFSET_CONFLICT' && Number(error.details.endOffset) > oldest.expectOffset!) oldest.doubts = 0;
     const outOfStep = hasCode(error, 'UNKNOWN_PRODUCER', 'OUT_OF_SEQUENCE');
     // A deposed leader lacks our last batches too, and believing it would mean giving this one up.
     if (!this.#fullForTooLong(error) && this.#retry.allows(error, outOfStep && oldest.mayBeStored)) {

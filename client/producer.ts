@@ -6,10 +6,12 @@ import { MAX_BATCH_BYTES } from '../protocol/frame.ts';
 import { Accumulator } from './accumulator.ts';
 import type { AccumulatorOptions } from './accumulator.ts';
 import type { Cluster } from './cluster.ts';
+import { checkNames, checkRecord, SIGNATURES } from './mistakes.ts';
 import { choice, duration, invalid, topicName, wholeNumber } from './options.ts';
 import type { Acknowledgement, Listener, OutgoingBatch } from './outgoing-batch.ts';
 import { reasonOf, undelivered } from './partition-sender.ts';
 import type { Acks } from './partition-sender.ts';
+import { traceHeaders, withTraceHeaders } from './tracing.ts';
 import { abortable, deferred, onAbort, Queue } from './waiting.ts';
 import type { Deferred } from './waiting.ts';
 
@@ -54,6 +56,20 @@ interface Abortable {
   signal?: AbortSignal | undefined;
 }
 
+export interface SendOptions extends Abortable {
+  /** Store the record only if it gets this offset. Otherwise OFFSET_CONFLICT has the real end in `details.endOffset`. */
+  expectOffset?: number | undefined;
+}
+
+/** The producers that a client must flush as it closes. An idle one is not among them, and so can be collected. */
+export interface BusyProducers {
+  readonly all: Set<Producer>;
+  /** No producer takes records any more. */
+  closing: boolean;
+}
+
+export let isIdle: (producer: Producer) => boolean;
+
 /** A call that is waiting for its turn at the buffer. */
 interface Entrant {
   /** Buffers what there is room for, and says whether the call is done. */
@@ -73,7 +89,10 @@ export class Producer {
   readonly #entrants = new Queue<Entrant>();
   readonly #flushes = new Set<{ batches: Set<OutgoingBatch>; done: Deferred<void> }>();
   readonly #stopped = new AbortController();
-  readonly #release: (() => void)[];
+  readonly #signal: AbortSignal | undefined;
+  readonly #busy: BusyProducers | undefined;
+  /** Set while it has records, or a failure that nobody may have seen. */
+  #release: (() => void)[] | undefined;
   #accumulator: Accumulator | undefined;
   #lookingUp = false;
   #admitting = false;
@@ -81,7 +100,11 @@ export class Producer {
   #failure: LogtopicError | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(cluster: Cluster, options: ProducerOptions, onClosed: () => void = () => {}) {
+  static {
+    isIdle = (producer) => producer.#release === undefined;
+  }
+
+  constructor(cluster: Cluster, options: ProducerOptions, busy?: BusyProducers) {
     const { signal, partition } = options;
     this.#cluster = cluster;
     this.#topic = topicName(options.topic);
@@ -89,13 +112,8 @@ export class Producer {
     this.#settings = { ...settingsOf(options), onSettled: (batch, error) => this.#settled(batch, error) };
     signal?.throwIfAborted();
     cluster.closing.throwIfAborted();
-    this.#release = [
-      onClosed,
-      onAbort(signal, () =>
-        this.#abort(new LogtopicError('CLOSED', 'The producer was aborted.', { cause: signal?.reason })),
-      ),
-      onAbort(cluster.closing, () => this.#abort(toLogtopicError(cluster.closing.reason))),
-    ];
+    this.#signal = signal;
+    this.#busy = busy;
   }
 
   /** How many records have been acknowledged. */
@@ -114,10 +132,14 @@ export class Producer {
   }
 
   /** Resolves once the record is acknowledged. An abort does not take back a record that is already buffered. */
-  send(record: Producible, { signal }: Abortable = {}): Promise<Acknowledgement> {
+  send(record: Producible, options?: SendOptions): Promise<Acknowledgement> {
+    const { signal, expectOffset } = options ?? {};
     const acknowledged = new Promise<Acknowledgement>((resolve, reject) => {
+      if (options) this.#checkOptions(options);
+      checkRecord(this.#cluster.warn, record);
+      const trace = traceHeaders();
       const enter = (accumulator: Accumulator): boolean => {
-        this.#append(accumulator, record, this.#cluster.clock.now(), { resolve, reject });
+        this.#append(accumulator, record, this.#cluster.clock.now(), trace, { resolve, reject, expectOffset });
         return true;
       };
       this.#join({ enter, reject, signal });
@@ -135,6 +157,7 @@ export class Producer {
     }
     const { promise: buffered, resolve, reject } = deferred();
     const iterator = records[Symbol.iterator]();
+    const trace = traceHeaders();
     let index = 0;
     const enter = (accumulator: Accumulator): boolean => {
       const now = this.#cluster.clock.now();
@@ -145,7 +168,8 @@ export class Producer {
           return true;
         }
         try {
-          this.#append(accumulator, next.value, now, undefined);
+          if (index === 0) checkRecord(this.#cluster.warn, next.value);
+          this.#append(accumulator, next.value, now, trace, undefined);
         } catch (error) {
           throw atIndex(error, index);
         }
@@ -193,16 +217,55 @@ export class Producer {
     return this.#closing.finally(onAbort(signal, abort));
   }
 
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #checkOptions(options: SendOptions): void {
+    checkNames(this.#cluster.warn, SIGNATURES.send, options);
+    if (options.expectOffset === undefined) return;
+    wholeNumber('expectOffset', options.expectOffset, 0);
+    if (!this.#settings.idempotent) {
+      const message = 'expectOffset needs an idempotent producer, or a retry would conflict with its own record.';
+      throw new LogtopicError('INVALID_ARGUMENT', message);
+    }
+  }
+
+  #wake(): void {
+    const [signal, { closing }] = [this.#signal, this.#cluster];
+    this.#busy?.all.add(this);
+    this.#release = [
+      onAbort(signal, () =>
+        this.#abort(new LogtopicError('CLOSED', 'The producer was aborted.', { cause: signal?.reason })),
+      ),
+      onAbort(closing, () => this.#abort(toLogtopicError(closing.reason))),
+    ];
+  }
+
+  #rest(): void {
+    this.#busy?.all.delete(this);
+    for (const release of this.#release ?? []) release();
+    this.#release = undefined;
+    // A timer for lingering may have outlasted its batch.
+    this.#accumulator?.ripen();
+  }
+
+  #restIfIdle(): void {
+    if (this.#entrants.length === 0 && !this.#accumulator?.unsettled.size && !this.#failure) this.#rest();
+  }
+
   #join(entrant: Entrant): void {
     entrant.signal?.throwIfAborted();
     if (this.#failure) throw this.#failure;
-    if (this.#closing || this.#stopped.signal.aborted) {
+    const aborted = this.#stopped.signal.aborted || this.#signal?.aborted || this.#cluster.closing.aborted;
+    if (this.#closing || this.#busy?.closing || aborted) {
       throw undelivered(new LogtopicError('CLOSED', `The producer for ${this.#topic} is closed.`), false);
     }
     if (this.#entrants.length >= MAX_WAITING_CALLS) {
       const message = `${MAX_WAITING_CALLS} calls are waiting for the producer's buffer. Await send or ready, or use write.`;
       throw undelivered(new LogtopicError('OVERLOADED', message), false);
     }
+    if (!this.#release) this.#wake();
     this.#entrants.push(entrant);
     if (this.#accumulator) this.#admit();
     else if (!this.#lookingUp) void this.#lookUp();
@@ -219,6 +282,7 @@ export class Producer {
       this.#turnAway(toLogtopicError(error));
     } finally {
       this.#lookingUp = false;
+      this.#restIfIdle();
     }
   }
 
@@ -241,11 +305,18 @@ export class Producer {
       if (this.#entrants.first === entrant) this.#entrants.shift();
     }
     this.#admitting = false;
+    this.#restIfIdle();
   }
 
-  #append(accumulator: Accumulator, record: Producible, now: number, listener: Listener | undefined): void {
+  #append(
+    accumulator: Accumulator,
+    record: Producible,
+    now: number,
+    trace: readonly HeaderInput[] | undefined,
+    listener: Listener | undefined,
+  ): void {
     if (typeof record === 'string' || ArrayBuffer.isView(record)) {
-      return accumulator.append(this.#partition, null, record, undefined, now, listener);
+      return accumulator.append(this.#partition, null, record, trace, now, listener);
     }
     // A missing value is more likely a mistake than a wish to delete the key.
     if (record?.value === undefined) {
@@ -256,7 +327,8 @@ export class Producer {
     }
     const { partition = this.#partition, key = null, value, headers, timestamp = now } = record;
     if (key !== null && typeof key !== 'string' && !ArrayBuffer.isView(key)) throw invalid('key', key, 'text or bytes');
-    accumulator.append(partition, key, value, headers ? headerList(headers) : undefined, timestamp, listener);
+    const all = withTraceHeaders(headers ? headerList(headers) : undefined, trace);
+    accumulator.append(partition, key, value, all, timestamp, listener);
   }
 
   #settled(batch: OutgoingBatch, error: LogtopicError | undefined): void {
@@ -272,6 +344,7 @@ export class Producer {
     }
     // Later, so that the sender is not entered again while it is settling batches.
     if (this.#entrants.length > 0) void Promise.resolve().then(() => this.#admit());
+    else this.#restIfIdle();
   }
 
   #turnAway(error: LogtopicError): void {
@@ -282,7 +355,7 @@ export class Producer {
   #abort(error: LogtopicError): void {
     if (this.#stopped.signal.aborted) return;
     this.#stopped.abort(error);
-    for (const release of this.#release) release();
+    this.#rest();
     this.#turnAway(error);
     this.#accumulator?.abort(error);
   }

@@ -1,3 +1,4 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 // What both entries export. All of it must keep working forever.
 export { LogtopicError } from '../protocol/errors.ts';
 export type { ErrorCode } from '../protocol/errors.ts';
@@ -14,4 +15,7 @@ export type { GroupPartition } from './group-tenure.ts';
 export type { Acknowledgement } from './outgoing-batch.ts';
 export type { Skipped } from './partition-reader.ts';
 export type { Position } from './position.ts';
-export type { Producer, ProducerOptions, ProducerRecord } from './producer.ts';
+export type { Producer, ProducerOptions, ProducerRecord, SendOptions } from './producer.ts';
+export type { Table, TableOptions } from './table.ts';
+export type { WorkContext, WorkHandler, WorkOptions } from './work/options.ts';
+export type { Worker } from './work/worker.ts';

@@ -27,14 +27,17 @@ const listeners = new WeakMap<AbortSignal, Set<() => void>>();
 export function onAbort(signal: AbortSignal | undefined, callback: () => void): () => void {
   if (signal?.aborted) callback();
   if (!signal || signal.aborted) return () => {};
-  let callbacks = listeners.get(signal);
-  if (!callbacks) {
-    const created = (callbacks = new Set());
-    listeners.set(signal, created);
-    signal.addEventListener('abort', () => created.forEach((call) => call()), { once: true });
-  }
+  const callbacks = listeners.get(signal) ?? listenTo(signal);
   callbacks.add(callback);
   return () => callbacks.delete(callback);
+}
+
+/** Apart from `onAbort`, or the listener would keep its first caller's callback alive. */
+function listenTo(signal: AbortSignal): Set<() => void> {
+  const callbacks = new Set<() => void>();
+  listeners.set(signal, callbacks);
+  signal.addEventListener('abort', () => callbacks.forEach((call) => call()), { once: true });
+  return callbacks;
 }
 
 export interface Deferred<T> {

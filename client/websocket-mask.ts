@@ -1,4 +1,4 @@
-import { createRequire } from 'node:module';
+import { load } from '../protocol/native/node-require.ts';
 
 type Mask = (source: Uint8Array, key: Uint8Array, output: Uint8Array, at: number, length: number) => void;
 
@@ -11,7 +11,7 @@ const inScript: Mask = (source, key, output, at, length) => {
 
 const natively = ((): Mask => {
   try {
-    return (createRequire(import.meta.url)('bufferutil') as { mask: Mask }).mask;
+    return (load('bufferutil') as { mask: Mask }).mask;
   } catch {
     return inScript;
   }

@@ -5,6 +5,11 @@ spec: { partitions: 6 }
 ---
 apiVersion: logtopic.dev/v1
 kind: LogTopic
+metadata: { name: orders-dead }
+spec: { retention: { time: 30d } }
+---
+apiVersion: logtopic.dev/v1
+kind: LogTopic
 metadata: { name: invoices }
 spec: {}
 ---

@@ -23,8 +23,10 @@ function compressorOf(codec: Codec): Compressor {
 
 /** Throws UNSUPPORTED_CODEC unless batches can be written with this codec here. */
 export function requireCodec(codec: Codec): void {
-  if (compressorOf(codec).compress) return;
-  const message = `In a browser, ${codec} can be read but not written. Produce with gzip, snappy or none.`;
+  const { compress, whyReadOnly } = compressorOf(codec);
+  if (compress) return;
+  const message =
+    whyReadOnly ?? `In a browser, ${codec} can be read but not written. Produce with gzip, snappy or none.`;
   throw new LogtopicError('UNSUPPORTED_CODEC', message, { details: { codec } });
 }
 

@@ -19,6 +19,7 @@ const RETRIABLE = {
   TOPIC_REPLACED: false,
   OFFSET_EXPIRED: false,
   OFFSET_OUT_OF_RANGE: false,
+  OFFSET_CONFLICT: false,
   // Idempotent producers.
   UNKNOWN_PRODUCER: false,
   OUT_OF_SEQUENCE: false,
@@ -40,6 +41,7 @@ const RETRIABLE = {
   UNKNOWN_GROUP: false,
   MEMBER_FENCED: false,
   GROUP_ACTIVE: false,
+  WORK_FAILED: false,
   // Connections and lifetimes.
   CONNECTION_REFUSED: true,
   CONNECTION_LOST: true,
@@ -82,7 +84,9 @@ export function hasCode(error: unknown, ...codes: ErrorCode[]): error is Logtopi
 }
 
 export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
+  if (error instanceof Error) return error.message;
+  // An object without a prototype has no text.
+  return typeof error === 'object' && error && !('toString' in error) ? 'an object' : String(error);
 }
 
 export function toLogtopicError(error: unknown): LogtopicError {

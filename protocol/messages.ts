@@ -125,6 +125,15 @@ export const clientMessages = {
   },
 
   /**
+   * As `produce` with `acks: all`, but OFFSET_CONFLICT unless the partition ends at `offset` or the batch is a repeat.
+   * A leader of an epoch before `epoch` refuses it, since it may lack the original.
+   */
+  produceAt: {
+    request: object({ ...place, offset, epoch: optional(epoch), sentAgoMs: optional(integer()) }),
+    reply: object({ baseOffset: offset, appendTime: optional(integer()) }),
+  },
+
+  /**
    * Appends the payload's batches at the offsets that they carry, gaps included, and answers once they are committed.
    * OUT_OF_SEQUENCE unless the leader's log ends at `offset`, so a repeat stores nothing twice. With `startOffset`, the
    * partition then starts there, unless it has a record before that.

@@ -62,6 +62,8 @@ export interface AppendOptions {
   readonly sentAgoMs?: number | undefined;
   /** A producer that is not known may go on from any sequence. */
   readonly resumes?: boolean | undefined;
+  /** Unless it is a repeat, the batch is refused with OFFSET_CONFLICT if the log does not end here. */
+  readonly expectOffset?: number | undefined;
 }
 
 export interface LogRead {

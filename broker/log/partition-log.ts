@@ -117,6 +117,12 @@ export class PartitionLog implements Log {
     const original = producers.check(bytes, options);
     if (original) return original;
     const baseOffset = this.endOffset;
+    const { expectOffset = baseOffset } = options;
+    if (expectOffset !== baseOffset) {
+      const message = `${context.name} ends at offset ${baseOffset}, not ${expectOffset}. Read up to there, and decide again.`;
+      const details = { topic: identity.topic, partition: identity.partition, expectOffset, endOffset: baseOffset };
+      throw new LogtopicError('OFFSET_CONFLICT', message, { details });
+    }
     if (!Number.isSafeInteger(baseOffset + batch.recordCount(bytes))) {
       throw new LogtopicError('INVALID_BATCH', `${context.name} has used all offsets below 2^53. Use a new topic.`);
     }

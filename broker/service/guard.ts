@@ -134,6 +134,7 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
     },
   },
   produce: onTopic('produce'),
+  produceAt: onTopic('produce'),
   fetch: {
     check({ topic }, { rights }) {
       requireRight(rights, 'consume', topic);

@@ -1,7 +1,10 @@
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import type { Clock } from '../../protocol/clock.ts';
-import { LogtopicError } from '../../protocol/errors.ts';
+import { hasCode, LogtopicError } from '../../protocol/errors.ts';
+import type { Reply, Request } from '../../protocol/operations.ts';
+import type { Appended, AppendOptions } from '../log/log.ts';
 import type { ScanAsker, ScanScheduler } from '../log/scan-scheduler.ts';
+import type { Leader } from '../replication/leader.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import { scanRestored } from '../replication/restore.ts';
 import type { Meter } from '../system/meter.ts';
@@ -9,6 +12,7 @@ import type { Call, Handlers } from './handlers.ts';
 import { WriteOrder } from './write-order.ts';
 
 const FIRST_EPOCH = 1;
+const CONFLICT_WAIT_MS = 5_000;
 
 function refuseOffsetsTopic({ topic }: { topic: string }): void {
   if (topic !== OFFSETS_TOPIC) return;
@@ -20,37 +24,60 @@ function askerOf({ pass, connection, cancellation }: Call, quota: 'reads' | 'wri
   return { client: pass?.account[quota] ?? connection, cancellation };
 }
 
+/** The end that a conflict names must be committed, or a failover could still take it back. */
+async function confirmConflict(error: unknown, leader: Leader, { cancellation }: Call): Promise<never> {
+  if (!hasCode(error, 'OFFSET_CONFLICT')) throw error;
+  const endOffset = Number(error.details.endOffset);
+  if (leader.highWatermark < endOffset) {
+    await leader.fetch({ offset: endOffset - 1, maxBytes: 0, waitMs: CONFLICT_WAIT_MS }, cancellation);
+  }
+  if (leader.highWatermark >= endOffset) throw error;
+  throw new LogtopicError('LEADER_NOT_READY', 'The last records are not committed yet. Try again shortly.');
+}
+
 /** Writing and reading a partition's records. */
 export function recordHandlers(
   replicas: Replicas,
   scans: ScanScheduler,
   clock: Clock,
   meter: Meter,
-): Handlers<'produce' | 'restore' | 'fetch' | 'offsets' | 'recover'> {
+): Handlers<'produce' | 'produceAt' | 'restore' | 'fetch' | 'offsets' | 'recover'> {
   const order = new WriteOrder();
+  const produce = async (
+    request: Pick<Request<'produceAt'>, 'topic' | 'topicId' | 'partition' | 'epoch'>,
+    call: Call,
+    append: (leader: Leader, scanned: AppendOptions['scanned']) => Promise<Appended>,
+  ): Promise<{ reply: Reply<'produce'> }> => {
+    const { payload } = call;
+    refuseOffsetsTopic(request);
+    const startedAt = clock.elapsed();
+    const { baseOffset, endOffset, appendTime } = await order.run(
+      call,
+      () => {
+        // A broker that does not lead need not look at the batch.
+        replicas.leadership(request);
+        return scans.run({ kind: 'produced', bytes: payload }, askerOf(call, 'writes'));
+      },
+      (scanned) => append(replicas.leadership(request), scanned),
+    );
+    meter.produced(request.topic, endOffset - baseOffset, payload.length, (clock.elapsed() - startedAt) / 1000);
+    return { reply: { baseOffset, appendTime } };
+  };
   return {
-    async produce(request, call) {
-      const { payload } = call;
-      refuseOffsetsTopic(request);
-      const startedAt = clock.elapsed();
-      const { baseOffset, endOffset, appendTime } = await order.run(
-        call,
-        () => {
-          // A broker that does not lead need not look at the batch.
-          replicas.leadership(request);
-          return scans.run({ kind: 'produced', bytes: payload }, askerOf(call, 'writes'));
-        },
-        (scanned) => {
-          const leader = replicas.leadership(request);
-          const { acks, sentAgoMs, resume } = request;
-          // Where there has been another leader, an earlier batch may still be on its way to that one.
-          const resumes = resume === 'repeated' || (resume === 'first' && leader.epoch <= FIRST_EPOCH);
-          return leader.produce(payload, acks, { scanned, sentAgoMs, resumes });
-        },
-      );
-      meter.produced(request.topic, endOffset - baseOffset, payload.length, (clock.elapsed() - startedAt) / 1000);
-      return { reply: { baseOffset, appendTime } };
-    },
+    produce: (request, call) =>
+      produce(request, call, (leader, scanned) => {
+        const { acks, sentAgoMs, resume } = request;
+        // Where there has been another leader, an earlier batch may still be on its way to that one.
+        const resumes = resume === 'repeated' || (resume === 'first' && leader.epoch <= FIRST_EPOCH);
+        return leader.produce(call.payload, acks, { scanned, sentAgoMs, resumes });
+      }),
+
+    produceAt: (request, call) =>
+      produce(request, call, (leader, scanned) =>
+        leader
+          .produce(call.payload, 'all', { scanned, sentAgoMs: request.sentAgoMs, expectOffset: request.offset })
+          .catch((error: unknown) => confirmConflict(error, leader, call)),
+      ),
 
     async restore(request, call) {
       refuseOffsetsTopic(request);

@@ -1,39 +1,21 @@
-import type { Client, ConsumedRecord, ProducerRecord } from 'logtopic/client';
+import type { Client, Worker } from 'logtopic/client';
+import { z } from 'zod';
 
-interface Order {
-  id: string;
-  quantity: number;
-  unitCents: number;
-}
+const order = z.object({ id: z.string(), item: z.string(), quantity: z.int().positive() });
 
 /** Writes an invoice for each order. Run as many as you like: the group shares the partitions among them. */
-export function startBilling(client: Client): { done: Promise<void>; stop: () => void } {
-  const invoices = client.producer({ topic: 'invoices' });
-  const orders = client.consumeGroup({
-    group: 'billing',
-    topic: 'orders',
-    onAssigned: (partitions) => console.error(`got partitions ${partitions.map((p) => p.partition).join(', ')}`),
+export async function startBilling(client: Client): Promise<Worker> {
+  // Every instance needs every price, so each keeps the whole of that topic, which compaction keeps small.
+  const prices = await client.table({ topic: 'prices' });
+
+  const options = { group: 'billing', topic: 'orders', concurrency: 32, schema: order };
+  return client.work({ ...options, retry: { attempts: 5 }, deadLetter: 'orders-dead' }, async (record, { signal }) => {
+    const { id, item, quantity } = record.json();
+    const price = prices.get(item);
+    // The price may be on its way, so this is worth the retries. After the last, the order is a dead letter.
+    if (!price) throw new Error(`There is no price for ${item}.`);
+    const invoice = { order: id, totalCents: quantity * Number(price.text()) };
+    // After a crash an order may come twice. The key lets readers tell that its two invoices are one.
+    await client.send('invoices', { key: id, value: JSON.stringify(invoice) }, { signal });
   });
-
-  async function run(): Promise<void> {
-    for await (const batch of orders) {
-      // The batch is committed when this body ends, so the invoices must be stored by then.
-      await invoices.write(batch.records.flatMap(invoiceFor));
-      await invoices.flush();
-    }
-  }
-  return { done: run(), stop: () => orders.close() };
-}
-
-/** After a crash an order may come twice. The key lets readers tell that its two invoices are one. */
-function invoiceFor(record: ConsumedRecord): ProducerRecord[] {
-  try {
-    const { id, quantity, unitCents } = JSON.parse(record.text() ?? '') as Order;
-    if (typeof id !== 'string' || !Number.isInteger(quantity * unitCents)) throw new Error('it lacks a field');
-    return [{ key: id, value: JSON.stringify({ order: id, totalCents: quantity * unitCents }) }];
-  } catch (error) {
-    // Throwing would bring the same record back after every restart.
-    console.error(`skipped order ${record.partition}:${record.offset}: ${String(error)}`);
-    return [];
-  }
 }

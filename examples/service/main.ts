@@ -1,11 +1,7 @@
 import { connect } from 'logtopic/client';
 import { startBilling } from './billing.ts';
 
-const client = connect();
-const billing = startBilling(client);
-process.once('SIGINT', billing.stop).once('SIGTERM', billing.stop);
-try {
-  await billing.done;
-} finally {
-  await client.close();
-}
+await using client = connect();
+const billing = await startBilling(client);
+for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => void billing.close());
+await billing.finished;

@@ -1,6 +1,8 @@
 export interface Compressor {
   /** Absent where the codec can only be read. `tightly` asks for less output at more cost, where that can be had. */
   readonly compress?: (input: Uint8Array, tightly?: boolean) => Uint8Array;
+  /** Why there is no `compress`, and what to do, outside a browser. */
+  readonly whyReadOnly?: string;
   /**
    * Gives `undefined`, without holding much more than `maxBytes`, if the output would be larger than that. Throws if
    * the input is damaged or cut off. With `borrow`, the output may be overwritten by the next call.

@@ -1,21 +1,18 @@
 import { closeSync, openSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { devNull } from 'node:os';
 import type * as Zlib from 'node:zlib';
 import type * as Crc from '@node-rs/crc32';
 import type * as Lz4 from 'lz4-napi';
 import type * as Snappy from 'snappy';
-import type SnappyJs from 'snappyjs';
 import type * as Zstd from 'zstd-napi/binding.js';
 import { checkGzipEnd } from '../codec-gzip.ts';
 import { measureLz4Frame } from '../codec-lz4.ts';
-import { checkedSnappy, framedSnappy } from '../codec-snappy.ts';
+import { framedSnappy } from '../codec-snappy.ts';
 import { ZSTD_WINDOW_LOG } from '../codec-zstd.ts';
 import { LogtopicError, messageOf } from '../errors.ts';
 import type { Compressor, Native } from './native.ts';
-
-// Each library is loaded on first use, and synchronously, which `import()` cannot do.
-const load = createRequire(import.meta.url);
+import { load } from './node-require.ts';
+import { portable } from './portable.ts';
 
 const MAX_DEFLATE_RATIO = 1032;
 const ZSTD_LEVEL = 3;
@@ -44,12 +41,7 @@ function gzip(): Compressor {
 }
 
 function snappy(): Compressor {
-  let library: typeof Snappy;
-  try {
-    library = load('snappy') as typeof Snappy;
-  } catch {
-    return framedSnappy(checkedSnappy(load('snappyjs') as typeof SnappyJs));
-  }
+  const library = load('snappy') as typeof Snappy;
   return framedSnappy({
     compress: (block) => library.compressSync(block),
     uncompress: (block) => library.uncompressSync(block) as Buffer,
@@ -57,7 +49,7 @@ function snappy(): Compressor {
 }
 
 function lz4(): Compressor {
-  const library = loadBinary('lz4', 'lz4-napi', 'Install it without --omit=optional') as typeof Lz4;
+  const library = load('lz4-napi') as typeof Lz4;
   return {
     compress: (input) => library.compressFrameSync(asBuffer(input)),
     decompress(input, maxBytes) {
@@ -72,8 +64,7 @@ function lz4(): Compressor {
 }
 
 function zstd(): Compressor {
-  const fix = 'Run "npm rebuild zstd-napi" with install scripts allowed (it may need g++, make and python3)';
-  const library = loadBinary('zstd', 'zstd-napi/binding.js', fix) as typeof Zstd;
+  const library = load('zstd-napi/binding.js') as typeof Zstd;
   const compressor = new library.CCtx();
   const decompressor = new library.DCtx();
   decompressor.setParameter(library.DParameter.windowLogMax, ZSTD_WINDOW_LOG);
@@ -131,16 +122,22 @@ function requireDescriptor(codec: string): void {
   }
 }
 
-function loadBinary(codec: string, name: string, fix: string): unknown {
+const BINARIES = {
+  snappy: { make: snappy, name: 'snappy' },
+  lz4: { make: lz4, name: 'lz4-napi' },
+  zstd: { make: zstd, name: 'zstd-napi' },
+};
+
+function withBinary(codec: keyof typeof BINARIES): Compressor {
+  const { make, name } = BINARIES[codec];
   try {
-    return load(name);
+    return make();
   } catch (cause) {
     const reason = messageOf(cause).split('\n')[0];
-    throw new LogtopicError(
-      'UNSUPPORTED_CODEC',
-      `${codec} needs the binary of ${name.split('/')[0]}, which did not load (${reason}). ${fix}, or use another codec.`,
-      { cause, details: { codec } },
-    );
+    const whyReadOnly =
+      `${codec} needs the binary of ${name} to write, which did not load (${reason}). Run "npm install ${name}" or ` +
+      `"npm rebuild ${name}" with install scripts and optional packages allowed, or use another codec.`;
+    return { ...portable[codec], whyReadOnly };
   }
 }
 
@@ -154,7 +151,7 @@ export const native: Native = {
   },
   loadCompressor(codec) {
     requireDescriptor(codec);
-    return { gzip, snappy, lz4, zstd }[codec]();
+    return codec === 'gzip' ? gzip() : withBinary(codec);
   },
   allocate(length) {
     const { buffer, byteOffset } = length < 4096 ? Buffer.allocUnsafe(length) : Buffer.allocUnsafeSlow(length);

@@ -1,10 +1,10 @@
-import { execFile, spawn } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { connect } from '../../client/index.ts';
 import type { Client } from '../../client/index.ts';
+import { recordsOf } from '../client/support.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 import type { BrokerSet } from '../support/broker-set.ts';
 
@@ -23,32 +23,25 @@ afterAll(async () => {
   await set.stop();
 });
 
-test('the service invoices orders, steps over a bad one, and has committed all when it stops', async () => {
+test('the service invoices orders at the latest price, sets bad ones aside, and commits all as it stops', async () => {
+  await client.send('prices', { key: 'tea', value: '200' });
+  await client.send('prices', { key: 'tea', value: '250' });
   const service = spawn(process.execPath, ['--import', 'tsx', example('service/main.ts')], { env: env() });
   onTestFinished(() => void service.kill('SIGKILL'));
-  const orders = client.producer({ topic: 'orders', partition: 3 });
-  await orders.send('not an order');
-  await orders.send(JSON.stringify({ id: 'A1', quantity: 3, unitCents: 250 }));
-  for await (const { records } of client.consume({ topic: 'invoices' })) {
-    expect(records.map((record) => record.text())).toEqual(['{"order":"A1","totalCents":750}']);
-    break;
-  }
+  const orders = [{ id: 'A0' }, { id: 'A1', item: 'tea', quantity: 3 }, { id: 'A2', item: 'jam', quantity: 1 }];
+  for (const order of orders) await client.send('orders', { partition: 3, value: JSON.stringify(order) });
+
+  const invoices = await recordsOf(client.consume({ topic: 'invoices' }), 1);
+  expect(invoices.map((record) => record.json())).toEqual([{ order: 'A1', totalCents: 750 }]);
+  const dead = await recordsOf(client.consume({ topic: 'orders-dead' }), 2);
+  const facts = ['offset', 'attempts', 'error'];
+  expect(dead.map((record) => facts.map((fact) => record.header(`logtopic-dead-${fact}`)))).toEqual([
+    ['0', '1', expect.stringContaining('does not fit the schema')],
+    ['2', '5', 'There is no price for jam.'],
+  ]);
+
   service.kill('SIGTERM');
   expect(await once(service, 'exit')).toEqual([0, null]);
   const { members, partitions } = await client.groups.describe('billing');
-  expect([members, partitions[3]!.offset]).toEqual([[], 2]);
-});
-
-test('the table has the last value of each key that was not deleted', async () => {
-  const prices = client.producer({ topic: 'prices' });
-  await prices.write([
-    { key: 'tea', value: '200' },
-    { key: 'cake', value: '400' },
-    { key: 'tea', value: '250' },
-    { key: 'cake', value: null },
-  ]);
-  await prices.flush();
-  const args = ['--import', 'tsx', example('table/main.ts')];
-  const { stdout } = await promisify(execFile)(process.execPath, args, { env: env() });
-  expect(JSON.parse(stdout)).toEqual({ tea: '250' });
+  expect([members, partitions[3]!.offset]).toEqual([[], 3]);
 });

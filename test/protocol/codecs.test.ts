@@ -121,7 +121,7 @@ test('input that would inflate to a gigabyte is refused in a fraction of that me
   expect(result.peakMiB).toBeLessThan(512);
 });
 
-test('binaries load only on first use; without them, CRC and snappy fall back and the rest say what to do', async () => {
+test('binaries load only on first use; without them, CRC and snappy fall back and writing the rest says what to do', async () => {
   const result = await runBuilt(`
     let attempts = 0;
     process.dlopen = () => { attempts++; throw new Error('no binary here'); };

@@ -1,12 +1,14 @@
 import assert from 'node:assert/strict';
 import { Client } from '../../client/client.ts';
 import type { GroupConsumer } from '../../client/group-consumer.ts';
+import type { GroupConsumeOptions } from '../../client/group-options.ts';
 import { sleep } from '../../protocol/clock.ts';
 import { hasCode } from '../../protocol/errors.ts';
 import type { Random } from '../support/random.ts';
 import type { ProcessClock } from './clock.ts';
 import type { Cluster } from './cluster.ts';
 import { GroupLedger } from './group-ledger.ts';
+import { ATTEMPTS, DEAD_LETTERS, WorkLedger } from './work-ledger.ts';
 import type { Workload } from './workload.ts';
 
 interface App {
@@ -15,7 +17,7 @@ interface App {
   readonly name: string | undefined;
   readonly clock: ProcessClock;
   readonly client: Client;
-  readonly consumer: GroupConsumer;
+  readonly consumer: Pick<GroupConsumer, 'assignment' | 'close'>;
   /** Set to make the loop's body stop halfway through its next batch. */
   abandon?: boolean;
 }
@@ -30,6 +32,8 @@ export class GroupWorkload implements Workload {
   readonly #cluster: Cluster;
   readonly #random: Random;
   readonly #ledger: GroupLedger;
+  /** Set where the members are workers, not loops. */
+  readonly #work: WorkLedger | undefined;
   readonly #groups: string[];
   readonly #apps = new Set<App>();
   readonly #admin: Client;
@@ -43,11 +47,12 @@ export class GroupWorkload implements Workload {
   #hosts = 0;
 
   /** The groups are to expire only after the run has ended, so one that does has lost its commits. */
-  constructor(cluster: Cluster, expireAfterMs?: number) {
+  constructor(cluster: Cluster, expireAfterMs?: number, kind: 'loop' | 'work' = 'loop') {
     this.#expireAfterMs = expireAfterMs;
     this.#cluster = cluster;
     this.#random = cluster.random.fork();
     this.#ledger = new GroupLedger((message) => cluster.fail(message));
+    this.#work = kind === 'work' ? new WorkLedger(this.#ledger, (message) => cluster.fail(message)) : undefined;
     this.#groups = this.#random.chance(0.2) ? ['billing', 'audit'] : ['billing'];
     this.#sessionTimeoutMs = cluster.timeoutMs * this.#random.pick([2, 5]);
     this.#written = cluster.names.filter((name) => name.startsWith('orders-')).map(() => []);
@@ -78,7 +83,16 @@ export class GroupWorkload implements Workload {
       const ends = this.#written.map(({ length }) => length);
       assert.deepEqual(offsets, ends, `${group} ends at other offsets than its topic.`);
     }
+    if (this.#work) assert.deepEqual(await cluster.run(this.#deadLetters()), this.#work.poisoned);
     await cluster.run(this.#admin.close());
+  }
+
+  async #deadLetters() {
+    const found = new Set<string>();
+    for await (const { records } of this.#admin.consume({ topic: DEAD_LETTERS, untilEnd: true })) {
+      for (const record of records) found.add(`${record.header('logtopic-dead-group')} ${record.text()}`);
+    }
+    return found;
   }
 
   #connect(host: string) {
@@ -103,18 +117,14 @@ export class GroupWorkload implements Workload {
     const { client, clock } = this.#connect(host);
     const commit = this.#random.pick(['auto', 'auto', 'manual'] as const);
     const timing = { sessionTimeoutMs: this.#sessionTimeoutMs, commitIntervalMs: this.#random.pick([0, 250]) };
-    const consumer = client.consumeGroup({
-      group,
-      topic: 'orders',
-      name,
-      commit,
-      expireAfterMs: this.#expireAfterMs,
-      ...timing,
-    });
+    const options = { group, topic: 'orders', name, expireAfterMs: this.#expireAfterMs, ...timing };
+    const consumer = this.#work
+      ? this.#startWorker(client, clock, options)
+      : client.consumeGroup({ ...options, commit });
     const app = { group, host, name, clock, client, consumer };
     this.#apps.add(app);
     this.#cluster.note(host, 'joins', { group, name, commit, member: consumer.member });
-    void this.#consume(app, commit === 'manual')
+    void ('finished' in consumer ? consumer.finished : this.#consume(app, consumer, commit === 'manual'))
       .catch((error: unknown) => {
         const leaving = !this.#apps.has(app) && hasCode(error, 'TIMEOUT');
         if (leaving || (name !== undefined && hasCode(error, 'MEMBER_FENCED'))) return;
@@ -126,11 +136,21 @@ export class GroupWorkload implements Workload {
       });
   }
 
-  async #consume(app: App, manual: boolean) {
+  #startWorker(client: Client, clock: ProcessClock, options: GroupConsumeOptions) {
     const random = this.#random.fork();
-    for await (const batch of app.consumer) {
-      const slow = this.#busy && random.chance(0.02);
-      await sleep(app.clock, slow ? 1.5 * this.#sessionTimeoutMs : random.next() * 10);
+    const retry = { attempts: ATTEMPTS, delayMs: 20 };
+    const handler = this.#work!.handler(options.group, clock, random, () => this.#handlingMs(random, 200));
+    return client.work({ ...options, concurrency: random.pick([1, 3, 16]), retry, deadLetter: DEAD_LETTERS }, handler);
+  }
+
+  #handlingMs(random: Random, mostMs: number) {
+    return this.#busy && random.chance(0.02) ? 1.5 * this.#sessionTimeoutMs : random.next() * mostMs;
+  }
+
+  async #consume(app: App, consumer: GroupConsumer, manual: boolean) {
+    const random = this.#random.fork();
+    for await (const batch of consumer) {
+      await sleep(app.clock, this.#handlingMs(random, 10));
       for (const record of batch.records) {
         if (app.abandon && random.chance(0.5)) return;
         this.#ledger.handle(app.group, batch.partition, record.offset);
@@ -138,7 +158,7 @@ export class GroupWorkload implements Workload {
       }
       if (app.abandon) app.consumer.close();
       if (!manual) continue;
-      await app.consumer.commit(batch).catch((error: unknown) => {
+      await consumer.commit(batch).catch((error: unknown) => {
         if (!hasCode(error, 'MEMBER_FENCED')) throw error;
       });
     }
@@ -148,14 +168,18 @@ export class GroupWorkload implements Workload {
     const producer = this.#admin.producer({ topic: 'orders', deliveryTimeoutMs: Infinity });
     const open = new Set<Promise<unknown>>();
     for (let sent = 0; this.#busy; sent++) {
-      const [partition, value] = [this.#random.int(0, this.#written.length - 1), `v${sent}`];
-      const sending: Promise<unknown> = producer.send({ partition, value }).then(({ offset }) => {
+      const partition = this.#random.int(0, this.#written.length - 1);
+      const record = this.#work?.record(partition, sent, this.#random) ?? { partition, value: `v${sent}` };
+      const { value } = record;
+      const sending: Promise<unknown> = producer.send(record).then(({ offset }) => {
         this.#written[partition]![offset] = value;
         open.delete(sending);
       });
       open.add(sending);
       if (open.size >= 20) await Promise.race(open);
-      await sleep(clock, this.#random.next() * 0.8 * this.#cluster.timeoutMs);
+      // Workers get bursts, or their records would never overlap.
+      if (this.#work && this.#random.chance(0.75)) continue;
+      await sleep(clock, this.#random.next() * (this.#work ? 2.5 : 0.8) * this.#cluster.timeoutMs);
     }
     await Promise.all(open);
   }

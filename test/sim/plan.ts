@@ -5,6 +5,7 @@ import { Random } from '../support/random.ts';
 import { GroupWorkload } from './group-workload.ts';
 import { KafkaGroupWorkload } from './kafka-group-workload.ts';
 import { RecordWorkload } from './record-workload.ts';
+import { DEAD_LETTERS } from './work-ledger.ts';
 import type { StartWorkload } from './workload.ts';
 
 type Change = Partial<PartitionSettings>;
@@ -12,10 +13,11 @@ type Change = Partial<PartitionSettings>;
 /** Longer than a run, and shorter than a wrong clock's error: whatever waits for it must still be there in the end. */
 const LONG_MS = 600_000;
 
-const WORKLOADS: { start: StartWorkload; groups: boolean; share: number }[] = [
+const WORKLOADS: { start: StartWorkload; groups: boolean; work?: true; share: number }[] = [
   { start: (cluster) => new RecordWorkload(cluster), groups: false, share: 19 },
   { start: (cluster) => new RecordWorkload(cluster, { large: true }), groups: false, share: 1 },
-  { start: (cluster) => new GroupWorkload(cluster, LONG_MS), groups: true, share: 3 },
+  { start: (cluster) => new GroupWorkload(cluster, LONG_MS), groups: true, share: 2 },
+  { start: (cluster) => new GroupWorkload(cluster, LONG_MS, 'work'), groups: true, work: true, share: 1 },
   { start: (cluster) => new KafkaGroupWorkload(cluster), groups: true, share: 2 },
 ];
 
@@ -47,7 +49,7 @@ function draw<T extends { share: number }>(random: Random, choices: T[]): Omit<T
 /** All that a seed decides before it starts. */
 export function plan(seed: number) {
   const random = new Random(~seed);
-  const { start, groups } = draw(random, WORKLOADS);
+  const { start, groups, work } = draw(random, WORKLOADS);
   const { brokers, replicas, minInSync } = draw(random, SHAPES);
   const sizes = () => ({ failoverTimeoutMs: random.pick([300, 600]), segmentBytes: random.pick([1_024, 1 << 20]) });
   const choices = (): Change => ({
@@ -65,6 +67,7 @@ export function plan(seed: number) {
     const offsets = { ...common, cleanup: 'compact', maxCompactionLagMs: 2_000 } as const;
     specs.push(specOf({ topic: OFFSETS_TOPIC, topicId: 'offsets', replicas: placed(2), settings: offsets }));
   }
+  if (work) specs.push(specOf({ topic: DEAD_LETTERS, topicId: 'dead', replicas: placed(1), settings: common }));
   const otherSettings = Array.from({ length: random.pick([0, 0, 0, 0, 0, 1, 2]) }, () => {
     const least = random.pick([minInSync, minInSync, random.int(1, replicas)]);
     return specOf({ settings: { minInSync: least, ...sizes(), ...choices() } }).settings;

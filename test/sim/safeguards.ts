@@ -50,6 +50,12 @@ export const SAFEGUARDS: Safeguard[] = [
     replace: 'log.advanceStart(log.ages().records?.offset ?? expiredOffset ??',
   },
   {
+    name: 'a worker that commits only below its oldest unfinished record',
+    file: 'client/work/partition-work.ts',
+    find: 'this.run.backlog.unfinished ?? this.reader.position',
+    replace: 'this.reader.position',
+  },
+  {
     name: 'doubt of a wall clock that has jumped',
     file: 'broker/log/age-clock.ts',
     find: 'return this.#state.doubt ? Math.floor(this.#state.base + reading.elapsed) : reading.wall;',

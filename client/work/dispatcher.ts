@@ -1,0 +1,286 @@
+import type { Timer } from '../../protocol/clock.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import type { Cluster } from '../cluster.ts';
+import { Fetcher, prefetchBytesOf } from '../fetcher.ts';
+import type { FetchOptions, Readings } from '../fetcher.ts';
+import { placeKey } from '../group-tenure.ts';
+import type { PartitionReader } from '../partition-reader.ts';
+import type { Position } from '../position.ts';
+import type { TopicView } from '../topic-view.ts';
+import { Queue } from '../waiting.ts';
+import { Backlog } from './backlog.ts';
+import type { Task } from './backlog.ts';
+import type { WorkSettings } from './options.ts';
+import { PartitionWork, Run } from './partition-work.ts';
+
+export interface DispatcherOptions {
+  readonly cluster: Cluster;
+  readonly fetch: FetchOptions;
+  readonly settings: WorkSettings;
+  /** False once the coordinator may have given the partitions to others. */
+  readonly trusted: () => boolean;
+  /** Begins an attempt, which must end in one call of `done`, `retry` or `fail`, and not before this returns. */
+  readonly attempt: (run: Run, task: Task) => void;
+  /** A partition has found its start, or has nothing left to do. */
+  readonly onNews: () => void;
+  /** There is more to commit. */
+  readonly onProgress: () => void;
+  readonly onError: (error: unknown) => void;
+}
+
+/** Handlers that never wait for I/O would otherwise keep heartbeats from the event loop. */
+const TURN_MS = 10;
+const WATCH_MS = 100;
+/** Waiting records are what a drain has to finish, so there are only enough to keep the handlers busy. */
+const LEAST_WAITING = 100;
+const WAITING_PER_HANDLER = 4;
+
+/** Shares a worker's handlers among its partitions. To the group it stands in for the fetcher that it wraps. */
+export class Dispatcher implements Readings {
+  readonly #options: DispatcherOptions;
+  readonly #fetcher: Fetcher;
+  readonly #partitions = new Map<string, PartitionWork>();
+  /** Runs with records to take up, and room for them. */
+  readonly #open = new Set<Run>();
+  /** Tasks whose turn has come, and that need only a handler. */
+  readonly #due = new Queue<{ run: Run; task: Task }>();
+  /** By partition, handlers that were given up and have yet to return. Its keys wait for them. */
+  readonly #stragglers = new Map<string, number>();
+  #running = 0;
+  #dispatching = false;
+  /** When work began in this turn of the event loop. */
+  #turnAt: number | undefined;
+  #watch: Timer | undefined;
+
+  constructor(options: DispatcherOptions) {
+    this.#options = options;
+    this.#fetcher = new Fetcher(options.cluster, options.fetch, options.onNews);
+  }
+
+  add(view: TopicView, partition: number, from: Position, options: { untilEnd: boolean }): PartitionWork {
+    const { settings, fetch } = this.#options;
+    const limits = {
+      records: Math.max(LEAST_WAITING, WAITING_PER_HANDLER * settings.concurrency),
+      bytes: () => prefetchBytesOf(fetch) / this.#partitions.size,
+    };
+    const newRun = (work: PartitionWork): Run => new Run(work, new Backlog(settings.order, limits), this.#checkSession);
+    const reader = this.#fetcher.add(view, partition, from, options);
+    const work = new PartitionWork(placeKey({ topic: view.topic, partition }), reader, newRun);
+    this.#partitions.set(work.key, work);
+    return work;
+  }
+
+  remove(topic: string, partition: number): void {
+    const work = this.#partitions.get(placeKey({ topic, partition }))!;
+    this.#fetcher.remove(topic, partition);
+    work.closing = true;
+    work.run.backlog.drain();
+    work.checkDrained();
+  }
+
+  release(topic: string, partition: number): void {
+    const work = this.#partitions.get(placeKey({ topic, partition }));
+    if (!work) return;
+    this.#partitions.delete(work.key);
+    this.#abandon(work, lost(work, 'has gone to another member'));
+  }
+
+  /** The group calls this whenever it has news. It hands over no batches. */
+  poll(): undefined {
+    this.#dispatch();
+  }
+
+  async drained(topic: string, partition: number): Promise<void> {
+    await this.#partitions.get(placeKey({ topic, partition }))?.drained;
+  }
+
+  /** Aborts every handler's signal, and waits for none of them. */
+  abandonAll(reason: (work: PartitionWork) => unknown): void {
+    for (const work of this.#partitions.values()) {
+      if (work.run.active > 0 && !work.run.abandoned) this.#abandon(work, reason(work));
+    }
+  }
+
+  done(run: Run, task: Task): void {
+    if (this.#ended(run)) {
+      const wasOldest = task.older === undefined;
+      const successor = run.backlog.finish(task);
+      if (successor) this.#due.push({ run, task: successor });
+      else run.active--;
+      if (!run.backlog.wantsRecords) this.#open.add(run);
+      run.partition.reader.setPaused(false);
+      if (wasOldest) this.#options.onProgress();
+      if (run.active === 0) this.#rested(run);
+    }
+    this.#dispatch();
+  }
+
+  /** Its key waits meanwhile, but its handler is free for other records. */
+  retry(run: Run, task: Task, delayMs: number): void {
+    if (this.#ended(run)) {
+      const again = (): void => {
+        this.#unpark(run, task);
+        this.#due.push({ run, task });
+        this.#dispatch();
+      };
+      run.backlog.park(task);
+      run.retries.set(task, this.#options.cluster.clock.after(delayMs, again));
+      this.#dropRetries(run);
+    }
+    this.#dispatch();
+  }
+
+  /** The record stays unfinished, so nothing after it in its partition is worth beginning. */
+  fail(run: Run, task: Task, error: unknown): void {
+    if (this.#ended(run)) {
+      run.backlog.stopAt(task.record.offset);
+      this.#options.onError(error);
+      this.#dropRetries(run);
+      this.#drop(run);
+    }
+    this.#dispatch();
+  }
+
+  readonly #checkSession = (): void => {
+    if (!this.#options.trusted()) this.abandonAll((work) => lost(work, 'may have gone to another member'));
+  };
+
+  /** Frees the handler, and says whether its outcome counts. */
+  #ended(run: Run): boolean {
+    this.#running--;
+    if (!run.abandoned) {
+      run.running--;
+      return true;
+    }
+    const { key } = run.partition;
+    const left = this.#stragglers.get(key)! - 1;
+    if (left > 0) this.#stragglers.set(key, left);
+    else this.#stragglers.delete(key);
+    return false;
+  }
+
+  #abandon(work: PartitionWork, reason: unknown): void {
+    const { run, key } = work;
+    if (run.abandoned) return;
+    if (run.running > 0) this.#stragglers.set(key, (this.#stragglers.get(key) ?? 0) + run.running);
+    this.#open.delete(run);
+    work.abandon(reason);
+  }
+
+  #unpark(run: Run, task: Task): void {
+    run.retries.get(task)!.cancel();
+    run.retries.delete(task);
+    run.backlog.unpark(task);
+  }
+
+  #dropRetries(run: Run): void {
+    if (!run.backlog.stopping) return;
+    for (const task of run.retries.keys()) {
+      if (!run.backlog.stopsBefore(task)) continue;
+      this.#unpark(run, task);
+      this.#drop(run);
+    }
+  }
+
+  #drop(run: Run): void {
+    if (--run.active === 0) this.#rested(run);
+  }
+
+  #rested({ partition }: Run): void {
+    partition.checkDrained();
+    if (partition.finished) this.#options.onNews();
+  }
+
+  #dispatch(): void {
+    if (this.#dispatching) return;
+    this.#dispatching = true;
+    try {
+      while (this.#running < this.#options.settings.concurrency && this.#mayStart() && this.#startNext());
+    } catch (error) {
+      this.#options.onError(error);
+    } finally {
+      this.#dispatching = false;
+    }
+  }
+
+  #mayStart(): boolean {
+    if (!this.#options.trusted()) return false;
+    return this.#turnAt === undefined || this.#options.cluster.clock.elapsed() - this.#turnAt < TURN_MS;
+  }
+
+  /** False if there is nothing to do. */
+  #startNext(): boolean {
+    const due = this.#due.shift();
+    if (due) {
+      if (!due.run.abandoned) this.#start(due.run, due.task);
+      return true;
+    }
+    for (const run of this.#open) {
+      const task = run.backlog.take();
+      if (task) {
+        run.active++;
+        this.#start(run, task);
+        return true;
+      }
+      this.#open.delete(run);
+    }
+    return this.#takeBatch();
+  }
+
+  #takeBatch(): boolean {
+    const batch = this.#fetcher.poll((reader) => this.#wantsRecords(reader));
+    if (!batch) return false;
+    const work = this.#partitions.get(placeKey(batch))!;
+    try {
+      work.run.backlog.add(batch.records);
+    } catch (error) {
+      // Or the position would lie past records that could not be decoded.
+      work.reader.seek(batch.firstOffset);
+      work.run.backlog.stopAt(batch.firstOffset);
+      throw error;
+    }
+    this.#open.add(work.run);
+    return true;
+  }
+
+  #wantsRecords({ view, partition }: PartitionReader): boolean {
+    const key = placeKey({ topic: view.topic, partition });
+    return this.#partitions.get(key)!.run.backlog.wantsRecords && !this.#stragglers.has(key);
+  }
+
+  #start(run: Run, task: Task): void {
+    if (!run.backlog.begin(task)) return this.#drop(run);
+    const { clock } = this.#options.cluster;
+    if (this.#turnAt === undefined) {
+      this.#turnAt = clock.elapsed();
+      clock.after(0, () => {
+        this.#turnAt = undefined;
+        this.#dispatch();
+      });
+    }
+    this.#watch ??= clock.after(WATCH_MS, () => this.#review());
+    this.#running++;
+    run.running++;
+    this.#options.attempt(run, task);
+  }
+
+  /** Runs for as long as any task is active. */
+  #review(): void {
+    this.#checkSession();
+    const all = [...this.#partitions.values()];
+    const stuck = ({ run }: PartitionWork): boolean => !run.backlog.wantsRecords && !this.#open.has(run);
+    // What stuck partitions have fetched ahead must not keep the others from fetching.
+    const starving =
+      this.#running < this.#options.settings.concurrency && all.some((work) => !stuck(work) && work.reader.starved);
+    const held = all.reduce((sum, { run }) => sum + run.backlog.heldBytes, 0);
+    if (starving || held > prefetchBytesOf(this.#options.fetch)) for (const work of all) work.shed(stuck(work));
+    const busy = all.some(({ run }) => run.active > 0 && !run.abandoned);
+    this.#watch = busy ? this.#options.cluster.clock.after(WATCH_MS, () => this.#review()) : undefined;
+  }
+}
+
+function lost({ reader }: PartitionWork, what: string): LogtopicError {
+  const [{ topic }, { partition }] = [reader.view, reader];
+  const message = `Partition ${topic}-${partition} ${what} of the group, so this record will be handled again.`;
+  return new LogtopicError('MEMBER_FENCED', message, { details: { topic, partition } });
+}

@@ -1,0 +1,149 @@
+import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import type { Cluster } from '../cluster.ts';
+import { FINISHED, GroupMember } from '../group-member.ts';
+import type { GroupConsumeOptions } from '../group-options.ts';
+import type { GroupPartition } from '../group-tenure.ts';
+import type { ProducerRecord } from '../producer.ts';
+import { withTraceContext } from '../tracing.ts';
+import { onAbort } from '../waiting.ts';
+import type { Task } from './backlog.ts';
+import { Dispatcher } from './dispatcher.ts';
+import { deadLetterOf, workFailed } from './failures.ts';
+import { retryDelayMs, workSettings } from './options.ts';
+import type { WorkHandler, WorkOptions, WorkSettings } from './options.ts';
+import type { Run } from './partition-work.ts';
+import { applySchema } from './schema.ts';
+
+export interface WorkerHost {
+  readonly cluster: Cluster;
+  readonly send: (topic: string, record: ProducerRecord) => Promise<unknown>;
+  readonly onEnded: () => void;
+}
+
+/** A member of a group that calls a handler for each record. It starts at once. */
+export class Worker {
+  readonly #host: WorkerHost;
+  readonly #options: WorkOptions;
+  readonly #settings: WorkSettings;
+  readonly #handler: WorkHandler;
+  readonly #member: GroupMember;
+  readonly #finished: Promise<void>;
+  readonly #ended: Promise<void>;
+  #dispatcher!: Dispatcher;
+  #watched = false;
+
+  constructor(host: WorkerHost, options: WorkOptions, handler: WorkHandler) {
+    const { cluster } = host;
+    this.#host = host;
+    this.#options = options;
+    this.#settings = workSettings(options, handler);
+    this.#handler = handler;
+    const membership: GroupConsumeOptions = { ...options, commit: 'auto', reuseBuffers: false };
+    this.#member = new GroupMember(cluster, membership, host.onEnded, ({ onNews, trusted }) => {
+      return (this.#dispatcher = new Dispatcher({
+        cluster,
+        fetch: membership,
+        settings: this.#settings,
+        trusted,
+        attempt: (run, task) => this.#attempt(run, task),
+        onNews,
+        onProgress: () => this.#member.committer.nudge(),
+        onError: (error) => this.#member.fail(error),
+      }));
+    });
+    const forget = onAbort(cluster.closing, () => this.#giveUp());
+    this.#finished = this.#member.batches().next().finally(forget).then(ignore);
+    this.#ended = this.#finished.catch((error: unknown) => {
+      if (!this.#watched && error !== options.signal?.reason && !cluster.closing.aborted) {
+        cluster.warn(`A worker has stopped, and nothing awaits its "finished". ${messageOf(error)}`);
+      }
+    });
+  }
+
+  /** Resolves once the worker has drained, committed and left. Rejects with whatever stopped it, unless `close` did. */
+  get finished(): Promise<void> {
+    this.#watched = true;
+    return this.#finished;
+  }
+
+  /** The id that `groups describe` shows. */
+  get member(): string {
+    return this.#member.session.member;
+  }
+
+  /** Resolves once it has joined, has its share of the partitions, and knows where each starts. */
+  ready(): Promise<void> {
+    return this.#member.ready();
+  }
+
+  /** The partitions that it has now, each with the offset below which every record is done. */
+  assignment(): GroupPartition[] {
+    return this.#member.assignment();
+  }
+
+  /**
+   * Takes no more, and finishes whatever it must so that nothing comes again. It resolves when `finished` settles,
+   * and never rejects, so a handler may call it but must not await it. An abort gives up the handlers that still run.
+   */
+  close({ signal }: { signal?: AbortSignal | undefined } = {}): Promise<void> {
+    this.#member.stop(FINISHED);
+    return this.#ended.finally(onAbort(signal, () => this.#giveUp()));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    void this.close();
+    return this.finished;
+  }
+
+  #giveUp(): void {
+    const reason = new LogtopicError('CLOSED', 'The worker was closed, so this record will be handled again.');
+    this.#dispatcher.abandonAll(() => reason);
+  }
+
+  #attempt(run: Run, task: Task): void {
+    const { schema } = this.#options;
+    const done = (): void => this.#dispatcher.done(run, task);
+    const failed = (error: unknown): void => void this.#failed(run, task, error, true);
+    if (!schema) return void this.#call(run, task).then(done, failed);
+    applySchema(schema, task.record).then((refusal) => {
+      if (refusal !== undefined) return this.#failed(run, task, refusal, false);
+      return run.abandoned ? done() : this.#call(run, task).then(done, failed);
+    }, failed);
+  }
+
+  #call({ firstAttempt }: Run, { record, attempts }: Task): Promise<unknown> {
+    const context = attempts === 1 ? firstAttempt : { ...firstAttempt, attempt: attempts };
+    try {
+      return Promise.resolve(withTraceContext(record, this.#handler, context));
+    } catch (error) {
+      // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- it is the handler's own
+      return Promise.reject(error);
+    }
+  }
+
+  async #failed(run: Run, task: Task, error: unknown, mayPass: boolean): Promise<void> {
+    const dispatcher = this.#dispatcher;
+    const { group, deadLetter, onError } = this.#options;
+    const { record, attempts } = task;
+    // The partition's next owner tries the record afresh.
+    if (run.firstAttempt.signal.aborted) return dispatcher.done(run, task);
+    try {
+      onError?.(error, record, { attempt: attempts });
+    } catch (thrown) {
+      return dispatcher.fail(run, task, thrown);
+    }
+    if (mayPass && attempts < this.#settings.attempts) {
+      return dispatcher.retry(run, task, retryDelayMs(this.#settings, attempts, this.#host.cluster.environment.random));
+    }
+    const failure = { group, record, attempts, error };
+    if (deadLetter === undefined) return dispatcher.fail(run, task, workFailed(failure));
+    try {
+      await this.#host.send(deadLetter, deadLetterOf(failure));
+    } catch (refusal) {
+      return dispatcher.fail(run, task, workFailed(failure, refusal));
+    }
+    dispatcher.done(run, task);
+  }
+}
+
+function ignore(): void {}

@@ -1,0 +1,68 @@
+import { expect, test } from 'vitest';
+import type { ConsumedRecord } from '../../../client/consumed-batch.ts';
+import { Backlog } from '../../../client/work/backlog.ts';
+import type { Order, Task } from '../../../client/work/backlog.ts';
+
+/** One record for each letter, which is its key; a dash has none. */
+function backlogOf(keys: string, { order = 'key' as Order, records = 100, bytes = Infinity } = {}) {
+  const backlog = new Backlog(order, { records, bytes: () => bytes });
+  const recordOf = (key: string, offset: number) =>
+    ({
+      offset,
+      key: key === '-' ? null : Uint8Array.of(key.charCodeAt(0)),
+      value: new Uint8Array(10),
+    }) as ConsumedRecord;
+  backlog.add([...keys].map(recordOf));
+  const tasks = new Map<number, Task>();
+  const begin = (task: Task | undefined) => {
+    if (!task || !backlog.begin(task)) return undefined;
+    tasks.set(task.record.offset, task);
+    return task.record.offset;
+  };
+  return {
+    backlog,
+    startAll() {
+      const started: number[] = [];
+      for (let offset; (offset = begin(backlog.take())) !== undefined;) started.push(offset);
+      return started;
+    },
+    /** Gives the offset that starts in its place. */
+    finish: (offset: number) => begin(backlog.finish(tasks.get(offset)!)),
+  };
+}
+
+test.each([
+  { order: 'key', want: [0, 1, 3, 4, 6] },
+  { order: 'partition', want: [0] },
+  { order: 'none', want: [0, 1, 2, 3, 4, 5, 6] },
+] as const)('in order of $order, these start together: $want', ({ order, want }) => {
+  expect(backlogOf('aba--bc', { order }).startAll()).toEqual(want);
+});
+
+test("a key's records start one at a time, in order", () => {
+  const { startAll, finish } = backlogOf('abaa');
+  startAll();
+  expect([finish(1), finish(0), finish(2), finish(3)]).toEqual([undefined, 2, 3, undefined]);
+});
+
+test('the oldest unfinished record holds the commit back, whatever finishes after it', () => {
+  const { backlog, startAll, finish } = backlogOf('abcd');
+  expect(backlog.unfinished).toBe(0);
+  startAll();
+  expect([1, 3, 0, 2].map((offset) => (finish(offset), backlog.unfinished))).toEqual([0, 0, 2, undefined]);
+});
+
+test.each([{ records: 2 }, { bytes: 15 }])('a slow key stops the intake at the limit of %j', (limit) => {
+  const { startAll, finish } = backlogOf('aaab', limit);
+  expect(startAll()).toEqual([0]);
+  expect(finish(0)).toBe(1);
+  expect(startAll()).toEqual([3]);
+});
+
+test('a drain finishes what is older than the newest that began, and nothing more', () => {
+  const { backlog, startAll, finish } = backlogOf('aaba');
+  expect(startAll()).toEqual([0, 2]);
+  backlog.drain();
+  expect([finish(2), finish(0), finish(1)]).toEqual([undefined, 1, undefined]);
+  expect(backlog.unfinished).toBe(3);
+});
