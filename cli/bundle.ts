@@ -8,7 +8,18 @@ import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
 
 /** What a broker loads at its start, less native code. The other dependencies stay in `node_modules`. */
-const JOINED = ['commander', 'crc-32', 'pino', 'prom-client', 'ws', 'yaml', 'zod'];
+const JOINED = [
+  'commander',
+  'crc-32',
+  'fastest-levenshtein',
+  'fzstd',
+  'snappyjs',
+  'pino',
+  'prom-client',
+  'ws',
+  'yaml',
+  'zod',
+];
 const NOTICES = 'LICENSES.txt';
 
 const root = fileURLToPath(new URL('../..', import.meta.url));

@@ -1,11 +1,12 @@
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { worksInEveryWay } from './client-ways.ts';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const scratch = mkdtempSync(join(tmpdir(), 'logtopic-package-'));
@@ -28,10 +29,12 @@ beforeAll(async () => {
 });
 afterAll(() => rmSync(scratch, { recursive: true, force: true }));
 
+let packedTarball: string | undefined;
+
 async function packed() {
   symlinkSync(join(ROOT, 'node_modules'), join(repository, 'node_modules'));
   const output = await run(repository, 'npm', 'pack', '--silent', '--pack-destination', scratch);
-  return join(scratch, output.trim().split('\n').at(-1)!);
+  return (packedTarball = join(scratch, output.trim().split('\n').at(-1)!));
 }
 
 const PROGRAM = `
@@ -46,10 +49,12 @@ await client.close();
 await broker.stop();
 `;
 
-test.each([
+const sources = [
   { name: 'tarball', source: packed },
   { name: 'repository', source: () => `git+${pathToFileURL(repository).href}` },
-])('the package works when it is installed from a $name', async ({ name, source }) => {
+];
+
+test.each(sources)('the package works when it is installed from a $name', async ({ name, source }) => {
   const project = join(scratch, `from-${name}`);
   mkdirSync(project);
   writeFileSync(join(project, 'package.json'), '{ "private": true, "type": "module" }');
@@ -73,4 +78,33 @@ test.each([
 
   writeFileSync(join(project, 'program.js'), PROGRAM);
   expect(await run(project, process.execPath, 'program.js')).toBe('from the library\n');
+});
+
+describe('logtopic/client', () => {
+  // The tarball's installation above, since making one compiles zstd.
+  const project = join(scratch, 'from-tarball');
+  worksInEveryWay('logtopic/client', project, () => packedTarball!, ['--entrypoints', './client']);
+});
+
+describe('logtopic-client', () => {
+  const project = join(scratch, 'client-alone');
+  let tarball: string;
+  beforeAll(async () => {
+    tarball = join(
+      scratch,
+      (await run(ROOT, process.execPath, 'dist/cli/client-package.js', '--pack', scratch)).trim(),
+    );
+    mkdirSync(project);
+    writeFileSync(join(project, 'package.json'), '{ "private": true }');
+    await run(project, 'npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', tarball);
+  });
+
+  test('installs in under 5 MB, with no install script and no binary', async () => {
+    expect(tarball).toMatch(/logtopic-client-\d+\.\d+\.\d+\.tgz$/);
+    expect(Number.parseInt(await run(project, 'du', '-sk', 'node_modules'))).toBeLessThan(5_000_000 / 1024);
+    expect(readFileSync(join(project, 'package-lock.json'), 'utf8')).not.toContain('hasInstallScript');
+    expect(await run(project, 'find', 'node_modules', '-name', '*.node')).toBe('');
+  });
+
+  worksInEveryWay('logtopic-client', project, () => tarball, []);
 });

@@ -10,6 +10,7 @@ const PACKAGES = {
   etcd: ['etcd', '3.4.16'],
   helm: ['kubernetes-helm', '4.2.0'],
   'kube-apiserver': ['kubernetes-server', '1.34.3'],
+  node: ['nodejs', '22'],
   kubectl: ['kubernetes-client', '1.34.3'],
 } as const;
 
@@ -20,7 +21,7 @@ export function program(name: keyof typeof PACKAGES, version: string = PACKAGES[
   const path = join(prefix, 'bin', name);
   if (existsSync(path)) return path;
   mkdirSync(dirname(prefix), { recursive: true });
-  // They are static programs, so they can move, and an install that is cut short is never taken for a whole one.
+  // They find their libraries by relative paths, so they can move, and an install that is cut short is never taken for a whole one.
   const partial = `${prefix}.${process.pid}`;
   try {
     execFileSync('micromamba', ['create', '-q', '-y', '-p', partial, '-c', 'conda-forge', `${from}=${version}`]);
