@@ -2,6 +2,8 @@
 import { InvalidArgumentError } from 'commander';
 import { durationFromText, positionFromText } from '../client/position-text.ts';
 import type { Position } from '../client/position.ts';
+import type { HeaderInput } from '../protocol/batch-builder.ts';
+import { messageOf } from '../protocol/errors.ts';
 
 export function parseWholeNumber(text: string): number {
   if (/^\d+$/.test(text) && Number.isSafeInteger(Number(text))) return Number(text);
@@ -21,4 +23,31 @@ export function parsePosition(text: string): Position {
   throw new InvalidArgumentError(
     'Give earliest, latest, an offset, a time such as 2025-06-30T14:00:00Z, or an age such as 15m.',
   );
+}
+
+/** A time, or an offset. */
+export function parseLimit(text: string): Date | number {
+  const position = positionFromText(text, Date.now());
+  if (position !== undefined && typeof position !== 'string') return position;
+  throw new InvalidArgumentError('Give an offset, a time such as 2025-06-30T14:00:00Z, or an age such as 15m.');
+}
+
+export function parsePattern(text: string): RegExp {
+  try {
+    return new RegExp(text, 'm');
+  } catch (error) {
+    throw new InvalidArgumentError(`${messageOf(error)}. Put a backslash before a character that is meant as it is.`);
+  }
+}
+
+export function parseHeader(text: string, earlier: HeaderInput[] = []): HeaderInput[] {
+  const [, key, value] = /^([^=]+)=(.*)$/s.exec(text) ?? /^([^:]+): ?(.*)$/s.exec(text) ?? [];
+  if (key === undefined) throw new InvalidArgumentError('Give a name and a value, such as source=shop.');
+  return [...earlier, { key, value: value! }];
+}
+
+export function parseDelimiter(text: string): string {
+  if (text === 'tab' || text === '\\t') return '\t';
+  if (text.length === 1 && !'"\r\n'.includes(text)) return text;
+  throw new InvalidArgumentError('Give one character, such as ";", or the word tab.');
 }

@@ -46,7 +46,7 @@ export function addConnectionOptions(command: Command): Command {
     .hook('preAction', chooseRoute);
 }
 
-function chooseRoute(command: Command): void {
+export function chooseRoute(command: Command): void {
   const flags = command.opts<ConnectionFlags & { topic?: string | string[] }>();
   const hasUrl = command.getOptionValueSource('url') === 'cli';
   if (hasUrl && namesCluster(flags)) {

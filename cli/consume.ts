@@ -1,10 +1,15 @@
 import { fstatSync } from 'node:fs';
-import type { Client, ConsumedBatch, Position, Skipped } from '../client/index.ts';
+import type { Client, ConsumedBatch, ConsumedRecord, ConsumeOptions, Consumer } from '../client/index.ts';
+import type { Position, Skipped } from '../client/index.ts';
+import { systemClock } from '../protocol/clock.ts';
 import { note, withClient } from './connect.ts';
 import type { ConnectionFlags } from './connect.ts';
 import { interruption } from './interrupt.ts';
+import { onReaderGone } from './output/reader-gone.ts';
+import { lastRecords } from './output/tail.ts';
 import { Progress } from './progress.ts';
-import { printBatch } from './record-output.ts';
+import { printBatch, printRecords, TABLE_HEADING } from './record-output.ts';
+import type { OutputFormat, Printing } from './record-output.ts';
 import { formatCount } from './table.ts';
 
 export interface ConsumeFlags extends ConnectionFlags {
@@ -13,7 +18,11 @@ export interface ConsumeFlags extends ConnectionFlags {
   group?: string;
   count?: number;
   untilEnd?: boolean;
-  format: 'lines' | 'jsonl';
+  tail?: number;
+  until?: Date | number;
+  key?: string;
+  grep?: RegExp;
+  format?: OutputFormat;
   skipExpired?: boolean;
   skipDamaged?: boolean;
 }
@@ -29,43 +38,93 @@ interface Source {
 export async function consume(topic: string, flags: ConsumeFlags): Promise<void> {
   if (flags.count === 0) return;
   const interrupted = interruption();
+  const terminal = process.stdout.isTTY;
+  const printing = { format: flags.format ?? (terminal ? 'table' : 'lines'), terminal, wanted: filterOf(flags) };
   await withClient(flags, async (client) => {
-    const source = open(client, topic, flags);
+    const options = optionsOf(topic, flags);
+    const wanted = printing.wanted ?? (() => true);
+    const tail =
+      flags.tail === undefined
+        ? undefined
+        : await lastRecords(client, { ...options, signal: interrupted }, flags.tail, wanted);
+    const source = open(client, { ...options, offsets: tail?.offsets, topicId: tail?.topicId }, flags);
     interrupted.addEventListener('abort', source.close);
-    if (!interrupted.aborted) await print(source, flags);
+    onReaderGone(source.close);
+    if (!interrupted.aborted) await print(tail?.records ?? [], source, printing, flags);
+  }).catch((error: unknown) => {
+    if (error !== interrupted.reason) throw error;
   });
   // Ctrl-C is how following a topic ends. Where an end was asked for, it means that the output is incomplete.
-  if (interrupted.aborted && (flags.untilEnd || flags.count)) process.exitCode = interrupted.reason as number;
+  const hasEnd = flags.untilEnd || flags.count || flags.until !== undefined;
+  if (interrupted.aborted && hasEnd) process.exitCode = interrupted.reason as number;
 }
 
-function open(client: Client, topic: string, flags: ConsumeFlags): Source {
-  const { from, partition, group, untilEnd, skipExpired, skipDamaged } = flags;
-  const options = { topic, from, untilEnd, skipExpired, skipDamaged, onSkip, reuseBuffers: true };
-  if (group === undefined) {
-    const consumer = client.consume({ ...options, partitions: partition === undefined ? undefined : [partition] });
-    return { batches: consumer, close: () => consumer.close(), stopAt: () => Promise.resolve() };
+function isBefore(record: ConsumedRecord, until: Date | number): boolean {
+  return typeof until === 'number' ? record.offset < until : record.timestamp < until.getTime();
+}
+
+function filterOf({ key, grep, until }: ConsumeFlags): Printing['wanted'] {
+  if ((key ?? grep ?? until) === undefined) return undefined;
+  const keyBytes = key === undefined ? undefined : Buffer.from(key);
+  return (record) =>
+    (until === undefined || isBefore(record, until)) &&
+    (!keyBytes || (record.key !== null && keyBytes.equals(record.key))) &&
+    (!grep || (record.value !== null && grep.test(record.text()!)));
+}
+
+function optionsOf(topic: string, flags: ConsumeFlags): ConsumeOptions {
+  const { from, partition, until, skipExpired, skipDamaged } = flags;
+  const untilEnd = flags.untilEnd || typeof until === 'number' || (until && until.getTime() <= Date.now());
+  const partitions = partition === undefined ? undefined : [partition];
+  return { topic, from, partitions, untilEnd, skipExpired, skipDamaged, onSkip, reuseBuffers: true };
+}
+
+function open(client: Client, options: ConsumeOptions, { group, until }: ConsumeFlags): Source {
+  if (group !== undefined) {
+    const member = client.consumeGroup({ ...options, group });
+    return {
+      batches: member,
+      close: () => member.close(),
+      stopAt: (partition, offset) => member.commit({ partition, offset }),
+    };
   }
-  const member = client.consumeGroup({ ...options, group });
-  return {
-    batches: member,
-    close: () => member.close(),
-    stopAt: (partition, offset) => member.commit({ partition, offset }),
-  };
+  const consumer = client.consume(options);
+  const batches = until === undefined ? consumer : upTo(consumer, until, options.untilEnd ?? false);
+  return { batches, close: () => consumer.close(), stopAt: () => Promise.resolve() };
 }
 
-async function print({ batches, stopAt }: Source, { count = Infinity, format, untilEnd }: ConsumeFlags): Promise<void> {
-  const terminal = process.stdout.isTTY;
+/** Ends each partition at its first batch that has nothing before the limit, and the loop at a time still to come. */
+async function* upTo(consumer: Consumer, until: Date | number, ends: boolean): AsyncGenerator<ConsumedBatch, void> {
+  const waitMs = ends ? undefined : Number(until) - Date.now();
+  const timer = waitMs === undefined ? undefined : systemClock.after(waitMs, () => consumer.close());
+  try {
+    for await (const batch of consumer) {
+      yield batch;
+      if (ends && !batch.records.some((record) => isBefore(record, until))) consumer.seek('latest', batch.partition);
+    }
+  } finally {
+    timer?.cancel();
+  }
+}
+
+async function print(
+  first: readonly ConsumedRecord[],
+  { batches, stopAt }: Source,
+  printing: Printing,
+  { count = Infinity, untilEnd }: ConsumeFlags,
+): Promise<void> {
   // In a pipeline, the next command may have a progress line of its own.
   const progress = untilEnd && isFile(process.stdout.fd) ? new Progress() : undefined;
-  let printed = 0;
+  let printed = Math.min(first.length, count);
   let printedBytes = 0;
+  if (printing.format === 'table') await write(TABLE_HEADING);
+  if (printed > 0) await write(printRecords(first.slice(0, printed), printing));
+  if (printed === count) return;
   try {
     for await (const batch of batches) {
-      const { output, count: added, nextOffset } = printBatch(batch, format, count - printed, terminal);
+      const { output, count: added, nextOffset } = printBatch(batch, printing, count - printed);
       // A group commits the batch when the next is asked for, so it must really have left this process by then.
-      await new Promise<void>((resolve, reject) =>
-        process.stdout.write(output, (error) => (error ? reject(error) : resolve())),
-      );
+      await write(output);
       printed += added;
       printedBytes += output.length;
       progress?.update(printedBytes, formatCount(printed, 'record'));
@@ -76,6 +135,10 @@ async function print({ batches, stopAt }: Source, { count = Infinity, format, un
   } finally {
     progress?.clear();
   }
+}
+
+function write(output: Uint8Array | string): Promise<void> {
+  return new Promise((resolve, reject) => process.stdout.write(output, (error) => (error ? reject(error) : resolve())));
 }
 
 function isFile(descriptor: number): boolean {

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { messageOf } from '../protocol/errors.ts';
-import { presentAsPlugin } from './kube/flags.ts';
+import { COMPLETES_PLUGIN, presentAsPlugin } from './kube/flags.ts';
 
 type Register = (program: Command) => void;
 
@@ -23,6 +23,7 @@ const COMMANDS: Record<string, () => Promise<{ register: Register }>> = {
   recover: () => import('./commands/recover.ts'),
   replace: () => import('./commands/replace.ts'),
   token: () => import('./commands/token.ts'),
+  completion: () => import('./commands/completion.ts'),
   operator: () => import('./commands/operator.ts'),
   broker: () => import('./commands/broker.ts'),
 };
@@ -44,6 +45,7 @@ process.stdout.on('error', (error: NodeJS.ErrnoException) => {
 });
 
 try {
+  if (COMPLETES_PLUGIN) process.argv.splice(2, 0, '__complete', '--');
   const asked = process.argv[2] ?? '';
   const loaders = Object.hasOwn(COMMANDS, asked) ? [COMMANDS[asked]!] : Object.values(COMMANDS);
   for (const load of loaders) (await load()).register(program);

@@ -1,18 +1,25 @@
 import { open } from 'node:fs/promises';
 import type { Readable } from 'node:stream';
 import type { Client, Codec, Producer, ProducerRecord } from '../client/index.ts';
-import { exactText } from '../protocol/bytes.ts';
+import type { HeaderInput } from '../protocol/batch-builder.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
-import { recordFromJson } from '../protocol/record-json.ts';
 import { note, withClient } from './connect.ts';
 import type { ConnectionFlags } from './connect.ts';
+import type { Format, InputRecord } from './input/format.ts';
+import { documentsFormat, recordsFormat } from './input/json.ts';
+import { linesFormat } from './input/lines.ts';
 import { interruption } from './interrupt.ts';
 import { Progress } from './progress.ts';
 import { formatCount } from './table.ts';
-import { asUtf8, LineSplitter } from './text-input.ts';
+import { asUtf8 } from './text-input.ts';
 
 export interface ProduceFlags extends ConnectionFlags {
-  format: 'lines' | 'jsonl';
+  format: 'lines' | 'jsonl' | 'json' | 'csv';
+  key?: string;
+  keyField?: string;
+  header?: HeaderInput[];
+  delimiter?: string;
+  headerLine?: number;
   partition?: number;
   compression: Codec;
   acks: 'all' | 'leader' | 'none';
@@ -30,6 +37,12 @@ interface Input {
 export async function produce(topic: string, file: string | undefined, flags: ProduceFlags): Promise<void> {
   if (flags.raw && flags.format !== 'lines') throw usage('--raw goes with --format lines.');
   if (flags.repartition && flags.format !== 'jsonl') throw usage('--repartition goes with --format jsonl.');
+  if (flags.keyField !== undefined && flags.format !== 'json' && flags.format !== 'csv') {
+    throw usage('--key-field goes with --format json or csv.');
+  }
+  if ((flags.delimiter ?? flags.headerLine) !== undefined && flags.format !== 'csv') {
+    throw usage('--delimiter and --header-line go with --format csv.');
+  }
   // Before connecting, so that a mistyped file name makes no topic.
   const input = await openInput(file);
   try {
@@ -82,76 +95,59 @@ async function copy(input: Input, client: Client, topic: string, flags: ProduceF
 
 /** Gives all of the input to the producer, or says where and why it stopped. */
 async function feed(input: Input, producer: Producer, flags: ProduceFlags, progress: Progress): Promise<string | void> {
-  const splitter = new LineSplitter(flags.raw ?? false);
-  const parse = flags.format === 'jsonl' ? jsonParser(producer, flags) : undefined;
+  const format = await formatOf(flags, producer);
+  const write = async (chunk: Buffer | undefined): Promise<void> => {
+    const records = await format.read(chunk);
+    await producer.write(flags.key === undefined && !flags.header ? records : labelled(records, flags));
+  };
   let readBytes = 0;
-  let inLine = false;
   async function* counted(): AsyncGenerator<Buffer, void> {
     for await (const chunk of input.stream as AsyncIterable<Buffer>) {
       readBytes += chunk.length;
       yield chunk;
     }
   }
-  const write = async (lines: Iterable<Uint8Array>): Promise<void> => {
-    inLine = true;
-    await producer.write(parse ? parse(lines) : lines);
-    inLine = false;
-  };
   try {
     for await (const chunk of flags.raw ? counted() : asUtf8(counted())) {
-      await write(splitter.lines(chunk));
+      await write(chunk);
       // Someone who is typing needs no progress line in the way.
       if (input.stream !== process.stdin || !process.stdin.isTTY) {
         progress.update(readBytes, `${formatCount(producer.acknowledged, 'record')} stored`);
       }
     }
-    await write(splitter.rest());
+    await write(undefined);
   } catch (error) {
-    return `${input.name}, line ${splitter.lineNumber + (inLine ? 0 : 1)}: ${messageOf(error)}`;
+    return `${input.name}, line ${format.line}: ${messageOf(error)}`;
   }
 }
 
-function jsonParser(
-  producer: Producer,
-  flags: ProduceFlags,
-): (lines: Iterable<Uint8Array>) => Iterable<ProducerRecord> {
-  let folded = false;
-  const partitionOf = (partition: number | undefined, json: unknown): number | undefined => {
-    if (flags.partition !== undefined || flags.repartition) return undefined;
-    const count = producer.partitionCount!;
-    if (partition === undefined || partition < count || !Object.hasOwn(json as object, 'offset')) return partition;
-    // These were read from a wider topic. Folding its partitions keeps the order within each.
-    if (!folded) note(`the input has more partitions than the topic; partition N goes to N modulo ${count}.`);
-    folded = true;
-    return partition % count;
-  };
-  return function* (lines) {
-    for (const line of lines) {
-      // Trimming also drops the byte order mark of a file that was joined on to another.
-      const text = exactText(line)?.trim();
-      if (text === undefined) throw badLine('It is not UTF-8. Save the file as UTF-8, or give bytes in "valueBase64".');
-      if (text === '') continue;
-      const json = parseJson(text);
-      const { key, value, headers, timestamp, partition } = recordFromJson(json);
-      yield { key, value, headers, timestamp, partition: partitionOf(partition, json) };
-    }
-  };
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch (error) {
-    const reason = messageOf(error).replace(/\p{Cc}/gu, ' ');
-    throw badLine(
-      `It is not JSON (${reason}). Each line must be one whole record, such as {"key":"a","value":"text"}; ` +
-        `to store lines as they are, use --format lines.`,
-    );
+async function formatOf(flags: ProduceFlags, producer: Producer): Promise<Format> {
+  const options = { ...flags, note };
+  switch (flags.format) {
+    case 'lines':
+      return linesFormat(flags.raw ?? false);
+    case 'json':
+      return documentsFormat(options);
+    case 'jsonl':
+      return recordsFormat(
+        options,
+        flags.partition !== undefined || flags.repartition ? undefined : () => producer.partitionCount!,
+      );
+    case 'csv':
+      return new (await import('./input/csv.ts')).CsvFormat(options);
   }
 }
 
-function badLine(message: string): LogtopicError {
-  return new LogtopicError('INVALID_RECORD', message);
+/** Adds what `--key` and `--header` give. */
+function* labelled(
+  records: Iterable<InputRecord>,
+  { key, header = [] }: ProduceFlags,
+): Generator<ProducerRecord, void> {
+  for (const each of records) {
+    const record = each instanceof Uint8Array ? { value: each } : each;
+    const own = (record.headers ?? []) as readonly HeaderInput[];
+    yield { ...record, key: record.key ?? key, headers: [...own, ...header] };
+  }
 }
 
 function usage(message: string): LogtopicError {

@@ -1,4 +1,5 @@
 /** Reads LogTopics from YAML. This loads zod and yaml: a running broker must not import it. */
+import { distance } from 'fastest-levenshtein';
 import { isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments, visit } from 'yaml';
 import type { Document } from 'yaml';
 import { hasCode, LogtopicError, messageOf } from '../protocol/errors.ts';
@@ -22,10 +23,18 @@ export interface TopicFile {
 export interface ReadOptions {
   /** Reads as kubectl does, and also refuses what only an API server would, such as the name `my_topic`. */
   readonly forCluster?: boolean;
+  /** Told of what was mended in reading, and kubectl would stumble over. */
+  readonly note?: (message: string) => void;
 }
 
 const DOCUMENT: JsonSchema = {
-  properties: { apiVersion: {}, kind: {}, metadata: {}, spec: toJsonSchema(topicSpecSchema), status: {} },
+  properties: {
+    apiVersion: {},
+    kind: { enum: ['LogTopic'] },
+    metadata: {},
+    spec: toJsonSchema(topicSpecSchema),
+    status: {},
+  },
 };
 
 export interface Manifest {
@@ -43,7 +52,8 @@ export function readTopics(files: readonly TopicFile[], options: ReadOptions = {
 }
 
 /** As `readTopics`, with each topic's metadata. */
-export function readManifests(files: readonly TopicFile[], { forCluster = false }: ReadOptions = {}): Manifest[] {
+export function readManifests(files: readonly TopicFile[], options: ReadOptions = {}): Manifest[] {
+  const { forCluster } = options;
   const topics = new Map<string, Manifest>();
   const add = (value: unknown, fail: Fail): void => {
     if (!isRecord(value)) return;
@@ -51,13 +61,14 @@ export function readManifests(files: readonly TopicFile[], { forCluster = false 
     if ((value.kind === 'List' || value.kind === 'LogTopicList') && Array.isArray(value.items)) {
       return value.items.forEach((item, at) => add(item, (path, why) => fail(['items', String(at), ...path], why)));
     }
-    const topic = readObject(value, fail);
+    // An API server takes only the exact spelling.
+    const topic = readObject(forCluster ? value : (respelled(value, DOCUMENT) as typeof value), fail);
     if (!topic) return;
     if (forCluster) checkForCluster(value, fail);
     if (topics.has(topic.name)) fail(['metadata', 'name'], `The topic ${topic.name} is given twice. Remove one.`);
     topics.set(topic.name, { topic, metadata: value.metadata as Manifest['metadata'] });
   };
-  for (const file of files) forEachDocument(file, forCluster, add);
+  for (const file of files) forEachDocument(file, options, add);
   if (topics.size === 0 && files.length > 0) {
     const names = files.map(({ file }) => file).join(', ');
     const message = `There is no LogTopic in ${names}. One starts with "apiVersion: ${API_VERSION}" and "kind: LogTopic".`;
@@ -68,14 +79,17 @@ export function readManifests(files: readonly TopicFile[], { forCluster = false 
 
 function forEachDocument(
   { file, text: given }: TopicFile,
-  asKubectl: boolean,
+  { forCluster: asKubectl, note }: ReadOptions,
   use: (value: unknown, fail: Fail) => void,
 ): void {
   if (given.includes('\0')) {
     throw new LogtopicError('INVALID_CONFIG', `${file} is UTF-16, or is not text. Save it as UTF-8.`);
   }
   // Files that were joined each bring their byte order mark, and the parser takes no lone CR for a line end.
-  const text = given.replace(/\r(?!\n)/g, '\n').replace(/^\uFEFF/gm, '');
+  const saved = given.replace(/\r(?!\n)/g, '\n').replace(/^\uFEFF/gm, '');
+  const text = withoutPasteMarks(saved);
+  if (text !== saved)
+    note?.(`${file} has a Markdown fence or a no-break space. Remove it before you give it to kubectl.`);
   const lineCounter = new LineCounter();
   const failAt = (position: number, message: string): never => {
     const { line } = lineCounter.linePos(position);
@@ -105,10 +119,26 @@ function olderYamlValue(value: unknown): unknown {
   return /^[1-9][\d_]*$/.test(value) ? Number(value.replaceAll('_', '')) : value;
 }
 
+/** Drops Markdown fences, and mends no-break spaces in indentation and after a key. Lines keep their numbers. */
+function withoutPasteMarks(text: string): string {
+  return text
+    .replace(/^```\w*[ \t]*$/gm, '')
+    .replace(/^[- \u00A0]*(?:[\w./-]+\u00A0*:\u00A0+)?/gm, (start) => start.replaceAll('\u00A0', ' '));
+}
+
+/** Spells `kind` and each choice as the schema does, whatever letter case or width they were typed in. */
+function respelled(value: unknown, schema: JsonSchema | undefined): unknown {
+  const plain = (text: unknown): string => String(text).normalize('NFKC').toLowerCase().replace(/\.$/, '');
+  if (typeof value === 'string') return schema?.enum?.find((choice) => plain(choice) === plain(value)) ?? value;
+  if (Array.isArray(value)) return value.map((item) => respelled(item, schema?.items));
+  if (!isRecord(value) || !schema?.properties) return value;
+  const fields = Object.entries(value).map(([name, field]) => [name, respelled(field, schema.properties![name])]);
+  return Object.fromEntries(fields);
+}
+
 /** What copying from a web page leaves in a line, and the parser's own message does not name. */
 function pasteHint(line: string): string {
-  if (line.includes('\u00A0')) return ' The line has a no-break space (U+00A0): use a plain one.';
-  return line.startsWith('```') ? ' Remove the Markdown fence.' : '';
+  return line.includes('\u00A0') ? ' The line has a no-break space (U+00A0): use a plain one.' : '';
 }
 
 function valueOf(document: Document, fail: Fail): unknown {
@@ -180,25 +210,13 @@ function checkFields(value: unknown, { properties, items }: JsonSchema, path: Pa
 function suggest(path: Path, neighbours: readonly string[]): string | undefined {
   const key = path.at(-1)!.toLowerCase();
   const [nearest] = neighbours
-    .map((name) => ({ name, distance: editDistance(key, name.toLowerCase()) }))
+    .map((name) => ({ name, distance: distance(key, name.toLowerCase()) }))
     .filter(({ name, distance }) => distance <= Math.max(2, name.length / 3) || key.startsWith(name.toLowerCase()))
     .sort((a, b) => a.distance - b.distance);
   if (nearest) return [...path.slice(0, -1), nearest.name].join('.');
   const pathsOf = ({ properties = {} }: JsonSchema): string[] =>
     Object.entries(properties).flatMap(([name, child]) => [name, ...pathsOf(child).map((rest) => `${name}.${rest}`)]);
   return pathsOf(DOCUMENT).find((known) => known.toLowerCase().endsWith(`.${key}`));
-}
-
-function editDistance(from: string, to: string): number {
-  let row = Array.from({ length: to.length + 1 }, (_, index) => index);
-  for (let i = 0; i < from.length; i++) {
-    const next = [i + 1];
-    for (let j = 0; j < to.length; j++) {
-      next.push(Math.min(next[j]! + 1, row[j + 1]! + 1, row[j]! + (from[i] === to[j] ? 0 : 1)));
-    }
-    row = next;
-  }
-  return row[to.length]!;
 }
 
 /** Where the deepest key of `path` that exists is written. */

@@ -11,11 +11,12 @@ export interface TopicFiles {
   watch(apply: (topics: readonly ResolvedTopic[]) => Promise<void>, refused: (error: unknown) => void): () => void;
 }
 
-function readAll(paths: readonly string[]): Promise<TopicFile[]> {
+async function readAll(paths: readonly string[]): Promise<TopicFile[]> {
+  const { legacyHookDecode } = await import('@exodus/bytes/encoding-lite.js');
   return Promise.all(
     paths.map(async (file) => {
       try {
-        return { file, text: await readFile(file, 'utf8') };
+        return { file, text: legacyHookDecode(await readFile(file)) };
       } catch (cause) {
         throw new LogtopicError('INVALID_CONFIG', `Cannot read ${file}: ${messageOf(cause)}.`, { cause });
       }

@@ -27,10 +27,13 @@ const mmap = declare('intptr_t mmap(intptr_t at, size_t length, int protection, 
 const munmap = declare('int munmap(intptr_t at, size_t length)');
 const mincore = declare('int mincore(intptr_t at, size_t length, void *pages)');
 const setsockopt = declare('int setsockopt(int socket, int level, int name, const void *value, uint32_t length)');
+const poll = declare('int poll(void *descriptors, unsigned long count, int timeout)');
 const getpagesize = declare('int getpagesize()');
 const getrlimit = declare('int getrlimit(int resource, void *limits)');
 
 const RLIMIT_NOFILE = process.platform === 'linux' ? 7 : 8;
+const POLLOUT = 4;
+const POLLERR_OR_POLLHUP = 8 | 16;
 const LOCK_EX_NB = 2 | 4;
 const F_DUPFD_CLOEXEC = 1030;
 const POSIX_FADV_DONTNEED = 4;
@@ -54,6 +57,14 @@ export function tryLock(descriptor: number): boolean {
   const errno = koffi.errno();
   if (errno === EAGAIN) return false;
   throw failure('flock', errno);
+}
+
+/** Whether the reader of a pipe or socket has closed it. */
+export function isHungUp(descriptor: number): boolean {
+  const asked = Int32Array.of(descriptor, 0);
+  const events = new Int16Array(asked.buffer, 4);
+  events[0] = POLLOUT;
+  return poll()(asked, 1, 0) > 0 && (events[1]! & POLLERR_OR_POLLHUP) !== 0;
 }
 
 /** The soft limit on open files, which Node raises to the hard one as it starts. */

@@ -4,6 +4,7 @@ import { LogtopicError } from '../../protocol/errors.ts';
 import { parsePosition, parseWholeNumber } from '../arguments.ts';
 import { addConnectionOptions, note, withClient } from '../connect.ts';
 import type { ConnectionFlags } from '../connect.ts';
+import { forEachLimited } from '../limited.ts';
 import { formatCount, formatTable, printable } from '../table.ts';
 
 const EXAMPLES = `
@@ -19,6 +20,11 @@ Examples:
 const COLUMNS = `
 OFFSET is the next record that the group will handle, LAG how many follow it, and BEHIND how long it has waited.
 OVERTAKEN-IN is how long the group may stand still before retention deletes a record that it needs.`;
+
+interface Lag {
+  readonly lagRecords: number | null;
+  readonly lagSeconds: number | null;
+}
 
 interface Flags extends ConnectionFlags {
   json?: boolean;
@@ -39,7 +45,7 @@ export function register(program: Command): void {
   const commands = [
     groups
       .command('list')
-      .description('list the groups')
+      .description('list the groups with their lag, worst first')
       .option('--topic <topic>', 'only those that read this topic')
       .action(list),
     groups
@@ -77,11 +83,37 @@ function collect(value: string, earlier: string[] = []): string[] {
 }
 
 async function list(flags: Flags & { topic?: string }): Promise<void> {
-  const groups = await withClient(flags, (client) => client.groups.list({ topic: flags.topic }));
+  const groups = await withClient(flags, async (client) =>
+    forEachLimited(await client.groups.list({ topic: flags.topic }), async (summary) => {
+      // It may have been deleted since, or read a topic that the caller may not see.
+      const description = await client.groups.describe(summary.group).catch(() => undefined);
+      return { ...summary, ...lagOf(description, flags.topic) };
+    }),
+  );
   if (flags.json) return printJson({ groups });
   if (groups.length === 0) return note('there are no groups. One is made by: logtopic consume TOPIC --group NAME');
-  const rows = groups.map(({ group, members, topics }) => [group, members, topics.join(',') || null]);
-  process.stdout.write(formatTable(['GROUP', 'MEMBERS', 'TOPICS'], rows));
+  const worst = ({ lagRecords }: Lag): number => lagRecords ?? Number.MAX_VALUE;
+  const rows = groups
+    .toSorted((a, b) => worst(b) - worst(a))
+    .map(({ group, members, topics, lagRecords, lagSeconds }) => [
+      group,
+      members,
+      topics.join(',') || null,
+      lagRecords ?? 'unknown',
+      formatSeconds(lagSeconds),
+    ]);
+  process.stdout.write(formatTable(['GROUP', 'MEMBERS', 'TOPICS', 'LAG', 'BEHIND'], rows));
+}
+
+/** Unknown if any part of it is, since a sum of the rest would look better than it is. */
+function lagOf(description: GroupDescription | undefined, only: string | undefined): Lag {
+  const rows = description?.partitions.filter(({ topic }) => topic === (only ?? topic));
+  if (!rows || rows.some(({ lagRecords }) => lagRecords === null)) return { lagRecords: null, lagSeconds: null };
+  const ages = rows.map(({ lagSeconds }) => lagSeconds);
+  return {
+    lagRecords: rows.reduce((sum, { lagRecords }) => sum + lagRecords!, 0),
+    lagSeconds: ages.includes(null) ? null : ages.reduce<number>((most, age) => Math.max(most, age!), 0),
+  };
 }
 
 async function describe(group: string, flags: Flags): Promise<void> {

@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises';
-import { text as readAll } from 'node:stream/consumers';
+import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import type { TopicFile } from '../../crds/read.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
@@ -7,6 +7,7 @@ import { sizeBrokerSet } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import { formatDuration, formatSize } from '../../crds/units.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { note } from '../connect.ts';
 import { addClusterOptions, usesCluster } from '../kube/flags.ts';
 import type { ClusterFlags } from '../kube/flags.ts';
 import { formatCount } from '../table.ts';
@@ -31,15 +32,16 @@ export function register(program: Command): void {
       const files = await Promise.all(flags.file.map(read));
       if (usesCluster(flags)) return (await import('../plan/live.ts')).planLive(files, flags);
       const { readTopics } = await import('../../crds/read.ts');
-      const plans = planSets(readTopics(files, { forCluster: true }));
+      const plans = planSets(readTopics(files, { forCluster: true, note }));
       process.stdout.write(flags.json ? plans.map(toJsonLine).join('') : plans.map(toText).join('\n'));
     });
 }
 
 async function read(file: string): Promise<TopicFile> {
+  const { legacyHookDecode } = await import('@exodus/bytes/encoding-lite.js');
   try {
-    if (file === '-') return { file: 'standard input', text: await readAll(process.stdin) };
-    return { file, text: await readFile(file, 'utf8') };
+    if (file === '-') return { file: 'standard input', text: legacyHookDecode(await buffer(process.stdin)) };
+    return { file, text: legacyHookDecode(await readFile(file)) };
   } catch (cause) {
     throw new LogtopicError('INVALID_CONFIG', `Cannot read ${file}: ${messageOf(cause)}.`, { cause });
   }

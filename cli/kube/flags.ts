@@ -28,7 +28,9 @@ const valueOf = (flags: ClusterFlags, option: Option): ClusterFlags[keyof Cluste
   flags[option.attributeName() as keyof ClusterFlags];
 
 /** kubectl runs a plugin by the name under which it is installed. */
-export const IS_PLUGIN = basename(process.argv[1] ?? '').startsWith('kubectl-');
+export const IS_PLUGIN = /^kubectl[-_]/.test(basename(process.argv[1] ?? ''));
+/** And it completes a plugin's words by running this name with them. */
+export const COMPLETES_PLUGIN = basename(process.argv[1] ?? '').startsWith('kubectl_complete-');
 export const PROGRAM = IS_PLUGIN ? 'kubectl logtopic' : 'logtopic';
 
 export function addClusterOptions(command: Command): Command {

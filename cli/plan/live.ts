@@ -27,7 +27,7 @@ interface Metadata {
 }
 
 export async function planLive(files: readonly TopicFile[], flags: ClusterFlags & { json?: boolean }): Promise<void> {
-  const manifests = readManifests(files, { forCluster: true });
+  const manifests = readManifests(files, { forCluster: true, note });
   const topics = manifests.map(({ topic }) => topic);
   const metadata = new Map(manifests.map(({ topic, metadata }) => [topic.name, metadata as Metadata]));
   const stated = [...new Set([...metadata.values()].flatMap(({ namespace }) => namespace ?? []))];

@@ -49,6 +49,23 @@ test('consume --count commits just what it printed, and describe and the metrics
   expect((await run('consume', 'orders', '--group', 'billing', '--until-end')).stdout).toBe('3h\n2h\n1h\n');
 });
 
+test('list shows the lag of each group, worst first', async () => {
+  for (const [group, to] of [
+    ['a-little', 3],
+    ['b-none', 4],
+    ['c-most', 0],
+  ] as const) {
+    await client.groups.reset(group, [{ topic: 'orders', to }]);
+  }
+  const rows = (await run('groups', 'list')).stdout.split('\n').filter((line) => /^(GROUP|.-)/.test(line));
+  expect(rows).toEqual(
+    [/LAG +BEHIND$/, /^c-most .* 4 +[\d.ms]+$/, /^a-little .* 1 +[\d.ms]+$/, /^b-none .* 0 +0s$/].map((row) =>
+      expect.stringMatching(row),
+    ),
+  );
+  for (const group of ['a-little', 'b-none', 'c-most']) await client.groups.delete(group);
+});
+
 test('reset moves a group to a time, after a dry run that does not', async () => {
   await client.groups.reset('replay', [{ topic: 'orders', to: 'latest' }]);
   const reset = ['groups', 'reset', 'replay', '--to', new Date(startedAt - 2.5 * HOUR_MS).toISOString()];
@@ -68,7 +85,7 @@ test('reset makes a group only when it is given a topic', async () => {
 test('reset and delete are refused while a member is active, and delete works afterwards', async () => {
   const member = client.consumeGroup({ group: 'busy', topic: 'orders' });
   await member.ready();
-  expect((await run('groups', 'list')).stdout).toMatch(/^busy +1 +orders$/m);
+  expect((await run('groups', 'list')).stdout).toMatch(/^busy +1 +orders +4 /m);
   for (const args of [['reset', '--to', 'latest'], ['delete']]) {
     const { code, stderr } = await run('groups', ...args, 'busy');
     expect([code, stderr]).toEqual([1, expect.stringContaining('active members')]);

@@ -88,6 +88,7 @@ test('a table lines up its columns, and keeps control characters off the termina
 test('values keep their control characters in a pipe, but not on a terminal', () => {
   const span = { bytes: buildBatch([{ value: 'a\t\x1b[2J' }, { value: null }]), firstOffset: 0, nextOffset: 2 };
   const batch = new ConsumedBatch({ topic: 't', topicId: 'id' }, 0, span, 2);
-  const printed = (terminal: boolean) => Buffer.from(printBatch(batch, 'lines', Infinity, terminal).output).toString();
+  const printed = (terminal: boolean) =>
+    Buffer.from(printBatch(batch, { format: 'lines', terminal }, Infinity).output).toString();
   expect([printed(false), printed(true)]).toEqual(['a\t\x1b[2J\n\n', 'a\t\\x1b[2J\n\n']);
 });

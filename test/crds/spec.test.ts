@@ -140,7 +140,7 @@ describe('reading files', () => {
   });
 
   test('refuses a misspelt kind, and a file with no LogTopic', () => {
-    expect(() => read(yaml('').replace('LogTopic', 'Logtopic'))).toThrow('Did you mean LogTopic?');
+    expect(() => read(yaml('').replace('LogTopic', 'LogTopik'))).toThrow('Did you mean LogTopic?');
     expect(() => read('kind: ConfigMap')).toThrow('There is no LogTopic in topics.yaml');
   });
 });
