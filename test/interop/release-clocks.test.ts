@@ -53,10 +53,11 @@ test('followers keep what a leader of the first release deletes by a wrong clock
   await producer.send('later');
   expect(await gauges(START)).toEqual([10, 0, 0]);
   await upgrade(0);
+  // First, since a replica that is still being opened also reports a start of 0.
+  await expect.poll(() => set.output(), { timeout: 60_000 }).toContain('it removed records before their time');
   await expect.poll(() => gauges(START), { interval: 250 }).toEqual([0, 0, 0]);
   const ends = () => gauges(START.replace('start', 'end'));
   await expect.poll(ends, { interval: 250 }).toEqual([11, 11, 11]);
-  expect(set.output()).toContain('it removed records before their time');
 });
 
 test.each([
