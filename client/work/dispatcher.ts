@@ -1,4 +1,3 @@
-import type { Timer } from '../../protocol/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Cluster } from '../cluster.ts';
 import { Fetcher, prefetchBytesOf } from '../fetcher.ts';
@@ -50,7 +49,7 @@ export class Dispatcher implements Readings {
   #dispatching = false;
   /** When work began in this turn of the event loop. */
   #turnAt: number | undefined;
-  #watch: Timer | undefined;
+  #watching = false;
 
   constructor(options: DispatcherOptions) {
     this.#options = options;
@@ -258,7 +257,7 @@ export class Dispatcher implements Readings {
         this.#dispatch();
       });
     }
-    this.#watch ??= clock.after(WATCH_MS, () => this.#review());
+    if (!this.#watching) this.#watch();
     this.#running++;
     run.running++;
     this.#options.attempt(run, task);
@@ -274,8 +273,13 @@ export class Dispatcher implements Readings {
       this.#running < this.#options.settings.concurrency && all.some((work) => !stuck(work) && work.reader.starved);
     const held = all.reduce((sum, { run }) => sum + run.backlog.heldBytes, 0);
     if (starving || held > prefetchBytesOf(this.#options.fetch)) for (const work of all) work.shed(stuck(work));
-    const busy = all.some(({ run }) => run.active > 0 && !run.abandoned);
-    this.#watch = busy ? this.#options.cluster.clock.after(WATCH_MS, () => this.#review()) : undefined;
+    this.#watching = false;
+    if (all.some(({ run }) => run.active > 0 && !run.abandoned)) this.#watch();
+  }
+
+  #watch(): void {
+    this.#watching = true;
+    this.#options.cluster.clock.after(WATCH_MS, () => this.#review());
   }
 }
 

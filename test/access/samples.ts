@@ -19,6 +19,7 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Reque
   metadata: { needs: ['produce', 'consume', 'admin'], request: { topics: [topic] } },
   offsets: { needs: ['produce', 'consume', 'admin'], request: place },
   produce: { needs: ['produce'], request: { ...place, acks: 'all' } },
+  produceAt: { needs: ['produce'], request: { ...place, offset: 1_000_000 } },
   fetch: { needs: ['consume'], request: { ...place, offset: 0, maxBytes: 1000, waitMs: 0 } },
   inspect: { needs: ['admin'], request: { topic } },
   recover: { needs: ['admin'], request: place },

@@ -4,7 +4,8 @@ import { Backlog } from '../../../client/work/backlog.ts';
 import type { Order, Task } from '../../../client/work/backlog.ts';
 
 /** One record for each letter, which is its key; a dash has none. */
-function backlogOf(keys: string, { order = 'key' as Order, records = 100, bytes = Infinity } = {}) {
+function backlogOf(keys: string, options: { order?: Order; records?: number; bytes?: number } = {}) {
+  const { order = 'key', records = 100, bytes = Infinity } = options;
   const backlog = new Backlog(order, { records, bytes: () => bytes });
   const recordOf = (key: string, offset: number) =>
     ({
