@@ -25,6 +25,8 @@ const STATUS: Partial<Record<ErrorCode, number>> = {
   DISK_FULL: 507,
 };
 
+const KEPT_TLS_BYTES = 64 * 1024;
+
 export function statusOf(error: LogtopicError): number {
   return STATUS[error.code] ?? (error.retriable ? 503 : 400);
 }
@@ -37,6 +39,8 @@ export function errorBody({ code, message, retriable, details }: LogtopicError):
 export function respond(response: ServerResponse, status: number, body: object): void {
   const text = `${JSON.stringify(body)}\n`;
   response.writeHead(status, {
+    // Node's TLS keeps a buffer of this size for as long as the connection lasts.
+    ...(text.length > KEPT_TLS_BYTES && 'encrypted' in response.req.socket && { connection: 'close' }),
     'content-type': 'application/json',
     'content-length': Buffer.byteLength(text),
     'x-content-type-options': 'nosniff',

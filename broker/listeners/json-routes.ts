@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import { systemClock, within } from '../../protocol/clock.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import type { Connection, ConnectionContext, Handler } from './connection.ts';
-import { errorBody, respond } from './http.ts';
+import { errorBody, exchangeOf, respond } from './http.ts';
 import { InboundShare } from './inbound-budget.ts';
 import { InnerClients } from './inner-clients.ts';
 import { parsedPrice, parseRecords, parsingPrice } from './json-body.ts';
@@ -60,6 +60,7 @@ export class JsonRoutes {
       const written = this.#write(visit, writer, body, POST_TURN_MS, hold).then(({ verdict }) => verdict);
       return this.#track(written.then((verdict) => respond(response, verdict.status, verdict.body)));
     }).finally(close);
+    countUnread(visit, response);
   }
 
   produce(visit: Visit, target: TopicTarget): Serve {
@@ -196,6 +197,19 @@ export class JsonRoutes {
     this.#writes.add(write);
     return write.finally(() => this.#writes.delete(write));
   }
+}
+
+/** The reply to a long list of records takes megabytes, for as long as its sender leaves it unread. */
+function countUnread({ account, context }: Visit, response: ServerResponse): void {
+  const { socket } = response.req;
+  if (socket.destroyed || response.writableFinished) return;
+  const bytes = 2 * response.writableLength;
+  account.add('unsent', bytes);
+  account.shed = () => {
+    context.meter.dropped('memory');
+    socket.destroy();
+  };
+  exchangeOf(response.req, response).once('close', () => account.add('unsent', -bytes));
 }
 
 /** A browser shows a page nothing of a failed handshake, so the error goes over the open connection. */

@@ -102,6 +102,7 @@ export class MemoryBudget {
   readonly #sheddable = new Set<Account>();
   readonly #refused: (what: string) => void;
   #bytes = 0;
+  #speedBytes = 0;
   /** Looking for connections to end takes time, so it is done again only after some growth. */
   #shedAbove = 0;
 
@@ -151,6 +152,17 @@ export class MemoryBudget {
   /** For a reply that may hold all that groups store, as objects and again as bytes. It always fits beside them. */
   reserveForGroups({ caller }: Account): Reservation {
     return this.work.reserve(caller, Math.min(3 * this.#byUse.groups, (GROUPS_PART * this.limit * 3) / 4));
+  }
+
+  /** For a buffer that a connection can do without. Unless it is refused, the result gives the memory back. */
+  takeForSpeed(account: Account, bytes: number): (() => void) | undefined {
+    const spare = account.caller === REPLICAS || this.#speedBytes + bytes <= LIGHT_USE * this.limit;
+    if (!spare || !account.take('connections', bytes)) return undefined;
+    this.#speedBytes += bytes;
+    return () => {
+      this.#speedBytes -= bytes;
+      account.add('connections', -bytes);
+    };
   }
 
   /** For a connection that has shown who it is. */

@@ -1,10 +1,13 @@
 import type { Socket } from 'node:net';
 import type { FileSlice } from '../system/disk.ts';
 import type { Account } from './memory-budget.ts';
+import { PRICES } from './prices.ts';
 import type { Sink, SliceSender } from './slice-sender.ts';
 
 /** The most that goes into one write. Finished writes are how a slow reader shows that it is still reading. */
 const WRITE_BYTES = 256 * 1024;
+/** From 16 KiB on, Node's TLS makes a buffer of the write's size, and keeps it for as long as the connection lasts. */
+const SMALL_TLS_WRITE_BYTES = 16 * 1024 - 64;
 /** Roughly what an entry costs in memory beside its bytes. */
 const ENTRY_BYTES = 192;
 
@@ -36,10 +39,12 @@ export class Outbox implements Sink {
   #queue: Part[] = [];
   #pumping = false;
   #ending = false;
+  #writesLarge: boolean;
 
   constructor(socket: Socket, account: Account, slices: SliceSender, events: OutboxEvents) {
     this.socket = socket;
     this.account = account;
+    this.#writesLarge = !('encrypted' in socket);
     this.#slices = slices;
     this.#events = events;
     slices.prepare(socket);
@@ -64,6 +69,7 @@ export class Outbox implements Sink {
 
   write(bytes: Uint8Array): Promise<void> | undefined {
     if (!this.socket.writable) throw new Error('The connection has ended.');
+    if (bytes.length > SMALL_TLS_WRITE_BYTES && !this.#mayWriteLarge()) return this.#writeInPieces(bytes);
     let settle: ((error?: Error | null) => void) | undefined;
     this.socket.write(bytes, (error) => settle?.(error));
     if (this.socket.writableLength === 0 && !this.socket.errored) return undefined;
@@ -76,6 +82,19 @@ export class Outbox implements Sink {
         else resolve();
       };
     });
+  }
+
+  /** Large writes are quicker, so the first connections that need them get the memory. */
+  #mayWriteLarge(): boolean {
+    if (this.#writesLarge) return true;
+    const giveBack = this.account.budget.takeForSpeed(this.account, PRICES.largeTlsWrites);
+    if (giveBack) this.socket.once('close', giveBack);
+    return (this.#writesLarge = giveBack !== undefined);
+  }
+
+  async #writeInPieces(bytes: Uint8Array): Promise<void> {
+    for (let at = 0; at < bytes.length; at += SMALL_TLS_WRITE_BYTES)
+      await this.write(bytes.subarray(at, at + SMALL_TLS_WRITE_BYTES));
   }
 
   #hold(bytes: number): void {

@@ -7,7 +7,8 @@ const KIB = 1024;
 export const PRICES = {
   /** With room for one small request. */
   connection: 12 * KIB,
-  tls: 32 * KIB,
+  tls: 56 * KIB,
+  largeTlsWrites: 384 * KIB,
   /** A request that waits, such as a fetch at the end of its partition. */
   request: 3 * KIB,
   /** A request whose reply lists topics, partitions or groups. */

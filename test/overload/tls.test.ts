@@ -27,9 +27,9 @@ test('more connections than fit, of every kind, each of which has read a large r
     () => overWebSocket('/v1/topics/orders/consume'),
     () => overKafka().catch(() => false),
   ];
-  const served = (await times(3000, (index) => kinds[index % 3]!(), 30)).filter(Boolean).length;
+  const served = (await times(1500, (index) => kinds[index % 3]!(), 30)).filter(Boolean).length;
   console.log(`${served} TLS connections fit`);
-  expect(served).toBeGreaterThan(1000);
+  expect(served).toBeGreaterThan(900);
   expect(await rig.refusals()).toBeGreaterThan(0);
   await rig.serves();
   crowd.leave();
