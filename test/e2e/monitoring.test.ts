@@ -116,6 +116,6 @@ test('Prometheus scrapes operator and brokers, and every query of the dashboard 
 
   const health = async () => (await ask('rules')).groups[0].rules.map((rule) => `${rule.health} ${rule.state}`);
   await eventually(async () => (await health()).filter((state) => !/^ok (inactive|pending)$/.test(state))).toEqual([]);
-  expect(await health()).toHaveLength(9);
+  expect(await health()).toHaveLength(11);
   await traffic.flows();
 });
