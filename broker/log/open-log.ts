@@ -49,7 +49,6 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
     if (names.includes(scratch)) await disk.remove(`${path}/${scratch}`);
 
   const files = segmentFilesIn(names);
-  if (!checkpoint && ![...files.values()].some((kinds) => kinds.log)) files.set(0, {});
   const foreignGaps = !owner && hasSegments && settings.cleanup !== 'delete';
   const replaceable = request.events.replaceable?.() ?? false;
   const recovered = await new Recovery(context, { checkpoint, files, foreignGaps, replaceable }).run();

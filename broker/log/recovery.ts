@@ -67,6 +67,8 @@ export class Recovery {
       else if (kinds.log) present.push(baseOffset);
     }
     const bases = [...new Set([...known.keys(), ...present])].sort((a, b) => a - b);
+    // With no checkpoint and no segment left, the first is what is missing.
+    if (bases.length === 0) bases.push(0);
     for (const [index, baseOffset] of bases.entries()) {
       const summary = known.get(baseOffset);
       const kinds = files.get(baseOffset) ?? {};

@@ -128,6 +128,15 @@ test(
   }),
 );
 
+test(
+  'with neither a checkpoint nor a segment left, it opens empty and says that records are missing',
+  simulated({}, async (rig) => {
+    await rig.fill(3);
+    const log = await rig.restart('powerCut', () => rig.remove(...CHECKPOINTS, fileOf(0)));
+    expect(log).toMatchObject({ tail: 'damaged', endOffset: 0 });
+  }),
+);
+
 test.for([1, 3, 30])('with a checkpoint from before a compaction of %d keys, it goes by the segments', (keys) =>
   simulated({ settings: { cleanup: 'compact', minCompactionLagMs: 60_000 } }, async (rig) => {
     await rig.write(range(0, 40).map((n) => ({ key: `k${n % keys}`, ...numbered(n) })));
