@@ -40,7 +40,8 @@ export function observe(
 
   const lags = new Map<string, number>();
   for (const { topic, group, lagRecords } of snapshot.lag ?? []) {
-    if (topic === name) lags.set(group, (lags.get(group) ?? 0) + (lagRecords ?? 0));
+    // A lag that is not known, as past the end, must not read as none.
+    if (topic === name && lagRecords !== null) lags.set(group, (lags.get(group) ?? 0) + lagRecords);
   }
   const [worst] = [...lags].sort((a, b) => b[1] - a[1]);
   const noGroups = snapshot.lag !== undefined && worst === undefined;

@@ -451,7 +451,7 @@ describe('a change that deletes records', () => {
 
 test('observed figures are rewritten only when they move far, and too much traffic names the value to set', () => {
   const world = running({ traffic: { writeRate: '1Mi' } });
-  const observe = (rate: number, lagRecords: number) => {
+  const observe = (rate: number, lagRecords: number | null) => {
     const lag = [{ topic: 'orders', group: 'billing', lagRecords }] as never;
     world.overrides = { writeRates: new Map([['orders', rate]]), lag };
     world.writes.length = 0;
@@ -463,4 +463,6 @@ test('observed figures are rewritten only when they move far, and too much traff
     status: 'False',
     message: expect.stringMatching(/writeRate: 5Mi$/),
   });
+  observe(0, null);
+  expect(world.status().observed?.worstLag).toBeUndefined();
 });
