@@ -35,9 +35,14 @@ export interface Sizing {
   readonly warnings: readonly string[];
 }
 
-/** `NODE_OPTIONS` for a broker of this size. */
-export function heapFlags({ heapBytes }: Sizing): string {
-  return `--max-old-space-size=${Math.floor(heapBytes / MiB)} ${YOUNG_HEAP_FLAG}`;
+/** The variables that keep a broker of this size within its process allowance. */
+export function memoryEnv({ heapBytes }: Sizing): Record<string, string> {
+  return {
+    NODE_OPTIONS: `--max-old-space-size=${Math.floor(heapBytes / MiB)} ${YOUNG_HEAP_FLAG}`,
+    // By default glibc raises both after each large request, and then keeps what such requests free.
+    MALLOC_MMAP_THRESHOLD_: String(2 * MiB),
+    MALLOC_TRIM_THRESHOLD_: String(8 * MiB),
+  };
 }
 
 function sum<T>(items: readonly T[], value: (item: T) => number): number {

@@ -8,7 +8,7 @@ import { createToken } from '#built/access/tokens.js';
 import { connect } from '#built/client/index.js';
 import type { Client } from '#built/client/index.js';
 import { resolveTopic } from '#built/crds/resolve.js';
-import { heapFlags, sizeBrokerSet } from '#built/crds/sizing.js';
+import { memoryEnv, sizeBrokerSet } from '#built/crds/sizing.js';
 import { DAY, MiB } from '#built/crds/units.js';
 import { produce, readBack, startBroker } from '../broker.ts';
 import type { Broker } from '../broker.ts';
@@ -57,7 +57,7 @@ async function start(bench: Bench, mode: Mode, { values, records }: Load): Promi
     directory,
     args,
     topics: { ...topics, orders: { ...spec, access: { quotas } } },
-    env: { NODE_OPTIONS: heapFlags(plan) },
+    env: memoryEnv(plan),
   });
   const tokenOf = async (name: string): Promise<string> =>
     createToken(await readKeyFile(join(directory, 'data')), { name, can: ['produce', 'consume'] });

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { resolveTopic } from '#built/crds/resolve.js';
-import { heapFlags, sizeBrokerSet } from '#built/crds/sizing.js';
+import { memoryEnv, sizeBrokerSet } from '#built/crds/sizing.js';
 import { diskMiB } from '../../test/support/usage.ts';
 import { startBroker } from '../broker.ts';
 import type { Broker } from '../broker.ts';
@@ -88,7 +88,7 @@ export const scenario: Scenario = {
     const traffic = { writeRate: `${rate}Mi`, readers: 1, cacheWindow: time };
     const spec = { partitions: PARTITIONS, replicas: 1, traffic, retention: { time } };
     const plan = sizeBrokerSet(resolveTopic(topic, spec));
-    const env = { NODE_OPTIONS: heapFlags(plan) };
+    const env = memoryEnv(plan);
     const broker = await startBroker(bench, { topics: { [topic]: spec }, env });
     const idleMiB = broker.server.memoryMiB().now;
     const drive = new Drive(broker);

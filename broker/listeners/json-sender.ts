@@ -25,7 +25,7 @@ export interface Delivery {
   /** All before this offset has been sent. */
   sent(offset: number): void;
   /** No other message may be sent from the call until the result is called. */
-  occupy(): () => void;
+  readonly occupy: () => () => void;
 }
 
 /** One fetch of one JSON reader: the memory for it, and its records' way to the peer. */

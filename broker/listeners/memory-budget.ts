@@ -30,6 +30,7 @@ const LIGHT_CALLER = 1 / 16;
 /** Ending a connection for less than this would gain too little. */
 const SHED_FROM_BYTES = 4096;
 const SHED_STEP = 1 / 128;
+const GARBAGE_STEP = 1 / 8;
 
 /** What an asker would hold if it got what it asks for. */
 export interface Holding {
@@ -101,13 +102,17 @@ export class MemoryBudget {
   readonly #byCaller = new Map<string, number>();
   readonly #sheddable = new Set<Account>();
   readonly #refused: (what: string) => void;
+  readonly #littered: (() => void) | undefined;
   #bytes = 0;
   #speedBytes = 0;
+  #garbageBytes = 0;
   /** Looking for connections to end takes time, so it is done again only after some growth. */
   #shedAbove = 0;
 
-  constructor(limit: number, refused: (what: string) => void) {
+  /** `littered` is called when large jobs and ended connections have left much to collect. */
+  constructor(limit: number, refused: (what: string) => void, littered?: () => void) {
     this.limit = limit;
+    this.#littered = littered;
     this.#refused = refused;
     const message = `The broker is short of memory: its callers may hold ${Math.round(limit / 2 ** 20)} MiB. Try again later.`;
     this.refusal = new LogtopicError('OVERLOADED', message, { details: { memoryBudget: limit } });
@@ -116,6 +121,7 @@ export class MemoryBudget {
       room: () => LEVELS.bulk * limit - this.#bytes,
       roomAlone: () => limit - this.#bytes + this.#byUse.arriving + this.#byUse.unanswered,
       refuse: () => this.refuse('work'),
+      finished: (bytes) => this.#discard(bytes),
     });
   }
 
@@ -221,6 +227,12 @@ export class MemoryBudget {
     else this.#byCaller.set(caller, total);
   }
 
+  #discard(bytes: number): void {
+    if ((this.#garbageBytes += bytes) < GARBAGE_STEP * this.limit) return;
+    this.#garbageBytes = 0;
+    this.#littered?.();
+  }
+
   #shed(): void {
     this.#shedAbove = this.#bytes + this.limit * SHED_STEP;
     const weight = ({ caller }: Account): number => (caller === REPLICAS ? 0 : (this.#byCaller.get(caller) ?? 0));
@@ -236,6 +248,7 @@ export class MemoryBudget {
       if (!shed) continue;
       left -= account.sheddable;
       account.shed = undefined;
+      this.#discard(account.sheddable);
       shed();
     }
   }

@@ -11,7 +11,8 @@ export async function withBody<T>(
 ): Promise<T> {
   const chunks: Buffer[] = [];
   let size = 0;
-  const throttle = (): void => void (budget.update(share, size, 0) ? request.resume() : request.pause());
+  // Twice, since the chunks are joined into a copy.
+  const throttle = (): void => void (budget.update(share, 2 * size, 0) ? request.resume() : request.pause());
   const share = new InboundShare(account, () => (share.arriving > 0 ? throttle() : undefined));
   let watch: NodeJS.Timeout | undefined;
   let receive = (_chunk: Buffer): void => {};

@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import { WebSocketServer } from 'ws';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../protocol/frame.ts';
+import { collectGarbage } from '../system/collect-garbage.ts';
 import { requireDescriptors } from '../system/descriptors.ts';
 import type { DoorMeter, Route } from '../system/meter.ts';
 import type { Logger } from '../system/system.ts';
@@ -76,7 +77,12 @@ export class Listener {
     const limits = { ...LIMITS, ...options.limits };
     this.#options = options;
     const slices = new SliceSender(meter, options.sendfile);
-    const memory = new MemoryBudget(limits.memoryBytes, (use) => meter.shortOfMemory(use));
+    const memory = new MemoryBudget(
+      limits.memoryBytes,
+      (use) => meter.shortOfMemory(use),
+      // The budget is a third of the process's allowance, so this is half of that.
+      () => (process.memoryUsage.rss() > 1.5 * limits.memoryBytes ? collectGarbage() : undefined),
+    );
     const budgets = new InboundBudgets(limits, memory);
     this.#context = { limits, meter, logger, slices, memory, budgets, budget: budgets.lease(undefined).budget };
     this.#readerLimits = { ...limits, outboundPauseBytes: limits.jsonReaderPauseBytes };

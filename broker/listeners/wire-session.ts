@@ -127,12 +127,7 @@ export class WireSession {
       const request = check(operations[op].request as Shape<unknown>, header, op) as never;
       // With no room to wait, a fetch still gets the records that are there.
       const hurried = paid === 'others' && op === 'fetch' && header.waitMs !== 0;
-      const outcome = await this.#session.call(
-        op,
-        hurried ? ({ ...header, waitMs: 0 } as never) : request,
-        payload,
-        cancellation,
-      );
+      const outcome = await this.#session.call(op, hurried ? { ...header, waitMs: 0 } : request, payload, cancellation);
       if (hurried && !outcome.payload && (outcome.reply as Reply<'fetch'>).highWatermark <= (header.offset as number)) {
         throw this.#account.budget.refuse('requests');
       }

@@ -16,6 +16,8 @@ export interface WorkOptions {
   /** For one that runs alone. */
   roomAlone(): number;
   refuse(): LogtopicError;
+  /** A large job has let go of this much, and the next has yet to start. */
+  finished(bytes: number): void;
 }
 
 /** Memory that is set aside for one job, once `granted` resolves. Release it in any case. */
@@ -118,7 +120,10 @@ export class WorkQueue {
     if (job.state === 'waiting') {
       this.#jobsOf(job).leave(job);
       job.reject(why);
-    } else this.resize(job, 0);
+    } else {
+      if (job.large) this.#options.finished(job.bytes);
+      this.resize(job, 0);
+    }
     job.state = 'released';
   }
 

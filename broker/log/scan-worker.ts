@@ -1,16 +1,12 @@
-import { setFlagsFromString } from 'node:v8';
-import { runInNewContext } from 'node:vm';
 import { parentPort } from 'node:worker_threads';
 import { Attribute, attributes } from '../../protocol/batch.ts';
 import { CODECS } from '../../protocol/codecs.ts';
+import { collectGarbage } from '../system/collect-garbage.ts';
 import { scanWhole } from './batch-scan.ts';
 import type { Scan } from './batch-scan.ts';
 
-/** Left to itself, the collector lets the buffers of several large batches pile up. */
 const COLLECT_AFTER_BYTES = 16 * 1024 * 1024;
 
-setFlagsFromString('--expose-gc');
-const collect = runInNewContext('gc') as () => void;
 const port = parentPort!;
 let garbageBytes = 0;
 
@@ -23,12 +19,12 @@ port.on('message', (scan: Scan) => {
   garbageBytes += scan.bytes.length + scanned.inflatedBytes;
   if (garbageBytes < COLLECT_AFTER_BYTES) return answer();
   garbageBytes = 0;
-  collect();
+  collectGarbage();
   // zstd keeps its buffer for the next batch, and would lose it below.
   if (CODECS[attributes(scan.bytes) & Attribute.codec] === 'zstd') return answer();
   // A codec's native buffer is freed only in the turn after a second collection, which the next job would put off.
   setImmediate(() => {
-    collect();
+    collectGarbage();
     setImmediate(() => setImmediate(answer));
   });
 });

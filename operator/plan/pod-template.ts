@@ -7,7 +7,7 @@ import type {
 } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../crds/names.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
-import { heapFlags } from '../../crds/sizing.ts';
+import { memoryEnv } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import { millicoresOf, parseSize, toQuantity } from '../../crds/units.ts';
 import type { Quantity } from '../../crds/units.ts';
@@ -163,14 +163,14 @@ export function buildPodTemplate(input: PodInput): V1PodTemplateSpec {
   // Derived resources are left out of the digest, since not every change of them is worth a restart.
   const hash = digest(JSON.stringify([labels, annotations, spec, resources && spelt(resources)], sortKeys));
   const container = spec.containers[0]!;
-  const heap = { name: 'NODE_OPTIONS', value: heapFlags(sizing) };
+  const env = [...container.env!, ...Object.entries(memoryEnv(sizing)).map(([name, value]) => ({ name, value }))];
   const sizedFor = `${toQuantity(sizing.memoryBytes)},${toCpuQuantity(sizing.cpuMillicores)}`;
   return {
     metadata: {
       labels,
       annotations: { ...annotations, [IMAGE]: input.image, [TEMPLATE_HASH]: hash, [SIZED_FOR]: sizedFor },
     },
-    spec: { ...spec, containers: [{ ...container, env: [...container.env!, heap], resources: buildResources(input) }] },
+    spec: { ...spec, containers: [{ ...container, env, resources: buildResources(input) }] },
   };
 }
 

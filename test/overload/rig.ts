@@ -4,7 +4,7 @@ import { expect, onTestFinished } from 'vitest';
 import { issueCa, issueCertificate } from '../../access/certificates.ts';
 import { connect } from '../../client/index.ts';
 import { resolveTopic } from '../../crds/resolve.ts';
-import { heapFlags, sizeBrokerSet } from '../../crds/sizing.ts';
+import { memoryEnv, sizeBrokerSet } from '../../crds/sizing.ts';
 import { tokenFrom } from '../access/support.ts';
 import type { Topic } from '../support/broker-set.ts';
 import { startKafkaSet } from '../support/kafka-set.ts';
@@ -49,7 +49,7 @@ export async function startRig({ topics, brokers = 1, tokens = false, tls = fals
     brokers,
     topics: [{ name: WITNESS }, ...topics].map((topic) => ({ ...common, ...topic })),
     args,
-    env: { NODE_OPTIONS: heapFlags(SIZING), LOGTOPIC_LOG_LEVEL: 'error' },
+    env: { ...memoryEnv(SIZING), LOGTOPIC_LOG_LEVEL: 'error' },
   });
   onTestFinished(async () => void (await set.stop('SIGKILL')));
   const pids = set.brokers.map(({ pid }) => pid);

@@ -248,5 +248,7 @@ function describesGroups({ name }: Header, request: unknown): boolean {
 function priceOf(name: ApiName, items: number, frameBytes: number): number {
   if (name === 'produce') return items * PRICES.kafkaWrite;
   const listing = name === 'listGroups' || name === 'describeGroups' ? PRICES.listing : 0;
-  return Math.max(PRICES.request, listing + items * PRICES.kafkaItem + 2 * frameBytes);
+  // With a cap, so that the largest request fits beside its own frame.
+  const texts = Math.min(2 * frameBytes, MAX_MESSAGE_BYTES);
+  return Math.max(PRICES.request, listing + items * PRICES.kafkaItem + texts);
 }

@@ -109,3 +109,17 @@ describe('a listener that is short of memory', () => {
     await expect.poll(() => memory.bytes).toBe(0);
   });
 });
+
+test('garbage is collected between two large jobs, and not for small ones', async () => {
+  const seen: string[] = [];
+  const { work } = new MemoryBudget(
+    128 * MIB,
+    () => {},
+    () => seen.push(next.state),
+  );
+  const [first, next] = [work.reserve('a', 90 * MIB), work.reserve('a', 90 * MIB)];
+  for (let count = 0; count < 100; count++) work.reserve('b', MIB).release();
+  first.release();
+  await next.granted;
+  expect(seen).toEqual(['waiting']);
+});
