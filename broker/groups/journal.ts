@@ -1,4 +1,4 @@
-import { BatchBuilder, buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/batch-builder.ts';
 import { sleep } from '../../protocol/clock.ts';
 import { LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
 import type { Cancellation, Leadership } from '../replication/leadership.ts';
@@ -8,6 +8,7 @@ import type { CheckpointRecord } from './records.ts';
 import { CHECKPOINT_KEY, findStart, replay } from './replay.ts';
 
 const BATCH_BYTES = 256 * 1024;
+const RECORD_OVERHEAD_BYTES = 10;
 const RETRY_MS = 200;
 /** A snapshot starts once a replay would read twice the live records and this many more. */
 const SNAPSHOT_SLACK = 500;
@@ -35,6 +36,7 @@ export interface JournalOptions {
   signal: AbortSignal;
 }
 
+type Entry = { readonly key: string; readonly value: string | null };
 type Waiter = (error?: LogtopicError) => void;
 
 /**
@@ -158,8 +160,7 @@ export class Journal {
       this.#next = new Set();
       this.#dirty = new Set();
       const from = this.#addSnapshot(keys);
-      const batches = this.#encode(keys, from);
-      for (const batch of batches) await this.#write(batch);
+      for (const batch of this.#split(keys, from)) await this.#write(batch);
       this.#from = from;
       this.#settle(waiters);
     }
@@ -188,32 +189,32 @@ export class Journal {
   }
 
   /** Only the last batch may announce a new start, since the log may end after any of them. */
-  #encode(keys: Set<string>, from: number): Uint8Array[] {
-    const timestamp = now(this.#options.system);
-    const batches: Uint8Array[] = [];
-    let builder = new BatchBuilder();
-    const finish = (start: number): void => {
-      builder.append(CHECKPOINT_KEY, checkpoint(start), undefined, timestamp);
-      batches.push(builder.finish());
-    };
+  #split(keys: Set<string>, from: number): Entry[][] {
+    const batches: Entry[][] = [[]];
+    let bytes = 0;
     for (const key of keys) {
-      if (builder.sizeBytes >= BATCH_BYTES) {
-        finish(this.#from);
-        builder = new BatchBuilder();
+      if (bytes >= BATCH_BYTES) {
+        batches.push([]);
+        bytes = 0;
       }
-      const value = this.#entries.get(key);
-      builder.append(key, value === undefined ? null : JSON.stringify(value), undefined, timestamp);
+      const stored = this.#entries.get(key);
+      const value = stored === undefined ? null : JSON.stringify(stored);
+      batches.at(-1)!.push({ key, value });
+      bytes += RECORD_OVERHEAD_BYTES + Buffer.byteLength(key) + Buffer.byteLength(value ?? '');
     }
-    finish(from);
+    for (const batch of batches)
+      batch.push({ key: CHECKPOINT_KEY, value: checkpoint(batch === batches.at(-1) ? from : this.#from) });
     return batches;
   }
 
   /** Returns once the batch is committed or the lead has ended. A repeat does no harm: it sets the same values. */
-  async #write(batch: Uint8Array): Promise<void> {
+  async #write(entries: readonly Entry[]): Promise<void> {
     const { leadership, system, signal } = this.#options;
     for (let attempt = 0; !signal.aborted; attempt++) {
       try {
-        this.#endOffset = (await leadership.produce(batch.slice(), 'all')).endOffset;
+        // Stamped anew each time: a stamp from a clock that has since been put back would be refused for ever.
+        const batch = buildBatch(entries, { timestamp: now(system) });
+        this.#endOffset = (await leadership.produce(batch, 'all')).endOffset;
         return;
       } catch (cause) {
         if (signal.aborted) return;

@@ -115,7 +115,10 @@ test("ten times the members' metadata that groups may keep", async () => {
   const protocols = [{ name: 'range', metadata: new Uint8Array(190 * KIB) }];
   const member = { protocols, protocolType: 'other', sessionTimeoutMs: 600_000, rebalanceTimeoutMs: 600_000 };
   const join = async (index: number) => {
-    const { error } = await (await crowd.wire()).call('joinGroup', 3, { ...member, group: `g${index}` });
+    const [wire, group] = [await crowd.wire(), `g${index}`];
+    const { error, member: id, generation } = await wire.call('joinGroup', 3, { ...member, group });
+    // Only a stable group is described with its members' metadata.
+    if (error === Code.NONE) await wire.call('syncGroup', 2, { group, member: id, generation });
     return error;
   };
   const errors = new Set(await times(1280, (index) => join(index).catch(() => Code.COORDINATOR_NOT_AVAILABLE), 40));

@@ -135,3 +135,17 @@ test('a topic made again under its name fails the loop, rather than being read f
     void cluster.store.memory.apply({ ...cluster.spec(name), topicId: 'new' });
   expect(await cluster.run(member.done)).toMatchObject({ code: 'TOPIC_REPLACED' });
 });
+
+test('a write that the coordinator began while its clock was far ahead goes through once the clock is right', async () => {
+  const { cluster, join, offsets, coordinator } = await start();
+  await expect(offsets()).rejects.toMatchObject({ code: 'UNKNOWN_GROUP' });
+  const others = cluster.brokers.filter((broker) => broker !== coordinator);
+  for (const broker of others) broker.kill();
+  await cluster.advance(SESSION_MS);
+  coordinator.skew(365 * 86_400_000);
+  join('app');
+  await cluster.advance(SESSION_MS);
+  coordinator.skew(0);
+  for (const broker of others) broker.start();
+  expect(await offsets()).toHaveLength(2);
+});
