@@ -51,7 +51,11 @@ export interface Readings {
 }
 
 /** `onNews` is to be called when a reading has found its start. Nothing may be delivered unless `trusted`. */
-export type MakeReadings = (member: { onNews: () => void; trusted: () => boolean }) => Readings;
+export type MakeReadings = (member: {
+  onNews: () => void;
+  trusted: () => boolean;
+  trustedUntil: () => number;
+}) => Readings;
 
 /**
  * Reads a changing set of partitions, of any topics, within one memory budget, and hands their batches over in

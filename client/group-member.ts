@@ -52,7 +52,8 @@ export class GroupMember {
     this.#onLeft = onLeft;
     this.#automatic = choice('commit', options.commit ?? 'auto', ['auto', 'manual']) === 'auto';
     this.#fetcher =
-      makeReadings?.({ onNews, trusted: () => this.session.trusted }) ?? new Fetcher(cluster, options, onNews);
+      makeReadings?.({ onNews, trusted: () => this.session.trusted, trustedUntil: () => this.session.trustedUntil }) ??
+      new Fetcher(cluster, options, onNews);
     this.session = new GroupSession(cluster, checkMembership(options));
     this.committer = new Committer({
       clock: cluster.clock,

@@ -31,6 +31,10 @@ export class GroupSession {
     return this.#cluster.clock.elapsed() < this.#trustedUntil;
   }
 
+  get trustedUntil(): number {
+    return this.#trustedUntil;
+  }
+
   /** Sends heartbeats until `stop`, whatever the application is doing. Rejects if the member cannot go on. */
   async run(onReply: (reply: Reply<'groupHeartbeat'>) => void): Promise<void> {
     const { signal } = this.#heartbeats;

@@ -11,7 +11,7 @@ export interface Task {
   parked: boolean;
   copied: boolean;
   /** Tasks with the same number run one at a time. */
-  readonly sequence: number | undefined;
+  sequence: number | undefined;
   /** How many attempts have begun. */
   attempts: number;
   /** Its neighbours among the unfinished tasks, by offset. */
@@ -46,6 +46,8 @@ export class Backlog {
   #next = 0;
   #oldest: Task | undefined;
   #newest: Task | undefined;
+  /** A task that has had no other beside it. Its key is looked at only if one comes, since that is most of its cost. */
+  #lone: Task | undefined;
   #waiting = 0;
   #waitingBytes = 0;
   #startedBelow = 0;
@@ -88,23 +90,22 @@ export class Backlog {
       const record = this.#records[this.#next]!;
       if (record.offset >= this.#stopAt) return undefined;
       if (++this.#next === this.#records.length) this.add(NO_RECORDS);
-      const sequence = this.#sequenceOf(record);
       const task: Task = {
         record,
         parked: false,
         copied: false,
-        sequence,
+        sequence: undefined,
         attempts: 0,
         older: this.#newest,
         newer: undefined,
         successor: undefined,
       };
-      if (this.#newest) this.#newest.newer = task;
-      else this.#oldest = task;
       this.#newest = task;
-      if (sequence === undefined) return task;
-      const before = this.#last.get(sequence);
-      this.#last.set(sequence, task);
+      if (!task.older) return (this.#oldest = this.#lone = task);
+      task.older.newer = task;
+      if (this.#lone) this.#enlist(this.#lone);
+      this.#lone = undefined;
+      const before = this.#enlist(task);
       if (!before) return task;
       before.successor = task;
       this.park(task);
@@ -128,6 +129,7 @@ export class Backlog {
     else this.#oldest = newer;
     if (newer) newer.older = older;
     else this.#newest = older;
+    this.#lone = undefined;
     if (successor) this.unpark(successor);
     else if (sequence !== undefined) this.#last.delete(sequence);
     return successor;
@@ -172,6 +174,15 @@ export class Backlog {
 
   stopsBefore({ record }: Task): boolean {
     return record.offset >= this.#stopAt;
+  }
+
+  /** Makes a task the last of its sequence, and gives the one that was. */
+  #enlist(task: Task): Task | undefined {
+    const sequence = (task.sequence = this.#sequenceOf(task.record));
+    if (sequence === undefined) return undefined;
+    const before = this.#last.get(sequence);
+    this.#last.set(sequence, task);
+    return before;
   }
 
   /** Keys whose hashes collide merely take turns. Thirty bits are what the engine keeps without allocating. */

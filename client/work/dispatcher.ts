@@ -16,8 +16,8 @@ export interface DispatcherOptions {
   readonly cluster: Cluster;
   readonly fetch: FetchOptions;
   readonly settings: WorkSettings;
-  /** False once the coordinator may have given the partitions to others. */
-  readonly trusted: () => boolean;
+  /** By `clock.elapsed`, from when the coordinator may have given the partitions to others. */
+  readonly trustedUntil: () => number;
   /** Begins an attempt, which must end in one call of `done`, `retry` or `fail`, and not before this returns. */
   readonly attempt: (run: Run, task: Task) => void;
   /** A partition has found its start, or has nothing left to do. */
@@ -141,7 +141,8 @@ export class Dispatcher implements Readings {
   }
 
   readonly #checkSession = (): void => {
-    if (!this.#options.trusted()) this.abandonAll((work) => lost(work, 'may have gone to another member'));
+    if (this.#options.cluster.clock.elapsed() < this.#options.trustedUntil()) return;
+    this.abandonAll((work) => lost(work, 'may have gone to another member'));
   };
 
   /** Frees the handler, and says whether its outcome counts. */
@@ -203,8 +204,8 @@ export class Dispatcher implements Readings {
   }
 
   #mayStart(): boolean {
-    if (!this.#options.trusted()) return false;
-    return this.#turnAt === undefined || this.#options.cluster.clock.elapsed() - this.#turnAt < TURN_MS;
+    const now = this.#options.cluster.clock.elapsed();
+    return now < this.#options.trustedUntil() && (this.#turnAt === undefined || now - this.#turnAt < TURN_MS);
   }
 
   /** False if there is nothing to do. */

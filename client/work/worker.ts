@@ -39,12 +39,12 @@ export class Worker {
     this.#settings = workSettings(options, handler);
     this.#handler = handler;
     const membership: GroupConsumeOptions = { ...options, commit: 'auto', reuseBuffers: false };
-    this.#member = new GroupMember(cluster, membership, host.onEnded, ({ onNews, trusted }) => {
+    this.#member = new GroupMember(cluster, membership, host.onEnded, ({ onNews, trustedUntil }) => {
       return (this.#dispatcher = new Dispatcher({
         cluster,
         fetch: membership,
         settings: this.#settings,
-        trusted,
+        trustedUntil,
         attempt: (run, task) => this.#attempt(run, task),
         onNews,
         onProgress: () => this.#member.committer.nudge(),
