@@ -30,6 +30,7 @@ export class BinaryFrames {
   #headerBytes = 0;
   #arrival: Arrival | undefined;
   #toPassOn = 0;
+  #discarded = false;
 
   constructor(events: FrameEvents) {
     this.#events = events;
@@ -43,13 +44,20 @@ export class BinaryFrames {
     return this.#arrival?.room();
   }
 
+  /** Lets go of half a message, and ignores all that follows. */
+  discard(): void {
+    this.#arrival = undefined;
+    this.#discarded = true;
+  }
+
   filled(count: number): void {
+    if (this.#discarded) return;
     this.#arrival!.filled(count);
     this.#deliver();
   }
 
   received(bytes: Uint8Array): void {
-    for (let at = 0; at < bytes.length;) {
+    for (let at = 0; at < bytes.length && !this.#discarded;) {
       if (this.#toPassOn > 0) {
         const part = bytes.subarray(at, at + this.#toPassOn);
         this.#toPassOn -= part.length;

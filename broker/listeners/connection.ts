@@ -290,6 +290,8 @@ export class Connection {
   /** The peer hears why only if nothing is queued ahead of that. */
   #shed(): void {
     this.#context.meter.dropped('memory');
+    // The socket's close comes only after this turn, in which thousands more may be read.
+    this.#frames?.discard();
     this.fail(this.account.budget.refusal);
     if (this.#outbox.blocked) this.#socket.destroy();
     else process.nextTick(() => this.#socket.destroy());

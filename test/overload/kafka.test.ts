@@ -95,6 +95,18 @@ test('requests with the most items and the most bytes: one of each, ten at once,
   await rig.recovers();
 });
 
+test('3,000 requests that are never finished', async () => {
+  const rig = await startRig({ topics: [{ name: 'orders' }] });
+  const crowd = kafkaCrowd(rig, OTHER_HOST);
+  const start = Buffer.alloc(250 * KIB);
+  start.writeInt32BE(MIB);
+  for (const socket of await times(3000, () => crowd.open(rig.kafkaPort))) socket.write(start);
+  await expect.poll(rig.refusals).toBeGreaterThan(1000);
+  await servesKafka(rig);
+  crowd.leave();
+  await rig.recovers();
+});
+
 test('ten times the writes that a connection may have open, on ten connections', async () => {
   const rig = await startRig({ topics: [{ name: 'orders' }] });
   const crowd = kafkaCrowd(rig);

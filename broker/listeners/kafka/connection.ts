@@ -66,6 +66,8 @@ export class KafkaConnection {
     const account = (this.#account = context.memory.open(socket.remoteAddress ?? ''));
     account.shed = () => {
       context.meter.dropped('memory');
+      // The socket's close comes only after this turn, in which thousands more may be read.
+      this.#frames.discard();
       socket.destroy();
     };
     this.#share = new InboundShare(account, () => this.#throttle());

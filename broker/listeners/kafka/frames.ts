@@ -37,8 +37,14 @@ export class FrameReader {
     return this.#arrival?.room();
   }
 
+  /** Lets go of half a frame. Nothing after it is kept. */
+  discard(): void {
+    this.#arrival = undefined;
+  }
+
   filled(count: number): void {
-    this.#arrival!.filled(count);
+    if (!this.#arrival) return;
+    this.#arrival.filled(count);
     this.#deliver();
   }
 
