@@ -1,4 +1,4 @@
-/** What each folder may import besides itself and `protocol`. Folders under `broker` may also use `broker/system`. */
+/** What each folder may import besides itself, `util` and `protocol`. Folders under `broker` may also use `broker/system`. */
 const LAYERS = {
   'protocol/': [],
   'client/': [],
@@ -8,17 +8,17 @@ const LAYERS = {
   'broker/system/': [],
   'broker/log/': [],
   'broker/store/': ['crds/', 'kube/'],
-  'broker/replication/': ['broker/log/', 'broker/store/'],
-  'broker/groups/': ['broker/replication/', 'crds/partition'],
-  'broker/service/': ['broker/(log|store|replication|groups)/', 'crds/(partition|access)', 'access/'],
-  'broker/listeners/': ['broker/service/', 'client/'],
+  'broker/(partition|replication)/': ['broker/log/', 'broker/store/'],
+  'broker/coordination/': ['broker/(partition|replication)/', 'crds/partition'],
+  'broker/service/': ['broker/(log|store|partition|replication|coordination)/', 'crds/(partition|access)', 'access/'],
+  'broker/(net|listeners|metrics)/': ['broker/service/', 'client/'],
   'broker/(local/|[^/]+$)': ['broker/', 'client/', 'crds/', 'access/', 'kube/'],
   'operator/': ['crds/', 'kube/', 'access/', 'client/'],
   'console/': ['client/'],
 };
 
 const layerRules = Object.entries(LAYERS).map(([folder, allowed]) => {
-  const paths = [folder, 'protocol/', ...allowed, ...(folder.startsWith('broker/') ? ['broker/system/'] : [])];
+  const paths = [folder, 'util/', 'protocol/', ...allowed, ...(folder.startsWith('broker/') ? ['broker/system/'] : [])];
   return {
     name: `imports-of-${folder}`,
     severity: 'error',
@@ -40,7 +40,7 @@ export default {
     {
       name: 'protocol-loads-in-a-browser',
       severity: 'error',
-      from: { path: '^protocol/', pathNot: '^protocol/native/node' },
+      from: { path: '^(protocol|util)/', pathNot: '^protocol/native/node' },
       to: { dependencyTypes: ['core'] },
     },
     {

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { JWTVerifyGetKey } from 'jose';
 import type { AccessPolicy, OidcProvider, Quota } from '../crds/access.ts';
-import type { Clock } from '../protocol/clock.ts';
+import type { Clock } from '../util/clock.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import { secretOf } from './keys.ts';
 import type { KeyRing, SigningKey } from './keys.ts';

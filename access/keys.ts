@@ -1,7 +1,7 @@
 /** A broker set's own signing keys. */
 import { randomBytes } from 'node:crypto';
 import { LogtopicError } from '../protocol/errors.ts';
-import { list, matches, object, text } from '../protocol/shape.ts';
+import { list, matches, object, text } from '../protocol/messages/shape.ts';
 
 export interface SigningKey {
   /** What people call it. */

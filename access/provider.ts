@@ -1,6 +1,6 @@
 import type { JSONWebKeySet, JWTVerifyGetKey } from 'jose';
 import { createLocalJWKSet } from 'jose/jwks/local';
-import type { Clock, Timer } from '../protocol/clock.ts';
+import type { Clock, Timer } from '../util/clock.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
 
 /** What an issuer publishes. */

@@ -1,4 +1,4 @@
-import type { Clock, Timer } from '../protocol/clock.ts';
+import type { Clock, Timer } from '../util/clock.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 
 interface Waiter {

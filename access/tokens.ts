@@ -3,7 +3,7 @@ import type { JWTPayload } from 'jose';
 import { SignJWT } from 'jose/jwt/sign';
 import { RIGHTS } from '../crds/access.ts';
 import type { Right } from '../crds/access.ts';
-import { list, matches, object, oneOf, optional, text } from '../protocol/shape.ts';
+import { list, matches, object, oneOf, optional, text } from '../protocol/messages/shape.ts';
 import { secretOf } from './keys.ts';
 import type { KeyRing, SigningKey } from './keys.ts';
 import { OPERATOR, REPLICA } from './rights.ts';

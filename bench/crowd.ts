@@ -1,7 +1,7 @@
 /** Many badly behaved connections to one broker, in a process of their own. One that is ended is made again. */
 import { connect } from 'node:net';
 import { WebSocket } from 'ws';
-import { buildBatch } from '#built/protocol/batch-builder.js';
+import { buildBatch } from '#built/protocol/records/batch-builder.js';
 import { encodeHead, Kind } from '#built/protocol/frame.js';
 
 export interface CrowdOptions {

@@ -1,5 +1,5 @@
 import { mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
-import { join, resolve } from 'node:path';
+import { basename, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import { Bench, SYSTEMS } from './harness.ts';
@@ -23,8 +23,9 @@ const BESIDE_KAFKA = [
 
 const cache = fileURLToPath(new URL('../.cache', import.meta.url));
 const folder = new URL('scenarios/', import.meta.url);
-const files = readdirSync(folder).flatMap((file) => (file.endsWith('.ts') ? [file.slice(0, -3)] : []));
-const names = [...new Set([...BESIDE_KAFKA, ...files])];
+const paths = readdirSync(folder, { recursive: true, encoding: 'utf8' }).filter((path) => path.endsWith('.ts'));
+const files = new Map(paths.map((path) => [basename(path, '.ts'), new URL(path, folder)]));
+const names = [...new Set([...BESIDE_KAFKA, ...[...files.keys()].sort()])];
 
 function parseCount(text: string): number {
   if (/^[1-9]\d*$/.test(text)) return Number(text);
@@ -88,7 +89,7 @@ function settingsFor(root: string, name: string): Settings {
 
 async function runScenario(bench: Bench, name: string, machine: string): Promise<void> {
   const start = performance.now();
-  const { scenario } = (await import(new URL(`${name}.ts`, folder).href)) as { scenario: Scenario };
+  const { scenario } = (await import(files.get(name)!.href)) as { scenario: Scenario };
   const run = (): Promise<void> => bench.scope(() => scenario.run(bench));
   await (options.profile ? profiled(join(options.profile, name, 'client.cpuprofile'), run) : run());
   const seconds = Math.round((performance.now() - start) / 1000);

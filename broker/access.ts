@@ -3,15 +3,15 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Authority } from '../access/authority.ts';
 import type { KeyRing } from '../access/keys.ts';
 import type { Published } from '../access/provider.ts';
-import type { TokenSource } from '../client/credentials.ts';
-import { createNodeTransport } from '../client/node-transport.ts';
+import type { TokenSource } from '../client/transport/credentials.ts';
+import { createNodeTransport } from '../client/transport/node-transport.ts';
 import type { AccessPolicy } from '../crds/access.ts';
-import { systemClock } from '../protocol/clock.ts';
+import { systemClock } from '../util/clock.ts';
 import { messageOf } from '../protocol/errors.ts';
 import type { Transport } from '../protocol/transport.ts';
-import type { OriginPolicy } from './listeners/origins.ts';
-import { Tls } from './listeners/tls.ts';
-import type { Certificate } from './listeners/tls.ts';
+import type { OriginPolicy } from './listeners/http/origins.ts';
+import { Tls } from './net/tls.ts';
+import type { Certificate } from './net/tls.ts';
 import type { Logger } from './system/system.ts';
 
 export interface AccessState {

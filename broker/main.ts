@@ -3,7 +3,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { ResolvedTopic, TopicSpec } from '../crds/resolve.ts';
-import { systemClock, within } from '../protocol/clock.ts';
+import { systemClock, within } from '../util/clock.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import { startLocalSet } from './local/local-set.ts';
 import type { LocalSet } from './local/local-set.ts';

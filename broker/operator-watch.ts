@@ -3,8 +3,8 @@ import { API_VERSION, STALE } from '../crds/names.ts';
 import { OFFSETS_TOPIC } from '../crds/partition.ts';
 import { statusOf } from '../kube/api.ts';
 import type { KubeApi } from '../kube/api.ts';
-import { sleep } from '../protocol/clock.ts';
-import type { Clock } from '../protocol/clock.ts';
+import { sleep } from '../util/clock.ts';
+import type { Clock } from '../util/clock.ts';
 import { messageOf } from '../protocol/errors.ts';
 import type { Logger } from './system/system.ts';
 

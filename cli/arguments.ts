@@ -1,8 +1,8 @@
 // For commander, which puts the flag and the value before these messages.
 import { InvalidArgumentError } from 'commander';
-import { durationFromText, positionFromText } from '../client/position-text.ts';
-import type { Position } from '../client/position.ts';
-import type { HeaderInput } from '../protocol/batch-builder.ts';
+import { durationFromText, positionFromText } from '../client/consumer/position-text.ts';
+import type { Position } from '../client/consumer/position.ts';
+import type { HeaderInput } from '../protocol/records/batch-builder.ts';
 import { messageOf } from '../protocol/errors.ts';
 
 export function parseWholeNumber(text: string): number {

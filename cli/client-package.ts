@@ -60,7 +60,7 @@ async function bundle(entry: string, directory: string, options: BuildOptions): 
 /** The same declarations serve both kinds of module. The nearest package.json tells the compiler which they are. */
 function declare(directory: string, type: 'commonjs' | 'module'): void {
   const filter = (path: string): boolean => path.endsWith('.d.ts') || statSync(path).isDirectory();
-  for (const folder of ['client', 'protocol']) {
+  for (const folder of ['client', 'protocol', 'util']) {
     cpSync(join(root, 'dist', folder), join(directory, folder), { recursive: true, filter });
   }
   writeFileSync(join(directory, 'package.json'), `${JSON.stringify({ type })}\n`);

@@ -1,6 +1,6 @@
 /** What may follow the words that have been typed. The shells' scripts only ask, and quote the answers. */
 import type { Command, Option } from 'commander';
-import { systemClock, within } from '../protocol/clock.ts';
+import { systemClock, within } from '../util/clock.ts';
 import { chooseRoute, withClient } from './connect.ts';
 import type { ConnectionFlags } from './connect.ts';
 

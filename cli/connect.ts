@@ -1,10 +1,10 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
-import type { Cluster, ClusterOptions } from '../client/cluster.ts';
-import type { TokenSource } from '../client/credentials.ts';
+import type { Cluster, ClusterOptions } from '../client/cluster/cluster.ts';
+import type { TokenSource } from '../client/transport/credentials.ts';
 import type { Environment } from '../client/environment.ts';
 import type { Client } from '../client/index.ts';
-import { caOf, serverNameOf, tokenOf } from '../client/node-credentials.ts';
+import { caOf, serverNameOf, tokenOf } from '../client/transport/node-credentials.ts';
 import { DEFAULT_URL } from '../client/options.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import { addClusterOptions, namesCluster, usesCluster } from './kube/flags.ts';

@@ -1,7 +1,7 @@
 import { fstatSync } from 'node:fs';
 import type { Client, ConsumedBatch, ConsumedRecord, ConsumeOptions, Consumer } from '../client/index.ts';
 import type { Position, Skipped } from '../client/index.ts';
-import { systemClock } from '../protocol/clock.ts';
+import { systemClock } from '../util/clock.ts';
 import { note, withClient } from './connect.ts';
 import type { ConnectionFlags } from './connect.ts';
 import { interruption } from './interrupt.ts';

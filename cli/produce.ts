@@ -1,7 +1,7 @@
 import { open } from 'node:fs/promises';
 import type { Readable } from 'node:stream';
 import type { Client, Codec, Producer, ProducerRecord } from '../client/index.ts';
-import type { HeaderInput } from '../protocol/batch-builder.ts';
+import type { HeaderInput } from '../protocol/records/batch-builder.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { note, withClient } from './connect.ts';
 import type { ConnectionFlags } from './connect.ts';

@@ -1,7 +1,7 @@
-import { scanRecords } from '../client/consumed-batch.ts';
-import type { ConsumedBatch, ConsumedRecord } from '../client/consumed-batch.ts';
+import { scanRecords } from '../client/consumer/consumed-batch.ts';
+import type { ConsumedBatch, ConsumedRecord } from '../client/consumer/consumed-batch.ts';
 import { exactText, view } from '../protocol/bytes.ts';
-import { recordToJson } from '../protocol/record-json.ts';
+import { recordToJson } from '../protocol/records/record-json.ts';
 import { formatCount, printable } from './table.ts';
 
 export type OutputFormat = 'lines' | 'jsonl' | 'json' | 'table';

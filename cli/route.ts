@@ -1,7 +1,7 @@
-import { Cluster } from '../client/cluster.ts';
+import { Cluster } from '../client/cluster/cluster.ts';
 import { secureRandom } from '../client/environment.ts';
-import { createNodeTransport } from '../client/node-transport.ts';
-import { systemClock } from '../protocol/clock.ts';
+import { createNodeTransport } from '../client/transport/node-transport.ts';
+import { systemClock } from '../util/clock.ts';
 import type { Credentials, Route } from './connect.ts';
 
 /** `servername` is for a broker that is reached under another name than its certificate has. */

@@ -1,4 +1,4 @@
-import { MAX_INFLATED_BYTES } from '../protocol/codecs.ts';
+import { MAX_INFLATED_BYTES } from '../protocol/codecs/codecs.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 
 const LF = 0x0a;

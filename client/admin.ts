@@ -1,8 +1,8 @@
 import { hasCode, toLogtopicError } from '../protocol/errors.ts';
-import type { Reply } from '../protocol/operations.ts';
-import type { Cluster, WaitOptions } from './cluster.ts';
-import { locate } from './position.ts';
-import type { TopicView } from './topic-view.ts';
+import type { Reply } from '../protocol/messages/operations.ts';
+import type { Cluster, WaitOptions } from './cluster/cluster.ts';
+import { locate } from './consumer/position.ts';
+import type { TopicView } from './cluster/topic-view.ts';
 
 export interface PartitionDescription {
   readonly partition: number;

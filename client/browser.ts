@@ -1,8 +1,8 @@
-import { systemClock } from '../protocol/clock.ts';
-import { browserTransport } from './browser-transport.ts';
+import { systemClock } from '../util/clock.ts';
+import { browserTransport } from './transport/browser-transport.ts';
 import { Client } from './client.ts';
 import type { ClientOptions } from './client.ts';
-import type { TokenSource } from './credentials.ts';
+import type { TokenSource } from './transport/credentials.ts';
 import { secureRandom } from './environment.ts';
 import { DEFAULT_URL, withUrl } from './options.ts';
 

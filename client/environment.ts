@@ -1,4 +1,4 @@
-import type { Clock } from '../protocol/clock.ts';
+import type { Clock } from '../util/clock.ts';
 import type { Transport } from '../protocol/transport.ts';
 
 /** All that the client takes from the world outside, so that a simulation or a broker can supply its own. */

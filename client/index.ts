@@ -1,10 +1,10 @@
-import { systemClock } from '../protocol/clock.ts';
+import { systemClock } from '../util/clock.ts';
 import { Client } from './client.ts';
 import type { ClientOptions } from './client.ts';
 import { secureRandom } from './environment.ts';
-import { caOf, serverNameOf, tokenOf } from './node-credentials.ts';
-import type { NodeCredentials } from './node-credentials.ts';
-import { createNodeTransport } from './node-transport.ts';
+import { caOf, serverNameOf, tokenOf } from './transport/node-credentials.ts';
+import type { NodeCredentials } from './transport/node-credentials.ts';
+import { createNodeTransport } from './transport/node-transport.ts';
 import { DEFAULT_URL, withUrl } from './options.ts';
 
 export * from './public.ts';

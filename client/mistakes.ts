@@ -1,11 +1,11 @@
 /** Likely mistakes in what applications pass in. Released programs may make them, so they get a warning and no error. */
 import { closest, distance } from 'fastest-levenshtein';
-import type { ClusterOptions } from './cluster.ts';
-import type { ConsumeOptions } from './consumer.ts';
-import type { FetchOptions } from './fetcher.ts';
-import type { GroupConsumeOptions } from './group-options.ts';
-import type { ProducerOptions, ProducerRecord, SendOptions } from './producer.ts';
-import type { TableOptions } from './table.ts';
+import type { ClusterOptions } from './cluster/cluster.ts';
+import type { ConsumeOptions } from './consumer/consumer.ts';
+import type { FetchOptions } from './consumer/fetcher.ts';
+import type { GroupConsumeOptions } from './group/options.ts';
+import type { ProducerOptions, ProducerRecord, SendOptions } from './producer/producer.ts';
+import type { TableOptions } from './consumer/table.ts';
 import type { RetryOptions, WorkOptions } from './work/options.ts';
 
 export type Warn = (message: string) => void;

@@ -2,8 +2,8 @@
  * Trace context in headers. `@opentelemetry/api` keeps what an application has registered under a well-known symbol,
  * so it is found there without being imported, in whichever way the application is loaded or bundled.
  */
-import type { HeaderInput } from '../protocol/batch-builder.ts';
-import type { ConsumedRecord } from './consumed-batch.ts';
+import type { HeaderInput } from '../protocol/records/batch-builder.ts';
+import type { ConsumedRecord } from './consumer/consumed-batch.ts';
 
 interface Registered {
   readonly context?: {

@@ -1,5 +1,5 @@
 import type { Client } from '../client/client.ts';
-import type { GroupDescription } from '../client/group-admin.ts';
+import type { GroupDescription } from '../client/group/admin.ts';
 import { hasCode, messageOf } from '../protocol/errors.ts';
 import { byId, html, patch } from './dom.ts';
 import { formatCount, formatSeconds } from './format.ts';

@@ -1,7 +1,7 @@
 import type { Client } from '../client/client.ts';
-import { sleep, systemClock } from '../protocol/clock.ts';
+import { sleep, systemClock } from '../util/clock.ts';
 import { hasCode, messageOf } from '../protocol/errors.ts';
-import type { Reply } from '../protocol/operations.ts';
+import type { Reply } from '../protocol/messages/operations.ts';
 import { byId, html, patch } from './dom.ts';
 import { GroupTable } from './groups.ts';
 import { showPartitions } from './partitions.ts';

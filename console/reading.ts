@@ -1,10 +1,10 @@
 /** Reads records for a person: a page at a time, or the newest as they come. It joins no group, and makes no topic. */
 import type { TopicDescription } from '../client/admin.ts';
 import type { Client } from '../client/client.ts';
-import type { ConsumeOptions } from '../client/consumer.ts';
-import type { Skipped } from '../client/partition-reader.ts';
-import type { Position } from '../client/position.ts';
-import { sleep, systemClock } from '../protocol/clock.ts';
+import type { ConsumeOptions } from '../client/consumer/consumer.ts';
+import type { Skipped } from '../client/consumer/partition-reader.ts';
+import type { Position } from '../client/consumer/position.ts';
+import { sleep, systemClock } from '../util/clock.ts';
 import { messageOf } from '../protocol/errors.ts';
 import { merge, rowsOf } from './rows.ts';
 import type { Row } from './rows.ts';

@@ -1,6 +1,6 @@
 import type { TopicDescription } from '../client/admin.ts';
 import type { Client } from '../client/client.ts';
-import { positionFromText } from '../client/position-text.ts';
+import { positionFromText } from '../client/consumer/position-text.ts';
 import { messageOf } from '../protocol/errors.ts';
 import { byId, listPartitions } from './dom.ts';
 import { formatCount } from './format.ts';

@@ -1,6 +1,6 @@
-import { scanRecords } from '../client/consumed-batch.ts';
-import type { ConsumedBatch } from '../client/consumed-batch.ts';
-import type { RecordCursor } from '../protocol/records.ts';
+import { scanRecords } from '../client/consumer/consumed-batch.ts';
+import type { ConsumedBatch } from '../client/consumer/consumed-batch.ts';
+import type { RecordCursor } from '../protocol/records/records.ts';
 
 /** The start of a key or a value. It is a copy, so it keeps no fetched batch alive. */
 export interface Excerpt {

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/fields.ts';
+import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/messages/fields.ts';
 import type { PartitionSpec, PartitionStatus } from './partition.ts';
 import { count, rules, text } from './schema-parts.ts';
 

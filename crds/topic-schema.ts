@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/fields.ts';
+import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/messages/fields.ts';
 import { accessSchema } from './access-schema.ts';
 import { count, cpu, duration, freeForm, rules, size, text } from './schema-parts.ts';
 

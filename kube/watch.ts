@@ -1,4 +1,4 @@
-import { sleep, systemClock } from '../protocol/clock.ts';
+import { sleep, systemClock } from '../util/clock.ts';
 import { refusal, statusOf } from './api.ts';
 import type { KubeApi, KubeObject } from './api.ts';
 

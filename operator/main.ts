@@ -4,7 +4,7 @@ import { createServer } from 'node:http';
 import type { Server } from 'node:http';
 import { hostname } from 'node:os';
 import { KubeApi } from '../kube/api.ts';
-import { systemClock } from '../protocol/clock.ts';
+import { systemClock } from '../util/clock.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { Cluster } from './run/cluster.ts';
 import { accessOf, loadKubeConfig } from './run/kubeconfig.ts';

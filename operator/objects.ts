@@ -18,8 +18,8 @@ import type {
 import { API_VERSION } from '../crds/names.ts';
 import type { PartitionSpec, PartitionStatus } from '../crds/partition.ts';
 import type { TopicSpec, TopicStatus } from '../crds/topic-schema.ts';
-import type { GroupLagRow } from '../protocol/group-messages.ts';
-import type { Reply } from '../protocol/operations.ts';
+import type { GroupLagRow } from '../protocol/messages/group.ts';
+import type { Reply } from '../protocol/messages/operations.ts';
 
 export interface AnyObject {
   apiVersion?: string;

@@ -1,10 +1,10 @@
-import type { Clock } from './clock.ts';
+import type { Clock } from '../util/clock.ts';
 import { LogtopicError, toLogtopicError } from './errors.ts';
 import { decodeError, decodeFrame, encodeHead, Kind } from './frame.ts';
-import { operations } from './operations.ts';
-import type { Operation, Reply, Request } from './operations.ts';
-import { check } from './shape.ts';
-import type { Shape } from './shape.ts';
+import { operations } from './messages/operations.ts';
+import type { Operation, Reply, Request } from './messages/operations.ts';
+import { check } from './messages/shape.ts';
+import type { Shape } from './messages/shape.ts';
 import type { Link, Transport } from './transport.ts';
 
 export interface Answer<O extends Operation> {

@@ -1,6 +1,6 @@
 import { LogtopicError, messageOf } from './errors.ts';
 import type { ErrorCode } from './errors.ts';
-import { boolean, check, object, text } from './shape.ts';
+import { boolean, check, object, text } from './messages/shape.ts';
 
 /**
  * One binary WebSocket message of `/v1/wire`, big-endian:

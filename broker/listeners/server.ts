@@ -8,11 +8,11 @@ import { collectGarbage } from '../system/collect-garbage.ts';
 import { requireDescriptors } from '../system/descriptors.ts';
 import type { DoorMeter, Route } from '../system/meter.ts';
 import type { Logger } from '../system/system.ts';
-import { CloseCode, Connection } from './connection.ts';
-import type { ConnectionContext, Handler } from './connection.ts';
-import { serveConsole } from './console.ts';
-import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './credentials.ts';
-import { serveHealth } from './health.ts';
+import { CloseCode, Connection } from '../net/websocket/connection.ts';
+import type { ConnectionContext, Handler } from '../net/websocket/connection.ts';
+import { serveConsole } from './http/console.ts';
+import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './http/credentials.ts';
+import { serveHealth } from './http/health.ts';
 import {
   declineUpgrade,
   errorBody,
@@ -22,23 +22,23 @@ import {
   respond,
   statusOf,
   wantsWebSocket,
-} from './http.ts';
-import type { Upgrade } from './http.ts';
-import { InboundBudgets } from './inbound-budget.ts';
-import type { JsonRoutes } from './json-routes.ts';
-import { LIMITS } from './limits.ts';
-import type { Limits } from './limits.ts';
-import { Lobby } from './lobby.ts';
-import { MemoryBudget } from './memory-budget.ts';
-import type { OriginPolicy } from './origins.ts';
-import { pipeTo } from './pipe.ts';
-import { parseTarget, ROUTES } from './routes.ts';
-import { SliceSender } from './slice-sender.ts';
-import { descriptorRefusal } from './socket-budget.ts';
-import type { Tls } from './tls.ts';
-import { Visit } from './visit.ts';
-import type { Backend, Caller } from './visit.ts';
-import { serveWire } from './wire-route.ts';
+} from './http/responses.ts';
+import type { Upgrade } from './http/responses.ts';
+import { InboundBudgets } from '../net/inbound-budget.ts';
+import type { JsonRoutes } from './json/routes.ts';
+import { LIMITS } from '../net/limits.ts';
+import type { Limits } from '../net/limits.ts';
+import { Lobby } from '../net/pending-connections.ts';
+import { MemoryBudget } from '../net/memory-budget.ts';
+import type { OriginPolicy } from './http/origins.ts';
+import { pipeTo } from './wire/pipe.ts';
+import { parseTarget, ROUTES } from './http/routes.ts';
+import { SliceSender } from '../net/slice-sender.ts';
+import { descriptorRefusal } from '../net/socket-budget.ts';
+import type { Tls } from '../net/tls.ts';
+import { Visit } from './authenticated-session.ts';
+import type { Backend, Caller } from './authenticated-session.ts';
+import { serveWire } from './wire/route.ts';
 
 /** Sockets beyond the limit on connections, so that those who are over it can be told so. */
 const SPARE_SOCKETS = 256;
@@ -311,7 +311,7 @@ export class Listener {
   /** These routes bring in the client library, which many brokers never need. */
   #jsonRoutes(backend: Backend): Promise<JsonRoutes> {
     if (!this.#json) requireDescriptors();
-    return (this.#json ??= import('./json-routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend, this.#context)));
+    return (this.#json ??= import('./json/routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend, this.#context)));
   }
 
   #refused(cause: unknown): LogtopicError {

@@ -8,7 +8,7 @@ import { policyOf } from '../../crds/resolve-access.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { AccessSource, AccessState } from '../access.ts';
-import type { Certificate } from '../listeners/tls.ts';
+import type { Certificate } from '../net/tls.ts';
 import type { Logger } from '../system/system.ts';
 
 export interface LocalAccess {

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { ensureKeyFile } from '../../access/key-file.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
-import { listLogs } from '../log/offline.ts';
+import { listLogs } from '../log/directory/offline.ts';
 import { FileStore } from '../store/file.ts';
 import { nodeDisk } from '../system/node-disk.ts';
 import { publishPolicy } from './access.ts';

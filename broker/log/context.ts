@@ -1,12 +1,12 @@
 import type { Disk } from '../system/disk.ts';
 import type { Meter } from '../system/meter.ts';
 import type { System } from '../system/system.ts';
-import type { AgeClock } from './age-clock.ts';
-import type { FilePool } from './file-pool.ts';
-import type { IndexCache } from './index-cache.ts';
-import type { ProducerBudget } from './producer-budget.ts';
-import type { ScanScheduler } from './scan-scheduler.ts';
-import type { Space } from './space.ts';
+import type { AgeClock } from './retention/age-clock.ts';
+import type { FilePool } from './segment/file-pool.ts';
+import type { IndexCache } from './segment/index-cache.ts';
+import type { ProducerBudget } from './producers/producer-budget.ts';
+import type { ScanScheduler } from './scan/scan-scheduler.ts';
+import type { Space } from './directory/space.ts';
 import type { LogTunables } from './tunables.ts';
 
 /** What the logs of one directory share. */

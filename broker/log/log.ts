@@ -1,8 +1,8 @@
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { FileSlice } from '../system/disk.ts';
-import type { AgeClock } from './age-clock.ts';
-import type { Scanned } from './batch-scan.ts';
-import type { ScanAsker, ScanScheduler } from './scan-scheduler.ts';
+import type { AgeClock } from './retention/age-clock.ts';
+import type { Scanned } from './scan/batch-scan.ts';
+import type { ScanAsker, ScanScheduler } from './scan/scan-scheduler.ts';
 
 /** The part of a partition's settings that its log obeys; `crds/partition.ts` describes each. */
 export interface LogSettings {

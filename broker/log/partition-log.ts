@@ -1,21 +1,21 @@
-import * as batch from '../../protocol/batch.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { checkCopied, checkProduced } from './admission.ts';
-import { appendTimeOf, fitToSegments, forgetFrom, MAX_APPEND_RUNS, noteAppend } from './append-times.ts';
-import type { AppendRun } from './append-times.ts';
+import { checkCopied, checkProduced } from './write/validation.ts';
+import { appendTimeOf, fitToSegments, forgetFrom, MAX_APPEND_RUNS, noteAppend } from './retention/append-times.ts';
+import type { AppendRun } from './retention/append-times.ts';
 import type { LogContext } from './context.ts';
-import { MAX_SEGMENT_SPAN, storageError, unlessFull } from './layout.ts';
-import { closedError, LogState } from './log-state.ts';
-import type { StateParts } from './log-state.ts';
+import { MAX_SEGMENT_SPAN, storageError, unlessFull } from './directory/layout.ts';
+import { closedError, LogState } from './state/log-state.ts';
+import type { StateParts } from './state/log-state.ts';
 import type { Ages, Appended, AppendOptions, CopySource, Log, LogRead, LogSettings, OffsetRange } from './log.ts';
 import type { AppendAge, RecordAge } from './log.ts';
-import type { MirroredFile } from './mirrored-file.ts';
-import { Reader } from './reader.ts';
-import { WIDE_GAP } from './recovery.ts';
-import { agesOf, isDueToRoll } from './retention.ts';
-import type { ScanAsker } from './scan-scheduler.ts';
-import { Segment } from './segment.ts';
-import { Serial } from './serial.ts';
+import type { MirroredFile } from './state/mirrored-file.ts';
+import { Reader } from './read/reader.ts';
+import { WIDE_GAP } from './recovery/recovery.ts';
+import { agesOf, isDueToRoll } from './retention/retention.ts';
+import type { ScanAsker } from './scan/scan-scheduler.ts';
+import { Segment } from './segment/segment.ts';
+import { Serial } from '../../util/job-queue.ts';
 
 export interface LogParts extends StateParts {
   readonly replicaFile: MirroredFile;

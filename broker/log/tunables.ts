@@ -1,4 +1,4 @@
-import type { ClockLimits } from './age-time.ts';
+import type { ClockLimits } from './retention/age-time.ts';
 
 /** Intervals and memory bounds. A simulation shrinks them; a broker keeps the defaults. */
 export interface LogTunables extends ClockLimits {

@@ -4,8 +4,8 @@ import type { Meter } from '../system/meter.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
 import type { System } from '../system/system.ts';
 import type { Lane } from '../system/thread-pool.ts';
-import type { Leadership } from './leadership.ts';
-import type { Peers } from './peers.ts';
+import type { Leadership } from '../partition/leadership.ts';
+import type { Peers } from './peers/peers.ts';
 
 /** What all the replicas of one broker share. */
 export interface Context {

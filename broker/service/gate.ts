@@ -1,9 +1,9 @@
 import type { Authority } from '../../access/authority.ts';
 import type { Identity, Rights } from '../../access/rights.ts';
 import { Throttle } from '../../access/throttle.ts';
-import type { Clock, Timer } from '../../protocol/clock.ts';
+import type { Clock, Timer } from '../../util/clock.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
-import type { Operation, Request } from '../../protocol/operations.ts';
+import type { Operation, Request } from '../../protocol/messages/operations.ts';
 import { RULES } from './guard.ts';
 import type { Asker, Rule } from './guard.ts';
 import type { Outcome, SessionOptions } from './session.ts';

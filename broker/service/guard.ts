@@ -3,7 +3,7 @@ import type { Rights } from '../../access/rights.ts';
 import type { Right } from '../../crds/access.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import type { Operation, Reply, Request } from '../../protocol/operations.ts';
+import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
 
 export interface Asker {
   readonly rights: Rights;

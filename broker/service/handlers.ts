@@ -1,4 +1,4 @@
-import type { Operation, Request } from '../../protocol/operations.ts';
+import type { Operation, Request } from '../../protocol/messages/operations.ts';
 import type { Pass } from './gate.ts';
 import type { Cancellation, Outcome } from './session.ts';
 

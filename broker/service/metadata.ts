@@ -1,11 +1,11 @@
 import type { Rights } from '../../access/rights.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
-import { sleep } from '../../protocol/clock.ts';
-import type { Clock } from '../../protocol/clock.ts';
+import { sleep } from '../../util/clock.ts';
+import type { Clock } from '../../util/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import type { Reply, Request } from '../../protocol/operations.ts';
+import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Replicas } from '../replication/replicas.ts';
-import { holders } from '../replication/statuses.ts';
+import { holders } from '../replication/rules/statuses.ts';
 import { mayCreate } from './guard.ts';
 
 /** How long a topic that was just made may take to come back through the watch. */

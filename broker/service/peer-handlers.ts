@@ -1,9 +1,9 @@
-import type { peerMessages } from '../../protocol/peer-messages.ts';
-import type { Leader } from '../replication/leader.ts';
-import { refusals } from '../replication/refusals.ts';
+import type { peerMessages } from '../../protocol/messages/peer.ts';
+import type { Leader } from '../replication/roles/leader.ts';
+import { refusals } from '../partition/refusals.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import { partitionName } from '../store/store.ts';
-import type { Request } from '../../protocol/operations.ts';
+import type { Request } from '../../protocol/messages/operations.ts';
 import type { Handlers } from './handlers.ts';
 
 /** What the other brokers of the set may ask. */

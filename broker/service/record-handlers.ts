@@ -1,12 +1,12 @@
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
-import type { Clock } from '../../protocol/clock.ts';
+import type { Clock } from '../../util/clock.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
-import type { Reply, Request } from '../../protocol/operations.ts';
+import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Appended, AppendOptions } from '../log/log.ts';
-import type { ScanAsker, ScanScheduler } from '../log/scan-scheduler.ts';
-import type { Leader } from '../replication/leader.ts';
+import type { ScanAsker, ScanScheduler } from '../log/scan/scan-scheduler.ts';
+import type { Leader } from '../replication/roles/leader.ts';
 import type { Replicas } from '../replication/replicas.ts';
-import { scanRestored } from '../replication/restore.ts';
+import { scanRestored } from '../partition/restore.ts';
 import type { Meter } from '../system/meter.ts';
 import type { Call, Handlers } from './handlers.ts';
 import { WriteOrder } from './write-order.ts';

@@ -1,7 +1,7 @@
 import type { Identity } from '../../access/rights.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
-import type { Operation, Reply, Request } from '../../protocol/operations.ts';
-import type { Cancellation } from '../replication/leadership.ts';
+import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
+import type { Cancellation } from '../partition/leadership.ts';
 import type { FileSlice } from '../system/disk.ts';
 
 export type { Cancellation, Identity };

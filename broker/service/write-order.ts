@@ -1,4 +1,4 @@
-import { withdrawn } from '../log/scan-scheduler.ts';
+import { withdrawn } from '../log/scan/scan-scheduler.ts';
 import type { Call } from './handlers.ts';
 
 /**

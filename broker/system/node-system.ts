@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { pino } from 'pino';
-import { systemClock } from '../../protocol/clock.ts';
+import { systemClock } from '../../util/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { nodeDisk } from './node-disk.ts';
 import type { Logger, System } from './system.ts';

@@ -1,4 +1,4 @@
-import type { Clock } from '../../protocol/clock.ts';
+import type { Clock } from '../../util/clock.ts';
 import type { Disk } from './disk.ts';
 
 type LogLine = (fields: object, message: string) => void;

@@ -1,9 +1,9 @@
 /** A backup's directory, open for writing. */
-import { LOCK_FILE, parseSegmentName } from '../../broker/log/layout.ts';
-import { addToDigest } from '../../broker/log/segment.ts';
-import { Serial } from '../../broker/log/serial.ts';
+import { LOCK_FILE, parseSegmentName } from '../../broker/log/directory/layout.ts';
+import { addToDigest } from '../../broker/log/segment/segment.ts';
+import { Serial } from '../../util/job-queue.ts';
 import type { Disk, File } from '../../broker/system/disk.ts';
-import * as batch from '../../protocol/batch.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { MANIFEST_FILE, NEW_MANIFEST_FILE, partitionPath, readManifest } from './manifest.ts';
 import { savedSegmentPath, writeManifest } from './manifest.ts';

@@ -1,9 +1,9 @@
 /** The groups' side of a backup. */
-import { GroupAdmin } from '../../client/group-admin.ts';
-import type { TopicView } from '../../client/topic-view.ts';
+import { GroupAdmin } from '../../client/group/admin.ts';
+import type { TopicView } from '../../client/cluster/topic-view.ts';
 import { hasCode } from '../../protocol/errors.ts';
-import { COORDINATOR_TOPIC } from '../../protocol/group-messages.ts';
-import { forEachLimited } from '../limited.ts';
+import { COORDINATOR_TOPIC } from '../../protocol/messages/group.ts';
+import { forEachLimited } from '../../util/for-each-limited.ts';
 import type { BackupJob } from './backup.ts';
 import type { Manifest, SavedGroup } from './manifest.ts';
 

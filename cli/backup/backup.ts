@@ -1,10 +1,10 @@
 /** Adds to a backup what the topic has gained since the last run. */
 import type { Disk } from '../../broker/system/disk.ts';
-import type { Cluster, WaitOptions } from '../../client/cluster.ts';
-import type { TopicView } from '../../client/topic-view.ts';
-import * as batch from '../../protocol/batch.ts';
+import type { Cluster, WaitOptions } from '../../client/cluster/cluster.ts';
+import type { TopicView } from '../../client/cluster/topic-view.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { forEachLimited } from '../limited.ts';
+import { forEachLimited } from '../../util/for-each-limited.ts';
 import { Archive, SegmentWriter } from './archive.ts';
 import { readGroups } from './backup-groups.ts';
 import { descendsFrom } from './batches.ts';

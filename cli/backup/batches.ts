@@ -1,7 +1,7 @@
 /** Comparing a backup's batches with a topic's, and bridging offsets that hold no record. */
-import * as batch from '../../protocol/batch.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import { writeInt32, writeInt64 } from '../../protocol/bytes.ts';
-import { RecordCursor } from '../../protocol/records.ts';
+import { RecordCursor } from '../../protocol/records/records.ts';
 
 /** A batch of no records that takes up one offset. It moves a log's end where no real batch does. */
 export function filler(offset: number): Uint8Array {

@@ -4,9 +4,9 @@
  */
 import { hash } from 'node:crypto';
 import type { OffsetRange } from '../../broker/log/log.ts';
-import { endOffset } from '../../protocol/batch.ts';
-import { crc32c } from '../../protocol/crc32c.ts';
-import { RecordCursor } from '../../protocol/records.ts';
+import { endOffset } from '../../protocol/records/batch.ts';
+import { crc32c } from '../../protocol/records/crc32c.ts';
+import { RecordCursor } from '../../protocol/records/records.ts';
 import type { SavedPartition } from './manifest.ts';
 
 /** About 100 MiB. With more, the keys are split by their hash, and each share gets a pass of its own. */

@@ -6,14 +6,24 @@
  *
  * A file is a part of the backup only once `backup.json` lists it.
  */
-import { segmentPath, withFile } from '../../broker/log/layout.ts';
+import { segmentPath, withFile } from '../../broker/log/directory/layout.ts';
 import type { Disk } from '../../broker/system/disk.ts';
-import { crc32c } from '../../protocol/crc32c.ts';
+import { crc32c } from '../../protocol/records/crc32c.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { MAX_PARTITIONS, offset, partition, topic, topicId } from '../../protocol/fields.ts';
-import { MAX_NAME_LENGTH } from '../../protocol/group-messages.ts';
-import { boolean, integer, list, matches, nullable, object, oneOf, optional, text } from '../../protocol/shape.ts';
-import type { Infer } from '../../protocol/shape.ts';
+import { MAX_PARTITIONS, offset, partition, topic, topicId } from '../../protocol/messages/fields.ts';
+import { MAX_NAME_LENGTH } from '../../protocol/messages/group.ts';
+import {
+  boolean,
+  integer,
+  list,
+  matches,
+  nullable,
+  object,
+  oneOf,
+  optional,
+  text,
+} from '../../protocol/messages/shape.ts';
+import type { Infer } from '../../protocol/messages/shape.ts';
 
 export const MANIFEST_FILE = 'backup.json';
 export const NEW_MANIFEST_FILE = 'backup.json.new';

@@ -1,9 +1,9 @@
 /** What backup and restore ask of a topic's leaders. */
-import type { Cluster, WaitOptions } from '../../client/cluster.ts';
-import { locate } from '../../client/position.ts';
-import type { TopicView } from '../../client/topic-view.ts';
+import type { Cluster, WaitOptions } from '../../client/cluster/cluster.ts';
+import { locate } from '../../client/consumer/position.ts';
+import type { TopicView } from '../../client/cluster/topic-view.ts';
 import { partitionName } from '../../crds/partition.ts';
-import * as batch from '../../protocol/batch.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import type { Loss } from './manifest.ts';
 

@@ -1,9 +1,9 @@
 /** The groups' side of a restore. */
-import { GroupAdmin } from '../../client/group-admin.ts';
-import type { ResetTarget } from '../../client/group-admin.ts';
-import type { TopicView } from '../../client/topic-view.ts';
+import { GroupAdmin } from '../../client/group/admin.ts';
+import type { ResetTarget } from '../../client/group/admin.ts';
+import type { TopicView } from '../../client/cluster/topic-view.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
-import { forEachLimited } from '../limited.ts';
+import { forEachLimited } from '../../util/for-each-limited.ts';
 import type { SavedGroup } from './manifest.ts';
 import type { RestoreJob } from './restore.ts';
 

@@ -1,9 +1,9 @@
-import { Retry, timedOut } from '../../client/retry.ts';
-import { abortable } from '../../client/waiting.ts';
-import * as batch from '../../protocol/batch.ts';
+import { Retry, timedOut } from '../../client/cluster/retry.ts';
+import { abortable } from '../../util/waiting.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import { concat } from '../../protocol/bytes.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
-import { MAX_RESTORE_GAP } from '../../protocol/messages.ts';
+import { MAX_RESTORE_GAP } from '../../protocol/messages/client.ts';
 import { descendsFrom, filler, isFiller } from './batches.ts';
 import type { SavedPartition } from './manifest.ts';
 import { CHUNK_BYTES } from './remote.ts';

@@ -1,9 +1,9 @@
 /** Puts a backup into a topic. It only ever adds to the ends of partitions, and keeps no state of its own. */
 import type { Disk } from '../../broker/system/disk.ts';
-import type { Cluster, WaitOptions } from '../../client/cluster.ts';
-import type { TopicView } from '../../client/topic-view.ts';
+import type { Cluster, WaitOptions } from '../../client/cluster/cluster.ts';
+import type { TopicView } from '../../client/cluster/topic-view.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
-import { forEachLimited } from '../limited.ts';
+import { forEachLimited } from '../../util/for-each-limited.ts';
 import { describeLacks, lacksOf } from './lacks.ts';
 import { MANIFEST_FILE, readManifest } from './manifest.ts';
 import type { Manifest } from './manifest.ts';

@@ -1,8 +1,8 @@
 /** Reading a backup's batches. */
-import { scanSegment } from '../../broker/log/offline.ts';
-import { addToDigest } from '../../broker/log/segment.ts';
+import { scanSegment } from '../../broker/log/directory/offline.ts';
+import { addToDigest } from '../../broker/log/segment/segment.ts';
 import type { Disk } from '../../broker/system/disk.ts';
-import * as batch from '../../protocol/batch.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { savedSegmentPath } from './manifest.ts';
 import type { SavedPartition, SavedSegment } from './manifest.ts';

@@ -4,7 +4,7 @@ import { networkInterfaces } from 'node:os';
 import type { Command } from 'commander';
 import type { Logger } from '../../broker/system/system.ts';
 import type { KubeApi } from '../../kube/api.ts';
-import { sleep, systemClock } from '../../protocol/clock.ts';
+import { sleep, systemClock } from '../../util/clock.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 
 interface Flags {

@@ -4,7 +4,7 @@ import { LogtopicError } from '../../protocol/errors.ts';
 import { parsePosition, parseWholeNumber } from '../arguments.ts';
 import { addConnectionOptions, note, withClient } from '../connect.ts';
 import type { ConnectionFlags } from '../connect.ts';
-import { forEachLimited } from '../limited.ts';
+import { forEachLimited } from '../../util/for-each-limited.ts';
 import { formatCount, formatTable, printable } from '../table.ts';
 
 const EXAMPLES = `

@@ -1,6 +1,6 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
-import { CODECS } from '../../protocol/codecs.ts';
+import { CODECS } from '../../protocol/codecs/codecs.ts';
 import { parseDelimiter, parseDuration, parseHeader, parseWholeNumber } from '../arguments.ts';
 import { addConnectionOptions } from '../connect.ts';
 import type { ProduceFlags } from '../produce.ts';

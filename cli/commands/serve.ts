@@ -1,7 +1,7 @@
 import { hostname } from 'node:os';
 import { InvalidArgumentError, Option } from 'commander';
 import type { Command } from 'commander';
-import { isLoopback } from '../../broker/listeners/origins.ts';
+import { isLoopback } from '../../broker/listeners/http/origins.ts';
 import type { LocalSetOptions } from '../../broker/local/local-set.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 

@@ -1,5 +1,5 @@
 /** What can be learnt from the brokers alone. */
-import type { Cluster } from '../../client/cluster.ts';
+import type { Cluster } from '../../client/cluster/cluster.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import type { BrokerReport } from '../../operator/objects.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.ts';

@@ -1,7 +1,7 @@
 /** What the doctor looks at, and what it says. */
 import type { PartitionStatus } from '../../crds/partition.ts';
 import type { BrokerReport } from '../../operator/objects.ts';
-import type { GroupLagRow } from '../../protocol/group-messages.ts';
+import type { GroupLagRow } from '../../protocol/messages/group.ts';
 
 /** Of acknowledged records, from best to worst. */
 export const RISKS = ['safe', 'unknown', 'at-risk', 'lost'] as const;

@@ -8,7 +8,7 @@ import type { Kube } from '../kube/cluster.ts';
 import { clusterWords } from '../kube/flags.ts';
 import { PROGRAM } from '../kube/flags.ts';
 import { observeClusterWide, observeSet } from '../kube/observe.ts';
-import { forEachLimited } from '../limited.ts';
+import { forEachLimited } from '../../util/for-each-limited.ts';
 import { isRefusal } from './ask.ts';
 import { diagnoseOperator, diagnoseSet } from './diagnose-cluster.ts';
 import type { ClusterCommands } from './diagnose-cluster.ts';

@@ -1,5 +1,5 @@
 import { Parser } from 'csv-parse';
-import { MAX_INFLATED_BYTES } from '../../protocol/codecs.ts';
+import { MAX_INFLATED_BYTES } from '../../protocol/codecs/codecs.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { CSV_OPTIONS, delimiterOf, headerIndex, isBlank } from './csv-layout.ts';
 import type { Row } from './csv-layout.ts';

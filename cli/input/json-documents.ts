@@ -1,4 +1,4 @@
-import { MAX_INFLATED_BYTES } from '../../protocol/codecs.ts';
+import { MAX_INFLATED_BYTES } from '../../protocol/codecs/codecs.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 
 /** One JSON text, not yet checked, without the white space between its tokens. Numbers and escapes stay as written. */

@@ -1,6 +1,6 @@
 import { exactText } from '../../protocol/bytes.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
-import { recordFromJson } from '../../protocol/record-json.ts';
+import { recordFromJson } from '../../protocol/records/record-json.ts';
 import type { Format, InputOptions, InputRecord } from './format.ts';
 import { JsonSplitter } from './json-documents.ts';
 

@@ -1,4 +1,4 @@
-import { detach } from '../../client/consumed-batch.ts';
+import { detach } from '../../client/consumer/consumed-batch.ts';
 import type { Client, ConsumedRecord, ConsumeOptions } from '../../client/index.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 

@@ -8,8 +8,8 @@ import { PAUSED, RESTART, SIZED_FOR, SKIP_DELETION_DELAY } from '../../operator/
 import { annotationOf, nameOf } from '../../operator/objects.ts';
 import type { LogTopic, Snapshot } from '../../operator/objects.ts';
 import { range } from '../../operator/plan/brokers.ts';
-import { volumeBytes } from '../../operator/plan/claims.ts';
-import { stayingBrokers } from '../../operator/plan/moves.ts';
+import { volumeBytes } from '../../operator/plan/volumes/claims.ts';
+import { stayingBrokers } from '../../operator/plan/partitions/moves.ts';
 import { planSet } from '../../operator/plan/plan.ts';
 import type { Plan } from '../../operator/plan/plan.ts';
 import { formatCount } from '../table.ts';

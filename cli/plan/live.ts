@@ -1,6 +1,6 @@
 /** `logtopic plan` against a namespace. It only reads. */
-import type { Cluster } from '../../client/cluster.ts';
-import { locate } from '../../client/position.ts';
+import type { Cluster } from '../../client/cluster/cluster.ts';
+import { locate } from '../../client/consumer/position.ts';
 import { readManifests } from '../../crds/read.ts';
 import type { TopicFile } from '../../crds/read.ts';
 import { setNameOf } from '../../operator/names.ts';
@@ -12,7 +12,7 @@ import { openCluster, setOf } from '../kube/cluster.ts';
 import type { ClusterFlags } from '../kube/flags.ts';
 import { observeClusterWide, observeSet } from '../kube/observe.ts';
 import type { SetFacts } from '../kube/observe.ts';
-import { forEachLimited } from '../limited.ts';
+import { forEachLimited } from '../../util/for-each-limited.ts';
 import { overRoute } from '../route.ts';
 import { planChanges } from './changes.ts';
 import type { Deletion, Edit } from './changes.ts';

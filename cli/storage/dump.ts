@@ -1,19 +1,19 @@
 import { once } from 'node:events';
 import { basename, dirname } from 'node:path';
-import { segmentPath } from '../../broker/log/layout.ts';
+import { segmentPath } from '../../broker/log/directory/layout.ts';
 import {
   listSegments,
   parseOffsetIndex,
   parseSegmentName,
   parseTimeIndex,
   scanSegment,
-} from '../../broker/log/offline.ts';
-import type { ScannedBatch } from '../../broker/log/offline.ts';
+} from '../../broker/log/directory/offline.ts';
+import type { ScannedBatch } from '../../broker/log/directory/offline.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
-import * as batch from '../../protocol/batch.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
-import { recordToJson } from '../../protocol/record-json.ts';
-import { decodeRecords } from '../../protocol/records.ts';
+import { recordToJson } from '../../protocol/records/record-json.ts';
+import { decodeRecords } from '../../protocol/records/records.ts';
 import { formatCount, printable } from '../table.ts';
 import { describeDamage, findLogs, isDirectory } from './stored.ts';
 

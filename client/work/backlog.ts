@@ -1,6 +1,6 @@
-import { murmur2 } from '../../protocol/murmur2.ts';
-import { detach } from '../consumed-batch.ts';
-import type { ConsumedRecord } from '../consumed-batch.ts';
+import { murmur2 } from '../../protocol/records/murmur2.ts';
+import { detach } from '../consumer/consumed-batch.ts';
+import type { ConsumedRecord } from '../consumer/consumed-batch.ts';
 
 export type Order = 'key' | 'partition' | 'none';
 

@@ -1,5 +1,5 @@
-import type { ConsumedRecord } from '../consumed-batch.ts';
-import type { GroupConsumeOptions } from '../group-options.ts';
+import type { ConsumedRecord } from '../consumer/consumed-batch.ts';
+import type { GroupConsumeOptions } from '../group/options.ts';
 import { choice, duration, invalid, topicName, wholeNumber } from '../options.ts';
 import type { Order } from './backlog.ts';
 

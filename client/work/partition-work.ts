@@ -1,8 +1,8 @@
-import type { Timer } from '../../protocol/clock.ts';
+import type { Timer } from '../../util/clock.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
-import type { Reading } from '../fetcher.ts';
-import type { PartitionReader } from '../partition-reader.ts';
-import { deferred } from '../waiting.ts';
+import type { Reading } from '../consumer/fetcher.ts';
+import type { PartitionReader } from '../consumer/partition-reader.ts';
+import { deferred } from '../../util/waiting.ts';
 import type { Backlog, Task } from './backlog.ts';
 import type { WorkContext } from './options.ts';
 

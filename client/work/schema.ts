@@ -1,5 +1,5 @@
 import { LogtopicError } from '../../protocol/errors.ts';
-import type { ConsumedRecord } from '../consumed-batch.ts';
+import type { ConsumedRecord } from '../consumer/consumed-batch.ts';
 import type { StandardSchema } from './options.ts';
 
 /** Makes `record.json()` give the schema's output. Gives the reason if the value is not JSON or does not fit. */

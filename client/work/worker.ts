@@ -1,11 +1,11 @@
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
-import type { Cluster } from '../cluster.ts';
-import { FINISHED, GroupMember } from '../group-member.ts';
-import type { GroupConsumeOptions } from '../group-options.ts';
-import type { GroupPartition } from '../group-tenure.ts';
-import type { ProducerRecord } from '../producer.ts';
+import type { Cluster } from '../cluster/cluster.ts';
+import { FINISHED, GroupMember } from '../group/member.ts';
+import type { GroupConsumeOptions } from '../group/options.ts';
+import type { GroupPartition } from '../group/owned-partition.ts';
+import type { ProducerRecord } from '../producer/producer.ts';
 import { withTraceContext } from '../tracing.ts';
-import { onAbort } from '../waiting.ts';
+import { onAbort } from '../../util/waiting.ts';
 import type { Task } from './backlog.ts';
 import { Dispatcher } from './dispatcher.ts';
 import { deadLetterOf, workFailed } from './failures.ts';

@@ -5,8 +5,8 @@ import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { HOST, PAUSED } from '../names.ts';
 import { annotationOf, isTerminating } from '../objects.ts';
 import type { LogTopic, Snapshot } from '../objects.ts';
-import { limitGuests } from './guest-limit.ts';
-import { POD_SPEC_FIELDS } from './pod-template.ts';
+import { limitGuests } from './partitions/guest-limit.ts';
+import { POD_SPEC_FIELDS } from './workload/pod-template.ts';
 import type { Note } from './steps.ts';
 
 export interface Member {

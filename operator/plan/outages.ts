@@ -5,12 +5,12 @@ import { isTerminating, nameOf } from '../objects.ts';
 import type { Snapshot } from '../objects.ts';
 import { range } from './brokers.ts';
 import type { Brokers } from './brokers.ts';
-import { toTimestamp } from './deletion-delay.ts';
-import { stayingBrokers } from './moves.ts';
+import { toTimestamp } from './partitions/deletion-delay.ts';
+import { stayingBrokers } from './partitions/moves.ts';
 import { isDown } from './nodes.ts';
-import { hazardOf } from './replace-hazards.ts';
-import type { ReplaceContext } from './replace-hazards.ts';
-import { replaceCommand, replaceDueAt } from './replace.ts';
+import { hazardOf } from './volumes/replace-hazards.ts';
+import type { ReplaceContext } from './volumes/replace-hazards.ts';
+import { replaceCommand, replaceDueAt } from './volumes/replace.ts';
 import { annotate } from './steps.ts';
 import type { Step } from './steps.ts';
 

@@ -9,25 +9,31 @@ import type { Sizing } from '../../crds/sizing.ts';
 import { brokerOf, PAUSED } from '../names.ts';
 import { annotationOf, nameOf } from '../objects.ts';
 import type { LogPartition, LogTopic, Snapshot } from '../objects.ts';
-import type { AccessPlan } from './access.ts';
-import { awaitedAnswers, brokersToAsk } from './adoption.ts';
+import type { AccessPlan } from './access/access.ts';
+import { awaitedAnswers, brokersToAsk } from './partitions/adoption.ts';
 import { Brokers, range } from './brokers.ts';
-import { planOwnership } from './claims.ts';
-import { planGrowth } from './growth.ts';
-import type { GrowthPlan } from './growth.ts';
-import { inventoryOf } from './holdings.ts';
-import { buildDisruptionBudget, buildRole, buildRoleBinding, buildServiceAccount, buildServices } from './manifests.ts';
-import type { SetIdentity } from './manifests.ts';
+import { planOwnership } from './volumes/claims.ts';
+import { planGrowth } from './volumes/growth.ts';
+import type { GrowthPlan } from './volumes/growth.ts';
+import { inventoryOf } from './volumes/inventory.ts';
+import {
+  buildDisruptionBudget,
+  buildRole,
+  buildRoleBinding,
+  buildServiceAccount,
+  buildServices,
+} from './workload/manifests.ts';
+import type { SetIdentity } from './workload/manifests.ts';
 import { membershipOf } from './members.ts';
 import type { Membership } from './members.ts';
-import { isCopying, MAX_COPYING, stayingBrokers } from './moves.ts';
+import { isCopying, MAX_COPYING, stayingBrokers } from './partitions/moves.ts';
 import { isGivenUp, noteOutages, outagesOf } from './outages.ts';
 import type { Outage } from './outages.ts';
-import { isBeingDeleted, planDeparture, planTopic } from './partitions.ts';
-import type { PartitionContext, TopicPlan } from './partitions.ts';
-import { planReplacement } from './replace.ts';
-import { planRetained, retainedOf } from './retained.ts';
-import { planStatefulSet } from './stateful-set.ts';
+import { isBeingDeleted, planDeparture, planTopic } from './partitions/partitions.ts';
+import type { PartitionContext, TopicPlan } from './partitions/partitions.ts';
+import { planReplacement } from './volumes/replace.ts';
+import { planRetained, retainedOf } from './volumes/retained.ts';
+import { planStatefulSet } from './workload/stateful-set.ts';
 import { ensure, groupBy, isAbandoned, referenceTo } from './steps.ts';
 import type { Note, Step } from './steps.ts';
 

@@ -1,7 +1,7 @@
 import { SET_LABEL } from '../../crds/names.ts';
 import type { KubeApi } from '../../kube/api.ts';
 import { listAndWatch } from '../../kube/watch.ts';
-import { sleep, systemClock } from '../../protocol/clock.ts';
+import { sleep, systemClock } from '../../util/clock.ts';
 import { setNameOf } from '../names.ts';
 import { KINDS, pathOf } from '../objects.ts';
 import type { AnyObject, ClusterKind, Kind, LogTopic, Objects, SetKind, SetObjects } from '../objects.ts';

@@ -1,8 +1,8 @@
 /** Leader election. It only saves work: every write is conditional, so two operators at once do no harm. */
 import { V1MicroTime } from '@kubernetes/client-node';
 import type { CoordinationV1Api, V1Lease } from '@kubernetes/client-node';
-import { sleep, within } from '../../protocol/clock.ts';
-import type { Clock } from '../../protocol/clock.ts';
+import { sleep, within } from '../../util/clock.ts';
+import type { Clock } from '../../util/clock.ts';
 
 const DURATION_SECONDS = 15;
 /** The holder gives up well before another may take over. */

@@ -1,4 +1,4 @@
-import type { Clock, Timer } from '../../protocol/clock.ts';
+import type { Clock, Timer } from '../../util/clock.ts';
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 60_000;

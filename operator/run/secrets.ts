@@ -2,7 +2,7 @@ import type { V1Secret } from '@kubernetes/client-node';
 import { statusOf } from '../../kube/api.ts';
 import type { KubeApi } from '../../kube/api.ts';
 import { pathOf } from '../objects.ts';
-import type { Secrets } from '../plan/secrets.ts';
+import type { Secrets } from '../plan/access/secrets.ts';
 import { inParallel } from './writer.ts';
 
 /** By name, afresh for each pass: the operator may neither list nor watch Secrets, and keeps none. */

@@ -7,7 +7,7 @@ import type { KubeApi, Method } from '../../kube/api.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { pathOf } from '../objects.ts';
 import type { AnyObject, LogTopic, Snapshot } from '../objects.ts';
-import { toTimestamp } from '../plan/deletion-delay.ts';
+import { toTimestamp } from '../plan/partitions/deletion-delay.ts';
 import { referenceTo } from '../plan/steps.ts';
 import type { Note, Step } from '../plan/steps.ts';
 import type { Cluster } from './cluster.ts';

@@ -1,5 +1,5 @@
 import { Gunzip, gzipSync } from 'fflate';
-import { checkGzipEnd } from '../codec-gzip.ts';
+import { checkGzipEnd } from '../codecs/gzip.ts';
 import type { Compressor, Native } from './native.ts';
 import { gather, portable } from './portable.ts';
 

@@ -2,9 +2,9 @@
 import { Decompress } from 'fzstd';
 import snappy from 'snappyjs';
 import { concat } from '../bytes.ts';
-import { decodeLz4Frame } from '../codec-lz4.ts';
-import { checkedSnappy, framedSnappy } from '../codec-snappy.ts';
-import { ZSTD_BLOCK_BYTES, zstdFrames } from '../codec-zstd.ts';
+import { decodeLz4Frame } from '../codecs/lz4.ts';
+import { checkedSnappy, framedSnappy } from '../codecs/snappy.ts';
+import { ZSTD_BLOCK_BYTES, zstdFrames } from '../codecs/zstd.ts';
 import type { Compressor } from './native.ts';
 
 /** fzstd moves its whole window after every block. This allows the largest batch with a window of 8 MiB. */

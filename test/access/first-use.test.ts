@@ -1,6 +1,6 @@
 import { Kafka, logLevel } from 'kafkajs';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
-import { Code } from '../../broker/listeners/kafka/errors.ts';
+import { Code } from '../../broker/listeners/kafka/codec/errors.ts';
 import type { ConsumedBatch } from '../../client/index.ts';
 import { KafkaWire } from '../support/kafka-wire.ts';
 import { channelOf, clientOf, pageOf, postWith, startGuarded } from './support.ts';

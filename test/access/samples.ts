@@ -1,5 +1,5 @@
 import type { Right } from '../../crds/access.ts';
-import type { Operation, Request } from '../../protocol/operations.ts';
+import type { Operation, Request } from '../../protocol/messages/operations.ts';
 
 /** Any one of the rights on the topic will do. `token`: any good token. `replica`: only a broker's. */
 export type Need = readonly Right[] | 'token' | 'replica';

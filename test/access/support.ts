@@ -15,11 +15,11 @@ import type { TokenRequest } from '../../access/tokens.ts';
 import { startLocalSet } from '../../broker/local/local-set.ts';
 import { connect } from '../../client/index.ts';
 import type { ConnectOptions } from '../../client/index.ts';
-import { createNodeTransport } from '../../client/node-transport.ts';
+import { createNodeTransport } from '../../client/transport/node-transport.ts';
 import { resolveTopic } from '../../crds/resolve.ts';
 import type { TopicSpec } from '../../crds/resolve.ts';
 import { Channel } from '../../protocol/channel.ts';
-import { systemClock } from '../../protocol/clock.ts';
+import { systemClock } from '../../util/clock.ts';
 
 export const inSeconds = (seconds: number) => Math.floor(Date.now() / 1000) + seconds;
 

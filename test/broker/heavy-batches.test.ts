@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { channelOf, startGuarded } from '../access/support.ts';
 import { startKafkaSet } from '../support/kafka-set.ts';
 import type { KafkaSet } from '../support/kafka-set.ts';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { OperatorWatch } from '../../broker/operator-watch.ts';
 import { refusal } from '../../kube/api.ts';
-import { SimClock } from '../sim/clock.ts';
+import { SimClock } from '../sim/fakes/clock.ts';
 
 function setUp() {
   const clock = new SimClock();

@@ -1,8 +1,8 @@
 import { copyFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { segmentPath } from '../../broker/log/layout.ts';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { segmentPath } from '../../broker/log/directory/layout.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { batchAround } from '../protocol/samples.ts';
 import { logtopic } from '../support/cli.ts';
 import { tempDir } from '../support/temp.ts';

@@ -2,12 +2,12 @@ import { readFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pino } from 'pino';
 import { expect } from 'vitest';
-import { openLogDirectory } from '../../broker/log/directory.ts';
+import { openLogDirectory } from '../../broker/log/directory/directory.ts';
 import type { Log, LogSettings } from '../../broker/log/log.ts';
 import { noMeter } from '../../broker/system/meter.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { nodeSystem } from '../../broker/system/node-system.ts';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 
 export const TIME = 1_700_000_000_000;
 

@@ -5,9 +5,9 @@ import { parseDuration, parsePosition } from '../../cli/arguments.ts';
 import { printBatch } from '../../cli/record-output.ts';
 import { formatTable } from '../../cli/table.ts';
 import { asUtf8, LineSplitter } from '../../cli/text-input.ts';
-import { ConsumedBatch } from '../../client/consumed-batch.ts';
-import { positionFromText } from '../../client/position-text.ts';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { ConsumedBatch } from '../../client/consumer/consumed-batch.ts';
+import { positionFromText } from '../../client/consumer/position-text.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 
 async function linesOf(input: string | Buffer, chunkBytes: number) {
   const bytes = Buffer.from(input);

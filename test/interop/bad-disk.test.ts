@@ -11,7 +11,7 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { segmentName, withFile } from '../../broker/log/layout.ts';
+import { segmentName, withFile } from '../../broker/log/directory/layout.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 import { loopVolume } from '../support/loop-volume.ts';

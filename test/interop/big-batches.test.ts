@@ -1,11 +1,11 @@
 import { createCipheriv } from 'node:crypto';
 import { expect, test } from 'vitest';
 import { compress as zstd } from 'zstd-napi';
-import * as batch from '../../protocol/batch.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import { concat, writeInt16, writeInt32 } from '../../protocol/bytes.ts';
-import { CODECS } from '../../protocol/codecs.ts';
+import { CODECS } from '../../protocol/codecs/codecs.ts';
 import { MAX_BATCH_BYTES } from '../../protocol/frame.ts';
-import { decodeRecords } from '../../protocol/records.ts';
+import { decodeRecords } from '../../protocol/records/records.ts';
 import { Random } from '../support/random.ts';
 import { bytesOf, DAY, HOUR, simulated } from '../broker/log/support.ts';
 import type { Rig } from '../broker/log/support.ts';

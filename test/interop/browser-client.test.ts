@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { startBroker } from '../../broker/main.ts';
 import { connect } from '../../client/index.ts';
-import { CODECS } from '../../protocol/codecs.ts';
+import { CODECS } from '../../protocol/codecs/codecs.ts';
 import { bundleClient } from '../support/browser-bundle.ts';
 import { launchChromium, servePages } from '../support/chromium.ts';
 

@@ -9,7 +9,7 @@ import { build } from 'esbuild';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { startBroker } from '../../broker/main.ts';
 import { connect } from '../../client/index.ts';
-import { CODECS } from '../../protocol/codecs.ts';
+import { CODECS } from '../../protocol/codecs/codecs.ts';
 import { launchChromium, servePages } from '../support/chromium.ts';
 import { program } from '../support/programs.ts';
 

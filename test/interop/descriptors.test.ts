@@ -7,7 +7,7 @@ import { connect as connectTcp } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { connect } from '../../client/index.ts';
-import { CODECS } from '../../protocol/codecs.ts';
+import { CODECS } from '../../protocol/codecs/codecs.ts';
 import { startKafkaSet } from '../support/kafka-set.ts';
 import { KafkaWire } from '../support/kafka-wire.ts';
 import { readTopic } from '../support/read-topic.ts';

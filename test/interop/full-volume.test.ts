@@ -2,7 +2,7 @@ import { rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { connect } from '../../client/index.ts';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 import { startKafkaSet } from '../support/kafka-set.ts';
 import { KafkaWire } from '../support/kafka-wire.ts';

@@ -5,7 +5,7 @@ import type { KafkaMessage } from 'kafkajs';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { connect } from '../../client/index.ts';
 import type { Client } from '../../client/index.ts';
-import { CODECS } from '../../protocol/codecs.ts';
+import { CODECS } from '../../protocol/codecs/codecs.ts';
 import { startKafkaSet } from '../support/kafka-set.ts';
 import type { KafkaSet } from '../support/kafka-set.ts';
 import { runKafka } from './kafka-jars.ts';

@@ -12,8 +12,8 @@ import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { expect } from 'vitest';
 import type { Client } from '../../client/index.ts';
-import { batchesIn, codecOf } from '../../protocol/batch.ts';
-import type { Codec } from '../../protocol/codecs.ts';
+import { batchesIn, codecOf } from '../../protocol/records/batch.ts';
+import type { Codec } from '../../protocol/codecs/codecs.ts';
 import { KafkaWire } from '../support/kafka-wire.ts';
 
 export const run = promisify(execFile);

@@ -3,11 +3,11 @@
  * what was answered, by the name of each step, without what must differ between two brokers: ids, ports and wording.
  */
 import { expect } from 'vitest';
-import { apis } from '../../broker/listeners/kafka/apis.ts';
-import type { ApiName } from '../../broker/listeners/kafka/apis.ts';
-import { encodeAssignment, encodeSubscription } from '../../broker/listeners/kafka/consumer-protocol.ts';
-import { buildBatch } from '../../protocol/batch-builder.ts';
-import { baseOffset, batchSize, Field, stampCrc, stampProducer } from '../../protocol/batch.ts';
+import { apis } from '../../broker/listeners/kafka/codec/apis.ts';
+import type { ApiName } from '../../broker/listeners/kafka/codec/apis.ts';
+import { encodeAssignment, encodeSubscription } from '../../broker/listeners/kafka/codec/consumer-protocol.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
+import { baseOffset, batchSize, Field, stampCrc, stampProducer } from '../../protocol/records/batch.ts';
 import { writeInt64 } from '../../protocol/bytes.ts';
 import { KafkaWire } from '../support/kafka-wire.ts';
 import type { Answered } from '../support/kafka-wire.ts';

@@ -6,10 +6,10 @@ import { issueCa, issueCertificate } from '../../access/certificates.ts';
 import type { PublishedAccess } from '../../crds/access.ts';
 import type { TopicSpec } from '../../crds/topic-schema.ts';
 import { DAY } from '../../crds/units.ts';
-import { credentialsOf, planAccess, secretsNeeded } from '../../operator/plan/access.ts';
+import { credentialsOf, planAccess, secretsNeeded } from '../../operator/plan/access/access.ts';
 import { planSet } from '../../operator/plan/plan.ts';
-import { entriesOf } from '../../operator/plan/secrets.ts';
-import { statusOf } from '../../operator/plan/status.ts';
+import { entriesOf } from '../../operator/plan/access/secrets.ts';
+import { statusOf } from '../../operator/plan/status/status.ts';
 import { acmeAuthority } from '../support/acme.ts';
 import { World } from './world.ts';
 

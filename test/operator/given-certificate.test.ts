@@ -2,7 +2,7 @@ import { X509Certificate } from 'node:crypto';
 import { expect, test } from 'vitest';
 import type { TopicSpec } from '../../crds/topic-schema.ts';
 import { DAY } from '../../crds/units.ts';
-import { judgeCertificate } from '../../operator/plan/given-certificate.ts';
+import { judgeCertificate } from '../../operator/plan/access/given-certificate.ts';
 import { acmeAuthority } from '../support/acme.ts';
 
 const now = Date.now();

@@ -3,7 +3,7 @@ import { GiB } from '../../crds/units.ts';
 import { setNameOf } from '../../operator/names.ts';
 import type { Snapshot } from '../../operator/objects.ts';
 import { planSet } from '../../operator/plan/plan.ts';
-import { mayBeHandOver, statusOf } from '../../operator/plan/status.ts';
+import { mayBeHandOver, statusOf } from '../../operator/plan/status/status.ts';
 import { Random } from '../support/random.ts';
 import { World } from './world.ts';
 

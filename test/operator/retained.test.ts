@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { inventoryOf } from '../../operator/plan/holdings.ts';
+import { inventoryOf } from '../../operator/plan/volumes/inventory.ts';
 import { Random } from '../support/random.ts';
 import { World } from './world.ts';
 

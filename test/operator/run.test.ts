@@ -5,8 +5,8 @@ import { Cache } from '../../operator/run/cache.ts';
 import { Lease } from '../../operator/run/lease.ts';
 import { WorkQueue } from '../../operator/run/queue.ts';
 import { WriteRates } from '../../operator/run/write-rates.ts';
-import { sleep } from '../../protocol/clock.ts';
-import { SimClock } from '../sim/clock.ts';
+import { sleep } from '../../util/clock.ts';
+import { SimClock } from '../sim/fakes/clock.ts';
 
 test('a key that fails is retried ever more slowly, and holds no other up', async () => {
   const clock = new SimClock();

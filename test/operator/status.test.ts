@@ -3,7 +3,7 @@ import { diagnoseSet } from '../../cli/doctor/diagnose-cluster.ts';
 import { reportOf } from '../../cli/doctor/report.ts';
 import { GiB, MiB } from '../../crds/units.ts';
 import type { BrokerReport } from '../../operator/objects.ts';
-import { isWarning, newsOf } from '../../operator/plan/state.ts';
+import { isWarning, newsOf } from '../../operator/plan/status/state.ts';
 import { World } from './world.ts';
 
 const running = (spec = {}) => new World().apply('orders', spec).settle();

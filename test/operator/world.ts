@@ -6,7 +6,7 @@ import { quantityValue } from '../../crds/units.ts';
 import { brokerOf, claimName, podName } from '../../operator/names.ts';
 import type { AnyObject, BrokerReport, LogPartition, Objects, SetKind, Snapshot } from '../../operator/objects.ts';
 import { planSet } from '../../operator/plan/plan.ts';
-import { statusOf } from '../../operator/plan/status.ts';
+import { statusOf } from '../../operator/plan/status/status.ts';
 import type { Step } from '../../operator/plan/steps.ts';
 
 interface Copy {

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { MAX_ITEMS } from '../../broker/listeners/kafka/bytes.ts';
-import { Code } from '../../broker/listeners/kafka/errors.ts';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { MAX_ITEMS } from '../../broker/listeners/kafka/codec/bytes.ts';
+import { Code } from '../../broker/listeners/kafka/codec/errors.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { MAX_MESSAGE_BYTES } from '../../protocol/frame.ts';
 import { encodeRequest, KafkaWire } from '../support/kafka-wire.ts';
 import { crowdAt, MOST_SOCKETS, OTHER_HOST, times } from './crowd.ts';

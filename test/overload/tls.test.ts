@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { KafkaWire } from '../support/kafka-wire.ts';
 import { crowdAt, frameHead, MOST_SOCKETS, times, wireRequest } from './crowd.ts';
 import { KIB, MIB, startRig } from './rig.ts';

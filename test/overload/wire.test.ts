@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { MAX_BATCH_BYTES, MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, MAX_OPEN_REQUESTS } from '../../protocol/frame.ts';
 import { channelOf } from '../access/support.ts';
 import { crowdAt, frameHead, MOST_SOCKETS, OTHER_HOST, times, wireRequest, wireRequests } from './crowd.ts';

@@ -5,10 +5,10 @@ import { build } from 'esbuild';
 import snappy from 'snappyjs';
 import { describe, expect, test } from 'vitest';
 import { CCtx, EndDirective } from 'zstd-napi/binding.js';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { concat } from '../../protocol/bytes.ts';
-import { CODECS, compress, decompress } from '../../protocol/codecs.ts';
-import type { Codec } from '../../protocol/codecs.ts';
+import { CODECS, compress, decompress } from '../../protocol/codecs/codecs.ts';
+import type { Codec } from '../../protocol/codecs/codecs.ts';
 import { native as browser } from '../../protocol/native/browser.ts';
 import { native as node } from '../../protocol/native/node.ts';
 import { Random } from '../support/random.ts';
@@ -104,7 +104,7 @@ async function runBuilt(script: string) {
 
 test('input that would inflate to a gigabyte is refused in a fraction of that memory', async () => {
   const result = await runBuilt(`
-    const { compress, decompress } = await built('codecs.js');
+    const { compress, decompress } = await built('codecs/codecs.js');
     const repeat = (part, times) => Buffer.concat(Array(times).fill(part));
     const [gzip, snappy, lz4, zstd] = ${JSON.stringify(PACKED)}.map((codec) => compress(codec, new Uint8Array(4 << 20)));
     const bombs = {
@@ -125,8 +125,8 @@ test('binaries load only on first use; without them, CRC and snappy fall back an
   const result = await runBuilt(`
     let attempts = 0;
     process.dlopen = () => { attempts++; throw new Error('no binary here'); };
-    const { buildBatch } = await built('batch-builder.js');
-    const { checkBatch } = await built('batch-check.js');
+    const { buildBatch } = await built('records/batch-builder.js');
+    const { checkBatch } = await built('records/batch-check.js');
     const atStart = attempts;
     const outcomes = ${JSON.stringify(CODECS)}.map((codec) => {
       try { return checkBatch(buildBatch([{ value: 'x'.repeat(999) }], { codec })).recordCount; }
@@ -145,9 +145,9 @@ test('binaries load only on first use; without them, CRC and snappy fall back an
 
 test("the browser's bundle reads every codec and writes three, with nothing of Node", async () => {
   const contents = `
-    import { buildBatch } from './dist/protocol/batch-builder.js';
-    import { batchesIn } from './dist/protocol/batch.js';
-    import { decodeRecords } from './dist/protocol/records.js';
+    import { buildBatch } from './dist/protocol/records/batch-builder.js';
+    import { batchesIn } from './dist/protocol/records/batch.js';
+    import { decodeRecords } from './dist/protocol/records/records.js';
     report({
       read: [...batchesIn(Uint8Array.from(given))].map((batch) => new TextDecoder().decode(decodeRecords(batch)[0].value)),
       written: codecs.map((codec) => {

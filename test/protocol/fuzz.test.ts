@@ -1,18 +1,18 @@
 import { setImmediate } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { BATCH_HEADER_BYTES, Field, batchesIn, stampCrc } from '../../protocol/batch.ts';
-import { buildBatch } from '../../protocol/batch-builder.ts';
-import { checkBatch } from '../../protocol/batch-check.ts';
+import { BATCH_HEADER_BYTES, Field, batchesIn, stampCrc } from '../../protocol/records/batch.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
+import { checkBatch } from '../../protocol/records/batch-check.ts';
 import { concat, writeInt32 } from '../../protocol/bytes.ts';
-import { CODECS, compress, decompress } from '../../protocol/codecs.ts';
+import { CODECS, compress, decompress } from '../../protocol/codecs/codecs.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { Kind, decodeError, decodeFrame, encodeError, encodeHead } from '../../protocol/frame.ts';
 import { native as browser } from '../../protocol/native/browser.ts';
-import { operations } from '../../protocol/operations.ts';
-import { recordFromJson, recordToJson } from '../../protocol/record-json.ts';
-import { decodeRecords, filterBatch } from '../../protocol/records.ts';
-import { check } from '../../protocol/shape.ts';
-import type { Shape } from '../../protocol/shape.ts';
+import { operations } from '../../protocol/messages/operations.ts';
+import { recordFromJson, recordToJson } from '../../protocol/records/record-json.ts';
+import { decodeRecords, filterBatch } from '../../protocol/records/records.ts';
+import { check } from '../../protocol/messages/shape.ts';
+import type { Shape } from '../../protocol/messages/shape.ts';
 import { Random } from '../support/random.ts';
 import { batchAround, mutate, randomRecords, utf8 } from './samples.ts';
 

@@ -1,8 +1,8 @@
-import { BATCH_HEADER_BYTES, Field, stampCrc } from '../../protocol/batch.ts';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { BATCH_HEADER_BYTES, Field, stampCrc } from '../../protocol/records/batch.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { concat, writeInt16, writeInt32 } from '../../protocol/bytes.ts';
-import { CODECS } from '../../protocol/codecs.ts';
-import type { Codec } from '../../protocol/codecs.ts';
+import { CODECS } from '../../protocol/codecs/codecs.ts';
+import type { Codec } from '../../protocol/codecs/codecs.ts';
 import type { Random } from '../support/random.ts';
 
 export const TIME = 1_750_000_000_000;

@@ -2,11 +2,11 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
-import { buildBatch } from '../../protocol/batch-builder.ts';
-import { checkBatch } from '../../protocol/batch-check.ts';
-import { crc32c } from '../../protocol/crc32c.ts';
-import { murmur2, partitionForKey } from '../../protocol/murmur2.ts';
-import { decodeRecords } from '../../protocol/records.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
+import { checkBatch } from '../../protocol/records/batch-check.ts';
+import { crc32c } from '../../protocol/records/crc32c.ts';
+import { murmur2, partitionForKey } from '../../protocol/records/murmur2.ts';
+import { decodeRecords } from '../../protocol/records/records.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 
 const vectors = JSON.parse(readFileSync(new URL('../../docs/wire-vectors.json', import.meta.url), 'utf8'));

@@ -1,21 +1,21 @@
-import { MemoryBudget } from '../../broker/listeners/memory-budget.ts';
-import { WireSession } from '../../broker/listeners/wire-session.ts';
-import { openLogDirectory } from '../../broker/log/directory.ts';
-import { CLOCK_FILE } from '../../broker/log/layout.ts';
+import { MemoryBudget } from '../../broker/net/memory-budget.ts';
+import { WireSession } from '../../broker/listeners/wire/session.ts';
+import { openLogDirectory } from '../../broker/log/directory/directory.ts';
+import { CLOCK_FILE } from '../../broker/log/directory/layout.ts';
 import type { Log, LogDirectory } from '../../broker/log/log.ts';
-import { mirrorNames } from '../../broker/log/mirrored-file.ts';
-import { inProcessScanThread } from '../../broker/log/scan-scheduler.ts';
-import { parseState } from '../../broker/replication/replica-state.ts';
+import { mirrorNames } from '../../broker/log/state/mirrored-file.ts';
+import { inProcessScanThread } from '../../broker/log/scan/scan-scheduler.ts';
+import { parseState } from '../../broker/replication/rules/replica-state.ts';
 import { startService } from '../../broker/service/service.ts';
 import type { Service } from '../../broker/service/service.ts';
 import { noMeter } from '../../broker/system/meter.ts';
 import type { Logger } from '../../broker/system/system.ts';
-import type { ProcessClock } from './clock.ts';
+import type { ProcessClock } from './fakes/clock.ts';
 import type { Cluster } from './cluster.ts';
-import { SimVolume } from './disk.ts';
-import type { Snapshot } from './disk.ts';
-import { KAFKA_PATH, kafkaSession } from './kafka-session.ts';
-import { MemoryCache } from './restart-cache.ts';
+import { SimVolume } from './fakes/disk.ts';
+import type { Snapshot } from './fakes/disk.ts';
+import { KAFKA_PATH, kafkaSession } from './workloads/kafka-session.ts';
+import { MemoryCache } from './fakes/restart-cache.ts';
 
 const CLOCK_FILES = mirrorNames(`/data/${CLOCK_FILE}`);
 

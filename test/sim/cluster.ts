@@ -2,13 +2,13 @@ import type { LogTunables } from '../../broker/log/tunables.ts';
 import { readSlice } from '../../broker/system/slice.ts';
 import { partitionName } from '../../crds/partition.ts';
 import type { PartitionSettings, PartitionSpec } from '../../crds/partition.ts';
-import { batchesIn, endOffset } from '../../protocol/batch.ts';
-import { decodeRecords } from '../../protocol/records.ts';
+import { batchesIn, endOffset } from '../../protocol/records/batch.ts';
+import { decodeRecords } from '../../protocol/records/records.ts';
 import { Random } from '../support/random.ts';
 import { SimBroker } from './broker.ts';
-import { SimClock } from './clock.ts';
-import { SimNetwork } from './network.ts';
-import { SimStore } from './store.ts';
+import { SimClock } from './fakes/clock.ts';
+import { SimNetwork } from './fakes/network.ts';
+import { SimStore } from './fakes/store.ts';
 
 export interface ClusterOptions {
   seed: number;

@@ -1,11 +1,11 @@
 import { API_GRACE_MS } from '../../broker/system/restart-cache.ts';
-import { batchSize, endOffset, Field } from '../../protocol/batch.ts';
+import { batchSize, endOffset, Field } from '../../protocol/records/batch.ts';
 import type { Random } from '../support/random.ts';
 import type { SimBroker } from './broker.ts';
 import type { Cluster } from './cluster.ts';
-import { ROOMY_BYTES } from './disk.ts';
-import type { Snapshot } from './disk.ts';
-import type { Fate } from './store.ts';
+import { ROOMY_BYTES } from './fakes/disk.ts';
+import type { Snapshot } from './fakes/disk.ts';
+import type { Fate } from './fakes/store.ts';
 
 /** Starts a fault and gives what ends it, or gives nothing if the fault does not apply just now. */
 type Fault = (broker: SimBroker, name: string) => (() => void) | undefined;

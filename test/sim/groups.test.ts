@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
 import { Client } from '../../client/client.ts';
-import type { ConsumedBatch } from '../../client/consumed-batch.ts';
-import type { GroupConsumeOptions } from '../../client/group-options.ts';
+import type { ConsumedBatch } from '../../client/consumer/consumed-batch.ts';
+import type { GroupConsumeOptions } from '../../client/group/options.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
-import { sleep } from '../../protocol/clock.ts';
+import { sleep } from '../../util/clock.ts';
 import { specOf } from '../support/partitions.ts';
 import { Cluster } from './cluster.ts';
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { specOf } from '../support/partitions.ts';
 import { PLACE, scenario } from './scenario.ts';
 

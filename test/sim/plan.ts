@@ -2,11 +2,11 @@ import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import type { PartitionSettings } from '../../crds/partition.ts';
 import { specOf } from '../support/partitions.ts';
 import { Random } from '../support/random.ts';
-import { GroupWorkload } from './group-workload.ts';
-import { KafkaGroupWorkload } from './kafka-group-workload.ts';
-import { RecordWorkload } from './record-workload.ts';
-import { DEAD_LETTERS } from './work-ledger.ts';
-import type { StartWorkload } from './workload.ts';
+import { GroupWorkload } from './workloads/group-workload.ts';
+import { KafkaGroupWorkload } from './workloads/kafka-group-workload.ts';
+import { RecordWorkload } from './workloads/record-workload.ts';
+import { DEAD_LETTERS } from './workloads/work-ledger.ts';
+import type { StartWorkload } from './workloads/workload.ts';
 
 type Change = Partial<PartitionSettings>;
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { inflatingTo } from '../support/odd-batches.ts';
 import { PLACE, scenario, thrice } from './scenario.ts';
 

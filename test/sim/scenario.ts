@@ -1,9 +1,9 @@
 import { Client } from '../../client/client.ts';
 import type { PartitionSettings } from '../../crds/partition.ts';
-import { buildBatch } from '../../protocol/batch-builder.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { Channel } from '../../protocol/channel.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
-import type { Operation, Request } from '../../protocol/operations.ts';
+import type { Operation, Request } from '../../protocol/messages/operations.ts';
 import { specOf } from '../support/partitions.ts';
 import { Cluster } from './cluster.ts';
 

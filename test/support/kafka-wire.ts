@@ -1,11 +1,11 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import type { Socket } from 'node:net';
-import { apis } from '../../broker/listeners/kafka/apis.ts';
-import type { ApiName, KafkaRequest } from '../../broker/listeners/kafka/apis.ts';
-import { Reader, Writer } from '../../broker/listeners/kafka/bytes.ts';
-import { FrameReader } from '../../broker/listeners/kafka/frames.ts';
-import type { Api, Sparse } from '../../broker/listeners/kafka/schema.ts';
+import { apis } from '../../broker/listeners/kafka/codec/apis.ts';
+import type { ApiName, KafkaRequest } from '../../broker/listeners/kafka/codec/apis.ts';
+import { Reader, Writer } from '../../broker/listeners/kafka/codec/bytes.ts';
+import { FrameReader } from '../../broker/listeners/kafka/codec/frames.ts';
+import type { Api, Sparse } from '../../broker/listeners/kafka/codec/schema.ts';
 
 export type Answered<A extends ApiName> = (typeof apis)[A]['response']['fallback'];
 

@@ -1,8 +1,8 @@
-import { buildBatch } from '../../protocol/batch-builder.ts';
-import { BATCH_HEADER_BYTES, Field, recordBytes, stampCrc } from '../../protocol/batch.ts';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
+import { BATCH_HEADER_BYTES, Field, recordBytes, stampCrc } from '../../protocol/records/batch.ts';
 import { concat, writeInt16, writeInt32 } from '../../protocol/bytes.ts';
-import { CODECS, compress } from '../../protocol/codecs.ts';
-import type { Codec } from '../../protocol/codecs.ts';
+import { CODECS, compress } from '../../protocol/codecs/codecs.ts';
+import type { Codec } from '../../protocol/codecs/codecs.ts';
 
 /** The header of `plain`, before a body that is said to be in `codec`. */
 export function withBody(plain: Uint8Array, codec: Codec, body: Uint8Array) {

@@ -3,17 +3,17 @@ import { messageOf, toLogtopicError } from '../../../protocol/errors.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
 import type { DropReason } from '../../system/meter.ts';
-import type { ConnectionContext } from '../connection.ts';
-import { InboundShare } from '../inbound-budget.ts';
-import type { InboundBudget } from '../inbound-budget.ts';
-import { readInto } from '../intake.ts';
-import type { Account } from '../memory-budget.ts';
-import { Outbox } from '../outbox.ts';
-import { connectionPrice } from '../prices.ts';
-import { ShortFileError } from '../slice-sender.ts';
+import type { ConnectionContext } from '../../net/websocket/connection.ts';
+import { InboundShare } from '../../net/inbound-budget.ts';
+import type { InboundBudget } from '../../net/inbound-budget.ts';
+import { readInto } from '../../net/intake.ts';
+import type { Account } from '../../net/memory-budget.ts';
+import { Outbox } from '../../net/outbox.ts';
+import { connectionPrice } from '../../net/prices.ts';
+import { ShortFileError } from '../../net/slice-sender.ts';
 import { Conversation } from './conversation.ts';
 import type { Answer, KafkaBackend } from './conversation.ts';
-import { FrameReader } from './frames.ts';
+import { FrameReader } from './codec/frames.ts';
 
 const MAX_OPEN_WRITES = 1024;
 /** Reading on behind a request that waits is how the end of its connection is noticed. */

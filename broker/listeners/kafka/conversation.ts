@@ -1,28 +1,28 @@
-import { giveBack } from '../../../protocol/buffer-pool.ts';
+import { giveBack } from '../../../util/buffer-pool.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
 import type { Service } from '../../service/service.ts';
 import type { Identity } from '../../service/session.ts';
-import type { Account } from '../memory-budget.ts';
-import type { Part } from '../outbox.ts';
-import { PRICES } from '../prices.ts';
-import { apis, decodeRequest, encodeBare, encodeResponse, isOffered } from './apis.ts';
-import type { ApiName, Header, KafkaRequest, KafkaResponse } from './apis.ts';
-import { MAX_ITEMS } from './bytes.ts';
-import { clusterHandlers } from './cluster.ts';
-import { commitHandlers } from './commits.ts';
-import { configHandlers } from './configs.ts';
-import { Code } from './errors.ts';
-import { Fetcher } from './fetch.ts';
-import { groupAdminHandlers } from './group-admin.ts';
-import { membershipHandlers } from './membership.ts';
-import { offsetHandlers } from './offsets.ts';
-import { openBatchesOf } from './open-batches.ts';
+import type { Account } from '../../net/memory-budget.ts';
+import type { Part } from '../../net/outbox.ts';
+import { PRICES } from '../../net/prices.ts';
+import { apis, decodeRequest, encodeBare, encodeResponse, isOffered } from './codec/apis.ts';
+import type { ApiName, Header, KafkaRequest, KafkaResponse } from './codec/apis.ts';
+import { MAX_ITEMS } from './codec/bytes.ts';
+import { clusterHandlers } from './handlers/cluster.ts';
+import { commitHandlers } from './handlers/commits.ts';
+import { configHandlers } from './handlers/configs.ts';
+import { Code } from './codec/errors.ts';
+import { Fetcher } from './handlers/fetch.ts';
+import { groupAdminHandlers } from './handlers/group-admin.ts';
+import { membershipHandlers } from './handlers/membership.ts';
+import { offsetHandlers } from './handlers/offsets.ts';
+import { openBatchesOf } from './handlers/open-batches.ts';
 import { Peer } from './peer.ts';
 import type { KafkaAddress } from './peer.ts';
-import { initProducerId, Producer } from './produce.ts';
-import { MECHANISMS, tokenIn } from './sasl.ts';
-import { NO_BYTES } from './schema.ts';
+import { initProducerId, Producer } from './handlers/produce.ts';
+import { MECHANISMS, tokenIn } from './handlers/sasl.ts';
+import { NO_BYTES } from './codec/schema.ts';
 
 /** The broker behind the door. */
 export interface KafkaBackend {

@@ -1,10 +1,10 @@
 import { createServer } from 'node:net';
 import type { Server, Socket } from 'node:net';
-import type { ConnectionContext } from '../connection.ts';
-import { listenOn } from '../http.ts';
-import { Lobby } from '../lobby.ts';
-import { descriptorRefusal } from '../socket-budget.ts';
-import type { Tls } from '../tls.ts';
+import type { ConnectionContext } from '../../net/websocket/connection.ts';
+import { listenOn } from '../http/responses.ts';
+import { Lobby } from '../../net/pending-connections.ts';
+import { descriptorRefusal } from '../../net/socket-budget.ts';
+import type { Tls } from '../../net/tls.ts';
 import { KafkaConnection } from './connection.ts';
 import type { KafkaBackend } from './conversation.ts';
 

@@ -1,11 +1,11 @@
 import { setImmediate } from 'node:timers/promises';
-import { operations } from '../../../protocol/operations.ts';
-import type { Operation, Reply, Request } from '../../../protocol/operations.ts';
-import { check } from '../../../protocol/shape.ts';
-import type { Shape } from '../../../protocol/shape.ts';
+import { operations } from '../../../protocol/messages/operations.ts';
+import type { Operation, Reply, Request } from '../../../protocol/messages/operations.ts';
+import { check } from '../../../protocol/messages/shape.ts';
+import type { Shape } from '../../../protocol/messages/shape.ts';
 import type { Cancellation, Outcome, Session } from '../../service/session.ts';
-import type { ApiName, Header, KafkaRequest, KafkaResponse } from './apis.ts';
-import { NO_BYTES } from './schema.ts';
+import type { ApiName, Header, KafkaRequest, KafkaResponse } from './codec/apis.ts';
+import { NO_BYTES } from './codec/schema.ts';
 
 const AT_ONCE = 16;
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import * as batch from '../../../protocol/batch.ts';
+import * as batch from '../../../protocol/records/batch.ts';
 import { concat } from '../../../protocol/bytes.ts';
 import { bytesOf, copy, DAY, fileOf, HOUR, NO_EVENTS, numbered, offsetsIn, ORDERS, range } from './support.ts';
 import { readAll, simulated, thrownBy } from './support.ts';

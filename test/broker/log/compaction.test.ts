@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
-import { threadCleaner } from '../../../broker/log/cleaner-thread.ts';
-import { addCleaning } from '../../../broker/log/compaction-plan.ts';
+import { threadCleaner } from '../../../broker/log/compaction/cleaner-thread.ts';
+import { addCleaning } from '../../../broker/log/compaction/compaction-plan.ts';
 import { noMeter } from '../../../broker/system/meter.ts';
-import { buildBatch } from '../../../protocol/batch-builder.ts';
-import * as batch from '../../../protocol/batch.ts';
-import { CODECS } from '../../../protocol/codecs.ts';
+import { buildBatch } from '../../../protocol/records/batch-builder.ts';
+import * as batch from '../../../protocol/records/batch.ts';
+import { CODECS } from '../../../protocol/codecs/codecs.ts';
 import { Random } from '../../support/random.ts';
 import { tempDir } from '../../support/temp.ts';
 import { bytesOf, copy, DAY, fileOf, HOUR, NO_EVENTS, numbered, offsetsIn, openReal, ORDERS } from './support.ts';

@@ -1,8 +1,8 @@
 /** Takes a log through a full volume at the path given, and prints what it saw. The interop suite runs it. */
 import { statfsSync, writeFileSync } from 'node:fs';
 import { setTimeout } from 'node:timers/promises';
-import { isOutOfSpace } from '../../../broker/log/layout.ts';
-import { buildBatch } from '../../../protocol/batch-builder.ts';
+import { isOutOfSpace } from '../../../broker/log/directory/layout.ts';
+import { buildBatch } from '../../../protocol/records/batch-builder.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
 import { openReal, ORDERS, readAll, SETTINGS } from './support.ts';
 

@@ -1,8 +1,14 @@
 import assert from 'node:assert/strict';
-import { verifyLog } from '../../../broker/log/offline.ts';
+import { verifyLog } from '../../../broker/log/directory/offline.ts';
 import type { Disk } from '../../../broker/system/disk.ts';
-import { baseOffset, batchesIn, endOffset, stampBaseOffset, stampLeaderEpoch } from '../../../protocol/batch.ts';
-import { sleep } from '../../../protocol/clock.ts';
+import {
+  baseOffset,
+  batchesIn,
+  endOffset,
+  stampBaseOffset,
+  stampLeaderEpoch,
+} from '../../../protocol/records/batch.ts';
+import { sleep } from '../../../util/clock.ts';
 import { hasCode } from '../../../protocol/errors.ts';
 import { Random } from '../../support/random.ts';
 import { bytesOf, DAY, LOG_PATH, readAll, recordsIn, Rig } from './support.ts';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { MirroredFile } from '../../../broker/log/mirrored-file.ts';
-import * as batch from '../../../protocol/batch.ts';
-import { MAX_BATCHES_IN_FLIGHT } from '../../../protocol/messages.ts';
+import { MirroredFile } from '../../../broker/log/state/mirrored-file.ts';
+import * as batch from '../../../protocol/records/batch.ts';
+import { MAX_BATCHES_IN_FLIGHT } from '../../../protocol/messages/client.ts';
 import { Random } from '../../support/random.ts';
 import { copy, DAY, HOUR, LOG_PATH, NO_EVENTS, ORDERS, range, simulated, thrownBy } from './support.ts';
 import type { Rig } from './support.ts';

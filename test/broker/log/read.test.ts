@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { parseOffsetIndex, parseTimeIndex } from '../../../broker/log/offline.ts';
+import { parseOffsetIndex, parseTimeIndex } from '../../../broker/log/directory/offline.ts';
 import { Random } from '../../support/random.ts';
 import { bytesOf, DAY, fileOf, numbered, range, recordsIn, simulated } from './support.ts';
 import type { Rig } from './support.ts';

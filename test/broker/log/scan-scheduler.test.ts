@@ -1,12 +1,12 @@
 import { expect, test } from 'vitest';
 import { Throttle } from '../../../access/throttle.ts';
-import { inProcessScanThread, ScanScheduler } from '../../../broker/log/scan-scheduler.ts';
-import type { ScanAsker } from '../../../broker/log/scan-scheduler.ts';
-import { buildBatch } from '../../../protocol/batch-builder.ts';
-import { codecOf, Field, stampCrc } from '../../../protocol/batch.ts';
+import { inProcessScanThread, ScanScheduler } from '../../../broker/log/scan/scan-scheduler.ts';
+import type { ScanAsker } from '../../../broker/log/scan/scan-scheduler.ts';
+import { buildBatch } from '../../../protocol/records/batch-builder.ts';
+import { codecOf, Field, stampCrc } from '../../../protocol/records/batch.ts';
 import { writeInt32 } from '../../../protocol/bytes.ts';
-import { decodeRecords } from '../../../protocol/records.ts';
-import { SimClock } from '../../sim/clock.ts';
+import { decodeRecords } from '../../../protocol/records/records.ts';
+import { SimClock } from '../../sim/fakes/clock.ts';
 import { inflatingTo } from '../../support/odd-batches.ts';
 import { range } from './support.ts';
 

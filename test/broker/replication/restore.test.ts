@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { readSlice } from '../../../broker/system/slice.ts';
-import { buildBatch } from '../../../protocol/batch-builder.ts';
-import * as batch from '../../../protocol/batch.ts';
-import { MAX_RESTORE_GAP } from '../../../protocol/messages.ts';
+import { buildBatch } from '../../../protocol/records/batch-builder.ts';
+import * as batch from '../../../protocol/records/batch.ts';
+import { MAX_RESTORE_GAP } from '../../../protocol/messages/client.ts';
 import { batchAt, site } from '../../cli/backup/support.ts';
 import { PLACE, thrice } from '../../sim/scenario.ts';
 

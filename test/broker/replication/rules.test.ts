@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { Catalogue } from '../../../broker/replication/catalogue.ts';
-import { align, matchedEpoch, sharedEnd, withEpoch } from '../../../broker/replication/epochs.ts';
-import { chooseSuccessor } from '../../../broker/replication/hand-over.ts';
-import { best, elect } from '../../../broker/replication/ranking.ts';
-import { doubtAtRestart, firstState } from '../../../broker/replication/replica-state.ts';
-import { isUsable, reviseSet, takeOver } from '../../../broker/replication/statuses.ts';
+import { Catalogue } from '../../../broker/replication/replica/catalogue.ts';
+import { align, matchedEpoch, sharedEnd, withEpoch } from '../../../broker/replication/rules/epochs.ts';
+import { chooseSuccessor } from '../../../broker/replication/roles/hand-over.ts';
+import { best, elect } from '../../../broker/replication/rules/ranking.ts';
+import { doubtAtRestart, firstState } from '../../../broker/replication/rules/replica-state.ts';
+import { isUsable, reviseSet, takeOver } from '../../../broker/replication/rules/statuses.ts';
 import { members, specOf, statusOf } from '../../support/partitions.ts';
 
 const history = (...pairs: [number, number][]) => pairs.map(([epoch, startOffset]) => ({ epoch, startOffset }));

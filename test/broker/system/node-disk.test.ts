@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { nodeDisk } from '../../../broker/system/node-disk.ts';
 import { Lane } from '../../../broker/system/thread-pool.ts';
-import { SimVolume } from '../../sim/disk.ts';
+import { SimVolume } from '../../sim/fakes/disk.ts';
 import { Random } from '../../support/random.ts';
 import { tempDir } from '../../support/temp.ts';
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import type { ConsumedRecord } from '../../../client/consumed-batch.ts';
+import type { ConsumedRecord } from '../../../client/consumer/consumed-batch.ts';
 import { Backlog } from '../../../client/work/backlog.ts';
 import type { Order, Task } from '../../../client/work/backlog.ts';
 

@@ -4,7 +4,7 @@ import { expect, onTestFailed, onTestFinished, vi } from 'vitest';
 import { KubeApi, statusOf } from '../../../kube/api.ts';
 import { pathOf } from '../../../operator/objects.ts';
 import type { Kind, Objects } from '../../../operator/objects.ts';
-import { entriesOf } from '../../../operator/plan/secrets.ts';
+import { entriesOf } from '../../../operator/plan/access/secrets.ts';
 import { accessOf, loadKubeConfig } from '../../../operator/run/kubeconfig.ts';
 
 const { KUBECONFIG, LOGTOPIC_E2E_IMAGE } = process.env;

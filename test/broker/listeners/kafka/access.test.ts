@@ -1,16 +1,16 @@
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { changeKeyFile } from '../../../../access/key-file.ts';
 import { withKeys } from '../../../../access/keys.ts';
-import { apis } from '../../../../broker/listeners/kafka/apis.ts';
-import type { ApiName, KafkaRequest } from '../../../../broker/listeners/kafka/apis.ts';
-import { encodeSubscription } from '../../../../broker/listeners/kafka/consumer-protocol.ts';
-import { Code } from '../../../../broker/listeners/kafka/errors.ts';
-import type { Sparse } from '../../../../broker/listeners/kafka/schema.ts';
+import { apis } from '../../../../broker/listeners/kafka/codec/apis.ts';
+import type { ApiName, KafkaRequest } from '../../../../broker/listeners/kafka/codec/apis.ts';
+import { encodeSubscription } from '../../../../broker/listeners/kafka/codec/consumer-protocol.ts';
+import { Code } from '../../../../broker/listeners/kafka/codec/errors.ts';
+import type { Sparse } from '../../../../broker/listeners/kafka/codec/schema.ts';
 import type { AccessSpec } from '../../../../crds/access-schema.ts';
 import { RIGHTS } from '../../../../crds/access.ts';
 import type { Right } from '../../../../crds/access.ts';
 import type { TopicSpec } from '../../../../crds/resolve.ts';
-import { buildBatch } from '../../../../protocol/batch-builder.ts';
+import { buildBatch } from '../../../../protocol/records/batch-builder.ts';
 import { channelOf, startGuarded, startIssuer } from '../../../access/support.ts';
 import { KafkaWire } from '../../../support/kafka-wire.ts';
 

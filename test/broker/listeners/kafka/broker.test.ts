@@ -1,11 +1,11 @@
 import { Kafka, logLevel, Partitioners } from 'kafkajs';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { Code } from '../../../../broker/listeners/kafka/errors.ts';
+import { Code } from '../../../../broker/listeners/kafka/codec/errors.ts';
 import { startBroker } from '../../../../broker/main.ts';
 import type { Broker } from '../../../../broker/main.ts';
 import { connect } from '../../../../client/index.ts';
-import { buildBatch } from '../../../../protocol/batch-builder.ts';
-import { baseOffset, batchesIn } from '../../../../protocol/batch.ts';
+import { buildBatch } from '../../../../protocol/records/batch-builder.ts';
+import { baseOffset, batchesIn } from '../../../../protocol/records/batch.ts';
 import { KafkaWire } from '../../../support/kafka-wire.ts';
 import type { Answered } from '../../../support/kafka-wire.ts';
 import { Random } from '../../../support/random.ts';

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { decodeRequest, encodeResponse } from '../../../../broker/listeners/kafka/apis.ts';
-import { MAX_ITEMS } from '../../../../broker/listeners/kafka/bytes.ts';
-import { FrameReader } from '../../../../broker/listeners/kafka/frames.ts';
-import { tokenIn } from '../../../../broker/listeners/kafka/sasl.ts';
+import { decodeRequest, encodeResponse } from '../../../../broker/listeners/kafka/codec/apis.ts';
+import { MAX_ITEMS } from '../../../../broker/listeners/kafka/codec/bytes.ts';
+import { FrameReader } from '../../../../broker/listeners/kafka/codec/frames.ts';
+import { tokenIn } from '../../../../broker/listeners/kafka/handlers/sasl.ts';
 import { hasCode } from '../../../../protocol/errors.ts';
 import { decodeResponse, encodeRequest } from '../../../support/kafka-wire.ts';
 import { Random } from '../../../support/random.ts';

@@ -1,8 +1,8 @@
-import { apis } from '../../../../broker/listeners/kafka/apis.ts';
-import type { ApiName } from '../../../../broker/listeners/kafka/apis.ts';
-import { Reader } from '../../../../broker/listeners/kafka/bytes.ts';
-import type { Api } from '../../../../broker/listeners/kafka/schema.ts';
-import { buildBatch } from '../../../../protocol/batch-builder.ts';
+import { apis } from '../../../../broker/listeners/kafka/codec/apis.ts';
+import type { ApiName } from '../../../../broker/listeners/kafka/codec/apis.ts';
+import { Reader } from '../../../../broker/listeners/kafka/codec/bytes.ts';
+import type { Api } from '../../../../broker/listeners/kafka/codec/schema.ts';
+import { buildBatch } from '../../../../protocol/records/batch-builder.ts';
 import type { Random } from '../../../support/random.ts';
 
 export const API_NAMES = Object.keys(apis) as ApiName[];

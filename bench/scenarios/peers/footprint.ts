@@ -1,0 +1,42 @@
+import { startBroker } from '../../broker.ts';
+import { copiesText, report, topRates } from '../../contest.ts';
+import type { BySystem } from '../../contest.ts';
+import type { Bench, Scenario } from '../../harness.ts';
+import { idleMiB } from '../../resident.ts';
+import { sharedKafka } from '../../systems/kafka.ts';
+
+const goals = { Kafka: { atMost: 0.25 } };
+
+async function idle(bench: Bench, copies: number): Promise<void> {
+  const sides: BySystem<() => Promise<{ memory: number }>> = {
+    async logtopic() {
+      const { members } = await startBroker(bench, { topics: { bench: {} }, brokers: copies });
+      return { memory: await idleMiB(bench, members) };
+    },
+  };
+  if (bench.settings.systems.includes('Kafka')) {
+    sides.Kafka = async () => ({ memory: (await sharedKafka(bench, copies)).idleMiB });
+  }
+  const standings = await bench.compare(sides, 1);
+  report(bench, standings, 'memory', { label: `Brokers' memory, idle, ${copiesText(copies)}`, unit: 'MiB', goals });
+}
+
+export const scenario: Scenario = {
+  title: "The brokers' summed resident memory",
+  async run(bench) {
+    for (const copies of bench.settings.copies) {
+      await idle(bench, copies);
+      const label = `Brokers' memory, under load, ${copiesText(copies)}`;
+      report(bench, await topRates(bench, 1024, copies), 'memory', { label, unit: 'MiB', goals });
+    }
+    bench.note(
+      'Idle is shortly after a first start, measured once. Under load is the highest reading in each turn of the ' +
+        'throughput scenario at 1 KiB. Kafka has the 1 GiB heap of its scripts, of which only touched pages count, ' +
+        'and has served the turns before; logtopic starts anew for each size of record.',
+    );
+    bench.note(
+      'The page cache is left out, and so is the process that restarts the brokers of `logtopic serve --brokers 3`, ' +
+        "which a cluster does not have. Kafka's brokers are also its controllers; logtopic leaves that to Kubernetes.",
+    );
+  },
+};

@@ -1,0 +1,29 @@
+import { contest, copiesText, noteMethod, report, startLogs, workOf } from '../../contest.ts';
+import type { Scenario } from '../../harness.ts';
+import { rateOf } from '../../systems/system.ts';
+
+export const scenario: Scenario = {
+  title: 'Many small producers, with fsync',
+  async run(bench) {
+    const producers = bench.size({ full: 64, quick: 64, smoke: 6 });
+    const work = workOf(bench, 100, { batchBytes: 16 * 1024, lingerMs: 0 });
+    for (const copies of bench.settings.copies) {
+      const standings = await bench.scope(async () =>
+        contest(
+          bench,
+          await startLogs(bench, copies),
+          async (cluster) => ({ rate: rateOf(await (await cluster.topic('fsync')).crowd(work, producers)) }),
+          // Single records run code that large batches have left cold.
+          bench.size({ full: 4, quick: 2, smoke: 0 }),
+        ),
+      );
+      const label = `Produce with fsync, ${producers} small producers, ${copiesText(copies)}`;
+      report(bench, standings, 'rate', { label, unit: 'records/s', goals: { Kafka: { atLeast: 2 } } });
+    }
+    noteMethod(bench, work);
+    bench.note(
+      `Each of the ${producers} producers has its own connections, and waits for one 100-byte record before it sends ` +
+        "the next. logtopic has `durability: fsync`, and Kafka's topic `flush.messages=1`. All are read back.",
+    );
+  },
+};

@@ -1,0 +1,60 @@
+import { contest, copiesText, noteMethod, report, sizeText, startLogs, workOf } from '../../contest.ts';
+import type { Bench, Scenario } from '../../harness.ts';
+import { Values } from '../../records.ts';
+import { javaDriver } from '../../systems/driver.ts';
+import { PARTITIONS } from '../../systems/system.ts';
+import type { KafkaProtocolCluster, Work } from '../../systems/system.ts';
+
+const goals = { Kafka: { atLeast: 1 } };
+/** The tool reads its file of values anew each time. */
+const POOL_BYTES = 2 * 2 ** 20;
+
+/** The tools take a number of records, not a time. This many take about as long as a turn elsewhere. */
+function countFor(bench: Bench, size: number, copies: number): number {
+  const count = (size < 1000 ? 2_000_000 : 600_000) / (copies > 1 ? 2 : 1);
+  return Math.round(count * bench.size({ full: 1, quick: 0.3, smoke: 0.002 }));
+}
+
+async function turn(
+  bench: Bench,
+  cluster: KafkaProtocolCluster,
+  work: Work,
+  count: number,
+): Promise<Record<'produce' | 'consume', number>> {
+  const driver = await javaDriver(bench);
+  const topic = (await cluster.topic('replicated')).name;
+  const args = { ...(await driver.argumentsFor(work)), bootstrap: cluster.bootstrap, topic, count };
+  const [sent, produce] = await driver.ask('producerTool', args);
+  const [mebibytes, read, consume] = await driver.ask('consumerTool', args);
+  if (sent !== count || read !== count || Math.abs(mebibytes! - (count * work.values.size) / 2 ** 20) > 0.001) {
+    throw new Error(`Of ${count} records, the tools sent ${sent} and read ${read}, in ${mebibytes} MiB`);
+  }
+  await driver.ask('survey', { ...args, partitions: PARTITIONS });
+  return { produce: produce!, consume: consume! };
+}
+
+export const scenario: Scenario = {
+  title: "Kafka's performance tools, against Kafka and against logtopic's Kafka listener",
+  async run(bench) {
+    for (const copies of bench.settings.copies) {
+      await bench.scope(async () => {
+        const clusters = await startLogs(bench, copies);
+        for (const size of bench.settings.recordSizes) {
+          const work = workOf(bench, size, { values: new Values(size, Math.ceil(POOL_BYTES / size)) });
+          const count = countFor(bench, size, copies);
+          const standings = await contest(bench, clusters, (cluster) => turn(bench, cluster, work, count));
+          const what = `${sizeText(size)}, ${copiesText(copies)}`;
+          report(bench, standings, 'produce', { label: `Kafka's producer tool, ${what}`, unit: 'records/s', goals });
+          report(bench, standings, 'consume', { label: `Kafka's consumer tool, ${what}`, unit: 'records/s', goals });
+          bench.note(`${what}: ${count} records a turn.`);
+        }
+      });
+    }
+    noteMethod(bench, workOf(bench, 100));
+    bench.note(
+      'Here a turn is a number of records, not a time. The rates are those that `ProducerPerformance` and ' +
+        '`ConsumerPerformance` print, the latter without the time to join its group. Neither system waits for a ' +
+        "sync. The tools' counts of records and bytes must match, and a second reading checks the values.",
+    );
+  },
+};

@@ -1,0 +1,37 @@
+import type { Reply } from '../../../../protocol/messages/operations.ts';
+import type { Group } from '../native/group.ts';
+
+type Description = Reply<'classicDescribe'>;
+
+/** How Kafka's tools see a group of either kind. */
+export function summarize({ members, classic, record }: Group): Omit<Description, 'members'> {
+  if (members.size > 0) return { state: 'Stable', protocolType: 'consumer', protocol: 'logtopic' };
+  const { state = 'Empty', protocol = '', protocolType = '' } = classic?.record ?? {};
+  return {
+    state,
+    protocolType: record.kind === 'kafka' ? protocolType : 'consumer',
+    protocol: state === 'Stable' ? protocol : '',
+  };
+}
+
+export function ownMembers(group: Group): Description['members'] {
+  return [...group.members].map(([member, { record }]) => {
+    const owns = new Map<string, number[]>();
+    for (const { topic, partition } of group.grants(member)) {
+      if (!owns.get(topic)?.push(partition)) owns.set(topic, [partition]);
+    }
+    const listed = [...owns].map(([topic, partitions]) => ({ topic, partitions }));
+    return { member, instance: record.name, clientId: 'logtopic', host: '', topics: record.topics, owns: listed };
+  });
+}
+
+/** Assignments mean something only while the group is stable. */
+export function classicMembers({ classic }: Group): Description['members'] {
+  const stable = classic?.record.state === 'Stable';
+  return [...(classic?.members ?? [])].map(([member, { record }]) => {
+    const { instance, clientId, host, topics, protocols, assigned } = record;
+    const metadata = protocols.find(({ name }) => stable && name === classic.record.protocol)?.metadata ?? '';
+    const { assignment = '', owns = [] } = (stable && assigned) || {};
+    return { member, instance, clientId, host, topics, owns, metadata, assignment };
+  });
+}

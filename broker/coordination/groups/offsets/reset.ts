@@ -1,0 +1,78 @@
+import { LogtopicError } from '../../../../protocol/errors.ts';
+import { MAX_GROUP_PARTITIONS } from '../../../../protocol/messages/group.ts';
+import type { GroupTarget } from '../../../../protocol/messages/group.ts';
+import type { Request } from '../../../../protocol/messages/operations.ts';
+import type { Cancellation, PartitionOffsets, Partitions } from '../../../partition/leadership.ts';
+import { forEachLimited } from '../pool.ts';
+
+interface Place {
+  readonly topic: string;
+  readonly topicId: string;
+  readonly partition: number;
+}
+
+export interface Move extends Place {
+  readonly to: number;
+  readonly clamped: boolean;
+}
+
+type Targets = Request<'groupReset'>['targets'];
+
+export function checkTarget({ kind, value }: GroupTarget): void {
+  if ((kind === 'offset' || kind === 'time') && value === undefined) {
+    throw new LogtopicError('BAD_REQUEST', `Malformed message: a target of kind ${kind} needs a value.`);
+  }
+}
+
+/** Finds the offset that each target means. It gives all of them or rejects, so a reset is never half planned. */
+export async function planReset(partitions: Partitions, targets: Targets, cancellation: Cancellation): Promise<Move[]> {
+  const moves: Move[] = [];
+  await forEachLimited(
+    expand(partitions, targets),
+    async ({ target, ...place }, index) => {
+      const time = target.kind === 'time' ? target.value : undefined;
+      moves[index] = { ...place, ...locate(target, await partitions.offsets(place.topic, place.partition, time)) };
+    },
+    () => !cancellation.cancelled,
+  );
+  if (cancellation.cancelled) throw new LogtopicError('CLOSED', 'The reset was cancelled, and nothing has changed.');
+  return moves;
+}
+
+/** Where targets overlap, the later one counts. */
+function expand(partitions: Partitions, targets: Targets): (Place & { target: GroupTarget })[] {
+  const places = new Map<string, Place & { target: GroupTarget }>();
+  let named = 0;
+  for (const { topic, partition: only, to: target } of targets) {
+    checkTarget(target);
+    const all = partitions.topic(topic);
+    if (!all) {
+      throw new LogtopicError('UNKNOWN_TOPIC', `There is no topic ${JSON.stringify(topic)}.`, { details: { topic } });
+    }
+    const chosen = only === undefined ? all : all.slice(only, only + 1);
+    if (chosen.length === 0) {
+      const message = `Topic ${topic} has no partition ${only}: its partitions are 0 to ${all.length - 1}.`;
+      throw new LogtopicError('UNKNOWN_PARTITION', message, { details: { topic, partitions: all.length } });
+    }
+    named += chosen.length;
+    if (named > MAX_GROUP_PARTITIONS) {
+      throw new LogtopicError('TOO_LARGE', `A reset may name at most ${MAX_GROUP_PARTITIONS} partitions.`);
+    }
+    for (const { spec } of chosen) {
+      const { topicId, partition } = spec;
+      places.set(`${partition}/${topic}`, { topic, topicId, partition, target });
+    }
+  }
+  return [...places.values()];
+}
+
+function locate(target: GroupTarget, { startOffset, endOffset, found }: PartitionOffsets): Omit<Move, keyof Place> {
+  const wanted = {
+    earliest: startOffset,
+    latest: endOffset,
+    time: found?.offset ?? endOffset,
+    offset: target.value ?? startOffset,
+  }[target.kind];
+  const to = Math.min(Math.max(wanted, startOffset), endOffset);
+  return { to, clamped: to !== wanted };
+}

@@ -1,0 +1,101 @@
+import type { ClassicState } from '../../../protocol/messages/kafka.ts';
+import type { GroupTarget } from '../../../protocol/messages/group.ts';
+
+/**
+ * The records of the offsets topic; docs/groups.md has the table. A key is a JSON array whose first item says what it
+ * is, a value is a JSON object, and a null value deletes. Keys and fields of unknown meaning are kept, so a release
+ * may add some without raising the version.
+ */
+export const FORMAT_VERSION = 1;
+
+export interface GroupRecord {
+  readonly kind: string;
+  readonly expireAfterMs?: number | undefined;
+  /** For how long coordinators have seen it without members, if it is to expire. */
+  readonly emptyForMs?: number | undefined;
+  /** Release 0.1.0 stores the date at which the last member left instead. */
+  readonly emptySince?: number | undefined;
+  /** Set once it has had members of Kafka's classic protocol. */
+  readonly kafka?: ClassicRecord | undefined;
+}
+
+export interface ClassicRecord {
+  readonly state: ClassicState;
+  readonly generation: number;
+  readonly protocolType: string;
+  readonly protocol: string;
+  readonly leader: string;
+  /** How many there were when it entered the state. */
+  readonly members: number;
+}
+
+/** `metadata` and `assignment` are the members' own bytes, in base64. `topics` and `owns` say what they mean. */
+export interface ClassicMemberRecord {
+  readonly instance?: string | undefined;
+  readonly clientId: string;
+  readonly host: string;
+  readonly sessionTimeoutMs: number;
+  readonly rebalanceTimeoutMs: number;
+  readonly protocols: readonly { readonly name: string; readonly metadata: string }[];
+  readonly topics: readonly string[];
+  readonly assigned?:
+    | {
+        readonly generation: number;
+        readonly assignment: string;
+        readonly owns: readonly { readonly topic: string; readonly partitions: readonly number[] }[];
+      }
+    | undefined;
+}
+
+export interface MemberRecord {
+  readonly name?: string | undefined;
+  readonly topics: readonly string[];
+  readonly sessionTimeoutMs: number;
+}
+
+export interface Owner {
+  readonly member: string;
+  readonly generation: string;
+  /** That of the last commit accepted in this generation. */
+  readonly sequence: number;
+  readonly revoking: boolean;
+}
+
+/** The offset and its owner share a record, so no prefix of the log shows two owners, or one with a stale offset. */
+export interface PositionRecord {
+  readonly topic: string;
+  readonly offset: number | null;
+  /** Where to begin while there is no offset. */
+  readonly start?: GroupTarget | undefined;
+  readonly owner?: Owner | undefined;
+  /** What a Kafka client committed beside the offset: the leader epoch of the record before it, and its own text. */
+  readonly epoch?: number | undefined;
+  readonly metadata?: string | undefined;
+}
+
+/** For how long coordinators have seen no topic with this id. */
+export interface AbsenceRecord {
+  readonly hours: number;
+}
+
+/** Ends every batch. The records from `from` on give the whole state. */
+export interface CheckpointRecord {
+  readonly version: number;
+  readonly from: number;
+}
+
+export type Key =
+  | readonly ['checkpoint']
+  | readonly ['group', group: string]
+  | readonly ['member', group: string, member: string]
+  | readonly ['kafka-member', group: string, member: string]
+  | readonly ['position', group: string, topicId: string, partition: number]
+  | readonly ['absent', topicId: string];
+
+export function encodeKey(...key: Key): string {
+  return JSON.stringify(key);
+}
+
+export function decodeKey(text: string): Key {
+  return JSON.parse(text) as Key;
+}

@@ -1,0 +1,114 @@
+import { Cluster } from '../../../client/cluster/cluster.ts';
+import { secureRandom } from '../../../client/environment.ts';
+import { topicReplaced } from '../../../client/cluster/topic-view.ts';
+import type { TopicView } from '../../../client/cluster/topic-view.ts';
+import { systemClock } from '../../../util/clock.ts';
+import { INNER_URL, innerTransport } from './inner-transport.ts';
+import type { Account } from '../../net/memory-budget.ts';
+import { PRICES } from '../../net/prices.ts';
+import { ProducerPool } from './producer-pool.ts';
+import type { Backend, Caller, Visit } from '../authenticated-session.ts';
+
+/** Kept for the next POST, so that it needs no new connections or producer ids. */
+const MAX_IDLE = 64;
+const LOOK_UP_MS = 5000;
+
+/** The client library inside the broker, with one token. */
+export class InnerClient {
+  readonly cluster: Cluster;
+  readonly producers: ProducerPool;
+  /** The latest reading of the token. */
+  caller: Caller;
+  users = 0;
+  /** Call it once for each lease. */
+  readonly release: () => void;
+  readonly #account: Account;
+  /** The last that was seen of each name. */
+  readonly #views = new Map<string, TopicView>();
+  #bytes = 0;
+  #closed = false;
+
+  constructor(backend: Backend, { caller, account, context }: Visit, release: () => void) {
+    const { limits, slices, memory } = context;
+    this.caller = caller;
+    this.release = release;
+    // Without tokens it serves every address.
+    this.#account = memory.open(caller.identity ? account.caller : 'JSON routes');
+    const transport = innerTransport(backend, slices, this.#account, () => this.caller);
+    const environment = { transport, clock: systemClock, random: secureRandom };
+    this.cluster = new Cluster(environment, { url: INNER_URL, connectRetryMs: limits.jsonTimeoutMs });
+    this.producers = new ProducerPool(this, this.#account, limits.jsonTimeoutMs);
+    this.#count(PRICES.innerClient);
+  }
+
+  /** Asks which topic has this name now. */
+  async lookUp(topic: string, options: Parameters<Cluster['topic']>[1]): Promise<TopicView> {
+    const view = await this.cluster.topic(topic, options);
+    if (!this.#views.has(topic) && !this.#closed) this.#count(view.partitions.length * PRICES.viewedPartition);
+    this.#views.set(topic, view);
+    return view;
+  }
+
+  /** Rejects with TOPIC_REPLACED if the name has gone to another topic. */
+  async viewOf({ topic, topicId }: { topic: string; topicId: string }): Promise<TopicView> {
+    const known = this.#views.get(topic);
+    const view = known?.topicId === topicId ? known : await this.lookUp(topic, { timeoutMs: LOOK_UP_MS });
+    if (view.topicId !== topicId) throw topicReplaced(topic, topicId, view.topicId);
+    return view;
+  }
+
+  close(): void {
+    this.#closed = true;
+    this.producers.close();
+    this.cluster.close();
+    this.#count(-this.#bytes);
+  }
+
+  #count(bytes: number): void {
+    this.#bytes += bytes;
+    this.#account.add('json', bytes);
+  }
+}
+
+/** The clients inside the broker: one for each token, so that nothing is written or looked up with another's rights. */
+export class InnerClients {
+  readonly #backend: Backend;
+  readonly #clients = new Map<string | undefined, InnerClient>();
+  readonly #idle = new Set<InnerClient>();
+  #closed = false;
+
+  constructor(backend: Backend) {
+    this.#backend = backend;
+  }
+
+  lease(visit: Visit): InnerClient {
+    const client = this.#clients.get(visit.caller.token) ?? this.#make(visit);
+    client.caller = visit.caller;
+    client.users++;
+    this.#idle.delete(client);
+    if (this.#closed) client.close();
+    return client;
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const client of this.#clients.values()) client.close();
+  }
+
+  #make(visit: Visit): InnerClient {
+    const client: InnerClient = new InnerClient(this.#backend, visit, this.#releaser(visit.caller.token));
+    this.#clients.set(visit.caller.token, client);
+    return client;
+  }
+
+  #releaser(token: string | undefined): () => void {
+    return () => {
+      const client = this.#clients.get(token)!;
+      if (--client.users > 0 || this.#idle.add(client).size <= MAX_IDLE) return;
+      const oldest = this.#idle.values().next().value!;
+      this.#idle.delete(oldest);
+      this.#clients.delete(oldest.caller.token);
+      oldest.close();
+    };
+  }
+}

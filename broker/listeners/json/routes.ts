@@ -1,0 +1,223 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { systemClock, within } from '../../../util/clock.ts';
+import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
+import type { Connection, ConnectionContext, Handler } from '../../net/websocket/connection.ts';
+import { errorBody, exchangeOf, respond } from '../http/responses.ts';
+import { InboundShare } from '../../net/inbound-budget.ts';
+import { InnerClients } from './inner-clients.ts';
+import { parsedPrice, parseRecords, parsingPrice } from './body.ts';
+import { JsonReader } from './reader.ts';
+import type { StreamContext } from './stream.ts';
+import { failed, JsonWriter } from './writer.ts';
+import type { Verdict } from './writer.ts';
+import { PRICES } from '../../net/prices.ts';
+import { withBody } from '../http/request-body.ts';
+import { checkParameters, partitionIn } from '../http/routes.ts';
+import type { TopicTarget } from '../http/routes.ts';
+import { SharedTails } from './shared-tails.ts';
+import { SlowReaders } from './slow-readers.ts';
+import type { Backend, Visit } from '../authenticated-session.ts';
+import type { Reservation } from '../../net/work-queue.ts';
+
+type Serve = (connection: Connection) => Handler;
+
+interface Written {
+  readonly verdict: Verdict | Promise<Verdict>;
+}
+
+/** A message up to this size is parsed without waiting for a turn. */
+const SMALL_BYTES = 64 * 1024;
+/** How long a POST waits for its turn to be parsed. A stream waits longer, since a refusal breaks its order. */
+const POST_TURN_MS = 5000;
+/** How long a reader's handshake waits for its positions. */
+const SETTLE_MS = 5000;
+const STOP_MS = 2000;
+
+/** The JSON and HTTP routes: the client library, run inside the broker under the caller's identity. */
+export class JsonRoutes {
+  readonly #clients: InnerClients;
+  readonly #reading: StreamContext;
+  readonly #readers = new Set<JsonReader>();
+  readonly #writes = new Set<Promise<unknown>>();
+  #stopping = false;
+  #closed = false;
+
+  constructor(backend: Backend, { limits, memory }: ConnectionContext) {
+    this.#clients = new InnerClients(backend);
+    const context = { backend, memory, clients: this.#clients };
+    this.#reading = { ...context, tails: new SharedTails(context), slow: new SlowReaders(limits.slowJsonReaders) };
+  }
+
+  async post(visit: Visit, target: TopicTarget, request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const encoding = request.headers['content-encoding'] ?? 'identity';
+    if (encoding !== 'identity') {
+      throw new LogtopicError('UNSUPPORTED', `The body is in ${JSON.stringify(encoding)}. Send it uncompressed.`);
+    }
+    const { writer, close } = this.#writer(visit, target);
+    await withBody(request, visit, (body, hold) => {
+      hold(body.length + PRICES.jsonMessage);
+      const written = this.#write(visit, writer, body, POST_TURN_MS, hold).then(({ verdict }) => verdict);
+      return this.#track(written.then((verdict) => respond(response, verdict.status, verdict.body)));
+    }).finally(close);
+    countUnread(visit, response);
+  }
+
+  produce(visit: Visit, target: TopicTarget): Serve {
+    return (connection) => {
+      try {
+        return this.#takeRecords(visit, target, connection);
+      } catch (error) {
+        return refusing(error)(connection);
+      }
+    };
+  }
+
+  /** It resolves once the positions are fixed, so a page that reads from `latest` misses nothing after `open`. */
+  async consume(visit: Visit, target: TopicTarget, socket: Socket): Promise<Serve> {
+    try {
+      if (this.#stopping) throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Connect again.');
+      const reader = this.#reader(visit, target, socket);
+      await within(systemClock, SETTLE_MS, reader.open());
+      return (connection) => reader.serve(connection);
+    } catch (error) {
+      return refusing(error);
+    }
+  }
+
+  /** Takes no more readers, and has those in groups leave them, so that their partitions move at once. */
+  async endReaders(): Promise<void> {
+    this.#stopping = true;
+    await within(systemClock, STOP_MS, Promise.all([...this.#readers].map((reader) => reader.close())));
+  }
+
+  /** Every record under way is answered: as stored if that happens soon, and otherwise with an error. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    await within(systemClock, STOP_MS, Promise.all(this.#writes));
+    this.#clients.close();
+    await within(systemClock, STOP_MS, Promise.all(this.#writes));
+  }
+
+  #reader(visit: Visit, target: TopicTarget, socket: Socket): JsonReader {
+    const reader = new JsonReader(this.#reading, visit, target);
+    if (socket.destroyed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
+    this.#readers.add(reader);
+    socket.once('close', () => void reader.close().then(() => this.#readers.delete(reader)));
+    return reader;
+  }
+
+  #takeRecords(visit: Visit, target: TopicTarget, connection: Connection): Handler {
+    const { writer, close } = this.#writer(visit, target);
+    const { budget, limits } = visit.context;
+    /** Records that were received are stored even if their sender leaves, and count until they are. */
+    let leftBehind: InboundShare | undefined;
+    let pendingBytes = 0;
+    let turn = Promise.resolve();
+    let replied = Promise.resolve();
+    const hold = (bytes: number): void => {
+      pendingBytes += bytes;
+      if (leftBehind) budget.update(leftBehind, 0, pendingBytes);
+      else connection.hold(pendingBytes);
+    };
+    return {
+      message: (bytes) => {
+        let cost = 0;
+        const add = (more: number): void => {
+          cost += more;
+          hold(more);
+        };
+        add(bytes.length + PRICES.jsonMessage);
+        const written = turn.then(() => this.#write(visit, writer, bytes, limits.jsonTimeoutMs, add));
+        turn = written.then(() => {});
+        replied = this.#track(
+          replied.then(async () => {
+            connection.sendTexts([JSON.stringify((await (await written).verdict).body)]);
+            hold(-cost);
+          }),
+        );
+      },
+      closed() {
+        leftBehind = new InboundShare(visit.account, () => {});
+        hold(0);
+        void replied.then(close);
+      },
+    };
+  }
+
+  #writer(visit: Visit, { topic, query }: TopicTarget): { writer: JsonWriter; close: () => void } {
+    checkParameters(query, ['partition']);
+    const partition = partitionIn(query);
+    const { producers, release } = this.#clients.lease(visit);
+    const writer = new JsonWriter(producers, topic, partition);
+    const close = (): void => {
+      writer.close();
+      release();
+    };
+    return { writer, close };
+  }
+
+  /** Resolves once the records have their place in the writer's order. It never rejects. */
+  async #write(
+    visit: Visit,
+    writer: JsonWriter,
+    body: Uint8Array,
+    waitMs: number,
+    hold: (bytes: number) => void,
+  ): Promise<Written> {
+    const { account, context } = visit;
+    const { memory, limits } = context;
+    let job: Reservation | undefined;
+    try {
+      if (body.length > SMALL_BYTES) {
+        job = memory.work.reserve(account.caller, parsingPrice(body));
+        const granted = job.granted.then(() => true);
+        if (!(await within(systemClock, waitMs, granted))) throw memory.refuse('work');
+      }
+      if (this.#closed)
+        throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Nothing was stored; send again.');
+      // Back-pressure holds those who wait for answers. This holds those who keep opening new connections.
+      if (!memory.takesWrites(account)) throw memory.refuse('unanswered');
+      const records = parseRecords(body, limits.jsonMessageRecords);
+      const verdict = writer.write(records);
+      if (job?.large) {
+        void verdict.then(job.release.bind(job));
+      } else {
+        hold(parsedPrice(body, records));
+        job?.release();
+      }
+      return { verdict };
+    } catch (error) {
+      job?.release();
+      return { verdict: failed(error) };
+    }
+  }
+
+  #track(write: Promise<void>): Promise<void> {
+    this.#writes.add(write);
+    return write.finally(() => this.#writes.delete(write));
+  }
+}
+
+/** The reply to a long list of records takes megabytes, for as long as its sender leaves it unread. */
+function countUnread({ account, context }: Visit, response: ServerResponse): void {
+  const { socket } = response.req;
+  if (socket.destroyed || response.writableFinished) return;
+  const bytes = 2 * response.writableLength;
+  account.add('unsent', bytes);
+  account.shed = () => {
+    context.meter.dropped('memory');
+    socket.destroy();
+  };
+  exchangeOf(response.req, response).once('close', () => account.add('unsent', -bytes));
+}
+
+/** A browser shows a page nothing of a failed handshake, so the error goes over the open connection. */
+function refusing(cause: unknown): Serve {
+  const error = toLogtopicError(cause);
+  return (connection) => {
+    connection.sendTexts([JSON.stringify(errorBody(error))]);
+    connection.fail(error);
+    return { message: () => {}, closed: () => {} };
+  };
+}

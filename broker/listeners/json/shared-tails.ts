@@ -1,0 +1,374 @@
+import { setImmediate } from 'node:timers/promises';
+import type { Span } from '../../../client/consumer/consumed-batch.ts';
+import { locate } from '../../../client/consumer/position.ts';
+import type { Position } from '../../../client/consumer/position.ts';
+import type { TopicView } from '../../../client/cluster/topic-view.ts';
+import { onAbort } from '../../../util/waiting.ts';
+import { hasCode, LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
+import type { InnerClient, InnerClients } from './inner-clients.ts';
+import { fetchOnce, inflatedSize, mostFetched } from './inner-fetch.ts';
+import { recordsIn, wholeText } from './texts.ts';
+import type { Account, MemoryBudget } from '../../net/memory-budget.ts';
+import { textFrames } from '../../net/websocket/outgoing-frames.ts';
+import { PRICES } from '../../net/prices.ts';
+import type { Backend, Visit } from '../authenticated-session.ts';
+
+/** Beyond this, a batch needs each reader's own back-pressure. */
+const MAX_SHARED_CHARACTERS = 128 * 1024;
+/** After giving out this much, the sockets get a turn to take it. */
+const DELIVERY_BYTES = 1024 * 1024;
+const WAIT_MS = 15_000;
+/** A token is used for this long after its reader has left, or a crowd that leaves would restart every poll for each. */
+const NOTICE_MS = 250;
+const CALLER = 'shared tails';
+const STOPPED = new LogtopicError('CLOSED', 'The partition is no longer being read.');
+
+/** A JSON reader, which has shown that it may read the topic, and is ended as soon as it may not. */
+export interface Follower {
+  readonly visit: Visit;
+  /** The offset that it needs next. NaN if it does not read the partition, or does not know yet where to start. */
+  offsetOf(partition: number): number;
+  /** Whether it has room for records that were fetched for all. */
+  readonly receptive: boolean;
+  take(partition: number, frames: Uint8Array, nextOffset: number): void;
+  located(partition: number, offset: number, endOffset: number): void;
+  /** A partition ends after its offset. */
+  wake(): void;
+  grew(partitions: number): void;
+  fail(error: LogtopicError): void;
+}
+
+export interface TailsContext {
+  readonly backend: Backend;
+  readonly clients: InnerClients;
+  readonly memory: MemoryBudget;
+}
+
+/** The client that watches a topic for all, under the token of one of them. It never reads a record. */
+interface Watcher {
+  readonly token: string | undefined;
+  readonly client: InnerClient;
+  readonly view: Promise<TopicView>;
+  readonly end: AbortController;
+  known?: TopicView;
+  notice?: NodeJS.Timeout;
+}
+
+/**
+ * All JSON readers of a topic share one long poll for each partition, so an idle one is little more than its offsets.
+ * Those that have caught up also share one fetch and one encoding. All that is out of the ordinary (a slow peer, a
+ * large batch, a quota, most errors) is left to each reader.
+ */
+export class SharedTails {
+  readonly #context: TailsContext;
+  readonly #topics = new Map<string, TopicTails>();
+
+  constructor(context: TailsContext) {
+    this.#context = context;
+  }
+
+  join(view: TopicView, follower: Follower): TopicTails {
+    const { topicId } = view;
+    const tails = this.#topics.get(topicId) ?? new TopicTails(this.#context, view, () => this.#topics.delete(topicId));
+    this.#topics.set(topicId, tails);
+    tails.followers.add(follower);
+    return tails;
+  }
+}
+
+/** It ends with its last follower. */
+export class TopicTails {
+  readonly topic: string;
+  readonly topicId: string;
+  readonly context: TailsContext;
+  readonly followers = new Set<Follower>();
+  maxBatchBytes: number;
+  partitions: number;
+  readonly #account: Account;
+  readonly #onEnded: () => void;
+  readonly #tails: (Tail | undefined)[] = [];
+  #watcher: Watcher | undefined;
+
+  constructor(context: TailsContext, { topic, topicId, maxBatchBytes, partitions }: TopicView, onEnded: () => void) {
+    this.context = context;
+    this.topic = topic;
+    this.topicId = topicId;
+    this.maxBatchBytes = maxBatchBytes;
+    this.partitions = partitions.length;
+    this.#account = context.memory.open(CALLER);
+    this.#onEnded = onEnded;
+  }
+
+  /** Up to where followers read by themselves. NaN until it is known. */
+  endOf(partition: number): number {
+    return this.#tails[partition]?.end ?? NaN;
+  }
+
+  hasLeader(partition: number): boolean {
+    const { client, known } = this.#watcher ?? {};
+    return known !== undefined && client!.cluster.leaderOf(known, partition) !== undefined;
+  }
+
+  /** Comes before `watch`. Throws OVERLOADED if there is no memory to watch one more partition. */
+  open(partition: number): void {
+    if (this.#tails[partition]) return;
+    if (!this.#account.take('json', PRICES.tail)) throw this.context.memory.refuse('json');
+    this.#tails[partition] = new Tail(this, partition);
+  }
+
+  /** The follower hears where `from` lies, perhaps at once. */
+  watch(partition: number, follower: Follower, from: Position): void {
+    this.#tails[partition]!.add(follower, from);
+  }
+
+  unwatch(partition: number, follower: Follower): void {
+    if (this.#tails[partition]!.remove(follower) > 0) return;
+    this.#tails[partition] = undefined;
+    this.#account.add('json', -PRICES.tail);
+  }
+
+  /** After it has stopped watching every partition. */
+  leave(follower: Follower): void {
+    this.followers.delete(follower);
+    const [first] = this.followers;
+    const watcher = this.#watcher;
+    if (!first) {
+      this.#dismiss();
+      this.#onEnded();
+    } else if (watcher && first.visit.caller.token !== watcher.token) {
+      watcher.notice ??= setTimeout(() => this.#dismiss(), NOTICE_MS);
+    }
+  }
+
+  /** Asks the leader until it answers, under another token if the one in use goes. */
+  async ask<T>(
+    stop: AbortSignal,
+    call: (client: InnerClient, view: TopicView, signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
+    for (;;) {
+      stop.throwIfAborted();
+      const watcher = (this.#watcher ??= this.#appoint());
+      const attempt = new AbortController();
+      const forget = [stop, watcher.end.signal].map((signal) => onAbort(signal, () => attempt.abort(STOPPED)));
+      try {
+        const view = await watcher.view;
+        const answer = await call(watcher.client, view, attempt.signal);
+        this.maxBatchBytes = view.maxBatchBytes;
+        return answer;
+      } catch (error) {
+        if (attempt.signal.aborted) continue;
+        if (!hasCode(error, 'UNAUTHENTICATED', 'FORBIDDEN', 'TIMEOUT')) throw error;
+        this.#dismiss();
+        if (error.code === 'TIMEOUT') continue;
+        for (const follower of this.followers) if (follower.visit.caller.token === watcher.token) follower.fail(error);
+      } finally {
+        for (const each of forget) each();
+      }
+    }
+  }
+
+  /** The follower that has been there longest is the least likely to leave. */
+  #appoint(): Watcher {
+    const [{ visit }] = this.followers as unknown as [Follower];
+    const client = this.context.clients.lease(visit);
+    const end = new AbortController();
+    const view = client.viewOf(this).then((known) => {
+      watcher.known = known;
+      onAbort(
+        end.signal,
+        known.onGrow(() => this.#grow(known)),
+      );
+      this.#grow(known);
+      return known;
+    });
+    const watcher: Watcher = { token: visit.caller.token, client, view, end };
+    return watcher;
+  }
+
+  #dismiss(): void {
+    const watcher = this.#watcher;
+    this.#watcher = undefined;
+    clearTimeout(watcher?.notice);
+    watcher?.end.abort();
+    watcher?.client.release();
+  }
+
+  #grow({ partitions: { length } }: TopicView): void {
+    if (length <= this.partitions) return;
+    this.partitions = length;
+    for (const follower of this.followers) follower.grew(length);
+  }
+}
+
+/** One partition's end, as it moves. */
+class Tail {
+  end = NaN;
+  readonly #topic: TopicTails;
+  readonly #partition: number;
+  readonly #stop = new AbortController();
+  readonly #unlocated = new Map<Follower, Position>();
+  /** Those whose answer is on its way. */
+  #asking = new Map<Follower, Position>();
+  #watchers = 0;
+  #locating = false;
+  #start = 0;
+  /** Whether a long poll is open at the end, so that the leader would have said if that had moved. */
+  #current = false;
+
+  constructor(topic: TopicTails, partition: number) {
+    this.#topic = topic;
+    this.#partition = partition;
+  }
+
+  add(follower: Follower, from: Position): void {
+    this.#watchers++;
+    const known =
+      from === 'earliest' ? this.#start : from === 'latest' ? this.end : typeof from === 'number' ? from : NaN;
+    if (this.#current && known <= this.end) return follower.located(this.#partition, known, this.end);
+    this.#unlocated.set(follower, from);
+    if (!this.#locating) this.#locate().catch((error) => this.#fail(error));
+  }
+
+  /** Gives how many are left. */
+  remove(follower: Follower): number {
+    this.#unlocated.delete(follower);
+    this.#asking.delete(follower);
+    if (--this.#watchers === 0) this.#stop.abort(STOPPED);
+    return this.#watchers;
+  }
+
+  /** One question serves all who came before it was asked, but for those who start at a time. */
+  async #locate(): Promise<void> {
+    this.#locating = true;
+    for (const [asker, first] of this.#unlocated) {
+      const untimed = (): [Follower, Position][] => [...this.#unlocated].filter(([, from]) => typeof from !== 'object');
+      const asking = (this.#asking = new Map(typeof first === 'object' ? [[asker, first]] : untimed()));
+      for (const follower of asking.keys()) this.#unlocated.delete(follower);
+      const startOnly = [...asking.values()].every((from) => from === 'earliest');
+      const { offset, startOffset, endOffset } = await this.#find(first, startOnly);
+      this.#start = startOffset;
+      if (Number.isNaN(this.end)) this.#follow(endOffset).catch((error) => this.#fail(error));
+      for (const [follower, from] of asking) {
+        const found =
+          from === 'earliest' ? startOffset : from === 'latest' ? endOffset : typeof from === 'number' ? from : offset;
+        follower.located(this.#partition, found, endOffset);
+      }
+      asking.clear();
+    }
+    this.#locating = false;
+  }
+
+  #find(from: Position, startOnly: boolean): ReturnType<typeof locate> {
+    return this.#topic.ask(this.#stop.signal, ({ cluster }, view, signal) =>
+      locate(cluster, view, this.#partition, from, { signal, startOnly }),
+    );
+  }
+
+  async #follow(end: number): Promise<void> {
+    for (this.end = end; ;) {
+      const highWatermark = await this.#wait();
+      while (this.end < highWatermark && (await this.#share(highWatermark).catch(() => false))) this.#wakeThoseBehind();
+      this.end = Math.max(this.end, highWatermark);
+      this.#wakeThoseBehind();
+    }
+  }
+
+  /** Gives the high watermark, once it has moved or after a while. */
+  async #wait(): Promise<number> {
+    const request = { offset: this.end, maxBytes: 0, waitMs: WAIT_MS };
+    try {
+      const { reply } = await this.#topic.ask(this.#stop.signal, ({ cluster }, view, signal) => {
+        const doubt = (): void => void (this.#current = false);
+        this.#current = true;
+        return cluster
+          .callLeader(view, this.#partition, 'fetch', (place) => ({ ...place, ...request }), {
+            signal,
+            onFailure: doubt,
+          })
+          .finally(doubt);
+      });
+      this.#start = reply.startOffset;
+      return reply.highWatermark;
+    } catch (error) {
+      if (!hasCode(error, 'OFFSET_OUT_OF_RANGE')) throw error;
+      // A recovery has lost records. Only those who had read them cannot go on.
+      const known = Number(error.details.endOffset);
+      for (const follower of this.#topic.followers)
+        if (follower.offsetOf(this.#partition) > known) follower.fail(error);
+      return (this.end = known);
+    }
+  }
+
+  /** Fetches for those who have caught up, and says whether it gave them all that it got. */
+  async #share(to: number): Promise<boolean> {
+    const { topic, topicId, followers, context } = this.#topic;
+    const sharers: Follower[] = [];
+    for (const follower of followers) if (this.#shares(follower) && sharers.push(follower) === 2) break;
+    if (sharers.length < 2) return false;
+    const job = context.memory.work.reserve(CALLER, mostFetched(this.#topic));
+    const client = context.clients.lease(sharers[0]!.visit);
+    try {
+      await job.granted;
+      const { spans, nextOffset, bytes } = await fetchOnce(client, {
+        topic,
+        topicId,
+        partition: this.#partition,
+        from: this.end,
+        to,
+      });
+      job.resize(bytes);
+      for (const span of spans) {
+        const frames = await this.#framesOf(span);
+        if (!frames) return false;
+        await this.#deliver(frames, span === spans.at(-1) ? nextOffset : span.nextOffset);
+      }
+      return spans.length > 0;
+    } finally {
+      job.release();
+      client.release();
+    }
+  }
+
+  /** A quota counts fetches, so it would count a shared one only once. */
+  #shares(follower: Follower): boolean {
+    if (follower.offsetOf(this.#partition) !== this.end || !follower.receptive) return false;
+    return !this.#topic.context.backend.limitsReads(follower.visit.caller.identity);
+  }
+
+  async #framesOf(span: Span): Promise<Uint8Array | undefined> {
+    const inflatedBytes = inflatedSize(span);
+    if (inflatedBytes > MAX_SHARED_CHARACTERS) return undefined;
+    const bytes = inflatedBytes > 0 ? await this.#topic.context.backend.inflate(span.bytes, undefined) : span.bytes;
+    const texts: string[] = [];
+    let size = 0;
+    for (const cursor of recordsIn({ ...span, bytes })) {
+      const text = wholeText(cursor, this.#partition);
+      if (text === undefined || (size += text.length) > MAX_SHARED_CHARACTERS) return undefined;
+      texts.push(text);
+    }
+    return textFrames(texts);
+  }
+
+  async #deliver(frames: Uint8Array, nextOffset: number): Promise<void> {
+    let given = 0;
+    for (const follower of this.#topic.followers) {
+      if (this.#stop.signal.aborted || !this.#shares(follower)) continue;
+      follower.take(this.#partition, frames, nextOffset);
+      if ((given += frames.length) < DELIVERY_BYTES) continue;
+      given = 0;
+      await setImmediate();
+    }
+    this.end = nextOffset;
+  }
+
+  #wakeThoseBehind(): void {
+    for (const follower of this.#topic.followers) if (follower.offsetOf(this.#partition) < this.end) follower.wake();
+  }
+
+  #fail(cause: unknown): void {
+    if (this.#stop.signal.aborted) return;
+    const reads = (follower: Follower): boolean =>
+      this.#asking.has(follower) || this.#unlocated.has(follower) || follower.offsetOf(this.#partition) >= 0;
+    for (const follower of this.#topic.followers) if (reads(follower)) follower.fail(toLogtopicError(cause));
+  }
+}

@@ -1,0 +1,93 @@
+import { doorMessages, MAX_COMMIT_METADATA_LENGTH } from '../../../../protocol/messages/kafka.ts';
+import { LogtopicError } from '../../../../protocol/errors.ts';
+import type { Request } from '../../../../protocol/messages/operations.ts';
+import { matches } from '../../../../protocol/messages/shape.ts';
+import type { KafkaRequest, KafkaResponse } from '../codec/apis.ts';
+import { Code, GROUP_ERRORS, translate } from '../codec/errors.ts';
+import { codeOf } from './membership.ts';
+import { inTurn } from '../peer.ts';
+import type { KafkaHandlers, Peer } from '../peer.ts';
+
+type Commit = Request<'classicCommit'>['offsets'][number];
+type Fetched = Pick<KafkaResponse<'offsetFetch'>, 'topics' | 'error'>;
+
+const COMMIT_ERRORS = { ...GROUP_ERRORS, TOO_LARGE: Code.INVALID_COMMIT_OFFSET_SIZE };
+
+export const commitHandlers: KafkaHandlers<'offsetCommit' | 'offsetFetch'> = {
+  async offsetCommit({ group, member, instance, generation, topics }, { version }, peer) {
+    const offsets: Commit[] = [];
+    const sent: { error: number }[] = [];
+    const answers = topics.map(({ name, partitions }) => ({
+      name,
+      partitions: partitions.map(({ partition, offset, epoch, metadata }) => {
+        const extras = { epoch: epoch < 0 ? undefined : epoch, metadata: metadata || undefined };
+        const commit = { topic: name, partition, offset, ...extras };
+        const answer = { partition, error: refusalOf(commit) };
+        if (answer.error === Code.NONE) sent[offsets.push(commit) - 1] = answer;
+        return answer;
+      }),
+    }));
+    try {
+      const who = { group, member, instance: instance ?? undefined, generation };
+      const { fault, unknown } = await peer.ask('classicCommit', { ...who, offsets });
+      const noGroup = version >= 9 ? Code.GROUP_ID_NOT_FOUND : Code.ILLEGAL_GENERATION;
+      for (const answer of sent) answer.error = fault === 'GROUP_ID_NOT_FOUND' ? noGroup : codeOf(fault);
+      for (const index of unknown) sent[index]!.error = Code.UNKNOWN_TOPIC_OR_PARTITION;
+    } catch (cause) {
+      const onTopic = cause instanceof LogtopicError && cause.code === 'FORBIDDEN' ? cause.details.topic : undefined;
+      sent.forEach((answer, index) => {
+        const named = offsets[index]!.topic === onTopic;
+        answer.error = named ? Code.TOPIC_AUTHORIZATION_FAILED : translate(cause, COMMIT_ERRORS);
+      });
+    }
+    return { topics: answers };
+  },
+
+  async offsetFetch(request, { version }, peer) {
+    if (version < 8) return fetchOffsets(peer, request, version);
+    const distinct = new Map(request.groups.map((each) => [each.group, each]));
+    const answer = async (each: (typeof request.groups)[number]): Promise<Fetched & { group: string }> => ({
+      group: each.group,
+      ...(await fetchOffsets(peer, each, version)),
+    });
+    return { groups: await inTurn([...distinct.values()], answer) };
+  },
+};
+
+/** One bad partition must not fail the others. */
+function refusalOf(commit: Commit): number {
+  if ((commit.metadata?.length ?? 0) > MAX_COMMIT_METADATA_LENGTH) return Code.OFFSET_METADATA_TOO_LARGE;
+  if (!Number.isSafeInteger(commit.offset)) return Code.OFFSET_OUT_OF_RANGE;
+  return matches(doorMessages.leaderEpoch.request, commit) ? Code.NONE : Code.UNKNOWN_TOPIC_OR_PARTITION;
+}
+
+async function fetchOffsets(
+  peer: Peer,
+  { group, topics }: Pick<KafkaRequest<'offsetFetch'>, 'group' | 'topics'>,
+  version: number,
+): Promise<Fetched> {
+  const byTopic = new Map<string, Map<number, Commit>>();
+  let error: number = Code.NONE;
+  try {
+    for (const commit of (await peer.ask('classicOffsets', { group })).offsets) {
+      byTopic.set(commit.topic, (byTopic.get(commit.topic) ?? new Map<number, Commit>()).set(commit.partition, commit));
+    }
+  } catch (cause) {
+    error = translate(cause, GROUP_ERRORS);
+    // The first version has no place for an error but the partitions.
+    if (version >= 2) return { error };
+  }
+  const wanted = topics ?? [...byTopic].map(([name, commits]) => ({ name, partitions: [...commits.keys()] }));
+  const answered = new Set<Commit>();
+  return {
+    topics: wanted.map(({ name, partitions }) => ({
+      name,
+      partitions: partitions.flatMap((partition): (Commit | { partition: number; error: number })[] => {
+        const commit = byTopic.get(name)?.get(partition);
+        if (!commit) return [{ partition, error }];
+        // Each is answered once, or a small request could ask for a huge reply.
+        return answered.size < answered.add(commit).size ? [commit] : [];
+      }),
+    })),
+  };
+}

@@ -1,0 +1,260 @@
+import type { Timer } from '../../../util/clock.ts';
+import { LogtopicError } from '../../../protocol/errors.ts';
+import type { Meter } from '../../system/meter.ts';
+import type { System } from '../../system/system.ts';
+import { AgeClock } from '../retention/age-clock.ts';
+import type { Cleaner } from '../compaction/cleaner.ts';
+import { Compaction, inProcessCleaner } from '../compaction/compaction.ts';
+import type { DirectoryContext } from '../context.ts';
+import { FilePool } from '../segment/file-pool.ts';
+import { beginRemoval, finishRemoval, listLogs, logName, readLogIdentity } from './identity.ts';
+import { IndexCache } from '../segment/index-cache.ts';
+import { LOCK_FILE, REMOVING_FILE, storageError } from './layout.ts';
+import type { Log, LogDirectory, LogEvents, LogIdentity, LogSettings } from '../log.ts';
+import { openLog } from '../recovery/open-log.ts';
+import type { PartitionLog } from '../partition-log.ts';
+import { patientDisk } from './patient-disk.ts';
+import { ProducerBudget } from '../producers/producer-budget.ts';
+import { Rereading } from '../read/rereading.ts';
+import { inProcessScanThread, ScanScheduler } from '../scan/scan-scheduler.ts';
+import type { ScanThread } from '../scan/scan-scheduler.ts';
+import { scrubRound } from '../recovery/scrub.ts';
+import { Space } from './space.ts';
+import { DEFAULT_TUNABLES } from '../tunables.ts';
+import type { LogTunables } from '../tunables.ts';
+import { Upkeep } from '../retention/upkeep.ts';
+
+export interface LogDirectoryOptions extends Partial<LogTunables> {
+  /** It must exist. */
+  readonly path: string;
+  readonly system: System;
+  readonly meter: Meter;
+  /** Where compaction runs. By default in this thread, on the system's disk; a broker passes `threadCleaner()`. */
+  readonly cleaner?: Cleaner;
+  /** Where large batches are inflated. By default in this thread; a broker passes `workerScanThread()`. */
+  readonly scanThread?: ScanThread;
+}
+
+/** Rejects with DATA_LOCKED if another broker has the directory open. */
+export async function openLogDirectory(options: LogDirectoryOptions): Promise<LogDirectory> {
+  const { path, system, meter, cleaner = inProcessCleaner(system), scanThread, ...overrides } = options;
+  const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
+  const tunables: LogTunables = { ...DEFAULT_TUNABLES, ...Object.fromEntries(given) };
+  const { disk, logger, random, bootId } = system;
+  const lock = await disk.lock(`${path}/${LOCK_FILE}`).catch((error: unknown) => {
+    throw storageError(path, error);
+  });
+  if (!lock) {
+    const message = `Another broker has ${path} open. Stop it, or give this one a data directory of its own.`;
+    throw new LogtopicError('DATA_LOCKED', message, { details: { path } });
+  }
+  const space = new Space(system, path, tunables);
+  let clock: AgeClock;
+  try {
+    clock = await AgeClock.open(system, path, tunables);
+    await space.measure();
+  } catch (error) {
+    await lock.release();
+    throw storageError(path, error);
+  }
+  const indexes = new IndexCache(tunables.indexCacheBytes);
+  const producerBudget = new ProducerBudget(tunables);
+  const scans = new ScanScheduler(clock, tunables, scanThread ?? inProcessScanThread(clock));
+  const stop = new AbortController();
+  const shed = (): Promise<void> => files.shed();
+  const disks = {
+    disk: patientDisk(system, { shed, giveUp: stop.signal }),
+    hastyDisk: patientDisk(system, { shed, giveUp: AbortSignal.abort() }),
+  };
+  const files = new FilePool(disks.disk, tunables.maxOpenFiles);
+  const context = {
+    ...disks,
+    clock,
+    logger,
+    random,
+    bootId,
+    meter,
+    tunables,
+    space,
+    files,
+    indexes,
+    scans,
+    producerBudget,
+  };
+  return new Directory(path, context, { cleaner, lock, stop });
+}
+
+interface OpenLog {
+  readonly log: PartitionLog;
+  readonly upkeep: Upkeep;
+  readonly compaction: Compaction;
+  readonly rereading: Rereading;
+}
+
+interface Parts {
+  readonly cleaner: Cleaner;
+  readonly lock: { release(): Promise<void> };
+  /** Aborted as the directory closes. */
+  readonly stop: AbortController;
+}
+
+type Job = 'measure' | 'clock' | 'upkeep' | 'compact' | 'reread' | 'scrub';
+
+class Directory implements LogDirectory {
+  readonly #path: string;
+  readonly #context: DirectoryContext;
+  readonly #cleaner: Cleaner;
+  readonly #lock: { release(): Promise<void> };
+  readonly #logs = new Map<string, OpenLog>();
+  /** The last opening or removal that was asked for, by log, until it is done. */
+  readonly #turns = new Map<string, Promise<unknown>>();
+  readonly #jobs = new Map<Job, Promise<void>>();
+  readonly #stop: AbortController;
+  #timer: Timer;
+  #scrubDueAt: number;
+  #closing: Promise<void> | undefined;
+
+  constructor(path: string, context: DirectoryContext, { cleaner, lock, stop }: Parts) {
+    this.#path = path;
+    this.#context = context;
+    this.#cleaner = cleaner;
+    this.#lock = lock;
+    this.#stop = stop;
+    this.#scrubDueAt = context.clock.elapsed() + context.tunables.scrubDelayMs;
+    this.#timer = context.clock.after(context.tunables.tickMs, () => this.#tick());
+  }
+
+  get space(): LogDirectory['space'] {
+    const { totalBytes, freeBytes, full, refusedTopics } = this.#context.space;
+    return { totalBytes, freeBytes, full, refusedTopics };
+  }
+
+  get clock(): AgeClock {
+    return this.#context.clock;
+  }
+
+  get scans(): ScanScheduler {
+    return this.#context.scans;
+  }
+
+  open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log> {
+    return this.#withClosedLog(identity, async (name, path) => {
+      const log = await openLog({ ...this.#context, name, path }, { dataPath: this.#path, identity, settings, events });
+      const compaction = new Compaction(log.state, this.#cleaner);
+      this.#logs.set(name, { log, compaction, upkeep: new Upkeep(log.state), rereading: new Rereading(log.state) });
+      log.onClose = async () => {
+        await compaction.idle();
+        this.#logs.delete(name);
+      };
+      log.state.reporting = true;
+      this.#planSpace();
+      return log;
+    });
+  }
+
+  async list(): Promise<LogIdentity[]> {
+    try {
+      return await listLogs(this.#context.disk, this.#path);
+    } catch (error) {
+      throw storageError(this.#path, error);
+    }
+  }
+
+  remove(identity: LogIdentity): Promise<void> {
+    const { disk } = this.#context;
+    return this.#withClosedLog(identity, async (_, path) => {
+      if ((await disk.size(`${path}/${REMOVING_FILE}`)) === undefined) {
+        if ((await readLogIdentity(disk, path))?.topicId !== identity.topicId) return;
+        await beginRemoval(disk, path);
+      }
+      if (await finishRemoval(disk, path)) return;
+      await disk.removeDirectory(path);
+      await disk.syncDirectory(this.#path);
+    });
+  }
+
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
+    this.#timer.cancel();
+    this.#stop.abort();
+    await Promise.all(this.#turns.values());
+    const outcomes = await Promise.allSettled([...this.#logs.values()].map(({ log }) => log.close()));
+    await Promise.all(this.#jobs.values());
+    // Without it, the next start only takes longer to trust the wall clock.
+    await this.clock.save().catch(() => {});
+    await this.#context.files.settled();
+    await this.#cleaner.close();
+    await this.#context.scans.close();
+    await this.#lock.release();
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+  }
+
+  async #withClosedLog<T>(identity: LogIdentity, job: (name: string, path: string) => Promise<T>): Promise<T> {
+    const name = logName(identity);
+    const path = `${this.#path}/${name}`;
+    if (this.#closing) throw new LogtopicError('SHUTTING_DOWN', `${this.#path} is closed. Try again after a restart.`);
+    const result = (this.#turns.get(name) ?? Promise.resolve()).then(async () => {
+      await this.#logs.get(name)?.log.closing?.catch(() => {});
+      if (this.#logs.has(name)) throw new LogtopicError('INTERNAL', `${path} is still open. Close it first.`);
+      return job(name, path);
+    });
+    const turn = result.catch(() => {});
+    this.#turns.set(name, turn);
+    try {
+      return await result;
+    } catch (error) {
+      throw storageError(path, error);
+    } finally {
+      if (this.#turns.get(name) === turn) this.#turns.delete(name);
+    }
+  }
+
+  /** Each kind of work goes through the logs one at a time, so that it never takes much of the disk. */
+  #tick(): void {
+    const { clock, space, tunables } = this.#context;
+    this.#timer = clock.after(tunables.tickMs, () => this.#tick());
+    this.#context.files.fit();
+    this.#planSpace();
+    this.#start('measure', () => space.measure(() => this.#scratchBytes()));
+    if (clock.saveIsDue) this.#start('clock', () => clock.save());
+    for (const { log } of this.#logs.values()) log.state.producers.expire();
+    this.#start('upkeep', () => this.#runDue(({ upkeep }) => upkeep));
+    this.#start('compact', () => this.#runDue(({ compaction }) => compaction));
+    this.#start('reread', () => this.#runDue(({ rereading }) => rereading));
+    if (clock.elapsed() < this.#scrubDueAt) return;
+    this.#start('scrub', async () => {
+      const logs = [...this.#logs.values()].map(({ log }) => log.state);
+      await scrubRound(this.#context, logs, this.#stop.signal);
+      this.#scrubDueAt = clock.elapsed() + tunables.scrubRestMs;
+    });
+  }
+
+  #planSpace(): void {
+    this.#context.space.plan([...this.#logs.values()].map(({ log }) => log.state.usage));
+  }
+
+  async #scratchBytes(): Promise<number> {
+    const compacting = [...this.#logs.values()].find(({ log }) => log.state.compaction);
+    return (await compacting?.compaction.scratchBytes()) ?? 0;
+  }
+
+  async #runDue(pick: (open: OpenLog) => { isDue(): boolean; run(): Promise<void> }): Promise<void> {
+    for (const [name, open] of [...this.#logs]) {
+      const work = pick(open);
+      if (this.#closing || open.log.closing || !work.isDue()) continue;
+      // A failure has either failed the log, which says so, or comes of a full volume, which has been reported.
+      await work.run().catch((err: unknown) => this.#context.logger.debug({ log: name, err }, 'Upkeep did not finish'));
+    }
+  }
+
+  #start(job: Job, work: () => Promise<void>): void {
+    if (this.#jobs.has(job)) return;
+    const running = work()
+      .catch((err: unknown) => this.#context.logger.warn({ path: this.#path, job, err }, 'Background work failed'))
+      .finally(() => this.#jobs.delete(job));
+    this.#jobs.set(job, running);
+  }
+}

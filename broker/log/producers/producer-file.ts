@@ -1,0 +1,167 @@
+import { readInt32, writeInt32 } from '../../../protocol/bytes.ts';
+import { crc32c } from '../../../protocol/records/crc32c.ts';
+import type { Checkpoint, ProducerFileMark } from '../state/checkpoint.ts';
+import type { LogContext } from '../context.ts';
+import { planFor } from '../recovery/inspection.ts';
+import { isOutOfSpace, isProducerFile, producerFileName, segmentPath, withFile } from '../directory/layout.ts';
+import { endOffsetAt, ENTRY_BYTES } from './producer-table.ts';
+import { below, Producers } from './producers.ts';
+import { scan } from '../recovery/scanner.ts';
+import type { Segment } from '../segment/segment.ts';
+
+const CHUNK_HEADER_BYTES = 8;
+
+type Stored = Pick<Checkpoint, 'producers' | 'producerAges' | 'producerFile'>;
+
+export interface ProducerSnapshot {
+  /** For the checkpoint, once `write` has succeeded. */
+  readonly stored: Stored;
+  /** Call it when the batches are synced. On a full volume it gives what the checkpoint must hold instead. */
+  write(): Promise<Stored | undefined>;
+}
+
+/**
+ * Keeps checkpoints small however many producers there are. A checkpoint holds the latest entries itself, and names a
+ * file that has the older ones, in chunks:
+ *
+ *     CRC-32C of the rest of the chunk: u32 | length of the entries: u32 | entries
+ *
+ * The file only grows, so every checkpoint's part of it stays as it was. Once half of it is out of date, or the log
+ * has been truncated within it, the next generation takes its place.
+ */
+export class ProducerFile {
+  readonly #context: LogContext;
+  #mark: ProducerFileMark | undefined;
+  #generation = 0;
+  /** Generations that a copy of the checkpoint may still name. */
+  #replaced: number[] = [];
+
+  constructor(context: LogContext) {
+    this.#context = context;
+  }
+
+  /** Whether both copies of the checkpoint should be stored, so that a file can go. */
+  get hasReplaced(): boolean {
+    return this.#replaced.length > 0;
+  }
+
+  /** Fills `producers` from the checkpoint. Gives false if those in the file are lost. */
+  async load(checkpoint: Checkpoint | undefined, producers: Producers): Promise<boolean> {
+    if (!checkpoint) return true;
+    const mark = checkpoint.producerFile;
+    const older = mark ? await this.#read(mark) : [];
+    this.#generation = mark?.generation ?? 0;
+    this.#mark = mark;
+    if (!older) this.#replace(undefined);
+    producers.restore([...(older ?? []), Buffer.from(checkpoint.producers, 'base64')], checkpoint.producerAges);
+    return older !== undefined;
+  }
+
+  snapshot(producers: Producers): ProducerSnapshot {
+    producers.expire();
+    const { changedFrom, entries } = producers;
+    producers.changedFrom = Infinity;
+    const most = this.#context.tunables.checkpointProducerEntries;
+    if (this.#mark && (changedFrom === 0 || entries <= most / 2)) this.#replace(undefined);
+    if (this.#mark && changedFrom < this.#mark.endOffset)
+      this.#mark = { ...this.#mark, endOffset: changedFrom, sealed: true };
+
+    const mark = this.#mark;
+    const latest = producers.export(Infinity, mark?.endOffset);
+    const producerAges = producers.ages();
+    const inline = (): Stored => ({ producers: base64(latest), producerAges, producerFile: mark });
+    if (latest.length <= most * ENTRY_BYTES) return { stored: inline(), write: () => Promise.resolve(undefined) };
+
+    const grows = mark && !mark.sealed && mark.bytes + latest.length <= 2 * entries * ENTRY_BYTES;
+    const chunk = grows || !mark ? latest : producers.export(Infinity);
+    const position = grows ? mark.bytes : 0;
+    const next = {
+      generation: grows ? mark.generation : ++this.#generation,
+      bytes: position + CHUNK_HEADER_BYTES + chunk.length,
+      endOffset: endOffsetAt(chunk, chunk.length - ENTRY_BYTES),
+    };
+    const write = async (): Promise<Stored | undefined> => {
+      try {
+        await this.#write(next.generation, chunk, position);
+      } catch (error) {
+        if (!grows) await this.#context.disk.remove(this.#path(next.generation));
+        if (isOutOfSpace(error)) return inline();
+        throw error;
+      }
+      if (grows) this.#mark = next;
+      else this.#replace(next);
+      return undefined;
+    };
+    return { stored: { producers: '', producerAges, producerFile: next }, write };
+  }
+
+  /** Call it once both copies of the checkpoint are stored. */
+  async removeReplaced(): Promise<void> {
+    for (const generation of this.#replaced.splice(0)) await this.#context.disk.remove(this.#path(generation));
+  }
+
+  #replace(next: ProducerFileMark | undefined): void {
+    if (this.#mark) this.#replaced.push(this.#mark.generation);
+    this.#mark = next;
+  }
+
+  #path(generation: number): string {
+    return `${this.#context.path}/${producerFileName(generation)}`;
+  }
+
+  async #write(generation: number, entries: Uint8Array, position: number): Promise<void> {
+    const { disk, path } = this.#context;
+    const chunk = new Uint8Array(CHUNK_HEADER_BYTES + entries.length);
+    writeInt32(chunk, 4, entries.length);
+    chunk.set(entries, CHUNK_HEADER_BYTES);
+    writeInt32(chunk, 0, crc32c(chunk, 4, chunk.length));
+    await withFile(disk.open(this.#path(generation), position === 0 ? 'create' : 'write'), async (file) => {
+      await file.write([chunk], position);
+      await file.sync();
+    });
+    if (position === 0) await disk.syncDirectory(path);
+  }
+
+  async #read(mark: ProducerFileMark): Promise<Uint8Array[] | undefined> {
+    const bytes = await this.#context.disk.readFile(this.#path(mark.generation)).catch((error: unknown) => {
+      if ((error as NodeJS.ErrnoException).code !== 'EIO') throw error;
+    });
+    if (!bytes || bytes.length < mark.bytes) return undefined;
+    const chunks: Uint8Array[] = [];
+    for (let at = 0; at < mark.bytes;) {
+      const end = at + CHUNK_HEADER_BYTES + (readInt32(bytes, at + 4) >>> 0);
+      if (end > mark.bytes || crc32c(bytes, at + 4, end) !== readInt32(bytes, at) >>> 0) return undefined;
+      chunks.push(below(bytes.subarray(at + CHUNK_HEADER_BYTES, end), mark.endOffset));
+      at = end;
+    }
+    return chunks;
+  }
+}
+
+/** Those that a crash left before a checkpoint named them, or after the last one did. */
+export function unnamedProducerFiles(names: readonly string[], checkpoint: Checkpoint | undefined): string[] {
+  const named = checkpoint?.producerFile && producerFileName(checkpoint.producerFile.generation);
+  return names.filter((name) => isProducerFile(name) && name !== named);
+}
+
+/** Makes up for a lost file from the batches that are still there. */
+export async function relearnProducers(
+  context: LogContext,
+  segments: readonly Segment[],
+  producers: Producers,
+): Promise<void> {
+  const { disk, path, logger, name } = context;
+  logger.warn({ log: name }, 'The file of producers is lost or damaged; scanning the whole log');
+  const found = new Producers(context);
+  for (const { baseOffset, summary } of segments.filter(({ size }) => size > 0)) {
+    await withFile(disk.open(segmentPath(path, baseOffset, 'log'), 'read'), async (file) => {
+      for await (const item of scan(file, planFor(summary))) if (item.kind === 'batch') found.record(item.bytes);
+    });
+  }
+  producers.import(found.export(Infinity), Infinity);
+  // Retention or compaction may have removed the batches of others.
+  producers.noteForgotten(0);
+}
+
+const base64 = ({ buffer, byteOffset, length }: Uint8Array): string =>
+  Buffer.from(buffer, byteOffset, length).toString('base64');

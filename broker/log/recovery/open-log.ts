@@ -1,0 +1,78 @@
+import { parseCheckpoint } from '../state/checkpoint.ts';
+import type { LogContext } from '../context.ts';
+import {
+  checkIdentity,
+  finishRemoval,
+  readIdentityFile,
+  readLogIdentity,
+  writeIdentity,
+} from '../directory/identity.ts';
+import { CHECKPOINT_FILE, CLEANED_FILE, createEmpty, IDENTITY_FILE, REMOVING_FILE } from '../directory/layout.ts';
+import { REPLICA_FILE, segmentFilesIn, segmentName, SPILL_FILE, unlessFull } from '../directory/layout.ts';
+import type { LogEvents, LogIdentity, LogSettings } from '../log.ts';
+import { MirroredFile } from '../state/mirrored-file.ts';
+import { PartitionLog } from '../partition-log.ts';
+import { applyPending } from './pending.ts';
+import { unnamedProducerFiles } from '../producers/producer-file.ts';
+import { Recovery } from './recovery.ts';
+
+export interface OpenRequest {
+  readonly dataPath: string;
+  readonly identity: LogIdentity;
+  readonly settings: LogSettings;
+  readonly events: LogEvents;
+}
+
+/** Makes a log or recovers it. A power cut at any point leaves something that the next call can finish. */
+export async function openLog(context: LogContext, request: OpenRequest): Promise<PartitionLog> {
+  const { disk, path, space, logger, name } = context;
+  const { identity, settings } = request;
+  await space.withReserve(() => disk.makeDirectory(path));
+  let names = await disk.list(path);
+  if (names.includes(REMOVING_FILE)) {
+    await finishRemoval(disk, path);
+    names = [];
+  }
+  const named = await readIdentityFile(disk, `${path}/${IDENTITY_FILE}`);
+  const owner = named ?? (await readLogIdentity(disk, path));
+  if (owner) checkIdentity(path, owner, identity);
+
+  if (!named) await disk.syncDirectory(request.dataPath);
+  const hasSegments = names.some((each) => /^\d{20}\.log$/.test(each));
+  if (!owner && hasSegments) logger.warn({ log: name }, 'Taking over segments that nothing names the topic of');
+  if (!owner && !hasSegments) await space.withReserve(() => createEmpty(disk, `${path}/${segmentName(0, 'log')}`));
+  // After a crash, names may be there that a power cut would still take away.
+  await disk.syncDirectory(path);
+
+  const [checkpointFile, text] = await space.withReserve(() => MirroredFile.open(disk, path, CHECKPOINT_FILE));
+  const [replicaFile, replicaText] = await space.withReserve(() => MirroredFile.open(disk, path, REPLICA_FILE));
+  const checkpoint = parseCheckpoint(path, text);
+  if (checkpoint) checkIdentity(path, checkpoint.identity, identity);
+  else if (named) logger.warn({ log: name }, 'The checkpoint is lost; scanning the whole log');
+  if (checkpoint?.pending) await applyPending(context, checkpoint);
+  if (checkpoint?.pending || !hasSegments) names = await disk.list(path);
+  for (const scratch of [CLEANED_FILE, SPILL_FILE, ...unnamedProducerFiles(names, checkpoint)])
+    if (names.includes(scratch)) await disk.remove(`${path}/${scratch}`);
+
+  const files = segmentFilesIn(names);
+  const foreignGaps = !owner && hasSegments && settings.cleanup !== 'delete';
+  const replaceable = request.events.replaceable?.() ?? false;
+  const recovered = await new Recovery(context, { checkpoint, files, foreignGaps, replaceable }).run();
+  const log = new PartitionLog(context, {
+    ...request,
+    recovered,
+    checkpointFile,
+    replicaFile,
+    replicaState: replicaText ? (JSON.parse(replicaText) as string) : undefined,
+  });
+  try {
+    await log.finishRecovery(recovered.needsCut, checkpoint === undefined || checkpoint.pending !== undefined);
+    // Made now, so that the first real save needs no space.
+    if (replicaText === undefined) await space.withReserve(() => replicaFile.save('')).catch(unlessFull);
+    if (!named) await space.withReserve(() => writeIdentity(disk, path, identity));
+  } catch (error) {
+    await log.abandon();
+    throw error;
+  }
+  return log;
+}

@@ -1,0 +1,41 @@
+import type { Checkpoint } from '../state/checkpoint.ts';
+import type { LogContext } from '../context.ts';
+import {
+  CLEANED_FILE,
+  createEmpty,
+  openExisting,
+  parseSegmentName,
+  segmentPath,
+  withFile,
+} from '../directory/layout.ts';
+
+/** Durably makes the segment files what the checkpoint says. It can be repeated until the checkpoint is replaced. */
+export async function applyPending({ disk, path, space }: LogContext, checkpoint: Checkpoint): Promise<void> {
+  const { pending, segments } = checkpoint;
+  if (!pending) return;
+  const names = await disk.list(path);
+  const kept = new Set(segments.map((segment) => segment.baseOffset));
+  const last = segments.at(-1)!;
+  if (pending.kind === 'cut') kept.delete(last.baseOffset);
+  else if (names.includes(CLEANED_FILE)) {
+    await disk.rename(`${path}/${CLEANED_FILE}`, segmentPath(path, pending.baseOffset, 'log'));
+  }
+  const limit = pending.kind === 'cut' ? Infinity : pending.endOffset;
+  for (const name of names.reverse()) {
+    const baseOffset = parseSegmentName(name)?.baseOffset;
+    if (baseOffset !== undefined && baseOffset < limit && !kept.has(baseOffset)) await disk.remove(`${path}/${name}`);
+  }
+  if (pending.kind === 'cut') {
+    const cut = segments.at(-2);
+    const file = cut && (await openExisting(disk, segmentPath(path, cut.baseOffset, 'log'), 'write'));
+    if (file) {
+      await withFile(Promise.resolve(file), async () => {
+        if ((await file.size()) > cut.size) await file.truncate(cut.size);
+        await file.sync();
+      });
+    }
+    // A new file even under an old name: a socket may still be sending the old one's pages.
+    await space.withReserve(() => createEmpty(disk, segmentPath(path, last.baseOffset, 'log')));
+  }
+  await disk.syncDirectory(path);
+}

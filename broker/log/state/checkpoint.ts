@@ -1,0 +1,76 @@
+import { LogtopicError } from '../../../protocol/errors.ts';
+import type { AppendRun } from '../retention/append-times.ts';
+import type { Log, LogIdentity } from '../log.ts';
+import type { ProducerAges } from '../producers/producers.ts';
+import type { SegmentSummary } from '../segment/segment.ts';
+
+/** The version of everything in a log's directory. */
+export const FORMAT = 1;
+
+/** At `time`, compaction had removed every superseded record below `offset`. */
+export interface Cleaning {
+  readonly offset: number;
+  readonly time: number;
+}
+
+/** What a log knows about itself that its segments do not show. */
+export interface Marks {
+  startOffset: number;
+  highWatermark: number;
+  /** How far compaction has come, skipping damaged segments. */
+  compactedOffset: number;
+  cleanings: readonly Cleaning[];
+  /** Absent from the checkpoints of release 0.1.0. */
+  appendTimes?: AppendRun[] | undefined;
+  tail: Log['tail'];
+}
+
+/** A change to the segment files that was decided, and may be half done. */
+export type Pending =
+  /** The last segment is to be made anew, and the one before it cut to its size. Unlisted ones go. */
+  | { readonly kind: 'cut' }
+  /** The cleaned file is to replace this segment. Unlisted ones below `endOffset` go. */
+  | { readonly kind: 'swap'; readonly baseOffset: number; readonly endOffset: number };
+
+/** The first `bytes` of this generation's file have the producers' batches that end by `endOffset`. */
+export interface ProducerFileMark {
+  readonly generation: number;
+  readonly bytes: number;
+  readonly endOffset: number;
+  /** It also has later ones, which a truncation has removed. So nothing may be added to it. */
+  readonly sealed?: boolean;
+}
+
+/**
+ * A whole log as it once was, stored as JSON only after all that it describes was synced. So the end of its last
+ * segment is the synced-to mark, and a start needs to scan only what lies beyond that.
+ */
+export interface Checkpoint {
+  readonly format: number;
+  readonly identity: LogIdentity;
+  readonly marks: Readonly<Marks>;
+  readonly segments: readonly SegmentSummary[];
+  /** `Producers.export`, in base64, of the batches that `producerFile` does not have. */
+  readonly producers: string;
+  readonly producerFile?: ProducerFileMark | undefined;
+  readonly producerAges?: ProducerAges | undefined;
+  readonly pending?: Pending | undefined;
+}
+
+/** The text has passed its CRC, so its shape is trusted. */
+export function parseCheckpoint(path: string, text: string | undefined): Checkpoint | undefined {
+  if (!text) return undefined;
+  const checkpoint = JSON.parse(text) as Checkpoint;
+  checkFormat(path, checkpoint.format);
+  return checkpoint;
+}
+
+export function checkFormat(path: string, format: number): void {
+  if (format <= FORMAT) return;
+  throw new LogtopicError(
+    'DATA_MISMATCH',
+    `${path} has storage format ${format}, and this release reads only format ${FORMAT}. Nothing was changed. ` +
+      'Run the newer release that wrote it.',
+    { details: { path, format, supportedFormat: FORMAT } },
+  );
+}

@@ -1,0 +1,50 @@
+import { partitionName } from '../../store/store.ts';
+import type { PartitionSpec, PartitionStatus, Store, StoredPartition } from '../../store/store.ts';
+
+/** One partition's place in the store. Every status that comes by, however it comes, goes to `onStatus`. */
+export class Entry {
+  readonly name: string;
+  readonly #store: Store;
+  readonly #onStatus: (status: PartitionStatus) => void;
+  #spec: PartitionSpec;
+  #stored: StoredPartition;
+
+  constructor(store: Store, stored: StoredPartition, onStatus: (status: PartitionStatus) => void) {
+    this.name = partitionName(stored.spec.topic, stored.spec.partition);
+    this.#store = store;
+    this.#onStatus = onStatus;
+    this.#spec = stored.spec;
+    this.#stored = stored;
+  }
+
+  /** From the watch alone, so it never goes back. */
+  get spec(): PartitionSpec {
+    return this.#spec;
+  }
+
+  /** The last to arrive, which need not be the newest. */
+  get stored(): StoredPartition {
+    return this.#stored;
+  }
+
+  watched(stored: StoredPartition): void {
+    this.#spec = stored.spec;
+    this.#take(stored);
+  }
+
+  /** Gives `undefined` if the partition is gone, or is now another topic's. */
+  async refresh(): Promise<StoredPartition | undefined> {
+    return this.#take(await this.#store.read(this.name));
+  }
+
+  async swap(seen: StoredPartition, status: PartitionStatus): Promise<StoredPartition | undefined> {
+    return this.#take(await this.#store.swap(seen, status));
+  }
+
+  #take(stored: StoredPartition | undefined): StoredPartition | undefined {
+    if (stored?.spec.topicId !== this.#spec.topicId) return undefined;
+    this.#stored = stored;
+    if (stored.status) this.#onStatus(stored.status);
+    return stored;
+  }
+}

@@ -1,0 +1,96 @@
+import { within } from '../../../util/clock.ts';
+import { LogtopicError } from '../../../protocol/errors.ts';
+import type { Reply, Request } from '../../../protocol/messages/operations.ts';
+import type { Standing } from '../../../protocol/messages/peer.ts';
+import type { PartitionStatus, StoredPartition } from '../../store/store.ts';
+import type { Context } from '../context.ts';
+import type { Entry } from '../replica/entry.ts';
+import { best, canFailOver, elect, heirs, lastKnown, nextEpoch } from '../rules/ranking.ts';
+import { placeOf } from './role-context.ts';
+import { holders } from '../rules/statuses.ts';
+
+/** This broker's own answer. It rejects if there is no working copy here. */
+export type AskSelf = (promise: number | undefined) => Promise<Standing>;
+
+/** Asks a partition's replicas where they stand, and elects among them when no stored member can take over. */
+export class Survey {
+  readonly #context: Context;
+  readonly #entry: Entry;
+  readonly #askSelf: AskSelf;
+
+  constructor(context: Context, entry: Entry, askSelf: AskSelf) {
+    this.#context = context;
+    this.#entry = entry;
+    this.#askSelf = askSelf;
+  }
+
+  get brokers(): number[] {
+    return holders(this.#entry.spec).map((replica) => replica.broker);
+  }
+
+  /** The answers that came within `waitMs`. */
+  async ask(brokers: readonly number[], waitMs: number, promise?: number): Promise<Standing[]> {
+    const { broker: self, peers, system } = this.#context;
+    const request = { ...placeOf(this.#entry.spec, self), promise };
+    const askOne = async (broker: number): Promise<Standing> =>
+      broker === self ? this.#askSelf(promise) : (await peers.get(broker).call('survey', request)).reply;
+    const answers = await Promise.all(
+      brokers.map((broker) => within(system.clock, waitMs, askOne(broker)).catch(() => undefined)),
+    );
+    return answers.filter((answer) => answer !== undefined);
+  }
+
+  /**
+   * Has every answering copy promise a new epoch, and gives the status that makes the best of them its leader.
+   * Gives `undefined` if one of them would not promise, or has become another copy since it answered.
+   */
+  async propose(
+    seen: StoredPartition,
+    answers: readonly Standing[],
+    forced: boolean,
+  ): Promise<PartitionStatus | undefined> {
+    const epoch = nextEpoch(seen.status, answers, forced);
+    const brokers = answers.map((answer) => answer.broker);
+    const promised = await this.ask(brokers, this.#patienceMs, epoch);
+    const steady = answers.every((answer, i) => promised[i]?.incarnation === answer.incarnation);
+    return steady ? elect(seen.spec, seen.status, promised, { epoch, forced }) : undefined;
+  }
+
+  /** What `logtopic recover` would do and, with `confirm`, does. */
+  async recover(confirm: Request<'recover'>['confirm']): Promise<Reply<'recover'>> {
+    const { name, spec } = this.#entry;
+    const refuse = (why: string): LogtopicError => new LogtopicError('RECOVERY_REFUSED', `${name} ${why}`);
+    const answers = await this.ask(this.brokers, this.#patienceMs);
+    const seen = await this.#entry.refresh();
+    if (!seen) throw refuse('no longer exists.');
+    if (answers.length === 0) throw refuse('has no copy that answers. Start at least one of its brokers first.');
+    if (canFailOver(seen.status, answers)) throw refuse('needs no recovery: it has an in-sync replica that answers.');
+
+    const winner = best(spec, answers);
+    const last = lastKnown(seen.status, answers);
+    if (confirm) {
+      const asPlanned = confirm.leader === winner.broker && confirm.endOffset === winner.endOffset;
+      const status = asPlanned ? await this.propose(seen, answers, true) : undefined;
+      const stored = status?.leader === confirm.leader && (await this.#entry.swap(seen, status));
+      if (!stored) throw refuse('has changed since the plan was made. Run the command again.');
+      this.#context.meter.elected(spec.topic, 'recover');
+      this.#context.system.logger.warn({ partition: name, ...confirm }, 'recovered; later records may be lost');
+    }
+    const wereInSync = last ? heirs(last, answers) : [];
+    return {
+      leader: winner.broker,
+      endOffset: winner.endOffset,
+      knownCommitted: Math.max(...answers.map((answer) => answer.highWatermark)),
+      copies: answers.map((answer) => {
+        const { broker, startOffset, endOffset } = answer;
+        return { broker, startOffset, endOffset, wasInSync: wereInSync.includes(answer) };
+      }),
+      silent: this.brokers.filter((broker) => !answers.some((answer) => answer.broker === broker)),
+    };
+  }
+
+  /** A promise costs a sync, and many partitions may be making theirs at once. */
+  get #patienceMs(): number {
+    return 2 * this.#entry.spec.settings.failoverTimeoutMs;
+  }
+}

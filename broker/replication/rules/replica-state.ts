@@ -1,0 +1,72 @@
+import { historyShape, statusShape } from '../../../protocol/messages/peer.ts';
+import { boolean, integer, matches, object, optional, text } from '../../../protocol/messages/shape.ts';
+import type { Infer } from '../../../protocol/messages/shape.ts';
+import type { Log } from '../../log/log.ts';
+import type { History } from './epochs.ts';
+
+const stateShape = object({
+  incarnation: text(64),
+  /** The claim that the directory was on. A volume restored from a snapshot has another. */
+  volumeId: text(1_000),
+  /** Set while it may have confirmed records that are only in this boot's page cache. A clean stop clears it. */
+  unsyncedInBoot: optional(text(1_000)),
+  promisedEpoch: integer(),
+  /** The last status that it acted on. */
+  status: optional(statusShape),
+  history: historyShape,
+  /** These two are as in a survey's answer, and end when the copy is next in sync. */
+  blank: boolean,
+  lossy: boolean,
+  /** It may be from an earlier time, and so may hold values whose tombstones the others have since dropped. */
+  rolledBack: optional(boolean),
+  /** Absent if it was made by release 0.1.0, which removed records on the word of its own clock. */
+  expiresByMajority: optional(boolean),
+});
+
+/** What a replica stores beside its log, as JSON, before it acts on it. */
+export type ReplicaState = Infer<typeof stateShape>;
+
+export function parseState(stored: string | undefined): ReplicaState | undefined {
+  try {
+    const state: unknown = JSON.parse(stored ?? '');
+    return matches(stateShape, state) ? state : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+export function newIncarnation(random: () => number): string {
+  const half = (): string =>
+    Math.floor(random() * 36 ** 6)
+      .toString(36)
+      .padStart(6, '0');
+  return half() + half();
+}
+
+/** For a new directory, or one whose state is lost; `history` then comes from its batches. */
+export function firstState(incarnation: string, volumeId: string, history: History): ReplicaState {
+  const promisedEpoch = history.at(-1)?.epoch ?? 0;
+  const blank = history.length === 0;
+  return { incarnation, volumeId, promisedEpoch, history, blank, lossy: !blank, expiresByMajority: true };
+}
+
+export interface Restart {
+  readonly volumeId: string;
+  readonly bootId: string;
+  readonly tail: Log['tail'];
+  readonly hasPeers: boolean;
+  /** The log is being opened again after a failed write or sync. */
+  readonly afterFailure: boolean;
+}
+
+/** Why the copy may lack something that it confirmed, if it may. */
+export function doubtAtRestart(state: ReplicaState, restart: Restart): { reason: string; lossy: boolean } | undefined {
+  if (state.volumeId !== restart.volumeId) return { reason: 'it is on another volume', lossy: true };
+  if (restart.tail === 'damaged') return { reason: 'synced records are missing from its end', lossy: true };
+  if (state.unsyncedInBoot !== undefined && (state.unsyncedInBoot !== restart.bootId || restart.afterFailure)) {
+    return { reason: 'records that were not yet synced may be gone', lossy: true };
+  }
+  // A torn write looks the same as damage to the last synced batches, so let a peer settle it.
+  if (restart.tail === 'cut' && restart.hasPeers) return { reason: 'its end was cut', lossy: false };
+  return undefined;
+}

@@ -1,0 +1,98 @@
+import type { Clock, Timer } from '../../util/clock.ts';
+import type { GroupSession } from './session.ts';
+import type { Tenure } from './owned-partition.ts';
+import { deferred } from '../../util/waiting.ts';
+import type { Deferred } from '../../util/waiting.ts';
+
+export interface CommitterOptions {
+  readonly clock: Clock;
+  readonly session: GroupSession;
+  readonly intervalMs: number;
+  readonly signal: AbortSignal;
+  /** Queues whatever is to be committed without being asked. */
+  readonly collect: () => void;
+  readonly onFenced: (tenures: Tenure[]) => void;
+  readonly onError: (error: unknown) => void;
+}
+
+/** Sends commits one request at a time. All that gathers meanwhile shares the next, so the loop never waits. */
+export class Committer {
+  readonly #options: CommitterOptions;
+  #queue = new Map<Tenure, { offset?: number; release?: boolean }>();
+  #waiting: Deferred<Set<Tenure>> | undefined;
+  #timer: Timer | undefined;
+  #sending = false;
+  #due = false;
+  #sentAt = -Infinity;
+
+  constructor(options: CommitterOptions) {
+    this.#options = options;
+    options.signal.addEventListener('abort', () => this.#timer?.cancel(), { once: true });
+  }
+
+  queue(tenure: Tenure, offset: number): void {
+    tenure.collected = tenure.finished;
+    this.#queue.set(tenure, { ...this.#queue.get(tenure), offset });
+  }
+
+  queueRelease(tenure: Tenure): void {
+    this.#queue.set(tenure, { ...this.#queue.get(tenure), release: true });
+  }
+
+  /** Something may be worth committing: look soon, but no more often than the interval. */
+  nudge(): void {
+    const { clock, intervalMs, signal } = this.#options;
+    if (this.#timer || this.#due || signal.aborted) return;
+    this.#timer = clock.after(Math.max(0, this.#sentAt + intervalMs - clock.elapsed()), () => {
+      this.#timer = undefined;
+      this.#send();
+    });
+  }
+
+  /** Resolves once all that is queued is stored, with the tenures that were fenced instead. */
+  flush(): Promise<Set<Tenure>> {
+    const { promise } = (this.#waiting ??= deferred());
+    this.#send();
+    return promise;
+  }
+
+  #send(): void {
+    this.#due = true;
+    if (this.#sending) return;
+    this.#sending = true;
+    // Not at once, so that partitions that start or end together share a request.
+    queueMicrotask(() => void this.#run());
+  }
+
+  async #run(): Promise<void> {
+    while (this.#due) {
+      const waiting = this.#waiting;
+      this.#waiting = undefined;
+      this.#due = false;
+      try {
+        const fenced = await this.#request();
+        waiting?.resolve(fenced);
+      } catch (error) {
+        waiting?.reject(error);
+        this.#options.onError(error);
+      }
+    }
+    this.#sending = false;
+  }
+
+  async #request(): Promise<Set<Tenure>> {
+    const { clock, session, signal, collect, onFenced } = this.#options;
+    collect();
+    this.#sentAt = clock.elapsed();
+    const entries = [...this.#queue];
+    this.#queue = new Map();
+    if (entries.length === 0) return new Set();
+    const offsets = entries.map(([{ grant }, change]) => {
+      const { topic, topicId, partition, generation } = grant;
+      return { topic, topicId, partition, generation, ...change };
+    });
+    const fenced = (await session.commit(offsets, signal)).flatMap((index) => entries[index]?.[0] ?? []);
+    onFenced(fenced);
+    return new Set(fenced);
+  }
+}

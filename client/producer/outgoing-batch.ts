@@ -1,0 +1,101 @@
+import { BatchBuilder } from '../../protocol/records/batch-builder.ts';
+import type { BuilderOptions } from '../../protocol/records/batch-builder.ts';
+import { stampProducer } from '../../protocol/records/batch.ts';
+import type { ProducerStamp } from '../../protocol/records/batch.ts';
+import { giveBack } from '../../util/buffer-pool.ts';
+import type { Clock } from '../../util/clock.ts';
+import type { Codec } from '../../protocol/codecs/codecs.ts';
+import type { LogtopicError } from '../../protocol/errors.ts';
+import type { Reply } from '../../protocol/messages/operations.ts';
+
+/** Where a record was stored. */
+export interface Acknowledgement {
+  readonly partition: number;
+  readonly offset: number;
+  readonly timestamp: number;
+}
+
+/** Someone waiting to hear of one record. */
+export interface Listener {
+  readonly resolve: (acknowledgement: Acknowledgement) => void;
+  readonly reject: (error: unknown) => void;
+  readonly expectOffset?: number | undefined;
+}
+
+/** One batch, from its first record until it is acknowledged or given up. */
+export class OutgoingBatch {
+  readonly deadline: number;
+  count = 0;
+  /** Before compression. */
+  sizeBytes = 0;
+  /** Whether it has a record that nobody listens for, whose failure must therefore stop the producer. */
+  unattended = false;
+  /** Attempts, open or ended, that have not shown that they left the batch unstored. */
+  doubts = 0;
+  /** When the first of those began. */
+  #doubtedSince = { elapsed: 0, now: 0 };
+  stamp: ProducerStamp | undefined;
+  /** Where the partition must end for the batch to be stored. */
+  expectOffset: number | undefined;
+  /** The attempt under way, and how it ended. */
+  attempt: { cancel: (reason: unknown) => void; outcome?: Reply<'produce'> | LogtopicError } | undefined;
+  #builder: BatchBuilder | undefined;
+  #bytes: Uint8Array | undefined;
+  readonly #listeners: { listener: Listener; index: number; timestamp: number }[] = [];
+
+  constructor(options: BuilderOptions, deadline: number) {
+    this.#builder = new BatchBuilder(options);
+    this.deadline = deadline;
+  }
+
+  get mayBeStored(): boolean {
+    return this.doubts > 0;
+  }
+
+  /** Counts a new attempt, and gives the time since the first that may have stored the batch, if any did. */
+  beginAttempt(clock: Clock): number | undefined {
+    const [elapsed, now] = [clock.elapsed(), clock.now()];
+    if (this.doubts++ === 0) return void (this.#doubtedSince = { elapsed, now });
+    // Only the wall clock goes on while a machine sleeps.
+    return Math.ceil(Math.max(elapsed - this.#doubtedSince.elapsed, now - this.#doubtedSince.now));
+  }
+
+  /** Only until the batch is first encoded. */
+  get builder(): BatchBuilder {
+    return this.#builder!;
+  }
+
+  /** Accounts for the record that the builder has just taken, and gives the bytes that it added. */
+  added(timestamp: number, listener: Listener | undefined): number {
+    const addedBytes = this.#builder!.sizeBytes - this.sizeBytes;
+    if (listener) this.#listeners.push({ listener, index: this.count, timestamp });
+    else this.unattended = true;
+    this.count++;
+    this.sizeBytes += addedBytes;
+    return addedBytes;
+  }
+
+  /** Compressed once, however often it is sent. */
+  encode(codec: Codec, stamp = this.stamp): Uint8Array {
+    if (!this.#bytes) {
+      this.#bytes = this.#builder!.finish({ codec, producer: stamp });
+      this.#builder = undefined;
+    } else if (stamp && stamp !== this.stamp) {
+      stampProducer(this.#bytes, 0, stamp);
+    }
+    this.stamp = stamp;
+    return this.#bytes;
+  }
+
+  resolve(partition: number, { baseOffset, appendTime }: Reply<'produce'>): void {
+    if (this.#bytes) giveBack(this.#bytes);
+    this.#bytes = undefined;
+    for (const { listener, index, timestamp } of this.#listeners) {
+      listener.resolve({ partition, offset: baseOffset + index, timestamp: appendTime ?? timestamp });
+    }
+  }
+
+  reject(error: unknown): void {
+    for (const { listener } of this.#listeners) listener.reject(error);
+  }
+}

@@ -1,0 +1,46 @@
+import { MAX_SEQUENCE } from '../../protocol/records/batch.ts';
+import type { ProducerStamp } from '../../protocol/records/batch.ts';
+
+export interface ProducerId {
+  readonly idHigh: number;
+  readonly idLow: number;
+}
+
+const MAX_EPOCH = 0x7fff;
+
+export function randomProducerId(random: () => number): ProducerId {
+  return { idHigh: Math.floor(random() * 2 ** 31), idLow: Math.floor(random() * 2 ** 32) };
+}
+
+/** Numbers one partition's batches, so that the broker can tell a repeat from a new one, and notice a gap. */
+export class Sequencer {
+  readonly #random: () => number;
+  #id: ProducerId;
+  #epoch = 0;
+  #sequence = 0;
+
+  constructor(id: ProducerId, random: () => number) {
+    this.#id = id;
+    this.#random = random;
+  }
+
+  hasRoomFor(count: number): boolean {
+    return this.#sequence + count <= MAX_SEQUENCE;
+  }
+
+  next(count: number): ProducerStamp {
+    const sequence = this.#sequence;
+    this.#sequence += count;
+    return { ...this.#id, epoch: this.#epoch, sequence };
+  }
+
+  /**
+   * Starts again from sequence 0. It takes a new epoch rather than a new id, because that makes the broker refuse
+   * any older batch that is still on its way, which would otherwise be stored after newer ones.
+   */
+  restart(): void {
+    if (this.#epoch === MAX_EPOCH) this.#id = randomProducerId(this.#random);
+    this.#epoch = (this.#epoch + 1) % (MAX_EPOCH + 1);
+    this.#sequence = 0;
+  }
+}

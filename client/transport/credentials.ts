@@ -1,0 +1,71 @@
+import type { Clock } from '../../util/clock.ts';
+import { hasCode, LogtopicError, messageOf } from '../../protocol/errors.ts';
+import type { Link, LinkEvents, Transport } from '../../protocol/transport.ts';
+
+/** A function is asked before each new connection, so a client can outlive its tokens. */
+export type TokenSource = string | (() => string | Promise<string>);
+
+type Connect = (url: string, events: LinkEvents, signal: AbortSignal, token: string | undefined) => Promise<Link>;
+
+/** How long a source has to replace a token that is refused. */
+const RENEWAL_GRACE_MS = 10_000;
+
+/** A transport that shows the source's token on each connection. */
+export function withToken(source: TokenSource | undefined, clock: Clock, connect: Connect): Transport {
+  if (typeof source !== 'function') {
+    const token = source ? checked(source) : undefined;
+    return { connect: (url, events, signal) => connect(url, events, signal, token) };
+  }
+  let refused: { token: string; since: number } | undefined;
+  const judge = <E>(error: E, token: string): E | LogtopicError => {
+    if (!hasCode(error, 'UNAUTHENTICATED')) return error;
+    if (refused?.token !== token) refused = { token, since: clock.elapsed() };
+    if (clock.elapsed() - refused.since >= RENEWAL_GRACE_MS) return error;
+    return new LogtopicError(error.code, error.message, { details: error.details, retriable: true });
+  };
+  return {
+    async connect(url, events, signal) {
+      const token = await ask(source, signal);
+      const watched = { ...events, closed: (error: LogtopicError) => events.closed(judge(error, token)) };
+      return connect(url, watched, signal, token).catch((error: unknown) => {
+        throw judge(error, token);
+      });
+    },
+  };
+}
+
+function ask(source: () => string | Promise<string>, signal: AbortSignal): Promise<string> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const abort = (): void => reject(signal.reason as Error);
+    signal.addEventListener('abort', abort);
+    void (async () => checked(await source()))()
+      .then(resolve, (cause: unknown) => {
+        reject(
+          new LogtopicError('UNAUTHENTICATED', `Cannot get a token: ${messageOf(cause)}`, { cause, retriable: true }),
+        );
+      })
+      .finally(() => signal.removeEventListener('abort', abort));
+  });
+}
+
+/** It goes into a header, and never into a message. */
+function checked(token: unknown): string {
+  const text = typeof token === 'string' ? token.trim() : '';
+  if (/^[\w.-]+$/.test(text)) return text;
+  throw new LogtopicError(
+    'INVALID_ARGUMENT',
+    'A token is one word of letters, digits, ".", "_" and "-", and this one is not.',
+  );
+}
+
+/** The error in a broker's JSON refusal of a connection, if that is what the text is. */
+export function refusalIn(text: string): LogtopicError | undefined {
+  try {
+    const { code, message, retriable, details } = (JSON.parse(text) as { error: LogtopicError }).error;
+    if (typeof code !== 'string' || typeof message !== 'string') return undefined;
+    return new LogtopicError(code, message.replace(/\p{Cc}+/gu, ' '), { retriable: retriable === true, details });
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,186 @@
+/** A broker set's keys, grants, certificate and connection Secrets. It makes keys and signs, but does no I/O. */
+import { FIRST_KEY, parseKeyRing, withKeys } from '../../../access/keys.ts';
+import type { KeyRing } from '../../../access/keys.ts';
+import { createToken } from '../../../access/tokens.ts';
+import { ACCESS_ENTRY, accessMapName, audienceOf, connectionSecretName, setHosts } from '../../../crds/access.ts';
+import { KEYS_ENTRY, keysSecretName } from '../../../crds/access.ts';
+import type { PublishedAccess } from '../../../crds/access.ts';
+import { policyOf } from '../../../crds/resolve-access.ts';
+import type { ResolvedTopic } from '../../../crds/resolve.ts';
+import { messageOf } from '../../../protocol/errors.ts';
+import { endpointOf, kafkaBootstrapOf, PAUSED } from '../../names.ts';
+import { annotationOf, nameOf } from '../../objects.ts';
+import type { LogTopic, Snapshot } from '../../objects.ts';
+import { headOf } from '../workload/manifests.ts';
+import type { SetIdentity } from '../workload/manifests.ts';
+import { membershipOf } from '../members.ts';
+import { planNetworkPolicy } from './network-policy.ts';
+import { clashOf, ensureSecret, entriesOf, isOwn } from './secrets.ts';
+import type { Entries, Secrets } from './secrets.ts';
+import { ensure, referenceTo } from '../steps.ts';
+import type { Note, Step } from '../steps.ts';
+import { planTls, tlsSecretNames, trustOf } from './tls.ts';
+import type { BrokerTrust, TlsPlan } from './tls.ts';
+
+export interface AccessPlan {
+  /** In order: what brokers read, then the news of it, then what applications read. */
+  readonly stages: readonly (readonly Step[])[];
+  /** The Secrets that the brokers may read. */
+  readonly readable: readonly string[];
+  readonly tls: boolean;
+  /** By topic. */
+  readonly problems: ReadonlyMap<string, Note>;
+  /** When to look again, in milliseconds since 1970. */
+  readonly renewsAt?: number | undefined;
+}
+
+/** How the brokers can be reached as things stand. */
+export interface Credentials {
+  readonly ring: KeyRing | undefined;
+  readonly tls: BrokerTrust | undefined;
+}
+
+type Seen = Pick<Snapshot, 'namespace' | 'set' | 'objects' | 'hostsHost' | 'now' | 'operatorNamespace'>;
+
+function publishedOf({ set, objects }: Seen): PublishedAccess | undefined {
+  try {
+    return JSON.parse(objects.ConfigMap.get(accessMapName(set))?.data?.[ACCESS_ENTRY] ?? '') as PublishedAccess;
+  } catch {
+    return undefined;
+  }
+}
+
+function servedOf(seen: Seen): { host: ResolvedTopic | undefined; topics: LogTopic[] } {
+  const { host, members } = membershipOf(seen);
+  return { host, topics: members.filter(({ owner }) => owner).map(({ object }) => object) };
+}
+
+/** The only Secrets that the operator reads. */
+export function secretsNeeded(seen: Seen): string[] {
+  const { host, topics } = servedOf(seen);
+  if (!host || topics.length === 0) return [];
+  const inUse = publishedOf(seen)?.tls?.secret;
+  const connections = topics.map((topic) => connectionSecretName(nameOf(topic)));
+  return [
+    ...new Set([
+      keysSecretName(seen.set),
+      ...tlsSecretNames(seen.set, host),
+      ...(inUse ? [inUse] : []),
+      ...connections,
+    ]),
+  ];
+}
+
+/** A Note if the Secret is there but cannot be used. */
+function storedRing(set: string, secrets: Secrets): KeyRing | Note | undefined {
+  const name = keysSecretName(set);
+  if (!isOwn(secrets.get(name), set)) return clashOf(secrets, set, [name]);
+  try {
+    return parseKeyRing(entriesOf(secrets.get(name))[KEYS_ENTRY] ?? '', `Secret ${name}`);
+  } catch (error) {
+    return { reason: 'KeysUnusable', message: messageOf(error) };
+  }
+}
+
+export function credentialsOf(seen: Seen, secrets: Secrets): Credentials {
+  const ring = storedRing(seen.set, secrets);
+  const inUse = publishedOf(seen)?.tls;
+  return {
+    ring: ring && 'keys' in ring ? ring : undefined,
+    tls: inUse && trustOf(inUse, secrets),
+  };
+}
+
+export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPlan | undefined> {
+  const { namespace, set, objects, now } = seen;
+  const { host, topics } = servedOf(seen);
+  if (!host || topics.length === 0) return undefined;
+  const identity = { namespace, set, owners: topics.map((topic) => referenceTo('LogTopic', topic)) };
+  const live = publishedOf(seen);
+  const keys = planKeys(identity, host, secrets);
+  const wantedTls = await planTls({ identity, host, secrets, now });
+  const problem = 'reason' in keys ? keys : 'reason' in wantedTls ? wantedTls : undefined;
+  // What cannot be had stays as it is, and grants still change. A new set waits, so it never starts in the clear.
+  const tls: TlsPlan = 'reason' in wantedTls ? { stages: [], published: live?.tls } : wantedTls;
+  const waiting = problem !== undefined && !live;
+  const ring = 'reason' in keys ? undefined : keys.ring;
+
+  const granting = topics.map((topic) => ({ name: nameOf(topic), access: topic.spec.access }));
+  const policy = policyOf(namespace, [host.spec.access ?? {}], granting);
+  const published: PublishedAccess = {
+    ...policy,
+    hosts: [...setHosts(namespace, set), ...policy.hosts],
+    keyIds: ring?.keys.map(({ id }) => id) ?? live?.keyIds ?? [],
+    tls: tls.published,
+  };
+  const map = {
+    ...headOf('ConfigMap', identity, accessMapName(set)),
+    data: { [ACCESS_ENTRY]: JSON.stringify(published) },
+  };
+
+  const problems = new Map<string, Note>();
+  const connections: Step[] = [];
+  for (const topic of topics) {
+    const clash = clashOf(secrets, set, [connectionSecretName(nameOf(topic))]);
+    const trouble = problem ?? clash;
+    if (trouble) problems.set(nameOf(topic), trouble);
+    if (!ring || clash || waiting || annotationOf(topic, PAUSED) === 'true') continue;
+    const ca = problem ? entriesOf(secrets.get(connectionSecretName(nameOf(topic)))).LOGTOPIC_CA : tls.ca;
+    const addresses = {
+      LOGTOPIC_URL: endpointOf(namespace, set, tls.published !== undefined),
+      LOGTOPIC_KAFKA_BOOTSTRAP: kafkaBootstrapOf(namespace, set, host.spec),
+      LOGTOPIC_CA: ca,
+      LOGTOPIC_TLS_SERVER_NAME: tls.published?.serverName,
+    };
+    connections.push(...(await planConnection(identity, topic, secrets, ring, addresses)));
+  }
+  return {
+    stages: [
+      'reason' in keys ? [] : keys.steps,
+      ...tls.stages,
+      waiting ? [] : ensure('ConfigMap', objects.ConfigMap, map),
+      [...connections, ...planNetworkPolicy(seen, identity, host.spec.access?.networkPolicy)],
+    ],
+    readable: [...(ring ? [keysSecretName(set)] : []), ...(tls.published ? [tls.published.secret] : [])],
+    tls: waiting ? (host.spec.access?.tls?.enabled ?? false) : tls.published !== undefined,
+    problems,
+    renewsAt: tls.renewsAt,
+  };
+}
+
+function planKeys(
+  identity: SetIdentity,
+  host: ResolvedTopic,
+  secrets: Secrets,
+): { ring: KeyRing; steps: Step[] } | Note {
+  const { namespace, set } = identity;
+  const stored = storedRing(set, secrets);
+  if (stored && 'reason' in stored) return stored;
+  const names = host.spec.access?.keys ?? [FIRST_KEY];
+  const ring = withKeys({ audience: audienceOf(namespace, set), keys: stored?.keys ?? [] }, names);
+  const changed = stored?.keys.map(({ id }) => id).join() !== ring.keys.map(({ id }) => id).join();
+  const message = `Tokens are good if signed with ${names.join(' or ')}, and new ones are signed with ${names.at(-1)}.`;
+  const event = changed ? { topic: host.name, reason: 'KeysChanged', message } : undefined;
+  const entries = { [KEYS_ENTRY]: JSON.stringify(ring) };
+  return { ring, steps: ensureSecret(secrets, identity, { name: keysSecretName(set), entries, event }) };
+}
+
+/** A pod cannot refresh its environment, so the token has no expiry. It opens this one topic, and administers none. */
+async function planConnection(
+  identity: SetIdentity,
+  topic: LogTopic,
+  secrets: Secrets,
+  ring: KeyRing,
+  addresses: Entries,
+): Promise<Step[]> {
+  const name = nameOf(topic);
+  const entries = {
+    ...addresses,
+    LOGTOPIC_TOKEN: await createToken(ring, { name, can: ['produce', 'consume'], topics: [name] }),
+  };
+  return ensureSecret(secrets, identity, {
+    name: connectionSecretName(name),
+    entries,
+    owners: [referenceTo('LogTopic', topic)],
+  });
+}

@@ -1,0 +1,35 @@
+import type { V1NetworkPolicyPeer } from '@kubernetes/client-node';
+import type { AccessSpec } from '../../../crds/access-schema.ts';
+import { GROUP, SET_LABEL } from '../../../crds/names.ts';
+import { brokersName, digest, METRICS_PORT } from '../../names.ts';
+import type { Snapshot } from '../../objects.ts';
+import { headOf } from '../workload/manifests.ts';
+import type { SetIdentity } from '../workload/manifests.ts';
+import { ensure, removalOf } from '../steps.ts';
+import type { Step } from '../steps.ts';
+
+/** A selector that has lost a label is still "satisfied" by the old one, so changes are told by a digest. */
+const PEERS_DIGEST = `${GROUP}/peers`;
+
+export function planNetworkPolicy(
+  snapshot: Pick<Snapshot, 'set' | 'objects' | 'operatorNamespace'>,
+  identity: SetIdentity,
+  wanted: AccessSpec['networkPolicy'],
+): Step[] {
+  const { set, objects, operatorNamespace } = snapshot;
+  const live = objects.NetworkPolicy.get(brokersName(set));
+  if (!wanted?.enabled) return live ? [removalOf('delete', 'NetworkPolicy', live)] : [];
+
+  const podSelector = { matchLabels: { [SET_LABEL]: set } };
+  const operator: V1NetworkPolicyPeer = {
+    namespaceSelector: operatorNamespace ? { matchLabels: { 'kubernetes.io/metadata.name': operatorNamespace } } : {},
+    podSelector: { matchLabels: { 'app.kubernetes.io/name': 'logtopic', 'app.kubernetes.io/component': 'operator' } },
+  };
+  const from = [{ podSelector }, operator, ...(wanted.from ?? [{ podSelector: {} }])];
+  // Monitoring runs who knows where, and its port serves no records.
+  const ingress = [{ from }, { ports: [{ port: METRICS_PORT }] }];
+  const head = headOf('NetworkPolicy', identity);
+  const metadata = { ...head.metadata, annotations: { [PEERS_DIGEST]: digest(JSON.stringify(from)) } };
+  const policy = { ...head, metadata, spec: { podSelector, policyTypes: ['Ingress'], ingress } };
+  return ensure('NetworkPolicy', objects.NetworkPolicy, policy);
+}

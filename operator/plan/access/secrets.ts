@@ -1,0 +1,57 @@
+import type { V1OwnerReference, V1Secret } from '@kubernetes/client-node';
+import { SET_LABEL } from '../../../crds/names.ts';
+import { headOf } from '../workload/manifests.ts';
+import type { SetIdentity } from '../workload/manifests.ts';
+import { satisfies, updateOf } from '../steps.ts';
+import type { Note, Step } from '../steps.ts';
+
+export const TLS_TYPE = 'kubernetes.io/tls';
+
+/** By name. One that does not exist is missing. */
+export type Secrets = ReadonlyMap<string, V1Secret>;
+export type Entries = Record<string, string | undefined>;
+
+export function entriesOf(secret: V1Secret | undefined): Entries {
+  const decoded = Object.entries(secret?.data ?? {}).map(([key, value]) => [
+    key,
+    Buffer.from(value, 'base64').toString(),
+  ]);
+  return Object.fromEntries(decoded) as Entries;
+}
+
+export function isOwn(secret: V1Secret | undefined, set: string): boolean {
+  return secret?.metadata?.labels?.[SET_LABEL] === set;
+}
+
+/** Someone else's Secret under one of our names is neither trusted nor changed. */
+export function clashOf(secrets: Secrets, set: string, names: readonly string[]): Note | undefined {
+  const name = names.find((one) => secrets.has(one) && !isOwn(secrets.get(one), set));
+  if (name === undefined) return undefined;
+  const message = `Secret ${name} already exists and is not this topic's, so it is left alone. Remove it, or give the LogTopic another name.`;
+  return { reason: 'SecretConflict', message };
+}
+
+export interface WantedSecret {
+  readonly name: string;
+  readonly entries: Entries;
+  readonly type?: string;
+  /** By default, every topic of the set. */
+  readonly owners?: V1OwnerReference[];
+  readonly event?: Step['event'];
+}
+
+export function ensureSecret(secrets: Secrets, identity: SetIdentity, wanted: WantedSecret): Step[] {
+  const { name, entries, type = 'Opaque', owners = identity.owners, event } = wanted;
+  const encoded = Object.entries(entries).flatMap(([key, value]) =>
+    value ? [[key, Buffer.from(value).toString('base64')]] : [],
+  );
+  const body = {
+    ...headOf('Secret', { ...identity, owners }, name),
+    type,
+    data: Object.fromEntries(encoded) as object,
+  };
+  const live = secrets.get(name);
+  if (!live) return [{ action: 'create', kind: 'Secret', name, body }];
+  if (satisfies(live, body) && Object.keys(live.data ?? {}).length === encoded.length) return [];
+  return [{ ...updateOf('Secret', live, body), event }];
+}

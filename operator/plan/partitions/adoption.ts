@@ -1,0 +1,65 @@
+/** Before a partition is made, finds out whether the volumes already hold it. */
+import { createHash } from 'node:crypto';
+import { brokerOf, EMPTIED } from '../../names.ts';
+import { annotationOf, nameOf } from '../../objects.ts';
+import type { Snapshot } from '../../objects.ts';
+import type { Brokers } from '../brokers.ts';
+import { isAbandoned, listOf } from '../steps.ts';
+import type { Note } from '../steps.ts';
+
+export interface Found {
+  /** Absent if the volumes hold nothing of the topic. */
+  readonly topicId: string | undefined;
+  /** The brokers that have each partition. */
+  readonly holders: ReadonlyMap<number, number[]>;
+}
+
+/** The brokers whose volumes may hold records. A claim that was never bound, or was emptied, holds none. */
+export function brokersToAsk({ objects }: Snapshot): number[] {
+  return [...objects.PersistentVolumeClaim.values()]
+    .filter(({ spec }) => spec?.volumeName ?? spec?.dataSource ?? spec?.dataSourceRef)
+    .filter((claim) => annotationOf(claim, EMPTIED) === undefined)
+    .map((claim) => brokerOf(nameOf(claim)))
+    .sort((a, b) => a - b);
+}
+
+/** Why the volumes' contents are not known yet, if they are not. The `excused` are known to lack the topic. */
+export function awaitedAnswers(
+  snapshot: Snapshot,
+  brokers: Brokers,
+  living: ReadonlySet<string>,
+  excused: (broker: number) => boolean,
+): Note | undefined {
+  const waits = brokersToAsk(snapshot).flatMap((broker) => {
+    const claim = brokers.claim(broker);
+    if (excused(broker)) return [];
+    if (claim && isAbandoned(claim, living)) return [`claim ${nameOf(claim)} is being deleted`];
+    return brokers.absence(broker) ?? [];
+  });
+  if (waits.length === 0) return undefined;
+  const message = `Volumes exist that may hold records, so every broker must first say what it has: ${listOf(waits)}.`;
+  return { reason: 'InspectingVolumes', message };
+}
+
+/** With `topicId`, copies of other topics of that name are of no interest. */
+export function findCopies({ reports }: Snapshot, topic: string, topicId: string | undefined): Found | Note {
+  const holders = new Map<number, number[]>();
+  const brokersOfId = new Map<string, Set<number>>();
+  for (const [broker, { replicas, unassigned }] of [...reports].sort(([a], [b]) => a - b)) {
+    for (const copy of [...replicas, ...unassigned]) {
+      if (copy.topic !== topic || copy.topicId !== (topicId ?? copy.topicId)) continue;
+      holders.set(copy.partition, [...new Set(holders.get(copy.partition)).add(broker)]);
+      brokersOfId.set(copy.topicId, (brokersOfId.get(copy.topicId) ?? new Set<number>()).add(broker));
+    }
+  }
+  if (brokersOfId.size <= 1) return { topicId: [...brokersOfId.keys()][0], holders };
+  const places = [...brokersOfId].map(([id, holding]) => `${id} on brokers ${[...holding].join(', ')}`);
+  const message = `The volumes hold different topics named ${topic}: ${places.join('; ')}. Replace the volumes of the one that you do not want.`;
+  return { reason: 'ConflictingData', message };
+}
+
+/** In the form of a UUID. It follows from the seed, so that two operators at once would choose the same. */
+export function newTopicId(seed: string): string {
+  const hex = createHash('sha256').update(seed).digest('hex');
+  return hex.replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, '$1-$2-8$3-a$4-$5');
+}

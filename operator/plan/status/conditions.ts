@@ -1,0 +1,202 @@
+/** What each condition of a LogTopic says. */
+import { connectionSecretName } from '../../../crds/access.ts';
+import { OFFSETS_TOPIC, partitionName } from '../../../crds/partition.ts';
+import { podName } from '../../names.ts';
+import { nameOf } from '../../objects.ts';
+import type { LogPartition } from '../../objects.ts';
+import { range, settledBrokers } from '../brokers.ts';
+import { isDown } from '../nodes.ts';
+import { describeRetained, retainedOf } from '../volumes/retained.ts';
+import { listOf } from '../steps.ts';
+import type { Note } from '../steps.ts';
+import { diskFull, lacksRoom, notices, storage, withinSpec } from './storage-conditions.ts';
+import { doctorCommand, verdict } from './verdict.ts';
+import type { Subject, Verdict } from './verdict.ts';
+
+function namesOf(partitions: readonly LogPartition[]): string {
+  return listOf(partitions.map(({ spec }) => partitionName(spec.topic, spec.partition)).sort());
+}
+
+/** Why not every broker can be counted on. */
+function troubleOf({ plan }: Subject): string | undefined {
+  const troubles = range(plan.replicas).flatMap((broker) => plan.brokers.trouble(broker) ?? []);
+  return troubles.length > 0 ? listOf(troubles) : undefined;
+}
+
+/** The leader's own word counts too: it knows of trouble that the stored ISR does not show. */
+function takesWrites({ plan: { brokers } }: Subject, partition: LogPartition): boolean {
+  const { spec, status } = partition;
+  return brokers.takesWrites(partition) && brokers.copy(status!.leader, spec)?.writable !== false;
+}
+
+/** A topic turns Ready for the first time once all its copies are in sync. From then on, Ready means writable. */
+function ready(subject: Subject): Verdict {
+  const { plan, member, partitions, failure } = subject;
+  const planned = plan.topics.get(nameOf(member.object));
+  const no = (note: Note): Verdict => verdict('Ready', false, note);
+  if (member.held && !member.topic) return no(member.held);
+  if (planned?.waiting) return no(planned.waiting);
+  if (plan.note?.reason === 'RemovingPrevious') return no(plan.note);
+
+  const last = member.object.status?.conditions?.find(({ type }) => type === 'Ready');
+  const started =
+    last?.status === 'True' || ['Unavailable', 'DiskFull', 'AddingPartitions'].includes(last?.reason ?? '');
+  const trouble = troubleOf(subject);
+  const because = trouble ? `, because ${trouble}` : '';
+  const full = partitions.filter((partition) => lacksRoom(subject, partition));
+  const stalled = partitions.filter((partition) => !full.includes(partition) && !takesWrites(subject, partition));
+  const noRoom = full.length > 0 && stalled.length === 0 && diskFull(subject);
+  if (noRoom)
+    return no({ reason: noRoom.reason, message: `Writes to ${namesOf(full)} are refused. ${noRoom.message}` });
+  const complete = partitions.length >= Math.max(1, planned?.specs.length ?? 0);
+  // A guest that is added while a broker is down is made without it.
+  const joined = partitions.every(({ spec }) => spec.replicas.every(({ broker }) => !plan.brokers.trouble(broker)));
+  if (complete && stalled.length === 0 && (started || !trouble || (plan.outages.length > 0 && joined))) {
+    return verdict('Ready', true, { reason: 'Serving', message: 'Every partition has a leader and takes writes.' });
+  }
+  // Added partitions come last, and have not failed just because they have no leader yet.
+  const served = partitions.filter(({ status }) => status).length;
+  const onlyAdded = served > 0 && stalled.every(({ spec, status }) => !status && spec.partition >= served);
+  if (started && onlyAdded && !failure) {
+    return no({ reason: 'AddingPartitions', message: `The new partitions are not served yet${because}.` });
+  }
+  const certificate = plan.access?.problems.get(nameOf(member.object));
+  if (started && stalled.length > 0 && certificate?.reason === 'CertificateUnusable') {
+    const message = `${certificate.message} Until then, new connections may fail. ${namesOf(stalled)} cannot take writes${because}.`;
+    return no({ reason: 'Unavailable', message });
+  }
+  if (started && stalled.length > 0) {
+    const message = `${namesOf(stalled)} cannot take writes${because}. Bring the brokers back, and delete no volume. For what is left and what to do: ${doctorCommand(subject)}`;
+    return no({ reason: 'Unavailable', message });
+  }
+  const waiting = {
+    reason: started ? 'Unavailable' : 'Starting',
+    message: `Not every partition is served yet${because}.`,
+  };
+  const unpublished = started ? undefined : plan.access?.problems.get(nameOf(member.object));
+  return no(failure ?? member.held ?? unpublished ?? (plan.note?.reason === 'Paused' ? plan.note : waiting));
+}
+
+function activity(subject: Subject): Note | undefined {
+  const { snapshot, plan, member } = subject;
+  const planned = plan.topics.get(nameOf(member.object));
+  const isHost = member.object === plan.membership.hostObject;
+  const plans = isHost ? [...plan.topics.values()] : planned ? [planned] : [];
+  const moving = plans.reduce((sum, one) => sum + one.moving, 0);
+  const trouble = troubleOf(subject);
+  if (plan.replacement) return plan.replacement;
+  if (moving > 0) {
+    const wait = trouble ? ` Waiting, because ${trouble}.` : '';
+    return { reason: 'MovingReplicas', message: `Replicas of ${moving} partitions have yet to move.${wait}` };
+  }
+  const other = planned?.waiting ?? plan.note ?? plan.topics.get(OFFSETS_TOPIC)?.waiting;
+  if (other) return other;
+  if (trouble) return { reason: 'WaitingForBrokers', message: `Waiting, because ${trouble}.` };
+  if (plan.growth?.pending ?? plan.growth?.problem?.reason === 'Expanding') return plan.growth?.problem;
+  if (snapshot.objects.Pod.size > plan.replicas)
+    return { reason: 'ScalingDown', message: 'Emptied brokers are stopping.' };
+  const writing = isHost ? plan.stages.length > 0 : (planned?.steps.length ?? 0) > 0;
+  return writing ? { reason: 'Updating', message: 'The spec is being applied.' } : undefined;
+}
+
+/** False with the reason UpToDate once there is nothing left to do. */
+function progressing(subject: Subject): Verdict {
+  const { plan, member, failure } = subject;
+  const stopped = member.held ?? failure ?? (plan.note?.reason === 'Paused' ? plan.note : undefined);
+  if (stopped) return verdict('Progressing', false, stopped);
+  const note = activity(subject);
+  return verdict(
+    'Progressing',
+    note !== undefined,
+    note ?? { reason: 'UpToDate', message: 'The operator has nothing left to do.' },
+  );
+}
+
+function degraded(subject: Subject): Verdict {
+  const { snapshot, plan, member, partitions } = subject;
+  const { brokers } = plan;
+  const yes = (reason: string, message: string): Verdict => verdict('Degraded', true, { reason, message });
+  const doctor = `See: ${doctorCommand(subject)}`;
+  // The groups' offsets have no LogTopic, so the host answers for their replicas.
+  const offsets = (plan.partitions.get(OFFSETS_TOPIC) ?? []).filter(({ status }) => status);
+  const own = member.object === plan.membership.hostObject ? [...partitions, ...offsets] : partitions;
+  const damaged = own.filter(({ spec }) =>
+    spec.replicas.some(({ broker }) => brokers.copy(broker, spec)?.damaged.length),
+  );
+  if (damaged.length > 0) return yes('DataDamaged', `${namesOf(damaged)}: stored records are damaged. ${doctor}`);
+
+  const lagging = (one: LogPartition): number[] =>
+    one.status ? settledBrokers(one.spec).filter((broker) => !brokers.isInSync(broker, one)) : [];
+  const short = own.filter((one) => lagging(one).length > 0);
+  const because = `because ${troubleOf(subject) ?? 'a broker is missing'}`;
+  const outOfSync = `${namesOf(short)}: not every copy is in sync, ${because}.`;
+  const missing = short.flatMap(lagging);
+  const remedy = (plan.outages.find(({ nodeDown }) => nodeDown) ?? plan.outages[0])?.remedy ?? doctor;
+  if (missing.some((broker) => isDown(brokers.node(broker)))) return yes('NodeDown', `${outOfSync} ${remedy}`);
+  if (short.length === 0 && plan.topics.get(nameOf(member.object))?.short) {
+    const reason = plan.outages.some(({ nodeDown }) => nodeDown) ? 'NodeDown' : 'UnderReplicated';
+    return yes(reason, `It has fewer replicas than its spec says, ${because}. ${remedy}`);
+  }
+  if (
+    offsets.some((one) => !brokers.takesWrites(one) && lagging(one).length > 0) &&
+    partitions.every((one) => brokers.takesWrites(one))
+  )
+    return yes('GroupsUnavailable', `Consumer groups cannot join or commit, ${because}. ${doctor}`);
+  if (short.length > 0) return yes('UnderReplicated', `${outOfSync} ${doctor}`);
+  if (!plan.membership.hostObject) {
+    const host = member.object.spec.hostedBy;
+    const message =
+      `${host} was deleted. Its brokers stay for their guests, but cannot be changed. ` +
+      `Apply the LogTopic ${host} again in ${snapshot.namespace}. ${describeRetained(retainedOf(snapshot, plan.membership))}`;
+    return yes('HostDeleted', message.trim());
+  }
+  return verdict('Degraded', false, { reason: 'AllInSync', message: 'No copy has fallen behind.' });
+}
+
+function spread({ snapshot, plan, partitions }: Subject): Verdict | undefined {
+  const sites = partitions.map(({ spec }) => settledBrokers(spec).map((broker) => plan.brokers.site(broker)));
+  if (sites.length === 0 || sites.flat().includes(undefined)) return undefined;
+  for (const [level, reason] of [
+    ['node', 'SharedNode'],
+    ['zone', 'SharedZone'],
+  ] as const) {
+    const crowded = partitions.filter((_, index) => {
+      const places = sites[index]!.flatMap((site) => site?.[level] ?? []);
+      return new Set(places).size < places.length;
+    });
+    if (!crowded[0]) continue;
+    const holders = settledBrokers(crowded[0].spec);
+    const places = holders.map((broker) => plan.brokers.site(broker)?.[level]);
+    const second = holders.find((_, index) => places[index] !== undefined && places.indexOf(places[index]) < index)!;
+    const message =
+      `${namesOf(crowded)}: some copies share a ${level}, because the brokers run on too few ${level}s. Losing it loses them together. ` +
+      `Once another ${level} has room: kubectl logtopic replace ${podName(snapshot.set, second)} -n ${snapshot.namespace}`;
+    return verdict('Spread', false, { reason, message });
+  }
+  return verdict('Spread', true, { reason: 'Apart', message: 'No two copies of a partition share a node or a zone.' });
+}
+
+function access({ plan, member }: Subject): Verdict | undefined {
+  if (!plan.access) return undefined;
+  const name = nameOf(member.object);
+  const problem = plan.access.problems.get(name);
+  const message = `Applications connect with the Secret ${connectionSecretName(name)}, or as access.grants allows.`;
+  return verdict('AccessReady', !problem, problem ?? { reason: 'Published', message });
+}
+
+/** `undefined` for a condition that cannot be judged now. */
+export function judgeConditions(subject: Subject): Record<string, Verdict | undefined> {
+  const basic = { Ready: ready(subject), Progressing: progressing(subject) };
+  const present = Object.fromEntries(notices(subject).map((notice) => [notice.type, notice]));
+  if (subject.partitions.length === 0) return { ...basic, ...present };
+  return {
+    ...basic,
+    // Replicas that have yet to join for the first time have not fallen behind.
+    Degraded: basic.Ready.reason === 'Starting' ? undefined : degraded(subject),
+    Spread: spread(subject),
+    StorageReady: storage(subject),
+    AccessReady: access(subject),
+    WithinSpec: withinSpec(subject),
+    ...present,
+  };
+}

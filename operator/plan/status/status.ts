@@ -1,0 +1,104 @@
+import { audienceOf } from '../../../crds/access.ts';
+import { SET_LABEL } from '../../../crds/names.ts';
+import type { Sizing } from '../../../crds/sizing.ts';
+import type { Condition, TopicStatus } from '../../../crds/topic-schema.ts';
+import { formatSize, toQuantity } from '../../../crds/units.ts';
+import { endpointOf, kafkaBootstrapOf } from '../../names.ts';
+import type { LogPartition, Snapshot } from '../../objects.ts';
+import { range } from '../brokers.ts';
+import { judgeConditions } from './conditions.ts';
+import { toTimestamp } from '../partitions/deletion-delay.ts';
+import { observe } from './figures.ts';
+import type { Member } from '../members.ts';
+import { copiedPercent } from '../partitions/moves.ts';
+import type { Plan } from '../plan.ts';
+import { toCpuQuantity } from '../workload/pod-template.ts';
+import { listRetained, retainedOf } from '../volumes/retained.ts';
+import { stateOf } from './state.ts';
+import type { Note } from '../steps.ts';
+
+function sizingOf(
+  sizing: Sizing,
+  { topic, object }: Member,
+  partitions: readonly LogPartition[],
+): TopicStatus['sizing'] {
+  const [stated, actual] = [topic?.partitions ?? Infinity, partitions.length];
+  const notes = [
+    ...(topic?.notes ?? []),
+    ...(actual > stated
+      ? [`The volumes held ${actual} partitions, so the topic has those. Set partitions: ${actual}.`]
+      : []),
+  ];
+  const own = { assumed: [...(topic?.assumed ?? [])], notes };
+  // The set's sums change with every guest. In each guest's status, that would be a write for each pair of them.
+  if (object.spec.hostedBy !== undefined) {
+    return topic && { sums: [`kept = ${topic.kept.sum} = ${formatSize(topic.kept.bytes)}`], ...own };
+  }
+  return {
+    disk: toQuantity(sizing.diskBytes),
+    pageCache: formatSize(sizing.pageCacheBytes),
+    memory: toQuantity(sizing.memoryBytes),
+    cpu: toCpuQuantity(sizing.cpuMillicores),
+    sums: [...sizing.sums],
+    ...own,
+    notes: [...sizing.warnings, ...notes],
+  };
+}
+
+/** The whole status of one of the set's topics. While nothing changes, it equals the one that the topic has. */
+export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure?: Note): TopicStatus {
+  const { namespace, set } = snapshot;
+  const { object } = member;
+  const { name, generation: observedGeneration } = object.metadata;
+  const last = object.status ?? {};
+  const planned = plan.topics.get(name);
+  const partitions = (member.owner && plan.partitions.get(name)) || [];
+  const observed = partitions.length > 0 ? observe(snapshot, plan.brokers, object, partitions) : undefined;
+
+  const verdicts = judgeConditions({ snapshot, plan, member, partitions, observed, failure });
+  const conditions = Object.entries(verdicts).flatMap(([type, verdict]): Condition[] => {
+    const earlier = last.conditions?.find((condition) => condition.type === type);
+    if (!verdict) return earlier ? [earlier] : [];
+    const lastTransitionTime =
+      earlier?.status === verdict.status ? earlier.lastTransitionTime : toTimestamp(snapshot.now);
+    return [{ ...verdict, lastTransitionTime, observedGeneration }];
+  });
+  const { reason: state, message } = stateOf(conditions);
+  if (!member.owner || !plan.membership.host || failure?.reason === 'NameConflict')
+    return { observedGeneration, state, message, conditions };
+
+  const status: TopicStatus = {
+    observedGeneration,
+    state,
+    message,
+    conditions,
+    endpoint: endpointOf(namespace, set, plan.access?.tls),
+    kafkaBootstrap: kafkaBootstrapOf(namespace, set, plan.membership.host.spec),
+    audience: audienceOf(namespace, set),
+    topicId: partitions[0]?.spec.topicId ?? last.topicId,
+    brokerSet: set,
+    brokers: snapshot.objects.Pod.size,
+    readyBrokers: range(plan.replicas).filter((broker) => plan.brokers.trouble(broker) === undefined).length,
+    selector: `${SET_LABEL}=${set}`,
+    sizing: plan.sizing ? sizingOf(plan.sizing, member, partitions) : last.sizing,
+    observed,
+    moves: planned?.moving
+      ? { partitions: planned.moving, copiedPercent: copiedPercent(partitions, plan.brokers) }
+      : undefined,
+    pendingDeletion: planned?.pendingDeletion,
+    pendingGrowth: plan.growth?.pending && { after: plan.growth.pending.after, size: plan.growth.pending.size },
+    retained: object === plan.membership.hostObject ? listRetained(retainedOf(snapshot, plan.membership)) : undefined,
+  };
+  // As it will read back: without the fields that are undefined.
+  return JSON.parse(JSON.stringify(status)) as TopicStatus;
+}
+
+/**
+ * Whether `next` would newly call the topic unavailable while other brokers answer. Brokers are asked a moment after
+ * the stored state was read, so a mere change of leader looks the same.
+ */
+export function mayBeHandOver({ reports }: Snapshot, last: TopicStatus | undefined, next: TopicStatus): boolean {
+  const reasonOf = (status?: TopicStatus): unknown => status?.conditions?.find(({ type }) => type === 'Ready')?.reason;
+  const served = reasonOf(last) === 'Serving' || reasonOf(last) === 'AddingPartitions';
+  return served && (reasonOf(next) === 'Unavailable' || reasonOf(next) === 'DiskFull') && reports.size > 1;
+}

@@ -1,0 +1,200 @@
+/** What a LogTopic's conditions say of its volumes, and of the records on them. */
+import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
+import { DISK_FILL } from '../../../crds/sizing.ts';
+import { formatSize, GiB, MiB, parseSize, quantityValue, roundUp, toQuantity } from '../../../crds/units.ts';
+import { podName, REPLACING, SKIP_DELETION_DELAY } from '../../names.ts';
+import { annotationOf, isTerminating, nameOf } from '../../objects.ts';
+import type { BrokerReport, LogPartition } from '../../objects.ts';
+import { range, settledBrokers } from '../brokers.ts';
+import { canExpand, usedShare, volumeBytes } from '../volumes/claims.ts';
+import { boundClaims, holdingsOn, resumesRetention } from '../volumes/inventory.ts';
+import { elsewhereNote, retainedNote } from '../volumes/retained.ts';
+import { listOf } from '../steps.ts';
+import type { Note } from '../steps.ts';
+import { doctorCommand, verdict } from './verdict.ts';
+import type { Subject, Verdict } from './verdict.ts';
+
+const FILLING_PERCENT = 85;
+/** How far the write rate may pass the declared one before that is worth a warning. */
+const RATE_TOLERANCE = 1.2;
+
+function refuses(report: BrokerReport | undefined, topic: string): boolean {
+  return report?.disk.full === true || (report?.disk.refusedTopics?.includes(topic) ?? false);
+}
+
+/** A full leader hands over, so one full volume need not stop a partition. */
+export function lacksRoom({ plan: { brokers } }: Subject, partition: LogPartition): boolean {
+  const { spec, status } = partition;
+  if (!status) return false;
+  const isFull = (broker: number): boolean => refuses(brokers.report(broker), spec.topic);
+  const leader = brokers.copy(status.leader, spec);
+  if (leader?.role !== 'leader') return false;
+  return isFull(status.leader) || (leader.writable === false && settledBrokers(spec).some(isFull));
+}
+
+function claimsWhere({ snapshot, plan }: Subject, test: (report: BrokerReport) => boolean): V1PersistentVolumeClaim[] {
+  const reports = [...snapshot.reports.values()].filter(test).sort((a, b) => a.broker - b.broker);
+  return reports.flatMap(({ broker }) => plan.brokers.claim(broker) ?? []);
+}
+
+function isAtLimit({ plan }: Subject, claim: V1PersistentVolumeClaim): boolean {
+  const limit = plan.membership.host?.spec.storage?.growUpTo;
+  return limit !== undefined && volumeBytes(claim) >= parseSize(limit);
+}
+
+/** How these claims get more room, as things stand. */
+function roomAdvice(subject: Subject, claims: readonly V1PersistentVolumeClaim[]): string {
+  const { snapshot, plan } = subject;
+  const { host, hostObject } = plan.membership;
+  const retained = retainedNote(snapshot, plan.membership)
+    ? ` Deleted topics take room too: see RecordsRetained on ${host?.name}.`
+    : '';
+  const problem = plan.growth?.problem;
+  if (problem && !['CannotShrink', 'CannotChangeClass'].includes(problem.reason))
+    return `${problem.message.replace(/\.?$/, '.')} Or shorten the retention.${retained}`;
+
+  const bytes = Math.max(plan.sizing?.diskBytes ?? 0, ...claims.map(volumeBytes)) * 1.5;
+  const size = toQuantity(roundUp(bytes, bytes < GiB ? MiB : GiB));
+  const limit = host?.spec.storage?.growUpTo;
+  const reached = claims.some((claim) => isAtLimit(subject, claim)) ? `storage.growUpTo (${limit}) is reached. ` : '';
+  const fixed = claims.some(({ spec }) => !canExpand(snapshot.storageClasses, spec?.storageClassName ?? ''));
+  const fields =
+    limit === undefined ? 'spec.storage.size' : reached ? 'spec.storage.growUpTo' : 'spec.storage.size and growUpTo';
+  const where = hostObject ? `on ${host?.name}` : `apply ${host?.name} again and`;
+  const then = fixed ? ', and then replace the volumes, since their class cannot expand' : '';
+  return `${reached}Shorten the retention, or ${where} set ${fields}: ${size}${then}${retained && `.${retained}`}`;
+}
+
+/** Absent unless some volume refuses the topic's records. */
+export function diskFull(subject: Subject): Note | undefined {
+  const name = nameOf(subject.member.object);
+  const claims = claimsWhere(subject, (report) => refuses(report, name));
+  if (claims.length === 0) return undefined;
+  const state =
+    claimsWhere(subject, ({ disk }) => disk.full === true).length > 0
+      ? 'full, so no record is stored there'
+      : `nearly full, and ${name} is above its planned disk, so its records are refused first`;
+  return { reason: 'DiskFull', message: `${listOf(claims.map(nameOf))}: ${state}. ${roomAdvice(subject, claims)}` };
+}
+
+function volumeInDanger(subject: Subject): Note | undefined {
+  const { snapshot, plan } = subject;
+  for (const broker of range(plan.replicas)) {
+    const claim = plan.brokers.claim(broker);
+    if (!claim || annotationOf(claim, REPLACING) !== undefined) continue;
+    const pod = podName(snapshot.set, broker);
+    if (claim.status?.phase === 'Lost') {
+      const message = `The volume of ${nameOf(claim)} no longer exists. To get a new one: kubectl logtopic replace ${pod} -n ${snapshot.namespace}`;
+      return { reason: 'VolumeLost', message };
+    }
+    if (isTerminating(claim) && plan.brokers.report(broker)) {
+      const message = `${nameOf(claim)} was deleted, and its records go as soon as pod ${pod} stops. To see whether that is safe: ${doctorCommand(subject)}`;
+      return { reason: 'VolumeBeingDeleted', message };
+    }
+  }
+  return undefined;
+}
+
+function limitReached(subject: Subject): Note | undefined {
+  const claims = claimsWhere(subject, (report) => usedShare(report) >= DISK_FILL).filter((one) =>
+    isAtLimit(subject, one),
+  );
+  if (claims.length === 0) return undefined;
+  const message = `${listOf(claims.map(nameOf))}: over ${DISK_FILL * 100}% full, and may not grow. ${roomAdvice(subject, claims)}`;
+  return { reason: 'GrowthLimitReached', message };
+}
+
+export function storage(subject: Subject): Verdict | undefined {
+  const { growth, sizing } = subject.plan;
+  const problem = diskFull(subject) ?? volumeInDanger(subject) ?? growth?.problem ?? limitReached(subject);
+  if (problem) return verdict('StorageReady', false, problem);
+  if (!growth || !sizing) {
+    const last = subject.member.object.status?.conditions?.find(({ type }) => type === 'StorageReady');
+    const isOver = ['DiskFull', 'VolumeLost', 'VolumeBeingDeleted', 'GrowthLimitReached'].includes(last?.reason ?? '');
+    return isOver
+      ? verdict('StorageReady', true, { reason: 'HasRoom', message: 'No volume refuses records.' })
+      : undefined;
+  }
+  const needed = formatSize(sizing.diskBytes);
+  if (growth.largestBytes === undefined)
+    return verdict('StorageReady', true, { reason: 'AsSized', message: `Each volume is to have ${needed}.` });
+  const largest = formatSize(growth.largestBytes);
+  // Volumes that are in use beyond the sizing are not larger than needed.
+  const used = claimsWhere(subject, ({ disk }) => disk.totalBytes - disk.freeBytes > sizing.diskBytes * DISK_FILL);
+  return verdict(
+    'StorageReady',
+    true,
+    used.length > 0
+      ? {
+          reason: 'Grown',
+          message: `Volumes have up to ${largest}, and hold more than the ${needed} of the spec has room for.`,
+        }
+      : {
+          reason: 'LargerThanNeeded',
+          message: `Volumes have up to ${largest}, and the spec needs ${needed}. They do not shrink.`,
+        },
+  );
+}
+
+/** A filling disk comes first, since it will stop writes. */
+export function withinSpec(subject: Subject): Verdict | undefined {
+  const { member, observed } = subject;
+  if (!member.topic || !observed) return undefined;
+  const no = (reason: string, message: string): Verdict => verdict('WithinSpec', false, { reason, message });
+  const [rate, declared] = [quantityValue(observed.writeRate ?? 0), member.topic.traffic.writeRate];
+  const tooFast =
+    rate > declared * RATE_TOLERANCE &&
+    `The topic takes ${observed.writeRate} a second, and is sized for ${formatSize(declared)}. Set spec.traffic.writeRate: ${formatSize(Math.ceil(rate * 1.25))}`;
+  const percent = observed.diskUsedPercent ?? 0;
+  if (percent >= FILLING_PERCENT) {
+    const advice = roomAdvice(
+      subject,
+      claimsWhere(subject, (report) => usedShare(report) >= DISK_FILL),
+    );
+    return no(
+      'DiskFilling',
+      `A volume is ${percent}% full. ${advice}${tooFast ? `${advice.endsWith('.') ? '' : '.'} ${tooFast}` : ''}`,
+    );
+  }
+  if (tooFast) return no('WriteRateExceeded', tooFast);
+  return verdict('WithinSpec', true, {
+    reason: 'AsDeclared',
+    message: 'The traffic and the stored records fit the spec.',
+  });
+}
+
+function deletion({ snapshot, plan, member: { object, topic }, observed }: Subject): Verdict | undefined {
+  const planned = plan.topics.get(nameOf(object));
+  const pending = planned?.pendingDeletion;
+  if (!pending || !topic) return undefined;
+  const { name, namespace, generation } = object.metadata;
+  const noted = holdingsOn(boundClaims(snapshot));
+  // Partitions that were added meanwhile have the wanted settings already.
+  const held = planned.specs.filter(({ settings }) => settings !== topic.settings);
+  if (
+    held.length > 0 &&
+    held.every((spec) => resumesRetention(noted.get(spec.topicId), spec.settings, topic.settings))
+  ) {
+    const message = `The topic is back, and keeps no less than it did. From ${pending.after} on, its retention again deletes ${pending.change}.`;
+    return verdict('DeletionPending', true, { reason: 'RetentionResumes', message });
+  }
+  const message =
+    `From ${pending.after} on, the spec deletes ${pending.change}${observed?.size ? ` (the topic holds ${observed.size})` : ''}. ` +
+    `To keep them, change retention or cleanup before then. To go ahead now: ` +
+    `kubectl annotate -n ${namespace} logtopic ${name} --overwrite ${SKIP_DELETION_DELAY}=${generation}`;
+  return verdict('DeletionPending', true, { reason: 'KeepsLess', message });
+}
+
+/** Conditions that are present only while they are true. */
+export function notices(subject: Subject): Verdict[] {
+  const { snapshot, plan, member } = subject;
+  const retained = member.object === plan.membership.hostObject && retainedNote(snapshot, plan.membership);
+  const growth = member.owner && plan.growth?.pending;
+  const elsewhere = elsewhereNote(snapshot, nameOf(member.object));
+  return [
+    deletion(subject),
+    growth && verdict('GrowthPending', true, { reason: 'GrowthPending', message: growth.message }),
+    retained && verdict('RecordsRetained', true, retained),
+    elsewhere && verdict('RecordsElsewhere', true, elsewhere),
+  ].filter((one) => one !== undefined && one !== false);
+}

@@ -1,0 +1,27 @@
+/** What a LogTopic's conditions are judged from, and the form of each answer. */
+import type { Condition, TopicStatus } from '../../../crds/topic-schema.ts';
+import { nameOf } from '../../objects.ts';
+import type { LogPartition, Snapshot } from '../../objects.ts';
+import type { Member } from '../members.ts';
+import type { Plan } from '../plan.ts';
+import type { Note } from '../steps.ts';
+
+export type Verdict = Pick<Condition, 'type' | 'status' | 'reason' | 'message'>;
+
+export interface Subject {
+  readonly snapshot: Snapshot;
+  readonly plan: Plan;
+  readonly member: Member;
+  readonly partitions: readonly LogPartition[];
+  readonly observed: TopicStatus['observed'];
+  /** Why the plan could not be carried out. */
+  readonly failure: Note | undefined;
+}
+
+export function verdict(type: string, holds: boolean, note: Note): Verdict {
+  return { type, status: holds ? 'True' : 'False', reason: note.reason, message: note.message };
+}
+
+export function doctorCommand({ snapshot, member }: Subject): string {
+  return `kubectl logtopic doctor ${nameOf(member.object)} -n ${snapshot.namespace}`;
+}

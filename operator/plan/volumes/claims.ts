@@ -1,0 +1,102 @@
+/** What the volume claims say of their size, and whether they go with their topics. */
+import type { V1OwnerReference, V1PersistentVolumeClaim, V1StorageClass } from '@kubernetes/client-node';
+import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
+import type { ResolvedTopic } from '../../../crds/resolve.ts';
+import { quantityValue } from '../../../crds/units.ts';
+import { brokerOf, EMPTIED } from '../../names.ts';
+import { annotationOf, nameOf } from '../../objects.ts';
+import type { BrokerReport, LogTopic, Snapshot } from '../../objects.ts';
+import { timeOf } from '../nodes.ts';
+import { isAbandoned, referenceTo, satisfies } from '../steps.ts';
+import type { Step } from '../steps.ts';
+
+export interface ClaimContext {
+  readonly snapshot: Snapshot;
+  readonly host: ResolvedTopic;
+  /** The topics that the set serves. */
+  readonly topics: readonly LogTopic[];
+  readonly living: ReadonlySet<string>;
+  /** How many brokers run after this pass. */
+  readonly replicas: number;
+  readonly diskBytes: number;
+}
+
+export function requestedBytes({ spec }: V1PersistentVolumeClaim): number {
+  return quantityValue(spec?.resources?.requests?.storage ?? 0);
+}
+
+export function capacityBytes({ status }: V1PersistentVolumeClaim): number {
+  return quantityValue(status?.capacity?.storage ?? 0);
+}
+
+/** What the volume has, or is about to have. Drivers round up, and a volume made by hand may be far larger. */
+export function volumeBytes(claim: V1PersistentVolumeClaim): number {
+  return Math.max(requestedBytes(claim), capacityBytes(claim));
+}
+
+export interface Resize {
+  /** A driver tries again after `failing`, and not after `refused`. */
+  readonly state: 'running' | 'awaitingNode' | 'failing' | 'refused';
+  readonly message?: string | undefined;
+  readonly since?: number | undefined;
+}
+
+/** `undefined` unless the volume of a bound claim is being resized. */
+export function resizeOf(claim: V1PersistentVolumeClaim): Resize | undefined {
+  const { phase, conditions = [], allocatedResourceStatuses } = claim.status ?? {};
+  if (phase !== 'Bound') return undefined;
+  const holding = (pattern: RegExp): (typeof conditions)[number] | undefined =>
+    conditions.find(({ type, status }) => status === 'True' && pattern.test(type));
+  const error = holding(/ResizeError$/);
+  const message = error?.message?.slice(0, 300);
+  // Before Kubernetes 1.31, the word was Failed.
+  if (/Resize(Infeasible|Failed)$/.test(allocatedResourceStatuses?.storage ?? '')) return { state: 'refused', message };
+  if (error) return { state: 'failing', message };
+  const awaited = holding(/^FileSystemResizePending$/);
+  if (awaited) return { state: 'awaitingNode', since: timeOf(awaited.lastTransitionTime) };
+  return holding(/^Resizing$/) || capacityBytes(claim) < requestedBytes(claim) ? { state: 'running' } : undefined;
+}
+
+/** Without a name, the cluster's default class. */
+export function canExpand(classes: ReadonlyMap<string, V1StorageClass>, name: string | undefined): boolean {
+  const isDefault = (one: V1StorageClass): boolean =>
+    annotationOf(one, 'storageclass.kubernetes.io/is-default-class') === 'true';
+  const found = name === undefined ? [...classes.values()].find(isDefault) : classes.get(name);
+  return found?.allowVolumeExpansion ?? false;
+}
+
+export function usedShare({ disk }: BrokerReport): number {
+  return disk.totalBytes > 0 ? 1 - disk.freeBytes / disk.totalBytes : 0;
+}
+
+export function claimsOf({ snapshot, living }: ClaimContext): V1PersistentVolumeClaim[] {
+  const claims = [...snapshot.objects.PersistentVolumeClaim.values()].filter((claim) => !isAbandoned(claim, living));
+  return claims.sort((a, b) => brokerOf(nameOf(a)) - brokerOf(nameOf(b)));
+}
+
+/** A claim has owners, and so goes with them, only while it holds nothing that anyone asked to keep. */
+export function planOwnership(context: ClaimContext): Step[] {
+  const { snapshot, topics, replicas } = context;
+  const names = new Set([OFFSETS_TOPIC, ...topics.map(nameOf)]);
+  const allSayDelete = topics.every(({ spec }) => spec.storage?.onDelete === 'delete');
+
+  return claimsOf(context).flatMap((claim): Step[] => {
+    const broker = brokerOf(nameOf(claim));
+    const report = snapshot.reports.get(broker);
+    const held = report && [...report.replicas, ...report.unassigned];
+    const wasEmptied = annotationOf(claim, EMPTIED) !== undefined;
+    const emptied = broker >= replicas && (held ? held.length === 0 : wasEmptied);
+
+    const present = claim.metadata?.ownerReferences ?? [];
+    const others = present.filter(({ kind }) => kind !== 'LogTopic');
+    const unused = emptied || (claim.spec?.volumeName ?? claim.spec?.dataSource) === undefined;
+    const keepsNothing = held ? held.every(({ topic }) => names.has(topic)) : unused || others.length < present.length;
+    const ours: V1OwnerReference[] =
+      allSayDelete && keepsNothing ? topics.map((one) => referenceTo('LogTopic', one)) : [];
+    const ownerReferences = [...others, ...ours];
+    if (emptied === wasEmptied && satisfies(present, ownerReferences)) return [];
+    const { resourceVersion } = claim.metadata ?? {};
+    const metadata = { resourceVersion, ownerReferences, annotations: { [EMPTIED]: emptied ? 'true' : null } };
+    return [{ action: 'patch', kind: 'PersistentVolumeClaim', name: nameOf(claim), body: { metadata } }];
+  });
+}

@@ -1,0 +1,93 @@
+/** Holds back a growth of the volumes that is large enough to be a typo, since they cannot shrink again. */
+import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
+import type { ResolvedTopic } from '../../../crds/resolve.ts';
+import { sizeBrokerSet } from '../../../crds/sizing.ts';
+import { formatSize, GiB, MINUTE, quantityValue, SECOND, toQuantity } from '../../../crds/units.ts';
+import { GROWTH, SKIP_GROWTH_DELAY } from '../../names.ts';
+import { annotationOf } from '../../objects.ts';
+import type { Snapshot } from '../../objects.ts';
+import { claimsOf, volumeBytes } from './claims.ts';
+import type { ClaimContext } from './claims.ts';
+import { DELETION_DELAY_MS, toTimestamp } from '../partitions/deletion-delay.ts';
+import type { Membership } from '../members.ts';
+import { annotate } from '../steps.ts';
+import type { Step } from '../steps.ts';
+
+const LARGE_FACTOR = 4;
+const LARGE_BYTES = 50 * GiB;
+/** Above the share to which a volume is meant to fill. */
+const FILLING = 0.85;
+/** A volume that will be that full this soon cannot wait either. */
+const FORESIGHT_MS = 2 * MINUTE;
+
+export interface PendingGrowth {
+  readonly after: string;
+  readonly size: string;
+  readonly message: string;
+}
+
+export interface GrowthDelay {
+  /** What each volume is to have for now. */
+  readonly diskBytes: number;
+  readonly pending: PendingGrowth | undefined;
+  readonly steps: Step[];
+}
+
+function isFilling({ reports, writeRates }: Snapshot): boolean {
+  const coming = ([...writeRates.values()].reduce((sum, rate) => sum + rate, 0) * FORESIGHT_MS) / SECOND;
+  return [...reports.values()].some(
+    ({ disk }) =>
+      disk.full === true || (disk.totalBytes > 0 && (disk.freeBytes - coming) / disk.totalBytes <= 1 - FILLING),
+  );
+}
+
+/** The size that is asked for without anyone having vouched for it. A guest can vouch only for its own part. */
+function unvouchedBytes({ snapshot, host, diskBytes }: ClaimContext, { hostObject, guests }: Membership): number {
+  const skips = (value: string | undefined): boolean => value === 'true' || quantityValue(value ?? '') >= diskBytes;
+  if (skips(annotationOf(hostObject, SKIP_GROWTH_DELAY))) return 0;
+  const vouches = ({ name }: ResolvedTopic): boolean =>
+    skips(annotationOf(snapshot.objects.LogTopic.get(name), SKIP_GROWTH_DELAY));
+  const rest = guests.filter((guest) => !vouches(guest));
+  return rest.length === guests.length ? diskBytes : Math.min(diskBytes, sizeBrokerSet(host, rest).diskBytes);
+}
+
+/** The wait that is noted on a claim, if it covers a growth to `bytes`. */
+function notedWait(claims: readonly V1PersistentVolumeClaim[], bytes: number): string | undefined {
+  const notes = claims.map((claim) => (annotationOf(claim, GROWTH) ?? '').split(' after '));
+  const times = notes.flatMap(([size = '', after = '']) =>
+    quantityValue(size) >= bytes && Date.parse(after) ? [after] : [],
+  );
+  return times.sort().at(-1);
+}
+
+/** The note stays on the claims until one has the size, which in a class that cannot expand is when it is replaced. */
+export function delayGrowth(context: ClaimContext, membership: Membership): GrowthDelay {
+  const { snapshot, host, diskBytes } = context;
+  const claims = claimsOf(context);
+  const note = (text: string | undefined): Step[] =>
+    claims.flatMap((claim) => annotate('PersistentVolumeClaim', claim, { [GROWTH]: text }));
+  // The largest counts: a new claim starts at the template's size, and catching up with the others is no news.
+  const present = Math.max(0, ...claims.map(volumeBytes));
+  const asked = unvouchedBytes(context, membership);
+  const isLarge = present > 0 && asked > present * LARGE_FACTOR && asked - present > LARGE_BYTES;
+  if (!isLarge) return { diskBytes, pending: undefined, steps: note(undefined) };
+
+  const size = toQuantity(diskBytes);
+  const waited = notedWait(claims, diskBytes) ?? toTimestamp(snapshot.now + DELETION_DELAY_MS);
+  const after = isFilling(snapshot) && Date.parse(waited) > snapshot.now ? toTimestamp(snapshot.now) : waited;
+  const steps = note(`${size} after ${after}`);
+  if (Date.parse(after) <= snapshot.now) return { diskBytes, pending: undefined, steps };
+
+  const largest = [host, ...membership.guests].reduce((a, b) => (b.kept.bytes > a.kept.bytes ? b : a));
+  const cause =
+    host.spec.storage?.size === undefined
+      ? `The largest part is for ${largest.name} (${largest.kept.sum} = ${formatSize(largest.kept.bytes)}).`
+      : `storage.size of ${host.name} asks for that.`;
+  const message =
+    `At ${after}, each volume grows from ${formatSize(present)} to ${formatSize(diskBytes)}, and volumes cannot shrink. ` +
+    `${cause} If that is a mistake, correct the spec before then. To go ahead now: kubectl annotate ` +
+    `-n ${snapshot.namespace} logtopic ${membership.hostObject ? host.name : largest.name} --overwrite ${SKIP_GROWTH_DELAY}=${size}`;
+  // New claims, too, are made no larger than those that exist.
+  const held = Math.max(...claims.map(({ spec }) => quantityValue(spec?.resources?.requests?.storage ?? 0)));
+  return { diskBytes: held, pending: { after, size, message }, steps };
+}

@@ -1,0 +1,178 @@
+/** The records that deleted topics have left on a set's volumes: listing them, and removing them when due or asked. */
+import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
+import { SET_LABEL } from '../../../crds/names.ts';
+import type { PartitionSpec } from '../../../crds/partition.ts';
+import type { ResolvedTopic } from '../../../crds/resolve.ts';
+import type { TopicStatus } from '../../../crds/topic-schema.ts';
+import { formatSize } from '../../../crds/units.ts';
+import { brokerOf, digest, REMOVE_RETAINED } from '../../names.ts';
+import { annotationOf, isTerminating, nameOf } from '../../objects.ts';
+import type { Snapshot } from '../../objects.ts';
+import { range } from '../brokers.ts';
+import { toTimestamp } from '../partitions/deletion-delay.ts';
+import { boundClaims, clocksOf, holdingsOf, holdingsOn, keptMs, planHoldings } from './inventory.ts';
+import type { Holding, HoldingSteps } from './inventory.ts';
+import { headOf } from '../workload/manifests.ts';
+import type { SetIdentity } from '../workload/manifests.ts';
+import type { Membership } from '../members.ts';
+import { isBeingDeleted } from '../partitions/partitions.ts';
+import type { Plan } from '../plan.ts';
+import { listOf } from '../steps.ts';
+import type { Note, Step } from '../steps.ts';
+
+/** So many are spelt out in a message. */
+const DESCRIBED = 3;
+
+/** Oldest first. The records of a topic that has been applied again are its own, unless their removal has begun. */
+export function retainedOf(snapshot: Snapshot, { members }: Membership): Holding[] {
+  const names = new Set(members.map(({ object }) => nameOf(object)));
+  return [...holdingsOn(boundClaims(snapshot)).values()]
+    .filter(({ topic, since, removing }) => since !== undefined && (removing ?? !names.has(topic)))
+    .sort((a, b) => `${a.since}${a.topic}`.localeCompare(`${b.since}${b.topic}`));
+}
+
+/** It names one deletion, so an annotation that is left behind removes nothing later. */
+function keyOf({ topic, since }: Holding): string {
+  return `${topic}@${since}`;
+}
+
+/** When the newest record has outlived the retention. */
+function expiryOf(holding: Holding): number {
+  return Date.parse(holding.since!) + keptMs(holding);
+}
+
+function expiresOf(holding: Holding): string | undefined {
+  return Number.isNaN(new Date(expiryOf(holding)).getTime()) ? undefined : toTimestamp(expiryOf(holding));
+}
+
+function askedOf({ hostObject }: Membership): string[] {
+  return (annotationOf(hostObject, REMOVE_RETAINED) ?? '').split(',').map((key) => key.trim());
+}
+
+export interface RetainedPlan extends HoldingSteps {
+  /** LogPartitions that tell the brokers to delete their replicas. */
+  readonly removals: Step[];
+  readonly specs: PartitionSpec[];
+}
+
+export function planRetained(
+  snapshot: Snapshot,
+  seen: Pick<Plan, 'membership' | 'brokers' | 'partitions' | 'topics'>,
+  { identity, host }: { identity: SetIdentity; host: ResolvedTopic },
+): RetainedPlan {
+  const { membership, partitions, brokers } = seen;
+  const asked = askedOf(membership);
+  const retained = retainedOf(snapshot, membership).filter(({ topic }) =>
+    (partitions.get(topic) ?? []).every(isBeingDeleted),
+  );
+  const isAsked = (holding: Holding): boolean => asked.includes(keyOf(holding));
+  const due = retained.filter((one) => !one.removing && (isAsked(one) || expiryOf(one) <= clocksOf(snapshot).earlier));
+  const { first, last } = planHoldings(snapshot, seen, new Set(due.map(({ topicId }) => topicId)));
+  if (due.length > 0 && first[0]) {
+    const causes = due.map((one) => `${one.topic} (${isAsked(one) ? 'as asked' : 'past its retention'})`);
+    const message = `Removing the records of deleted topics: ${listOf(causes)}.`;
+    first[0] = { ...first[0], event: { topic: host.name, reason: 'RemovingRecords', message } };
+  }
+
+  const specs = retained
+    .filter(({ removing }) => removing)
+    .flatMap(({ topic, topicId, partitions: count }) => {
+      const holders = boundClaims(snapshot)
+        .filter((claim) => holdingsOf(claim).some((one) => one.topicId === topicId))
+        .map((claim) => brokerOf(nameOf(claim)));
+      return range(count).map((partition): PartitionSpec => {
+        const spec = { topic, topicId, partition, partitions: count, replicas: [], settings: host.settings };
+        const left = holders.filter((broker) => !brokers.holdsNothingOf(broker, spec));
+        return { ...spec, replicas: left.map((broker) => ({ broker, state: 'delete' })) };
+      });
+    })
+    .filter(({ replicas }) => replicas.length > 0);
+  const removals = specs.flatMap((spec): Step[] => {
+    // Not the partition's usual name, which the topic may now have on other brokers.
+    const name = `${snapshot.set}-${digest(spec.topicId)}-${spec.partition}-removal`;
+    if (snapshot.objects.LogPartition.has(name)) return [];
+    return [
+      { action: 'create', kind: 'LogPartition', name, body: { ...headOf('LogPartition', identity, name), spec } },
+    ];
+  });
+  // A write that changes nothing, and fails if this view is from before the removal ended.
+  const holder = removals[0] && brokers.claim(specs[0]!.replicas[0]!.broker);
+  if (holder && !first.some(({ name }) => name === nameOf(holder))) {
+    const body = { metadata: { resourceVersion: holder.metadata?.resourceVersion } };
+    first.push({ action: 'patch', kind: 'PersistentVolumeClaim', name: nameOf(holder), body });
+  }
+  return { first, last, removals, specs };
+}
+
+export function listRetained(retained: readonly Holding[]): TopicStatus['retained'] {
+  if (retained.length === 0) return undefined;
+  return retained.map((one) => ({
+    topic: one.topic,
+    since: one.since!,
+    size: one.bytes === undefined ? undefined : formatSize(one.bytes),
+    expires: expiresOf(one),
+  }));
+}
+
+function describe(holding: Holding): string {
+  const size = holding.bytes === undefined ? '' : `${formatSize(holding.bytes)}, `;
+  const expires = expiresOf(holding);
+  const fate = holding.removing ? 'being removed' : expires ? `kept until ${expires}` : 'kept until removed';
+  return `${holding.topic} (${size}${fate})`;
+}
+
+function removalCommand(namespace: string, host: string, holding: Holding): string {
+  return `kubectl annotate -n ${namespace} logtopic ${host} --overwrite ${REMOVE_RETAINED}=${keyOf(holding)}`;
+}
+
+/** Empty if the volumes hold nothing of a deleted topic. */
+export function describeRetained(retained: readonly Holding[]): string {
+  if (retained.length === 0) return '';
+  const more = retained.length > DESCRIBED ? ` and ${retained.length - DESCRIBED} more` : '';
+  return `The volumes hold records of deleted topics: ${retained.slice(0, DESCRIBED).map(describe).join(', ')}${more}.`;
+}
+
+/** For the host's condition. */
+export function retainedNote(snapshot: Snapshot, membership: Membership): Note | undefined {
+  const retained = retainedOf(snapshot, membership);
+  if (retained.length === 0) return undefined;
+  const list = describeRetained(retained);
+  const asked = askedOf(membership);
+  const waiting = retained.filter(({ removing }) => !removing);
+  const misnamed = waiting.find(
+    (one) => !asked.includes(keyOf(one)) && asked.some((key) => key.split('@')[0] === one.topic),
+  );
+  const next = misnamed ?? waiting[0];
+  if (!next) return { reason: 'RemovingRecords', message: list };
+  const hint = misnamed
+    ? `${REMOVE_RETAINED} does not name this deletion of ${next.topic}, so it removes nothing. `
+    : '';
+  const command = removalCommand(snapshot.namespace, membership.host?.name ?? next.host, next);
+  const message = `${list} Applying a topic again brings its records back. ${hint}To remove those of ${next.topic} for good: ${command}`;
+  return { reason: 'RecordsRetained', message };
+}
+
+/** For a topic that once ran on other brokers, whose volumes still have its records. */
+export function elsewhereNote({ namespace, otherClaims = [] }: Snapshot, name: string): Note | undefined {
+  const isHolder = (claim: V1PersistentVolumeClaim): boolean =>
+    !isTerminating(claim) && holdingsOf(claim).some(({ topic }) => topic === name);
+  const set = otherClaims.find(isHolder)?.metadata?.labels?.[SET_LABEL];
+  if (set === undefined) return undefined;
+  const all = [...holdingsOn(otherClaims.filter(({ metadata }) => metadata?.labels?.[SET_LABEL] === set)).values()];
+  const holding = all.find(({ topic }) => topic === name)!;
+  if (holding.removing) return undefined;
+  const { host, since } = holding;
+  const [where, how] =
+    host === name ? ['its own former brokers', 'without hostedBy'] : [host, `with hostedBy: ${host}`];
+  const removal =
+    since && host !== name
+      ? `To remove them for good: ${removalCommand(namespace, host, holding)}`
+      : all.length === 1
+        ? `To remove them for good: kubectl delete pvc -n ${namespace} -l ${SET_LABEL}=${set}`
+        : 'Those volumes hold other topics too.';
+  const until = since && expiresOf(holding) ? `, until ${expiresOf(holding)}` : '';
+  const message =
+    `The records of an earlier ${name} are not in this topic. They are on the volumes of ${where}${until}. ` +
+    `To read them, delete this LogTopic and apply it again ${how}. ${removal}`;
+  return { reason: 'RecordsElsewhere', message };
+}

@@ -1,0 +1,141 @@
+/** The objects of a broker set. The same input always gives the same object. */
+import type { V1ObjectMeta, V1OwnerReference, V1PodTemplateSpec, V1ServicePort } from '@kubernetes/client-node';
+import { accessMapName } from '../../../crds/access.ts';
+import { GROUP, SET_LABEL } from '../../../crds/names.ts';
+import { toQuantity } from '../../../crds/units.ts';
+import { brokersName, claimName, KAFKA_PORT, METRICS_PORT, VOLUME, WIRE_PORT } from '../../names.ts';
+import { KINDS } from '../../objects.ts';
+import type { Objects, SetKind } from '../../objects.ts';
+import { range } from '../brokers.ts';
+import { setLabels } from '../steps.ts';
+
+export interface SetIdentity {
+  readonly namespace: string;
+  readonly set: string;
+  /** Every topic that the set serves. Kubernetes removes its objects once the last of them is gone. */
+  readonly owners: V1OwnerReference[];
+}
+
+interface Head {
+  apiVersion: string;
+  kind: string;
+  metadata: V1ObjectMeta;
+}
+
+export function headOf(
+  kind: SetKind | 'Secret',
+  { namespace, set, owners }: SetIdentity,
+  name = brokersName(set),
+): Head {
+  const metadata = { name, namespace, labels: setLabels(set), ownerReferences: owners };
+  return { apiVersion: KINDS[kind].apiVersion, kind, metadata };
+}
+
+/** Both publish unready pods: brokers must find each other to become ready, and any broker can pipe to a leader. */
+export function buildServices(identity: SetIdentity, kafka = false, tls = false): Objects['Service'][] {
+  const shared = { selector: { [SET_LABEL]: identity.set }, publishNotReadyAddresses: true };
+  // The target is a name, so that during a roll a port leads only to the pods that have it.
+  const portOf = (name: string, port: number, appProtocol: string): V1ServicePort => ({
+    name,
+    port,
+    targetPort: name,
+    appProtocol,
+  });
+  const others = kafka ? [portOf('kafka', KAFKA_PORT, 'tcp')] : [];
+  const forClients = [portOf('wire', WIRE_PORT, tls ? 'kubernetes.io/wss' : 'kubernetes.io/ws'), ...others];
+  // A mesh must pass on what is meant for one broker as it is, and not route it by its Host.
+  const forPods = [portOf('wire', WIRE_PORT, 'tcp'), ...others, portOf('metrics', METRICS_PORT, 'http')];
+  return [
+    { ...headOf('Service', identity, identity.set), spec: { ...shared, ports: forClients } },
+    { ...headOf('Service', identity), spec: { ...shared, clusterIP: 'None', ports: forPods } },
+  ];
+}
+
+export function buildServiceAccount(identity: SetIdentity): Objects['ServiceAccount'] {
+  return headOf('ServiceAccount', identity);
+}
+
+export function buildRole(
+  identity: SetIdentity,
+  partitions: readonly string[],
+  brokers: number,
+  secrets: readonly string[] = [],
+): Objects['Role'] {
+  const claims = range(brokers).map((broker) => claimName(identity.set, broker));
+  const topics = identity.owners.map(({ name }) => name);
+  const rules = [
+    // A list by label cannot be limited to names.
+    { apiGroups: [GROUP], resources: ['logpartitions'], verbs: ['get', 'list', 'watch'] },
+    {
+      apiGroups: [GROUP],
+      resources: ['logpartitions/status'],
+      verbs: ['update'],
+      resourceNames: partitions.toSorted(),
+    },
+    // To mark a status as stale once no operator looks at it.
+    { apiGroups: [GROUP], resources: ['logtopics'], verbs: ['get'], resourceNames: topics },
+    { apiGroups: [GROUP], resources: ['logtopics/status'], verbs: ['update'], resourceNames: topics },
+    { apiGroups: [''], resources: ['persistentvolumeclaims'], verbs: ['get'], resourceNames: claims },
+    {
+      apiGroups: [''],
+      resources: ['configmaps'],
+      verbs: ['list', 'watch'],
+      resourceNames: [accessMapName(identity.set)],
+    },
+    { apiGroups: [''], resources: ['secrets'], verbs: ['get'], resourceNames: [...secrets] },
+  ];
+  // An empty list of names would mean every name.
+  return { ...headOf('Role', identity), rules: rules.filter(({ resourceNames }) => resourceNames?.length !== 0) };
+}
+
+export function buildRoleBinding(identity: SetIdentity): Objects['RoleBinding'] {
+  const name = brokersName(identity.set);
+  return {
+    ...headOf('RoleBinding', identity),
+    roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: 'Role', name },
+    subjects: [{ kind: 'ServiceAccount', name, namespace: identity.namespace }],
+  };
+}
+
+export function buildDisruptionBudget(identity: SetIdentity): Objects['PodDisruptionBudget'] {
+  const selector = { matchLabels: { [SET_LABEL]: identity.set } };
+  // Any two brokers may share a partition. One that is catching up may go too, but only while the rest are in sync.
+  const spec = { maxUnavailable: 1, unhealthyPodEvictionPolicy: 'IfHealthyBudget', selector };
+  return { ...headOf('PodDisruptionBudget', identity), spec };
+}
+
+export interface StatefulSetInput {
+  readonly replicas: number;
+  readonly template: V1PodTemplateSpec;
+  readonly diskBytes: number;
+  readonly className: string | undefined;
+  readonly annotations: Record<string, string | undefined>;
+}
+
+export function buildStatefulSet(identity: SetIdentity, input: StatefulSetInput): Objects['StatefulSet'] {
+  const { set } = identity;
+  const head = headOf('StatefulSet', identity, set);
+  const claim = {
+    metadata: { name: VOLUME, labels: setLabels(set) },
+    spec: {
+      accessModes: ['ReadWriteOnce'],
+      storageClassName: input.className,
+      resources: { requests: { storage: toQuantity(input.diskBytes) } },
+    },
+  };
+  return {
+    ...head,
+    metadata: { ...head.metadata, annotations: input.annotations as Record<string, string> },
+    spec: {
+      replicas: input.replicas,
+      serviceName: brokersName(set),
+      selector: { matchLabels: { [SET_LABEL]: set } },
+      // A pod is ready only once it is in sync with others, so none can wait for the one before it.
+      podManagementPolicy: 'Parallel',
+      updateStrategy: { type: 'OnDelete' },
+      persistentVolumeClaimRetentionPolicy: { whenDeleted: 'Retain', whenScaled: 'Retain' },
+      template: input.template,
+      volumeClaimTemplates: [claim],
+    },
+  };
+}

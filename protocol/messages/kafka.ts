@@ -1,0 +1,202 @@
+import { broker, empty, epoch, MAX_BROKERS, MAX_PARTITIONS, MAX_TOPICS } from './fields.ts';
+import { offset, partition, topic, topicId } from './fields.ts';
+import { MAX_GROUP_MEMBERS, MAX_GROUP_PARTITIONS, MAX_GROUPS, MAX_NAME_LENGTH } from './group.ts';
+import { MAX_SESSION_TIMEOUT_MS, MIN_SESSION_TIMEOUT_MS } from './group.ts';
+import { boolean, integer, list, nullable, object, oneOf, optional, text } from './shape.ts';
+import type { Infer } from './shape.ts';
+
+export const MAX_COMMIT_METADATA_LENGTH = 4096;
+
+const name = text(MAX_NAME_LENGTH);
+const group = name;
+const member = text(2 * MAX_NAME_LENGTH);
+/** Bytes that only the members understand, in base64. */
+const opaque = text(2 ** 26);
+const generation = integer(-(2 ** 31), 2 ** 31 - 1);
+/** `instance` is the fixed name of a static member. */
+const who = { member, instance: optional(name) };
+export const owned = list(object({ topic, partitions: list(partition, MAX_PARTITIONS) }), MAX_TOPICS);
+const state = oneOf('Empty', 'PreparingRebalance', 'CompletingRebalance', 'Stable');
+/** Outcomes that steer a member, under Kafka's names. They are part of the protocol, not failures. */
+const fault = oneOf(
+  'UNKNOWN_MEMBER_ID',
+  'MEMBER_ID_REQUIRED',
+  'FENCED_INSTANCE_ID',
+  'ILLEGAL_GENERATION',
+  'REBALANCE_IN_PROGRESS',
+  'INCONSISTENT_GROUP_PROTOCOL',
+  'GROUP_MAX_SIZE_REACHED',
+  'GROUP_ID_NOT_FOUND',
+);
+const committed = {
+  topic,
+  partition,
+  /** Committing a negative one clears the offset. Our own members then start at the end for -1, else at the start. */
+  offset: integer(Number.MIN_SAFE_INTEGER),
+  epoch: optional(epoch),
+  metadata: optional(text(MAX_COMMIT_METADATA_LENGTH)),
+};
+
+export type ClassicFault = Infer<typeof fault>;
+export type ClassicState = Infer<typeof state>;
+
+/** Groups of Kafka's classic protocol, in which a member assigns the partitions. The coordinator answers. */
+export const classicMessages = {
+  /** Answered when the rebalance has gathered the members. */
+  classicJoin: {
+    request: object({
+      group,
+      ...who,
+      /** The id to use if `member` is empty. With `confirmId`, it is only handed out, and the member joins again. */
+      newMember: member,
+      confirmId: boolean,
+      /** Whether it can lead without assigning. */
+      maySkipAssignment: boolean,
+      clientId: name,
+      host: name,
+      sessionTimeoutMs: integer(MIN_SESSION_TIMEOUT_MS, MAX_SESSION_TIMEOUT_MS),
+      rebalanceTimeoutMs: integer(0, 2 ** 31 - 1),
+      protocolType: name,
+      /** In the order of preference. */
+      protocols: list(object({ name, metadata: opaque }), 100),
+      /** Those that it subscribes to, if it is a consumer. */
+      topics: list(topic, MAX_TOPICS),
+    }),
+    reply: object({
+      fault: optional(fault),
+      member,
+      joined: optional(
+        object({
+          generation,
+          protocolType: name,
+          protocol: name,
+          leader: member,
+          skipAssignment: boolean,
+          /** Only the leader gets them. */
+          members: list(object({ ...who, metadata: opaque }), MAX_GROUP_MEMBERS),
+        }),
+      ),
+    }),
+  },
+
+  /** Answered when the leader's assignments are stored. `owns` says what a consumer's assignment means. */
+  classicSync: {
+    request: object({
+      group,
+      ...who,
+      generation,
+      protocolType: optional(name),
+      protocol: optional(name),
+      assignments: list(object({ member, assignment: opaque, owns: owned }), MAX_GROUP_MEMBERS),
+    }),
+    reply: object({
+      fault: optional(fault),
+      synced: optional(object({ protocolType: name, protocol: name, assignment: opaque })),
+    }),
+  },
+
+  classicHeartbeat: { request: object({ group, ...who, generation }), reply: object({ fault: optional(fault) }) },
+
+  classicLeave: {
+    request: object({ group, members: list(object(who), MAX_GROUP_MEMBERS) }),
+    reply: object({ faults: list(nullable(fault), MAX_GROUP_MEMBERS) }),
+  },
+
+  /** With no member and a negative generation, it commits for a group that has no members of either kind. */
+  classicCommit: {
+    request: object({ group, ...who, generation, offsets: list(object(committed), MAX_GROUP_PARTITIONS) }),
+    reply: object({
+      fault: optional(fault),
+      /** Indexes into `offsets` of the partitions that do not exist. */
+      unknown: list(integer(), MAX_GROUP_PARTITIONS),
+    }),
+  },
+
+  /** The offsets of a group of either kind. Empty if there is no such group. */
+  classicOffsets: {
+    request: object({ group }),
+    reply: object({ offsets: list(object(committed), MAX_GROUP_PARTITIONS) }),
+  },
+
+  /** Groups of either kind, as Kafka's tools expect to see them. */
+  classicList: {
+    request: empty,
+    reply: object({
+      groups: list(object({ group, state, protocolType: name }), MAX_GROUPS),
+    }),
+  },
+
+  classicDescribe: {
+    request: object({ group }),
+    reply: object({
+      state,
+      protocolType: name,
+      protocol: name,
+      members: list(
+        object({
+          ...who,
+          clientId: name,
+          host: name,
+          topics: list(topic, MAX_TOPICS),
+          owns: owned,
+          /** Absent for members of our own protocol, which have no such bytes. */
+          metadata: optional(opaque),
+          assignment: optional(opaque),
+        }),
+        MAX_GROUP_MEMBERS,
+      ),
+    }),
+  },
+} as const;
+
+/** What the Kafka listener asks of the service. None of it is served on `/v1/wire`, so it may change freely. */
+export const doorMessages = {
+  /** Any broker answers. */
+  brokerSet: {
+    /** With `creating`, it is FORBIDDEN unless the caller may make that topic. */
+    request: object({ creating: optional(topic) }),
+    reply: object({
+      broker,
+      /** The topic id of the set's offsets. */
+      id: optional(topicId),
+      coordinator: optional(broker),
+      brokers: list(broker, MAX_BROKERS),
+      /** Those of `brokers`, beside this one, that are in no in-sync set. */
+      away: list(broker, MAX_BROKERS),
+      makesTopics: boolean,
+    }),
+  },
+
+  /** Any broker answers. */
+  topicSettings: {
+    request: object({ topic }),
+    reply: object({
+      minInSync: integer(),
+      durability: oneOf('fsync', 'replicated'),
+      cleanup: oneOf('delete', 'compact', 'compact-and-delete'),
+      retentionMs: optional(integer()),
+      retentionBytes: optional(integer()),
+      minCompactionLagMs: integer(),
+      maxCompactionLagMs: integer(),
+      tombstoneRetentionMs: integer(),
+      segmentBytes: integer(),
+      segmentMs: integer(),
+      timestamps: oneOf('create', 'append'),
+      maxBatchBytes: integer(),
+    }),
+  },
+
+  /** The leader answers. With `history`, it refuses until it knows all that earlier leaders committed. */
+  leaderEpoch: {
+    request: object({ topic, topicId: optional(topicId), partition, history: optional(boolean) }),
+    reply: object({
+      epoch,
+      startOffset: offset,
+      highWatermark: offset,
+      /** Where each epoch's records start, oldest first. The last is the leader's own. */
+      history: optional(list(object({ epoch, startOffset: offset }), 1_000_000)),
+    }),
+  },
+
+  ...classicMessages,
+} as const;

@@ -1,0 +1,211 @@
+import { startGroups } from '../../../../broker/coordination/groups/groups.ts';
+import type { GroupHandlers } from '../../../../broker/coordination/groups/groups.ts';
+import type { Leadership, Partitions } from '../../../../broker/partition/leadership.ts';
+import { endOffset, stampBaseOffset } from '../../../../protocol/records/batch.ts';
+import { LogtopicError } from '../../../../protocol/errors.ts';
+import type { GroupGrant } from '../../../../protocol/messages/group.ts';
+import { operations } from '../../../../protocol/messages/operations.ts';
+import type { Reply, Request } from '../../../../protocol/messages/operations.ts';
+import { check } from '../../../../protocol/messages/shape.ts';
+import type { Shape } from '../../../../protocol/messages/shape.ts';
+
+export const turn = () => new Promise((resolve) => setImmediate(resolve));
+
+/** Weeks pass in no time on it. */
+class ManualClock {
+  #now = 0;
+  readonly #timers = new Set<{ at: number; callback: () => void }>();
+  wallShiftMs = 1_700_000_000_000;
+  now = () => this.#now + this.wallShiftMs;
+  elapsed = () => this.#now;
+  after = (delayMs: number, callback: () => void) => {
+    const timer = { at: this.#now + Math.max(0, delayMs), callback };
+    this.#timers.add(timer);
+    return { cancel: () => void this.#timers.delete(timer) };
+  };
+
+  get pending() {
+    return this.#timers.size;
+  }
+
+  async advance(ms: number) {
+    const until = this.#now + ms;
+    for (;;) {
+      await turn();
+      const [next] = [...this.#timers].filter(({ at }) => at <= until).sort((a, b) => a.at - b.at);
+      if (!next) break;
+      this.#timers.delete(next);
+      this.#now = next.at;
+      next.callback();
+    }
+    this.#now = until;
+  }
+}
+
+/** Coordinators that take turns over one offsets log in memory, with time and faults in the test's hands. */
+export class Rig {
+  readonly clock = new ManualClock();
+  readonly topics = new Map<string, { id: string; partitions: number }>([['orders', { id: 'id-1', partitions: 4 }]]);
+  readonly batches: Uint8Array[] = [];
+  readonly errors: string[] = [];
+  settings: object = { cleanup: 'delete', retentionMs: 3_600_000 };
+  /** Every partition holds these offsets, one record a second up to the moment the rig was made. */
+  range = { startOffset: 10, endOffset: 100 };
+  unreachable = new Set<number>();
+  refusal: ((batch: number) => LogtopicError | undefined) | undefined;
+  damaged = new Set<number>();
+  bytesRead = 0;
+  #epoch = 0;
+  #current: { end: AbortController } | undefined;
+  readonly #madeAt = this.clock.now();
+
+  /** With `unaware`, the last coordinator is not told: its writes hang, as those of a broker that is cut off do. */
+  async takeOver({ unaware = false } = {}) {
+    if (!unaware) this.#current?.end.abort();
+    const end = new AbortController();
+    this.#current = { end };
+    const leadership = this.#lead(++this.#epoch, end.signal);
+    const quiet = () => {};
+    const logger = {
+      debug: quiet,
+      info: quiet,
+      warn: quiet,
+      error: (_: object, text: string) => this.errors.push(text),
+    };
+    let established!: Parameters<Partitions['onEstablished']>[0];
+    const partitions = { ...this.#partitions(leadership), onEstablished: (listener) => (established = listener) };
+    const groups = startGroups({ system: { clock: this.clock, logger }, partitions });
+    established('__consumer_offsets', 0, leadership);
+    await turn();
+
+    async function call<O extends keyof GroupHandlers>(op: O, request: Request<O>, connection = {}) {
+      check(operations[op].request as Shape<unknown>, request, op);
+      const reply = await groups.handlers[op](request, { connection, cancellation: { cancelled: false } });
+      return check(operations[op].reply as Shape<unknown>, JSON.parse(JSON.stringify(reply)), op) as Reply<O>;
+    }
+    const offsets = async (group = 'billing') =>
+      (await call('groupDescribe', { group })).partitions.map(({ offset }) => offset);
+    return { groups, call, offsets };
+  }
+
+  #partitions(leadership: Leadership) {
+    const timeOf = (offset: number) => this.#madeAt - (this.range.endOffset - offset) * 1000;
+    const stored = new WeakMap<object, object[]>();
+    return {
+      topic: (topic: string) => {
+        const shape = this.topics.get(topic);
+        if (shape && !stored.has(shape)) {
+          const spec = { topic, topicId: shape.id, settings: this.settings };
+          stored.set(
+            shape,
+            Array.from({ length: shape.partitions }, (_, partition) => ({ spec: { ...spec, partition } })),
+          );
+        }
+        return shape && stored.get(shape);
+      },
+      leadership: () => {
+        if (leadership.ended.aborted) throw new LogtopicError('NOT_LEADER', 'Another broker leads.');
+        return leadership;
+      },
+      offsets: (_: string, partition: number, time?: number) => {
+        if (this.unreachable.has(partition)) return new Promise(() => {});
+        const offset = this.range.endOffset + Math.ceil(((time ?? Infinity) - this.#madeAt) / 1000);
+        return Promise.resolve({ ...this.range, found: offset < this.range.endOffset ? { offset } : undefined });
+      },
+      recordAt: (_: string, __: number, offset: number) => {
+        const age = { waitedMs: this.clock.now() - timeOf(offset), aheadMs: 0 };
+        return Promise.resolve({ ...this.range, found: { offset }, age });
+      },
+    } as unknown as Partitions;
+  }
+
+  #lead(epoch: number, ended: AbortSignal): Leadership {
+    const end = () => (this.batches.length === 0 ? 0 : endOffset(this.batches.at(-1)!));
+    return {
+      epoch,
+      ended,
+      established: true,
+      startOffset: 0,
+      sizeBytes: 0,
+      findOffset: () => Promise.resolve(undefined),
+      get highWatermark() {
+        return end();
+      },
+      produce: (batch) => {
+        if (epoch !== this.#epoch) return new Promise(() => {});
+        const refusal = this.refusal?.(this.batches.length);
+        if (refusal) return Promise.reject(refusal);
+        const baseOffset = end();
+        stampBaseOffset(batch, 0, baseOffset);
+        this.batches.push(batch);
+        return Promise.resolve({ baseOffset, endOffset: end(), appendTime: undefined });
+      },
+      fetch: ({ offset }) => {
+        const index = this.batches.findIndex((batch) => endOffset(batch) > offset);
+        const batch = this.batches[index]!;
+        if (this.damaged.has(index)) {
+          return Promise.reject(new LogtopicError('DATA_DAMAGED', 'Damaged.', { details: { to: endOffset(batch) } }));
+        }
+        this.bytesRead += batch.length;
+        const file = { read: (into: Uint8Array) => (into.set(batch), Promise.resolve(batch.length)) };
+        return Promise.resolve({ slice: { file, position: 0, size: batch.length, release() {} } } as never);
+      },
+      findTime: () => Promise.resolve(undefined),
+    };
+  }
+}
+
+export type Broker = Awaited<ReturnType<Rig['takeOver']>>;
+
+/** Speaks the protocol by hand, one request at a time. */
+export class Member {
+  broker: Broker;
+  connection = {};
+  grants: readonly GroupGrant[] = [];
+  sequence = 0;
+  readonly id: string;
+  readonly #options: Partial<Request<'groupHeartbeat'>>;
+  #known: string | undefined;
+
+  constructor(broker: Broker, id: string, options: Partial<Request<'groupHeartbeat'>> = {}) {
+    this.broker = broker;
+    this.id = id;
+    this.#options = options;
+  }
+
+  get reading() {
+    return this.grants.filter(({ revoking }) => !revoking).map(({ partition }) => partition);
+  }
+
+  /** Waits for news, as a real member does. */
+  async poll(waitMs = 3_000) {
+    const defaults = { group: 'billing', topics: ['orders'], start: { kind: 'earliest' }, sessionTimeoutMs: 10_000 };
+    const request = { ...defaults, member: this.id, known: this.#known, waitMs, ...this.#options };
+    const reply = await this.broker.call('groupHeartbeat', request as Request<'groupHeartbeat'>, this.connection);
+    this.#known = reply.generation;
+    this.grants = reply.grants ?? this.grants;
+    return this;
+  }
+
+  /** Takes any news there is now. A poll that finds none is left waiting. */
+  async beat() {
+    await Promise.race([this.poll(), turn()]);
+    return this;
+  }
+
+  async commit(grants: readonly GroupGrant[], offset: number, release = false) {
+    const offsets = grants.map((grant) => ({ ...grant, offset, release }));
+    const request = { group: this.#options.group ?? 'billing', member: this.id, sequence: ++this.sequence, offsets };
+    return (await this.broker.call('groupCommit', request, this.connection)).fenced;
+  }
+
+  release(offset: number) {
+    const revoking = this.grants.filter((grant) => grant.revoking);
+    return this.commit(revoking, offset, true);
+  }
+
+  async disconnect() {
+    this.broker.groups.disconnected(this.connection);
+    await turn();
+  }
+}
