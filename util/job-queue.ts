@@ -1,5 +1,5 @@
 /** Runs jobs one after another, in order of arrival. A job that fails does not stop the next. */
-export class Serial {
+export class JobQueue {
   #last: Promise<unknown> = Promise.resolve();
 
   run<T>(job: () => T | Promise<T>): Promise<T> {

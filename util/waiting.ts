@@ -82,13 +82,13 @@ export class Queue<T> {
   }
 }
 
-/** Lets one task sleep until another has news for it. A ring while nobody waits is lost, so check before waiting. */
-export class Bell {
+/** Lets one task sleep until another has news for it. News that comes while nobody waits is lost, so check before waiting. */
+export class Notifier {
   #wake: (() => void) | undefined;
 
-  readonly ring = (): void => this.#wake?.();
+  readonly notify = (): void => this.#wake?.();
 
-  /** Resolves at the next ring, or after the limit. Rejects with the signal's reason. */
+  /** Resolves at the next `notify`, or after the limit. Rejects with the signal's reason. */
   wait(signal?: AbortSignal, limit?: { clock: Clock; ms: number }): Promise<void> {
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();

@@ -35,7 +35,7 @@ export interface Caller {
 }
 
 /** A caller who has been let in, for one connection or one POST. It counts against the caller's quota until then. */
-export class Visit {
+export class AuthenticatedSession {
   readonly caller: Caller;
   readonly session: Session;
   readonly account: Account;

@@ -28,7 +28,7 @@ import { InboundBudgets } from '../net/inbound-budget.ts';
 import type { JsonRoutes } from './json/routes.ts';
 import { LIMITS } from '../net/limits.ts';
 import type { Limits } from '../net/limits.ts';
-import { Lobby } from '../net/pending-connections.ts';
+import { PendingConnections } from '../net/pending-connections.ts';
 import { MemoryBudget } from '../net/memory-budget.ts';
 import type { OriginPolicy } from './http/origins.ts';
 import { pipeTo } from './wire/pipe.ts';
@@ -36,7 +36,7 @@ import { parseTarget, ROUTES } from './http/routes.ts';
 import { SliceSender } from '../net/slice-sender.ts';
 import { descriptorRefusal } from '../net/socket-budget.ts';
 import type { Tls } from '../net/tls.ts';
-import { Visit } from './authenticated-session.ts';
+import { AuthenticatedSession } from './authenticated-session.ts';
 import type { Backend, Caller } from './authenticated-session.ts';
 import { serveWire } from './wire/route.ts';
 
@@ -63,7 +63,7 @@ export class Listener {
   readonly #options: ListenerOptions;
   readonly #context: ConnectionContext;
   readonly #readerLimits: Limits;
-  readonly #lobby: Lobby;
+  readonly #lobby: PendingConnections;
   readonly #server: Server;
   readonly #webSockets: Record<'binary' | 'text', WebSocketServer>;
   readonly #sockets = new Set<Socket>();
@@ -86,7 +86,7 @@ export class Listener {
     const budgets = new InboundBudgets(limits, memory);
     this.#context = { limits, meter, logger, slices, memory, budgets, budget: budgets.lease(undefined).budget };
     this.#readerLimits = { ...limits, outboundPauseBytes: limits.jsonReaderPauseBytes };
-    this.#lobby = new Lobby(limits, memory);
+    this.#lobby = new PendingConnections(limits, memory);
     const accepting = (maxPayload: number): WebSocketServer =>
       new WebSocketServer({ noServer: true, clientTracking: false, maxPayload, handleProtocols: chooseSubprotocol });
     this.#webSockets = { binary: accepting(MAX_MESSAGE_BYTES), text: accepting(limits.jsonMessageBytes) };
@@ -218,7 +218,7 @@ export class Listener {
     const json = await this.#jsonRoutes(backend);
     if (request.socket.destroyed) return;
     const exchange = exchangeOf(request, response);
-    const visit = new Visit(backend, caller, request, exchange, this.#context);
+    const visit = new AuthenticatedSession(backend, caller, request, exchange, this.#context);
     exchange.on('close', this.#lobby.pass(request.socket));
     exchange.on('close', this.#context.meter.connected('post'));
     await json.post(visit, target, request, response);
@@ -265,12 +265,12 @@ export class Listener {
   }
 
   /** Gives nothing if the caller has gone, or has been refused already. */
-  async #letIn(backend: Backend, upgrade: Upgrade): Promise<Visit | undefined> {
+  async #letIn(backend: Backend, upgrade: Upgrade): Promise<AuthenticatedSession | undefined> {
     const { request, socket } = upgrade;
     try {
       const caller = await this.#authenticate(backend, request);
       if (socket.destroyed) return undefined;
-      const visit = new Visit(backend, caller, request, socket, this.#context);
+      const visit = new AuthenticatedSession(backend, caller, request, socket, this.#context);
       this.#lobby.pass(socket);
       return visit;
     } catch (cause) {
@@ -280,7 +280,12 @@ export class Listener {
     }
   }
 
-  #accept(route: Route, visit: Visit, upgrade: Upgrade, serve: (connection: Connection) => Handler): void {
+  #accept(
+    route: Route,
+    visit: AuthenticatedSession,
+    upgrade: Upgrade,
+    serve: (connection: Connection) => Handler,
+  ): void {
     if (upgrade.socket.destroyed) return;
     this.#admit();
     const { context } = visit;

@@ -15,7 +15,7 @@ interface Standing {
 }
 
 /** Sockets that count against no identity's quota. They are few, whatever they send or withhold. */
-export class Lobby {
+export class PendingConnections {
   readonly #limits: Limits;
   /** Those that are yet to be let in or answered, with the tick at which each came, the oldest first. */
   readonly #waiting = new Map<Socket, number>();

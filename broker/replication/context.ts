@@ -3,7 +3,7 @@ import type { Store } from '../store/store.ts';
 import type { Meter } from '../system/meter.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
 import type { System } from '../system/system.ts';
-import type { Lane } from '../system/thread-pool.ts';
+import type { Limiter } from '../system/thread-pool.ts';
 import type { Leadership } from '../partition/leadership.ts';
 import type { Peers } from './peers/peers.ts';
 
@@ -18,8 +18,8 @@ export interface Context {
   readonly directory: LogDirectory;
   readonly peers: Peers;
   /** Bounds how many logs recover at once. */
-  readonly opening: Lane;
+  readonly opening: Limiter;
   /** Bounds the memory of followers that are catching up. */
-  readonly copying: Lane;
+  readonly copying: Limiter;
   readonly established: (topic: string, partition: number, leadership: Leadership) => void;
 }

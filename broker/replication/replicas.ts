@@ -9,7 +9,7 @@ import { partitionName } from '../store/store.ts';
 import type { PartitionStatus, StoredPartition } from '../store/store.ts';
 import { noRestartCache } from '../system/restart-cache.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
-import { Lane } from '../system/thread-pool.ts';
+import { Limiter } from '../system/thread-pool.ts';
 import { Catalogue } from './replica/catalogue.ts';
 import type { Context } from './context.ts';
 import { Entry } from './replica/entry.ts';
@@ -76,8 +76,8 @@ export class Replicas implements Partitions {
       ...shared,
       restartCache,
       peers: new Peers({ broker, clock: system.clock, transport, brokerUrl, failoverTimeoutMs, onRefused, onTime }),
-      opening: new Lane(OPENING_AT_ONCE),
-      copying: new Lane(COPYING_AT_ONCE),
+      opening: new Limiter(OPENING_AT_ONCE),
+      copying: new Limiter(COPYING_AT_ONCE),
       established: (...event) => this.#listeners.forEach((listener) => listener(...event)),
     };
     this.#stopWatch = withRestartCache(store, restartCache, system).watch({

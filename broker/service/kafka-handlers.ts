@@ -7,7 +7,7 @@ import type { Handlers } from './handlers.ts';
 import type { MetadataOptions } from './metadata.ts';
 
 /** What Kafka's clients need to know beyond what ours do. */
-export function doorHandlers(
+export function kafkaHandlers(
   replicas: Replicas,
   { broker, createTopic }: MetadataOptions,
 ): Handlers<'brokerSet' | 'topicSettings' | 'leaderEpoch'> {

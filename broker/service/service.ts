@@ -10,7 +10,7 @@ import type { GroupMemory, GroupOperation, Groups } from '../coordination/groups
 import { Replicas } from '../replication/replicas.ts';
 import type { ReplicasOptions } from '../replication/replicas.ts';
 import { partitionName } from '../store/store.ts';
-import { doorHandlers } from './kafka-handlers.ts';
+import { kafkaHandlers } from './kafka-handlers.ts';
 import { Gate } from './gate.ts';
 import type { Pass } from './gate.ts';
 import type { Call, Handlers } from './handlers.ts';
@@ -74,7 +74,7 @@ export function startService(options: ServiceOptions): Service {
     },
     ...recordHandlers(replicas, options.directory.scans, system.clock, meter),
     ...peerHandlers(replicas, broker),
-    ...doorHandlers(replicas, options),
+    ...kafkaHandlers(replicas, options),
     ...groupHandlers(groups),
   };
   const readers = {};

@@ -7,7 +7,7 @@ export const BROKER_THREADS = 16;
 const threads = Math.min(Number.parseInt(process.env.UV_THREADPOOL_SIZE ?? '', 10) || 4, 128);
 
 /** Runs at most `width` jobs at once, in order of arrival. Each caller has one job waiting, which bounds the line. */
-export class Lane {
+export class Limiter {
   #free: number;
   readonly #waiting: (() => void)[] = [];
 
@@ -28,6 +28,6 @@ export class Lane {
   }
 }
 
-export const syncLane = new Lane(threads * 0.625);
+export const syncLane = new Limiter(threads * 0.625);
 /** Reads that miss the cache, and dropping their pages afterwards. */
-export const coldLane = new Lane(threads / 4);
+export const coldLane = new Limiter(threads / 4);

@@ -14,7 +14,7 @@ import { Pool } from '../transport/pool.ts';
 import { Retry, timedOut } from './retry.ts';
 import { lookUp } from './topic-lookup.ts';
 import type { TopicView } from './topic-view.ts';
-import { abortable, Bell, onAbort } from '../../util/waiting.ts';
+import { abortable, Notifier, onAbort } from '../../util/waiting.ts';
 
 export interface ClusterOptions {
   /** Any one broker, or several: `ws://host:9480`, `wss://…`, or the same with `http`. */
@@ -153,7 +153,7 @@ export class Cluster {
         } catch (error) {
           if (!(error instanceof LogtopicError && error.retriable)) throw error;
           task.last = error;
-          await this.#wait(new Bell(), task.retry.nextDelayMs(), task.signal);
+          await this.#wait(new Notifier(), task.retry.nextDelayMs(), task.signal);
         }
       }
     });
@@ -187,13 +187,13 @@ export class Cluster {
     if (leader === null) {
       throw new LogtopicError('LEADER_NOT_READY', `Partition ${view.topic}-${partition} has no leader at present.`);
     }
-    const bell = new Bell();
+    const notifier = new Notifier();
     let failure: LogtopicError | undefined;
-    this.#pool.connect(leader).then(bell.ring, (error) => {
+    this.#pool.connect(leader).then(notifier.notify, (error) => {
       failure = toLogtopicError(error);
-      bell.ring();
+      notifier.notify();
     });
-    await this.#wait(bell, SUSPECT_MS, signal).finally(view.onMove(partition, bell.ring));
+    await this.#wait(notifier, SUSPECT_MS, signal).finally(view.onMove(partition, notifier.notify));
     const connection = this.leaderOf(view, partition);
     if (connection) return connection;
     throw failure ?? new LogtopicError('TIMEOUT', `Broker ${leader} is not answering a new connection.`);
@@ -232,8 +232,8 @@ export class Cluster {
       const delayMs = retry.nextDelayMs();
       this.#metadata.refresh(delayMs / 2);
       this.#report(retry, error);
-      const bell = new Bell();
-      await this.#wait(bell, delayMs, signal).finally(view.onMove(partition, bell.ring));
+      const notifier = new Notifier();
+      await this.#wait(notifier, delayMs, signal).finally(view.onMove(partition, notifier.notify));
     }
     if (moved()) retry.hurry();
   }
@@ -286,7 +286,7 @@ export class Cluster {
         if (refusal) throw new LogtopicError('FORBIDDEN', refusal.message, { details: { topic: name } });
         return this.#metadata.viewFrom(reply, name);
       },
-      wait: (bell, ms) => this.#wait(bell, ms, signal),
+      wait: (notifier, ms) => this.#wait(notifier, ms, signal),
       onFailure: (error) => this.#report(retry, (task.last = error)),
     });
     if (view) return view;
@@ -325,14 +325,14 @@ export class Cluster {
             `Check the address, or start a local broker with: logtopic serve`;
           throw new LogtopicError(error.code, message, { cause: error, retriable: false });
         }
-        await this.#wait(new Bell(), retry.nextDelayMs(), undefined);
+        await this.#wait(new Notifier(), retry.nextDelayMs(), undefined);
       }
     }
   }
 
-  async #wait(bell: Bell, ms: number, signal: AbortSignal | undefined): Promise<void> {
+  async #wait(notifier: Notifier, ms: number, signal: AbortSignal | undefined): Promise<void> {
     this.#closing.signal.throwIfAborted();
-    await bell.wait(signal, { clock: this.clock, ms }).finally(onAbort(this.#closing.signal, bell.ring));
+    await notifier.wait(signal, { clock: this.clock, ms }).finally(onAbort(this.#closing.signal, notifier.notify));
     this.#closing.signal.throwIfAborted();
   }
 

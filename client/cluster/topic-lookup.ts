@@ -3,14 +3,14 @@ import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { SUSPECT_MS } from '../transport/connection.ts';
 import type { Retry } from './retry.ts';
 import type { TopicView } from './topic-view.ts';
-import { Bell } from '../../util/waiting.ts';
+import { Notifier } from '../../util/waiting.ts';
 
 export interface Lookup {
   readonly clock: Clock;
   readonly retry: Retry;
   /** Gives `undefined` if the broker knows no such topic. */
   readonly ask: (broker: number) => Promise<TopicView | undefined>;
-  readonly wait: (bell: Bell, ms: number) => Promise<void>;
+  readonly wait: (notifier: Notifier, ms: number) => Promise<void>;
   readonly onFailure: (error: LogtopicError) => void;
 }
 
@@ -20,7 +20,7 @@ const SECOND_OPINION_MS = 1_000;
 /** Asks one broker after another, moving on from a slow one without giving up on it. */
 export async function lookUp(brokers: readonly number[], lookup: Lookup): Promise<TopicView | undefined> {
   const { clock, retry, wait } = lookup;
-  const bell = new Bell();
+  const notifier = new Notifier();
   const asking = new Set<number>();
   const denied = new Set<number>();
   let deniedAt = Infinity;
@@ -37,7 +37,7 @@ export async function lookUp(brokers: readonly number[], lookup: Lookup): Promis
       else outcome ??= toLogtopicError(error);
     }
     asking.delete(broker);
-    bell.ring();
+    notifier.notify();
   };
   const over = (): boolean =>
     outcome !== undefined || denied.size === brokers.length || clock.elapsed() - deniedAt >= SECOND_OPINION_MS;
@@ -46,9 +46,9 @@ export async function lookUp(brokers: readonly number[], lookup: Lookup): Promis
     for (const broker of brokers) {
       if (over() || asking.has(broker) || denied.has(broker)) continue;
       void ask(broker);
-      await wait(bell, SUSPECT_MS);
+      await wait(notifier, SUSPECT_MS);
     }
-    if (!over()) await wait(bell, retry.nextDelayMs());
+    if (!over()) await wait(notifier, retry.nextDelayMs());
   }
   if (outcome instanceof LogtopicError) throw outcome;
   return outcome;

@@ -10,7 +10,7 @@ import { checkPosition } from './position.ts';
 import type { Position } from './position.ts';
 import { topicReplaced } from '../cluster/topic-view.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
-import { abortable, Bell, deferred, onAbort } from '../../util/waiting.ts';
+import { abortable, Notifier, deferred, onAbort } from '../../util/waiting.ts';
 import type { Deferred } from '../../util/waiting.ts';
 
 export interface ConsumeOptions extends FetchOptions {
@@ -37,7 +37,7 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
   readonly #cluster: Cluster;
   readonly #options: ConsumeOptions;
   readonly #fetcher: Fetcher;
-  readonly #news = new Bell();
+  readonly #news = new Notifier();
   readonly #stopped = new AbortController();
   readonly #release: (() => void)[] = [];
   /** Seeks and pauses that were asked for before the partition was known. */
@@ -102,7 +102,7 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
     } else {
       this.#starts.set(partition, position);
     }
-    this.#news.ring();
+    this.#news.notify();
   }
 
   /** Hands over nothing more of these partitions, or of any, until they are resumed. */
@@ -197,7 +197,7 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
   }
 
   #hear(): void {
-    this.#news.ring();
+    this.#news.notify();
     const located = this.#located;
     if (!located) return;
     for (const reader of this.#fetcher.readers) {

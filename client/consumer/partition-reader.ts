@@ -8,7 +8,7 @@ import { locate } from './position.ts';
 import type { Position } from './position.ts';
 import { Retry } from '../cluster/retry.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
-import { Bell, Queue } from '../../util/waiting.ts';
+import { Notifier, Queue } from '../../util/waiting.ts';
 
 /** Offsets that a consumer stepped over, from `from` up to but not including `to`. */
 export interface Skipped {
@@ -54,7 +54,7 @@ export class PartitionReader {
   readonly partition: number;
   readonly #context: ReaderContext;
   readonly #untilEnd: boolean;
-  readonly #taken = new Bell();
+  readonly #taken = new Notifier();
   #items = new Queue<Item>();
   /** How many records of the first item have been taken. */
   #partTaken = 0;
@@ -167,7 +167,7 @@ export class PartitionReader {
   #release(bytes: number): void {
     this.#heldBytes -= bytes;
     this.#context.budget.release(bytes);
-    this.#taken.ring();
+    this.#taken.notify();
   }
 
   async #follow(signal: AbortSignal): Promise<void> {
@@ -239,8 +239,8 @@ export class PartitionReader {
     };
     try {
       if (behind) {
-        const granted = new Bell();
-        budget.claim(worst, signal, () => ((claimed = true), granted.ring()));
+        const granted = new Notifier();
+        budget.claim(worst, signal, () => ((claimed = true), granted.notify()));
         this.#starved = !claimed;
         if (!claimed) await granted.wait(signal).finally(() => (this.#starved = false));
       }

@@ -5,7 +5,7 @@ import type { Cluster } from '../cluster/cluster.ts';
 import type { Readings } from '../consumer/fetcher.ts';
 import { toPosition } from './admin.ts';
 import type { Committer } from './committer.ts';
-import { placeKey, Tenure } from './owned-partition.ts';
+import { placeKey, OwnedPartition } from './owned-partition.ts';
 import type { GroupPartition } from './owned-partition.ts';
 import { locate } from '../consumer/position.ts';
 import type { Position } from '../consumer/position.ts';
@@ -24,7 +24,7 @@ export interface GroupCallbacks {
   onLost?: Callback;
 }
 
-export interface HoldingsOptions {
+export interface AssignmentOptions {
   readonly cluster: Cluster;
   readonly fetcher: Readings;
   readonly committer: Committer;
@@ -41,24 +41,24 @@ const LOOK_AGAIN_MS = 200;
 const NOT_OURS = new LogtopicError('CLOSED', 'The partition is no longer being read.');
 
 /** The partitions that a member owns: starts them, gives them up in order, and tells the application. */
-export class Holdings {
+export class Assignment {
   /** For partitions that have no setting of their own, those still to come included. */
   allPaused = false;
-  readonly #options: HoldingsOptions;
-  readonly #tenures = new Map<string, Tenure>();
+  readonly #options: AssignmentOptions;
+  readonly #tenures = new Map<string, OwnedPartition>();
   readonly #former = new Set<string>();
   readonly #lookUps = new Map<string, Promise<unknown>>();
   #callbacks: Promise<void> = Promise.resolve();
 
-  constructor(options: HoldingsOptions) {
+  constructor(options: AssignmentOptions) {
     this.#options = options;
   }
 
-  get all(): Tenure[] {
+  get all(): OwnedPartition[] {
     return [...this.#tenures.values()];
   }
 
-  get(place: { topic: string; partition: number }): Tenure | undefined {
+  get(place: { topic: string; partition: number }): OwnedPartition | undefined {
     return this.#tenures.get(placeKey(place));
   }
 
@@ -70,14 +70,14 @@ export class Holdings {
   /** Brings the holdings in line with all that the coordinator says the member owns. */
   reconcile(grants: readonly GroupGrant[]): void {
     this.loseAllBut(grants);
-    const gained: Tenure[] = [];
-    const revoked: Tenure[] = [];
+    const gained: OwnedPartition[] = [];
+    const revoked: OwnedPartition[] = [];
     for (const grant of grants) {
       const { topic, topicId } = this.#options.views.get(grant.topic) ?? grant;
       if (topicId !== grant.topicId) throw topicReplaced(topic, topicId, grant.topicId);
       let tenure = this.get(grant);
       if (!tenure) {
-        this.#tenures.set(placeKey(grant), (tenure = new Tenure(grant)));
+        this.#tenures.set(placeKey(grant), (tenure = new OwnedPartition(grant)));
         gained.push(tenure);
       }
       if (grant.revoking && tenure.state === 'held') revoked.push(tenure);
@@ -94,16 +94,16 @@ export class Holdings {
     this.lose(this.all.filter(({ grant }) => !generations.has(grant.generation)));
   }
 
-  lose(tenures: readonly Tenure[]): void {
+  lose(tenures: readonly OwnedPartition[]): void {
     const lost = tenures.filter(({ state }) => state !== 'gone');
     for (const tenure of lost) this.#end(tenure);
     this.#inTurn(lost, () => this.#farewell(lost, this.#options.callbacks.onLost));
   }
 
   /** Hands on revoked partitions that the loop has finished with. */
-  release(tenures: readonly Tenure[]): void {
+  release(tenures: readonly OwnedPartition[]): void {
     const { committer, callbacks, onError } = this.#options;
-    const ours = (): Tenure[] => tenures.filter(({ state }) => state === 'revoking');
+    const ours = (): OwnedPartition[] => tenures.filter(({ state }) => state === 'revoking');
     this.#inTurn(tenures, async () => {
       await this.#farewell(ours(), callbacks.onRevoked);
       const released = ours();
@@ -120,7 +120,7 @@ export class Holdings {
     const held = this.all.filter(({ state }) => state !== 'releasing');
     for (const tenure of held) this.#stopReading(tenure, 'revoking');
     if (this.#options.fetcher.drained) await Promise.all(held.map((tenure) => this.#drained(tenure)));
-    const ours = (): Tenure[] => held.filter(({ state }) => state === 'revoking');
+    const ours = (): OwnedPartition[] => held.filter(({ state }) => state === 'revoking');
     this.#inTurn(held, () => this.#farewell(ours(), this.#options.callbacks.onRevoked));
     await this.told();
   }
@@ -135,19 +135,19 @@ export class Holdings {
     return this.#callbacks;
   }
 
-  applyPause(tenure: Tenure): void {
+  applyPause(tenure: OwnedPartition): void {
     tenure.reader?.setPaused?.(tenure.paused ?? this.allPaused);
   }
 
-  async #drained({ grant }: Tenure): Promise<void> {
+  async #drained({ grant }: OwnedPartition): Promise<void> {
     await this.#options.fetcher.drained?.(grant.topic, grant.partition);
   }
 
-  #inTurn(tenures: readonly Tenure[], task: () => Promise<void>): void {
+  #inTurn(tenures: readonly OwnedPartition[], task: () => Promise<void>): void {
     if (tenures.length > 0) this.#callbacks = this.#callbacks.then(task).catch(this.#options.onError);
   }
 
-  async #announce(gained: readonly Tenure[]): Promise<void> {
+  async #announce(gained: readonly OwnedPartition[]): Promise<void> {
     const held = gained.filter(({ state }) => state === 'held');
     if (held.length === 0) return;
     for (const tenure of held) tenure.announced = true;
@@ -160,7 +160,7 @@ export class Holdings {
     }
   }
 
-  async #farewell(tenures: readonly Tenure[], callback: Callback): Promise<void> {
+  async #farewell(tenures: readonly OwnedPartition[], callback: Callback): Promise<void> {
     const announced = tenures.filter((tenure) => tenure.announced);
     for (const tenure of announced) tenure.announced = false;
     try {
@@ -171,7 +171,7 @@ export class Holdings {
     }
   }
 
-  async #start(tenure: Tenure): Promise<void> {
+  async #start(tenure: OwnedPartition): Promise<void> {
     const { cluster, fetcher, views, untilEnd, onNews } = this.#options;
     const { topic, partition, offset } = tenure.grant;
     const { signal } = tenure.reading;
@@ -198,7 +198,7 @@ export class Holdings {
   }
 
   /** Without this commit, the next owner would find a later `latest`, and skip what came in between. */
-  async #commitStart(tenure: Tenure, view: TopicView): Promise<Position> {
+  async #commitStart(tenure: OwnedPartition, view: TopicView): Promise<Position> {
     const { cluster, committer, awaited } = this.#options;
     const { signal } = tenure.reading;
     const wanted = toPosition(tenure.grant.start ?? { kind: 'earliest' });
@@ -212,14 +212,14 @@ export class Holdings {
     return start === 'earliest' ? start : offset;
   }
 
-  #stopReading(tenure: Tenure, state: 'revoking' | 'gone'): void {
+  #stopReading(tenure: OwnedPartition, state: 'revoking' | 'gone'): void {
     if (tenure.state === 'held' && tenure.reader)
       this.#options.fetcher.remove(tenure.grant.topic, tenure.grant.partition);
     tenure.state = state;
     tenure.reading.abort(NOT_OURS);
   }
 
-  #end(tenure: Tenure): void {
+  #end(tenure: OwnedPartition): void {
     if (tenure.state === 'gone') return;
     this.#stopReading(tenure, 'gone');
     this.#options.fetcher.release?.(tenure.grant.topic, tenure.grant.partition);

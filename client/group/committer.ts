@@ -1,6 +1,6 @@
 import type { Clock, Timer } from '../../util/clock.ts';
 import type { GroupSession } from './session.ts';
-import type { Tenure } from './owned-partition.ts';
+import type { OwnedPartition } from './owned-partition.ts';
 import { deferred } from '../../util/waiting.ts';
 import type { Deferred } from '../../util/waiting.ts';
 
@@ -11,15 +11,15 @@ export interface CommitterOptions {
   readonly signal: AbortSignal;
   /** Queues whatever is to be committed without being asked. */
   readonly collect: () => void;
-  readonly onFenced: (tenures: Tenure[]) => void;
+  readonly onFenced: (tenures: OwnedPartition[]) => void;
   readonly onError: (error: unknown) => void;
 }
 
 /** Sends commits one request at a time. All that gathers meanwhile shares the next, so the loop never waits. */
 export class Committer {
   readonly #options: CommitterOptions;
-  #queue = new Map<Tenure, { offset?: number; release?: boolean }>();
-  #waiting: Deferred<Set<Tenure>> | undefined;
+  #queue = new Map<OwnedPartition, { offset?: number; release?: boolean }>();
+  #waiting: Deferred<Set<OwnedPartition>> | undefined;
   #timer: Timer | undefined;
   #sending = false;
   #due = false;
@@ -30,12 +30,12 @@ export class Committer {
     options.signal.addEventListener('abort', () => this.#timer?.cancel(), { once: true });
   }
 
-  queue(tenure: Tenure, offset: number): void {
+  queue(tenure: OwnedPartition, offset: number): void {
     tenure.collected = tenure.finished;
     this.#queue.set(tenure, { ...this.#queue.get(tenure), offset });
   }
 
-  queueRelease(tenure: Tenure): void {
+  queueRelease(tenure: OwnedPartition): void {
     this.#queue.set(tenure, { ...this.#queue.get(tenure), release: true });
   }
 
@@ -50,7 +50,7 @@ export class Committer {
   }
 
   /** Resolves once all that is queued is stored, with the tenures that were fenced instead. */
-  flush(): Promise<Set<Tenure>> {
+  flush(): Promise<Set<OwnedPartition>> {
     const { promise } = (this.#waiting ??= deferred());
     this.#send();
     return promise;
@@ -80,7 +80,7 @@ export class Committer {
     this.#sending = false;
   }
 
-  async #request(): Promise<Set<Tenure>> {
+  async #request(): Promise<Set<OwnedPartition>> {
     const { clock, session, signal, collect, onFenced } = this.#options;
     collect();
     this.#sentAt = clock.elapsed();

@@ -5,7 +5,7 @@ import type { MakeReadings } from '../consumer/fetcher.ts';
 import { FINISHED, GroupMember } from './member.ts';
 import type { GroupConsumeOptions } from './options.ts';
 import { fenced } from './owned-partition.ts';
-import type { GroupPartition, Tenure } from './owned-partition.ts';
+import type { GroupPartition, OwnedPartition } from './owned-partition.ts';
 import { invalid, wholeNumber } from '../options.ts';
 import { checkPosition } from '../consumer/position.ts';
 import type { Position } from '../consumer/position.ts';
@@ -65,7 +65,7 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
    */
   async commit(what: Committable | readonly Committable[]): Promise<void> {
     const { committer, holdings, session } = this.#member;
-    const accepted = new Map<Tenure, number>();
+    const accepted = new Map<OwnedPartition, number>();
     let refused: { topic: string; partition: number } | undefined;
     for (const item of [what].flat()) {
       if (typeof item !== 'object' || item === null) {
@@ -143,7 +143,7 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
   }
 
   /** A partition can go at any moment, so naming one that has gone is no mistake. */
-  #tenures(partitions: readonly PartitionRef[]): Tenure[] {
+  #tenures(partitions: readonly PartitionRef[]): OwnedPartition[] {
     const { holdings } = this.#member;
     return partitions.flatMap((ref) => {
       const place = this.#place(ref);

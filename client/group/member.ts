@@ -5,15 +5,15 @@ import type { ConsumedBatch } from '../consumer/consumed-batch.ts';
 import { Fetcher } from '../consumer/fetcher.ts';
 import type { MakeReadings, Readings } from '../consumer/fetcher.ts';
 import { Committer } from './committer.ts';
-import { Holdings } from './assignment.ts';
+import { Assignment } from './assignment.ts';
 import { checkMembership } from './options.ts';
 import type { GroupConsumeOptions } from './options.ts';
 import { GroupSession } from './session.ts';
-import type { GroupPartition, Tenure } from './owned-partition.ts';
+import type { GroupPartition, OwnedPartition } from './owned-partition.ts';
 import { checkTime } from '../mistakes.ts';
 import { choice, wholeNumber } from '../options.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
-import { Bell, deferred, onAbort } from '../../util/waiting.ts';
+import { Notifier, deferred, onAbort } from '../../util/waiting.ts';
 import type { Deferred } from '../../util/waiting.ts';
 
 export const FINISHED = new LogtopicError('CLOSED', 'The consumer was closed.');
@@ -22,7 +22,7 @@ export const FINISHED = new LogtopicError('CLOSED', 'The consumer was closed.');
 export class GroupMember {
   readonly session: GroupSession;
   readonly committer: Committer;
-  readonly holdings: Holdings;
+  readonly holdings: Assignment;
   readonly #cluster: Cluster;
   readonly #options: GroupConsumeOptions;
   readonly #onLeft: () => void;
@@ -30,12 +30,12 @@ export class GroupMember {
   readonly #fetcher: Readings;
   readonly #views = new Map<string, TopicView>();
   readonly #awaited = new Set<string>();
-  readonly #news = new Bell();
+  readonly #news = new Notifier();
   /** No more batches are handed over. Commits go on until `#left`. */
   readonly #stopped = new AbortController();
   readonly #left = new AbortController();
   readonly #forget: (() => void)[] = [];
-  #hand: Tenure | undefined;
+  #hand: OwnedPartition | undefined;
   /** Partitions on their way to this member; undefined until it has joined. */
   #incoming: number | undefined;
   #started = false;
@@ -64,7 +64,7 @@ export class GroupMember {
       onFenced: (tenures) => this.holdings.lose(tenures),
       onError,
     });
-    this.holdings = new Holdings({
+    this.holdings = new Assignment({
       cluster,
       fetcher: this.#fetcher,
       committer: this.committer,
@@ -126,7 +126,7 @@ export class GroupMember {
   stop(reason: unknown): void {
     this.#stopped.abort(reason);
     this.#ready?.reject(this.#stopped.signal.reason);
-    this.#news.ring();
+    this.#news.notify();
     // A loop reports the outcome; without one there is nobody to tell.
     if (!this.#hand) this.leave().catch(() => undefined);
   }
@@ -175,7 +175,7 @@ export class GroupMember {
   }
 
   #hear(): void {
-    this.#news.ring();
+    this.#news.notify();
     if (this.#automatic) this.committer.nudge();
     if (!this.#ready || !this.#everyPartition(({ reader }) => reader?.located || reader?.error !== undefined)) return;
     this.#ready.resolve();
@@ -183,11 +183,11 @@ export class GroupMember {
   }
 
   /** False while the member is still to get some. */
-  #everyPartition(test: (tenure: Tenure) => boolean | undefined): boolean {
+  #everyPartition(test: (tenure: OwnedPartition) => boolean | undefined): boolean {
     return this.#incoming === 0 && this.holdings.all.every((tenure) => tenure.state === 'held' && test(tenure));
   }
 
-  #finishBatch(tenure: Tenure): void {
+  #finishBatch(tenure: OwnedPartition): void {
     this.#hand = undefined;
     // The last commit may be under way, and the batch was not finished when the member chose to leave.
     if (this.#leaving) return;

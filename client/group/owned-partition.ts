@@ -11,7 +11,7 @@ export interface GroupPartition {
 }
 
 /** One spell of owning one partition. */
-export class Tenure {
+export class OwnedPartition {
   readonly grant: GroupGrant;
   /** Aborts when reading must stop. */
   readonly reading = new AbortController();

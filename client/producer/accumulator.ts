@@ -26,7 +26,7 @@ export interface AccumulatorOptions {
   readonly onSettled: (batch: OutgoingBatch, error: LogtopicError | undefined) => void;
 }
 
-interface Lane {
+interface PartitionQueue {
   readonly partition: number;
   readonly sender: PartitionSender;
   /** The batch that takes records. */
@@ -44,12 +44,12 @@ export class Accumulator {
   readonly #cluster: Cluster;
   readonly #options: AccumulatorOptions;
   readonly #id: ProducerId;
-  readonly #lanes: (Lane | undefined)[] = [];
+  readonly #lanes: (PartitionQueue | undefined)[] = [];
   readonly #unsettled = new Set<OutgoingBatch>();
-  #lingering: Lane[] = [];
+  #lingering: PartitionQueue[] = [];
   #linger: Timer | undefined;
   /** Where records without a key go, until that batch leaves. */
-  #sticky: Lane | undefined;
+  #sticky: PartitionQueue | undefined;
   #stickyTurn: number;
 
   constructor(cluster: Cluster, view: TopicView, options: AccumulatorOptions) {
@@ -124,7 +124,7 @@ export class Accumulator {
    * Sends a batch that is not full, if it is ripe. Once the brokers are behind, it waits for those before it: the
    * buffer is then best spent on few large batches, not on five small ones for each partition.
    */
-  #offer(lane: Lane): void {
+  #offer(lane: PartitionQueue): void {
     if (!lane.ripe || !lane.sender.hungry) return;
     if (lane.sender.idle || this.bufferedBytes < this.#options.bufferBytes / 4) this.#seal(lane);
   }
@@ -134,7 +134,7 @@ export class Accumulator {
     this.ripen();
   }
 
-  #abortLane(lane: Lane, error: LogtopicError): void {
+  #abortLane(lane: PartitionQueue, error: LogtopicError): void {
     const { open } = lane;
     lane.open = undefined;
     lane.ripe = false;
@@ -161,7 +161,7 @@ export class Accumulator {
     );
   }
 
-  #laneFor(partition: number | undefined, key: RecordData): Lane {
+  #laneFor(partition: number | undefined, key: RecordData): PartitionQueue {
     if (partition !== undefined) return this.#lanes[partition] ?? this.#addLane(partition);
     if (key === null) return (this.#sticky ??= this.#nextSticky());
     const count = this.view.partitions.length;
@@ -170,7 +170,7 @@ export class Accumulator {
   }
 
   /** The next partition in turn, passing over those that have no leader or are backed up, if there are others. */
-  #nextSticky(): Lane {
+  #nextSticky(): PartitionQueue {
     const { partitions } = this.view;
     for (let tries = 1; ; tries++) {
       const partition = this.#stickyTurn++ % partitions.length;
@@ -180,7 +180,7 @@ export class Accumulator {
     }
   }
 
-  #addLane(partition: number): Lane {
+  #addLane(partition: number): PartitionQueue {
     const { view } = this;
     const cluster = this.#cluster;
     if (!Number.isInteger(partition) || !view.partitions[partition]) {
@@ -200,11 +200,11 @@ export class Accumulator {
       onHungry: () => this.#offer(lane),
       onSettled: (batch, outcome) => this.#settled(lane, batch, outcome),
     });
-    const lane: Lane = { partition, sender, open: undefined, ripe: false, lastBatchBytes: 0 };
+    const lane: PartitionQueue = { partition, sender, open: undefined, ripe: false, lastBatchBytes: 0 };
     return (this.#lanes[partition] = lane);
   }
 
-  #seal(lane: Lane): void {
+  #seal(lane: PartitionQueue): void {
     const batch = lane.open!;
     lane.open = undefined;
     lane.ripe = false;
@@ -213,7 +213,7 @@ export class Accumulator {
     lane.sender.push(batch);
   }
 
-  #settled(lane: Lane, batch: OutgoingBatch, outcome: Reply<'produce'> | LogtopicError): void {
+  #settled(lane: PartitionQueue, batch: OutgoingBatch, outcome: Reply<'produce'> | LogtopicError): void {
     if (outcome instanceof LogtopicError) {
       this.#settle(batch, outcome);
       // Nobody can be told which records are missing, so none may be stored after the hole.

@@ -1,12 +1,12 @@
 import type { IncomingMessage } from 'node:http';
 import { LogtopicError } from '../../../protocol/errors.ts';
 import { InboundShare } from '../../net/inbound-budget.ts';
-import type { Visit } from '../authenticated-session.ts';
+import type { AuthenticatedSession } from '../authenticated-session.ts';
 
 /** Reads a request's body within the broker's budget, which stays charged for it until `use` settles. `hold` adds to that. */
 export async function withBody<T>(
   request: IncomingMessage,
-  { account, context: { budget, limits, memory } }: Visit,
+  { account, context: { budget, limits, memory } }: AuthenticatedSession,
   use: (body: Buffer, hold: (bytes: number) => void) => Promise<T>,
 ): Promise<T> {
   const chunks: Buffer[] = [];

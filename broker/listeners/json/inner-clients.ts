@@ -7,7 +7,7 @@ import { INNER_URL, innerTransport } from './inner-transport.ts';
 import type { Account } from '../../net/memory-budget.ts';
 import { PRICES } from '../../net/prices.ts';
 import { ProducerPool } from './producer-pool.ts';
-import type { Backend, Caller, Visit } from '../authenticated-session.ts';
+import type { Backend, Caller, AuthenticatedSession } from '../authenticated-session.ts';
 
 /** Kept for the next POST, so that it needs no new connections or producer ids. */
 const MAX_IDLE = 64;
@@ -28,7 +28,7 @@ export class InnerClient {
   #bytes = 0;
   #closed = false;
 
-  constructor(backend: Backend, { caller, account, context }: Visit, release: () => void) {
+  constructor(backend: Backend, { caller, account, context }: AuthenticatedSession, release: () => void) {
     const { limits, slices, memory } = context;
     this.caller = caller;
     this.release = release;
@@ -81,7 +81,7 @@ export class InnerClients {
     this.#backend = backend;
   }
 
-  lease(visit: Visit): InnerClient {
+  lease(visit: AuthenticatedSession): InnerClient {
     const client = this.#clients.get(visit.caller.token) ?? this.#make(visit);
     client.caller = visit.caller;
     client.users++;
@@ -95,7 +95,7 @@ export class InnerClients {
     for (const client of this.#clients.values()) client.close();
   }
 
-  #make(visit: Visit): InnerClient {
+  #make(visit: AuthenticatedSession): InnerClient {
     const client: InnerClient = new InnerClient(this.#backend, visit, this.#releaser(visit.caller.token));
     this.#clients.set(visit.caller.token, client);
     return client;

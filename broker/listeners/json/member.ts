@@ -2,7 +2,7 @@ import type { Cluster } from '../../../client/cluster/cluster.ts';
 import type { Reading, Readings } from '../../../client/consumer/fetcher.ts';
 import { GroupConsumer } from '../../../client/group/group-consumer.ts';
 import type { Position } from '../../../client/consumer/position.ts';
-import { Bell } from '../../../util/waiting.ts';
+import { Notifier } from '../../../util/waiting.ts';
 import { systemClock, within } from '../../../util/clock.ts';
 import { LogtopicError, messageOf } from '../../../protocol/errors.ts';
 import { MAX_PARTITIONS, offset, partition } from '../../../protocol/messages/fields.ts';
@@ -25,7 +25,7 @@ export class JsonMember {
   readonly #uncommitted = new Map<number, number>();
   /** By partition, how to fix the position that the group was last told. */
   readonly #held = new Map<number, () => void>();
-  readonly #commits = new Bell();
+  readonly #commits = new Notifier();
   #member!: { trusted(): boolean; onNews(): void };
 
   constructor(cluster: Cluster, stream: JsonStream, options: { topic: string; group: string; from: Position }) {
@@ -69,7 +69,7 @@ export class JsonMember {
   async leave(): Promise<void> {
     for (const partition of this.#held.keys()) this.#remove(partition);
     this.#uncommitted.clear();
-    this.#commits.ring();
+    this.#commits.notify();
     await this.#consumer.leave().catch(() => {});
   }
 
@@ -83,7 +83,7 @@ export class JsonMember {
     for (const { partition, offset } of commit) {
       if (offset >= (this.#uncommitted.get(partition) ?? 0)) this.#uncommitted.delete(partition);
     }
-    this.#commits.ring();
+    this.#commits.notify();
     return { committed: commit };
   }
 

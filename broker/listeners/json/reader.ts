@@ -12,7 +12,7 @@ import type { StreamContext, StreamOwner } from './stream.ts';
 import { PRICES } from '../../net/prices.ts';
 import { checkParameters, partitionIn } from '../http/routes.ts';
 import type { TopicTarget } from '../http/routes.ts';
-import type { Visit } from '../authenticated-session.ts';
+import type { AuthenticatedSession } from '../authenticated-session.ts';
 
 /** A commit's text takes this many times its size once it is parsed and queued. */
 const COMMIT_GROWTH = 8;
@@ -21,7 +21,7 @@ const STOPPING = new LogtopicError('SHUTTING_DOWN', 'The broker is stopping.');
 /** One connection to `/v1/topics/TOPIC/consume`. */
 export class JsonReader implements StreamOwner {
   readonly #context: StreamContext;
-  readonly #visit: Visit;
+  readonly #visit: AuthenticatedSession;
   readonly #topic: string;
   readonly #group: string | null;
   readonly #partition: number | undefined;
@@ -35,7 +35,7 @@ export class JsonReader implements StreamOwner {
   #closing: Promise<void> | undefined;
 
   /** Throws if the query is wrong. */
-  constructor(context: StreamContext, visit: Visit, { topic, query }: TopicTarget) {
+  constructor(context: StreamContext, visit: AuthenticatedSession, { topic, query }: TopicTarget) {
     checkParameters(query, ['from', 'partition', 'group']);
     const from = positionFromText(query.get('from') ?? 'earliest', Date.now());
     if (from === undefined) {

@@ -17,7 +17,7 @@ import { checkParameters, partitionIn } from '../http/routes.ts';
 import type { TopicTarget } from '../http/routes.ts';
 import { SharedTails } from './shared-tails.ts';
 import { SlowReaders } from './slow-readers.ts';
-import type { Backend, Visit } from '../authenticated-session.ts';
+import type { Backend, AuthenticatedSession } from '../authenticated-session.ts';
 import type { Reservation } from '../../net/work-queue.ts';
 
 type Serve = (connection: Connection) => Handler;
@@ -49,7 +49,12 @@ export class JsonRoutes {
     this.#reading = { ...context, tails: new SharedTails(context), slow: new SlowReaders(limits.slowJsonReaders) };
   }
 
-  async post(visit: Visit, target: TopicTarget, request: IncomingMessage, response: ServerResponse): Promise<void> {
+  async post(
+    visit: AuthenticatedSession,
+    target: TopicTarget,
+    request: IncomingMessage,
+    response: ServerResponse,
+  ): Promise<void> {
     const encoding = request.headers['content-encoding'] ?? 'identity';
     if (encoding !== 'identity') {
       throw new LogtopicError('UNSUPPORTED', `The body is in ${JSON.stringify(encoding)}. Send it uncompressed.`);
@@ -63,7 +68,7 @@ export class JsonRoutes {
     countUnread(visit, response);
   }
 
-  produce(visit: Visit, target: TopicTarget): Serve {
+  produce(visit: AuthenticatedSession, target: TopicTarget): Serve {
     return (connection) => {
       try {
         return this.#takeRecords(visit, target, connection);
@@ -74,7 +79,7 @@ export class JsonRoutes {
   }
 
   /** It resolves once the positions are fixed, so a page that reads from `latest` misses nothing after `open`. */
-  async consume(visit: Visit, target: TopicTarget, socket: Socket): Promise<Serve> {
+  async consume(visit: AuthenticatedSession, target: TopicTarget, socket: Socket): Promise<Serve> {
     try {
       if (this.#stopping) throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Connect again.');
       const reader = this.#reader(visit, target, socket);
@@ -99,7 +104,7 @@ export class JsonRoutes {
     await within(systemClock, STOP_MS, Promise.all(this.#writes));
   }
 
-  #reader(visit: Visit, target: TopicTarget, socket: Socket): JsonReader {
+  #reader(visit: AuthenticatedSession, target: TopicTarget, socket: Socket): JsonReader {
     const reader = new JsonReader(this.#reading, visit, target);
     if (socket.destroyed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
     this.#readers.add(reader);
@@ -107,7 +112,7 @@ export class JsonRoutes {
     return reader;
   }
 
-  #takeRecords(visit: Visit, target: TopicTarget, connection: Connection): Handler {
+  #takeRecords(visit: AuthenticatedSession, target: TopicTarget, connection: Connection): Handler {
     const { writer, close } = this.#writer(visit, target);
     const { budget, limits } = visit.context;
     /** Records that were received are stored even if their sender leaves, and count until they are. */
@@ -145,7 +150,7 @@ export class JsonRoutes {
     };
   }
 
-  #writer(visit: Visit, { topic, query }: TopicTarget): { writer: JsonWriter; close: () => void } {
+  #writer(visit: AuthenticatedSession, { topic, query }: TopicTarget): { writer: JsonWriter; close: () => void } {
     checkParameters(query, ['partition']);
     const partition = partitionIn(query);
     const { producers, release } = this.#clients.lease(visit);
@@ -159,7 +164,7 @@ export class JsonRoutes {
 
   /** Resolves once the records have their place in the writer's order. It never rejects. */
   async #write(
-    visit: Visit,
+    visit: AuthenticatedSession,
     writer: JsonWriter,
     body: Uint8Array,
     waitMs: number,
@@ -200,7 +205,7 @@ export class JsonRoutes {
 }
 
 /** The reply to a long list of records takes megabytes, for as long as its sender leaves it unread. */
-function countUnread({ account, context }: Visit, response: ServerResponse): void {
+function countUnread({ account, context }: AuthenticatedSession, response: ServerResponse): void {
   const { socket } = response.req;
   if (socket.destroyed || response.writableFinished) return;
   const bytes = 2 * response.writableLength;

@@ -7,7 +7,7 @@ import { inflatedSize } from './inner-fetch.ts';
 import type { Fetched } from './inner-fetch.ts';
 import { recordsIn, textPieces, wholeText } from './texts.ts';
 import type { SlowReaders } from './slow-readers.ts';
-import type { Backend, Visit } from '../authenticated-session.ts';
+import type { Backend, AuthenticatedSession } from '../authenticated-session.ts';
 import type { Reservation } from '../../net/work-queue.ts';
 
 const CHUNK_CHARACTERS = 64 * 1024;
@@ -32,7 +32,7 @@ export interface Delivery {
 export class JsonSender {
   readonly #backend: Backend;
   readonly #slow: SlowReaders;
-  readonly #visit: Visit;
+  readonly #visit: AuthenticatedSession;
   readonly #connection: Connection;
   #job: Reservation | undefined;
   /** Counted as the connection's own, so that a slow peer keeps nobody from their turn. */
@@ -40,7 +40,7 @@ export class JsonSender {
   /** For how long others have waited while this waited for its peer. */
   #blockingMs = 0;
 
-  constructor(backend: Backend, slow: SlowReaders, visit: Visit, connection: Connection) {
+  constructor(backend: Backend, slow: SlowReaders, visit: AuthenticatedSession, connection: Connection) {
     this.#backend = backend;
     this.#slow = slow;
     this.#visit = visit;

@@ -11,7 +11,7 @@ import { recordsIn, wholeText } from './texts.ts';
 import type { Account, MemoryBudget } from '../../net/memory-budget.ts';
 import { textFrames } from '../../net/websocket/outgoing-frames.ts';
 import { PRICES } from '../../net/prices.ts';
-import type { Backend, Visit } from '../authenticated-session.ts';
+import type { Backend, AuthenticatedSession } from '../authenticated-session.ts';
 
 /** Beyond this, a batch needs each reader's own back-pressure. */
 const MAX_SHARED_CHARACTERS = 128 * 1024;
@@ -25,7 +25,7 @@ const STOPPED = new LogtopicError('CLOSED', 'The partition is no longer being re
 
 /** A JSON reader, which has shown that it may read the topic, and is ended as soon as it may not. */
 export interface Follower {
-  readonly visit: Visit;
+  readonly visit: AuthenticatedSession;
   /** The offset that it needs next. NaN if it does not read the partition, or does not know yet where to start. */
   offsetOf(partition: number): number;
   /** Whether it has room for records that were fetched for all. */

@@ -10,7 +10,7 @@ import { JsonSender } from './sender.ts';
 import { PRICES } from '../../net/prices.ts';
 import type { Follower, SharedTails, TailsContext, TopicTails } from './shared-tails.ts';
 import type { SlowReaders } from './slow-readers.ts';
-import type { Visit } from '../authenticated-session.ts';
+import type { AuthenticatedSession } from '../authenticated-session.ts';
 
 const MAX_BAD_REPLIES = 5;
 
@@ -46,7 +46,7 @@ interface Setback {
 
 /** Where one JSON reader is in each of its partitions. It fetches by itself, one at a time, those where it is behind. */
 export class JsonStream implements Follower {
-  readonly visit: Visit;
+  readonly visit: AuthenticatedSession;
   /** Set while a record is being sent in pieces. */
   occupied: Promise<void> | undefined;
   readonly #context: StreamContext;
@@ -65,7 +65,7 @@ export class JsonStream implements Follower {
   #closed = false;
 
   /** Throws unless the caller may read the topic. */
-  constructor(context: StreamContext, visit: Visit, view: TopicView, owner: StreamOwner) {
+  constructor(context: StreamContext, visit: AuthenticatedSession, view: TopicView, owner: StreamOwner) {
     const { length } = view.partitions;
     context.backend.requireRead(visit.caller.identity, view.topic);
     if (!visit.account.take('json', length * PRICES.readPartition)) throw context.memory.refuse('json');

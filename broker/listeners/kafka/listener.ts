@@ -2,7 +2,7 @@ import { createServer } from 'node:net';
 import type { Server, Socket } from 'node:net';
 import type { ConnectionContext } from '../../net/websocket/connection.ts';
 import { listenOn } from '../http/responses.ts';
-import { Lobby } from '../../net/pending-connections.ts';
+import { PendingConnections } from '../../net/pending-connections.ts';
 import { descriptorRefusal } from '../../net/socket-budget.ts';
 import type { Tls } from '../../net/tls.ts';
 import { KafkaConnection } from './connection.ts';
@@ -24,13 +24,13 @@ export class KafkaListener {
   readonly #options: KafkaListenerOptions;
   readonly #server: Server;
   readonly #sockets = new Map<Socket, KafkaConnection | undefined>();
-  readonly #lobby: Lobby;
+  readonly #lobby: PendingConnections;
   #ticker: NodeJS.Timeout | undefined;
   #backend: KafkaBackend | undefined;
 
   constructor(options: KafkaListenerOptions) {
     this.#options = options;
-    this.#lobby = new Lobby(options.context.limits, options.context.memory);
+    this.#lobby = new PendingConnections(options.context.limits, options.context.memory);
     const socketOptions = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS };
     this.#server = createServer(socketOptions, (socket) => this.#accept(socket));
     this.#server.maxConnections = options.context.limits.connections;

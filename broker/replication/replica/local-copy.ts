@@ -6,7 +6,7 @@ import { matchedEpoch } from '../rules/epochs.ts';
 import { doubtAtRestart, firstState, newIncarnation, parseState } from '../rules/replica-state.ts';
 import type { ReplicaState } from '../rules/replica-state.ts';
 import { holders } from '../rules/statuses.ts';
-import type { CopyId } from '../rules/statuses.ts';
+import type { ReplicaId } from '../rules/statuses.ts';
 
 /** An open log together with the replication state stored beside it. */
 export class LocalCopy {
@@ -63,7 +63,7 @@ export class LocalCopy {
     return this.#state;
   }
 
-  get id(): CopyId {
+  get id(): ReplicaId {
     return { broker: this.#context.broker, incarnation: this.#state.incarnation };
   }
 

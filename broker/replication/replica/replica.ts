@@ -13,7 +13,7 @@ import type { LocalCopy } from './local-copy.ts';
 import { refusals } from '../../partition/refusals.ts';
 import { mayResume } from '../roles/resume.ts';
 import type { EpochNote, EpochNotes } from '../roles/resume.ts';
-import type { Seat } from '../roles/role-context.ts';
+import type { RoleContext } from '../roles/role-context.ts';
 import { isMember, isUsable } from '../rules/statuses.ts';
 import { Survey } from '../roles/survey.ts';
 
@@ -22,7 +22,7 @@ const VETO_TIMEOUTS = 0.75;
 const RETIRE_TIMEOUTS = 2;
 
 /** A working copy of a partition: it stores each status, and then leads or follows as that says. */
-export class Replica implements Seat {
+export class Replica implements RoleContext {
   readonly context: Context;
   readonly entry: Entry;
   readonly copy: LocalCopy;

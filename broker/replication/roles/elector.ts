@@ -5,7 +5,7 @@ import type { PartitionStatus } from '../../store/store.ts';
 import { Follower } from './follower.ts';
 import type { Leader } from './leader.ts';
 import { best, canFailOver, heirs, lastKnown, predatesLoss } from '../rules/ranking.ts';
-import type { Seat } from './role-context.ts';
+import type { RoleContext } from './role-context.ts';
 import { holders, isMember, isUsable, sameStatus, takeOver } from '../rules/statuses.ts';
 import type { Survey } from './survey.ts';
 
@@ -13,7 +13,7 @@ type Role = Leader | Follower | undefined;
 
 /** Sees to it that a partition has a leader. Its timing decides only who tries when; the swap decides who leads. */
 export class Elector {
-  readonly #seat: Seat;
+  readonly #seat: RoleContext;
   readonly #survey: Survey;
   readonly #role: () => Role;
   #running = false;
@@ -23,7 +23,7 @@ export class Elector {
   #claimedEpoch: number | undefined;
   #problem: string | undefined;
 
-  constructor(seat: Seat, survey: Survey, role: () => Role) {
+  constructor(seat: RoleContext, survey: Survey, role: () => Role) {
     this.#seat = seat;
     this.#survey = survey;
     this.#role = role;

@@ -2,7 +2,7 @@ import type { Request } from '../../../protocol/messages/operations.ts';
 import type { Aged, Ages } from '../../log/log.ts';
 import { agreedOffset } from '../rules/ageing.ts';
 import { placeOf } from './role-context.ts';
-import type { Seat } from './role-context.ts';
+import type { RoleContext } from './role-context.ts';
 import { holders } from '../rules/statuses.ts';
 
 /** A leader's part in removal by age: it gathers what each replica finds old enough, and acts on the majority's word. */
@@ -12,13 +12,13 @@ export class Expiry {
   /** Below these, a majority finds records past the least lag of compaction, and tombstones past their retention. */
   compactableOffset = 0;
   tombstoneOffset = 0;
-  readonly #seat: Seat;
+  readonly #seat: RoleContext;
   readonly #inheritedStart: number;
   readonly #votes = new Map<number, Ages>();
   /** Followers of release 0.1.0, which do not vote, each with when it may next be asked where it starts. */
   readonly #silent = new Map<number, number>();
 
-  constructor(seat: Seat) {
+  constructor(seat: RoleContext) {
     this.#seat = seat;
     this.#inheritedStart = seat.copy.log.startOffset;
   }

@@ -8,7 +8,7 @@ import { removedEarly } from '../rules/ageing.ts';
 import { align, sameHistory } from '../rules/epochs.ts';
 import { predatesLoss } from '../rules/ranking.ts';
 import { placeOf } from './role-context.ts';
-import type { Seat } from './role-context.ts';
+import type { RoleContext } from './role-context.ts';
 import { isMember } from '../rules/statuses.ts';
 
 const FETCH_BYTES = 4 * 1024 * 1024;
@@ -18,7 +18,7 @@ const FIRST_RETRY_MS = 5;
 export class Follower {
   readonly epoch: number;
   readonly leader: number;
-  readonly #seat: Seat;
+  readonly #seat: RoleContext;
   readonly #stopped = new AbortController();
   #vouchedAt: number;
   #failures = 0;
@@ -29,7 +29,7 @@ export class Follower {
   #leaderCommitted = Infinity;
   #problem: string | undefined;
 
-  constructor(seat: Seat, status: PartitionStatus) {
+  constructor(seat: RoleContext, status: PartitionStatus) {
     this.epoch = status.epoch;
     this.leader = status.leader;
     this.#seat = seat;

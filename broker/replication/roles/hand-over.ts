@@ -4,7 +4,7 @@ import type { Leader } from './leader.ts';
 import type { Successor } from '../../partition/leadership.ts';
 import { successorsWithRoom } from '../rules/room.ts';
 import { placeOf } from './role-context.ts';
-import type { Seat } from './role-context.ts';
+import type { RoleContext } from './role-context.ts';
 import { staying } from '../rules/statuses.ts';
 
 /** In failover timeouts: how long the preferred broker must have kept up, and the wait after a failed attempt. */
@@ -51,13 +51,13 @@ export function chooseSuccessor(
 
 /** Gives the lead away when another member should have it. The successor swaps itself in. */
 export class HandOver {
-  readonly #seat: Seat;
+  readonly #seat: RoleContext;
   readonly #leader: Leader;
   #running: Promise<void> | undefined;
   #wanted: { to: number; since: number } | undefined;
   #triedAt = -Infinity;
 
-  constructor(seat: Seat, leader: Leader) {
+  constructor(seat: RoleContext, leader: Leader) {
     this.#seat = seat;
     this.#leader = leader;
   }

@@ -1,7 +1,7 @@
 import { sleep } from '../../../util/clock.ts';
 import { messageOf } from '../../../protocol/errors.ts';
 import type { PartitionSpec, PartitionStatus, StoredPartition } from '../../store/store.ts';
-import type { Seat } from './role-context.ts';
+import type { RoleContext } from './role-context.ts';
 import { isUsable, sameStatus } from '../rules/statuses.ts';
 
 interface Proposer {
@@ -13,14 +13,14 @@ interface Proposer {
 }
 
 /** Writes a leader's changes of the in-sync set to the store, one at a time, and finds out each one's fate. */
-export class SetChanges {
-  readonly #seat: Seat;
+export class IsrChanges {
+  readonly #seat: RoleContext;
   readonly #leader: Proposer;
   #running: Promise<void> | undefined;
   #startedAt = 0;
   #proposed: PartitionStatus | undefined;
 
-  constructor(seat: Seat, leader: Proposer) {
+  constructor(seat: RoleContext, leader: Proposer) {
     this.#seat = seat;
     this.#leader = leader;
   }

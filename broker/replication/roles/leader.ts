@@ -17,10 +17,10 @@ import { refusals } from '../../partition/refusals.ts';
 import { appendRestored, startAt } from '../../partition/restore.ts';
 import type { EpochNote } from './resume.ts';
 import { followersLackRoom } from '../rules/room.ts';
-import type { Seat } from './role-context.ts';
-import { SetChanges } from './isr-changes.ts';
+import type { RoleContext } from './role-context.ts';
+import { IsrChanges } from './isr-changes.ts';
 import { holders, isMember, reviseSet } from '../rules/statuses.ts';
-import type { CopyId } from '../rules/statuses.ts';
+import type { ReplicaId } from '../rules/statuses.ts';
 import { Acknowledgements, Polls } from '../../partition/waiting.ts';
 
 /** An idle follower is answered after this many failover timeouts, so that marks that rarely move get across. */
@@ -38,14 +38,14 @@ export class Leader implements Leadership {
   readonly epoch: number;
   /** Set if an earlier process opened this epoch. It then leaves the ISR alone, and takes a new epoch when it can. */
   readonly resumed: EpochNote | undefined;
-  readonly #seat: Seat;
+  readonly #seat: RoleContext;
   readonly #log: Log;
   /** The log's end when this process began to lead. Nothing that was committed before then lies beyond it. */
   readonly #epochStart: number;
   readonly #ended = new AbortController();
   readonly #progress: Progress;
   readonly #expiry: Expiry;
-  readonly #changes: SetChanges;
+  readonly #changes: IsrChanges;
   readonly #acks = { all: new Acknowledgements(), leader: new Acknowledgements(), none: new Acknowledgements() };
   readonly #readers: Polls;
   readonly #followers: Polls;
@@ -54,7 +54,7 @@ export class Leader implements Leadership {
   #status: PartitionStatus;
   #phase: 'closed' | 'opening' | 'open' = 'closed';
   #announced = false;
-  #lagging: CopyId[] = [];
+  #lagging: ReplicaId[] = [];
   #stall: LogtopicError | undefined;
   #followersFull: LogtopicError | undefined;
   #unconfirmed: { offset: number; since: number } | undefined;
@@ -63,7 +63,7 @@ export class Leader implements Leadership {
   paused = false;
 
   /** The log must be synced, and the status stored. */
-  constructor(seat: Seat, status: PartitionStatus, resumed: EpochNote | undefined) {
+  constructor(seat: RoleContext, status: PartitionStatus, resumed: EpochNote | undefined) {
     const { clock, bootId } = seat.context.system;
     const { epoch } = status;
     const voters = status.inSync.map(({ broker }) => broker);
@@ -78,7 +78,7 @@ export class Leader implements Leadership {
     this.#expiry = new Expiry(seat);
     this.#readers = new Polls(clock);
     this.#followers = new Polls(clock);
-    this.#changes = new SetChanges(seat, {
+    this.#changes = new IsrChanges(seat, {
       ended: this.ended,
       status: () => this.#status,
       decide: (spec) => this.#revised(spec),

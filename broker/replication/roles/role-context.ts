@@ -6,7 +6,7 @@ import type { LocalCopy } from '../replica/local-copy.ts';
 import type { EpochNotes } from './resume.ts';
 
 /** What a leader, a follower and an elector need of the replica that they act for. */
-export interface Seat {
+export interface RoleContext {
   readonly context: Context;
   readonly entry: Entry;
   readonly copy: LocalCopy;

@@ -3,7 +3,7 @@ import type { PartitionStatus } from '../../store/store.ts';
 import type { Liveness } from '../peers/peers.ts';
 import type { EpochNote } from '../roles/resume.ts';
 import { isMember } from './statuses.ts';
-import type { CopyId } from './statuses.ts';
+import type { ReplicaId } from './statuses.ts';
 
 /** The leader's own position, against which its followers are judged. */
 export interface LeaderView {
@@ -95,7 +95,7 @@ export class Progress {
 
   /** Whether enough copies have stored this epoch's status that no other leader can have, or get, the epoch. */
   mayOpen(view: LeaderView): boolean {
-    const answered = (member: CopyId): boolean => member.broker === view.broker || this.#of(member) !== undefined;
+    const answered = (member: ReplicaId): boolean => member.broker === view.broker || this.#of(member) !== undefined;
     const { inSync, minInSync } = view.status;
     const aligned = !view.resumed || this.#outsiders(view).every(answered);
     return inSync.length >= minInSync && inSync.every(answered) && aligned;
@@ -121,7 +121,7 @@ export class Progress {
   }
 
   /** Members that have stopped confirming, or are gone. */
-  lagging(view: LeaderView, now: number, liveness: (broker: number) => Liveness): CopyId[] {
+  lagging(view: LeaderView, now: number, liveness: (broker: number) => Liveness): ReplicaId[] {
     return view.status.inSync.filter(
       (member) => member.broker !== view.broker && this.#lags(member, view, now, liveness(member.broker)),
     );
@@ -135,10 +135,10 @@ export class Progress {
   }
 
   /** Followers that may join the set now. */
-  caughtUp(view: LeaderView, now: number, liveness: (broker: number) => Liveness): CopyId[] {
+  caughtUp(view: LeaderView, now: number, liveness: (broker: number) => Liveness): ReplicaId[] {
     // A new leader's high watermark may be behind what its predecessor committed; the epoch's start is not.
     const due = { offset: Math.max(view.highWatermark, view.epochStart), revision: view.status.revision };
-    const copies: CopyId[] = [];
+    const copies: ReplicaId[] = [];
     for (const [broker, follower] of this.#followers) {
       const copy = copyOf(follower);
       if (isMember(view.status, copy) || !follower.last.joinable || !this.#has(follower, due, view)) continue;
@@ -147,7 +147,7 @@ export class Progress {
     return copies;
   }
 
-  isFollowing(copy: CopyId): boolean {
+  isFollowing(copy: ReplicaId): boolean {
     return this.#of(copy) !== undefined;
   }
 
@@ -165,7 +165,7 @@ export class Progress {
   }
 
   /** A write that timed out, or outlived its process, can still land, and so decide who may lead next. */
-  #outsiders({ proposed, resumed, open }: LeaderView): readonly CopyId[] {
+  #outsiders({ proposed, resumed, open }: LeaderView): readonly ReplicaId[] {
     if (!resumed) return proposed?.inSync ?? [];
     // Whichever incarnation a broker has now, an earlier one can no longer be elected.
     return [...resumed.voters, ...(open ? [] : resumed.followers)].map((broker) => ({
@@ -174,7 +174,7 @@ export class Progress {
     }));
   }
 
-  #of(copy: CopyId): Follower | undefined {
+  #of(copy: ReplicaId): Follower | undefined {
     const follower = this.#followers.get(copy.broker);
     return follower?.last.incarnation === copy.incarnation ? follower : undefined;
   }
@@ -184,7 +184,7 @@ export class Progress {
     return (matched || !view.open) && revision >= due.revision && confirmed(follower, view) >= due.offset;
   }
 
-  #lags(copy: CopyId, view: LeaderView, now: number, peer: Liveness): boolean {
+  #lags(copy: ReplicaId, view: LeaderView, now: number, peer: Liveness): boolean {
     const follower = this.#followers.get(copy.broker);
     if (!follower) return peer.refusedAt !== undefined || now - this.#since > view.timeoutMs;
     if (follower.last.incarnation !== copy.incarnation || follower.left) return true;
@@ -198,6 +198,6 @@ function confirmed({ last }: Follower, view: LeaderView): number {
   return view.sync ? last.syncedOffset : last.offset;
 }
 
-function copyOf({ last }: Follower): CopyId {
+function copyOf({ last }: Follower): ReplicaId {
   return { broker: last.from, incarnation: last.incarnation };
 }

@@ -1,17 +1,17 @@
 import type { AssignedReplica, Member, PartitionSpec, PartitionStatus } from '../../store/store.ts';
 
 /** One copy of a partition. A broker that lost data and came back is another copy. */
-export interface CopyId {
+export interface ReplicaId {
   readonly broker: number;
   readonly incarnation: string;
 }
 
-export function sameCopy(a: CopyId, b: CopyId): boolean {
+export function sameReplica(a: ReplicaId, b: ReplicaId): boolean {
   return a.broker === b.broker && a.incarnation === b.incarnation;
 }
 
-export function isMember(status: PartitionStatus | undefined, copy: CopyId): boolean {
-  return status?.inSync.some((member) => sameCopy(member, copy)) ?? false;
+export function isMember(status: PartitionStatus | undefined, copy: ReplicaId): boolean {
+  return status?.inSync.some((member) => sameReplica(member, copy)) ?? false;
 }
 
 /** The replicas that hold a copy, or are making one. */
@@ -25,7 +25,7 @@ export function staying(spec: PartitionSpec): number[] {
 }
 
 function hasMember(members: readonly Member[], member: Member): boolean {
-  return members.some((other) => sameCopy(other, member) && other.since === member.since);
+  return members.some((other) => sameReplica(other, member) && other.since === member.since);
 }
 
 export function sameStatus(a: PartitionStatus | undefined, b: PartitionStatus | undefined): boolean {
@@ -90,11 +90,11 @@ export function takeOver(
 export function reviseSet(
   spec: PartitionSpec,
   status: PartitionStatus,
-  followers: { readonly caughtUp: readonly CopyId[]; readonly lagging: readonly CopyId[] },
+  followers: { readonly caughtUp: readonly ReplicaId[]; readonly lagging: readonly ReplicaId[] },
 ): PartitionStatus | undefined {
   const revision = status.revision + 1;
   const stay = staying(spec);
-  const isLagging = (member: CopyId): boolean => followers.lagging.some((copy) => sameCopy(copy, member));
+  const isLagging = (member: ReplicaId): boolean => followers.lagging.some((copy) => sameReplica(copy, member));
   const settled = (members: readonly Member[]): boolean =>
     stay.every((broker) => members.some((member) => member.broker === broker && !isLagging(member)));
 

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { nodeDisk } from '../../../broker/system/node-disk.ts';
-import { Lane } from '../../../broker/system/thread-pool.ts';
+import { Limiter } from '../../../broker/system/thread-pool.ts';
 import { SimVolume } from '../../sim/fakes/disk.ts';
 import { Random } from '../../support/random.ts';
 import { tempDir } from '../../support/temp.ts';
@@ -65,7 +65,7 @@ describe.each([
 });
 
 test('a lane runs no more jobs at once than its width, and a failed job frees its place', async () => {
-  const lane = new Lane(2);
+  const lane = new Limiter(2);
   let [running, most] = [0, 0];
   const job = async () => {
     most = Math.max(most, ++running);

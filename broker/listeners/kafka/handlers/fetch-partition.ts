@@ -16,7 +16,7 @@ const WATCH_MS = 10_000;
  * One partition that a connection reads. At the end of the log it keeps a long poll open at the service, from one
  * request to the next, so a quiet partition costs a fetch nothing.
  */
-export class FetchPlace {
+export class FetchPartition {
   /** As the request names the topic: by name or by id. */
   readonly label: string;
   readonly partition: number;

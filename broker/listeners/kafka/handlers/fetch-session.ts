@@ -3,10 +3,10 @@ import { topic } from '../../../../protocol/messages/fields.ts';
 import { matches } from '../../../../protocol/messages/shape.ts';
 import type { KafkaRequest } from '../codec/apis.ts';
 import { Code } from '../codec/errors.ts';
-import { FetchPlace } from './fetch-partition.ts';
+import { FetchPartition } from './fetch-partition.ts';
 
 /** For one connection. It bounds the long polls that are kept open for it. */
-export const MAX_FETCH_PLACES = 16_384;
+export const MAX_FETCH_PARTITIONS = 16_384;
 
 const LAST_EPOCH = 0x7fffffff;
 
@@ -18,11 +18,11 @@ export class FetchSession {
   /** 0 for none. */
   id = 0;
   /** In the order in which they get their share of a reply. */
-  #places = new Map<string, FetchPlace>();
+  #places = new Map<string, FetchPartition>();
   #nextEpoch = 0;
   #byId = false;
 
-  get places(): FetchPlace[] {
+  get places(): FetchPartition[] {
     return [...this.#places.values()];
   }
 
@@ -44,12 +44,12 @@ export class FetchSession {
     this.#nextEpoch = (request.sessionEpoch % LAST_EPOCH) + 1;
 
     const before = this.#places;
-    const places = (this.#places = incremental ? before : new Map<string, FetchPlace>());
+    const places = (this.#places = incremental ? before : new Map<string, FetchPartition>());
     for (const { name, topicId, partitions } of request.topics) {
       const label = byId ? topicId : name;
       for (const asked of partitions) {
         const key = keyOf(label, asked.partition);
-        const place = before.get(key) ?? new FetchPlace(label, asked.partition, byId);
+        const place = before.get(key) ?? new FetchPartition(label, asked.partition, byId);
         places.set(key, place);
         place.aim(asked);
       }
@@ -61,13 +61,13 @@ export class FetchSession {
         places.delete(key);
       }
     }
-    if (places.size <= MAX_FETCH_PLACES) return Code.NONE;
+    if (places.size <= MAX_FETCH_PARTITIONS) return Code.NONE;
     this.clear();
     return Code.INVALID_REQUEST;
   }
 
   /** One that has had records goes to the back, so that none starves when replies are full. */
-  served(place: FetchPlace): void {
+  served(place: FetchPartition): void {
     const key = keyOf(place.label, place.partition);
     if (this.#places.delete(key)) this.#places.set(key, place);
   }

@@ -4,7 +4,7 @@ import type { Account } from '../../../net/memory-budget.ts';
 import { PRICES } from '../../../net/prices.ts';
 import type { Header, KafkaRequest, KafkaResponse } from '../codec/apis.ts';
 import { Code } from '../codec/errors.ts';
-import type { FetchPlace } from './fetch-partition.ts';
+import type { FetchPartition } from './fetch-partition.ts';
 import { FetchSession } from './fetch-session.ts';
 import type { Peer } from '../peer.ts';
 
@@ -109,7 +109,7 @@ export class Fetcher {
     });
   }
 
-  async #name(places: readonly FetchPlace[]): Promise<void> {
+  async #name(places: readonly FetchPartition[]): Promise<void> {
     const unnamed = places.filter(({ topic }) => topic === undefined);
     if (unnamed.some(({ label }) => !this.#names.has(label))) {
       const listed = await this.#peer.ask('metadata', {}).catch(() => undefined);
@@ -119,7 +119,10 @@ export class Fetcher {
   }
 
   /** Only the first batch of a reply may exceed a limit, so that a consumer always gets on. */
-  async #read(all: readonly FetchPlace[], limit: number): Promise<{ bytes: number; failed: boolean; full: boolean }> {
+  async #read(
+    all: readonly FetchPartition[],
+    limit: number,
+  ): Promise<{ bytes: number; failed: boolean; full: boolean }> {
     const places = all.filter(({ quiet }) => !quiet);
     for (const place of places) place.dropSlice();
     const kept = all.flatMap(({ slice }) => slice ?? []);
@@ -132,7 +135,7 @@ export class Fetcher {
         await setImmediate();
       }
       // Reads that run together share out what is left beforehand.
-      const round: { place: FetchPlace; maxBytes: number }[] = [];
+      const round: { place: FetchPartition; maxBytes: number }[] = [];
       for (let left = limit - bytes; next < places.length && round.length < this.#width; next++) {
         const place = places[next]!;
         if (round.length > 0 && !full && place.maxBytes > left) break;
@@ -161,7 +164,7 @@ export class Fetcher {
     return { bytes, failed, full };
   }
 
-  #answer(places: readonly FetchPlace[], version: number, incremental: boolean): TopicAnswer[] {
+  #answer(places: readonly FetchPartition[], version: number, incremental: boolean): TopicAnswer[] {
     const byId = version >= TOPIC_IDS_SINCE;
     const topics = new Map<string, PartitionAnswer[]>();
     for (const place of places) {
