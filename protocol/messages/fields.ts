@@ -4,6 +4,13 @@ export const MAX_PARTITIONS = 10_000;
 export const MAX_BROKERS = 1_000;
 export const MAX_TOPICS = 10_000;
 
+/** The id tells a topic from an earlier one of the same name. */
+export interface TopicPartition {
+  readonly topic: string;
+  readonly topicId: string;
+  readonly partition: number;
+}
+
 /** Shapes that several messages share. */
 export const topic = text(249);
 export const topicId = text(64);

@@ -1,3 +1,4 @@
+import type { TopicPartition } from '../../../../protocol/messages/fields.ts';
 import { LogtopicError } from '../../../../protocol/errors.ts';
 import { MAX_GROUP_PARTITIONS } from '../../../../protocol/messages/group.ts';
 import type { GroupTarget } from '../../../../protocol/messages/group.ts';
@@ -5,13 +6,7 @@ import type { Request } from '../../../../protocol/messages/operations.ts';
 import type { Cancellation, PartitionOffsets, Partitions } from '../../../partition/leadership.ts';
 import { forEachLimited } from '../pool.ts';
 
-interface Place {
-  readonly topic: string;
-  readonly topicId: string;
-  readonly partition: number;
-}
-
-export interface Move extends Place {
+export interface Move extends TopicPartition {
   readonly to: number;
   readonly clamped: boolean;
 }
@@ -40,8 +35,8 @@ export async function planReset(partitions: Partitions, targets: Targets, cancel
 }
 
 /** Where targets overlap, the later one counts. */
-function expand(partitions: Partitions, targets: Targets): (Place & { target: GroupTarget })[] {
-  const places = new Map<string, Place & { target: GroupTarget }>();
+function expand(partitions: Partitions, targets: Targets): (TopicPartition & { target: GroupTarget })[] {
+  const places = new Map<string, TopicPartition & { target: GroupTarget }>();
   let named = 0;
   for (const { topic, partition: only, to: target } of targets) {
     checkTarget(target);
@@ -66,7 +61,10 @@ function expand(partitions: Partitions, targets: Targets): (Place & { target: Gr
   return [...places.values()];
 }
 
-function locate(target: GroupTarget, { startOffset, endOffset, found }: PartitionOffsets): Omit<Move, keyof Place> {
+function locate(
+  target: GroupTarget,
+  { startOffset, endOffset, found }: PartitionOffsets,
+): Omit<Move, keyof TopicPartition> {
   const wanted = {
     earliest: startOffset,
     latest: endOffset,
