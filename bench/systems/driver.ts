@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { kafkaJavaArguments } from '../../test/interop/kafka-jars.ts';
+import { kafkaJavaArguments } from '../../test/interop/kafka/jars.ts';
 import type { Bench } from '../harness.ts';
 import type { Values } from '../records.ts';
 import { Server } from '../server.ts';

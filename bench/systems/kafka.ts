@@ -1,6 +1,6 @@
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { KAFKA_VERSION } from '../../test/interop/kafka-jars.ts';
+import { KAFKA_VERSION } from '../../test/interop/kafka/jars.ts';
 import { startApacheKafka } from '../../test/support/apache-kafka.ts';
 import type { ApacheKafka } from '../../test/support/apache-kafka.ts';
 import { until } from '../harness.ts';

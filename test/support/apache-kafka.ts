@@ -7,7 +7,7 @@ import type { AddressInfo } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { kafkaClassPath, runKafka } from '../interop/kafka-jars.ts';
+import { kafkaClassPath, runKafka } from '../interop/kafka/jars.ts';
 import { KafkaWire } from './kafka-wire.ts';
 
 export interface ApacheKafkaOptions {
