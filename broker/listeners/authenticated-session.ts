@@ -7,6 +7,8 @@ import type { ConnectionContext } from '../net/websocket/connection.ts';
 import type { Account } from '../net/memory-budget.ts';
 import { connectionPrice } from '../net/prices.ts';
 
+const PROXY_HEADERS = ['via', 'forwarded', 'x-forwarded-for'];
+
 /** The broker behind the doors. */
 export interface Backend {
   readonly broker: number;
@@ -60,7 +62,8 @@ export class AuthenticatedSession {
       this.#ended = error;
       this.#onEnded?.(error);
     };
-    const session = backend.openSession(caller.identity, { ended });
+    const proxied = PROXY_HEADERS.some((name) => name in request.headers);
+    const session = backend.openSession(caller.identity, { ended, proxied });
     const { budget, release } = shared.budgets.lease(caller.identity?.name);
     let open = true;
     const close = (): void => {

@@ -115,7 +115,7 @@ export function startService(options: ServiceOptions): Service {
         call: (op, request, payload, cancellation) => handle(op, request, { payload, cancellation, connection, pass }),
         close() {
           if (pass) gate!.leave(pass);
-          groups.disconnected(connection);
+          groups.disconnected(connection, sessionOptions.proxied);
         },
       };
     },

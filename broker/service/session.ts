@@ -11,6 +11,8 @@ export interface SessionOptions {
   readonly ended?: ((error: LogtopicError) => void) | undefined;
   /** It works for a connection that has a session of its own, so it does not count as another. */
   readonly inner?: boolean | undefined;
+  /** It comes through a proxy or another broker, so its end may be theirs and not the client's. */
+  readonly proxied?: boolean | undefined;
 }
 
 export interface Outcome<O extends Operation> {

@@ -34,13 +34,7 @@ function watchDisruption(namespace: Namespace) {
   return seen;
 }
 
-// It can fail after the drains, for a cause that is not yet known. Each failure is printed, even if a retry passes.
-const RETRIED = { retry: 2 };
-
-test('a producer and a group see no error, loss or repeat through every kind of change', RETRIED, async (context) => {
-  const { annotate, onTestFailed } = context;
-  onTestFailed(({ task }) => console.error(task.result?.errors?.at(-1)));
-  await operator.install();
+test('a producer and a group see no error, loss or repeat through every kind of change', async ({ annotate }) => {
   const namespace = await Namespace.make();
   const className = await storageClass(true);
   await namespace.apply('orders', { partitions: 4, retention: { time: '1d' }, storage: { className } });

@@ -22,7 +22,7 @@ export type GroupHandlers = {
 export interface Groups {
   readonly handlers: GroupHandlers;
   /** A connection has ended, so the members on it have left. */
-  disconnected(connection: object): void;
+  disconnected(connection: object, proxied?: boolean): void;
   /** Those that the group's members read or that it has offsets in. Empty unless this broker coordinates. */
   topicsOf(group: string): string[];
   /** Empty unless this broker coordinates. It never rejects. */
@@ -112,7 +112,7 @@ export function startGroups(options: GroupsOptions): Groups {
         return { rows: topic === undefined ? rows : rows.filter((row) => row.topic === topic) };
       },
     },
-    disconnected: (connection) => current()?.coordinator.disconnected(connection),
+    disconnected: (connection, proxied) => current()?.coordinator.disconnected(connection, proxied),
     topicsOf: (group) => current()?.coordinator.registry.groups.get(group)?.topics() ?? [],
     lag: () => current()?.admin.lag() ?? Promise.resolve([]),
     stop() {

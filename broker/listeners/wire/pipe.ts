@@ -12,6 +12,8 @@ import { connectionPrice } from '../../net/prices.ts';
 import { holdDescriptor, releaseDescriptor } from '../../net/socket-budget.ts';
 
 const FORWARDED = /^(upgrade|connection|authorization|sec-websocket-.+)$/;
+/** Tells the other broker that the connection may end although its client lives. */
+const VIA = 'via: 1.1 logtopic';
 
 /**
  * Hands a request for the wire protocol on to another member, and from then on only copies bytes. So the handshake,
@@ -46,7 +48,7 @@ export function pipeTo(
     // The member pings well within this time, so only a dead one, or a client that reads nothing, lets it pass.
     far.setTimeout(limits.silenceTicks * limits.tickMs);
     const headers = Object.entries(request.headers).filter(([name]) => FORWARDED.test(name));
-    const lines = [`GET ${WIRE_PATH} HTTP/1.1`, `host: ${url.host}`, ...headers.map((pair) => pair.join(': '))];
+    const lines = [`GET ${WIRE_PATH} HTTP/1.1`, `host: ${url.host}`, VIA, ...headers.map((pair) => pair.join(': '))];
     far.write(`${lines.join('\r\n')}\r\n\r\n`, 'latin1');
     far.write(head);
     socket.pipe(far).pipe(socket);

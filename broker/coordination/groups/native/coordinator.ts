@@ -25,6 +25,9 @@ interface Session {
   wake?: (() => void) | undefined;
 }
 
+/** How long a member keeps its partitions when a proxy, or a broker that piped its connection, may be what ended. */
+const RECONNECT_MS = 3_000;
+
 export type CoordinatorOptions = Omit<RegistryOptions, 'notify'>;
 
 /**
@@ -95,8 +98,10 @@ export class Coordinator {
     return {};
   }
 
-  disconnected(connection: object): void {
-    for (const session of this.#connections.get(connection) ?? []) this.#depart(session, 'connection closed');
+  disconnected(connection: object, proxied = false): void {
+    for (const session of this.#connections.get(connection) ?? []) {
+      this.#depart(session, 'connection closed', proxied ? RECONNECT_MS : 0);
+    }
   }
 
   isConnected(group: string, member: string): boolean {
@@ -142,14 +147,15 @@ export class Coordinator {
     return partitions?.[0] ? [{ topic, topicId: partitions[0].spec.topicId, partitions: partitions.length }] : [];
   }
 
-  #renew(group: Group, member: string): Session {
+  #renew(group: Group, member: string, longestMs = Infinity): Session {
     const key = sessionKey(group.name, member);
     const session = this.#sessions.get(key) ?? { group, member };
     this.#sessions.set(key, session);
     session.wake?.();
     session.timeout?.cancel();
     const { sessionTimeoutMs } = group.members.get(member)!.record;
-    session.timeout = this.#options.system.clock.after(sessionTimeoutMs, () => this.#remove(session, 'timed out'));
+    const timeoutMs = Math.min(sessionTimeoutMs, longestMs);
+    session.timeout = this.#options.system.clock.after(timeoutMs, () => this.#remove(session, 'timed out'));
     return session;
   }
 
@@ -176,10 +182,11 @@ export class Coordinator {
     if (connection) this.#connections.set(connection, (this.#connections.get(connection) ?? new Set()).add(session));
   }
 
-  #depart(session: Session, reason: string): void {
+  #depart(session: Session, reason: string, graceMs = 0): void {
     const { group, member } = session;
-    if (group.members.get(member)?.record.name === undefined) return this.#remove(session, reason);
-    this.#bind(this.#renew(group, member), undefined);
+    const isStatic = group.members.get(member)?.record.name !== undefined;
+    if (!isStatic && graceMs === 0) return this.#remove(session, reason);
+    this.#bind(this.#renew(group, member, isStatic ? Infinity : graceMs), undefined);
   }
 
   #remove({ group, member }: Session, reason: string): void {

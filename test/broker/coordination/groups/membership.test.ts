@@ -43,6 +43,19 @@ test('a closed connection hands its partitions on at once', async () => {
   expect((await a.beat()).reading).toEqual([0, 1, 2, 3]);
 });
 
+test('a member whose proxied connection closed has three seconds to come back', async () => {
+  const { rig, broker, a, b } = await pair();
+  broker.groups.disconnected(b.connection, true);
+  await keepAlive(rig, [a], 2);
+  b.connection = {};
+  await b.beat();
+  await keepAlive(rig, [a], 5);
+  expect(a.reading).toEqual([0, 1]);
+  broker.groups.disconnected(b.connection, true);
+  await keepAlive(rig, [a], 3);
+  expect(a.reading).toEqual([0, 1, 2, 3]);
+});
+
 test('the end of a connection that a member no longer uses changes nothing', async () => {
   const { broker, a, b } = await pair();
   const old = b.connection;
