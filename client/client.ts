@@ -18,7 +18,8 @@ import type { BusyProducers, ProducerOptions, Producible, SendOptions } from './
 import { SharedProducers } from './producer/shared-producers.ts';
 import { Table } from './consumer/table.ts';
 import type { TableOptions } from './consumer/table.ts';
-import { abortable, deferred, onAbort } from '../util/waiting.ts';
+import { abortable, onAbort } from '../util/abort.ts';
+import { deferred } from '../util/deferred.ts';
 import type { WorkHandler, WorkOptions } from './work/options.ts';
 import { Worker } from './work/worker.ts';
 import type { WorkerHost } from './work/worker.ts';

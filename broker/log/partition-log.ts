@@ -15,7 +15,7 @@ import { WIDE_GAP } from './recovery/recovery.ts';
 import { agesOf, isDueToRoll } from './retention/retention.ts';
 import type { ScanAsker } from './scan/scan-scheduler.ts';
 import { Segment } from './segment/segment.ts';
-import { JobQueue } from '../../util/job-queue.ts';
+import { Limiter } from '../../util/limiter.ts';
 
 export interface LogParts extends StateParts {
   readonly replicaFile: MirroredFile;
@@ -33,7 +33,7 @@ export class PartitionLog implements Log {
   /** The array that the checkpoint stores. */
   readonly #appendTimes: AppendRun[];
   readonly #replicaFile: MirroredFile;
-  readonly #replicaSaves = new JobQueue();
+  readonly #replicaSaves = new Limiter(1);
   /** Truncations and the like that have been asked for and are not done. */
   #cuts = 0;
 

@@ -3,7 +3,7 @@ import type { Store } from '../store/store.ts';
 import type { Meter } from '../system/meter.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
 import type { System } from '../system/system.ts';
-import type { Limiter } from '../system/thread-pool.ts';
+import type { Limiter } from '../../util/limiter.ts';
 import type { Leadership } from '../partition/leadership.ts';
 import type { Peers } from './peers/peers.ts';
 

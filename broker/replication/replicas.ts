@@ -9,7 +9,7 @@ import { partitionName } from '../store/store.ts';
 import type { PartitionStatus, StoredPartition } from '../store/store.ts';
 import { noRestartCache } from '../system/restart-cache.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
-import { Limiter } from '../system/thread-pool.ts';
+import { Limiter } from '../../util/limiter.ts';
 import { Catalogue } from './replica/catalogue.ts';
 import type { Context } from './context.ts';
 import { Entry } from './replica/entry.ts';

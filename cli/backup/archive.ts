@@ -1,7 +1,7 @@
 /** A backup's directory, open for writing. */
 import { LOCK_FILE, parseSegmentName } from '../../broker/log/directory/layout.ts';
 import { addToDigest } from '../../broker/log/segment/segment.ts';
-import { JobQueue } from '../../util/job-queue.ts';
+import { Limiter } from '../../util/limiter.ts';
 import type { Disk, File } from '../../broker/system/disk.ts';
 import * as batch from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
@@ -16,7 +16,7 @@ export class Archive {
   readonly disk: Disk;
   readonly directory: string;
   readonly #lock: { release(): Promise<void> };
-  readonly #saves = new JobQueue();
+  readonly #saves = new Limiter(1);
   #manifest: Manifest;
   #saved: Manifest | undefined;
 

@@ -1,5 +1,5 @@
 import { Retry, timedOut } from '../../client/cluster/retry.ts';
-import { abortable } from '../../util/waiting.ts';
+import { abortable } from '../../util/abort.ts';
 import * as batch from '../../protocol/records/batch.ts';
 import { concat } from '../../protocol/bytes.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';

@@ -14,7 +14,8 @@ import { Pool } from '../transport/pool.ts';
 import { Retry, timedOut } from './retry.ts';
 import { lookUp } from './topic-lookup.ts';
 import type { TopicView } from './topic-view.ts';
-import { abortable, Notifier, onAbort } from '../../util/waiting.ts';
+import { abortable, onAbort } from '../../util/abort.ts';
+import { Notifier } from '../../util/notifier.ts';
 
 export interface ClusterOptions {
   /** Any one broker, or several: `ws://host:9480`, `wss://…`, or the same with `http`. */

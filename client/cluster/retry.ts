@@ -1,6 +1,6 @@
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import type { Environment } from '../environment.ts';
-import { backoffMs } from '../../util/waiting.ts';
+import { failoverRetryMs } from '../transport/retry-delay.ts';
 
 /** How long a broker that has just started, or lags, may deny knowing what others have shown us. */
 const UNKNOWN_GRACE_MS = 5_000;
@@ -34,7 +34,7 @@ export class Retry {
   nextDelayMs(): number {
     const { clock, random } = this.#environment;
     const now = clock.elapsed();
-    return backoffMs(now - (this.#backoffSince ??= now), random);
+    return failoverRetryMs(now - (this.#backoffSince ??= now), random);
   }
 
   /** There is someone new to try, who deserves short waits again. */

@@ -3,7 +3,7 @@ import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { SUSPECT_MS } from '../transport/connection.ts';
 import type { Retry } from './retry.ts';
 import type { TopicView } from './topic-view.ts';
-import { Notifier } from '../../util/waiting.ts';
+import { Notifier } from '../../util/notifier.ts';
 
 export interface Lookup {
   readonly clock: Clock;

@@ -10,8 +10,10 @@ import { checkPosition } from './position.ts';
 import type { Position } from './position.ts';
 import { topicReplaced } from '../cluster/topic-view.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
-import { abortable, Notifier, deferred, onAbort } from '../../util/waiting.ts';
-import type { Deferred } from '../../util/waiting.ts';
+import { abortable, onAbort } from '../../util/abort.ts';
+import { deferred } from '../../util/deferred.ts';
+import { Notifier } from '../../util/notifier.ts';
+import type { Deferred } from '../../util/deferred.ts';
 
 export interface ConsumeOptions extends FetchOptions {
   topic: string;

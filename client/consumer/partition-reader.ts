@@ -8,7 +8,8 @@ import { locate } from './position.ts';
 import type { Position } from './position.ts';
 import { Retry } from '../cluster/retry.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
-import { Notifier, Queue } from '../../util/waiting.ts';
+import { Notifier } from '../../util/notifier.ts';
+import { Queue } from '../../util/queue.ts';
 
 /** Offsets that a consumer stepped over, from `from` up to but not including `to`. */
 export interface Skipped {

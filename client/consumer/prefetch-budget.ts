@@ -1,4 +1,4 @@
-import { onAbort } from '../../util/waiting.ts';
+import { onAbort } from '../../util/abort.ts';
 
 interface Claim {
   readonly bytes: number;

@@ -1,8 +1,8 @@
 import type { Clock, Timer } from '../../util/clock.ts';
 import type { GroupSession } from './session.ts';
 import type { OwnedPartition } from './owned-partition.ts';
-import { deferred } from '../../util/waiting.ts';
-import type { Deferred } from '../../util/waiting.ts';
+import { deferred } from '../../util/deferred.ts';
+import type { Deferred } from '../../util/deferred.ts';
 
 export interface CommitterOptions {
   readonly clock: Clock;

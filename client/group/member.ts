@@ -13,8 +13,10 @@ import type { GroupPartition, OwnedPartition } from './owned-partition.ts';
 import { checkTime } from '../mistakes.ts';
 import { choice, wholeNumber } from '../options.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
-import { Notifier, deferred, onAbort } from '../../util/waiting.ts';
-import type { Deferred } from '../../util/waiting.ts';
+import { onAbort } from '../../util/abort.ts';
+import { deferred } from '../../util/deferred.ts';
+import { Notifier } from '../../util/notifier.ts';
+import type { Deferred } from '../../util/deferred.ts';
 
 export const FINISHED = new LogtopicError('CLOSED', 'The consumer was closed.');
 

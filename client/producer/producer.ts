@@ -12,8 +12,10 @@ import type { Acknowledgement, Listener, OutgoingBatch } from './outgoing-batch.
 import { reasonOf, undelivered } from './partition-sender.ts';
 import type { Acks } from './partition-sender.ts';
 import { traceHeaders, withTraceHeaders } from '../tracing.ts';
-import { abortable, deferred, onAbort, Queue } from '../../util/waiting.ts';
-import type { Deferred } from '../../util/waiting.ts';
+import { abortable, onAbort } from '../../util/abort.ts';
+import { deferred } from '../../util/deferred.ts';
+import { Queue } from '../../util/queue.ts';
+import type { Deferred } from '../../util/deferred.ts';
 
 export interface ProducerOptions {
   topic: string;

@@ -4,7 +4,8 @@ import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.t
 import { WIRE_PATH } from '../../protocol/frame.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Environment } from '../environment.ts';
-import { deferred, onAbort } from '../../util/waiting.ts';
+import { onAbort } from '../../util/abort.ts';
+import { deferred } from '../../util/deferred.ts';
 
 /** One address at which a broker might be reached. */
 export interface Way {

@@ -5,7 +5,7 @@ import { Connection } from './connection.ts';
 import { dial, HEAD_START_MS, way } from './dialer.ts';
 import type { Dialed, DialOptions, Way } from './dialer.ts';
 import type { Environment } from '../environment.ts';
-import { backoffMs } from '../../util/waiting.ts';
+import { failoverRetryMs } from './retry-delay.ts';
 
 type Metadata = Reply<'metadata'>;
 
@@ -131,7 +131,7 @@ export class Pool {
       if (target !== 'any') {
         const now = clock.elapsed();
         const since = this.#outages.get(target)?.since ?? now;
-        this.#outages.set(target, { since, retryAt: now + backoffMs(now - since, random), error });
+        this.#outages.set(target, { since, retryAt: now + failoverRetryMs(now - since, random), error });
       }
       throw error;
     }

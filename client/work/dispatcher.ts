@@ -6,7 +6,7 @@ import { placeKey } from '../group/owned-partition.ts';
 import type { PartitionReader } from '../consumer/partition-reader.ts';
 import type { Position } from '../consumer/position.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
-import { Queue } from '../../util/waiting.ts';
+import { Queue } from '../../util/queue.ts';
 import { Backlog } from './backlog.ts';
 import type { Task } from './backlog.ts';
 import type { WorkSettings } from './options.ts';

@@ -2,7 +2,7 @@ import type { Timer } from '../../util/clock.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { Reading } from '../consumer/fetcher.ts';
 import type { PartitionReader } from '../consumer/partition-reader.ts';
-import { deferred } from '../../util/waiting.ts';
+import { deferred } from '../../util/deferred.ts';
 import type { Backlog, Task } from './backlog.ts';
 import type { WorkContext } from './options.ts';
 

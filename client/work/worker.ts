@@ -5,7 +5,7 @@ import type { GroupConsumeOptions } from '../group/options.ts';
 import type { GroupPartition } from '../group/owned-partition.ts';
 import type { ProducerRecord } from '../producer/producer.ts';
 import { withTraceContext } from '../tracing.ts';
-import { onAbort } from '../../util/waiting.ts';
+import { onAbort } from '../../util/abort.ts';
 import type { Task } from './backlog.ts';
 import { Dispatcher } from './dispatcher.ts';
 import { deadLetterOf, workFailed } from './failures.ts';

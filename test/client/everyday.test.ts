@@ -2,7 +2,7 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { connect } from '../../client/index.ts';
-import { deferred } from '../../util/waiting.ts';
+import { deferred } from '../../util/deferred.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import { partitionForKey } from '../../protocol/records/murmur2.ts';
 import { brokerWith, clientOf, numbered, proxyTo, recordsOf, textsOf } from './support.ts';

@@ -2,7 +2,7 @@ import type { Cluster } from '../../../client/cluster/cluster.ts';
 import type { Reading, Readings } from '../../../client/consumer/fetcher.ts';
 import { GroupConsumer } from '../../../client/group/group-consumer.ts';
 import type { Position } from '../../../client/consumer/position.ts';
-import { Notifier } from '../../../util/waiting.ts';
+import { Notifier } from '../../../util/notifier.ts';
 import { systemClock, within } from '../../../util/clock.ts';
 import { LogtopicError, messageOf } from '../../../protocol/errors.ts';
 import { MAX_PARTITIONS, offset, partition } from '../../../protocol/messages/fields.ts';

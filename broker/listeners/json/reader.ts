@@ -1,7 +1,7 @@
 import { positionFromText } from '../../../client/consumer/position-text.ts';
 import type { Position } from '../../../client/consumer/position.ts';
-import { deferred } from '../../../util/waiting.ts';
-import type { Deferred } from '../../../util/waiting.ts';
+import { deferred } from '../../../util/deferred.ts';
+import type { Deferred } from '../../../util/deferred.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import { CloseCode } from '../../net/websocket/connection.ts';
 import type { Connection, Handler } from '../../net/websocket/connection.ts';

@@ -3,7 +3,7 @@ import type { Span } from '../../../client/consumer/consumed-batch.ts';
 import { locate } from '../../../client/consumer/position.ts';
 import type { Position } from '../../../client/consumer/position.ts';
 import type { TopicView } from '../../../client/cluster/topic-view.ts';
-import { onAbort } from '../../../util/waiting.ts';
+import { onAbort } from '../../../util/abort.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import type { InnerClient, InnerClients } from './inner-clients.ts';
 import { fetchOnce, inflatedSize, mostFetched } from './inner-fetch.ts';

@@ -1,7 +1,7 @@
 import { lost } from '../../../client/consumer/partition-reader.ts';
 import type { Position } from '../../../client/consumer/position.ts';
 import type { TopicView } from '../../../client/cluster/topic-view.ts';
-import { backoffMs } from '../../../util/waiting.ts';
+import { failoverRetryMs } from '../../../client/transport/retry-delay.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import type { Connection } from '../../net/websocket/connection.ts';
 import { fetchOnce, mostFetched } from './inner-fetch.ts';
@@ -251,7 +251,7 @@ export class JsonStream implements Follower {
         setback.partitions.clear();
         this.wake();
       },
-      backoffMs(now - setback.since, Math.random),
+      failoverRetryMs(now - setback.since, Math.random),
     );
   }
 

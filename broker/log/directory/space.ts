@@ -1,7 +1,7 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { System } from '../../system/system.ts';
 import { isOutOfSpace, RESERVE_FILE, withFile } from './layout.ts';
-import { JobQueue } from '../../../util/job-queue.ts';
+import { Limiter } from '../../../util/limiter.ts';
 import { isInternal, planSpace } from './space-plan.ts';
 import type { LogUsage, SpacePlan } from './space-plan.ts';
 import type { LogTunables } from '../tunables.ts';
@@ -16,7 +16,7 @@ export class Space {
   readonly #system: System;
   readonly #path: string;
   readonly #tunables: LogTunables;
-  readonly #reserveChanges = new JobQueue();
+  readonly #reserveChanges = new Limiter(1);
   /** Topics that have reached their limits. */
   readonly #refused = new Set<string>();
   #plan: SpacePlan = { compactionBytes: 0, dirtyBytes: 0, earlyBytes: new Map() };

@@ -13,7 +13,7 @@ import type { Recovered } from '../recovery/recovery.ts';
 import { SegmentAccess } from '../segment/segment-access.ts';
 import { SegmentList } from '../segment/segment-list.ts';
 import { Segment } from '../segment/segment.ts';
-import { JobQueue } from '../../../util/job-queue.ts';
+import { Limiter } from '../../../util/limiter.ts';
 import { segmentBytesOn } from '../directory/space-plan.ts';
 import type { LogUsage } from '../directory/space-plan.ts';
 import { Writer } from '../write/writer.ts';
@@ -56,7 +56,7 @@ export class LogState implements ReadView {
   readonly #events: LogEvents;
   readonly #file: MirroredFile;
   readonly #producerFile: ProducerFile;
-  readonly #changes = new JobQueue();
+  readonly #changes = new Limiter(1);
 
   constructor(context: LogContext, { identity, settings, events, recovered, checkpointFile }: StateParts) {
     this.context = context;

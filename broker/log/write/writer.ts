@@ -3,7 +3,7 @@ import type { LogContext } from '../context.ts';
 import type { Lease } from '../segment/file-pool.ts';
 import { createEmpty, segmentPath } from '../directory/layout.ts';
 import type { Segment } from '../segment/segment.ts';
-import { JobQueue } from '../../../util/job-queue.ts';
+import { Limiter } from '../../../util/limiter.ts';
 
 /** Queued work for one segment, done as one write. */
 interface Run {
@@ -41,7 +41,7 @@ export class Writer {
   readonly #context: LogContext;
   readonly #events: WriterEvents;
   /** The kernel reports a failure to only one of two syncs that overlap; the other would then vouch for lost data. */
-  readonly #syncs = new JobQueue();
+  readonly #syncs = new Limiter(1);
   #segment: Segment;
   /** Held while anything is unsynced, so that the sync hears of every failure. */
   #lease: Lease | undefined;

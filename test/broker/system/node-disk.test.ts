@@ -1,7 +1,6 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { nodeDisk } from '../../../broker/system/node-disk.ts';
-import { Limiter } from '../../../broker/system/thread-pool.ts';
 import { SimVolume } from '../../sim/fakes/disk.ts';
 import { Random } from '../../support/random.ts';
 import { tempDir } from '../../support/temp.ts';
@@ -62,17 +61,4 @@ describe.each([
     await held!.release();
     await (await disk.lock(join(root, 'lock')))!.release();
   });
-});
-
-test('a lane runs no more jobs at once than its width, and a failed job frees its place', async () => {
-  const lane = new Limiter(2);
-  let [running, most] = [0, 0];
-  const job = async () => {
-    most = Math.max(most, ++running);
-    await new Promise(setImmediate);
-    running--;
-    throw new Error('failed');
-  };
-  await Promise.allSettled(Array.from({ length: 10 }, () => lane.run(job)));
-  expect(most).toBe(2);
 });

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { connect } from '../../../client/index.ts';
 import type { Client, ConsumedBatch, GroupConsumeOptions, GroupPartition } from '../../../client/index.ts';
-import { deferred } from '../../../util/waiting.ts';
+import { deferred } from '../../../util/deferred.ts';
 import { startBrokerSet } from '../../support/broker-set.ts';
 import type { BrokerSet, Topic } from '../../support/broker-set.ts';
 

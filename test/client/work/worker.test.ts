@@ -7,7 +7,7 @@ import { afterAll, beforeAll, describe, expect, expectTypeOf, onTestFinished, te
 import { z } from 'zod';
 import { startBroker } from '../../../broker/main.ts';
 import type { Client, ProducerRecord } from '../../../client/index.ts';
-import { deferred } from '../../../util/waiting.ts';
+import { deferred } from '../../../util/deferred.ts';
 import { brokerWith, clientOf, proxyTo, recordsOf } from '../support.ts';
 
 let broker: Awaited<ReturnType<typeof startBroker>>;
