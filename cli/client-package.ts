@@ -24,7 +24,7 @@ await client.send('orders', { key: 'a7', value: 'paid' });
 await client.close();
 \`\`\`
 
-The manual is \`docs/client.md\` in the logtopic repository.
+The manual is \`docs/reference/client.md\` in the logtopic repository.
 `;
 
 type Versions = Record<string, string>;

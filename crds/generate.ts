@@ -60,7 +60,7 @@ function toReference(): string {
   return `${[`<!-- ${NOTICE} -->`, '# LogTopic and LogPartition reference', intro, ...sections].join('\n\n')}\n`;
 }
 
-const files = new Map<string, string>([['docs/crd.md', toReference()]]);
+const files = new Map<string, string>([['docs/reference/crd.md', toReference()]]);
 for (const definition of definitions) {
   files.set(`crds/${definition.plural}.yaml`, toYaml(definition.manifest));
   files.set(`charts/logtopic/templates/crd-${definition.plural}.yaml`, toTemplate(definition));

@@ -23,7 +23,7 @@ replicaCount: 2
 
 logLevel: info
 
-# See docs/monitoring.md.
+# See docs/how-to/monitor.md.
 monitoring:
   # Put prometheus.io/scrape and prometheus.io/port on the operator and on every broker. A change rolls the brokers.
   scrapeAnnotations: false
@@ -37,7 +37,7 @@ monitoring:
     labels: {}
     # Names of alerts to leave out, such as those that you replace with your own.
     without: []
-    # Where your copy of docs/runbook.md is published. Each alert then links to its entry.
+    # Where your copy of docs/how-to/runbook.md is published. Each alert then links to its entry.
     runbookUrl: ''
   # A ConfigMap for Grafana's sidecar to find.
   dashboard:

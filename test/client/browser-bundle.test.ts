@@ -14,15 +14,16 @@ test('the client bundles for browsers with nothing from Node, at the size that t
     runInNewContext(`${script}; logtopic.connect().consumeGroup({ group: 'g', topic: 't' }).member`, web),
   ).toHaveLength(16);
 
-  const page = readFileSync(new URL('../../docs/browser.md', import.meta.url), 'utf8');
+  const page = readFileSync(new URL('../../docs/how-to/browser.md', import.meta.url), 'utf8');
   const [, minified, gzipped] = /about (\d+) KiB minified, and (\d+) KiB gzipped/.exec(page)!.map(Number);
   for (const [stated, bytes] of [
     [minified!, Buffer.byteLength(code)],
     [gzipped!, gzipSync(code).length],
   ] as const) {
     const actual = bytes / 1024;
-    expect(Math.abs(actual / stated - 1), `docs/browser.md says ${stated} KiB, not ${Math.round(actual)}`).toBeLessThan(
-      0.1,
-    );
+    expect(
+      Math.abs(actual / stated - 1),
+      `docs/how-to/browser.md says ${stated} KiB, not ${Math.round(actual)}`,
+    ).toBeLessThan(0.1);
   }
 });

@@ -19,22 +19,22 @@ function commandsIn(markdown: string) {
 
 /** The sections of the operations page that the runbook sends its reader to. */
 function linkedSections(runbook: string) {
-  const sections = readFileSync('docs/operations.md', 'utf8').split(/^##+ /m);
+  const sections = readFileSync('docs/how-to/operate.md', 'utf8').split(/^##+ /m);
   const anchorOf = (section: string) =>
     section
       .split('\n')[0]!
       .toLowerCase()
       .replace(/[^\w -]/g, '')
       .replaceAll(' ', '-');
-  return [...new Set(runbook.match(/(?<=\(operations\.md#)[\w-]+/g))].map((anchor) => {
+  return [...new Set(runbook.match(/(?<=\(operate\.md#)[\w-]+/g))].map((anchor) => {
     const section = sections.find((one) => anchorOf(one) === anchor);
-    if (section === undefined) throw new Error(`docs/operations.md has no section #${anchor}`);
+    if (section === undefined) throw new Error(`docs/how-to/operate.md has no section #${anchor}`);
     return section;
   });
 }
 
 test('every command of the runbook, and of the procedures that it links to, works as written', async () => {
-  const runbook = readFileSync('docs/runbook.md', 'utf8');
+  const runbook = readFileSync('docs/how-to/runbook.md', 'utf8');
   const [own, linked] = [commandsIn(runbook), linkedSections(runbook).flatMap(commandsIn)];
   expect(own).toContain('logtopic describe orders -n shop');
   expect(linked).not.toEqual([]);

@@ -9,7 +9,7 @@ import { murmur2, partitionForKey } from '../../protocol/records/murmur2.ts';
 import { decodeRecords } from '../../protocol/records/records.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 
-const vectors = JSON.parse(readFileSync(new URL('../../docs/wire-vectors.json', import.meta.url), 'utf8'));
+const vectors = JSON.parse(readFileSync(new URL('../../docs/reference/wire-vectors.json', import.meta.url), 'utf8'));
 const text = (bytes: Uint8Array | null) => bytes && Buffer.from(bytes).toString();
 
 test('the published checksums and partitions hold', () => {

@@ -257,7 +257,7 @@ export class Faults {
         const position = random.int(0, before.length - 1);
         let at = 0;
         while (at + batchSize(before, at) <= position) at += batchSize(before, at);
-        // No CRC covers the epoch, and just before a crash nothing else does: docs/storage.md states that limit.
+        // No CRC covers the epoch, and just before a crash nothing else does. See docs/internals/storage.md.
         if (position >= at + Field.leaderEpoch && position < at + Field.magic) return undefined;
         volume.flipBit(path, position);
         const damaged = () => Buffer.from(volume.peek(path) ?? []).subarray(0, position + 1);

@@ -2,9 +2,9 @@ import type { ClassicState } from '../../../protocol/messages/kafka.ts';
 import type { GroupTarget } from '../../../protocol/messages/group.ts';
 
 /**
- * The records of the offsets topic; docs/groups.md has the table. A key is a JSON array whose first item says what it
- * is, a value is a JSON object, and a null value deletes. Keys and fields of unknown meaning are kept, so a release
- * may add some without raising the version.
+ * The records of the offsets topic; docs/internals/groups.md has the table. A key is a JSON array whose first item says
+ * what it is, a value is a JSON object, and a null value deletes. Keys and fields of unknown meaning are kept, so a
+ * release may add some without raising the version.
  */
 export const FORMAT_VERSION = 1;
 

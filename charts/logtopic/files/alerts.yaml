@@ -1,5 +1,5 @@
 # A plain Prometheus rule file. Targets must have the labels namespace, pod and, on brokers, logtopic_dev_broker_set.
-# Each alert has an entry of the same name in docs/runbook.md.
+# Each alert has an entry of the same name in docs/how-to/runbook.md.
 groups:
   - name: logtopic
     rules:
@@ -17,7 +17,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'A partition of {{ $labels.namespace }}/{{ $labels.topic }} has no leader that takes writes.'
-          runbook: docs/runbook.md#logtopicnoleader
+          runbook: docs/how-to/runbook.md#logtopicnoleader
 
       # The leader may have to keep a dead copy in its set, and a copy that is cut off may not know that it is out.
       - alert: LogtopicUnderReplicated
@@ -32,7 +32,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'Partitions of {{ $labels.namespace }}/{{ $labels.topic }} that lack an in-sync copy: {{ $value }}.'
-          runbook: docs/runbook.md#logtopicunderreplicated
+          runbook: docs/how-to/runbook.md#logtopicunderreplicated
 
       # Volumes are sized to fill to 80%, so growth up to there is no news.
       - alert: LogtopicDiskFullSoon
@@ -46,7 +46,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'The volume of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizePercentage }} free.'
-          runbook: docs/runbook.md#logtopicdiskfullsoon
+          runbook: docs/how-to/runbook.md#logtopicdiskfullsoon
 
       - alert: LogtopicGroupLagging
         expr: max by (namespace, logtopic_dev_broker_set, topic, group) (logtopic_group_lag_seconds) > 15 * 60
@@ -54,7 +54,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on {{ $labels.namespace }}/{{ $labels.topic }}.'
-          runbook: docs/runbook.md#logtopicgrouplagging
+          runbook: docs/how-to/runbook.md#logtopicgrouplagging
 
       # Comparing with the lag keeps it quiet for a group that keeps up with a short retention.
       - alert: LogtopicUnreadDataExpiring
@@ -67,7 +67,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'Retention overtakes group {{ $labels.group }} on {{ $labels.namespace }}/{{ $labels.topic }} in {{ $value | humanizeDuration }}.'
-          runbook: docs/runbook.md#logtopicunreaddataexpiring
+          runbook: docs/how-to/runbook.md#logtopicunreaddataexpiring
 
       - alert: LogtopicGroupPastEnd
         expr: max by (namespace, logtopic_dev_broker_set, topic, group) (logtopic_group_offsets_past_end) > 0
@@ -75,7 +75,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'Group {{ $labels.group }} is {{ $value }} offsets past the end of {{ $labels.namespace }}/{{ $labels.topic }}.'
-          runbook: docs/runbook.md#logtopicgrouppastend
+          runbook: docs/how-to/runbook.md#logtopicgrouppastend
 
       # It lingers, since a repair may take less time than anyone needs to notice.
       - alert: LogtopicDamageFound
@@ -87,7 +87,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: 'The disk of {{ $labels.namespace }}/{{ $labels.pod }} has damaged, or failed to store, records of {{ $labels.topic }}.'
-          runbook: docs/runbook.md#logtopicdamagefound
+          runbook: docs/how-to/runbook.md#logtopicdamagefound
 
       - alert: LogtopicSlowFsync
         expr: |
@@ -99,7 +99,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'The slowest 1% of syncs on {{ $labels.namespace }}/{{ $labels.pod }} take over {{ $value | humanizeDuration }}.'
-          runbook: docs/runbook.md#logtopicslowfsync
+          runbook: docs/how-to/runbook.md#logtopicslowfsync
 
       # A broker that has no peer believes its clock an hour after a jump, so this must come well before that.
       - alert: LogtopicClockSkew
@@ -108,7 +108,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'The clock of {{ $labels.namespace }}/{{ $labels.pod }} is off by {{ $value | humanizeDuration }}.'
-          runbook: docs/runbook.md#logtopicclockskew
+          runbook: docs/how-to/runbook.md#logtopicclockskew
 
       # A certificate is renewed with a third of its life left, which for a short one is less than 14 days.
       - alert: LogtopicCertificateExpiring
@@ -121,7 +121,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'The certificate of {{ $labels.namespace }}/{{ $labels.logtopic_dev_broker_set }} expires in {{ $value | humanizeDuration }}.'
-          runbook: docs/runbook.md#logtopiccertificateexpiring
+          runbook: docs/how-to/runbook.md#logtopiccertificateexpiring
 
       # A broker set that keeps failing is tried again at least once a minute.
       - alert: LogtopicReconcileFailing
@@ -132,4 +132,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'The operator in {{ $labels.namespace }} keeps failing, so changes to topics may not be carried out.'
-          runbook: docs/runbook.md#logtopicreconcilefailing
+          runbook: docs/how-to/runbook.md#logtopicreconcilefailing

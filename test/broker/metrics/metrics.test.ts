@@ -110,7 +110,7 @@ test("a certificate's expiry is in seconds, and has no series without TLS", asyn
 
 test('the manual lists exactly the metrics that exist', async () => {
   const names = (text: string, pattern: RegExp) => [...text.matchAll(pattern)].map(([, name]) => name).sort();
-  const manual = readFileSync(new URL('../../../docs/metrics.md', import.meta.url), 'utf8');
+  const manual = readFileSync(new URL('../../../docs/reference/metrics.md', import.meta.url), 'utf8');
   const exported = `${await newMetrics().render({})}\n${await new OperatorMetrics().registry.metrics()}`;
   const own = /^# TYPE (?!logtopic_operator_(?:process|nodejs)_)(\S+)/gm;
   expect(names(manual, /^\| `(\w+)`/gm)).toEqual(names(exported, own));
@@ -132,7 +132,7 @@ test("the manual gives each counter's labels, and there are no others", async ()
   const observed = { memory: { limit: 1, usage: { requests: 1 } } };
   const labelsIn = (text: string, row: RegExp, label: RegExp) =>
     Object.fromEntries([...text.matchAll(row)].map(([, name, labels]) => [name, labels!.match(label)!.sort()]));
-  const manual = readFileSync(new URL('../../../docs/metrics.md', import.meta.url), 'utf8');
+  const manual = readFileSync(new URL('../../../docs/reference/metrics.md', import.meta.url), 'utf8');
   expect(labelsIn(await metrics.render(observed), /^(\w+)(?<!_bucket)\{(.*)\}/gm, /\w+(?==)/g)).toEqual(
     labelsIn(manual, /^\| `(?!logtopic_operator)(\w+)` +\| (`[^|]+)\|.*\|$/gm, /\w+/g),
   );

@@ -42,7 +42,7 @@ test('logtopic answers a script of requests as Apache Kafka does, but for the di
   onTestFinished(async () => void (await set.stop()));
   const ours = await runScript(set.kafkaPorts[0]!);
 
-  const manual = await readFile(new URL('../../../docs/kafka.md', import.meta.url), 'utf8');
+  const manual = await readFile(new URL('../../../docs/reference/kafka-compatibility.md', import.meta.url), 'utf8');
   const table = /^## Different answers\n(.*?)^## /ms.exec(manual)![1]!;
   const listed = [...table.matchAll(/^\| (.*?) +\|/gm)].slice(2).map((row) => row[1]!);
   const unlisted = (outcomes: typeof ours) => Object.entries(outcomes).filter(([step]) => !listed.includes(step));

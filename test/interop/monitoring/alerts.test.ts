@@ -219,7 +219,7 @@ test.each(CASES.map((one) => ({ ...one, does: one.fires ? 'fires and clears' : '
   '$alert $does when $when',
   ({ alert, series, fires }) => {
     const { severity } = rules.find((rule) => rule.alert === alert).labels;
-    const runbook = `docs/runbook.md#${alert.toLowerCase()}`;
+    const runbook = `docs/how-to/runbook.md#${alert.toLowerCase()}`;
     const firing = fires
       ? [{ exp_labels: { ...fires[0], severity }, exp_annotations: { summary: fires[1], runbook } }]
       : [];
