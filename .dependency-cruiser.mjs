@@ -46,7 +46,7 @@ export default {
     {
       name: 'no-dev-dependency-at-run-time',
       severity: 'error',
-      from: { pathNot: '^(crds/generate|cli/bundle|cli/client-package)' },
+      from: { pathNot: '^(crds/generate|cli/packaging/)' },
       to: { dependencyTypes: ['npm-dev'], dependencyTypesNot: ['type-only'], pathNot: '@types/' },
     },
   ],

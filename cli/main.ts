@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { messageOf } from '../protocol/errors.ts';
-import { COMPLETES_PLUGIN, presentAsPlugin } from './kube/flags.ts';
+import { COMPLETES_PLUGIN, presentAsPlugin } from './flags/cluster.ts';
 
 type Register = (program: Command) => void;
 

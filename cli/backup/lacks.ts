@@ -1,7 +1,7 @@
 /** What a backup is known to lack, and what of that someone has accepted. */
 import { partitionName } from '../../crds/partition.ts';
 import { crc32c } from '../../protocol/records/crc32c.ts';
-import { formatCount } from '../table.ts';
+import { formatCount } from '../terminal/format.ts';
 import type { Loss, Manifest } from './manifest.ts';
 
 export interface Lacks {

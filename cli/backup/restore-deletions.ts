@@ -1,6 +1,6 @@
 /** Keeps a restore from bringing deleted keys back. */
 import { LogtopicError } from '../../protocol/errors.ts';
-import { formatCount } from '../table.ts';
+import { formatCount } from '../terminal/format.ts';
 import { countDeletedKeys, hasHoles } from './deletions.ts';
 import type { Batches } from './deletions.ts';
 import { deletedKeysOf } from './lacks.ts';

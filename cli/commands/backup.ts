@@ -1,8 +1,8 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
-import { parseDuration } from '../arguments.ts';
+import { parseDuration } from '../flags/values.ts';
 import type { BackupFlags } from '../backup/run.ts';
-import { addConnectionOptions } from '../connect.ts';
+import { addConnectionOptions } from '../connection/connect.ts';
 
 const EXAMPLES = `
 Run it again to add what is new, or to go on after an interruption. It exits

@@ -1,7 +1,7 @@
 import { InvalidArgumentError } from 'commander';
 import type { Command } from 'commander';
-import type { BenchFlags } from '../bench.ts';
-import { addConnectionOptions } from '../connect.ts';
+import type { BenchFlags } from '../bench/run.ts';
+import { addConnectionOptions } from '../connection/connect.ts';
 
 const EXAMPLES = `
 It writes random bytes, which stay until retention deletes them: give it a topic
@@ -32,7 +32,7 @@ export function register(program: Command): void {
     .option('--json', 'print JSON')
     .addHelpText('after', EXAMPLES)
     .action(async (topic: string, flags: BenchFlags) => {
-      await (await import('../bench.ts')).bench(topic, flags);
+      await (await import('../bench/run.ts')).bench(topic, flags);
     });
   addConnectionOptions(command);
 }

@@ -1,6 +1,6 @@
 import { Argument } from 'commander';
 import type { Command } from 'commander';
-import { COMPLETES_PLUGIN } from '../kube/flags.ts';
+import { COMPLETES_PLUGIN } from '../flags/cluster.ts';
 
 const SCRIPTS = {
   bash: `_logtopic() {
@@ -44,7 +44,7 @@ export function register(program: Command): void {
     .command('__complete', { hidden: true })
     .argument('[words...]')
     .action(async (words: string[]) => {
-      const found = await (await import('../completion.ts')).complete(program, words);
+      const found = await (await import('../flags/completion.ts')).complete(program, words);
       // kubectl reads a last line that says whether to offer files instead.
       const lines = COMPLETES_PLUGIN ? [...found, found.length > 0 ? ':4' : ':0'] : found;
       // A broker that has not answered must not keep the prompt waiting.

@@ -1,7 +1,7 @@
 import { InvalidArgumentError } from 'commander';
 import type { Command } from 'commander';
-import { addConnectionOptions } from '../connect.ts';
-import type { ConnectionFlags } from '../connect.ts';
+import { addConnectionOptions } from '../connection/connect.ts';
+import type { ConnectionFlags } from '../connection/connect.ts';
 
 export interface ConsoleFlags extends ConnectionFlags {
   port?: number;

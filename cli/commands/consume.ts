@@ -1,8 +1,8 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
-import { parseLimit, parsePattern, parsePosition, parseWholeNumber } from '../arguments.ts';
-import { addConnectionOptions } from '../connect.ts';
-import type { ConsumeFlags } from '../consume.ts';
+import { parseLimit, parsePattern, parsePosition, parseWholeNumber } from '../flags/values.ts';
+import { addConnectionOptions } from '../connection/connect.ts';
+import type { ConsumeFlags } from '../consume/run.ts';
 
 const EXAMPLES = `
 Records are in order within each partition. Without --until, --until-end or --count
@@ -50,7 +50,7 @@ export function register(program: Command): void {
     .option('--skip-damaged', 'go on past records that a disk damaged')
     .addHelpText('after', EXAMPLES)
     .action(async (topic: string, flags: ConsumeFlags) => {
-      await (await import('../consume.ts')).consume(topic, flags);
+      await (await import('../consume/run.ts')).consume(topic, flags);
     });
   addConnectionOptions(command);
 }

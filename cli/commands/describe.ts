@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import type { TopicDescription } from '../../client/index.ts';
-import { addConnectionOptions, note, withClient } from '../connect.ts';
-import type { ConnectionFlags } from '../connect.ts';
-import { formatTable, printable } from '../table.ts';
+import { addConnectionOptions, note, withClient } from '../connection/connect.ts';
+import type { ConnectionFlags } from '../connection/connect.ts';
+import { formatTable, printable } from '../terminal/format.ts';
 
 const EXAMPLES = `
 END is the offset that the next record will get.

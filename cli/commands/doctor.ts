@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { addConnectionOptions } from '../connect.ts';
+import { addConnectionOptions } from '../connection/connect.ts';
 import type { DoctorFlags } from '../doctor/run.ts';
 
 const EXAMPLES = `

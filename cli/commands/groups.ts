@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
 import type { GroupDescription, GroupReset, Position } from '../../client/index.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { parsePosition, parseWholeNumber } from '../arguments.ts';
-import { addConnectionOptions, note, withClient } from '../connect.ts';
-import type { ConnectionFlags } from '../connect.ts';
+import { parsePosition, parseWholeNumber } from '../flags/values.ts';
+import { addConnectionOptions, note, withClient } from '../connection/connect.ts';
+import type { ConnectionFlags } from '../connection/connect.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
-import { formatCount, formatTable, printable } from '../table.ts';
+import { formatCount, formatTable, printable } from '../terminal/format.ts';
 
 const EXAMPLES = `
 Examples:

@@ -1,6 +1,6 @@
 import { InvalidArgumentError, Option } from 'commander';
 import type { Command } from 'commander';
-import { parseDuration, parseWholeNumber } from '../arguments.ts';
+import { parseDuration, parseWholeNumber } from '../flags/values.ts';
 
 interface Flags {
   brokerImage: string;

@@ -7,10 +7,10 @@ import { sizeBrokerSet } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import { formatDuration, formatSize } from '../../crds/units.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
-import { note } from '../connect.ts';
-import { addClusterOptions, usesCluster } from '../kube/flags.ts';
-import type { ClusterFlags } from '../kube/flags.ts';
-import { formatCount } from '../table.ts';
+import { note } from '../connection/connect.ts';
+import { addClusterOptions, usesCluster } from '../flags/cluster.ts';
+import type { ClusterFlags } from '../flags/cluster.ts';
+import { formatCount } from '../terminal/format.ts';
 
 interface SetPlan {
   readonly host: ResolvedTopic;

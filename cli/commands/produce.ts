@@ -1,9 +1,9 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
 import { CODECS } from '../../protocol/codecs/codecs.ts';
-import { parseDelimiter, parseDuration, parseHeader, parseWholeNumber } from '../arguments.ts';
-import { addConnectionOptions } from '../connect.ts';
-import type { ProduceFlags } from '../produce.ts';
+import { parseDelimiter, parseDuration, parseHeader, parseWholeNumber } from '../flags/values.ts';
+import { addConnectionOptions } from '../connection/connect.ts';
+import type { ProduceFlags } from '../produce/run.ts';
 
 const EXAMPLES = `
 It exits with 0 only when every record is acknowledged. At a bad line it stops,
@@ -46,7 +46,7 @@ export function register(program: Command): void {
     .option('--header-line <number>', "csv: the line with the columns' names, if it cannot be told", parseWholeNumber)
     .addHelpText('after', EXAMPLES)
     .action(async (topic: string, file: string | undefined, flags: ProduceFlags) => {
-      await (await import('../produce.ts')).produce(topic, file, flags);
+      await (await import('../produce/run.ts')).produce(topic, file, flags);
     });
   addConnectionOptions(command);
 }

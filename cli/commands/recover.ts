@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { parseWholeNumber } from '../arguments.ts';
-import { addConnectionOptions } from '../connect.ts';
-import type { RecoverFlags } from '../recover.ts';
+import { parseWholeNumber } from '../flags/values.ts';
+import { addConnectionOptions } from '../connection/connect.ts';
+import type { RecoverFlags } from '../repair/recover.ts';
 
 const EXAMPLES = `
 Use it only when every in-sync copy of a partition is gone for good: if one may
@@ -21,7 +21,7 @@ export function register(program: Command): void {
     .option('--yes', 'accept the loss without being asked')
     .addHelpText('after', EXAMPLES)
     .action(async (topic: string, flags: RecoverFlags) => {
-      await (await import('../recover.ts')).recover(topic, flags);
+      await (await import('../repair/recover.ts')).recover(topic, flags);
     });
   addConnectionOptions(command);
 }

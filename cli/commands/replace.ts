@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { Option } from 'commander';
-import { addClusterOptions } from '../kube/flags.ts';
-import type { ReplaceFlags } from '../replace.ts';
+import { addClusterOptions } from '../flags/cluster.ts';
+import type { ReplaceFlags } from '../repair/replace.ts';
 
 const EXAMPLES = `
 It deletes the broker's volume, and a new pod copies every replica again. Use it
@@ -25,7 +25,7 @@ export function register(program: Command): void {
     .addOption(new Option('--cancel', 'take back a request that has not been carried out').conflicts('dryRun'))
     .addHelpText('after', EXAMPLES)
     .action(async (pods: string[], flags: ReplaceFlags) => {
-      await (await import('../replace.ts')).replace(pods, flags);
+      await (await import('../repair/replace.ts')).replace(pods, flags);
     });
   addClusterOptions(command);
 }

@@ -5,10 +5,10 @@ import { KEYS_ENTRY, keysSecretName, RIGHTS } from '../../crds/access.ts';
 import type { Right } from '../../crds/access.ts';
 import { topicNameProblem } from '../../crds/names.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { parseDuration } from '../arguments.ts';
-import { note } from '../connect.ts';
-import { addClusterOptions, IS_PLUGIN, namesCluster } from '../kube/flags.ts';
-import type { ClusterFlags } from '../kube/flags.ts';
+import { parseDuration } from '../flags/values.ts';
+import { note } from '../connection/connect.ts';
+import { addClusterOptions, IS_PLUGIN, namesCluster } from '../flags/cluster.ts';
+import type { ClusterFlags } from '../flags/cluster.ts';
 
 interface CreateFlags extends ClusterFlags {
   data: string;
@@ -97,7 +97,7 @@ Examples:
 
 async function clusterKeys(flags: CreateFlags): Promise<KeyRing> {
   const [{ openCluster, setOf }, { parseKeyRing }] = await Promise.all([
-    import('../kube/cluster.ts'),
+    import('../cluster/namespace.ts'),
     import('../../access/keys.ts'),
   ]);
   const kube = openCluster(flags);

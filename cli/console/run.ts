@@ -3,9 +3,9 @@ import { Client } from '../../client/client.ts';
 import { parseUrls } from '../../client/options.ts';
 import { hasCode } from '../../protocol/errors.ts';
 import type { ConsoleFlags } from '../commands/console.ts';
-import { credentialsOf, note, withRoute } from '../connect.ts';
-import type { Route } from '../connect.ts';
-import { interruption } from '../interrupt.ts';
+import { credentialsOf, note, withRoute } from '../connection/connect.ts';
+import type { Route } from '../connection/connect.ts';
+import { interruption } from '../terminal/interrupt.ts';
 import { openBrowser, openPrivately } from './browser.ts';
 import { startRelay } from './relay.ts';
 

@@ -1,6 +1,6 @@
 /** From what the brokers say of their clocks to findings. No I/O. */
 import { DEFAULT_TUNABLES } from '../../broker/log/tunables.ts';
-import { formatCount } from '../table.ts';
+import { formatCount } from '../terminal/format.ts';
 import type { Commands, Finding, Observed } from './findings.ts';
 
 const RECENT_JUMP_MS = 3_600_000;

@@ -6,7 +6,7 @@ import { claimName, podName, REPLACING } from '../../operator/names.ts';
 import { annotationOf, isTerminating, nameOf } from '../../operator/objects.ts';
 import type { LogTopic, Snapshot } from '../../operator/objects.ts';
 import { Brokers, isRunning, range, settledBrokers } from '../../operator/plan/brokers.ts';
-import type { SetFacts } from '../kube/observe.ts';
+import type { SetFacts } from '../cluster/observe.ts';
 import { diagnose } from './diagnose.ts';
 import type { Commands, Finding } from './findings.ts';
 

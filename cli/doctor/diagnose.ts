@@ -2,7 +2,7 @@
 import { OFFSETS_TOPIC, partitionName } from '../../crds/partition.ts';
 import type { ReplicaReport } from '../../operator/objects.ts';
 import { groupBy, listOf } from '../../operator/plan/steps.ts';
-import { formatBytes, formatCount } from '../table.ts';
+import { formatBytes, formatCount } from '../terminal/format.ts';
 import { diagnoseClocks } from './diagnose-clocks.ts';
 import { worstRisk } from './findings.ts';
 import type { Commands, Finding, Observed, ObservedPartition } from './findings.ts';

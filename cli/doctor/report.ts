@@ -1,4 +1,4 @@
-import { formatCount, printable } from '../table.ts';
+import { formatCount, printable } from '../terminal/format.ts';
 import { worstRisk } from './findings.ts';
 import type { Finding, Risk } from './findings.ts';
 

@@ -1,8 +1,8 @@
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { hasCode } from '../../protocol/errors.ts';
-import { withCluster } from '../connect.ts';
-import type { ConnectionFlags } from '../connect.ts';
-import { PROGRAM } from '../kube/flags.ts';
+import { withCluster } from '../connection/connect.ts';
+import type { ConnectionFlags } from '../connection/connect.ts';
+import { PROGRAM } from '../flags/cluster.ts';
 import { askBrokers, causeOf } from './ask.ts';
 import { diagnose } from './diagnose.ts';
 import { shellCommand } from './findings.ts';

@@ -12,7 +12,7 @@ import { volumeBytes } from '../../operator/plan/volumes/claims.ts';
 import { stayingBrokers } from '../../operator/plan/partitions/moves.ts';
 import { planSet } from '../../operator/plan/plan.ts';
 import type { Plan } from '../../operator/plan/plan.ts';
-import { formatCount } from '../table.ts';
+import { formatCount } from '../terminal/format.ts';
 
 export interface Edit {
   readonly name: string;

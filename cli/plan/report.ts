@@ -1,4 +1,4 @@
-import { formatBytes, formatCount, printable } from '../table.ts';
+import { formatBytes, formatCount, printable } from '../terminal/format.ts';
 import type { Changes, Deletion } from './changes.ts';
 
 /** Figures are null where the brokers could not be asked, or the limit is not set. */

@@ -14,7 +14,7 @@ import * as batch from '../../protocol/records/batch.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { recordToJson } from '../../protocol/records/record-json.ts';
 import { decodeRecords } from '../../protocol/records/records.ts';
-import { formatCount, printable } from '../table.ts';
+import { formatCount, printable } from '../terminal/format.ts';
 import { describeDamage, findLogs, isDirectory } from './stored.ts';
 
 export interface DumpOptions {

@@ -5,8 +5,8 @@ import { listSegments, readLogIdentity, scanSegment, verifyLog } from '../../bro
 import type { FoundDamage, LogReport } from '../../broker/log/directory/offline.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
-import { Progress } from '../progress.ts';
-import { formatBytes, formatCount, printable } from '../table.ts';
+import { Progress } from '../terminal/progress.ts';
+import { formatBytes, formatCount, printable } from '../terminal/format.ts';
 import { describeDamage, findLogs, isDirectory } from './stored.ts';
 
 type Report = LogReport & { readonly path: string };

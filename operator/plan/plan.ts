@@ -24,8 +24,8 @@ import {
   buildServices,
 } from './workload/manifests.ts';
 import type { SetIdentity } from './workload/manifests.ts';
-import { membershipOf } from './members.ts';
-import type { Membership } from './members.ts';
+import { membershipOf } from './hosting.ts';
+import type { Membership } from './hosting.ts';
 import { isCopying, MAX_COPYING, stayingBrokers } from './partitions/moves.ts';
 import { isGivenUp, noteOutages, outagesOf } from './outages.ts';
 import type { Outage } from './outages.ts';

@@ -1,5 +1,5 @@
 import { beforeAll, expect, onTestFinished, test, vi } from 'vitest';
-import { directRoute } from '../../cli/route.ts';
+import { directRoute } from '../../cli/connection/route.ts';
 import { Client } from '../../client/client.ts';
 import { connect } from '../../client/index.ts';
 import { LogtopicError } from '../../protocol/errors.ts';

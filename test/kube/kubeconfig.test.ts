@@ -4,7 +4,7 @@ import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { clusterWords } from '../../cli/kube/flags.ts';
+import { clusterWords } from '../../cli/flags/cluster.ts';
 import { KubeApi } from '../../kube/api.ts';
 import { choose } from '../../kube/kubeconfig/choose.ts';
 import { loadKubeconfig } from '../../kube/kubeconfig/files.ts';

@@ -4,7 +4,7 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { Command, InvalidArgumentError } from 'commander';
 import { connect } from '#built/client/index.js';
-import { parseWholeNumber } from '../../cli/arguments.ts';
+import { parseWholeNumber } from '../../cli/flags/values.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 import { Random } from '../support/random.ts';
 import { cpuSeconds, descriptors, diskMiB, memoryMiB } from '../support/usage.ts';

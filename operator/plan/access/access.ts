@@ -13,7 +13,7 @@ import { annotationOf, nameOf } from '../../objects.ts';
 import type { LogTopic, Snapshot } from '../../objects.ts';
 import { headOf } from '../workload/manifests.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
-import { membershipOf } from '../members.ts';
+import { membershipOf } from '../hosting.ts';
 import { planNetworkPolicy } from './network-policy.ts';
 import { clashOf, ensureSecret, entriesOf, isOwn } from './secrets.ts';
 import type { Entries, Secrets } from './secrets.ts';

@@ -3,7 +3,7 @@ import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { guestDiskBytes } from '../../../crds/sizing.ts';
 import { formatSize, parseSize } from '../../../crds/units.ts';
 import type { LogPartition } from '../../objects.ts';
-import type { Member } from '../members.ts';
+import type { Member } from '../hosting.ts';
 import { stayingBrokers } from './moves.ts';
 
 const EXCEEDED = 'GuestLimitExceeded';

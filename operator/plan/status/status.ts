@@ -9,7 +9,7 @@ import { range } from '../brokers.ts';
 import { judgeConditions } from './conditions.ts';
 import { toTimestamp } from '../partitions/deletion-delay.ts';
 import { observe } from './figures.ts';
-import type { Member } from '../members.ts';
+import type { Member } from '../hosting.ts';
 import { copiedPercent } from '../partitions/moves.ts';
 import type { Plan } from '../plan.ts';
 import { toCpuQuantity } from '../workload/pod-template.ts';

@@ -2,7 +2,7 @@
 import type { Condition, TopicStatus } from '../../../crds/topic-schema.ts';
 import { nameOf } from '../../objects.ts';
 import type { LogPartition, Snapshot } from '../../objects.ts';
-import type { Member } from '../members.ts';
+import type { Member } from '../hosting.ts';
 import type { Plan } from '../plan.ts';
 import type { Note } from '../steps.ts';
 

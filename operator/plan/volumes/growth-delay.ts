@@ -9,7 +9,7 @@ import type { Snapshot } from '../../objects.ts';
 import { claimsOf, volumeBytes } from './claims.ts';
 import type { ClaimContext } from './claims.ts';
 import { DELETION_DELAY_MS, toTimestamp } from '../partitions/deletion-delay.ts';
-import type { Membership } from '../members.ts';
+import type { Membership } from '../hosting.ts';
 import { annotate } from '../steps.ts';
 import type { Step } from '../steps.ts';
 

@@ -8,7 +8,7 @@ import { canExpand, capacityBytes, claimsOf, requestedBytes, resizeOf, usedShare
 import type { ClaimContext } from './claims.ts';
 import { delayGrowth } from './growth-delay.ts';
 import type { PendingGrowth } from './growth-delay.ts';
-import type { Membership } from '../members.ts';
+import type { Membership } from '../hosting.ts';
 import { listOf } from '../steps.ts';
 import type { Note, Step } from '../steps.ts';
 

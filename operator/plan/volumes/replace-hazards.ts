@@ -9,7 +9,7 @@ import type { LogPartition, Snapshot } from '../../objects.ts';
 import type { Brokers } from '../brokers.ts';
 import { canExpand, requestedBytes } from './claims.ts';
 import { COMPLETE, HOLDS, holdingsOf, inventoryOf } from './inventory.ts';
-import type { Membership } from '../members.ts';
+import type { Membership } from '../hosting.ts';
 import { stayingBrokers } from '../partitions/moves.ts';
 import { isDown } from '../nodes.ts';
 import { isBeingDeleted, saidDelete } from '../partitions/partitions.ts';

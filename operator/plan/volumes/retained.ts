@@ -14,7 +14,7 @@ import { boundClaims, clocksOf, holdingsOf, holdingsOn, keptMs, planHoldings } f
 import type { Holding, HoldingSteps } from './inventory.ts';
 import { headOf } from '../workload/manifests.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
-import type { Membership } from '../members.ts';
+import type { Membership } from '../hosting.ts';
 import { isBeingDeleted } from '../partitions/partitions.ts';
 import type { Plan } from '../plan.ts';
 import { listOf } from '../steps.ts';

@@ -10,7 +10,7 @@ import type { Brokers } from '../brokers.ts';
 import { canExpand, requestedBytes } from '../volumes/claims.ts';
 import { buildStatefulSet } from './manifests.ts';
 import type { SetIdentity } from './manifests.ts';
-import type { Membership } from '../members.ts';
+import type { Membership } from '../hosting.ts';
 import { buildPodTemplate } from './pod-template.ts';
 import { planRoll } from './roll.ts';
 import { ensure, removalOf } from '../steps.ts';

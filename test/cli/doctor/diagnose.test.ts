@@ -5,7 +5,7 @@ import { shellCommand } from '../../../cli/doctor/findings.ts';
 import type { Observed } from '../../../cli/doctor/findings.ts';
 import { formatReport, reportOf } from '../../../cli/doctor/report.ts';
 import type { ReplicaReport } from '../../../operator/objects.ts';
-import { World } from '../../operator/world.ts';
+import { World } from '../../operator/plan/world.ts';
 
 const PLACE = { topic: 'orders', topicId: 'id', partition: 0 };
 const shell = {

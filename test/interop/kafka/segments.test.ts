@@ -12,7 +12,7 @@ import { murmur2 } from '../../../protocol/records/murmur2.ts';
 import { native as browser } from '../../../protocol/native/browser.ts';
 import { decodeRecords } from '../../../protocol/records/records.ts';
 import type { StoredRecord } from '../../../protocol/records/records.ts';
-import { flipBit } from '../../cli/stored-logs.ts';
+import { flipBit } from '../../cli/storage/stored-logs.ts';
 import { TIME, randomRecords, utf8 } from '../../protocol/samples.ts';
 import { startBrokerSet } from '../../support/broker-set.ts';
 import type { Topic } from '../../support/broker-set.ts';

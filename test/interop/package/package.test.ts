@@ -92,7 +92,7 @@ describe('logtopic-client', () => {
   beforeAll(async () => {
     tarball = join(
       scratch,
-      (await run(ROOT, process.execPath, 'dist/cli/client-package.js', '--pack', scratch)).trim(),
+      (await run(ROOT, process.execPath, 'dist/cli/packaging/client-package.js', '--pack', scratch)).trim(),
     );
     mkdirSync(project);
     writeFileSync(join(project, 'package.json'), '{ "private": true }');

@@ -1,0 +1,60 @@
+/** From a LogTopic to all that a client needs to talk to its brokers. */
+import { parseKeyRing } from '../../access/keys.ts';
+import { createToken } from '../../access/tokens.ts';
+import { connectionSecretName, KEYS_ENTRY, keysSecretName, RIGHTS } from '../../crds/access.ts';
+import { OFFSETS_TOPIC } from '../../crds/partition.ts';
+import { endpointOf } from '../../operator/names.ts';
+import type { LogTopic } from '../../operator/objects.ts';
+import { isRunning } from '../../operator/plan/brokers.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import type { ConnectionFlags, Credentials, Route } from '../connection/connect.ts';
+import { directRoute } from '../connection/route.ts';
+import { openCluster, setOf } from './namespace.ts';
+import type { Kube } from './namespace.ts';
+import { PROGRAM } from '../flags/cluster.ts';
+import { Tunnel } from './tunnel.ts';
+
+const TOKEN_MS = 3_600_000;
+/** Long enough to get past a pod on a dead node. */
+const CONNECT_RETRY_MS = 12_000;
+
+/**
+ * Credentials that are `given` win. Else whoever may read the set's signing keys gets every right, which they could
+ * give themselves anyway, and others get the topic's own token.
+ */
+export async function reach(kube: Kube, topic: LogTopic, given: Credentials): Promise<Route> {
+  const set = setOf(topic);
+  const [connection, keys] = await Promise.all([
+    kube.secret(connectionSecretName(topic.metadata.name)),
+    given.token === undefined ? kube.secret(keysSecretName(set)) : undefined,
+  ]);
+  const ring = keys && parseKeyRing(keys[KEYS_ENTRY] ?? '', `The Secret ${keysSecretName(set)}`);
+  const minted = ring && (() => createToken(ring, { name: 'cli', can: RIGHTS, expiresAt: Date.now() + TOKEN_MS }));
+  const url = connection?.LOGTOPIC_URL ?? topic.status?.endpoint ?? endpointOf(kube.namespace, set);
+  const token = given.token ?? minted ?? connection?.LOGTOPIC_TOKEN;
+  const ca = given.ca ?? (connection?.LOGTOPIC_CA || undefined);
+  const serverName = connection?.LOGTOPIC_TLS_SERVER_NAME ?? new URL(url).hostname;
+  const { environment, options } = directRoute(url, { token, ca }, serverName);
+  return {
+    environment: { ...environment, transport: new Tunnel(kube, set, environment.transport) },
+    options: { ...options, connectRetryMs: CONNECT_RETRY_MS },
+  };
+}
+
+export async function throughCluster<T>(
+  flags: ConnectionFlags,
+  given: Credentials,
+  work: (route: Route) => Promise<T>,
+): Promise<T> {
+  const kube = openCluster(flags);
+  try {
+    const topic = await kube.findTopic(flags.set === OFFSETS_TOPIC ? undefined : flags.set);
+    const [route, pods] = await Promise.all([reach(kube, topic, given), kube.list('Pod', setOf(topic))]);
+    if (pods.some(isRunning)) return await work(route);
+    const { name } = topic.metadata;
+    const message = `No broker of ${name} is running. To see why: ${PROGRAM} doctor ${name} -n ${kube.namespace}`;
+    throw new LogtopicError('CONNECTION_REFUSED', message);
+  } finally {
+    kube.close();
+  }
+}

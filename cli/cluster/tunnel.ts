@@ -1,0 +1,72 @@
+import type { V1Pod } from '@kubernetes/client-node';
+import { statusOf } from '../../kube/api.ts';
+import { brokersName, WIRE_PORT } from '../../operator/names.ts';
+import { isTerminating, nameOf } from '../../operator/objects.ts';
+import { isRunning } from '../../operator/plan/brokers.ts';
+import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import type { Link, Transport } from '../../protocol/transport.ts';
+import type { Kube } from './namespace.ts';
+import { forward } from './port-forward.ts';
+
+/**
+ * Reaches a broker set's addresses from outside its cluster. Each connection gets a port-forward of its own, straight
+ * to the pod that its address names, so losing a pod is to the client what it is inside the cluster.
+ */
+export class Tunnel implements Transport {
+  readonly #kube: Kube;
+  readonly #set: string;
+  readonly #inner: Transport;
+  /** By pod: the number of the last attempt that failed. */
+  readonly #failedAt = new Map<string, number>();
+  #attempts = 0;
+
+  /** `inner` connects to the near end of each forward. */
+  constructor(kube: Kube, set: string, inner: Transport) {
+    this.#kube = kube;
+    this.#set = set;
+    this.#inner = inner;
+  }
+
+  async connect(...[address, events, signal, ...rest]: Parameters<Transport['connect']>): Promise<Link> {
+    const url = new URL(address);
+    const [first = '', second] = url.hostname.split('.');
+    const namesPod = second === brokersName(this.#set) && first.startsWith(`${this.#set}-`);
+    const pod = namesPod ? first : await this.#anyPod();
+    // Until it has worked, so that a pod that hangs is passed over meanwhile.
+    this.#failedAt.set(pod, ++this.#attempts);
+    const near = await forward(this.#kube, pod, WIRE_PORT, signal);
+    url.host = `127.0.0.1:${near.port}`;
+    const explain = (error: LogtopicError): LogtopicError => {
+      const failure = near.failure();
+      const message = failure
+        ? `Cannot reach pod ${pod}: ${failure}.`
+        : error.message.replaceAll(url.origin, `pod ${pod}`);
+      return new LogtopicError(error.code, message, { ...error, cause: error });
+    };
+    try {
+      const told = { ...events, closed: (error: LogtopicError) => events.closed(explain(error)) };
+      const link = await this.#inner.connect(url.href, told, signal, ...rest);
+      this.#failedAt.delete(pod);
+      return link;
+    } catch (error) {
+      near.close();
+      throw error instanceof LogtopicError && !signal.aborted ? explain(error) : error;
+    }
+  }
+
+  async #anyPod(): Promise<string> {
+    const pods = await this.#kube.list('Pod', this.#set).catch((cause: unknown) => {
+      const refused = [401, 403].includes(statusOf(cause) ?? 0);
+      throw new LogtopicError(refused ? 'FORBIDDEN' : 'CONNECTION_LOST', messageOf(cause), { cause });
+    });
+    const rank = (pod: V1Pod): number =>
+      2 * (this.#failedAt.get(nameOf(pod)) ?? 0) + Number(isTerminating(pod) || !isReady(pod));
+    const [best] = pods.filter(isRunning).sort((a, b) => rank(a) - rank(b));
+    if (best) return nameOf(best);
+    throw new LogtopicError('CONNECTION_REFUSED', `No broker of ${this.#set} is running.`);
+  }
+}
+
+function isReady({ status }: V1Pod): boolean {
+  return status?.conditions?.some((condition) => condition.type === 'Ready' && condition.status === 'True') ?? false;
+}

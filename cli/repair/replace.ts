@@ -1,0 +1,140 @@
+/** Asks the operator to replace brokers. It deletes nothing itself, and the operator checks everything again. */
+import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
+import { SET_LABEL } from '../../crds/names.ts';
+import { brokerOf, claimName, podName, REPLACE, REPLACING } from '../../operator/names.ts';
+import { isTerminating, nameOf, pathOf } from '../../operator/objects.ts';
+import type { LogTopic } from '../../operator/objects.ts';
+import { isReady } from '../../operator/plan/brokers.ts';
+import { planSet } from '../../operator/plan/plan.ts';
+import { hazardOf } from '../../operator/plan/volumes/replace-hazards.ts';
+import { hasMark } from '../../operator/plan/volumes/replace.ts';
+import { listOf } from '../../operator/plan/steps.ts';
+import { sleep, systemClock } from '../../util/clock.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import { note } from '../connection/connect.ts';
+import { absentOn, openCluster, setOf } from '../cluster/namespace.ts';
+import type { Kube } from '../cluster/namespace.ts';
+import type { ClusterFlags } from '../flags/cluster.ts';
+import { observeClusterWide, observeSet } from '../cluster/observe.ts';
+
+const POLL_MS = 1_000;
+
+export interface ReplaceFlags extends ClusterFlags {
+  dryRun?: boolean;
+  wait: boolean;
+  cancel?: boolean;
+}
+
+interface Target {
+  readonly pod: string;
+  readonly set: string;
+  readonly broker: number;
+}
+
+export async function replace(pods: readonly string[], flags: ReplaceFlags): Promise<void> {
+  const kube = openCluster(flags);
+  try {
+    const topics = await kube.topics();
+    const targets: Target[] = [];
+    for (const pod of new Set(pods.map((name) => name.replace(/^pods?\//, '')))) {
+      targets.push(await find(kube, topics, pod));
+    }
+    for (const target of targets) {
+      if (flags.cancel) await cancel(kube, target);
+      else await replaceOne(kube, target, flags);
+    }
+  } finally {
+    kube.close();
+  }
+}
+
+/** By name, since the pod itself may not exist just now. */
+async function find(kube: Kube, topics: readonly LogTopic[], pod: string): Promise<Target> {
+  const [set, broker] = [pod.slice(0, pod.lastIndexOf('-')), brokerOf(pod)];
+  const sets = [...new Set(topics.map(setOf))];
+  const named = sets.includes(set) && podName(set, broker) === pod;
+  if (named && broker < ((await kube.list('StatefulSet', set))[0]?.spec?.replicas ?? 0)) return { pod, set, broker };
+  const brokers = (await kube.list('Pod')).filter(({ metadata }) => sets.includes(metadata?.labels?.[SET_LABEL] ?? ''));
+  const hint = brokers.length > 0 ? `It has: ${listOf(brokers.map(nameOf))}.` : 'See: kubectl get logtopics -A';
+  const message = `There is no broker pod ${JSON.stringify(pod)} in namespace ${kube.namespace}. ${hint}`;
+  throw new LogtopicError('INVALID_ARGUMENT', message);
+}
+
+async function replaceOne(kube: Kube, target: Target, { dryRun, wait }: ReplaceFlags): Promise<void> {
+  const claim = await check(kube, target);
+  if (dryRun) return note(`${target.pod} can be replaced now. Nothing was changed.`);
+  await ask(kube, claim, claim.metadata!.uid!);
+  note(`asked the operator to replace ${target.pod} and its volume. To take that back, add --cancel.`);
+  if (wait) await follow(kube, target, claim);
+}
+
+/** Gives the claim that may go. */
+async function check(kube: Kube, { pod, set, broker }: Target): Promise<V1PersistentVolumeClaim> {
+  const clusterWide = await observeClusterWide(kube);
+  const { snapshot: seen, failures } = await observeSet(kube, set, await kube.topics(), {});
+  const snapshot = { ...seen, ...clusterWide };
+  const plan = planSet(snapshot);
+  const refusal = (because: string): LogtopicError =>
+    new LogtopicError('INVALID_ARGUMENT', `${pod} is not replaced, because ${because}`);
+  const { host } = plan.membership;
+  if (!host || !plan.growth) throw refusal(`the operator leaves its set alone. ${plan.note?.message ?? ''}`.trim());
+  const hazard = hazardOf({ ...plan, snapshot, host, diskBytes: plan.growth.diskBytes }, broker);
+  if (hazard === undefined) return plan.brokers.claim(broker)!;
+  for (const [silent, { message }] of failures) note(`${podName(set, silent)} did not answer. ${message}`);
+  throw refusal(hazard);
+}
+
+/** The UID is a precondition, so the request reaches only the claim that was checked. */
+async function ask(kube: Kube, claim: V1PersistentVolumeClaim, value: string | null): Promise<V1PersistentVolumeClaim> {
+  // Taking the operator's mark off too voids a deletion that it has planned and not yet sent.
+  const annotations = { [REPLACE]: value, ...(value === null && { [REPLACING]: null }) };
+  const { uid, resourceVersion } = claim.metadata ?? {};
+  const body = { metadata: { uid, annotations, ...(value === null && { resourceVersion }) } };
+  return kube.api.call('PATCH', pathOf('PersistentVolumeClaim', kube.namespace, nameOf(claim)), { body });
+}
+
+function readClaim(kube: Kube, { set, broker }: Target): Promise<V1PersistentVolumeClaim | undefined> {
+  const path = pathOf('PersistentVolumeClaim', kube.namespace, claimName(set, broker));
+  return kube.api.call<V1PersistentVolumeClaim>('GET', path).catch(absentOn(404));
+}
+
+async function cancel(kube: Kube, target: Target): Promise<void> {
+  const claim = await readClaim(kube, target);
+  if (claim && isTerminating(claim)) {
+    const message = `The claim of ${target.pod} is already deleted, which cannot be taken back.`;
+    throw new LogtopicError('INVALID_ARGUMENT', message);
+  }
+  if (!claim || !hasMark(claim, REPLACE)) return note(`no request to replace ${target.pod} is waiting.`);
+  if (!(await ask(kube, claim, null).catch(absentOn(409)))) return cancel(kube, target);
+  note(`${target.pod} will not be replaced.`);
+}
+
+/** Until the new pod is ready, which it is once all its replicas are in sync. */
+async function follow(kube: Kube, target: Target, old: V1PersistentVolumeClaim): Promise<void> {
+  const { pod, set } = target;
+  const oldPod = (await kube.list('Pod', set)).find((one) => nameOf(one) === pod);
+  for (let said = ''; ; await sleep(systemClock, POLL_MS)) {
+    const claim = await readClaim(kube, target);
+    const remains = claim?.metadata?.uid === old.metadata?.uid;
+    const topic = (await kube.topics()).filter((one) => setOf(one) === set).sort(hostFirst)[0];
+    if (!topic || (claim && remains && !hasMark(claim, REPLACE))) {
+      throw new LogtopicError(
+        'INVALID_ARGUMENT',
+        `The request to replace ${pod} was taken back, or its topic deleted.`,
+      );
+    }
+    const now = claim && !remains ? (await kube.list('Pod', set)).find((one) => nameOf(one) === pod) : undefined;
+    if (now && isReady(now) && !isTerminating(now)) {
+      const moved = now.spec?.nodeName === oldPod?.spec?.nodeName ? 'still' : 'now';
+      return note(`${pod} has a new volume, ${moved} on node ${now.spec?.nodeName}, and is in sync.`);
+    }
+    const progress = topic.status?.conditions?.find(({ type }) => type === 'Progressing');
+    const message = progress && progress.reason !== 'UpToDate' ? progress.message : said;
+    if (message !== said) note(message);
+    said = message;
+  }
+}
+
+function hostFirst(a: LogTopic, b: LogTopic): number {
+  return Number(a.spec.hostedBy !== undefined) - Number(b.spec.hostedBy !== undefined);
+}
