@@ -2,24 +2,24 @@ import { LogtopicError } from '../../../protocol/errors.ts';
 import { MAX_LAG_ROWS } from '../../../protocol/messages/group.ts';
 import type { GroupLagRow } from '../../../protocol/messages/group.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
-import { classicMembers, ownMembers, summarize } from './kafka/classic-views.ts';
-import type { Caller, Coordinator, CoordinatorOptions } from './native/coordinator.ts';
+import { classicMembers, nativeMembers, summarize } from './kafka/classic-views.ts';
+import type { Caller, NativeCoordinator, CoordinatorOptions } from './native/coordinator.ts';
 import type { Group, Position } from './native/group.ts';
 import { measureLag } from './offsets/lag.ts';
-import type { Lag, Standing } from './offsets/lag.ts';
+import type { Lag, GroupOffset } from './offsets/lag.ts';
 import { checkName } from './registry.ts';
 import { planReset } from './offsets/reset.ts';
 
 const LAG_CACHE_MS = 1_000;
 
-/** Serves tools and metrics during one lead of the offsets partition. */
+/** Serves tools and metrics during one leadership of the offsets partition. */
 export class Admin {
   readonly #options: CoordinatorOptions;
-  readonly #coordinator: Coordinator;
+  readonly #coordinator: NativeCoordinator;
   #lag: { rows: Promise<GroupLagRow[]>; staleAt: number } | undefined;
   #warned = false;
 
-  constructor(options: CoordinatorOptions, coordinator: Coordinator) {
+  constructor(options: CoordinatorOptions, coordinator: NativeCoordinator) {
     this.#options = options;
     this.#coordinator = coordinator;
   }
@@ -30,7 +30,7 @@ export class Admin {
         .map((group) => ({
           group: group.name,
           kind: group.record.kind,
-          members: group.headcount,
+          members: group.memberCount,
           topics: [...new Set(this.#current(group).map(({ record }) => record.topic))],
         }))
         .filter(({ topics }) => topic === undefined || topics.includes(topic))
@@ -54,7 +54,7 @@ export class Admin {
       const rows = this.#current(group).map((position) => {
         const { topic, owner } = position.record;
         const member = owner?.member ?? assigned.get(`${position.partition}/${topic}`) ?? null;
-        return { ...standing(position), member, revoking: owner?.revoking ?? false };
+        return { ...offsetOf(position), member, revoking: owner?.revoking ?? false };
       });
       return { kind: group.record.kind, expireAfterMs: group.record.expireAfterMs, members, rows };
     });
@@ -75,7 +75,7 @@ export class Admin {
         for (const move of moves) group.reset(move, move.to);
         this.#options.system.logger.info({ group: group.name, partitions: moves.length }, 'group offsets reset');
       }
-      return { members: existing?.headcount ?? 0, changes };
+      return { members: existing?.memberCount ?? 0, changes };
     });
   }
 
@@ -83,10 +83,10 @@ export class Admin {
     return this.#confirmed(caller, () => {
       const group = this.#coordinator.registry.require(name);
       const positions = [...group.positions.values()].filter(({ record }) => record.topic === topic);
-      const readers = [...ownMembers(group), ...classicMembers(group)].filter(
+      const readers = [...nativeMembers(group), ...classicMembers(group)].filter(
         ({ topics, owns }) => topics.includes(topic) || owns.some((owned) => owned.topic === topic),
       );
-      refuseIfActive({ name, headcount: readers.length }, `take topic ${JSON.stringify(topic)} out of`);
+      refuseIfActive({ name, memberCount: readers.length }, `take topic ${JSON.stringify(topic)} out of`);
       for (const topicId of new Set(positions.map((position) => position.topicId))) group.forget(topicId);
       this.#options.system.logger.info({ group: name, topic, partitions: positions.length }, 'topic left a group');
       return { partitions: positions.length };
@@ -115,7 +115,7 @@ export class Admin {
   classicDescribe(request: Request<'classicDescribe'>, caller: Caller): Promise<Reply<'classicDescribe'>> {
     return this.#confirmed(caller, () => {
       const group = this.#coordinator.registry.require(request.group);
-      return { ...summarize(group), members: [...ownMembers(group), ...classicMembers(group)] };
+      return { ...summarize(group), members: [...nativeMembers(group), ...classicMembers(group)] };
     });
   }
 
@@ -135,22 +135,22 @@ export class Admin {
   lag(): Promise<GroupLagRow[]> {
     const { clock } = this.#options.system;
     if (this.#lag && clock.elapsed() < this.#lag.staleAt) return this.#lag.rows;
-    const rows = this.#measure(this.#standings()).finally(() => (lag.staleAt = clock.elapsed() + LAG_CACHE_MS));
+    const rows = this.#measure(this.#offsets()).finally(() => (lag.staleAt = clock.elapsed() + LAG_CACHE_MS));
     const lag = { rows, staleAt: Infinity };
     this.#lag = lag;
     return rows;
   }
 
   /** Groups with members come first, so that abandoned ones cannot crowd them out. */
-  #standings(): (Standing & { group: string })[] {
+  #offsets(): (GroupOffset & { group: string })[] {
     const groups = [...this.#coordinator.registry.groups.values()];
-    groups.sort((a, b) => Math.sign(b.headcount) - Math.sign(a.headcount));
-    const rows: (Standing & { group: string })[] = [];
+    groups.sort((a, b) => Math.sign(b.memberCount) - Math.sign(a.memberCount));
+    const rows: (GroupOffset & { group: string })[] = [];
     for (const group of groups) {
       for (const position of this.#current(group)) {
         if (!this.#options.partitions.topic(position.record.topic)) continue;
         if (rows.length < MAX_LAG_ROWS) {
-          rows.push({ group: group.name, ...standing(position) });
+          rows.push({ group: group.name, ...offsetOf(position) });
           continue;
         }
         if (!this.#warned)
@@ -162,7 +162,7 @@ export class Admin {
     return rows;
   }
 
-  #measure<T extends Standing>(rows: T[]): Promise<(T & Lag)[]> {
+  #measure<T extends GroupOffset>(rows: T[]): Promise<(T & Lag)[]> {
     return measureLag({ partitions: this.#options.partitions, clock: this.#options.system.clock }, rows);
   }
 
@@ -187,7 +187,7 @@ export class Admin {
   }
 }
 
-function standing({ topicId, partition, record }: Readonly<Position>): Standing {
+function offsetOf({ topicId, partition, record }: Readonly<Position>): GroupOffset {
   return { topic: record.topic, topicId, partition, offset: record.offset };
 }
 
@@ -195,12 +195,12 @@ function compare(a: string, b: string): number {
   return a < b ? -1 : a > b ? 1 : 0;
 }
 
-function refuseIfActive({ name, headcount }: Pick<Group, 'name' | 'headcount'>, verb: string): void {
-  if (headcount === 0) return;
+function refuseIfActive({ name, memberCount }: Pick<Group, 'name' | 'memberCount'>, verb: string): void {
+  if (memberCount === 0) return;
   throw new LogtopicError(
     'GROUP_ACTIVE',
-    `Cannot ${verb} group ${JSON.stringify(name)} while it has active members (${headcount}). Stop its consumers ` +
+    `Cannot ${verb} group ${JSON.stringify(name)} while it has active members (${memberCount}). Stop its consumers ` +
       'first; one that was cut off, or has a fixed name, counts until its session timeout has passed.',
-    { details: { group: name, members: headcount } },
+    { details: { group: name, members: memberCount } },
   );
 }

@@ -8,7 +8,7 @@ import type { Leadership, Partitions } from '../../partition/leadership.ts';
 import type { System } from '../../system/system.ts';
 import { Admin } from './admin.ts';
 import { ClassicCoordinator } from './kafka/classic-coordinator.ts';
-import { Coordinator } from './native/coordinator.ts';
+import { NativeCoordinator } from './native/coordinator.ts';
 import type { Caller } from './native/coordinator.ts';
 import { Journal } from '../replicated-map/journal.ts';
 import type { GroupMemory } from '../replicated-map/journal.ts';
@@ -38,12 +38,12 @@ interface GroupsOptions {
 }
 
 interface Serving {
-  readonly coordinator: Coordinator;
+  readonly coordinator: NativeCoordinator;
   readonly classic: ClassicCoordinator;
   readonly admin: Admin;
 }
 
-/** One lead of the offsets partition. */
+/** One leadership of the offsets partition. */
 interface Term {
   readonly leadership: Leadership;
   readonly end: AbortController;
@@ -142,7 +142,7 @@ async function load({ system, partitions, memory }: GroupsOptions, term: Term): 
       const journal = await Journal.open({ system, leadership, signal, memory });
       if (signal.aborted) return;
       const options = { system, partitions, journal, epoch };
-      const coordinator = new Coordinator(options);
+      const coordinator = new NativeCoordinator(options);
       const classic = new ClassicCoordinator(options, coordinator.registry);
       term.serving = { coordinator, classic, admin: new Admin(options, coordinator) };
       signal.addEventListener('abort', () => coordinator.stop(), { once: true });

@@ -32,7 +32,7 @@ export interface JournalOptions {
   memory?: GroupMemory | undefined;
   system: Pick<System, 'clock' | 'logger'>;
   leadership: Leadership;
-  /** Aborts when the lead ends or the broker stops. */
+  /** Aborts when the leadership ends or the broker stops. */
   signal: AbortSignal;
 }
 
@@ -207,7 +207,7 @@ export class Journal {
     return batches;
   }
 
-  /** Returns once the batch is committed or the lead has ended. A repeat does no harm: it sets the same values. */
+  /** Returns once the batch is committed or the leadership has ended. A repeat does no harm: it sets the same values. */
   async #write(entries: readonly Entry[]): Promise<void> {
     const { leadership, system, signal } = this.#options;
     for (let attempt = 0; !signal.aborted; attempt++) {

@@ -18,7 +18,7 @@ const MAX_HELD_BYTES = 32 * 1024 * 1024;
 export const IDLE_GROUP_MS = 10 * 60_000;
 
 /**
- * Serves the members of Kafka's classic protocol during one lead of the offsets partition. As with our own, whatever
+ * Serves the members of Kafka's classic protocol during one leadership of the offsets partition. As with our own, whatever
  * tells a member something new waits for `Journal.confirm`.
  */
 export class ClassicCoordinator {
@@ -110,9 +110,9 @@ export class ClassicCoordinator {
       this.#reserve(request.group, texts);
       const group = this.#registry.admit(request.group, { positions: before.filter((at) => !at).length, members: 0 });
       if (!existing) group.configure({ kind: 'kafka' });
-      for (const { offset, epoch, metadata, ...place } of commits) {
-        if (offset >= 0) group.reset(place, offset, { epoch, metadata });
-        else group.reset(place, null, { start: { kind: offset === -1 ? 'latest' : 'earliest' } });
+      for (const { offset, epoch, metadata, ...at } of commits) {
+        if (offset >= 0) group.reset(at, offset, { epoch, metadata });
+        else group.reset(at, null, { start: { kind: offset === -1 ? 'latest' : 'earliest' } });
       }
     }
     return this.#confirmed({ fault, unknown }, caller);
@@ -164,7 +164,7 @@ export class ClassicCoordinator {
       ask(answer);
       this.#schedule(group);
     });
-    // There is no reply only if the call was cancelled or the lead has ended, and then this rejects.
+    // There is no reply only if the call was cancelled or the leadership has ended, and then this rejects.
     return this.#confirmed(reply as T, caller);
   }
 
@@ -177,7 +177,7 @@ export class ClassicCoordinator {
   #schedule(group: Group): void {
     const { clock, logger } = this.#options.system;
     const classic = group.classic!;
-    const idle = classic.deadline === Infinity && group.headcount === 0 && group.positions.size === 0;
+    const idle = classic.deadline === Infinity && group.memberCount === 0 && group.positions.size === 0;
     const dueAt = idle ? this.#now() + IDLE_GROUP_MS : classic.deadline;
     const running = this.#timers.get(group);
     if (dueAt === Infinity || (running && running.dueAt <= dueAt && !idle)) return;
@@ -187,7 +187,8 @@ export class ClassicCoordinator {
       this.#timers.delete(group);
       if (this.#registry.groups.get(group.name) !== group) return;
       const untouched = group.record === record && classic.deadline === Infinity;
-      if (idle && untouched && group.headcount === 0 && group.positions.size === 0) return this.#registry.delete(group);
+      if (idle && untouched && group.memberCount === 0 && group.positions.size === 0)
+        return this.#registry.delete(group);
       for (const member of classic.tick(this.#now())) {
         logger.info({ group: group.name, member, reason: 'timed out' }, 'member left its group');
       }

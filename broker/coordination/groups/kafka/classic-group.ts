@@ -162,7 +162,7 @@ export class ClassicGroup {
   leave({ member, instance }: Who, now: number): ClassicFault | undefined {
     if (this.#offered.delete(member)) return undefined;
     const id = member || (this.#holder(instance) ?? '');
-    const fault = this.#refuseStranger({ member: id, instance });
+    const fault = this.#refuseUnknown({ member: id, instance });
     if (fault) return fault;
     this.#delete(id);
     this.#rebalance(now);
@@ -200,12 +200,12 @@ export class ClassicGroup {
     const fits = others.length === 0 || protocolType === this.#record.protocolType;
     if (protocolType === '' || !fits || !sharesProtocol(protocols, others)) return 'INCONSISTENT_GROUP_PROTOCOL';
     if (member !== '') {
-      return instance === undefined && this.#offered.has(member) ? undefined : this.#refuseStranger(request);
+      return instance === undefined && this.#offered.has(member) ? undefined : this.#refuseUnknown(request);
     }
     return others.length + this.#offered.size >= MAX_GROUP_MEMBERS ? 'GROUP_MAX_SIZE_REACHED' : undefined;
   }
 
-  #refuseStranger({ member, instance }: Who): ClassicFault | undefined {
+  #refuseUnknown({ member, instance }: Who): ClassicFault | undefined {
     if (instance === undefined) return this.#members.has(member) ? undefined : 'UNKNOWN_MEMBER_ID';
     if (this.#members.get(member)?.record.instance === instance) return undefined;
     return this.#holder(instance) === undefined ? 'UNKNOWN_MEMBER_ID' : 'FENCED_INSTANCE_ID';
@@ -213,7 +213,7 @@ export class ClassicGroup {
 
   /** Renews the session of a member that is in the present generation. */
   #attend(request: InGeneration, now: number): ClassicFault | undefined {
-    const fault = this.#refuseStranger(request);
+    const fault = this.#refuseUnknown(request);
     if (fault) return fault;
     if (request.generation !== this.#record.generation) return 'ILLEGAL_GENERATION';
     const member = this.#members.get(request.member)!;

@@ -14,7 +14,7 @@ export function summarize({ members, classic, record }: Group): Omit<Description
   };
 }
 
-export function ownMembers(group: Group): Description['members'] {
+export function nativeMembers(group: Group): Description['members'] {
   return [...group.members].map(([member, { record }]) => {
     const owns = new Map<string, number[]>();
     for (const { topic, partition } of group.grants(member)) {

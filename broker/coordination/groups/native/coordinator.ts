@@ -31,12 +31,12 @@ const RECONNECT_MS = 3_000;
 export type CoordinatorOptions = Omit<RegistryOptions, 'notify'>;
 
 /**
- * Serves the members of all groups during one lead of the offsets partition.
+ * Serves the members of all groups during one leadership of the offsets partition.
  *
  * Whatever tells a member something new waits for `Journal.confirm`. A deposed coordinator can commit nothing, so
  * it can neither grant a partition, nor hand out a stale offset, nor fence anyone.
  */
-export class Coordinator {
+export class NativeCoordinator {
   readonly registry: Registry;
   readonly #options: CoordinatorOptions;
   readonly #sessions = new Map<string, Session>();
@@ -210,12 +210,12 @@ function sessionKey(group: string, member: string): string {
   return `${group.length}:${group}${member}`;
 }
 
-function otherKind({ name, headcount }: Group): LogtopicError {
+function otherKind({ name, memberCount }: Group): LogtopicError {
   return new LogtopicError(
     'GROUP_ACTIVE',
-    `Group ${JSON.stringify(name)} has Kafka clients as its members (${headcount}), and the two kinds cannot share ` +
+    `Group ${JSON.stringify(name)} has Kafka clients as its members (${memberCount}), and the two kinds cannot share ` +
       'partitions. Stop those first, and this consumer will go on from their offsets; or use another group.',
-    { details: { group: name, members: headcount } },
+    { details: { group: name, members: memberCount } },
   );
 }
 

@@ -1,3 +1,4 @@
+import type { TopicPartition } from '../../../../protocol/messages/fields.ts';
 import type { GroupGrant, GroupTarget } from '../../../../protocol/messages/group.ts';
 import type { Request } from '../../../../protocol/messages/operations.ts';
 import { assign } from './assignor.ts';
@@ -28,7 +29,7 @@ export interface Position {
   target?: string | undefined;
 }
 
-export interface Member {
+export interface NativeMember {
   record: MemberRecord;
   /** Changes whenever its grants do. */
   generation: string;
@@ -50,7 +51,7 @@ export class Group {
   /** Its members of Kafka's classic protocol. While there are any it has none of our own, and the reverse. */
   classic: ClassicGroup | undefined;
   readonly #effects: Effects;
-  readonly #members = new Map<string, Member>();
+  readonly #members = new Map<string, NativeMember>();
   readonly #positions = new Map<string, Position>();
   /** The topics as this coordinator last saw them. Positions in any other topic are left as they are. */
   readonly #shapes = new Map<string, TopicShape>();
@@ -65,12 +66,12 @@ export class Group {
     return this.#record;
   }
 
-  get members(): ReadonlyMap<string, Readonly<Member>> {
+  get members(): ReadonlyMap<string, Readonly<NativeMember>> {
     return this.#members;
   }
 
   /** Members of either kind. */
-  get headcount(): number {
+  get memberCount(): number {
     return this.#members.size + (this.classic?.members.size ?? 0);
   }
 
@@ -190,11 +191,11 @@ export class Group {
 
   /** Only for a group with no members of our own protocol. */
   reset(
-    place: { topic: string; topicId: string; partition: number },
+    at: TopicPartition,
     offset: number | null,
     extras?: Pick<PositionRecord, 'epoch' | 'metadata' | 'start'>,
   ): void {
-    this.#update(this.#ensure(place), { ...MOVED, offset, ...extras });
+    this.#update(this.#ensure(at), { ...MOVED, offset, ...extras });
   }
 
   /** Drops the positions in one topic or, without `topicId`, in all. */
@@ -235,7 +236,7 @@ export class Group {
     this.#shapes.set(topic, shape);
   }
 
-  #ensure({ topic, topicId, partition }: { topic: string; topicId: string; partition: number }): Position {
+  #ensure({ topic, topicId, partition }: TopicPartition): Position {
     if (!this.position(topicId, partition)) this.restorePosition(topicId, partition, { topic, offset: null });
     return this.#positions.get(this.#key(topicId, partition))!;
   }

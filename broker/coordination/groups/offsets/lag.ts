@@ -8,8 +8,8 @@ import { forEachLimited } from '../pool.ts';
 /** A scrape must not hang on a dead leader. What is not measured by then is reported as unknown. */
 const DEADLINE_MS = 2_000;
 
-export type Standing = Pick<GroupLagRow, 'topic' | 'topicId' | 'partition' | 'offset'>;
-export type Lag = Omit<GroupLagRow, keyof Standing | 'group'>;
+export type GroupOffset = Pick<GroupLagRow, 'topic' | 'topicId' | 'partition' | 'offset'>;
+export type Lag = Omit<GroupLagRow, keyof GroupOffset | 'group'>;
 
 type RecordAge = NonNullable<PartitionOffsets['age']>;
 
@@ -52,7 +52,7 @@ function timeLeftMs(seen: Observation, lag: number, { waitedMs, aheadMs }: Recor
 }
 
 /** Adds the lag to each row. It never rejects, and asks about a partition once however many groups read it. */
-export async function measureLag<T extends Standing>(
+export async function measureLag<T extends GroupOffset>(
   { partitions, clock }: { partitions: Partitions; clock: Clock },
   rows: readonly T[],
 ): Promise<(T & Lag)[]> {
@@ -60,7 +60,7 @@ export async function measureLag<T extends Standing>(
   const lags: Lag[] = [];
   let wanted = true;
 
-  const measure = async ({ topic, topicId, partition, offset }: Standing, index: number): Promise<void> => {
+  const measure = async ({ topic, topicId, partition, offset }: GroupOffset, index: number): Promise<void> => {
     const spec = partitions.topic(topic)?.[partition]?.spec;
     if (spec?.topicId !== topicId) return;
     const key = `${partition}/${topic}`;

@@ -24,9 +24,9 @@ export async function planReset(partitions: Partitions, targets: Targets, cancel
   const moves: Move[] = [];
   await forEachLimited(
     expand(partitions, targets),
-    async ({ target, ...place }, index) => {
+    async ({ target, ...at }, index) => {
       const time = target.kind === 'time' ? target.value : undefined;
-      moves[index] = { ...place, ...locate(target, await partitions.offsets(place.topic, place.partition, time)) };
+      moves[index] = { ...at, ...locate(target, await partitions.offsets(at.topic, at.partition, time)) };
     },
     () => !cancellation.cancelled,
   );
@@ -36,7 +36,7 @@ export async function planReset(partitions: Partitions, targets: Targets, cancel
 
 /** Where targets overlap, the later one counts. */
 function expand(partitions: Partitions, targets: Targets): (TopicPartition & { target: GroupTarget })[] {
-  const places = new Map<string, TopicPartition & { target: GroupTarget }>();
+  const expanded = new Map<string, TopicPartition & { target: GroupTarget }>();
   let named = 0;
   for (const { topic, partition: only, to: target } of targets) {
     checkTarget(target);
@@ -55,10 +55,10 @@ function expand(partitions: Partitions, targets: Targets): (TopicPartition & { t
     }
     for (const { spec } of chosen) {
       const { topicId, partition } = spec;
-      places.set(`${partition}/${topic}`, { topic, topicId, partition, target });
+      expanded.set(`${partition}/${topic}`, { topic, topicId, partition, target });
     }
   }
-  return [...places.values()];
+  return [...expanded.values()];
 }
 
 function locate(
