@@ -4,11 +4,11 @@ import { LogtopicError } from '../protocol/errors.ts';
 import { startAccess } from './access.ts';
 import type { AccessSource } from './access.ts';
 import type { KafkaAddress } from './listeners/kafka/peer.ts';
-import { startMetricsServer } from './metrics/server.ts';
+import { startMetricsServer } from './listeners/http/metrics-server.ts';
 import { Metrics } from './metrics/metrics.ts';
 import type { Observed } from './metrics/metrics.ts';
 import { OriginPolicy } from './listeners/http/origins.ts';
-import { Listener } from './listeners/server.ts';
+import { HttpListener } from './listeners/http/listener.ts';
 import { threadCleaner } from './log/compaction/cleaner-thread.ts';
 import { openLogDirectory } from './log/directory/directory.ts';
 import type { LogDirectory } from './log/log.ts';
@@ -108,7 +108,15 @@ async function start(
   const metrics = new Metrics();
   const { meter } = metrics;
   undo.push(() => metrics.stop());
-  const listener = new Listener({ host, port: options.port, origins, tls, meter, logger, sendfile: sendfileWanted() });
+  const listener = new HttpListener({
+    host,
+    port: options.port,
+    origins,
+    tls,
+    meter,
+    logger,
+    sendfile: sendfileWanted(),
+  });
   const parts: { service?: Service; directory?: LogDirectory } = {};
 
   // This port opens first and closes last, so that a liveness probe never kills a broker that is recovering or syncing.
@@ -199,7 +207,7 @@ function sendfileWanted(): boolean {
 
 async function observe(
   { service, directory }: { service?: Service; directory?: LogDirectory },
-  { inboundBytes, context: { memory } }: Listener,
+  { inboundBytes, context: { memory } }: HttpListener,
 ): Promise<Observed> {
   if (!service || !directory) return {};
   const lag = await service.groupLag();

@@ -3,18 +3,18 @@ import type { IncomingMessage } from 'node:http';
 import type { Transport } from '../../protocol/transport.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { Identity, Session, SessionOptions } from '../service/session.ts';
-import type { ConnectionContext } from '../net/websocket/connection.ts';
+import type { ConnectionContext } from './websocket/connection.ts';
 import type { Account } from '../net/memory-budget.ts';
 import { connectionPrice } from '../net/prices.ts';
 
 const PROXY_HEADERS = ['via', 'forwarded', 'x-forwarded-for'];
 
-/** The broker behind the doors. */
+/** The broker behind the listeners. */
 export interface Backend {
   readonly broker: number;
   /** Whether every replica on it is in sync. */
   readonly ready: () => boolean;
-  /** The other members of the set. */
+  /** The other brokers of the set. */
   readonly urlOf: (broker: number) => string | undefined;
   /** How the JSON routes reach them, as the holder of this token. */
   readonly transportFor: (token: string | undefined) => Transport;

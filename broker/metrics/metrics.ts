@@ -2,7 +2,7 @@ import { getHeapStatistics } from 'node:v8';
 import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 import type { GroupLagRow } from '../../protocol/messages/group.ts';
 import type { Reply } from '../../protocol/messages/operations.ts';
-import type { DoorMeter, Meter } from '../system/meter.ts';
+import type { NetMeter, Meter } from '../system/meter.ts';
 
 type Report = Pick<Reply<'inspect'>, 'ready' | 'disk' | 'clock' | 'replicas'>;
 type Replica = Report['replicas'][number];
@@ -57,22 +57,26 @@ const MEMORY: Column<{ use: string; bytes: number }>[] = [
 ];
 
 const PARTITION: Column<Replica>[] = [
-  ['partition_leader', 'Whether this copy leads the partition.', ({ role }) => role === 'leader'],
-  ['partition_serving', 'Whether this copy leads or follows.', ({ role }) => role === 'leader' || role === 'follower'],
-  ['partition_offline', 'Whether this copy is out of service.', ({ role }) => role === 'offline'],
-  ['partition_in_sync', 'Whether this copy is in the in-sync set.', ({ inSync }) => inSync],
-  ['partition_writable', 'Whether this copy leads and takes writes.', ({ writable }) => writable ?? false],
-  ['partition_replicas', 'How many copies the partition is to have.', ({ copies }) => copies ?? null],
-  ['partition_in_sync_replicas', 'Size of the in-sync set, from the leader.', (row) => row.inSyncCopies ?? null],
-  ['partition_epoch', 'The leader epoch that this copy knows.', ({ epoch }) => epoch],
-  ['partition_start_offset', 'The first offset that this copy keeps.', ({ startOffset }) => startOffset],
-  ['partition_end_offset', 'One past the last record of this copy.', ({ endOffset }) => endOffset],
+  ['partition_leader', 'Whether this replica leads the partition.', ({ role }) => role === 'leader'],
+  [
+    'partition_serving',
+    'Whether this replica leads or follows.',
+    ({ role }) => role === 'leader' || role === 'follower',
+  ],
+  ['partition_offline', 'Whether this replica is out of service.', ({ role }) => role === 'offline'],
+  ['partition_in_sync', 'Whether this replica is in the ISR.', ({ inSync }) => inSync],
+  ['partition_writable', 'Whether this replica leads and takes writes.', ({ writable }) => writable ?? false],
+  ['partition_replicas', 'How many replicas the partition is to have.', ({ copies }) => copies ?? null],
+  ['partition_in_sync_replicas', 'Size of the ISR, from the leader.', (row) => row.inSyncCopies ?? null],
+  ['partition_epoch', 'The leader epoch that this replica knows.', ({ epoch }) => epoch],
+  ['partition_start_offset', 'The first offset that this replica keeps.', ({ startOffset }) => startOffset],
+  ['partition_end_offset', 'One past the last record of this replica.', ({ endOffset }) => endOffset],
   ['partition_high_watermark', 'One past the last committed record.', ({ highWatermark }) => highWatermark],
-  ['partition_size_bytes', 'Size of this copy on disk.', ({ sizeBytes }) => sizeBytes],
-  ['partition_damaged_ranges', 'Ranges of offsets that this copy cannot read.', ({ damaged }) => damaged.length],
+  ['partition_size_bytes', 'Size of this replica on disk.', ({ sizeBytes }) => sizeBytes],
+  ['partition_damaged_ranges', 'Ranges of offsets that this replica cannot read.', ({ damaged }) => damaged.length],
   [
     'partition_damaged_offsets',
-    'Offsets that this copy cannot read.',
+    'Offsets that this replica cannot read.',
     ({ damaged }) => damaged.reduce((sum, { from, to }) => sum + to - from, 0),
   ],
 ];
@@ -103,21 +107,26 @@ const GROUP: Column<GroupLagRow>[] = [
  * fail `promtool check metrics`.
  */
 export class Metrics {
-  readonly meter: Meter & DoorMeter;
+  readonly meter: Meter & NetMeter;
   readonly #registry = new Registry();
   readonly #showBroker = this.#gauges(BROKER, []);
   readonly #showMemory = this.#gauges(MEMORY, ['use']);
   readonly #showPartitions = this.#gauges(PARTITION, ['topic', 'partition']);
   readonly #showGroups = this.#gauges(GROUP, ['group', 'topic', 'partition']);
   readonly #cpu = this.#counter('process_cpu_seconds', 'CPU time of the process, user and system.');
-  readonly #appended = this.#counter('partition_appended_bytes', 'Bytes appended to this copy.', 'topic', 'partition');
+  readonly #appended = this.#counter(
+    'partition_appended_bytes',
+    'Bytes appended to this replica.',
+    'topic',
+    'partition',
+  );
   readonly #probe: NodeJS.Timeout;
   /** The counters that are labelled by topic, each with the other labels of one of its series. */
   readonly #byTopic: [Counter, Record<string, string>][] = [];
   #topics = new Set<string>();
 
   constructor() {
-    this.meter = { ...this.#doorMeter(), ...this.#brokerMeter() };
+    this.meter = { ...this.#netMeter(), ...this.#brokerMeter() };
     const delay = this.#histogram('event_loop_delay', `How late a timer ran, sampled every ${LOOP_PROBE_MS} ms.`);
     let last = performance.now();
     this.#probe = setInterval(() => {
@@ -206,7 +215,7 @@ export class Metrics {
     };
   }
 
-  #doorMeter(): Omit<DoorMeter, 'refused'> {
+  #netMeter(): Omit<NetMeter, 'refused'> {
     const connections = new Gauge({ ...this.#named('connections', 'Open connections.'), labelNames: ['route'] });
     const dropped = this.#counter('dropped_connections', 'Connections that the broker ended.', 'reason');
     const short = this.#counter('memory_refusals', 'Refusals for want of room in the memory budget.', 'use');

@@ -3,7 +3,7 @@ import { getHeapStatistics } from 'node:v8';
 const KIB = 1024;
 const MIB = 1024 * KIB;
 
-/** Every bound on the front doors. docs/reference/http-api.md states them for users. */
+/** Every bound on the listeners. docs/reference/http-api.md states them for users. */
 export const LIMITS = {
   /** All that callers can make the broker hold. A pod's heap is capped at half of its process allowance. */
   memoryBytes: Math.ceil((getHeapStatistics().heap_size_limit * 5) / 8 / MIB) * MIB,
@@ -37,7 +37,7 @@ export const LIMITS = {
   silenceTicks: 60,
   /** To finish a message while others wait for its memory. */
   lastTurnTicks: 10,
-  /** For a request's headers, for reaching another member, and for a goodbye. */
+  /** For a request's headers, for reaching another broker, and for a close frame. */
   handshakeMs: 10_000,
   /**
    * Between HTTP requests. A proxy that sends a request just as the broker hangs up answers 502, so this outlasts the

@@ -8,9 +8,9 @@ import { holdDescriptor, releaseDescriptor, waitingSocketLimit } from './socket-
 /** While memory is short, this part of the usual number may wait. */
 const CROWDED_PART = 1 / 4;
 
-interface Standing {
+interface SocketState {
   readonly socket: Socket;
-  visits: number;
+  sessions: number;
   unanswered: number;
 }
 
@@ -21,7 +21,7 @@ export class PendingConnections {
   readonly #waiting = new Map<Socket, number>();
   /** Likewise, those that are between HTTP requests. */
   readonly #idle = new Map<Socket, number>();
-  readonly #standings = new WeakMap<Socket, Standing>();
+  readonly #states = new WeakMap<Socket, SocketState>();
   readonly #account: Account;
   #ticks = 0;
 
@@ -31,7 +31,7 @@ export class PendingConnections {
   }
 
   enter(socket: Socket): void {
-    this.#standings.set(socket, { socket, visits: 0, unanswered: 0 });
+    this.#states.set(socket, { socket, sessions: 0, unanswered: 0 });
     socket.on('close', () => {
       this.#forget(socket);
       releaseDescriptor(socket);
@@ -41,36 +41,36 @@ export class PendingConnections {
 
   /** From now on, `secured` stands for the socket that it runs on. */
   wrapped(socket: Socket, secured: Socket): void {
-    this.#standings.set(secured, this.#standings.get(socket)!);
+    this.#states.set(secured, this.#states.get(socket)!);
   }
 
   /** A socket that was idle has asked for something, and has as little time to be let in as a new one. */
   hurry(socket: Socket): void {
-    const standing = this.#standings.get(socket)!;
-    if (this.#idle.has(standing.socket)) this.#queue(this.#waiting, standing.socket);
+    const state = this.#states.get(socket)!;
+    if (this.#idle.has(state.socket)) this.#queue(this.#waiting, state.socket);
   }
 
   /** Says whether to answer. Node takes all the requests in what it has read, and each costs memory until answered. */
   requested(socket: Socket, response: ServerResponse): boolean {
-    const standing = this.#standings.get(socket)!;
+    const state = this.#states.get(socket)!;
     this.hurry(socket);
     response.once('close', () => {
-      standing.unanswered--;
-      this.#settle(standing);
+      state.unanswered--;
+      this.#settle(state);
     });
-    if (++standing.unanswered > this.#limits.pipelinedRequests) this.#evict(standing.socket);
-    return !standing.socket.destroyed;
+    if (++state.unanswered > this.#limits.pipelinedRequests) this.#evict(state.socket);
+    return !state.socket.destroyed;
   }
 
   /** The socket is someone's until the result is called, as it is at the end of a POST. */
   pass(socket: Socket): () => void {
-    const standing = this.#standings.get(socket)!;
-    standing.visits++;
-    this.#forget(standing.socket);
-    holdDescriptor(standing.socket);
+    const state = this.#states.get(socket)!;
+    state.sessions++;
+    this.#forget(state.socket);
+    holdDescriptor(state.socket);
     return () => {
-      if (--standing.visits === 0) releaseDescriptor(standing.socket);
-      this.#settle(standing);
+      if (--state.sessions === 0) releaseDescriptor(state.socket);
+      this.#settle(state);
     };
   }
 
@@ -80,8 +80,8 @@ export class PendingConnections {
     this.#expire(this.#idle, this.#limits.idleMs);
   }
 
-  #settle({ socket, visits, unanswered }: Standing): void {
-    if (visits === 0 && !socket.destroyed) this.#queue(unanswered === 0 ? this.#idle : this.#waiting, socket);
+  #settle({ socket, sessions, unanswered }: SocketState): void {
+    if (sessions === 0 && !socket.destroyed) this.#queue(unanswered === 0 ? this.#idle : this.#waiting, socket);
   }
 
   #expire(queue: Map<Socket, number>, limitMs: number): void {

@@ -12,7 +12,7 @@ import {
   stopPacing,
 } from '../system/libc.ts';
 import type { Sent } from '../system/libc.ts';
-import type { DoorMeter, SendSource } from '../system/meter.ts';
+import type { NetMeter, SendSource } from '../system/meter.ts';
 import { coldLane } from '../system/thread-pool.ts';
 import type { Account } from './memory-budget.ts';
 
@@ -54,12 +54,12 @@ export class ShortFileError extends Error {
 
 /** Sends runs of files to sockets: by `sendfile` where it can, and by reading and writing elsewhere. */
 export class SliceSender {
-  readonly #meter: DoorMeter;
+  readonly #meter: NetMeter;
   readonly #sendfile: boolean;
   /** The small read under way. Readers that share no tail, as with a token each, wake together for the same bytes. */
   #reading: SharedRead | undefined;
 
-  constructor(meter: DoorMeter, sendfile: boolean) {
+  constructor(meter: NetMeter, sendfile: boolean) {
     this.#meter = meter;
     this.#sendfile = sendfile && hasLinuxCalls;
   }

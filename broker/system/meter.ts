@@ -35,7 +35,7 @@ export type SendSource = 'cache' | 'disk' | 'unknown';
 export type DropReason = 'silent' | 'stalled' | 'backlog' | 'protocol' | 'storage' | 'memory';
 
 /** What the listeners count. */
-export interface DoorMeter {
+export interface NetMeter {
   /** Call the result when the connection ends. */
   connected(route: Route): () => void;
   dropped(reason: DropReason): void;

@@ -84,7 +84,7 @@ let piper: string | undefined;
 const onWire =
   (op: Operation, piped: boolean): Attempt =>
   async (token) => {
-    if (piped) piper ??= (await startListener({ broker: 1, members: { 0: url } })).url;
+    if (piped) piper ??= (await startListener({ broker: 1, peers: { 0: url } })).url;
     try {
       const channel = await (piped ? channelOf(piper!, token, '?broker=0') : channelOf(url, token));
       const { reply } = await channel.call(op, SAMPLES[op].request).finally(() => channel.close());

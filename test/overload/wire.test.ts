@@ -6,9 +6,9 @@ import { crowdAt, frameHead, MOST_SOCKETS, OTHER_HOST, times, wireRequest, wireR
 import { KIB, MIB, startRig } from './rig.ts';
 
 const WIRE = '/v1/wire';
-const place = { topic: 'orders', partition: 0 };
-const parked = { op: 'fetch', ...place, offset: 0, maxBytes: MIB, waitMs: 60_000 };
-const produce = { op: 'produce', ...place, acks: 'all' } as const;
+const topicPartition = { topic: 'orders', partition: 0 };
+const parked = { op: 'fetch', ...topicPartition, offset: 0, maxBytes: MIB, waitMs: 60_000 };
+const produce = { op: 'produce', ...topicPartition, acks: 'all' } as const;
 const batchOf = (bytes: number) => buildBatch([{ value: new Uint8Array(bytes), timestamp: 0 }]);
 
 test('parked fetches: all that one connection may have, then 10,000 on each of six and of sixty', async () => {

@@ -2,11 +2,11 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { WebSocketServer } from 'ws';
 import type { LogtopicError } from '../../../protocol/errors.ts';
 import { SUBPROTOCOL, TOKEN_SUBPROTOCOL } from '../../../protocol/websocket/subprotocols.ts';
-import { CloseCode } from '../../net/websocket/connection.ts';
+import { CloseCode } from '../websocket/connection.ts';
 import { errorBody } from './responses.ts';
 import type { Upgrade } from './responses.ts';
 
-const GOODBYE_MS = 2000;
+const CLOSING_MS = 2000;
 /** The page may have sent its first request by the time it is told. */
 const refusing = new WebSocketServer({
   noServer: true,
@@ -34,9 +34,9 @@ export function isFromPage(headers: IncomingHttpHeaders): boolean {
   return headers.origin !== undefined || headers['sec-websocket-protocol'] !== undefined;
 }
 
-/** Sends the error as the only message, since the reason of a goodbye is too short for it. */
+/** Sends the error as the only message, since the reason of a close frame is too short for it. */
 export function refuseOverWebSocket({ request, socket, head }: Upgrade, error: LogtopicError): void {
-  setTimeout(() => socket.destroy(), GOODBYE_MS).unref();
+  setTimeout(() => socket.destroy(), CLOSING_MS).unref();
   refusing.handleUpgrade(request, socket, head, (webSocket) => {
     webSocket.on('error', () => {});
     webSocket.send(JSON.stringify(errorBody(error)));

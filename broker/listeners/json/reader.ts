@@ -3,8 +3,8 @@ import type { Position } from '../../../client/consumer/position.ts';
 import { deferred } from '../../../util/deferred.ts';
 import type { Deferred } from '../../../util/deferred.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
-import { CloseCode } from '../../net/websocket/connection.ts';
-import type { Connection, Handler } from '../../net/websocket/connection.ts';
+import { CloseCode } from '../websocket/connection.ts';
+import type { WebSocketConnection, Handler } from '../websocket/connection.ts';
 import { errorBody } from '../http/responses.ts';
 import { JsonMember } from './member.ts';
 import { JsonStream } from './stream.ts';
@@ -30,7 +30,7 @@ export class JsonReader implements StreamOwner {
   #located: Deferred<void> | undefined;
   #stream: JsonStream | undefined;
   #member: { readonly seat: JsonMember; readonly release: () => void } | undefined;
-  #connection: Connection | undefined;
+  #connection: WebSocketConnection | undefined;
   #failure: LogtopicError | undefined;
   #closing: Promise<void> | undefined;
 
@@ -81,7 +81,7 @@ export class JsonReader implements StreamOwner {
     }
   }
 
-  serve(connection: Connection): Handler {
+  serve(connection: WebSocketConnection): Handler {
     let pendingBytes = 0;
     let replied: Promise<void> | undefined;
     this.#connection = connection;
@@ -177,7 +177,7 @@ export class JsonReader implements StreamOwner {
     throw new LogtopicError('BAD_REQUEST', 'This connection takes no messages. To commit offsets, add ?group=NAME.');
   }
 
-  #hangUp(connection: Connection, error: LogtopicError): void {
+  #hangUp(connection: WebSocketConnection, error: LogtopicError): void {
     if (error === STOPPING) return connection.close(CloseCode.goingAway, error.message);
     connection.sendTexts([JSON.stringify(errorBody(error))]);
     connection.fail(error);

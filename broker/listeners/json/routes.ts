@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { systemClock, within } from '../../../util/clock.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
-import type { Connection, ConnectionContext, Handler } from '../../net/websocket/connection.ts';
+import type { WebSocketConnection, ConnectionContext, Handler } from '../websocket/connection.ts';
 import { errorBody, exchangeOf, respond } from '../http/responses.ts';
 import { InboundShare } from '../../net/inbound-budget.ts';
 import { InnerClients } from './inner-clients.ts';
@@ -20,7 +20,7 @@ import { SlowReaders } from './slow-readers.ts';
 import type { Backend, AuthenticatedSession } from '../authenticated-session.ts';
 import type { Reservation } from '../../net/work-queue.ts';
 
-type Serve = (connection: Connection) => Handler;
+type Serve = (connection: WebSocketConnection) => Handler;
 
 interface Written {
   readonly verdict: Verdict | Promise<Verdict>;
@@ -112,7 +112,7 @@ export class JsonRoutes {
     return reader;
   }
 
-  #takeRecords(visit: AuthenticatedSession, target: TopicTarget, connection: Connection): Handler {
+  #takeRecords(visit: AuthenticatedSession, target: TopicTarget, connection: WebSocketConnection): Handler {
     const { writer, close } = this.#writer(visit, target);
     const { budget, limits } = visit.context;
     /** Records that were received are stored even if their sender leaves, and count until they are. */

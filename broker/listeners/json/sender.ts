@@ -2,7 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import type { Span } from '../../../client/consumer/consumed-batch.ts';
 import { systemClock, within } from '../../../util/clock.ts';
 import type { RecordCursor } from '../../../protocol/records/records.ts';
-import type { Connection } from '../../net/websocket/connection.ts';
+import type { WebSocketConnection } from '../websocket/connection.ts';
 import { inflatedSize } from './inner-fetch.ts';
 import type { Fetched } from './inner-fetch.ts';
 import { recordsIn, textPieces, wholeText } from './texts.ts';
@@ -33,14 +33,14 @@ export class JsonSender {
   readonly #backend: Backend;
   readonly #slow: SlowReaders;
   readonly #visit: AuthenticatedSession;
-  readonly #connection: Connection;
+  readonly #connection: WebSocketConnection;
   #job: Reservation | undefined;
   /** Counted as the connection's own, so that a slow peer keeps nobody from their turn. */
   #keptBytes = 0;
   /** For how long others have waited while this waited for its peer. */
   #blockingMs = 0;
 
-  constructor(backend: Backend, slow: SlowReaders, visit: AuthenticatedSession, connection: Connection) {
+  constructor(backend: Backend, slow: SlowReaders, visit: AuthenticatedSession, connection: WebSocketConnection) {
     this.#backend = backend;
     this.#slow = slow;
     this.#visit = visit;

@@ -9,7 +9,7 @@ import type { InnerClient, InnerClients } from './inner-clients.ts';
 import { fetchOnce, inflatedSize, mostFetched } from './inner-fetch.ts';
 import { recordsIn, wholeText } from './texts.ts';
 import type { Account, MemoryBudget } from '../../net/memory-budget.ts';
-import { textFrames } from '../../net/websocket/outgoing-frames.ts';
+import { textFrames } from '../websocket/outgoing-frames.ts';
 import { PRICES } from '../../net/prices.ts';
 import type { Backend, AuthenticatedSession } from '../authenticated-session.ts';
 

@@ -3,7 +3,7 @@ import type { Position } from '../../../client/consumer/position.ts';
 import type { TopicView } from '../../../client/cluster/topic-view.ts';
 import { failoverRetryMs } from '../../../client/transport/retry-delay.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
-import type { Connection } from '../../net/websocket/connection.ts';
+import type { WebSocketConnection } from '../websocket/connection.ts';
 import { fetchOnce, mostFetched } from './inner-fetch.ts';
 import type { Fetched } from './inner-fetch.ts';
 import { JsonSender } from './sender.ts';
@@ -58,7 +58,7 @@ export class JsonStream implements Follower {
   #turn = 0;
   /** The partition being fetched, until it is removed. */
   #current: number | undefined;
-  #connection: Connection | undefined;
+  #connection: WebSocketConnection | undefined;
   #sender: JsonSender | undefined;
   #setback: Setback | undefined;
   #catchingUp = false;
@@ -117,7 +117,7 @@ export class JsonStream implements Follower {
     this.#tails.unwatch(partition, this);
   }
 
-  serve(connection: Connection): void {
+  serve(connection: WebSocketConnection): void {
     this.#connection = connection;
     this.wake();
   }
@@ -167,7 +167,7 @@ export class JsonStream implements Follower {
     this.#catchUp(this.#connection).catch((error) => this.fail(toLogtopicError(error)));
   }
 
-  async #catchUp(connection: Connection): Promise<void> {
+  async #catchUp(connection: WebSocketConnection): Promise<void> {
     this.#catchingUp = true;
     for (let partition; connection.open && this.#owner.mayDeliver();) {
       if (connection.congested) await connection.room();
@@ -189,7 +189,7 @@ export class JsonStream implements Follower {
     return undefined;
   }
 
-  async #read(connection: Connection, partition: number): Promise<void> {
+  async #read(connection: WebSocketConnection, partition: number): Promise<void> {
     const { backend, slow } = this.#context;
     const sender = (this.#sender = new JsonSender(backend, slow, this.visit, connection));
     this.#current = partition;

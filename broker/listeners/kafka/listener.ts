@@ -1,6 +1,6 @@
 import { createServer } from 'node:net';
 import type { Server, Socket } from 'node:net';
-import type { ConnectionContext } from '../../net/websocket/connection.ts';
+import type { ConnectionContext } from '../websocket/connection.ts';
 import { listenOn } from '../http/responses.ts';
 import { PendingConnections } from '../../net/pending-connections.ts';
 import { descriptorRefusal } from '../../net/socket-budget.ts';
@@ -8,7 +8,7 @@ import type { Tls } from '../../net/tls.ts';
 import { KafkaConnection } from './connection.ts';
 import type { KafkaBackend } from './conversation.ts';
 
-const GOODBYE_MS = 1000;
+const CLOSING_MS = 1000;
 const KEEP_ALIVE_MS = 30_000;
 
 export interface KafkaListenerOptions {
@@ -24,13 +24,13 @@ export class KafkaListener {
   readonly #options: KafkaListenerOptions;
   readonly #server: Server;
   readonly #sockets = new Map<Socket, KafkaConnection | undefined>();
-  readonly #lobby: PendingConnections;
+  readonly #pending: PendingConnections;
   #ticker: NodeJS.Timeout | undefined;
   #backend: KafkaBackend | undefined;
 
   constructor(options: KafkaListenerOptions) {
     this.#options = options;
-    this.#lobby = new PendingConnections(options.context.limits, options.context.memory);
+    this.#pending = new PendingConnections(options.context.limits, options.context.memory);
     const socketOptions = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEP_ALIVE_MS };
     this.#server = createServer(socketOptions, (socket) => this.#accept(socket));
     this.#server.maxConnections = options.context.limits.connections;
@@ -56,7 +56,7 @@ export class KafkaListener {
     clearInterval(this.#ticker);
     const closed = new Promise((resolve) => this.#server.close(resolve));
     for (const connection of this.#sockets.values()) connection?.end();
-    const timer = setTimeout(() => this.#destroyAll(), GOODBYE_MS);
+    const timer = setTimeout(() => this.#destroyAll(), CLOSING_MS);
     await closed;
     clearTimeout(timer);
   }
@@ -71,7 +71,7 @@ export class KafkaListener {
       ended();
     });
     this.#sockets.set(socket, undefined);
-    this.#lobby.enter(socket);
+    this.#pending.enter(socket);
     const serve = (ready: Socket): void => {
       if (!this.#backend || socket.destroyed) return void socket.destroy();
       this.#sockets.set(socket, new KafkaConnection(context, ready, this.#backend, () => this.#letIn(socket)));
@@ -83,12 +83,12 @@ export class KafkaListener {
   /** Kafka's protocol has no answer for a connection too many. */
   #letIn(socket: Socket): void {
     if (descriptorRefusal(socket)) socket.destroy();
-    else this.#lobby.pass(socket);
+    else this.#pending.pass(socket);
   }
 
   #tick(): void {
     for (const connection of this.#sockets.values()) connection?.tick();
-    this.#lobby.tick();
+    this.#pending.tick();
   }
 
   #destroyAll(): void {

@@ -16,26 +16,25 @@ const FORWARDED = /^(upgrade|connection|authorization|sec-websocket-.+)$/;
 const VIA = 'via: 1.1 logtopic';
 
 /**
- * Hands a request for the wire protocol on to another member, and from then on only copies bytes. So the handshake,
- * the check of rights, pings, limits and back-pressure all run between the client and that member.
+ * Hands a request for the wire protocol on to another broker, and from then on only copies bytes. So the handshake,
+ * the check of rights, pings, limits and back-pressure all run between the client and that broker.
  */
 export function pipeTo(
-  member: { broker: number; url: string; tls: ConnectionOptions | undefined },
+  peer: { broker: number; url: string; tls: ConnectionOptions | undefined },
   { request, socket, head }: Upgrade,
   limits: Limits,
   account: Account,
 ): void {
-  const url = new URL(member.url);
-  const address = { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || (member.tls ? 443 : 80)) };
-  const far = (member.tls ? connectTls({ ...address, ...member.tls }) : connect(address)).setNoDelay();
+  const url = new URL(peer.url);
+  const address = { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || (peer.tls ? 443 : 80)) };
+  const far = (peer.tls ? connectTls({ ...address, ...peer.tls }) : connect(address)).setNoDelay();
   holdDescriptor(far.once('close', () => releaseDescriptor(far)));
   const recount = countPipe(account, socket, far);
   let joined = false;
   const fail = (code: 'CONNECTION_REFUSED' | 'CONNECTION_LOST', why: string): void => {
     far.destroy();
     if (joined) socket.destroy();
-    else
-      refuseUpgrade(socket, new LogtopicError(code, `Cannot reach broker ${member.broker} at ${member.url}: ${why}.`));
+    else refuseUpgrade(socket, new LogtopicError(code, `Cannot reach broker ${peer.broker} at ${peer.url}: ${why}.`));
   };
   far.setTimeout(limits.handshakeMs);
   far.on('timeout', () => fail('CONNECTION_LOST', 'it does not answer'));
@@ -43,9 +42,9 @@ export function pipeTo(
     fail(code === 'ECONNREFUSED' ? 'CONNECTION_REFUSED' : 'CONNECTION_LOST', message);
   });
   socket.on('close', () => far.destroy());
-  far.on(member.tls ? 'secureConnect' : 'connect', () => {
+  far.on(peer.tls ? 'secureConnect' : 'connect', () => {
     joined = true;
-    // The member pings well within this time, so only a dead one, or a client that reads nothing, lets it pass.
+    // The broker pings well within this time, so only a dead one, or a client that reads nothing, lets it pass.
     far.setTimeout(limits.silenceTicks * limits.tickMs);
     const headers = Object.entries(request.headers).filter(([name]) => FORWARDED.test(name));
     const lines = [`GET ${WIRE_PATH} HTTP/1.1`, `host: ${url.host}`, VIA, ...headers.map((pair) => pair.join(': '))];

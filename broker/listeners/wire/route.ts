@@ -1,10 +1,10 @@
 import { WIRE_PATH } from '../../../protocol/frame.ts';
 import type { Session } from '../../service/session.ts';
-import { CloseCode } from '../../net/websocket/connection.ts';
-import type { Connection, Handler } from '../../net/websocket/connection.ts';
+import { CloseCode } from '../websocket/connection.ts';
+import type { WebSocketConnection, Handler } from '../websocket/connection.ts';
 import { WireSession } from './session.ts';
 
-export function serveWire(session: Session, connection: Connection): Handler {
+export function serveWire(session: Session, connection: WebSocketConnection): Handler {
   const wire = new WireSession(session, connection.account, {
     send: (head, payload) => connection.sendBinary(head, payload),
     fail: (error) => connection.fail(error),

@@ -169,8 +169,8 @@ test('a message over the limit is refused from its header alone', async () => {
   const { url, seen } = await startListener();
   const socket = await rawSocket(url);
   socket.write(frameHeader(MAX_MESSAGE_BYTES + 1));
-  const [goodbye] = await once(socket, 'data');
-  expect(goodbye.readUInt16BE(2)).toBe(1009);
+  const [closeFrame] = await once(socket, 'data');
+  expect(closeFrame.readUInt16BE(2)).toBe(1009);
   expect(seen.sessions).toBe(0);
 });
 
@@ -198,7 +198,7 @@ test('a socket that never sends a request is closed', async () => {
   expect((await socket.toArray()).join('')).toContain('408');
 });
 
-test('a stop lets queued replies leave before the goodbye', async () => {
+test('a stop lets queued replies leave before the close frame', async () => {
   const { url, seen, listener } = await startListener();
   const client = await openWire(url);
   client.produce(10);
@@ -209,11 +209,11 @@ test('a stop lets queued replies leave before the goodbye', async () => {
   expect([await client.closed, client.replies.length]).toEqual([1001, 1]);
 });
 
-describe('the pipe to another member', () => {
+describe('the pipe to another broker', () => {
   async function startPair() {
     const { file, bytes } = await patternFile(8 * MIB);
     const far = await startListener({ file, broker: 2 });
-    return { bytes, far, near: await startListener({ members: { 2: far.url } }) };
+    return { bytes, far, near: await startListener({ peers: { 2: far.url } }) };
   }
 
   test('carries requests and large replies, and ends with either side', async () => {
@@ -234,7 +234,7 @@ describe('the pipe to another member', () => {
     expect(await refusalOf(`${near.url}/v1/wire?broker=2`)).toMatchObject({ status: 502, code: 'CONNECTION_REFUSED' });
   });
 
-  test('is skipped for the broker itself, and leads to members only', async () => {
+  test('is skipped for the broker itself, and leads to brokers of the set only', async () => {
     const { url, seen } = await startListener();
     await openWire(url, { query: '?broker=0' });
     expect(seen.sessions).toBe(1);

@@ -5,7 +5,7 @@ import { WebSocket } from 'ws';
 import type { ClientOptions } from 'ws';
 import type { Limits } from '../../../broker/net/limits.ts';
 import { OriginPolicy } from '../../../broker/listeners/http/origins.ts';
-import { Listener } from '../../../broker/listeners/server.ts';
+import { HttpListener } from '../../../broker/listeners/http/listener.ts';
 import type { Session } from '../../../broker/service/session.ts';
 import type { File } from '../../../broker/system/disk.ts';
 import { nodeDisk } from '../../../broker/system/node-disk.ts';
@@ -34,14 +34,14 @@ interface Options {
   sendfile?: boolean;
   limits?: Partial<Limits>;
   broker?: number;
-  members?: Record<number, string>;
+  peers?: Record<number, string>;
 }
 
 /**
  * The real listener on a real socket, before a session that tests can steer: a fetch gives `maxBytes` of the file from
  * position `offset`, and a produce is answered when the test says so.
  */
-export async function startListener({ file, old = false, sendfile = true, limits, broker = 0, members }: Options = {}) {
+export async function startListener({ file, old = false, sendfile = true, limits, broker = 0, peers }: Options = {}) {
   const seen = {
     ready: true,
     slices: 0,
@@ -62,7 +62,7 @@ export async function startListener({ file, old = false, sendfile = true, limits
       payload: { file, position: request.offset, size: request.maxBytes, old, release: () => seen.slices-- },
     };
   };
-  const listener = new Listener({
+  const listener = new HttpListener({
     host: '127.0.0.1',
     port: 0,
     sendfile,
@@ -82,7 +82,7 @@ export async function startListener({ file, old = false, sendfile = true, limits
     broker,
     ready: () => seen.ready,
     transportFor: () => nodeTransport,
-    urlOf: (member) => members?.[member],
+    urlOf: (peer) => peers?.[peer],
     limitsReads: () => false,
     requireRead: () => {},
     inflate: (batch) => Promise.resolve(batch),
@@ -107,7 +107,7 @@ export async function openWire(url: string, { query = '', ...options }: ClientOp
   socket.on('error', () => {});
   const request = (header: object, payload = new Uint8Array(0)) =>
     socket.send(Buffer.concat([encodeHead(Kind.request, nextId++, header), payload]));
-  const place = { topic: 't', partition: 0 };
+  const topicPartition = { topic: 't', partition: 0 };
   return {
     socket,
     replies,
@@ -116,8 +116,9 @@ export async function openWire(url: string, { query = '', ...options }: ClientOp
     /** Unlike a plain close, this makes the broker close its descriptor at once. */
     reset: () => void handshake.socket.resetAndDestroy(),
     ping: () => request({ op: 'ping' }),
-    fetch: (offset: number, maxBytes: number) => request({ op: 'fetch', ...place, offset, maxBytes, waitMs: 0 }),
-    produce: (size: number) => request({ op: 'produce', ...place, acks: 'all' }, new Uint8Array(size)),
+    fetch: (offset: number, maxBytes: number) =>
+      request({ op: 'fetch', ...topicPartition, offset, maxBytes, waitMs: 0 }),
+    produce: (size: number) => request({ op: 'produce', ...topicPartition, acks: 'all' }, new Uint8Array(size)),
   };
 }
 

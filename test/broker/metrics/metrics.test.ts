@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
-import { startMetricsServer } from '../../../broker/metrics/server.ts';
+import { startMetricsServer } from '../../../broker/listeners/http/metrics-server.ts';
 import { Metrics } from '../../../broker/metrics/metrics.ts';
 import { OriginPolicy } from '../../../broker/listeners/http/origins.ts';
 import { startBroker } from '../../../broker/main.ts';
@@ -83,7 +83,7 @@ test("a group's name stays text, an unknown value has no series, and a deleted g
 test("a topic's counters start at 0, and go with the topic", async () => {
   const metrics = newMetrics();
   const offsets = { epoch: 1, startOffset: 0, endOffset: 0, highWatermark: 0, sizeBytes: 0, appendedBytes: 0 };
-  const copy = {
+  const replica = {
     topic: 't',
     topicId: 'id',
     partition: 0,
@@ -92,11 +92,11 @@ test("a topic's counters start at 0, and go with the topic", async () => {
     damaged: [],
     ...offsets,
   };
-  const holding = (...replicas: (typeof copy)[]) =>
+  const holding = (...replicas: (typeof replica)[]) =>
     metrics.render({ report: { ready: true, disk: { totalBytes: 1, freeBytes: 1 }, replicas } });
-  expect(await holding(copy)).toContain('logtopic_storage_failures_total{topic="t"} 0\n');
+  expect(await holding(replica)).toContain('logtopic_storage_failures_total{topic="t"} 0\n');
   metrics.meter.elected('t', 'failover');
-  expect(await holding(copy)).toContain('logtopic_elections_total{topic="t",cause="failover"} 1\n');
+  expect(await holding(replica)).toContain('logtopic_elections_total{topic="t",cause="failover"} 1\n');
   expect(await holding()).not.toContain('topic="t"');
 });
 

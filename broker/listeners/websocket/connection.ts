@@ -3,20 +3,20 @@ import { Duplex } from 'node:stream';
 import type { WebSocket, WebSocketServer } from 'ws';
 import { messageOf } from '../../../protocol/errors.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
-import type { DoorMeter, DropReason } from '../../system/meter.ts';
+import type { NetMeter, DropReason } from '../../system/meter.ts';
 import type { Logger } from '../../system/system.ts';
 import { BinaryFrames } from './binary-frames.ts';
-import type { Upgrade } from '../../listeners/http/responses.ts';
-import { InboundShare } from '../inbound-budget.ts';
-import type { InboundBudget, InboundBudgets } from '../inbound-budget.ts';
-import { readInto } from '../intake.ts';
-import type { Limits } from '../limits.ts';
-import type { Account, MemoryBudget } from '../memory-budget.ts';
-import { Outbox } from '../outbox.ts';
-import type { Part } from '../outbox.ts';
+import type { Upgrade } from '../http/responses.ts';
+import { InboundShare } from '../../net/inbound-budget.ts';
+import type { InboundBudget, InboundBudgets } from '../../net/inbound-budget.ts';
+import { readInto } from '../../net/socket-internals.ts';
+import type { Limits } from '../../net/limits.ts';
+import type { Account, MemoryBudget } from '../../net/memory-budget.ts';
+import { Outbox } from '../../net/outbox.ts';
+import type { Part } from '../../net/outbox.ts';
 import { binaryHeader, headerBytes, textFragment, textFrames } from './outgoing-frames.ts';
-import { ShortFileError } from '../slice-sender.ts';
-import type { SliceSender } from '../slice-sender.ts';
+import { ShortFileError } from '../../net/slice-sender.ts';
+import type { SliceSender } from '../../net/slice-sender.ts';
 
 export const CloseCode = { goingAway: 1001, wrongType: 1003, refused: 1008, failed: 1011, tryAgain: 1013 } as const;
 
@@ -32,7 +32,7 @@ export interface ConnectionContext {
   readonly budgets: InboundBudgets;
   readonly memory: MemoryBudget;
   readonly slices: SliceSender;
-  readonly meter: DoorMeter;
+  readonly meter: NetMeter;
   readonly logger: Logger;
 }
 
@@ -47,9 +47,9 @@ export interface Handler {
 
 /**
  * One WebSocket, with back-pressure both ways and a watch for dead peers. `ws` shakes hands and reads frames, but
- * through a stand-in for the socket, so that its pongs and goodbyes queue behind a frame that `sendfile` is filling.
+ * through a stand-in for the socket, so that its pongs and close frames queue behind a frame that `sendfile` is filling.
  */
-export class Connection {
+export class WebSocketConnection {
   readonly account: Account;
   readonly #context: ConnectionContext;
   readonly #socket: Socket;
@@ -83,7 +83,11 @@ export class Connection {
   }
 
   /** `serve` is called only if the handshake succeeds. */
-  accept(server: WebSocketServer, { request, head }: Upgrade, serve: (connection: Connection) => Handler): void {
+  accept(
+    server: WebSocketServer,
+    { request, head }: Upgrade,
+    serve: (connection: WebSocketConnection) => Handler,
+  ): void {
     const socket = this.#socket;
     const standIn = new Duplex({
       read: () => {},
@@ -112,7 +116,7 @@ export class Connection {
       });
       webSocket.on('ping', (bytes) => this.#arrived(bytes));
       webSocket.on('pong', (bytes) => this.#arrived(bytes));
-      // `ws` has sent the goodbye that names the fault.
+      // `ws` has sent the close frame that names the fault.
       webSocket.on('error', (error) => {
         this.#note('protocol', error.message);
         this.#detach();
@@ -219,7 +223,7 @@ export class Connection {
     this.#checkBacklog();
   }
 
-  /** Says goodbye after everything that is queued. */
+  /** Sends the close frame after everything that is queued. */
   close(code: number, reason: string): void {
     const { read } = new TextEncoder().encodeInto(reason, new Uint8Array(MAX_REASON_BYTES));
     this.#webSocket?.close(code, reason.slice(0, read));

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { BinaryFrames } from '../../../broker/net/websocket/binary-frames.ts';
-import { giveBack, takeBuffer } from '../../../util/buffer-pool.ts';
-import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
-import { Random } from '../../support/random.ts';
+import { BinaryFrames } from '../../../../broker/listeners/websocket/binary-frames.ts';
+import { giveBack, takeBuffer } from '../../../../util/buffer-pool.ts';
+import { MAX_MESSAGE_BYTES } from '../../../../protocol/frame.ts';
+import { Random } from '../../../support/random.ts';
 
 const KEY = [0x11, 0x22, 0x33, 0x44];
 
@@ -54,7 +54,7 @@ test.each([1, 2, 3, 4, 5, 6])('frames come out whole however the reads fall (see
 test.each([
   { name: 'a fragment', start: frame(0x02, Buffer.from('half')) },
   { name: 'text', start: frame(0x81, Buffer.from('text')) },
-  { name: 'a goodbye', start: frame(0x88, Buffer.alloc(0)) },
+  { name: 'a close frame', start: frame(0x88, Buffer.alloc(0)) },
   { name: 'a reserved bit', start: frame(0xc2, Buffer.from('zip')) },
   { name: 'a frame without a mask', start: header(0x82, 0, 0) },
   { name: 'a long ping', start: header(0x89, 126) },

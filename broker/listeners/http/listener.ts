@@ -2,17 +2,17 @@ import { createServer } from 'node:http';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { WebSocketServer } from 'ws';
-import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
-import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../protocol/frame.ts';
-import { collectGarbage } from '../system/collect-garbage.ts';
-import { requireDescriptors } from '../system/descriptors.ts';
-import type { DoorMeter, Route } from '../system/meter.ts';
-import type { Logger } from '../system/system.ts';
-import { CloseCode, Connection } from '../net/websocket/connection.ts';
-import type { ConnectionContext, Handler } from '../net/websocket/connection.ts';
-import { serveConsole } from './http/console.ts';
-import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './http/credentials.ts';
-import { serveHealth } from './http/health.ts';
+import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
+import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../../protocol/frame.ts';
+import { collectGarbage } from '../../system/collect-garbage.ts';
+import { requireDescriptors } from '../../system/descriptors.ts';
+import type { NetMeter, Route } from '../../system/meter.ts';
+import type { Logger } from '../../system/system.ts';
+import { CloseCode, WebSocketConnection } from '../websocket/connection.ts';
+import type { ConnectionContext, Handler } from '../websocket/connection.ts';
+import { serveConsole } from './console.ts';
+import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './credentials.ts';
+import { serveHealth } from './health.ts';
 import {
   declineUpgrade,
   errorBody,
@@ -22,27 +22,27 @@ import {
   respond,
   statusOf,
   wantsWebSocket,
-} from './http/responses.ts';
-import type { Upgrade } from './http/responses.ts';
-import { InboundBudgets } from '../net/inbound-budget.ts';
-import type { JsonRoutes } from './json/routes.ts';
-import { LIMITS } from '../net/limits.ts';
-import type { Limits } from '../net/limits.ts';
-import { PendingConnections } from '../net/pending-connections.ts';
-import { MemoryBudget } from '../net/memory-budget.ts';
-import type { OriginPolicy } from './http/origins.ts';
-import { pipeTo } from './wire/pipe.ts';
-import { parseTarget, ROUTES } from './http/routes.ts';
-import { SliceSender } from '../net/slice-sender.ts';
-import { descriptorRefusal } from '../net/socket-budget.ts';
-import type { Tls } from '../net/tls.ts';
-import { AuthenticatedSession } from './authenticated-session.ts';
-import type { Backend, Caller } from './authenticated-session.ts';
-import { serveWire } from './wire/route.ts';
+} from './responses.ts';
+import type { Upgrade } from './responses.ts';
+import { InboundBudgets } from '../../net/inbound-budget.ts';
+import type { JsonRoutes } from '../json/routes.ts';
+import { LIMITS } from '../../net/limits.ts';
+import type { Limits } from '../../net/limits.ts';
+import { PendingConnections } from '../../net/pending-connections.ts';
+import { MemoryBudget } from '../../net/memory-budget.ts';
+import type { OriginPolicy } from './origins.ts';
+import { pipeTo } from '../wire/pipe.ts';
+import { parseTarget, ROUTES } from './routes.ts';
+import { SliceSender } from '../../net/slice-sender.ts';
+import { descriptorRefusal } from '../../net/socket-budget.ts';
+import type { Tls } from '../../net/tls.ts';
+import { AuthenticatedSession } from '../authenticated-session.ts';
+import type { Backend, Caller } from '../authenticated-session.ts';
+import { serveWire } from '../wire/route.ts';
 
 /** Sockets beyond the limit on connections, so that those who are over it can be told so. */
 const SPARE_SOCKETS = 256;
-const GOODBYE_MS = 1000;
+const CLOSING_MS = 1000;
 
 const ignore = (): void => {};
 
@@ -51,23 +51,23 @@ export interface ListenerOptions {
   readonly port: number;
   readonly origins: OriginPolicy;
   readonly tls?: Tls | undefined;
-  readonly meter: DoorMeter;
+  readonly meter: NetMeter;
   readonly logger: Logger;
   /** False sends files by reading and writing. */
   readonly sendfile: boolean;
   readonly limits?: Partial<Limits> | undefined;
 }
 
-/** The broker's main port: the wire protocol, the pipe to other members, and the JSON and HTTP routes. */
-export class Listener {
+/** The broker's main port: the wire protocol, the pipe to other brokers, and the JSON and HTTP routes. */
+export class HttpListener {
   readonly #options: ListenerOptions;
   readonly #context: ConnectionContext;
   readonly #readerLimits: Limits;
-  readonly #lobby: PendingConnections;
+  readonly #pending: PendingConnections;
   readonly #server: Server;
   readonly #webSockets: Record<'binary' | 'text', WebSocketServer>;
   readonly #sockets = new Set<Socket>();
-  readonly #connections = new Set<Connection>();
+  readonly #connections = new Set<WebSocketConnection>();
   #ticker: NodeJS.Timeout | undefined;
   #backend: Backend | undefined;
   #json: Promise<JsonRoutes> | undefined;
@@ -86,7 +86,7 @@ export class Listener {
     const budgets = new InboundBudgets(limits, memory);
     this.#context = { limits, meter, logger, slices, memory, budgets, budget: budgets.lease(undefined).budget };
     this.#readerLimits = { ...limits, outboundPauseBytes: limits.jsonReaderPauseBytes };
-    this.#lobby = new PendingConnections(limits, memory);
+    this.#pending = new PendingConnections(limits, memory);
     const accepting = (maxPayload: number): WebSocketServer =>
       new WebSocketServer({ noServer: true, clientTracking: false, maxPayload, handleProtocols: chooseSubprotocol });
     this.#webSockets = { binary: accepting(MAX_MESSAGE_BYTES), text: accepting(limits.jsonMessageBytes) };
@@ -103,7 +103,7 @@ export class Listener {
     this.#server.maxConnections = limits.connections + SPARE_SOCKETS;
     this.#takeSockets();
     this.#server.on('request', (request, response) => {
-      if (!this.#lobby.requested(request.socket, response)) return;
+      if (!this.#pending.requested(request.socket, response)) return;
       this.#request(request, response).catch((cause) => {
         const error = this.#refused(cause);
         if (!response.headersSent) respond(response, statusOf(error), errorBody(error));
@@ -112,7 +112,7 @@ export class Listener {
     this.#server.on('upgrade', (request, socket: Socket, head) => {
       // An error is followed by `close`, which is what every route acts on.
       socket.off('error', ignore).on('error', ignore);
-      this.#lobby.hurry(socket);
+      this.#pending.hurry(socket);
       if (!wantsWebSocket(request)) return declineUpgrade(this.#server, { request, socket, head });
       this.#upgrade({ request, socket, head }).catch((cause) => refuseUpgrade(socket, this.#refused(cause)));
     });
@@ -133,7 +133,7 @@ export class Listener {
     this.#server.on('error', (error) => this.#context.logger.error({ error }, 'Cannot accept a connection'));
     this.#ticker = setInterval(() => {
       for (const connection of this.#connections) connection.tick();
-      this.#lobby.tick();
+      this.#pending.tick();
       this.#context.budgets.tidy();
     }, this.#context.limits.tickMs);
     return port;
@@ -156,7 +156,7 @@ export class Listener {
     await this.#json?.then((json) => json.close());
     for (const connection of this.#connections) connection.close(CloseCode.goingAway, 'The broker is stopping.');
     this.#server.closeIdleConnections();
-    const timer = setTimeout(() => this.#sockets.forEach((socket) => socket.destroy()), GOODBYE_MS);
+    const timer = setTimeout(() => this.#sockets.forEach((socket) => socket.destroy()), CLOSING_MS);
     await closed;
     clearTimeout(timer);
   }
@@ -169,14 +169,14 @@ export class Listener {
     tls?.onEnabled(() => this.#sockets.forEach((socket) => socket.destroy()));
     this.#server.removeAllListeners('connection').on('connection', (socket: Socket) => {
       const serve = (secured: Socket): void => {
-        this.#lobby.wrapped(socket, secured);
+        this.#pending.wrapped(socket, secured);
         serveHttp!.call(this.#server, secured);
       };
       // It has been here before, and its upgrade was declined.
       if (this.#sockets.has(socket) || 'encrypted' in socket) return serveHttp!.call(this.#server, socket);
       this.#sockets.add(socket);
       socket.on('close', () => this.#sockets.delete(socket));
-      this.#lobby.enter(socket);
+      this.#pending.enter(socket);
       if (tls) tls.accept(socket, serve, () => refuseUpgrade(socket, inTheClear));
       else serve(socket);
     });
@@ -218,10 +218,10 @@ export class Listener {
     const json = await this.#jsonRoutes(backend);
     if (request.socket.destroyed) return;
     const exchange = exchangeOf(request, response);
-    const visit = new AuthenticatedSession(backend, caller, request, exchange, this.#context);
-    exchange.on('close', this.#lobby.pass(request.socket));
+    const session = new AuthenticatedSession(backend, caller, request, exchange, this.#context);
+    exchange.on('close', this.#pending.pass(request.socket));
     exchange.on('close', this.#context.meter.connected('post'));
-    await json.post(visit, target, request, response);
+    await json.post(session, target, request, response);
   }
 
   async #upgrade(upgrade: Upgrade): Promise<void> {
@@ -232,17 +232,19 @@ export class Listener {
       return refuseUpgrade(upgrade.socket, error, 404);
     }
     const backend = this.#admit();
-    const visit = await this.#letIn(backend, upgrade);
-    if (!visit) return;
+    const session = await this.#openSession(backend, upgrade);
+    if (!session) return;
     if (target.route !== 'wire') {
       const json = await this.#jsonRoutes(backend);
       const serve =
-        target.route === 'produce' ? json.produce(visit, target) : await json.consume(visit, target, upgrade.socket);
-      return this.#accept(target.route, visit, upgrade, serve);
+        target.route === 'produce'
+          ? json.produce(session, target)
+          : await json.consume(session, target, upgrade.socket);
+      return this.#accept(target.route, session, upgrade, serve);
     }
     const asked = target.query.get('broker');
     if (asked === null || asked === String(backend.broker)) {
-      return this.#accept('wire', visit, upgrade, (connection) => serveWire(visit.session, connection));
+      return this.#accept('wire', session, upgrade, (connection) => serveWire(session.session, connection));
     }
     const url = /^\d{1,4}$/.test(asked) ? backend.urlOf(Number(asked)) : undefined;
     if (url === undefined) {
@@ -250,29 +252,29 @@ export class Listener {
       throw new LogtopicError('BAD_REQUEST', message);
     }
     upgrade.socket.on('close', this.#context.meter.connected('pipe'));
-    visit.account.shed = () => {
+    session.account.shed = () => {
       this.#context.meter.dropped('memory');
       upgrade.socket.destroy();
     };
-    // The other member learns the same, and has a moment to say why.
-    visit.onEnded(() => setTimeout(() => upgrade.socket.destroy(), GOODBYE_MS).unref());
+    // The other broker learns the same, and has a moment to say why.
+    session.onEnded(() => setTimeout(() => upgrade.socket.destroy(), CLOSING_MS).unref());
     pipeTo(
       { broker: Number(asked), url, tls: this.#options.tls?.clientOptions },
       upgrade,
       this.#context.limits,
-      visit.account,
+      session.account,
     );
   }
 
   /** Gives nothing if the caller has gone, or has been refused already. */
-  async #letIn(backend: Backend, upgrade: Upgrade): Promise<AuthenticatedSession | undefined> {
+  async #openSession(backend: Backend, upgrade: Upgrade): Promise<AuthenticatedSession | undefined> {
     const { request, socket } = upgrade;
     try {
       const caller = await this.#authenticate(backend, request);
       if (socket.destroyed) return undefined;
-      const visit = new AuthenticatedSession(backend, caller, request, socket, this.#context);
-      this.#lobby.pass(socket);
-      return visit;
+      const session = new AuthenticatedSession(backend, caller, request, socket, this.#context);
+      this.#pending.pass(socket);
+      return session;
     } catch (cause) {
       if (!isFromPage(request.headers)) throw cause;
       refuseOverWebSocket(upgrade, this.#refused(cause));
@@ -282,15 +284,15 @@ export class Listener {
 
   #accept(
     route: Route,
-    visit: AuthenticatedSession,
+    session: AuthenticatedSession,
     upgrade: Upgrade,
-    serve: (connection: Connection) => Handler,
+    serve: (connection: WebSocketConnection) => Handler,
   ): void {
     if (upgrade.socket.destroyed) return;
     this.#admit();
-    const { context } = visit;
+    const { context } = session;
     const limits = route === 'consume' ? this.#readerLimits : context.limits;
-    const connection = new Connection({ ...context, limits }, upgrade.socket, visit.account);
+    const connection = new WebSocketConnection({ ...context, limits }, upgrade.socket, session.account);
     const ended = this.#context.meter.connected(route);
     this.#connections.add(connection);
     upgrade.socket.on('close', () => {
@@ -298,7 +300,7 @@ export class Listener {
       ended();
     });
     connection.accept(this.#webSockets[route === 'wire' ? 'binary' : 'text'], upgrade, serve);
-    visit.onEnded((error) => {
+    session.onEnded((error) => {
       if (route !== 'wire') connection.sendTexts([JSON.stringify(errorBody(error))]);
       connection.fail(error);
     });
@@ -316,7 +318,9 @@ export class Listener {
   /** These routes bring in the client library, which many brokers never need. */
   #jsonRoutes(backend: Backend): Promise<JsonRoutes> {
     if (!this.#json) requireDescriptors();
-    return (this.#json ??= import('./json/routes.ts').then(({ JsonRoutes }) => new JsonRoutes(backend, this.#context)));
+    return (this.#json ??= import('../json/routes.ts').then(
+      ({ JsonRoutes }) => new JsonRoutes(backend, this.#context),
+    ));
   }
 
   #refused(cause: unknown): LogtopicError {

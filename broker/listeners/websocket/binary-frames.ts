@@ -1,7 +1,7 @@
 import { applyMask } from '../../../client/transport/websocket-mask.ts';
 import { readInt32 } from '../../../protocol/bytes.ts';
 import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
-import { Arrival } from '../arrival.ts';
+import { Arrival } from '../../net/arrival.ts';
 
 const FINAL_BINARY = 0x82;
 const FINAL_PING = 0x89;
@@ -21,7 +21,7 @@ export interface FrameEvents {
 /**
  * Takes whole binary frames (RFC 6455, section 5.2) out of what a client sends, since `ws` would allocate twice for
  * each. Pings and pongs go to `ws`. So does the rest of the stream from the first frame of any other sort, be it a
- * fragment, a goodbye or a fault.
+ * fragment, a close frame or a fault.
  */
 export class BinaryFrames {
   readonly #events: FrameEvents;

@@ -1,12 +1,12 @@
 import { createServer } from 'node:http';
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { toLogtopicError } from '../../protocol/errors.ts';
-import { shareDescriptors } from '../system/descriptors.ts';
-import { descriptorLimit } from '../system/libc.ts';
-import { listenOn, respondText, statusOf } from '../listeners/http/responses.ts';
-import { LIMITS } from '../net/limits.ts';
-import type { Metrics, Observed } from './metrics.ts';
-import type { OriginPolicy } from '../listeners/http/origins.ts';
+import { toLogtopicError } from '../../../protocol/errors.ts';
+import { shareDescriptors } from '../../system/descriptors.ts';
+import { descriptorLimit } from '../../system/libc.ts';
+import { listenOn, respondText, statusOf } from './responses.ts';
+import { LIMITS } from '../../net/limits.ts';
+import type { Metrics, Observed } from '../../metrics/metrics.ts';
+import type { OriginPolicy } from './origins.ts';
 
 export interface MetricsServerOptions {
   readonly host: string;
