@@ -3,7 +3,7 @@ import type { IncomingMessage } from 'node:http';
 import type { Transport } from '../../protocol/transport.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { Identity, Session, SessionOptions } from '../service/session.ts';
-import type { ConnectionContext } from './websocket/connection.ts';
+import type { NetContext } from '../net/context.ts';
 import type { Account } from '../net/memory-budget.ts';
 import { connectionPrice } from '../net/prices.ts';
 
@@ -39,21 +39,15 @@ export interface Caller {
 /** A caller who has been let in, for one connection or one POST. It counts against the caller's quota until then. */
 export class AuthenticatedSession {
   readonly caller: Caller;
-  readonly session: Session;
   readonly account: Account;
   /** With the budget of this caller's identity. */
-  readonly context: ConnectionContext;
+  readonly context: NetContext;
+  #session: Session | undefined;
   #ended: LogtopicError | undefined;
   #onEnded: ((error: LogtopicError) => void) | undefined;
 
   /** It lasts until `carrier` emits `close`. Throws OVERLOADED if there is no memory for it. */
-  constructor(
-    backend: Backend,
-    caller: Caller,
-    request: IncomingMessage,
-    carrier: EventEmitter,
-    shared: ConnectionContext,
-  ) {
+  constructor(backend: Backend, caller: Caller, request: IncomingMessage, carrier: EventEmitter, shared: NetContext) {
     const account = (this.account = shared.memory.open(caller.identity?.name ?? request.socket.remoteAddress ?? ''));
     const price = connectionPrice(request.socket, request);
     if (!account.take('connections', price)) throw shared.memory.refuse('connections');
@@ -63,22 +57,22 @@ export class AuthenticatedSession {
       this.#onEnded?.(error);
     };
     const proxied = PROXY_HEADERS.some((name) => name in request.headers);
-    const session = backend.openSession(caller.identity, { ended, proxied });
+    this.#session = backend.openSession(caller.identity, { ended, proxied });
     const { budget, release } = shared.budgets.lease(caller.identity?.name);
-    let open = true;
-    const close = (): void => {
-      if (open) session.close();
-      open = false;
-    };
-    carrier.once('close', release);
-    // After the route's own listeners, since a session's open calls are cancelled before it closes.
-    carrier.once('close', () => queueMicrotask(close));
+    carrier.once('close', () => {
+      release();
+      // After the route's own listeners, since a session's open calls are cancelled before it closes.
+      queueMicrotask(() => this.#session?.close());
+    });
     this.caller = caller;
-    this.session = {
-      call: (op, request, payload, cancellation) => session.call(op, request, payload, cancellation),
-      close,
-    };
     this.context = { ...shared, budget };
+  }
+
+  /** For a route that calls the service itself. It closes the session too. */
+  takeSession(): Session {
+    const session = this.#session!;
+    this.#session = undefined;
+    return session;
   }
 
   /** When the token expires, or a right is withdrawn. */

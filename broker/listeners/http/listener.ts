@@ -9,7 +9,8 @@ import { requireDescriptors } from '../../system/descriptors.ts';
 import type { NetMeter, Route } from '../../system/meter.ts';
 import type { Logger } from '../../system/system.ts';
 import { CloseCode, WebSocketConnection } from '../websocket/connection.ts';
-import type { ConnectionContext, Handler } from '../websocket/connection.ts';
+import type { NetContext } from '../../net/context.ts';
+import type { Handler } from '../websocket/connection.ts';
 import { serveConsole } from './console.ts';
 import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './credentials.ts';
 import { serveHealth } from './health.ts';
@@ -38,7 +39,7 @@ import { descriptorRefusal } from '../../net/socket-budget.ts';
 import type { Tls } from '../../net/tls.ts';
 import { AuthenticatedSession } from '../authenticated-session.ts';
 import type { Backend, Caller } from '../authenticated-session.ts';
-import { serveWire } from '../wire/route.ts';
+import { WireSession } from '../wire/session.ts';
 
 /** Sockets beyond the limit on connections, so that those who are over it can be told so. */
 const SPARE_SOCKETS = 256;
@@ -61,7 +62,7 @@ export interface ListenerOptions {
 /** The broker's main port: the wire protocol, the pipe to other brokers, and the JSON and HTTP routes. */
 export class HttpListener {
   readonly #options: ListenerOptions;
-  readonly #context: ConnectionContext;
+  readonly #context: NetContext;
   readonly #readerLimits: Limits;
   readonly #pending: PendingConnections;
   readonly #server: Server;
@@ -84,7 +85,7 @@ export class HttpListener {
       () => (process.memoryUsage.rss() > 1.5 * limits.memoryBytes ? collectGarbage() : undefined),
     );
     const budgets = new InboundBudgets(limits, memory);
-    this.#context = { limits, meter, logger, slices, memory, budgets, budget: budgets.lease(undefined).budget };
+    this.#context = { sendfile: options.sendfile, limits, meter, logger, slices, memory, budgets, budget: budgets.lease(undefined).budget };
     this.#readerLimits = { ...limits, outboundPauseBytes: limits.jsonReaderPauseBytes };
     this.#pending = new PendingConnections(limits, memory);
     const accepting = (maxPayload: number): WebSocketServer =>
@@ -119,7 +120,7 @@ export class HttpListener {
   }
 
   /** For another port to share its limits. */
-  get context(): ConnectionContext {
+  get context(): NetContext {
     return this.#context;
   }
 
@@ -244,7 +245,12 @@ export class HttpListener {
     }
     const asked = target.query.get('broker');
     if (asked === null || asked === String(backend.broker)) {
-      return this.#accept('wire', session, upgrade, (connection) => serveWire(session.session, connection));
+      return this.#accept(
+        'wire',
+        session,
+        upgrade,
+        (connection) => new WireSession(session.takeSession(), session.account, connection),
+      );
     }
     const url = /^\d{1,4}$/.test(asked) ? backend.urlOf(Number(asked)) : undefined;
     if (url === undefined) {
@@ -299,7 +305,7 @@ export class HttpListener {
       this.#connections.delete(connection);
       ended();
     });
-    connection.accept(this.#webSockets[route === 'wire' ? 'binary' : 'text'], upgrade, serve);
+    connection.accept(route === 'wire', this.#webSockets[route === 'wire' ? 'binary' : 'text'], upgrade, serve);
     session.onEnded((error) => {
       if (route !== 'wire') connection.sendTexts([JSON.stringify(errorBody(error))]);
       connection.fail(error);

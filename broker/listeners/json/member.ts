@@ -73,7 +73,7 @@ export class JsonMember {
     await this.#consumer.leave().catch(() => {});
   }
 
-  async commit(bytes: Buffer): Promise<object> {
+  async commit(bytes: Uint8Array): Promise<object> {
     const commit = parseCommit(bytes);
     const { jsonTimeoutMs } = this.#stream.visit.context.limits;
     const stored = this.#consumer.commit(commit).then(() => true);
@@ -119,10 +119,10 @@ export class JsonMember {
   }
 }
 
-function parseCommit(bytes: Buffer): { partition: number; offset: number }[] {
+function parseCommit(bytes: Uint8Array): { partition: number; offset: number }[] {
   try {
     if (bytes.length > MAX_COMMIT_BYTES) throw new Error(`It has over ${MAX_COMMIT_BYTES} bytes.`);
-    const { commit } = check(commitShape, JSON.parse(bytes.toString()), 'message');
+    const { commit } = check(commitShape, JSON.parse(Buffer.from(bytes).toString()), 'message');
     return commit.map(({ partition, offset }) => ({ partition, offset }));
   } catch (error) {
     const message = `A commit looks like ${EXAMPLE}, with the offset after the last record handled. ${messageOf(error)}`;

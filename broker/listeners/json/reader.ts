@@ -88,7 +88,7 @@ export class JsonReader implements StreamOwner {
     if (this.#failure) this.#hangUp(connection, this.#failure);
     else this.#stream?.serve(connection);
     return {
-      message: (bytes) => {
+      receive: (bytes) => {
         const reply = this.#commit(bytes).catch((error) => errorBody(toLogtopicError(error)));
         const cost = COMMIT_GROWTH * bytes.length + 2 * PRICES.jsonMessage;
         connection.hold((pendingBytes += cost));
@@ -98,7 +98,7 @@ export class JsonReader implements StreamOwner {
           connection.hold((pendingBytes -= cost));
         });
       },
-      closed: () => void this.close(),
+      close: () => void this.close(),
     };
   }
 
@@ -171,7 +171,7 @@ export class JsonReader implements StreamOwner {
     return seat.ready();
   }
 
-  async #commit(bytes: Buffer): Promise<object> {
+  async #commit(bytes: Uint8Array): Promise<object> {
     if (this.#member) return this.#member.seat.commit(bytes);
     if (this.#group !== null) throw new LogtopicError('LEADER_NOT_READY', 'This reader has yet to join its group.');
     throw new LogtopicError('BAD_REQUEST', 'This connection takes no messages. To commit offsets, add ?group=NAME.');

@@ -2,7 +2,8 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { systemClock, within } from '../../../util/clock.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
-import type { WebSocketConnection, ConnectionContext, Handler } from '../websocket/connection.ts';
+import type { NetContext } from '../../net/context.ts';
+import type { Handler, WebSocketConnection } from '../websocket/connection.ts';
 import { errorBody, exchangeOf, respond } from '../http/responses.ts';
 import { InboundShare } from '../../net/inbound-budget.ts';
 import { InnerClients } from './inner-clients.ts';
@@ -12,7 +13,7 @@ import type { StreamContext } from './stream.ts';
 import { failed, JsonWriter } from './writer.ts';
 import type { Verdict } from './writer.ts';
 import { PRICES } from '../../net/prices.ts';
-import { withBody } from '../http/request-body.ts';
+import { withBody } from '../../net/request-body.ts';
 import { checkParameters, partitionIn } from '../http/routes.ts';
 import type { TopicTarget } from '../http/routes.ts';
 import { SharedTails } from './shared-tails.ts';
@@ -43,7 +44,7 @@ export class JsonRoutes {
   #stopping = false;
   #closed = false;
 
-  constructor(backend: Backend, { limits, memory }: ConnectionContext) {
+  constructor(backend: Backend, { limits, memory }: NetContext) {
     this.#clients = new InnerClients(backend);
     const context = { backend, memory, clients: this.#clients };
     this.#reading = { ...context, tails: new SharedTails(context), slow: new SlowReaders(limits.slowJsonReaders) };
@@ -126,7 +127,7 @@ export class JsonRoutes {
       else connection.hold(pendingBytes);
     };
     return {
-      message: (bytes) => {
+      receive: (bytes) => {
         let cost = 0;
         const add = (more: number): void => {
           cost += more;
@@ -142,7 +143,7 @@ export class JsonRoutes {
           }),
         );
       },
-      closed() {
+      close() {
         leftBehind = new InboundShare(visit.account, () => {});
         hold(0);
         void replied.then(close);
@@ -223,6 +224,6 @@ function refusing(cause: unknown): Serve {
   return (connection) => {
     connection.sendTexts([JSON.stringify(errorBody(error))]);
     connection.fail(error);
-    return { message: () => {}, closed: () => {} };
+    return { receive: () => {}, close: () => {} };
   };
 }

@@ -3,7 +3,7 @@ import { messageOf, toLogtopicError } from '../../../protocol/errors.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
 import type { DropReason } from '../../system/meter.ts';
-import type { ConnectionContext } from '../websocket/connection.ts';
+import type { NetContext } from '../../net/context.ts';
 import { InboundShare } from '../../net/inbound-budget.ts';
 import type { InboundBudget } from '../../net/inbound-budget.ts';
 import { readInto } from '../../net/socket-internals.ts';
@@ -33,7 +33,7 @@ interface Turn {
  * So requests run one at a time, except that a run of writes goes into the log without waiting for acknowledgements.
  */
 export class KafkaConnection {
-  readonly #context: ConnectionContext;
+  readonly #context: NetContext;
   readonly #socket: Socket;
   readonly #outbox: Outbox;
   readonly #conversation: Conversation;
@@ -59,7 +59,7 @@ export class KafkaConnection {
   #unblockedAtLastTick = 0;
 
   /** `letIn` is called once the caller needs to show nothing more. */
-  constructor(context: ConnectionContext, socket: Socket, backend: KafkaBackend, letIn: () => void) {
+  constructor(context: NetContext, socket: Socket, backend: KafkaBackend, letIn: () => void) {
     this.#context = context;
     this.#lease = context.budgets.lease(undefined);
     this.#socket = socket;

@@ -1,6 +1,6 @@
 import { createServer } from 'node:net';
 import type { Server, Socket } from 'node:net';
-import type { ConnectionContext } from '../websocket/connection.ts';
+import type { NetContext } from '../../net/context.ts';
 import { listenOn } from '../http/responses.ts';
 import { PendingConnections } from '../../net/pending-connections.ts';
 import { descriptorRefusal } from '../../net/socket-budget.ts';
@@ -15,7 +15,7 @@ export interface KafkaListenerOptions {
   readonly host: string;
   readonly port: number;
   /** That of the main port, so that both share the budgets for received bytes. */
-  readonly context: ConnectionContext;
+  readonly context: NetContext;
   readonly tls?: Tls | undefined;
 }
 

@@ -3,20 +3,18 @@ import { Duplex } from 'node:stream';
 import type { WebSocket, WebSocketServer } from 'ws';
 import { messageOf } from '../../../protocol/errors.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
-import type { NetMeter, DropReason } from '../../system/meter.ts';
-import type { Logger } from '../../system/system.ts';
+import type { NetContext } from '../../net/context.ts';
+import { WIRE_PATH } from '../../../protocol/frame.ts';
+import type { DropReason } from '../../system/meter.ts';
 import { BinaryFrames } from './binary-frames.ts';
 import type { Upgrade } from '../http/responses.ts';
 import { InboundShare } from '../../net/inbound-budget.ts';
-import type { InboundBudget, InboundBudgets } from '../../net/inbound-budget.ts';
 import { readInto } from '../../net/socket-internals.ts';
-import type { Limits } from '../../net/limits.ts';
-import type { Account, MemoryBudget } from '../../net/memory-budget.ts';
+import type { Account } from '../../net/memory-budget.ts';
 import { Outbox } from '../../net/outbox.ts';
 import type { Part } from '../../net/outbox.ts';
 import { binaryHeader, headerBytes, textFragment, textFrames } from './outgoing-frames.ts';
 import { ShortFileError } from '../../net/slice-sender.ts';
-import type { SliceSender } from '../../net/slice-sender.ts';
 
 export const CloseCode = { goingAway: 1001, wrongType: 1003, refused: 1008, failed: 1011, tryAgain: 1013 } as const;
 
@@ -24,25 +22,12 @@ const MAX_REASON_BYTES = 123;
 /** Node reads up to 2 MiB of one socket in a turn. In tiny messages, a few such sockets would hold up all the others. */
 const MESSAGES_PER_TURN = 256;
 
-/** What all connections of a listener share. */
-export interface ConnectionContext {
-  readonly limits: Limits;
-  /** That of the connection's identity. */
-  readonly budget: InboundBudget;
-  readonly budgets: InboundBudgets;
-  readonly memory: MemoryBudget;
-  readonly slices: SliceSender;
-  readonly meter: NetMeter;
-  readonly logger: Logger;
-}
-
 /** A route's side of a connection. */
 export interface Handler {
-  message(bytes: Buffer, isBinary: boolean): void;
-  /** If present, whole binary frames come here instead, in buffers from the pool. */
-  readonly frame?: (bytes: Uint8Array) => void;
+  /** It owns the bytes, which on the wire route may be from the pool. */
+  receive(message: Uint8Array): void;
   /** Called once, as soon as nothing more can be sent. */
-  closed(): void;
+  close(): void;
 }
 
 /**
@@ -51,7 +36,7 @@ export interface Handler {
  */
 export class WebSocketConnection {
   readonly account: Account;
-  readonly #context: ConnectionContext;
+  readonly #context: NetContext;
   readonly #socket: Socket;
   readonly #outbox: Outbox;
   readonly #share: InboundShare;
@@ -70,7 +55,7 @@ export class WebSocketConnection {
   readonly #ticks = { silent: 0, stalled: 0, finishing: 0, sincePing: 0 };
   #unblockedAtLastTick = 0;
 
-  constructor(context: ConnectionContext, socket: Socket, account: Account) {
+  constructor(context: NetContext, socket: Socket, account: Account) {
     this.account = account;
     account.shed = () => this.#shed();
     this.#share = new InboundShare(account, () => this.#throttle());
@@ -84,6 +69,7 @@ export class WebSocketConnection {
 
   /** `serve` is called only if the handshake succeeds. */
   accept(
+ binary: boolean,
     server: WebSocketServer,
     { request, head }: Upgrade,
     serve: (connection: WebSocketConnection) => Handler,
@@ -110,7 +96,8 @@ export class WebSocketConnection {
       webSocket.on('message', (bytes: Buffer, isBinary) => {
         this.#arrived(bytes);
         this.#arriving = Math.min(this.#arriving, this.#lastChunkBytes);
-        this.#handler?.message(bytes, isBinary);
+        if (isBinary || !binary) this.#handler?.receive(bytes);
+        else this.close(CloseCode.wrongType, `${WIRE_PATH} is binary. For JSON, use /v1/topics/TOPIC/produce.`);
         this.#countMessage();
         this.#throttle();
       });
@@ -123,16 +110,16 @@ export class WebSocketConnection {
       });
       this.#handler = serve(this);
       if (!this.open) this.#detach();
-      this.#read(head, toWebSocket);
+      this.#read(binary, head, toWebSocket);
     });
   }
 
-  #read(head: Buffer, toWebSocket: (chunk: Buffer) => void): void {
+  #read(binary: boolean, head: Buffer, toWebSocket: (chunk: Buffer) => void): void {
     const heard = (): void => {
       this.#ticks.silent = 0;
       this.#throttle();
     };
-    if (!this.#handler?.frame) {
+    if (!binary) {
       const receive = (chunk: Buffer): void => {
         toWebSocket(chunk);
         heard();
@@ -144,7 +131,7 @@ export class WebSocketConnection {
     const frames = (this.#frames = new BinaryFrames({
       mayReserve: (bytes) => this.#context.budget.mayReserve(bytes),
       message: (bytes) => {
-        this.#handler?.frame?.(bytes);
+        this.#handler?.receive(bytes);
         this.#countMessage();
         // The budget learns that a message is finished from the fall in what is arriving.
         this.#throttle();
@@ -191,7 +178,7 @@ export class WebSocketConnection {
     this.#throttle();
   }
 
-  sendBinary(head: Uint8Array, payload?: Part): void {
+  send(head: Uint8Array, payload?: Part): void {
     const payloadBytes = payload instanceof Uint8Array ? payload.length : (payload?.size ?? 0);
     const sending = this.open;
     if (sending) {
@@ -336,6 +323,6 @@ export class WebSocketConnection {
     this.#paused = false;
     this.#socket.resume();
     for (const resolve of this.#waitingForRoom.splice(0)) resolve();
-    handler?.closed();
+    handler?.close();
   }
 }

@@ -1,12 +1,13 @@
 import type { IncomingMessage } from 'node:http';
-import { LogtopicError } from '../../../protocol/errors.ts';
-import { InboundShare } from '../../net/inbound-budget.ts';
-import type { AuthenticatedSession } from '../authenticated-session.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import type { NetContext } from './context.ts';
+import { InboundShare } from './inbound-budget.ts';
+import type { Account } from './memory-budget.ts';
 
 /** Reads a request's body within the broker's budget, which stays charged for it until `use` settles. `hold` adds to that. */
 export async function withBody<T>(
   request: IncomingMessage,
-  { account, context: { budget, limits, memory } }: AuthenticatedSession,
+  { account, context: { budget, limits, memory } }: { account: Account; context: NetContext },
   use: (body: Buffer, hold: (bytes: number) => void) => Promise<T>,
 ): Promise<T> {
   const chunks: Buffer[] = [];
