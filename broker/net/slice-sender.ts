@@ -13,7 +13,7 @@ import {
 } from '../system/libc.ts';
 import type { Sent } from '../system/libc.ts';
 import type { NetMeter, SendSource } from '../system/meter.ts';
-import { coldLane } from '../system/thread-pool.ts';
+import { coldLimiter } from '../system/thread-pool.ts';
 import type { Account } from './memory-budget.ts';
 
 /** When the socket is full, this much goes through Node, whose write callback then tells us that there is room. */
@@ -163,7 +163,7 @@ async function sendCold(sink: Sink, head: Uint8Array, slice: FileSlice): Promise
   const end = slice.position + slice.size;
   for (let at = slice.position; at < end;) {
     // After a failure the plain read goes on: it needs no descriptor, and tells the log if the disk is at fault.
-    const sent = await coldLane.run(() =>
+    const sent = await coldLimiter.run(() =>
       sendOnCopies(descriptorOf(sink.socket), fileOf(slice), at, end - at).catch((): Sent => 0),
     );
     if (sent !== 'full') at += sent;

@@ -2,7 +2,7 @@ import fs from 'node:fs';
 import { promisify } from 'node:util';
 import type { Disk, File } from './disk.ts';
 import { descriptorLimit, dropPages, hasLinuxCalls, tryLock } from './libc.ts';
-import { coldLane, syncLane } from './thread-pool.ts';
+import { coldLimiter, syncLimiter } from './thread-pool.ts';
 
 // Plain descriptors rather than FileHandles: they cost less per call, and `sendfile` needs them anyway.
 const open = promisify(fs.open);
@@ -55,7 +55,7 @@ class NodeFile implements File {
   }
 
   sync(): Promise<void> {
-    return this.#use((descriptor) => syncLane.run(() => fdatasync(descriptor)));
+    return this.#use((descriptor) => syncLimiter.run(() => fdatasync(descriptor)));
   }
 
   size(): Promise<number> {
@@ -68,7 +68,7 @@ class NodeFile implements File {
 
   dropCache(position: number, length: number): Promise<void> {
     return this.#use(async (descriptor) => {
-      if (hasLinuxCalls) await coldLane.run(() => dropPages(descriptor, position, length));
+      if (hasLinuxCalls) await coldLimiter.run(() => dropPages(descriptor, position, length));
     });
   }
 
@@ -123,7 +123,7 @@ export const nodeDisk: Disk = {
   async syncDirectory(path) {
     const descriptor = await open(path, 'r');
     try {
-      await syncLane.run(() => fsync(descriptor));
+      await syncLimiter.run(() => fsync(descriptor));
     } finally {
       await close(descriptor);
     }

@@ -8,6 +8,6 @@ export const BROKER_THREADS = 16;
 
 const threads = Math.min(Number.parseInt(process.env.UV_THREADPOOL_SIZE ?? '', 10) || 4, 128);
 
-export const syncLane = new Limiter(threads * 0.625);
+export const syncLimiter = new Limiter(threads * 0.625);
 /** Reads that miss the cache, and dropping their pages afterwards. */
-export const coldLane = new Limiter(threads / 4);
+export const coldLimiter = new Limiter(threads / 4);

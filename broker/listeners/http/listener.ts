@@ -85,7 +85,16 @@ export class HttpListener {
       () => (process.memoryUsage.rss() > 1.5 * limits.memoryBytes ? collectGarbage() : undefined),
     );
     const budgets = new InboundBudgets(limits, memory);
-    this.#context = { sendfile: options.sendfile, limits, meter, logger, slices, memory, budgets, budget: budgets.lease(undefined).budget };
+    this.#context = {
+      sendfile: options.sendfile,
+      limits,
+      meter,
+      logger,
+      slices,
+      memory,
+      budgets,
+      budget: budgets.lease(undefined).budget,
+    };
     this.#readerLimits = { ...limits, outboundPauseBytes: limits.jsonReaderPauseBytes };
     this.#pending = new PendingConnections(limits, memory);
     const accepting = (maxPayload: number): WebSocketServer =>

@@ -69,7 +69,7 @@ export class WebSocketConnection {
 
   /** `serve` is called only if the handshake succeeds. */
   accept(
- binary: boolean,
+    binary: boolean,
     server: WebSocketServer,
     { request, head }: Upgrade,
     serve: (connection: WebSocketConnection) => Handler,
