@@ -103,7 +103,7 @@ export interface Ages {
 }
 
 /**
- * One copy of one partition. Always `startOffset <= highWatermark <= endOffset`, and
+ * One replica of one partition. Always `startOffset <= highWatermark <= endOffset`, and
  * `syncedOffset <= writtenOffset <= endOffset`; all of them lie between batches.
  */
 export interface Log {
@@ -116,7 +116,7 @@ export interface Log {
   readonly syncedOffset: number;
   /** Stored lazily, so it may restart lower. Retention and compaction never pass it. */
   readonly highWatermark: number;
-  /** Below it, this copy durably holds no record that a later one below it supersedes. */
+  /** Below it, this replica durably holds no record that a later one below it supersedes. */
   readonly cleanedOffset: number;
   readonly sizeBytes: number;
   readonly segmentCount: number;
@@ -125,7 +125,7 @@ export interface Log {
   /** Known damage, in order. It is remembered until truncation or retention removes it, or a failing disk reads again. */
   readonly damaged: readonly OffsetRange[];
   /**
-   * What opening found at the end: nothing wrong, a torn write that it cut, or less than had been synced.
+   * What opening found at the end: nothing wrong, a torn write that it truncated, or less than had been synced.
    * Every opening reports it again until `saveReplicaState` has succeeded.
    */
   readonly tail: 'whole' | 'cut' | 'damaged';
@@ -135,7 +135,7 @@ export interface Log {
 
   /**
    * Checks one batch from a producer, stamps it in place and queues its write; the log owns the bytes from here on.
-   * An idempotent producer's repeat is not stored again, and gives the place of the original. Throws, having changed
+   * An idempotent producer's repeat is not stored again, and gives the offsets of the original. Throws, having changed
    * nothing, if the batch is refused or the volume is nearly full.
    */
   append(batch: Uint8Array, epoch: number, options?: AppendOptions): Appended;
@@ -183,7 +183,7 @@ export interface Log {
   advanceStart(offset: number): void;
 
   /**
-   * Durably removes all from `offset` on, lowering every mark and forgetting those batches' producers. An offset
+   * Durably removes all from `offset` on, lowering its offsets and forgetting those batches' producers. An offset
    * inside a batch removes that whole batch. Nothing may be appended until it resolves.
    */
   truncate(offset: number): Promise<void>;
@@ -194,7 +194,7 @@ export interface Log {
   readonly producersForgottenAgoMs: number | undefined;
   /** What the log remembers of all, or the latest `most`, producers' batches below `offset`. It fits in a message. */
   exportProducers(offset: number, most?: number): Uint8Array;
-  /** Durably merges another copy's export, for batches that retention or compaction kept from reaching this one. */
+  /** Durably merges another replica's export, for batches that retention or compaction kept from reaching this one. */
   importProducers(exported: Uint8Array, forgottenAgoMs?: number): Promise<void>;
 
   /** A small document that replication keeps beside the log. Absent if never saved, lost or unreadable. */

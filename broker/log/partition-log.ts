@@ -92,9 +92,9 @@ export class PartitionLog implements Log {
   }
 
   /** Stores what recovery found, where that cannot wait. */
-  async finishRecovery(needsCut: boolean, needsCheckpoint: boolean): Promise<void> {
+  async finishRecovery(needsTruncation: boolean, needsCheckpoint: boolean): Promise<void> {
     const { state } = this;
-    if (needsCut) await state.change({ kind: 'cut' }, []);
+    if (needsTruncation) await state.change({ kind: 'cut' }, []);
     else if (needsCheckpoint) await state.checkpoint('both');
   }
 
@@ -246,7 +246,7 @@ export class PartitionLog implements Log {
   truncate(offset: number): Promise<void> {
     return this.#cut(async (state) => {
       if (offset >= this.endOffset) return;
-      const { index, kept, endOffset } = await this.#reader.planCut(offset);
+      const { index, kept, endOffset } = await this.#reader.planTruncation(offset);
       await state.cut(index, kept, endOffset);
     });
   }
@@ -340,7 +340,7 @@ export class PartitionLog implements Log {
     const { name } = this.state.context;
     this.state.assertUsable();
     if (this.closing) throw closedError(name);
-    if (this.#cuts > 0) throw new LogtopicError('INTERNAL', `${name} was appended to while it was being cut.`);
+    if (this.#cuts > 0) throw new LogtopicError('INTERNAL', `${name} was appended to while it was being truncated.`);
   }
 
   #admit(bytes: number, owed = false): void {
@@ -370,14 +370,14 @@ export class PartitionLog implements Log {
       const tooLarge = segment.size + bytes.length > Math.min(state.segmentBytes, MAX_SEGMENT_SPAN);
       if (tooLarge || batch.endOffset(bytes) - segment.baseOffset > MAX_SEGMENT_SPAN) segment = state.roll();
     }
-    const marksSparse = gap > 0 && (segment.size === 0 || !wasSparse);
+    const hasFirstGap = gap > 0 && (segment.size === 0 || !wasSparse);
     if (segment.size === 0) segment.summary.firstAppendTime = now;
     segment.summary.appendTime = Math.max(segment.summary.appendTime, now);
     segment.addRecent(bytes, state.context.tunables.indexIntervalBytes);
     noteAppend(this.#appendTimes, baseOffset, segment.endOffset, now);
     state.producers.record(bytes);
     state.segments.changed = true;
-    state.writer.push(segment, bytes, marksSparse);
+    state.writer.push(segment, bytes, hasFirstGap);
   }
 
   /** Runs a job that moves the end of the log, once all that was appended is synced. */

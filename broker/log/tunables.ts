@@ -4,7 +4,7 @@ import type { ClockLimits } from './retention/age-time.ts';
 export interface LogTunables extends ClockLimits {
   /** How often free space is measured, and logs are asked whether anything is due. */
   readonly tickMs: number;
-  /** How often a log that is changing syncs and stores its marks. */
+  /** How often a log that is changing syncs and stores its checkpoint. */
   readonly checkpointMs: number;
   readonly indexIntervalBytes: number;
   /** Segment files kept open in the whole directory, beyond those in use. Fewer under a low descriptor limit. */

@@ -6,7 +6,7 @@ export async function readSlice(slice: FileSlice): Promise<Uint8Array> {
   try {
     const bytes = new Uint8Array(slice.size);
     if ((await slice.file.read(bytes, slice.position)) === slice.size) return bytes;
-    throw new LogtopicError('CORRUPT_BATCH', 'The segment was cut while it was being read. Read again.');
+    throw new LogtopicError('CORRUPT_BATCH', 'The segment was truncated while it was being read. Read again.');
   } finally {
     slice.release();
   }

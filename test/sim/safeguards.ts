@@ -33,7 +33,7 @@ export const SAFEGUARDS: Safeguard[] = [
   },
   {
     name: 'fsync before the acknowledgement',
-    file: 'broker/log/write/writer.ts',
+    file: 'broker/log/write/segment-writer.ts',
     find: 'await this.#lease!.file.sync();',
     replace: '',
   },

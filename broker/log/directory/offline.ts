@@ -118,7 +118,7 @@ export async function verifyLog(disk: Disk, logPath: string, progress?: (bytes: 
   return { ...verifier.report, startOffset, segments: bases.length };
 }
 
-interface Place {
+interface StoredSegment {
   readonly path: string;
   readonly baseOffset: number;
   readonly next: number | undefined;
@@ -146,15 +146,15 @@ class Verifier {
     this.#pace = (bytes) => Promise.resolve(progress?.(bytes));
   }
 
-  async segment(place: Place): Promise<void> {
-    const { path, baseOffset, summary } = place;
+  async segment(stored: StoredSegment): Promise<void> {
+    const { path, baseOffset, summary } = stored;
     const { report } = this;
-    const cutting = this.#checkpoint?.pending?.kind === 'cut';
+    const truncating = this.#checkpoint?.pending?.kind === 'cut';
     report.endOffset = summary?.endOffset ?? baseOffset;
     const opened = await openExisting(this.#disk, path, 'read');
     if (!opened) {
       const missing = { path, position: 0, from: baseOffset, to: report.endOffset, reason: 'the file is missing' };
-      if (!cutting || place.next !== undefined) report.damage.push(missing);
+      if (!truncating || stored.next !== undefined) report.damage.push(missing);
       return;
     }
     await withFile(Promise.resolve(opened), async (file) => {
@@ -172,15 +172,15 @@ class Verifier {
           report.notes.push({ path, note: 'its indexes are missing or wrong, and will be rebuilt' });
         }
       }
-      if (cutting) return;
-      const sparse = !this.#checkpoint || place.kinds?.sparse === true;
-      const plan = { position: summary?.size ?? 0, offset: report.endOffset, size, endOffset: place.next, sparse };
-      const stopAtDamage = place.next === undefined && this.#checkpoint !== undefined;
-      for await (const item of scan(file, { ...plan, stopAtDamage, pace: this.#pace })) this.#take(item, place, size);
+      if (truncating) return;
+      const sparse = !this.#checkpoint || stored.kinds?.sparse === true;
+      const plan = { position: summary?.size ?? 0, offset: report.endOffset, size, endOffset: stored.next, sparse };
+      const stopAtDamage = stored.next === undefined && this.#checkpoint !== undefined;
+      for await (const item of scan(file, { ...plan, stopAtDamage, pace: this.#pace })) this.#take(item, stored, size);
     });
   }
 
-  #take(item: ScannedBatch | ScannedDamage, { path, next }: Place, size: number): void {
+  #take(item: ScannedBatch | ScannedDamage, { path, next }: StoredSegment, size: number): void {
     const { report } = this;
     if (item.kind === 'batch') {
       report.records += batch.recordCount(item.bytes);
@@ -189,7 +189,7 @@ class Verifier {
       report.damage.push({ path, position: item.position, from: item.from, to: item.to, reason: item.reason });
       report.endOffset = item.to;
     } else {
-      const note = `its last ${size - item.position} bytes, from offset ${item.from}, are a torn write and will be cut`;
+      const note = `its last ${size - item.position} bytes, from offset ${item.from}, are a torn write and will be truncated`;
       report.notes.push({ path, note });
     }
   }

@@ -1,6 +1,6 @@
 import { readInt32, writeInt32 } from '../../../protocol/bytes.ts';
 import { crc32c } from '../../../protocol/records/crc32c.ts';
-import type { Checkpoint, ProducerFileMark } from '../state/checkpoint.ts';
+import type { Checkpoint, ProducerFileExtent } from '../state/checkpoint.ts';
 import type { LogContext } from '../context.ts';
 import { planFor } from '../recovery/inspection.ts';
 import { isOutOfSpace, isProducerFile, producerFileName, segmentPath, withFile } from '../directory/layout.ts';
@@ -31,7 +31,7 @@ export interface ProducerSnapshot {
  */
 export class ProducerFile {
   readonly #context: LogContext;
-  #mark: ProducerFileMark | undefined;
+  #extent: ProducerFileExtent | undefined;
   #generation = 0;
   /** Generations that a copy of the checkpoint may still name. */
   #replaced: number[] = [];
@@ -48,10 +48,10 @@ export class ProducerFile {
   /** Fills `producers` from the checkpoint. Gives false if those in the file are lost. */
   async load(checkpoint: Checkpoint | undefined, producers: Producers): Promise<boolean> {
     if (!checkpoint) return true;
-    const mark = checkpoint.producerFile;
-    const older = mark ? await this.#read(mark) : [];
-    this.#generation = mark?.generation ?? 0;
-    this.#mark = mark;
+    const extent = checkpoint.producerFile;
+    const older = extent ? await this.#read(extent) : [];
+    this.#generation = extent?.generation ?? 0;
+    this.#extent = extent;
     if (!older) this.#replace(undefined);
     producers.restore([...(older ?? []), Buffer.from(checkpoint.producers, 'base64')], checkpoint.producerAges);
     return older !== undefined;
@@ -62,21 +62,21 @@ export class ProducerFile {
     const { changedFrom, entries } = producers;
     producers.changedFrom = Infinity;
     const most = this.#context.tunables.checkpointProducerEntries;
-    if (this.#mark && (changedFrom === 0 || entries <= most / 2)) this.#replace(undefined);
-    if (this.#mark && changedFrom < this.#mark.endOffset)
-      this.#mark = { ...this.#mark, endOffset: changedFrom, sealed: true };
+    if (this.#extent && (changedFrom === 0 || entries <= most / 2)) this.#replace(undefined);
+    if (this.#extent && changedFrom < this.#extent.endOffset)
+      this.#extent = { ...this.#extent, endOffset: changedFrom, sealed: true };
 
-    const mark = this.#mark;
-    const latest = producers.export(Infinity, mark?.endOffset);
+    const extent = this.#extent;
+    const latest = producers.export(Infinity, extent?.endOffset);
     const producerAges = producers.ages();
-    const inline = (): Stored => ({ producers: base64(latest), producerAges, producerFile: mark });
+    const inline = (): Stored => ({ producers: base64(latest), producerAges, producerFile: extent });
     if (latest.length <= most * ENTRY_BYTES) return { stored: inline(), write: () => Promise.resolve(undefined) };
 
-    const grows = mark && !mark.sealed && mark.bytes + latest.length <= 2 * entries * ENTRY_BYTES;
-    const chunk = grows || !mark ? latest : producers.export(Infinity);
-    const position = grows ? mark.bytes : 0;
+    const grows = extent && !extent.sealed && extent.bytes + latest.length <= 2 * entries * ENTRY_BYTES;
+    const chunk = grows || !extent ? latest : producers.export(Infinity);
+    const position = grows ? extent.bytes : 0;
     const next = {
-      generation: grows ? mark.generation : ++this.#generation,
+      generation: grows ? extent.generation : ++this.#generation,
       bytes: position + CHUNK_HEADER_BYTES + chunk.length,
       endOffset: endOffsetAt(chunk, chunk.length - ENTRY_BYTES),
     };
@@ -88,7 +88,7 @@ export class ProducerFile {
         if (isOutOfSpace(error)) return inline();
         throw error;
       }
-      if (grows) this.#mark = next;
+      if (grows) this.#extent = next;
       else this.#replace(next);
       return undefined;
     };
@@ -100,9 +100,9 @@ export class ProducerFile {
     for (const generation of this.#replaced.splice(0)) await this.#context.disk.remove(this.#path(generation));
   }
 
-  #replace(next: ProducerFileMark | undefined): void {
-    if (this.#mark) this.#replaced.push(this.#mark.generation);
-    this.#mark = next;
+  #replace(next: ProducerFileExtent | undefined): void {
+    if (this.#extent) this.#replaced.push(this.#extent.generation);
+    this.#extent = next;
   }
 
   #path(generation: number): string {
@@ -122,16 +122,16 @@ export class ProducerFile {
     if (position === 0) await disk.syncDirectory(path);
   }
 
-  async #read(mark: ProducerFileMark): Promise<Uint8Array[] | undefined> {
-    const bytes = await this.#context.disk.readFile(this.#path(mark.generation)).catch((error: unknown) => {
+  async #read(extent: ProducerFileExtent): Promise<Uint8Array[] | undefined> {
+    const bytes = await this.#context.disk.readFile(this.#path(extent.generation)).catch((error: unknown) => {
       if ((error as NodeJS.ErrnoException).code !== 'EIO') throw error;
     });
-    if (!bytes || bytes.length < mark.bytes) return undefined;
+    if (!bytes || bytes.length < extent.bytes) return undefined;
     const chunks: Uint8Array[] = [];
-    for (let at = 0; at < mark.bytes;) {
+    for (let at = 0; at < extent.bytes;) {
       const end = at + CHUNK_HEADER_BYTES + (readInt32(bytes, at + 4) >>> 0);
-      if (end > mark.bytes || crc32c(bytes, at + 4, end) !== readInt32(bytes, at) >>> 0) return undefined;
-      chunks.push(below(bytes.subarray(at + CHUNK_HEADER_BYTES, end), mark.endOffset));
+      if (end > extent.bytes || crc32c(bytes, at + 4, end) !== readInt32(bytes, at) >>> 0) return undefined;
+      chunks.push(below(bytes.subarray(at + CHUNK_HEADER_BYTES, end), extent.endOffset));
       at = end;
     }
     return chunks;

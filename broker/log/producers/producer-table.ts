@@ -12,7 +12,7 @@ const State = { gone: 0, earlier: 1, latest: 2 } as const;
 const HASH_SEED = Math.floor(Math.random() * 2 ** 32);
 
 /** One batch of one producer. */
-export interface Entry extends Appended {
+export interface ProducerEntry extends Appended {
   readonly idHigh: number;
   readonly idLow: number;
   readonly epoch: number;
@@ -23,7 +23,7 @@ export const baseOffsetAt = (bytes: Uint8Array, at: number): number => readInt64
 export const endOffsetAt = (bytes: Uint8Array, at: number): number =>
   baseOffsetAt(bytes, at) + readInt32(bytes, at + 14);
 
-export function readEntry(bytes: Uint8Array, at: number): Entry {
+export function readEntry(bytes: Uint8Array, at: number): ProducerEntry {
   const appendTime = readInt64(bytes, at + 26);
   return {
     idHigh: readInt32(bytes, at),
@@ -36,7 +36,7 @@ export function readEntry(bytes: Uint8Array, at: number): Entry {
   };
 }
 
-function writeEntry(bytes: Uint8Array, at: number, entry: Entry): void {
+function writeEntry(bytes: Uint8Array, at: number, entry: ProducerEntry): void {
   writeInt32(bytes, at, entry.idHigh);
   writeInt32(bytes, at + 4, entry.idLow);
   writeInt16(bytes, at + 8, entry.epoch);
@@ -63,12 +63,12 @@ export class ProducerTable {
   /** No producer's latest entry is before it. */
   #oldest = 0;
 
-  latest(idHigh: number, idLow: number): Entry | undefined {
+  latest(idHigh: number, idLow: number): ProducerEntry | undefined {
     const index = this.#indexOf(idHigh, idLow);
     return index < 0 ? undefined : readEntry(this.#bytes, index * ENTRY_BYTES);
   }
 
-  find({ idHigh, idLow, epoch, sequence }: Omit<Entry, keyof Appended>): Entry | undefined {
+  find({ idHigh, idLow, epoch, sequence }: Omit<ProducerEntry, keyof Appended>): ProducerEntry | undefined {
     for (let index = this.#indexOf(idHigh, idLow); index >= 0; index = this.#before(index)) {
       const entry = readEntry(this.#bytes, index * ENTRY_BYTES);
       if (entry.epoch === epoch && entry.sequence === sequence) return entry;
@@ -77,7 +77,7 @@ export class ProducerTable {
   }
 
   /** An entry that is not beyond its producer's latest is ignored. */
-  add(entry: Entry): void {
+  add(entry: ProducerEntry): void {
     const latest = this.#indexOf(entry.idHigh, entry.idLow);
     if (latest >= 0 && entry.baseOffset < this.#endOffset(latest)) return;
     if (this.#length === this.#states.length) this.#pack();
@@ -138,8 +138,8 @@ export class ProducerTable {
       count--;
     }
     const bytes = new Uint8Array(chosen.size * ENTRY_BYTES);
-    for (const [place, index] of Int32Array.from(chosen).sort().entries()) {
-      bytes.set(this.#bytes.subarray(index * ENTRY_BYTES, (index + 1) * ENTRY_BYTES), place * ENTRY_BYTES);
+    for (const [rank, index] of Int32Array.from(chosen).sort().entries()) {
+      bytes.set(this.#bytes.subarray(index * ENTRY_BYTES, (index + 1) * ENTRY_BYTES), rank * ENTRY_BYTES);
     }
     return bytes;
   }

@@ -57,7 +57,7 @@ export class Producers implements ProducerShare {
     return this.#forgottenAt === -Infinity ? undefined : Math.max(0, Math.floor(this.#now() - this.#forgottenAt));
   }
 
-  /** Gives the original's place for a repeat, and `undefined` for a batch that comes next. Else it throws. */
+  /** Gives the original's offsets for a repeat, and `undefined` for a batch that comes next. Else it throws. */
   check(bytes: Uint8Array, options: AppendOptions): Appended | undefined {
     if (!batch.hasProducer(bytes)) return undefined;
     const [idHigh, idLow] = [batch.producerIdHigh(bytes), batch.producerIdLow(bytes)];

@@ -101,8 +101,8 @@ export class Reader {
     });
   }
 
-  /** Where the log would be cut at this offset, and what is left of the segment there, if anything. */
-  planCut(offset: number): Promise<{ index: number; endOffset: number; kept: Segment | undefined }> {
+  /** Where the log would be truncated at this offset, and what is left of the segment there, if anything. */
+  planTruncation(offset: number): Promise<{ index: number; endOffset: number; kept: Segment | undefined }> {
     return this.#attempt(async () => {
       const { all, damaged } = this.#segments;
       // Damage has no boundaries inside it, so it goes as a whole, like a batch.
@@ -116,7 +116,7 @@ export class Reader {
       const endOffset = Math.min(from, first?.offset ?? from);
       if (endOffset === segment.baseOffset) return { index, endOffset, kept: undefined };
       const boundary = { offset: endOffset, position: first?.position ?? endPosition };
-      return { index, endOffset, kept: segment.cut(await this.#access.index(segment), boundary) };
+      return { index, endOffset, kept: segment.truncatedTo(await this.#access.index(segment), boundary) };
     });
   }
 

@@ -66,7 +66,7 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
     replicaState: replicaText ? (JSON.parse(replicaText) as string) : undefined,
   });
   try {
-    await log.finishRecovery(recovered.needsCut, checkpoint === undefined || checkpoint.pending !== undefined);
+    await log.finishRecovery(recovered.needsTruncation, checkpoint === undefined || checkpoint.pending !== undefined);
     // Made now, so that the first real save needs no space.
     if (replicaText === undefined) await space.withReserve(() => replicaFile.save('')).catch(unlessFull);
     if (!named) await space.withReserve(() => writeIdentity(disk, path, identity));

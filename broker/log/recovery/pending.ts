@@ -26,11 +26,11 @@ export async function applyPending({ disk, path, space }: LogContext, checkpoint
     if (baseOffset !== undefined && baseOffset < limit && !kept.has(baseOffset)) await disk.remove(`${path}/${name}`);
   }
   if (pending.kind === 'cut') {
-    const cut = segments.at(-2);
-    const file = cut && (await openExisting(disk, segmentPath(path, cut.baseOffset, 'log'), 'write'));
+    const truncated = segments.at(-2);
+    const file = truncated && (await openExisting(disk, segmentPath(path, truncated.baseOffset, 'log'), 'write'));
     if (file) {
       await withFile(Promise.resolve(file), async () => {
-        if ((await file.size()) > cut.size) await file.truncate(cut.size);
+        if ((await file.size()) > truncated.size) await file.truncate(truncated.size);
         await file.sync();
       });
     }

@@ -1,5 +1,5 @@
 import type { File } from '../../system/disk.ts';
-import type { Checkpoint, Marks } from '../state/checkpoint.ts';
+import type { Checkpoint, PartitionOffsets } from '../state/checkpoint.ts';
 import type { LogContext } from '../context.ts';
 import { inspectAsCompacted, inspectSalvaging } from './inspection.ts';
 import { createEmpty, segmentName, segmentPath, storageError, withFile } from '../directory/layout.ts';
@@ -19,9 +19,9 @@ export interface Recovered {
   readonly segments: Segment[];
   readonly producers: Producers;
   readonly producerFile: ProducerFile;
-  readonly marks: Marks;
-  /** Whether the files are still to be cut to match `segments`. */
-  readonly needsCut: boolean;
+  readonly offsets: PartitionOffsets;
+  /** Whether the files are still to be truncated to match `segments`. */
+  readonly needsTruncation: boolean;
   /** Whether anything differs from the checkpoint. */
   readonly changed: boolean;
 }
@@ -45,7 +45,7 @@ export class Recovery {
   readonly #producers: Producers;
   readonly #producerFile: ProducerFile;
   readonly #segments: Segment[] = [];
-  #tail: Marks['tail'] = 'whole';
+  #tail: PartitionOffsets['tail'] = 'whole';
   #changed = false;
 
   constructor(context: LogContext, found: Found) {
@@ -90,9 +90,9 @@ export class Recovery {
     for (const kind of Object.keys(kinds)) await disk.remove(segmentPath(path, baseOffset, kind as SegmentKind));
   }
 
-  async #recover(place: Place): Promise<void> {
+  async #recover(found: FoundSegment): Promise<void> {
     const { disk, path, space, logger, name } = this.#context;
-    const { baseOffset, kinds, next } = place;
+    const { baseOffset, kinds, next } = found;
     const filePath = segmentPath(path, baseOffset, 'log');
     if (!kinds.log) {
       logger.error({ log: name, file: segmentName(baseOffset, 'log') }, 'A segment file is missing');
@@ -100,7 +100,7 @@ export class Recovery {
       await disk.syncDirectory(path);
       if (next === undefined) this.#tail = 'damaged';
     }
-    const segment = await withFile(disk.open(filePath, 'write'), (file) => this.#load(file, place)).catch(
+    const segment = await withFile(disk.open(filePath, 'write'), (file) => this.#load(file, found)).catch(
       (error: unknown) => {
         throw storageError(filePath, error);
       },
@@ -123,9 +123,9 @@ export class Recovery {
     this.#segments.push(segment);
   }
 
-  async #load(file: File, place: Place): Promise<Segment> {
+  async #load(file: File, found: FoundSegment): Promise<Segment> {
     const { clock, tunables } = this.#context;
-    const { baseOffset, summary, kinds, next, nextFile } = place;
+    const { baseOffset, summary, kinds, next, nextFile } = found;
     const size = await file.size();
     if (next === undefined && size > (summary?.size ?? 0)) {
       // What a crash left unsynced must be durable before it is reported. And after a failed sync, pages that never
@@ -140,7 +140,7 @@ export class Recovery {
     }
     const segment = summary ? await this.#loadKnown(file, size, summary) : Segment.empty(baseOffset, clock.now());
     if (next === undefined && size < segment.size) this.#tail = 'damaged';
-    if (size > segment.size) await this.#scanOn(file, size, segment, place);
+    if (size > segment.size) await this.#scanOn(file, size, segment, found);
     return segment;
   }
 
@@ -155,13 +155,13 @@ export class Recovery {
   }
 
   /** Adds what the file holds beyond the checkpoint. */
-  async #scanOn(file: File, size: number, segment: Segment, { kinds, next }: Place): Promise<void> {
+  async #scanOn(file: File, size: number, segment: Segment, { kinds, next }: FoundSegment): Promise<void> {
     const { clock, logger, name, tunables } = this.#context;
     const { checkpoint, foreignGaps, replaceable } = this.#found;
     const salvage = replaceable ? new Salvage(file, this.#context) : undefined;
     const { size: position, endOffset: offset, summary } = segment;
     const sparse = kinds.sparse === true || summary.sparse === true || foreignGaps;
-    // With no checkpoint nobody knows what was synced, so only what no good batch follows is cut.
+    // With no checkpoint nobody knows what was synced, so only what no good batch follows is truncated.
     const stopAtDamage = next === undefined && checkpoint !== undefined;
     this.#changed = true;
     if (position === 0) summary.firstAppendTime = clock.now();
@@ -174,7 +174,7 @@ export class Recovery {
         segment.addDamage(item);
       } else {
         const fields = { log: name, offset: item.from, bytes: size - item.position, reason: item.reason };
-        logger.warn(fields, 'Cutting off a torn write at the end of the log');
+        logger.warn(fields, 'Truncating a torn write at the end of the log');
         if (salvage?.holes.length) this.#tail = 'damaged';
         if (this.#tail === 'whole') this.#tail = 'cut';
       }
@@ -186,34 +186,34 @@ export class Recovery {
     const segments = this.#segments;
     const last = segments.at(-1)!;
     const { endOffset } = last;
-    const needsCut = this.#tail !== 'whole';
-    if (needsCut) {
+    const needsTruncation = this.#tail !== 'whole';
+    if (needsTruncation) {
       if (endOffset === last.baseOffset) segments.pop();
       else last.indexTime();
       segments.push(Segment.empty(endOffset, this.#context.clock.now()));
     }
     const stored = this.#found.checkpoint?.marks;
     const startOffset = Math.min(Math.max(stored?.startOffset ?? 0, segments[0]!.baseOffset), endOffset);
-    const marks = {
+    const offsets = {
       startOffset,
       highWatermark: Math.min(Math.max(stored?.highWatermark ?? 0, startOffset), endOffset),
       compactedOffset: Math.min(stored?.compactedOffset ?? 0, endOffset),
       cleanings: stored?.cleanings ?? [],
       appendTimes: stored?.appendTimes,
-      tail: stored?.tail === 'damaged' || !needsCut ? (stored?.tail ?? 'whole') : this.#tail,
+      tail: stored?.tail === 'damaged' || !needsTruncation ? (stored?.tail ?? 'whole') : this.#tail,
     };
     return {
       segments,
       producers: this.#producers,
       producerFile: this.#producerFile,
-      marks,
-      needsCut,
+      offsets,
+      needsTruncation,
       changed: this.#changed || !stored,
     };
   }
 }
 
-interface Place {
+interface FoundSegment {
   readonly baseOffset: number;
   readonly summary: SegmentSummary | undefined;
   readonly kinds: SegmentFiles;

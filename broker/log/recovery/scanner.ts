@@ -101,7 +101,7 @@ export async function* scan(file: Readable, plan: ScanPlan): AsyncGenerator<Scan
     if (!damage) {
       const length = extent(window.held(position, HEADER) ?? (await window.load(position, HEADER)));
       const bytes = window.held(position, length) ?? (await window.load(position, length));
-      const problem = batch.batchProblem(bytes) ?? placeProblem(bytes, offset, plan, firstEndOffset);
+      const problem = batch.batchProblem(bytes) ?? orderProblem(bytes, offset, plan, firstEndOffset);
       firstEndOffset = undefined;
       if (problem === undefined) {
         const size = batch.batchSize(bytes);
@@ -123,7 +123,7 @@ export async function* scan(file: Readable, plan: ScanPlan): AsyncGenerator<Scan
 }
 
 /** What the CRC does not cover. `bytes` holds a whole batch, and then the next header if there is one. */
-function placeProblem(bytes: Uint8Array, offset: number, plan: ScanPlan, firstEndOffset?: number): string | undefined {
+function orderProblem(bytes: Uint8Array, offset: number, plan: ScanPlan, firstEndOffset?: number): string | undefined {
   const baseOffset = batch.baseOffset(bytes);
   const endOffset = batch.endOffset(bytes);
   const gapAllowed = firstEndOffset === undefined ? plan.sparse : endOffset === firstEndOffset;
@@ -164,7 +164,7 @@ async function nextGood(
     const size = batch.batchSize(bytes);
     if (position + size > bound.position) return undefined;
     const rules = { ...plan, sparse: true, endOffset: bound.offset };
-    if (placeProblem(bytes, bad.offset, rules) !== undefined || !batch.hasValidCrc(bytes)) return undefined;
+    if (orderProblem(bytes, bad.offset, rules) !== undefined || !batch.hasValidCrc(bytes)) return undefined;
     // A record's value may itself be a batch, but then no header comes straight after it.
     const last = position + size === bound.position || bytes.length === size;
     const followed = !last && batch.headerProblem(bytes, size) === undefined;

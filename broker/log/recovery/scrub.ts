@@ -5,7 +5,7 @@ import { pacer } from '../../../util/pacer.ts';
 /** What opening a segment and its indexes counts for, so that many tiny ones are paced too. */
 const SEGMENT_COST_BYTES = 4096;
 
-/** Reads every segment once, slowly, so that damage is found while another copy is still good. */
+/** Reads every segment once, slowly, so that damage is found while another replica is still good. */
 export async function scrubRound(context: DirectoryContext, logs: LogState[], signal: AbortSignal): Promise<void> {
   const { clock, logger, meter, random, tunables } = context;
   const pace = pacer(clock, tunables.scrubBytesPerSecond, signal);

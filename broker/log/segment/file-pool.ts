@@ -10,7 +10,7 @@ export interface Lease {
   readonly release: () => void;
 }
 
-interface Entry {
+interface PooledFile {
   readonly opening: Promise<File>;
   users: number;
 }
@@ -19,7 +19,7 @@ interface Entry {
 export class FilePool {
   readonly #disk: Disk;
   readonly #maxIdle: number;
-  readonly #entries = new Map<Segment, Entry>();
+  readonly #open = new Map<Segment, PooledFile>();
   readonly #idle = new Set<Segment>();
   readonly #closing = new Set<Promise<void>>();
   #maxOpen = Infinity;
@@ -38,7 +38,7 @@ export class FilePool {
 
   /** Throws OVERLOADED if the segment is not open, and the files in use take all the descriptors meant for them. */
   requireRoomFor(segment: Segment): void {
-    if (this.#entries.size - this.#idle.size < this.#maxOpen || this.#entries.has(segment)) return;
+    if (this.#open.size - this.#idle.size < this.#maxOpen || this.#open.has(segment)) return;
     throw new LogtopicError(
       'OVERLOADED',
       `Readers hold ${this.#maxOpen} segment files, the most that the broker's limit on open files allows. Try again shortly.`,
@@ -53,18 +53,18 @@ export class FilePool {
 
   /** If the segment is retired by the time this resolves, the file may be its successor's. */
   async lease(directory: string, segment: Segment, mode: 'write' | 'create' = 'write'): Promise<Lease> {
-    let entry = this.#entries.get(segment);
-    if (!entry) {
-      entry = { opening: this.#disk.open(segmentPath(directory, segment.baseOffset, 'log'), mode), users: 0 };
-      this.#entries.set(segment, entry);
+    let pooled = this.#open.get(segment);
+    if (!pooled) {
+      pooled = { opening: this.#disk.open(segmentPath(directory, segment.baseOffset, 'log'), mode), users: 0 };
+      this.#open.set(segment, pooled);
     }
-    entry.users++;
+    pooled.users++;
     this.#idle.delete(segment);
     this.#trim();
     try {
-      return { file: await entry.opening, release: () => this.#release(segment, entry) };
+      return { file: await pooled.opening, release: () => this.#release(segment, pooled) };
     } catch (error) {
-      if (this.#entries.get(segment) === entry) this.#entries.delete(segment);
+      if (this.#open.get(segment) === pooled) this.#open.delete(segment);
       throw error;
     }
   }
@@ -79,22 +79,22 @@ export class FilePool {
     await Promise.all(this.#closing);
   }
 
-  #release(segment: Segment, entry: Entry): void {
-    if (--entry.users > 0) return;
+  #release(segment: Segment, pooled: PooledFile): void {
+    if (--pooled.users > 0) return;
     this.#idle.add(segment);
     if (segment.retired) this.#close(segment);
     else this.#trim();
   }
 
   #trim(): void {
-    while (this.#idle.size > this.#maxIdle || (this.#idle.size > 0 && this.#entries.size > this.#maxOpen)) {
+    while (this.#idle.size > this.#maxIdle || (this.#idle.size > 0 && this.#open.size > this.#maxOpen)) {
       this.#close(this.#idle.values().next().value!);
     }
   }
 
   #close(segment: Segment): void {
-    const { opening } = this.#entries.get(segment)!;
-    this.#entries.delete(segment);
+    const { opening } = this.#open.get(segment)!;
+    this.#open.delete(segment);
     this.#idle.delete(segment);
     const closing: Promise<void> = opening
       .then((file) => file.close())

@@ -8,8 +8,8 @@ export const TIME_ENTRY_BYTES = 12;
 const NOTHING = new Uint8Array(0);
 
 /** The size and CRC-32C of `.index`, then of `.timeindex`. The files are never synced: this is what vouches for them. */
-export type IndexMark = readonly [number, number, number, number];
-export const EMPTY_INDEX: IndexMark = [0, 0, 0, 0];
+export type IndexChecksums = readonly [number, number, number, number];
+export const EMPTY_INDEX: IndexChecksums = [0, 0, 0, 0];
 
 /** The first number below `count` that passes the test, or `count`. All after one that passes must pass too. */
 export function firstWhere(count: number, test: (index: number) => boolean): number {
@@ -78,13 +78,19 @@ export class SegmentIndex {
     this.#baseOffset = baseOffset;
   }
 
-  /** Gives `undefined` unless both files are as the mark says. */
-  static async load(disk: Disk, path: string, baseOffset: number, mark: IndexMark): Promise<SegmentIndex | undefined> {
+  /** Gives `undefined` unless both files are as the checksums say. */
+  static async load(
+    disk: Disk,
+    path: string,
+    baseOffset: number,
+    checksums: IndexChecksums,
+  ): Promise<SegmentIndex | undefined> {
     const read = (kind: 'index' | 'timeindex'): Promise<Uint8Array | undefined> =>
       disk.readFile(segmentPath(path, baseOffset, kind)).catch(unlessUnreadable);
     const [offsets, times] = await Promise.all([read('index'), read('timeindex')]);
     const index = new SegmentIndex(baseOffset);
-    return index.#offsets.take(offsets, mark[0], mark[1]) && index.#times.take(times, mark[2], mark[3])
+    return index.#offsets.take(offsets, checksums[0], checksums[1]) &&
+      index.#times.take(times, checksums[2], checksums[3])
       ? index
       : undefined;
   }
@@ -109,7 +115,7 @@ export class SegmentIndex {
     return this.#offsets.saved === this.#offsets.size && this.#times.saved === this.#times.size;
   }
 
-  get mark(): IndexMark {
+  get checksums(): IndexChecksums {
     return [this.#offsets.size, this.#offsets.crc, this.#times.size, this.#times.crc];
   }
 

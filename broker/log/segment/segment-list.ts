@@ -45,7 +45,7 @@ export class SegmentList {
     return this.#uncleanedOffset;
   }
 
-  /** The place of the segment that holds the offset, or else of the nearest. */
+  /** The index of the segment that holds the offset, or else of the nearest. */
   indexOf(offset: number): number {
     const all = this.#all;
     if (offset >= this.active.baseOffset) return all.length - 1;

@@ -1,7 +1,7 @@
 import * as batch from '../../../protocol/records/batch.ts';
 import type { OffsetRange } from '../log.ts';
 import { EMPTY_INDEX, SegmentIndex } from './segment-index.ts';
-import type { IndexMark } from './segment-index.ts';
+import type { IndexChecksums } from './segment-index.ts';
 
 /** Bytes from `position` up to `resume` that are no good, and the offsets that were lost with them, if any. */
 export interface Damage extends OffsetRange {
@@ -20,17 +20,17 @@ export interface SegmentSummary {
   /** Where the next segment starts. */
   endOffset: number;
   size: number;
-  /** This and `maxTimestamp` may be too high once the segment is cut or damaged. */
+  /** This and `maxTimestamp` may be too high once the segment is truncated or damaged. */
   records: number;
   maxTimestamp: number;
   /** The last offset of the batch that has `maxTimestamp`. */
   maxTimestampOffset?: number | undefined;
-  /** When this copy first appended to it. */
+  /** When this replica first appended to it. */
   firstAppendTime: number;
   /** When this replica last appended to it. */
   appendTime: number;
   sparse?: true | undefined;
-  /** A batch's CRC covers neither its epoch nor its base offset, so these two do. No digest after a cut. */
+  /** A batch's CRC covers neither its epoch nor its base offset, so these two do. No digest after a truncation. */
   epochs: readonly EpochStart[];
   digest?: number | undefined;
   damage?: readonly Damage[] | undefined;
@@ -38,7 +38,7 @@ export interface SegmentSummary {
   tombstoneOffset?: number | undefined;
   /** The first batch that compaction had to leave whole, superseded records and all. */
   uncleanedOffset?: number | undefined;
-  index: IndexMark;
+  index: IndexChecksums;
 }
 
 export function emptySummary(baseOffset: number, now: number): SegmentSummary {
@@ -69,7 +69,7 @@ export interface Boundaries {
   readonly positions: number[];
 }
 
-/** One `.log` file, in memory. Once its file is replaced, cut or removed, it is retired and another takes its place. */
+/** One `.log` file, in memory. Once its file is replaced, truncated or removed, it is retired and another takes its place. */
 export class Segment {
   /** Includes what is queued. */
   readonly summary: SegmentSummary;
@@ -163,7 +163,7 @@ export class Segment {
   }
 
   /** What is left of it below a boundary. */
-  cut(index: SegmentIndex, boundary: { offset: number; position: number }): Segment {
+  truncatedTo(index: SegmentIndex, boundary: { offset: number; position: number }): Segment {
     const { offset, position } = boundary;
     const { summary } = this;
     const below = (at: number | undefined): number | undefined => (at !== undefined && at < offset ? at : undefined);
@@ -186,7 +186,7 @@ export class Segment {
 
   /** The summary, with the index as it is now. */
   snapshot(): SegmentSummary {
-    if (this.index && !this.index.saved) this.summary.index = this.index.mark;
+    if (this.index && !this.index.saved) this.summary.index = this.index.checksums;
     return this.summary;
   }
 }

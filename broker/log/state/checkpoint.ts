@@ -14,7 +14,7 @@ export interface Cleaning {
 }
 
 /** What a log knows about itself that its segments do not show. */
-export interface Marks {
+export interface PartitionOffsets {
   startOffset: number;
   highWatermark: number;
   /** How far compaction has come, skipping damaged segments. */
@@ -27,13 +27,13 @@ export interface Marks {
 
 /** A change to the segment files that was decided, and may be half done. */
 export type Pending =
-  /** The last segment is to be made anew, and the one before it cut to its size. Unlisted ones go. */
+  /** A truncation: the last segment is made anew, the one before it shrinks to its size, and unlisted ones go. */
   | { readonly kind: 'cut' }
   /** The cleaned file is to replace this segment. Unlisted ones below `endOffset` go. */
   | { readonly kind: 'swap'; readonly baseOffset: number; readonly endOffset: number };
 
 /** The first `bytes` of this generation's file have the producers' batches that end by `endOffset`. */
-export interface ProducerFileMark {
+export interface ProducerFileExtent {
   readonly generation: number;
   readonly bytes: number;
   readonly endOffset: number;
@@ -43,16 +43,16 @@ export interface ProducerFileMark {
 
 /**
  * A whole log as it once was, stored as JSON only after all that it describes was synced. So the end of its last
- * segment is the synced-to mark, and a start needs to scan only what lies beyond that.
+ * segment is the recovery point, and a start needs to scan only what lies beyond that.
  */
 export interface Checkpoint {
   readonly format: number;
   readonly identity: LogIdentity;
-  readonly marks: Readonly<Marks>;
+  readonly marks: Readonly<PartitionOffsets>;
   readonly segments: readonly SegmentSummary[];
   /** `Producers.export`, in base64, of the batches that `producerFile` does not have. */
   readonly producers: string;
-  readonly producerFile?: ProducerFileMark | undefined;
+  readonly producerFile?: ProducerFileExtent | undefined;
   readonly producerAges?: ProducerAges | undefined;
   readonly pending?: Pending | undefined;
 }

@@ -1,6 +1,6 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import { FORMAT } from './checkpoint.ts';
-import type { Checkpoint, Marks, Pending } from './checkpoint.ts';
+import type { Checkpoint, PartitionOffsets, Pending } from './checkpoint.ts';
 import type { LogContext } from '../context.ts';
 import { isOutOfSpace, storageError } from '../directory/layout.ts';
 import type { LogEvents, LogIdentity, LogSettings } from '../log.ts';
@@ -16,7 +16,7 @@ import { Segment } from '../segment/segment.ts';
 import { Limiter } from '../../../util/limiter.ts';
 import { segmentBytesOn } from '../directory/space-plan.ts';
 import type { LogUsage } from '../directory/space-plan.ts';
-import { Writer } from '../write/writer.ts';
+import { SegmentWriter } from '../write/segment-writer.ts';
 
 /** A larger checkpoint is stored that much less often. */
 const CHEAP_CHECKPOINT_BYTES = 128 * 1024;
@@ -35,8 +35,8 @@ export class LogState implements ReadView {
   readonly identity: LogIdentity;
   readonly segments: SegmentList;
   readonly producers: Producers;
-  readonly marks: Marks;
-  readonly writer: Writer;
+  readonly marks: PartitionOffsets;
+  readonly writer: SegmentWriter;
   readonly access: SegmentAccess;
   settings: LogSettings;
   /** Tombstones below it may go. */
@@ -63,10 +63,10 @@ export class LogState implements ReadView {
     this.identity = { topic: identity.topic, topicId: identity.topicId, partition: identity.partition };
     this.settings = settings;
     this.producers = recovered.producers;
-    this.marks = recovered.marks;
+    this.marks = recovered.offsets;
     this.segments = new SegmentList(context, recovered.segments);
     this.segments.changed = recovered.changed;
-    this.writer = new Writer(context, this.segments.active, {
+    this.writer = new SegmentWriter(context, this.segments.active, {
       progressed: () => this.progressed(),
       failed: (error) => this.fail(error),
     });
@@ -252,7 +252,7 @@ export class LogState implements ReadView {
         const index = segment.index!;
         await index.save(disk, path);
         // It may have grown since the snapshot, and once saved it may be unloaded.
-        segment.summary.index = index.mark;
+        segment.summary.index = index.checksums;
         if (segment !== this.segments.active) indexes.touch(segment);
       }
     } catch (error) {

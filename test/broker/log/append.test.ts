@@ -149,7 +149,7 @@ test(
 );
 
 test(
-  "a copy has its leader's bytes and epochs",
+  "a follower has its leader's bytes and epochs",
   simulated({}, async (rig) => {
     await rig.fill(12, 1);
     await rig.fill(3, 4);
@@ -168,7 +168,7 @@ test(
 );
 
 test(
-  'truncation takes a whole batch, lowers every mark, and never appends to the cut file',
+  'truncation takes a whole batch, lowers every offset, and never appends to the truncated file',
   simulated({}, async (rig) => {
     await rig.fill(13);
     rig.log.append(rig.batch(range(13, 18).map(numbered)), 2);

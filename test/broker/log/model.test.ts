@@ -11,12 +11,12 @@ test(
   'holds what a list of batches would, through any mix of work, failures and power cuts',
   { timeout: 0 },
   async () => {
-    const seen = { compactions: 0, expired: 0, cutTails: 0, checkedRecords: 0 };
+    const seen = { compactions: 0, expired: 0, tornTails: 0, checkedRecords: 0 };
     for (const seed of seeds) {
       const { rig, seen: run } = await runModel(seed);
       seen.compactions += rig.compactions.length;
       seen.expired += rig.counted.expired;
-      seen.cutTails += run.cutTails;
+      seen.tornTails += run.tornTails;
       seen.checkedRecords += run.checkedRecords;
     }
     if (seeds.length >= 100) expect(Math.min(...Object.values(seen))).toBeGreaterThan(50);

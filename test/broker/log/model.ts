@@ -38,7 +38,7 @@ export async function runModel(seed: number, wrapDisk?: (disk: Disk) => Disk) {
 class ModelRun {
   readonly rig: Rig;
   readonly trace: string[] = [];
-  readonly seen = { cutTails: 0, checkedRecords: 0 };
+  readonly seen = { tornTails: 0, checkedRecords: 0 };
   readonly #random: Random;
   readonly #compacts: boolean;
   #sent: Sent[] = [];
@@ -48,7 +48,7 @@ class ModelRun {
   #committed = 0;
   #tombstoneLimit = 0;
   /** A truncation or restart that was asked for, and may or may not have happened. */
-  #cutting: { to: number; restart: boolean } | undefined;
+  #truncating: { to: number; restart: boolean } | undefined;
   #floor = 0;
   #replicaStates: (string | undefined)[] = [undefined];
   #epoch = 1;
@@ -143,7 +143,7 @@ class ModelRun {
       readAll: [2, () => rig.log.flush().then(() => this.#checkContents())],
       seek: [3, () => this.#checkSeek()],
       truncate: [4, () => this.#truncate()],
-      restartAt: [0.5, () => this.#cut(this.#end + random.int(0, 50), true)],
+      restartAt: [0.5, () => this.#truncateTo(this.#end + random.int(0, 50), true)],
       saveState: [3, () => this.#saveState()],
       reopen: [2, () => this.#sync().then(() => this.#reopen())],
       failDisk: [2, () => rig.volume.failNext(random.pick(['sync', 'write', 'syncDirectory']), { path: /orders/ })],
@@ -202,23 +202,23 @@ class ModelRun {
     const before = this.#sent.findLast((sent) => sent.to <= (victim?.from ?? 0))?.to ?? this.#floor;
     const inFlight = this.#sent.filter((sent) => sent.from >= this.#committed).length;
     if (victim && victim.from >= this.#committed && victim.from === before && inFlight <= 16) {
-      await this.#cut(victim.from, false, this.#random.int(victim.from, victim.to - 1));
+      await this.#truncateTo(victim.from, false, this.#random.int(victim.from, victim.to - 1));
     }
   }
 
-  async #cut(to: number, restart: boolean, asked = to) {
+  async #truncateTo(to: number, restart: boolean, asked = to) {
     const { log } = this.rig;
-    this.#cutting = { to, restart };
+    this.#truncating = { to, restart };
     await (restart ? log.restartAt(to) : log.truncate(asked));
     assert.equal(log.endOffset, to);
-    this.#applyCut();
+    this.#applyTruncation();
     this.#synced = to;
     this.#epoch++;
   }
 
-  #applyCut() {
-    const { to, restart } = this.#cutting!;
-    this.#cutting = undefined;
+  #applyTruncation() {
+    const { to, restart } = this.#truncating!;
+    this.#truncating = undefined;
     this.#sent = restart ? [] : this.#sent.filter((sent) => sent.to <= to);
     this.#synced = restart ? to : Math.min(this.#synced, to);
     if (restart) this.#floor = this.#committed = to;
@@ -233,13 +233,13 @@ class ModelRun {
 
   async #checkRecovered() {
     const { log } = this.rig;
-    const cutting = this.#cutting;
-    if (cutting?.to === log.endOffset && (!cutting.restart || log.startOffset === cutting.to)) {
+    const truncating = this.#truncating;
+    if (truncating?.to === log.endOffset && (!truncating.restart || log.startOffset === truncating.to)) {
       // A restart at the end of a log that had all expired differs only in its producers.
-      if (cutting.restart) await log.restartAt(cutting.to);
-      this.#applyCut();
+      if (truncating.restart) await log.restartAt(truncating.to);
+      this.#applyTruncation();
     }
-    this.#cutting = undefined;
+    this.#truncating = undefined;
     assert(log.endOffset >= this.#synced, `it ends at ${log.endOffset}, but ${this.#synced} was acknowledged`);
     const unsynced = this.#sent.find((sent) => sent.to > log.endOffset);
     const whole = this.#sent.filter((sent) => sent.to <= log.endOffset);
@@ -253,7 +253,7 @@ class ModelRun {
     assert(log.highWatermark <= Math.max(this.#committed, this.#floor), 'the high watermark moved on by itself');
     assert(this.#replicaStates.includes(log.replicaState), `the replica state is ${log.replicaState}`);
     this.#replicaStates = [log.replicaState];
-    if (log.tail === 'cut') this.seen.cutTails++;
+    if (log.tail === 'cut') this.seen.tornTails++;
     await this.#checkContents();
     const last = this.#sent.findLast((sent) => sent.original);
     if (last) assert.equal(log.append(last.original!.slice(), this.#epoch).baseOffset, last.from, 'a repeat');

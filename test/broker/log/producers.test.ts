@@ -21,7 +21,7 @@ function send(rig: Rig, sequence: number, options?: Parameters<typeof batchOf>[2
 }
 
 test(
-  "gives a repeat its original's place and time",
+  "gives a repeat its original's offsets and time",
   simulated({ settings: { timestamps: 'append' } }, async (rig) => {
     send(rig, 0);
     const original = rig.log.append(batchOf(rig, 2), 1);
@@ -115,7 +115,7 @@ test(
 );
 
 test(
-  'all logs share a bound, in which each has a few places of its own',
+  'all logs share a bound, in which each has some room of its own',
   simulated({ tuning: { ...SLOW, sharedProducers: 2, reservedProducers: 1 } }, async (rig) => {
     const other = await rig.directory.open({ ...ORDERS, partition: 1 }, rig.settings, NO_EVENTS);
     expect(range(1, 6).map((id) => send(rig, 0, { id }))).toEqual([0, 2, 4, 6, 'OVERLOADED']);
@@ -262,7 +262,7 @@ test(
 test.for([
   { name: 'retention', settings: { retentionMs: DAY } },
   { name: 'compaction', settings: { cleanup: 'compact' as const } },
-])('remembers a batch that $name removed, and passes it to a new copy', ({ settings }) =>
+])('remembers a batch that $name removed, and passes it to a new replica', ({ settings }) =>
   simulated({ settings }, async (rig) => {
     for (const sequence of [0, 2]) send(rig, sequence);
     await rig.write([{ key: 'k', value: 'newer' }]);
@@ -271,8 +271,8 @@ test.for([
     expect(rig.log.sizeBytes).toBeLessThan(100);
     expect(send(rig, 2)).toBe(2);
 
-    const openCopy = () => rig.directory.open({ ...ORDERS, topic: 'copy' }, rig.settings, NO_EVENTS);
-    let follower = await openCopy();
+    const openFollower = () => rig.directory.open({ ...ORDERS, topic: 'copy' }, rig.settings, NO_EVENTS);
+    let follower = await openFollower();
     await follower.restartAt(rig.log.startOffset);
     send(rig, 0, { id: 2 });
     await rig.settle();
@@ -281,7 +281,7 @@ test.for([
     send(rig, 4);
     await follower.importProducers(rig.log.exportProducers(follower.endOffset));
     await rig.restart('powerCut');
-    follower = await openCopy();
+    follower = await openFollower();
     expect([send(rig, 2, {}, follower), send(rig, 0, { id: 2 }, follower), follower.endOffset]).toEqual([2, 5, 7]);
     expect([send(rig, 4, {}, follower), follower.endOffset]).toEqual([7, 9]);
   })(),

@@ -9,7 +9,7 @@ async function offsetsOf(rig: Rig, offset: number, limit: number, maxBytes: numb
   return read && recordsIn(await bytesOf(read)).map((record) => record.offset);
 }
 
-test.for(['from memory', 'after a restart'])('cuts reads at batches, the limit and the segment, %s', (when) =>
+test.for(['from memory', 'after a restart'])('ends reads at batches, the limit and the segment, %s', (when) =>
   simulated({}, async (rig) => {
     await rig.fill(16);
     if (when === 'after a restart') await rig.restart('close');

@@ -76,7 +76,7 @@ test(
 );
 
 test(
-  'does not cut in the middle even when the checkpoint is lost too',
+  'does not truncate in the middle even when the checkpoint is lost too',
   simulated({}, async (rig) => {
     await rig.fill(18);
     const log = await rig.restart('close', async () => {

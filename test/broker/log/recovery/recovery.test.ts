@@ -32,7 +32,7 @@ test.for([
   { name: 'half a batch', tail: (rig: Rig) => rig.batch([numbered(13)]).subarray(0, 70) },
   { name: 'a few bytes', tail: () => Uint8Array.of(0, 0, 7) },
   { name: 'zeros', tail: () => new Uint8Array(4096) },
-])('cuts off $name at the end, says so, and goes on in a new file', ({ tail }) =>
+])('truncates $name at the end, says so, and goes on in a new file', ({ tail }) =>
   simulated({}, async (rig) => {
     await rig.fill(13);
     const torn = tail(rig);
@@ -46,7 +46,7 @@ test.for([
 );
 
 test(
-  'reports a cut tail at every start, until the replica has stored its state',
+  'reports a truncated tail at every start, until the replica has stored its state',
   simulated({}, async (rig) => {
     await rig.fill(3);
     await rig.restart('powerCut', () => rig.edit(fileOf(0), (bytes) => concat([bytes, new Uint8Array(9)])));

@@ -12,7 +12,7 @@ interface Run {
   bytes: number;
   endOffset: number;
   /** It holds the segment's first gap. */
-  marksSparse: boolean;
+  hasFirstGap: boolean;
   /** Runs are numbered from 1. */
   readonly number: number;
 }
@@ -34,7 +34,7 @@ export interface WriterEvents {
  * Takes queued batches to the disk. All that arrives during one write goes in the next, and all that is written during
  * one sync is covered by the next. A segment is synced before its successor is made, so only the last can be torn.
  */
-export class Writer {
+export class SegmentWriter {
   writtenOffset: number;
   syncedOffset: number;
   queuedBytes = 0;
@@ -71,14 +71,14 @@ export class Writer {
   }
 
   /** Queues bytes that the segment has taken note of; with none, only the making of its file. */
-  push(segment: Segment, bytes?: Uint8Array, marksSparse = false): void {
+  push(segment: Segment, bytes?: Uint8Array, hasFirstGap = false): void {
     let run = this.#queue.at(-1);
     if (run?.segment !== segment) {
-      run = { segment, parts: [], bytes: 0, endOffset: 0, marksSparse, number: ++this.#queued };
+      run = { segment, parts: [], bytes: 0, endOffset: 0, hasFirstGap, number: ++this.#queued };
       this.#queue.push(run);
     }
     run.endOffset = segment.endOffset;
-    run.marksSparse ||= marksSparse;
+    run.hasFirstGap ||= hasFirstGap;
     if (bytes) {
       run.parts.push(bytes);
       run.bytes += bytes.length;
@@ -143,7 +143,7 @@ export class Writer {
     this.#writing = undefined;
   }
 
-  async #write({ segment, parts, marksSparse }: Run): Promise<void> {
+  async #write({ segment, parts, hasFirstGap }: Run): Promise<void> {
     const { disk, files, path, space } = this.#context;
     const rolls = segment !== this.#segment;
     if (rolls) {
@@ -153,8 +153,8 @@ export class Writer {
       this.#segment = segment;
     }
     this.#lease ??= await space.withReserve(() => files.lease(path, segment, rolls ? 'create' : 'write'));
-    if (marksSparse) await space.withReserve(() => createEmpty(disk, segmentPath(path, segment.baseOffset, 'sparse')));
-    if (rolls || marksSparse) await disk.syncDirectory(path);
+    if (hasFirstGap) await space.withReserve(() => createEmpty(disk, segmentPath(path, segment.baseOffset, 'sparse')));
+    if (rolls || hasFirstGap) await disk.syncDirectory(path);
     const { file } = this.#lease;
     // Unlike a failed sync, a write that ran out of space may safely be made again.
     if (parts.length > 0) await space.withReserve(() => file.write(parts, segment.writtenBytes));
