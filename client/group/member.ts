@@ -38,7 +38,7 @@ export class GroupMember {
   readonly #left = new AbortController();
   readonly #forget: (() => void)[] = [];
   #hand: OwnedPartition | undefined;
-  /** Partitions on their way to this member; undefined until it has joined. */
+  /** Partitions on their way to this member; undefined while it is not known to be in the group. */
   #incoming: number | undefined;
   #started = false;
   #ready: Deferred<void> | undefined;
@@ -63,7 +63,7 @@ export class GroupMember {
       intervalMs: wholeNumber('commitIntervalMs', options.commitIntervalMs ?? 250, 0),
       signal: this.#left.signal,
       collect: () => this.#collect(),
-      onFenced: (tenures) => this.holdings.lose(tenures),
+      onFenced: (tenures) => this.#onFenced(tenures),
       onError,
     });
     this.holdings = new Assignment({
@@ -171,9 +171,17 @@ export class GroupMember {
       if (grants && this.#fetcher.release) this.holdings.loseAllBut(grants);
       return;
     }
-    this.#incoming = incoming;
+    // A member that has been dropped is told that it owns nothing. Its next heartbeat joins again, and learns its share.
+    const mayBeDropped = !this.session.trusted || (grants?.length === 0 && this.holdings.all.some(isKept));
+    this.#incoming = undefined;
     if (grants) this.holdings.reconcile(grants);
+    if (!mayBeDropped) this.#incoming = incoming;
     this.#hear();
+  }
+
+  #onFenced(tenures: readonly OwnedPartition[]): void {
+    if (tenures.some(isKept)) this.#incoming = undefined;
+    this.holdings.lose(tenures);
   }
 
   #hear(): void {
@@ -235,4 +243,9 @@ export class GroupMember {
     // A callback that failed while the member was leaving has no other way to be seen.
     if (this.#failure && this.#failure.error !== this.#stopped.signal.reason) throw this.#failure.error;
   }
+}
+
+/** Whether the member has yet to let go of the partition, so that losing it is news. */
+function isKept({ state }: OwnedPartition): boolean {
+  return state === 'held' || state === 'revoking';
 }

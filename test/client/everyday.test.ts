@@ -2,10 +2,11 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { connect } from '../../client/index.ts';
+import type { Client } from '../../client/index.ts';
 import { deferred } from '../../util/deferred.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import { partitionForKey } from '../../protocol/records/murmur2.ts';
-import { brokerWith, clientOf, numbered, proxyTo, recordsOf, textsOf } from './support.ts';
+import { brokerWith, clientOf, numbered, proxyTo, recordsOf, textsOf, unhurriedClientOf } from './support.ts';
 
 describe('client.send', () => {
   test('batches calls through one producer, in order', async () => {
@@ -187,16 +188,16 @@ test('await using closes a client and all that it makes', async () => {
 });
 
 describe('closing a group consumer and then its client', () => {
-  async function jobs() {
+  async function jobs(connectTo: (url: string) => Client = clientOf) {
     const { url } = await brokerWith();
     await clientOf(url).send('jobs', 'job');
-    const client = clientOf(url);
+    const client = connectTo(url);
     const committed = async () => (await clientOf(url).groups.describe('g')).partitions[0]!.offset;
     return { client, consumer: client.consumeGroup({ group: 'g', topic: 'jobs' }), committed };
   }
 
   test('waits for the batch in hand, which may still produce, and commits it', async () => {
-    const { client, consumer, committed } = await jobs();
+    const { client, consumer, committed } = await jobs(unhurriedClientOf);
     const inHand = deferred();
     const closed = inHand.promise.then(() => (consumer.close(), client.close())).then(committed);
     for await (const _ of consumer) {

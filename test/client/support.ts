@@ -33,7 +33,10 @@ export function clientOf(url: string | string[], options: ConnectOptions = {}) {
   return closedAfterTest(connect({ url, ...PATIENT, ...options }));
 }
 
-/** A client whose clock can be put forward. That fires all its timers, so skip more than the longest that matters. */
+/**
+ * A client whose clock can be put forward. `skip` fires all its timers, so skip more than the longest that matters;
+ * `freeze` fires none, as when a process has just woken.
+ */
 export function hurriedClientOf(url: string) {
   const timers = new Map<object, () => void>();
   let skippedMs = 0;
@@ -48,12 +51,22 @@ export function hurriedClientOf(url: string) {
       return { cancel };
     },
   };
+  const freeze = (ms: number) => void (skippedMs += ms);
   const skip = (ms: number) => {
-    skippedMs += ms;
+    freeze(ms);
     for (const timer of [...timers.keys()]) timers.get(timer)?.();
   };
   const client = new Client({ transport: nodeTransport, clock, random: new Random(1).next }, { url, ...PATIENT });
-  return { client: closedAfterTest(client), skip, timers };
+  return { client: closedAfterTest(client), skip, freeze, timers };
+}
+
+/** A client whose timers of three seconds or more never fire, so that a slow machine cannot use up its patience. */
+export function unhurriedClientOf(url: string) {
+  const clock: Clock = {
+    ...systemClock,
+    after: (delayMs, callback) => (delayMs < 3_000 ? systemClock.after(delayMs, callback) : { cancel() {} }),
+  };
+  return closedAfterTest(new Client({ transport: nodeTransport, clock, random: new Random(1).next }, { url }));
 }
 
 export const numbered = (count: number, from = 0) => Array.from({ length: count }, (_, i) => `record ${from + i}`);

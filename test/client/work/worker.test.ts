@@ -1,4 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
+import { once } from 'node:events';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { trace } from '@opentelemetry/api';
 import { NodeTracerProvider } from '@opentelemetry/sdk-trace-node';
@@ -7,8 +8,9 @@ import { afterAll, beforeAll, describe, expect, expectTypeOf, onTestFinished, te
 import { z } from 'zod';
 import { startBroker } from '../../../broker/main.ts';
 import type { Client, ProducerRecord } from '../../../client/index.ts';
+import { LogtopicError } from '../../../protocol/errors.ts';
 import { deferred } from '../../../util/deferred.ts';
-import { brokerWith, clientOf, proxyTo, recordsOf } from '../support.ts';
+import { brokerWith, clientOf, hurriedClientOf, proxyTo, recordsOf } from '../support.ts';
 
 let broker: Awaited<ReturnType<typeof startBroker>>;
 beforeAll(async () => void (broker = await startBroker({ logLevel: 'silent' })));
@@ -193,25 +195,72 @@ test('a close that is aborted gives up its handlers, and their records come agai
 });
 
 test('a member that was frozen finds its signal aborted before anything else has run', async () => {
-  const { client, place, committed } = await given(keyed('a'));
+  const { place, committed } = await given(keyed('a'));
+  const { client, freeze } = hurriedClientOf(broker.url);
   const aborted: boolean[] = [];
-  await client.work({ ...place, sessionTimeoutMs: 500, untilEnd: true }, (_record, { signal }) => {
-    if (aborted.length === 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 600);
+  await client.work({ ...place, untilEnd: true }, (_record, { signal }) => {
+    if (aborted.length === 0) freeze(11_000);
     aborted.push(signal.aborted);
   }).finished;
   expect([aborted[0], aborted.at(-1)]).toEqual([true, false]);
   expect(await committed()).toEqual([1]);
 });
 
-test('the signal aborts when another member takes the partition', async () => {
-  const { client, place } = await given(keyed('a'));
-  const hanging = deferred<AbortSignal>();
-  const first = client.work({ ...place, name: 'pod-0' }, (_, { signal }) => new Promise(() => hanging.resolve(signal)));
-  const signal = await hanging.promise;
-  await clientOf(broker.url).work({ ...place, name: 'pod-0', untilEnd: true }, () => {}).finished;
-  await expect(first.finished).rejects.toMatchObject({ code: 'MEMBER_FENCED' });
-  expect(signal.reason).toMatchObject({ code: 'MEMBER_FENCED' });
+describe('a member that its group has dropped does not take that for the end', () => {
+  test('when a heartbeat tells it', async () => {
+    const proxy = await proxyTo(broker.url);
+    const { client, place, committed } = await given(keyed('a'), proxy.url);
+    const aborted: boolean[] = [];
+    await client.work({ ...place, untilEnd: true }, async (_record, { signal }) => {
+      if (aborted.length === 0) {
+        // What the coordinator answers to the waiting heartbeat of a member that it has timed out.
+        proxy.hooks.reply = ({ header }) => {
+          if (header.incoming === undefined) return;
+          Object.assign(header, { generation: 'dropped', grants: [] });
+          delete proxy.hooks.reply;
+        };
+        await once(signal, 'abort');
+      }
+      aborted.push(signal.aborted);
+    }).finished;
+    expect([aborted, await committed()]).toEqual([[true, false], [1]]);
+  });
+
+  test('when a commit tells it', async () => {
+    const proxy = await proxyTo(broker.url);
+    const { client, place, committed } = await given(keyed('ab'), proxy.url);
+    const aborted: boolean[] = [];
+    await client.work({ ...place, untilEnd: true }, async ({ offset }, { signal }) => {
+      if (aborted.length === 0) {
+        proxy.hooks.request = ({ request, refuse }) =>
+          request.header.op !== 'groupHeartbeat' || (refuse(new LogtopicError('OVERLOADED', 'Not now.')), false);
+        proxy.cut();
+        await expect.poll(async () => (await client.groups.describe(place.group)).members).toEqual([]);
+      } else if (offset === 1 && aborted.length === 1) {
+        await once(signal, 'abort');
+        delete proxy.hooks.request;
+      }
+      aborted.push(signal.aborted);
+    }).finished;
+    expect([aborted, await committed()]).toEqual([[false, true, false, false], [2]]);
+  });
 });
+
+test.each([false, true])(
+  'the signal aborts when another member takes the partition (untilEnd %s)',
+  async (untilEnd) => {
+    const { client, place } = await given(keyed('a'));
+    const hanging = deferred<AbortSignal>();
+    const first = client.work(
+      { ...place, name: 'pod-0', untilEnd },
+      (_, { signal }) => new Promise(() => hanging.resolve(signal)),
+    );
+    const signal = await hanging.promise;
+    await clientOf(broker.url).work({ ...place, name: 'pod-0', untilEnd: true }, () => {}).finished;
+    await expect(first.finished).rejects.toMatchObject({ code: 'MEMBER_FENCED' });
+    expect(signal.reason).toMatchObject({ code: 'MEMBER_FENCED' });
+  },
+);
 
 describe('a record that fails', () => {
   const retry = { attempts: 3, delayMs: 1 };
