@@ -4,9 +4,12 @@ import { sleep } from '../../util/clock.ts';
 import type { Clock } from '../../util/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
+import { refusals } from '../partition/refusals.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import { holders } from '../replication/rules/statuses.ts';
-import { mayCreate } from './guard.ts';
+import { partitionName } from '../store/store.ts';
+import { mayCreate } from './rights.ts';
+import type { Handlers } from './session.ts';
 
 /** How long a topic that was just made may take to come back through the watch. */
 const CREATE_WAIT_MS = 10_000;
@@ -80,8 +83,52 @@ function describeTopic(replicas: Replicas, topic: string): Reply<'metadata'>['to
         leader: status?.leader ?? null,
         epoch: status?.epoch ?? 0,
         replicas: holders(stored.spec).map((replica) => replica.broker),
-        inSync: status?.inSync.map((member) => member.broker) ?? [],
+        inSync: status?.inSync.map(({ broker }) => broker) ?? [],
       };
     }),
   };
+}
+
+/** What Kafka's clients need to know beyond what ours do. */
+export function kafkaMetadata(
+  replicas: Replicas,
+  { broker, createTopic }: MetadataOptions,
+): Handlers<'brokerSet' | 'topicSettings' | 'leaderEpoch'> {
+  return {
+    brokerSet() {
+      replicas.requireListed();
+      const offsets = replicas.topic(OFFSETS_TOPIC)?.[0];
+      const coordinator = offsets && replicas.statusOf(offsets)?.leader;
+      const { brokers } = replicas;
+      const away = notInSync(replicas).filter((other) => other !== broker);
+      const makesTopics = createTopic !== undefined;
+      return { reply: { broker, id: offsets?.spec.topicId, coordinator, brokers, away, makesTopics } };
+    },
+
+    topicSettings({ topic }) {
+      replicas.requireListed();
+      const settings = replicas.topic(topic)?.[0]?.spec.settings;
+      if (settings) return { reply: settings };
+      throw new LogtopicError('UNKNOWN_TOPIC', `These brokers have no topic ${JSON.stringify(topic)}.`);
+    },
+
+    leaderEpoch(request) {
+      const leader = replicas.leadership(request);
+      const { epoch, startOffset, highWatermark } = leader;
+      if (!request.history) return { reply: { epoch, startOffset, highWatermark } };
+      if (!leader.open || !leader.established) throw refusals.notReady(partitionName(request.topic, request.partition));
+      return { reply: { epoch, startOffset, highWatermark, history: leader.follow().history } };
+    },
+  };
+}
+
+function notInSync(replicas: Replicas): number[] {
+  const left = new Set(replicas.brokers);
+  for (const topic of replicas.topics()) {
+    for (const stored of replicas.topic(topic) ?? []) {
+      for (const { broker } of replicas.statusOf(stored)?.inSync ?? []) left.delete(broker);
+      if (left.size === 0) return [];
+    }
+  }
+  return [...left];
 }

@@ -5,7 +5,7 @@ import { newKey, secretOf } from '../../access/keys.ts';
 import { Rights } from '../../access/rights.ts';
 import { createRoleToken, createToken } from '../../access/tokens.ts';
 import type { Target } from '../../broker/listeners/http/routes.ts';
-import { RULES } from '../../broker/service/guard.ts';
+import { RULES } from '../../broker/service/rights.ts';
 import { RIGHTS } from '../../crds/access.ts';
 import type { Right } from '../../crds/access.ts';
 import { LogtopicError } from '../../protocol/errors.ts';

@@ -3,6 +3,7 @@ import { operations } from '../../../protocol/messages/operations.ts';
 import type { Operation, Reply, Request } from '../../../protocol/messages/operations.ts';
 import { check } from '../../../protocol/messages/shape.ts';
 import type { Shape } from '../../../protocol/messages/shape.ts';
+import { cancel, newCancellation } from '../../service/session.ts';
 import type { Cancellation, Outcome, Session } from '../../service/session.ts';
 import type { ApiName, Header, KafkaRequest, KafkaResponse } from './codec/apis.ts';
 import { NO_BYTES } from './codec/schema.ts';
@@ -17,16 +18,6 @@ export interface KafkaAddress {
 export type KafkaHandlers<Names extends ApiName> = {
   readonly [A in Names]: (request: KafkaRequest<A>, header: Header, peer: Peer) => Promise<KafkaResponse<A>>;
 };
-
-export function newCancellation(): Cancellation {
-  return { cancelled: false, onCancel: undefined };
-}
-
-export function cancel(cancellation: Cancellation): void {
-  if (cancellation.cancelled) return;
-  cancellation.cancelled = true;
-  cancellation.onCancel?.();
-}
 
 /** One client's session, as the handlers use it. */
 export class Peer {

@@ -5,7 +5,7 @@ import type { FileSlice } from '../../../system/disk.ts';
 import { withoutEmptyBatches } from './empty-batches.ts';
 import { Code, READ_ERRORS, translate } from '../codec/errors.ts';
 import { fence } from './offsets.ts';
-import { cancel, newCancellation } from '../peer.ts';
+import { cancel, newCancellation } from '../../../service/session.ts';
 import type { Peer } from '../peer.ts';
 import { NO_BYTES } from '../codec/schema.ts';
 

@@ -1,4 +1,4 @@
-/** The right that each operation needs. An operation without a row here does not compile. */
+/** Where every right is checked: `Session.authorize` applies `RULES`. An operation without a row does not compile. */
 import type { Rights } from '../../access/rights.ts';
 import type { Right } from '../../crds/access.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
@@ -28,7 +28,7 @@ function forbidden({ name }: Rights, what: string, details: Record<string, strin
   return new LogtopicError('FORBIDDEN', message, { details: { identity: name, ...details } });
 }
 
-export function requireRight(rights: Rights, right: Right, topic: string): void {
+function requireRight(rights: Rights, right: Right, topic: string): void {
   if (!rights.may(right, topic))
     throw forbidden(rights, `${VERBS[right]} topic ${JSON.stringify(topic)}`, { right, topic });
 }
@@ -56,12 +56,7 @@ function mayUse(rights: Rights, use: GroupUse, group: string, topic: string | un
 }
 
 /** All topics of a set share the names of groups, so a right on one topic must not reach another's group. */
-export function requireGroup(
-  { rights, topicsOf }: Asker,
-  use: GroupUse,
-  group: string,
-  topics: readonly string[] = [],
-): void {
+function requireGroup({ rights, topicsOf }: Asker, use: GroupUse, group: string, topics: readonly string[] = []): void {
   const verb = `${use === 'join' ? 'consume as' : 'manage'} group ${JSON.stringify(group)}`;
   const refused = topics.find((topic) => !mayUse(rights, use, group, topic));
   if (refused !== undefined) {

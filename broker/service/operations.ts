@@ -1,0 +1,127 @@
+/** The handler of every operation. A request reaches one only once its session has checked rights and quotas. */
+import { OPERATOR } from '../../access/rights.ts';
+import { RIGHTS } from '../../crds/access.ts';
+import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
+import type { GroupOperation, Groups } from '../coordination/groups/groups.ts';
+import { refusals } from '../partition/refusals.ts';
+import type { Replicas, ReplicasOptions } from '../replication/replicas.ts';
+import type { Leader } from '../replication/roles/leader.ts';
+import { partitionName } from '../store/store.ts';
+import { kafkaMetadata, metadata } from './metadata.ts';
+import type { MetadataOptions } from './metadata.ts';
+import type { Principal } from './principals.ts';
+import { produce, restore } from './produce.ts';
+import { askerOf } from './session.ts';
+import type { Call, Handlers } from './session.ts';
+
+export interface OperationsOptions extends ReplicasOptions, MetadataOptions {
+  readonly operatorAsked?: ((nextWithinMs: number, topics: () => string[]) => void) | undefined;
+}
+
+export function handlersOf(replicas: Replicas, groups: Groups, options: OperationsOptions): Handlers<Operation> {
+  /** A follower's log is matched to one epoch's leader, so no other epoch will do. */
+  const leaderFor = (request: Request<'follow'>): Leader => {
+    const leader = replicas.leadership(request);
+    if (leader.epoch === request.epoch) return leader;
+    throw refusals.notLeader(
+      partitionName(request.topic, request.partition),
+      options.broker,
+      `It is past epoch ${request.epoch}.`,
+    );
+  };
+  return {
+    ping: () => ({ reply: {} }),
+    whoami: (_request, { connection }) => ({ reply: whoami(connection.principal) }),
+    metadata: async (request, { connection }) => ({
+      reply: await metadata(replicas, options.system.clock, options, request, connection.principal),
+    }),
+    ...kafkaMetadata(replicas, options),
+
+    produce,
+    produceAt: produce,
+    restore,
+    async fetch(request, { cancellation, connection }) {
+      const { principal } = connection;
+      const rate = principal?.usage.reads.bytesPerSecond;
+      const leader = replicas.leadership(request);
+      const wanted =
+        rate === undefined ? request : { ...request, maxBytes: Math.min(request.maxBytes, Math.ceil(rate / 4)) };
+      const read = await leader.fetch(wanted, cancellation);
+      const { startOffset, highWatermark } = leader;
+      connection.requireLive(read?.slice);
+      try {
+        await principal?.usage.reads.take(read?.slice.size ?? 0, principal);
+      } catch (error) {
+        read?.slice.release();
+        throw error;
+      }
+      return {
+        reply: { startOffset, highWatermark, sparse: read?.sparse || undefined, thinned: read?.thinned || undefined },
+        payload: read?.slice,
+      };
+    },
+    offsets: async (request, call) => ({ reply: await replicas.ownOffsets(request, askerOf(call, 'reads')) }),
+
+    ...groupHandlers(groups),
+
+    async inspect(request, { connection: { principal } }) {
+      if (request.nextWithinMs !== undefined && (!principal || principal.identity.name === OPERATOR))
+        options.operatorAsked?.(request.nextWithinMs, () => replicas.topics());
+      return { reply: await inspect(replicas, options, request) };
+    },
+    recover: async (request) => ({ reply: await replicas.recover(request) }),
+
+    heartbeat: (request) => ({ reply: replicas.heartbeat(request) }),
+    follow: (request) => ({ reply: leaderFor(request).follow() }),
+    async replicate(request, { cancellation }) {
+      const { reply, read } = await leaderFor(request).replicate(request, cancellation);
+      return { reply, payload: read?.slice };
+    },
+    producers: (request) => leaderFor(request).exportProducers(request),
+    async leave(request) {
+      await leaderFor(request).letLeave(request.from);
+      return { reply: {} };
+    },
+    takeOver: async (request) => ({ reply: await replicas.replica(request).takeOver(request) }),
+    survey: async (request) => ({ reply: await replicas.replica(request).standing(request.promise) }),
+  };
+}
+
+function whoami(principal: Principal | undefined): Reply<'whoami'> {
+  if (!principal) return { identity: null, rights: [{ can: RIGHTS }] };
+  return {
+    identity: principal.identity.name,
+    expiresAt: principal.identity.expiresAt,
+    rights: principal.rights.permits,
+  };
+}
+
+function groupHandlers({ handlers }: Groups): Handlers<GroupOperation> {
+  const wrapped = Object.entries(handlers).map(([op, handler]) => [
+    op,
+    async (request: never, call: Call) => ({ reply: await handler(request, call) }),
+  ]);
+  return Object.fromEntries(wrapped) as Handlers<GroupOperation>;
+}
+
+async function inspect(
+  replicas: Replicas,
+  { broker, directory }: OperationsOptions,
+  { topic }: Request<'inspect'>,
+): Promise<Reply<'inspect'>> {
+  const wanted = (log: { topic: string }): boolean => topic === undefined || log.topic === topic;
+  const key = (log: { topic: string; partition: number; topicId: string }): string =>
+    `${partitionName(log.topic, log.partition)} ${log.topicId}`;
+  const onDisk = await directory.list();
+  const reports = replicas.hosted().map((hosted) => hosted.report());
+  const hosted = new Set(reports.map(key));
+  const { space } = directory;
+  return {
+    broker,
+    ready: replicas.ready,
+    disk: { ...space, refusedTopics: space.refusedTopics.filter((each) => wanted({ topic: each })) },
+    clock: directory.clock.report(),
+    replicas: reports.filter(wanted),
+    unassigned: onDisk.filter((log) => wanted(log) && !hosted.has(key(log))),
+  };
+}
