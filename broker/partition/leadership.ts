@@ -8,17 +8,6 @@ export interface Cancellation {
   onCancel?: (() => void) | undefined;
 }
 
-/** An in-sync follower that could be handed the leadership. */
-export interface Successor {
-  readonly broker: number;
-  /** Its log is free of damage. */
-  readonly intact: boolean;
-  /** The other followers can reach it. Otherwise its epoch would stall until they were dropped from the ISR. */
-  readonly reached: boolean;
-  /** Whether its volume refuses the partition's records. Brokers of release 0.1.0 do not say. */
-  readonly full?: boolean | undefined;
-}
-
 export interface FetchOptions {
   readonly offset: number;
   /** With 0, it only waits. */
@@ -27,7 +16,7 @@ export interface FetchOptions {
   readonly verify?: boolean | undefined;
 }
 
-/** One broker's lead of one partition in one epoch. Once `ended` has aborted, every call rejects with NOT_LEADER. */
+/** One broker's leadership of one partition in one epoch. Once `ended` has aborted, every call rejects with NOT_LEADER. */
 export interface Leadership {
   readonly epoch: number;
   readonly ended: AbortSignal;
@@ -35,7 +24,6 @@ export interface Leadership {
   readonly established: boolean;
   readonly startOffset: number;
   readonly highWatermark: number;
-  readonly sizeBytes: number;
   /**
    * Appends before it returns, so calls keep their order; those with the same `acks` resolve in it. It takes over
    * the bytes. After a retriable rejection the batch may still be committed.
@@ -43,10 +31,6 @@ export interface Leadership {
   produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none'): Promise<Appended>;
   /** Committed batches, or `undefined` if none came in time. The caller releases the slice. */
   fetch(options: FetchOptions, cancellation?: Cancellation): Promise<LogRead | undefined>;
-  /** The first committed record whose timestamp is at least `time`. */
-  findTime(time: number): Promise<{ offset: number; timestamp: number } | undefined>;
-  /** The first committed record at or after `offset`. */
-  findOffset(offset: number): Promise<{ offset: number; timestamp: number } | undefined>;
 }
 
 /** A broker set's partitions, as one of its brokers sees them. */
@@ -56,7 +40,7 @@ export interface Partitions {
   topics(): string[];
   /** Throws UNKNOWN_TOPIC, UNKNOWN_PARTITION, TOPIC_REPLACED or NOT_LEADER unless this broker leads it. */
   leadership(place: { topic: string; topicId?: string | undefined; partition: number }): Leadership;
-  /** Calls back whenever a lead taken by this broker becomes established. */
+  /** Calls back whenever a leadership taken by this broker becomes established. */
   onEstablished(listener: (topic: string, partition: number, leadership: Leadership) => void): void;
   /** Asks the partition's leader, here or on another broker. Rejects if it cannot be reached promptly. */
   offsets(topic: string, partition: number, time?: number): Promise<PartitionOffsets>;

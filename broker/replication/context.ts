@@ -5,7 +5,7 @@ import type { RestartCache } from '../system/restart-cache.ts';
 import type { System } from '../system/system.ts';
 import type { Limiter } from '../../util/limiter.ts';
 import type { Leadership } from '../partition/leadership.ts';
-import type { Peers } from './peers/peers.ts';
+import type { Peers } from './peers.ts';
 
 /** What all the replicas of one broker share. */
 export interface Context {

@@ -3,25 +3,25 @@ import type { Timer } from '../../util/clock.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
-import type { ScanAsker } from '../log/scan/scan-scheduler.ts';
+import type { Leadership, PartitionOffsets, Partitions } from '../partition/leadership.ts';
+import type { Partition } from '../partition/partition.ts';
+import { refusals } from '../partition/refusals.ts';
 import { withRestartCache } from '../store/cached.ts';
 import { partitionName } from '../store/store.ts';
 import type { PartitionStatus, StoredPartition } from '../store/store.ts';
 import { noRestartCache } from '../system/restart-cache.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
 import { Limiter } from '../../util/limiter.ts';
-import { Catalogue } from './replica/catalogue.ts';
+import { Catalogue } from './catalogue.ts';
 import type { Context } from './context.ts';
-import { Entry } from './replica/entry.ts';
-import { Hosted } from './replica/hosted.ts';
+import { Peers } from './peers.ts';
+import { Assignment } from './replica/assignment.ts';
+import type { ReplicaReport } from './replica/assignment.ts';
+import { StoreEntry } from './replica/store-entry.ts';
 import type { Leader } from './roles/leader.ts';
-import type { Leadership, PartitionOffsets, Partitions } from '../partition/leadership.ts';
-import { Peers } from './peers/peers.ts';
-import { refusals } from '../partition/refusals.ts';
-import { newIncarnation } from './rules/replica-state.ts';
-import type { Replica } from './replica/replica.ts';
-import { holders } from './rules/statuses.ts';
 import { Survey } from './roles/survey.ts';
+import { newIncarnation } from './rules/replica-state.ts';
+import { holders } from './rules/statuses.ts';
 
 const DEFAULT_TIMEOUT_MS = 2_000;
 const TICKS_PER_TIMEOUT = 20;
@@ -40,11 +40,8 @@ export interface ReplicasOptions extends Pick<
   readonly brokerUrl: (broker: number) => string;
 }
 
-interface Place {
-  readonly topic: string;
-  readonly topicId?: string | undefined;
-  readonly partition: number;
-}
+/** How a request names a partition. With `epoch`, its leader must be in that one or a later one. */
+type Named = Pick<Request<'fetch'>, 'topic' | 'topicId' | 'partition' | 'epoch'>;
 
 type EstablishedListener = (topic: string, partition: number, leadership: Leadership) => void;
 
@@ -52,7 +49,7 @@ type EstablishedListener = (topic: string, partition: number, leadership: Leader
 export class Replicas implements Partitions {
   readonly #context: Context;
   readonly #catalogue = new Catalogue();
-  readonly #hosted = new Map<string, Hosted>();
+  readonly #assignments = new Map<string, Assignment>();
   /** Directories that are still being closed or deleted. */
   readonly #leaving = new Map<string, Promise<void>>();
   /** When to try again each deletion that failed. */
@@ -100,14 +97,14 @@ export class Replicas implements Partitions {
 
   /** Whether every copy that is meant to be in sync here is. One that a move brings or takes away is not waited for. */
   get ready(): boolean {
-    const moving = ({ entry }: Hosted): boolean =>
+    const moving = ({ entry }: Assignment): boolean =>
       entry.spec.replicas.some(({ broker, state }) => broker === this.#context.broker && state !== undefined);
-    const reached = this.#hosted.size === 0 || this.#context.peers.mutual;
+    const reached = this.#assignments.size === 0 || this.#context.peers.mutual;
     return (
       this.#listed &&
       this.#phase === 'running' &&
       reached &&
-      this.hosted().every((one) => one.replica?.inSync || moving(one))
+      [...this.#assignments.values()].every((one) => one.replica?.inSync || moving(one))
     );
   }
 
@@ -117,8 +114,13 @@ export class Replicas implements Partitions {
     return [...this.#brokers].sort((a, b) => a - b);
   }
 
-  hosted(): Hosted[] {
-    return [...this.#hosted.values()];
+  /** Whether it is ready, and every partition that it leads takes writes. */
+  get writable(): boolean {
+    return this.ready && [...this.#assignments.values()].every(({ writable }) => writable);
+  }
+
+  reports(): ReplicaReport[] {
+    return [...this.#assignments.values()].map((assignment) => assignment.report());
   }
 
   topics(): string[] {
@@ -131,7 +133,7 @@ export class Replicas implements Partitions {
 
   /** The newest status known here: a replica may have heard of one before the watch has. */
   statusOf({ spec, status }: StoredPartition): PartitionStatus | undefined {
-    const own = this.#hosted.get(partitionName(spec.topic, spec.partition))?.replica?.copy.state.status;
+    const own = this.#assignments.get(partitionName(spec.topic, spec.partition))?.replica?.state.status;
     return own && own.revision > (status?.revision ?? 0) ? own : status;
   }
 
@@ -139,40 +141,24 @@ export class Replicas implements Partitions {
     this.#listeners.push(listener);
   }
 
-  /** Throws unless the partition is assigned to this broker. */
-  hostOf(place: Place): Hosted {
-    const name = partitionName(place.topic, place.partition);
-    const hosted = this.#hosted.get(name);
-    if (hosted && (place.topicId ?? hosted.entry.spec.topicId) === hosted.entry.spec.topicId) return hosted;
-    this.#find(place);
-    throw refusals.notLeader(name, this.#context.broker);
+  leadership(named: Named): Partition {
+    return this.#leader(named).partition;
   }
 
-  /** Throws unless this broker has a working copy. */
-  replica(place: Place): Replica {
-    const hosted = this.hostOf(place);
-    if (hosted.replica) return hosted.replica;
-    throw refusals.notLeader(hosted.entry.name, this.#context.broker, hosted.problem);
+  /** For a follower, whose log is matched to one epoch's leader, so that no other epoch will do. */
+  leader(request: Request<'follow'>): Leader {
+    const leader = this.#leader(request);
+    if (leader.epoch === request.epoch) return leader;
+    const name = partitionName(request.topic, request.partition);
+    throw refusals.notLeader(name, this.#context.broker, `It is past epoch ${request.epoch}.`);
   }
 
-  /** With `epoch`, it must lead in that one or a later one. */
-  leadership(place: Place & { readonly epoch?: number | undefined }): Leader {
-    const replica = this.replica(place);
-    if (replica.leader && replica.leader.epoch >= (place.epoch ?? 0)) return replica.leader;
-    throw refusals.notLeader(replica.entry.name, this.#context.broker, replica.problem);
+  takeOver(request: Request<'takeOver'>): Promise<Reply<'takeOver'>> {
+    return this.#assignment(request).working().elector.acceptHandOver(request);
   }
 
-  /** Answers as the leader. */
-  async ownOffsets(request: Request<'offsets'>, asker?: ScanAsker): Promise<Reply<'offsets'>> {
-    const leader = this.leadership(request);
-    if (!leader.established && !request.startOnly)
-      throw refusals.notReady(partitionName(request.topic, request.partition));
-    const { startOffset, highWatermark: endOffset, sizeBytes } = leader;
-    let found: PartitionOffsets['found'];
-    if (request.time !== undefined) found = await leader.findTime(request.time, asker);
-    else if (request.offset !== undefined) found = await leader.findOffset(request.offset, asker);
-    const age = found && request.time === undefined ? leader.ageOf(found) : undefined;
-    return { startOffset, endOffset, sizeBytes, found, age };
+  survey(request: Named & Pick<Request<'survey'>, 'promise'>): Promise<Reply<'survey'>> {
+    return this.#assignment(request).working().replica.answerSurvey(request.promise);
   }
 
   offsets(topic: string, partition: number, time?: number): Promise<PartitionOffsets> {
@@ -188,8 +174,8 @@ export class Replicas implements Partitions {
     peers.called(from);
     const now = system.clock.elapsed();
     const leading: { name: string; epoch: number }[] = [];
-    for (const [name, { replica }] of this.#hosted) {
-      if (replica?.leader?.vouches(now)) leading.push({ name, epoch: replica.leader.epoch });
+    for (const [name, { leader }] of this.#assignments) {
+      if (leader?.seesLeader(now)) leading.push({ name, epoch: leader.epoch });
     }
     const key = JSON.stringify(leading);
     if (key !== this.#vouched.key) this.#vouched = { key, listId: newIncarnation(system.random) };
@@ -199,27 +185,43 @@ export class Replicas implements Partitions {
   }
 
   recover(request: Request<'recover'>): Promise<Reply<'recover'>> {
-    const entry = new Entry(this.#context.store, this.#find(request), () => undefined);
-    const survey = new Survey(this.#context, entry, async (promise) => this.replica(request).standing(promise));
+    const entry = new StoreEntry(this.#context.store, this.#find(request), () => undefined);
+    const survey = new Survey(this.#context, entry, async (promise) => this.survey({ ...request, promise }));
     return survey.recover(request.confirm);
   }
 
-  /** Hands over every lead and leaves every in-sync set, as far as that can be done promptly. */
+  /** Hands over every leadership and leaves every ISR, as far as that can be done promptly. */
   async retire(): Promise<void> {
     this.#phase = 'retiring';
-    await Promise.all(this.hosted().map(async ({ replica }) => replica?.retire()));
+    await Promise.all([...this.#assignments.values()].map(async (assignment) => assignment.retire()));
   }
 
   async stop(): Promise<void> {
     this.#phase = 'stopped';
     this.#stopWatch();
     this.#timer?.cancel();
-    for (const name of [...this.#hosted.keys()]) this.#release(name);
+    for (const name of [...this.#assignments.keys()]) this.#release(name);
     this.#context.peers.close();
     await Promise.all(this.#leaving.values());
   }
 
-  #find({ topic, topicId, partition }: Place): StoredPartition {
+  #assignment(named: Named): Assignment {
+    const name = partitionName(named.topic, named.partition);
+    const assignment = this.#assignments.get(name);
+    if (assignment && (named.topicId ?? assignment.entry.spec.topicId) === assignment.entry.spec.topicId)
+      return assignment;
+    this.#find(named);
+    throw refusals.notLeader(name, this.#context.broker);
+  }
+
+  #leader(named: Named): Leader {
+    const assignment = this.#assignment(named);
+    const { leader } = assignment;
+    if (leader && leader.epoch >= (named.epoch ?? 0)) return leader;
+    throw refusals.notLeader(assignment.entry.name, this.#context.broker, assignment.problem);
+  }
+
+  #find({ topic, topicId, partition }: Named): StoredPartition {
     this.requireListed();
     const stored = this.#catalogue.partition(topic, partition);
     const all = this.topic(topic);
@@ -240,7 +242,7 @@ export class Replicas implements Partitions {
   async #askLeader(request: Request<'offsets'>): Promise<PartitionOffsets> {
     const { broker, peers, system } = this.#context;
     const leader = this.statusOf(this.#find(request))?.leader ?? broker;
-    if (leader === broker) return this.ownOffsets(request);
+    if (leader === broker) return this.leadership(request).offsets(request);
     const answer = await within(system.clock, this.#timeoutMs, peers.get(leader).call('offsets', request));
     if (answer) return answer.reply;
     throw new LogtopicError('TIMEOUT', `Broker ${leader} did not answer within ${this.#timeoutMs} ms.`);
@@ -256,20 +258,20 @@ export class Replicas implements Partitions {
     // A member's copy goes only together with the whole partition.
     const needed = holders(spec).length > 0 && status?.inSync.some((member) => member.broker === broker);
     if (assigned?.state === 'delete' && !needed) return this.#release(name, () => directory.remove(spec));
-    if (!assigned || this.#hosted.get(name)?.entry.spec.topicId !== spec.topicId) this.#release(name);
-    const hosted = this.#hosted.get(name);
-    if (hosted) hosted.update(stored);
+    if (!assigned || this.#assignments.get(name)?.entry.spec.topicId !== spec.topicId) this.#release(name);
+    const assignment = this.#assignments.get(name);
+    if (assignment) assignment.update(stored);
     else if (assigned && this.#phase === 'running') {
-      this.#hosted.set(name, new Hosted(this.#context, stored, this.#leaving.get(name) ?? Promise.resolve()));
+      this.#assignments.set(name, new Assignment(this.#context, stored, this.#leaving.get(name) ?? Promise.resolve()));
     }
   }
 
   /** Stops serving a partition, and then does `afterwards` to its directory. */
   #release(name: string, afterwards?: () => Promise<void>): void {
-    const hosted = this.#hosted.get(name);
-    if (!hosted && !afterwards) return;
-    this.#hosted.delete(name);
-    const leaving: Promise<void> = Promise.all([this.#leaving.get(name), hosted?.stop()])
+    const assignment = this.#assignments.get(name);
+    if (!assignment && !afterwards) return;
+    this.#assignments.delete(name);
+    const leaving: Promise<void> = Promise.all([this.#leaving.get(name), assignment?.stop()])
       .then(afterwards ?? (() => undefined))
       .catch((error: unknown) => {
         this.#context.system.logger.error({ partition: name, error: messageOf(error) }, 'could not delete the copy');
@@ -313,7 +315,7 @@ export class Replicas implements Partitions {
       this.#takeStock();
       this.#retryDeletions(now);
       this.#context.peers.tick(now);
-      for (const { replica } of this.#hosted.values()) replica?.tick(now);
+      for (const assignment of this.#assignments.values()) assignment.tick(now);
     });
   }
 }

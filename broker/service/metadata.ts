@@ -4,10 +4,8 @@ import { sleep } from '../../util/clock.ts';
 import type { Clock } from '../../util/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
-import { refusals } from '../partition/refusals.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import { holders } from '../replication/rules/statuses.ts';
-import { partitionName } from '../store/store.ts';
 import { mayCreate } from './rights.ts';
 import type { Handlers } from './session.ts';
 
@@ -116,8 +114,7 @@ export function kafkaMetadata(
       const leader = replicas.leadership(request);
       const { epoch, startOffset, highWatermark } = leader;
       if (!request.history) return { reply: { epoch, startOffset, highWatermark } };
-      if (!leader.open || !leader.established) throw refusals.notReady(partitionName(request.topic, request.partition));
-      return { reply: { epoch, startOffset, highWatermark, history: leader.follow().history } };
+      return { reply: { epoch, startOffset, highWatermark, history: leader.history() } };
     },
   };
 }

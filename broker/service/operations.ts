@@ -3,9 +3,7 @@ import { OPERATOR } from '../../access/rights.ts';
 import { RIGHTS } from '../../crds/access.ts';
 import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
 import type { GroupOperation, Groups } from '../coordination/groups/groups.ts';
-import { refusals } from '../partition/refusals.ts';
 import type { Replicas, ReplicasOptions } from '../replication/replicas.ts';
-import type { Leader } from '../replication/roles/leader.ts';
 import { partitionName } from '../store/store.ts';
 import { kafkaMetadata, metadata } from './metadata.ts';
 import type { MetadataOptions } from './metadata.ts';
@@ -19,16 +17,6 @@ export interface OperationsOptions extends ReplicasOptions, MetadataOptions {
 }
 
 export function handlersOf(replicas: Replicas, groups: Groups, options: OperationsOptions): Handlers<Operation> {
-  /** A follower's log is matched to one epoch's leader, so no other epoch will do. */
-  const leaderFor = (request: Request<'follow'>): Leader => {
-    const leader = replicas.leadership(request);
-    if (leader.epoch === request.epoch) return leader;
-    throw refusals.notLeader(
-      partitionName(request.topic, request.partition),
-      options.broker,
-      `It is past epoch ${request.epoch}.`,
-    );
-  };
   return {
     ping: () => ({ reply: {} }),
     whoami: (_request, { connection }) => ({ reply: whoami(connection.principal) }),
@@ -60,7 +48,9 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
         payload: read?.slice,
       };
     },
-    offsets: async (request, call) => ({ reply: await replicas.ownOffsets(request, askerOf(call, 'reads')) }),
+    offsets: async (request, call) => ({
+      reply: await replicas.leadership(request).offsets(request, askerOf(call, 'reads')),
+    }),
 
     ...groupHandlers(groups),
 
@@ -72,18 +62,18 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
     recover: async (request) => ({ reply: await replicas.recover(request) }),
 
     heartbeat: (request) => ({ reply: replicas.heartbeat(request) }),
-    follow: (request) => ({ reply: leaderFor(request).follow() }),
+    follow: (request) => ({ reply: replicas.leader(request).follow() }),
     async replicate(request, { cancellation }) {
-      const { reply, read } = await leaderFor(request).replicate(request, cancellation);
+      const { reply, read } = await replicas.leader(request).replicate(request, cancellation);
       return { reply, payload: read?.slice };
     },
-    producers: (request) => leaderFor(request).exportProducers(request),
+    producers: (request) => replicas.leader(request).exportProducers(request),
     async leave(request) {
-      await leaderFor(request).letLeave(request.from);
+      await replicas.leader(request).letLeave(request.from);
       return { reply: {} };
     },
-    takeOver: async (request) => ({ reply: await replicas.replica(request).takeOver(request) }),
-    survey: async (request) => ({ reply: await replicas.replica(request).standing(request.promise) }),
+    takeOver: async (request) => ({ reply: await replicas.takeOver(request) }),
+    survey: async (request) => ({ reply: await replicas.survey(request) }),
   };
 }
 
@@ -113,7 +103,7 @@ async function inspect(
   const key = (log: { topic: string; partition: number; topicId: string }): string =>
     `${partitionName(log.topic, log.partition)} ${log.topicId}`;
   const onDisk = await directory.list();
-  const reports = replicas.hosted().map((hosted) => hosted.report());
+  const reports = replicas.reports();
   const hosted = new Set(reports.map(key));
   const { space } = directory;
   return {

@@ -56,14 +56,10 @@ export async function produce(
   call: Call,
 ): Promise<{ reply: Reply<'produce'> }> {
   const { payload, connection } = call;
-  const { replicas, directory, system, meter } = connection.context;
+  const { replicas, system, meter } = connection.context;
   refuseOffsetsTopic(request);
   const startedAt = system.clock.elapsed();
-  let scanned = checkInTurn(call, () => {
-    // A broker that does not lead need not look at the batch.
-    replicas.leadership(request);
-    return directory.scans.run({ kind: 'produced', bytes: payload }, askerOf(call, 'writes'));
-  });
+  let scanned = checkInTurn(call, () => replicas.leadership(request).check(payload, askerOf(call, 'writes')));
   if (scanned instanceof Promise) {
     scanned = await scanned;
     requireWanted(call);

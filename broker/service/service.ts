@@ -63,7 +63,7 @@ export function startService(options: ServiceOptions): Service {
       return replicas.ready;
     },
     get writable() {
-      return replicas.ready && replicas.hosted().every(({ replica }) => replica?.writable);
+      return replicas.writable;
     },
     get brokers() {
       return replicas.brokers;
@@ -90,7 +90,7 @@ export function startService(options: ServiceOptions): Service {
         { kind: 'inflate', bytes },
         { client: (identity && principals?.quotas.usageOf(identity.name)?.reads) ?? readers },
       ),
-    replicas: () => replicas.hosted().map((hosted) => hosted.report()),
+    replicas: () => replicas.reports(),
     groupLag: () => groups.lag(),
     async retire() {
       await replicas.retire();

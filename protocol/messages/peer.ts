@@ -5,7 +5,7 @@ import type { Infer } from './shape.ts';
 const incarnation = text(64);
 const revision = integer();
 /** `from` is the broker that asks. */
-const place = { topic, topicId, partition, from: broker };
+const asked = { topic, topicId, partition, from: broker };
 
 export const statusShape = object({
   revision,
@@ -22,7 +22,7 @@ export const historyShape = list(object({ epoch, startOffset: offset }), 100_000
 
 const aged = optional(object({ offset, ageMs: number }));
 
-const standing = object({
+const surveyAnswer = object({
   broker,
   incarnation,
   /** The highest epoch it has acted on or promised. */
@@ -42,7 +42,7 @@ const standing = object({
   seesLeader: boolean,
 });
 
-export type Standing = Infer<typeof standing>;
+export type SurveyAnswer = Infer<typeof surveyAnswer>;
 
 /** What the brokers of one set ask of each other. */
 export const peerMessages = {
@@ -61,7 +61,7 @@ export const peerMessages = {
 
   /** What a follower needs to find where its log leaves the leader's. */
   follow: {
-    request: object({ ...place, epoch }),
+    request: object({ ...asked, epoch }),
     reply: object({
       status: statusShape,
       history: historyShape,
@@ -77,7 +77,7 @@ export const peerMessages = {
   /** Confirms all below `offset`, and waits for batches from there on, which come as the payload. */
   replicate: {
     request: object({
-      ...place,
+      ...asked,
       epoch,
       incarnation,
       /** Of the status that the follower has stored. */
@@ -124,20 +124,20 @@ export const peerMessages = {
   /** The payload is what the leader remembers of idempotent producers' batches below `offset`. */
   producers: {
     /** Without `all`, it has only the latest thousand producers: a follower of release 0.1.0 keeps no more. */
-    request: object({ ...place, epoch, offset, all: optional(boolean) }),
+    request: object({ ...asked, epoch, offset, all: optional(boolean) }),
     /** At least this long has passed since any producer wrote that the leader has forgotten. */
     reply: object({ forgottenAgoMs: optional(integer()) }),
   },
 
   /** A follower that is stopping asks to be dropped from the set. */
-  leave: { request: object({ ...place, epoch }), reply: empty },
+  leave: { request: object({ ...asked, epoch }), reply: empty },
 
   /** A leader asks a member to swap itself in. */
   takeOver: {
-    request: object({ ...place, epoch, dropLeader: boolean }),
+    request: object({ ...asked, epoch, dropLeader: boolean }),
     reply: object({ status: optional(statusShape) }),
   },
 
   /** With `promise`, the replica first stores that it will accept nothing from an epoch below that one. */
-  survey: { request: object({ ...place, promise: optional(epoch) }), reply: standing },
+  survey: { request: object({ ...asked, promise: optional(epoch) }), reply: surveyAnswer },
 } as const;

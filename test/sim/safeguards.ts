@@ -9,25 +9,25 @@ export interface Safeguard {
 export const SAFEGUARDS: Safeguard[] = [
   {
     name: 'truncation by leader epoch',
-    file: 'broker/replication/rules/epochs.ts',
+    file: 'broker/replication/rules/alignment.ts',
     find: 'const shared = sharedEnd(ours, leader);',
     replace: 'const shared = Math.min(ours.endOffset, leader.endOffset);',
   },
   {
-    name: 'a new incarnation for a copy that may lack records',
-    file: 'broker/replication/replica/local-copy.ts',
+    name: 'a new incarnation for a replica that may lack records',
+    file: 'broker/replication/replica/replica.ts',
     find: 'newIncarnation(',
     replace: "((_: unknown) => 'same')(",
   },
   {
-    name: 'committing against both the stored and the proposed set',
-    file: 'broker/replication/rules/progress.ts',
+    name: 'committing against both the stored and the proposed ISR',
+    file: 'broker/replication/rules/commit.ts',
     find: 'if (!resumed) return proposed?.inSync ?? [];',
     replace: 'if (!resumed) return [];',
   },
   {
     name: 'joining only at the high watermark and the start of the epoch',
-    file: 'broker/replication/rules/progress.ts',
+    file: 'broker/replication/rules/isr.ts',
     find: 'Math.max(view.highWatermark, view.epochStart)',
     replace: '0',
   },

@@ -1,228 +1,278 @@
-import { sleep, within } from '../../../util/clock.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
-import type { Reply, Request } from '../../../protocol/messages/operations.ts';
-import type { Standing } from '../../../protocol/messages/peer.ts';
-import type { PartitionStatus } from '../../store/store.ts';
-import type { Context } from '../context.ts';
-import { Elector } from '../roles/elector.ts';
-import type { Entry } from './entry.ts';
-import { Follower } from '../roles/follower.ts';
-import { HandOver } from '../roles/hand-over.ts';
-import { Leader } from '../roles/leader.ts';
-import type { LocalCopy } from './local-copy.ts';
+import type { SurveyAnswer } from '../../../protocol/messages/peer.ts';
+import type { Log, LogEvents } from '../../log/log.ts';
 import { refusals } from '../../partition/refusals.ts';
-import { mayResume } from '../roles/resume.ts';
-import type { EpochNote, EpochNotes } from '../roles/resume.ts';
-import type { RoleContext } from '../roles/role-context.ts';
-import { isMember, isUsable } from '../rules/statuses.ts';
-import { Survey } from '../roles/survey.ts';
+import type { PartitionSettings, PartitionSpec, PartitionStatus } from '../../store/store.ts';
+import type { Context } from '../context.ts';
+import { matchedEpoch } from '../rules/epochs.ts';
+import { afterAdopting, doubtAtRestart, firstState, newIncarnation, parseState } from '../rules/replica-state.ts';
+import type { ReplicaState } from '../rules/replica-state.ts';
+import { holders, inIsr, isUsable } from '../rules/statuses.ts';
+import type { ReplicaId } from '../rules/statuses.ts';
+import type { EpochNotes } from './epoch-notes.ts';
+import type { StoreEntry } from './store-entry.ts';
 
-/** Less than a full timeout, so that peers who began to suspect the leader at about the same time do not veto. */
-const VETO_TIMEOUTS = 0.75;
-const RETIRE_TIMEOUTS = 2;
+/** Leading or following, for one epoch. */
+export interface Role {
+  readonly epoch: number;
+  readonly problem: string | undefined;
+  /** Whether the replica holds all that is committed, as far as it was last told. */
+  readonly caughtUp: boolean;
+  /** Whether it is a working leader, or has lately heard from one. */
+  seesLeader(now: number): boolean;
+  /** The assigned replicas may have changed. */
+  reassigned?(): void;
+  end(error: LogtopicError): void;
+}
 
-/** A working copy of a partition: it stores each status, and then leads or follows as that says. */
-export class Replica implements RoleContext {
+/** What outlives a failure of the log, and hears what becomes of the replica. */
+export interface ReplicaHost extends LogEvents {
   readonly context: Context;
-  readonly entry: Entry;
-  readonly copy: LocalCopy;
+  readonly entry: StoreEntry;
   readonly notes: EpochNotes;
-  readonly #elector: Elector;
-  #role: Leader | Follower | undefined;
-  #handOver: HandOver | undefined;
+  failed(error: unknown): void;
+  /** The status is stored, and may be acted on. No other task of the replica runs until this resolves. */
+  adopted(status: PartitionStatus): Promise<void>;
+  promised(): void;
+}
+
+/** This broker's open log of a partition, the replication state stored beside it, and the role that it plays. */
+export class Replica {
+  readonly context: Context;
+  readonly entry: StoreEntry;
+  readonly notes: EpochNotes;
+  readonly name: string;
+  readonly log: Log;
+  role: Role | undefined;
+  /** The broker is stopping, so this replica takes on nothing new. */
+  retiring = false;
+  appendedBytes = 0;
+  readonly #host: ReplicaHost;
+  #state: ReplicaState;
   /** The highest epoch it has heard of or been asked to promise, stored or not. No role of an older one may start. */
   #newestEpoch = 0;
-  #retiring = false;
   #ended = false;
   #hasCaughtUp = false;
+  #becomingDurable = false;
+  #queue: Promise<unknown> = Promise.resolve();
+  #tasks = 0;
+  #taskStartedAt: number | undefined;
 
-  constructor(context: Context, entry: Entry, copy: LocalCopy, notes: EpochNotes) {
-    this.context = context;
-    this.entry = entry;
-    this.copy = copy;
-    this.notes = notes;
-    const survey = new Survey(context, entry, (promise) => this.standing(promise));
-    this.#elector = new Elector(this, survey, () => this.#role);
+  private constructor(host: ReplicaHost, log: Log, state: ReplicaState) {
+    this.context = host.context;
+    this.entry = host.entry;
+    this.notes = host.notes;
+    this.name = host.entry.name;
+    this.log = log;
+    this.#host = host;
+    this.#state = state;
   }
 
-  get leader(): Leader | undefined {
-    return this.#role instanceof Leader ? this.#role : undefined;
+  static async open(host: ReplicaHost, afterFailure: boolean): Promise<Replica> {
+    const { directory, volumeId, system } = host.context;
+    const { spec } = host.entry;
+    const { topic, topicId, partition, settings } = spec;
+    const log = await directory.open({ topic, topicId, partition }, settings, host);
+    try {
+      const saved = parseState(log.replicaState);
+      const state = saved ?? firstState(newIncarnation(system.random), volumeId, await log.scanEpochs());
+      const replica = new Replica(host, log, state);
+      const hasPeers = holders(spec).length > 1;
+      const doubt = doubtAtRestart(state, { volumeId, bootId: system.bootId, tail: log.tail, hasPeers, afterFailure });
+      if (doubt) await replica.renew(doubt.reason, doubt.change);
+      else if (!saved || log.tail !== 'whole') await replica.save({});
+      return replica;
+    } catch (error) {
+      await log.close().catch(() => undefined);
+      throw error;
+    }
   }
 
-  get role(): 'leader' | 'follower' | 'waiting' {
-    if (!this.#role) return 'waiting';
-    return this.#role instanceof Leader ? 'leader' : 'follower';
+  get spec(): PartitionSpec {
+    return this.entry.spec;
   }
 
-  /** Whether it is a member, and has shown since it opened that it holds all that is committed. */
+  get settings(): PartitionSettings {
+    return this.entry.spec.settings;
+  }
+
+  get timeoutMs(): number {
+    return this.settings.failoverTimeoutMs;
+  }
+
+  get state(): ReplicaState {
+    return this.#state;
+  }
+
+  get id(): ReplicaId {
+    return { broker: this.context.broker, incarnation: this.#state.incarnation };
+  }
+
+  get matchedEpoch(): number {
+    return matchedEpoch(this.#state.history, this.log.endOffset);
+  }
+
+  /** Only once it is stored that a power cut would take confirmed records with it. */
+  get mayConfirmUnsynced(): boolean {
+    return !this.#becomingDurable && this.#state.unsyncedInBoot === this.context.system.bootId;
+  }
+
+  get busy(): boolean {
+    return this.#tasks > 0;
+  }
+
+  get taskStartedAt(): number | undefined {
+    return this.#taskStartedAt;
+  }
+
+  /** Whether it is in the ISR, and has shown since it opened that it holds all that is committed. */
   get inSync(): boolean {
-    this.#hasCaughtUp ||= this.#role instanceof Leader || this.#role?.caughtUp === true;
-    return this.#hasCaughtUp && this.#role !== undefined && isMember(this.copy.state.status, this.copy.id);
+    this.#hasCaughtUp ||= this.role?.caughtUp === true;
+    return this.#hasCaughtUp && this.role !== undefined && inIsr(this.#state.status, this.id);
   }
 
-  /** False while it leads and cannot take writes. */
-  get writable(): boolean {
-    return !this.leader || (this.leader.open && !this.leader.stall);
+  /** Whether a role of this epoch may still start. */
+  isCurrent(epoch: number): boolean {
+    return !this.#ended && epoch >= this.#newestEpoch;
   }
 
-  get problem(): string | undefined {
-    return this.#elector.problem ?? (this.#role instanceof Leader ? this.#role.stall?.message : this.#role?.problem);
-  }
-
-  retiring(): boolean {
-    return this.#retiring;
-  }
-
+  /** Stores and acts on a status, if it is news. Resolves when that is done. */
   adopt(status: PartitionStatus): Promise<void> {
-    const { copy } = this;
+    const isStored = (): boolean => status.revision === this.#state.status?.revision;
     const isNews = (): boolean =>
       !this.#ended &&
-      isUsable(status, copy.state) &&
-      (status.revision !== copy.state.status?.revision || (!this.#role && status.leader !== this.context.broker));
+      isUsable(status, this.#state) &&
+      (!isStored() || (!this.role && status.leader !== this.context.broker));
     if (!isNews()) return Promise.resolve();
     this.#leaveEpochsBelow(status.epoch);
-    return copy.exclusive(async () => {
+    return this.exclusive(async () => {
       if (!isNews()) return;
-      if (status.revision !== copy.state.status?.revision) {
-        const cleared = isMember(status, copy.id) ? { blank: false, lossy: false, rolledBack: undefined } : {};
-        await copy.save({ status, promisedEpoch: status.epoch, ...cleared });
-      }
-      await this.#assumeRole(status);
+      if (!isStored()) await this.save(afterAdopting(status, this.id));
+      await this.#host.adopted(status);
     });
-  }
-
-  resume(answers: readonly Standing[]): Promise<void> {
-    const { copy, context, notes } = this;
-    return copy.exclusive(async () => {
-      const { state, log } = copy;
-      const self = { broker: context.broker, bootId: context.system.bootId, state, endOffset: log.endOffset };
-      const note = notes.current;
-      if (!this.#role && note && mayResume(note, self, answers)) await this.#lead(state.status!, note);
-    });
-  }
-
-  /** Applies the spec. */
-  async configure(): Promise<void> {
-    const { copy, entry } = this;
-    copy.log.configure(entry.spec.settings);
-    this.leader?.reassigned();
-    const settled = (entry.spec.settings.durability === 'replicated') === copy.mayConfirmUnsynced && !copy.busy;
-    if (!settled && !this.#ended) await copy.setDurability(() => entry.spec.settings.durability);
-  }
-
-  tick(now: number): void {
-    if (this.#ended) return;
-    this.leader?.tick(now);
-    void this.#handOver?.tick(now);
-    this.#elector.tick(now);
   }
 
   /** Where it stands. With `promise`, it first gives up its role and stores that older epochs are over. */
-  async standing(promise: number | undefined): Promise<Standing> {
-    const { copy } = this;
-    if (promise === undefined) return this.#standing();
+  async answerSurvey(promise: number | undefined): Promise<SurveyAnswer> {
+    if (promise === undefined) return this.#surveyAnswer();
     const check = (): void => {
-      if (promise > copy.state.promisedEpoch && !this.#ended) return;
-      throw refusals.notLeader(this.entry.name, this.context.broker, `It is already past epoch ${promise - 1}.`);
+      if (promise > this.#state.promisedEpoch && !this.#ended) return;
+      throw refusals.notLeader(this.name, this.context.broker, `It is already past epoch ${promise - 1}.`);
     };
     check();
     this.#leaveEpochsBelow(promise);
-    return copy.exclusive(async () => {
+    return this.exclusive(async () => {
       check();
-      await copy.log.sync();
-      await copy.save({ promisedEpoch: promise });
-      this.#elector.reset();
-      return this.#standing();
+      await this.log.sync();
+      await this.save({ promisedEpoch: promise });
+      this.#host.promised();
+      return this.#surveyAnswer();
     });
   }
 
-  /** The leader asks this member to lead. */
-  async takeOver({ epoch, dropLeader }: Request<'takeOver'>): Promise<Reply<'takeOver'>> {
-    const { copy, entry } = this;
-    // The swap needs the latest revision, which may be on its way to the disk.
-    await copy.exclusive(() => Promise.resolve());
-    const { status } = copy.state;
-    if (status?.epoch === epoch && !this.#retiring && !this.#ended) {
-      await this.#elector.takeOver(status, dropLeader, 'hand-over');
-    }
-    return { status: entry.stored.status };
+  /** Applies the spec, and stores whether it may confirm records before they are synced. */
+  async configure(): Promise<void> {
+    const lazy = (): boolean => this.settings.durability === 'replicated';
+    this.log.configure(this.settings);
+    this.role?.reassigned?.();
+    if (this.#ended || (lazy() === this.mayConfirmUnsynced && !this.busy)) return;
+    await this.exclusive(async () => {
+      if (lazy() === this.mayConfirmUnsynced) return;
+      if (!lazy()) return this.#becomeDurable();
+      await this.save({ unsyncedInBoot: this.context.system.bootId });
+    });
   }
 
-  /** Gets out of the way before the broker stops, so that nobody has to wait for a timeout. */
-  async retire(): Promise<void> {
-    const { clock } = this.context.system;
-    const timeoutMs = this.entry.spec.settings.failoverTimeoutMs;
-    const deadline = clock.elapsed() + RETIRE_TIMEOUTS * timeoutMs;
-    this.#retiring = true;
-    while (this.leader?.successors().length && clock.elapsed() < deadline) {
-      await (this.#handOver?.tick(clock.elapsed()) ?? sleep(clock, timeoutMs / 40));
+  /** Runs tasks one at a time, in order. Whatever saves the state or truncates the log goes through here. */
+  exclusive<T>(task: () => Promise<T>): Promise<T> {
+    this.#tasks++;
+    const result = this.#queue.then(async () => {
+      this.#taskStartedAt = this.context.system.clock.elapsed();
+      try {
+        return await task();
+      } finally {
+        this.#taskStartedAt = undefined;
+        this.#tasks--;
+      }
+    });
+    this.#queue = result.catch(() => undefined);
+    return result;
+  }
+
+  /** `state` shows the change only once it is durable. */
+  async save(change: Partial<ReplicaState>): Promise<void> {
+    const state = { ...this.#state, ...change };
+    try {
+      await this.log.saveReplicaState(JSON.stringify(state));
+    } catch (error) {
+      // Either text may be on the disk now; only opening the log again can tell.
+      this.#host.failed(error);
+      throw error;
     }
-    if (this.#role instanceof Follower) await within(clock, timeoutMs, this.#role.leave()).catch(() => undefined);
+    this.#state = state;
+  }
+
+  /** Becomes a new copy, which no in-sync set holds, and keeps its log. */
+  async renew(reason: string, change: Partial<ReplicaState>): Promise<void> {
+    const { random, logger } = this.context.system;
+    await this.save({ ...change, incarnation: newIncarnation(random) });
+    logger.warn({ partition: this.name, reason }, 'this copy may lack records it confirmed, so it counts as new');
+  }
+
+  /** For a member that turns out to lack committed records. */
+  renewAsRolledBack(): Promise<void> {
+    return this.renew('it lacks committed records', { lossy: true, rolledBack: true });
   }
 
   /** From this call on it leads, follows and promises nothing. */
   end(error: LogtopicError): void {
     this.#ended = true;
-    this.#retiring = true;
-    this.#endRole(error);
+    this.retiring = true;
+    this.role?.end(error);
+    this.role = undefined;
+  }
+
+  /** With `clean`, stores what lets a replica that confirms before syncing stay in sync across a reboot. */
+  close(clean: boolean): Promise<void> {
+    return this.exclusive(async () => {
+      try {
+        if (clean && this.#state.unsyncedInBoot !== undefined) await this.#becomeDurable();
+      } finally {
+        await this.log.close();
+      }
+    });
+  }
+
+  async #becomeDurable(): Promise<void> {
+    this.#becomingDurable = true;
+    await this.log.sync();
+    await this.save({ unsyncedInBoot: undefined });
+    this.#becomingDurable = false;
   }
 
   /** This cannot wait for the disk: a leader whose disk hangs must still let its clients go. */
   #leaveEpochsBelow(epoch: number): void {
     this.#newestEpoch = Math.max(this.#newestEpoch, epoch);
-    if (this.#role && this.#role.epoch < epoch) this.#endRole(refusals.notLeader(this.entry.name, this.context.broker));
+    if (!this.role || this.role.epoch >= epoch) return;
+    this.role.end(refusals.notLeader(this.name, this.context.broker));
+    this.role = undefined;
   }
 
-  #endRole(error: LogtopicError): void {
-    this.#role?.end(error);
-    this.#role = undefined;
-    this.#handOver = undefined;
-  }
-
-  async #assumeRole(status: PartitionStatus): Promise<void> {
-    const { copy, context } = this;
-    if (this.#role) return this.leader?.update(status);
-    this.#elector.reset();
-    if (status.leader !== context.broker) {
-      if (this.#isCurrent(status)) this.#role = new Follower(this, status);
-    } else if (isMember(status, copy.id) && this.#elector.redeem(status.epoch)) {
-      await this.#lead(status, undefined);
-    }
-  }
-
-  #isCurrent(status: PartitionStatus): boolean {
-    return !this.#ended && status.epoch >= this.#newestEpoch;
-  }
-
-  async #lead(status: PartitionStatus, resumed: EpochNote | undefined): Promise<void> {
-    const { copy, context, entry } = this;
-    await copy.log.sync();
-    if (!this.#isCurrent(status)) return;
-    const leader = new Leader(this, status, resumed);
-    this.#role = leader;
-    this.#handOver = new HandOver(this, leader);
-    const fields = { partition: entry.name, epoch: status.epoch, from: copy.log.endOffset };
-    context.system.logger.info(fields, resumed ? 'leading again in the same epoch until the store answers' : 'leading');
-    leader.tick(context.system.clock.elapsed());
-  }
-
-  #standing(): Standing {
-    const { log, state, id, matchedEpoch } = this.copy;
-    const role = this.#role;
-    const now = this.context.system.clock.elapsed();
-    const recently = now - VETO_TIMEOUTS * this.entry.spec.settings.failoverTimeoutMs;
+  #surveyAnswer(): SurveyAnswer {
+    const { promisedEpoch, status, blank, lossy } = this.#state;
+    const { startOffset, endOffset, highWatermark, damaged } = this.log;
     return {
-      ...id,
-      promisedEpoch: state.promisedEpoch,
-      status: state.status,
-      matchedEpoch,
-      startOffset: log.startOffset,
-      endOffset: log.endOffset,
-      highWatermark: log.highWatermark,
-      blank: state.blank,
-      lossy: state.lossy,
-      damaged: log.damaged.length > 0,
-      seesLeader: role instanceof Leader ? role.vouches(now) : role !== undefined && role.heardAt > recently,
+      ...this.id,
+      promisedEpoch,
+      status,
+      matchedEpoch: this.matchedEpoch,
+      startOffset,
+      endOffset,
+      highWatermark,
+      blank,
+      lossy,
+      damaged: damaged.length > 0,
+      seesLeader: this.role?.seesLeader(this.context.system.clock.elapsed()) ?? false,
     };
   }
 }

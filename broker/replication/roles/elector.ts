@@ -1,43 +1,47 @@
 import { within } from '../../../util/clock.ts';
 import { hasCode, messageOf } from '../../../protocol/errors.ts';
-import type { Standing } from '../../../protocol/messages/peer.ts';
+import type { Reply, Request } from '../../../protocol/messages/operations.ts';
+import type { SurveyAnswer } from '../../../protocol/messages/peer.ts';
 import type { PartitionStatus } from '../../store/store.ts';
+import type { Replica } from '../replica/replica.ts';
+import { judgeElection, judgeSurvey, silentAmong } from '../rules/election/all-replicas.ts';
+import { answersNeeded, judgeFailover, mayLead, remedyFor, takeOver, turnMs } from '../rules/election/failover.ts';
+import type { Remedy, Trouble } from '../rules/election/failover.ts';
+import { mayResume } from '../rules/election/resume.ts';
+import type { EpochNote } from '../rules/election/resume.ts';
+import { inIsr, isUsable, sameStatus } from '../rules/statuses.ts';
 import { Follower } from './follower.ts';
-import type { Leader } from './leader.ts';
-import { best, canFailOver, heirs, lastKnown, predatesLoss } from '../rules/ranking.ts';
-import type { RoleContext } from './role-context.ts';
-import { holders, isMember, isUsable, sameStatus, takeOver } from '../rules/statuses.ts';
-import type { Survey } from './survey.ts';
+import { Leader, leaderOf } from './leader.ts';
+import { Survey } from './survey.ts';
 
-type Role = Leader | Follower | undefined;
-
-/** Sees to it that a partition has a leader. Its timing decides only who tries when; the swap decides who leads. */
+/** Gives a replica its role, and carries out the rules of election when its partition has no leader. */
 export class Elector {
-  readonly #seat: RoleContext;
+  problem: string | undefined;
+  readonly #replica: Replica;
   readonly #survey: Survey;
-  readonly #role: () => Role;
   #running = false;
   #notBefore = 0;
   #attempts = 0;
   #troubleSince: number | undefined;
+  /** The epoch that this process swapped in. It counts once: a leadership that has ended is never taken up again. */
   #claimedEpoch: number | undefined;
-  #problem: string | undefined;
 
-  constructor(seat: RoleContext, survey: Survey, role: () => Role) {
-    this.#seat = seat;
-    this.#survey = survey;
-    this.#role = role;
+  constructor(replica: Replica) {
+    this.#replica = replica;
+    this.#survey = new Survey(replica.context, replica.entry, (promise) => replica.answerSurvey(promise));
   }
 
-  get problem(): string | undefined {
-    return this.#problem;
-  }
-
-  /** Whether this process swapped the epoch in. It says so once: a lead that has ended is never taken up again. */
-  redeem(epoch: number): boolean {
-    const claimed = this.#claimedEpoch === epoch;
-    if (claimed) this.#claimedEpoch = undefined;
-    return claimed;
+  /** Leads or follows, as a status says that the replica has stored. */
+  async assumeRole(status: PartitionStatus): Promise<void> {
+    const replica = this.#replica;
+    if (replica.role) return leaderOf(replica)?.update(status);
+    this.reset();
+    if (status.leader !== replica.context.broker) {
+      if (replica.isCurrent(status.epoch)) replica.role = new Follower(replica, status);
+    } else if (inIsr(status, replica.id) && this.#claimedEpoch === status.epoch) {
+      this.#claimedEpoch = undefined;
+      await this.#lead(status, undefined);
+    }
   }
 
   /** Something has moved, so whatever trouble there was starts afresh. */
@@ -45,190 +49,195 @@ export class Elector {
     this.#troubleSince = undefined;
     this.#attempts = 0;
     this.#notBefore = 0;
-    this.#problem = undefined;
+    this.problem = undefined;
   }
 
   tick(now: number): void {
-    if (this.#running || this.#seat.retiring() || this.#seat.copy.busy) return;
-    const task = this.#due(now);
-    if (!task || now < this.#notBefore) return;
-    const { clock, random } = this.#seat.context.system;
+    const { context, retiring, busy } = this.#replica;
+    if (this.#running || retiring || busy) return;
+    const remedy = this.#remedy(now);
+    if (!remedy || now < this.#notBefore) return;
+    const { clock, random } = context.system;
     this.#running = true;
-    const attempt = task();
+    const attempt = this.#remedies[remedy]();
     Promise.allSettled([attempt, this.#resumeUnless(attempt)])
       .then(() => attempt)
       .catch((error: unknown) => this.#report(`Cannot elect a leader: ${messageOf(error)}`))
       .finally(() => {
         this.#running = false;
-        const waitMs = (Math.min(this.#attempts++, 10) * this.#timeoutMs) / 20;
+        const waitMs = (Math.min(this.#attempts++, 10) * this.#replica.timeoutMs) / 20;
         this.#notBefore = clock.elapsed() + waitMs * (0.5 + random());
       });
   }
 
-  /** Swaps this member in as the next epoch's leader, unless the status has moved on. */
-  async takeOver(from: PartitionStatus, dropLeader: boolean, cause: 'failover' | 'hand-over'): Promise<void> {
-    const { entry, copy, context } = this.#seat;
+  /** The leader asks this replica to lead. */
+  async acceptHandOver({ epoch, dropLeader }: Request<'takeOver'>): Promise<Reply<'takeOver'>> {
+    const replica = this.#replica;
+    // The swap needs the latest revision, which may be on its way to the disk.
+    await replica.exclusive(() => Promise.resolve());
+    const { status } = replica.state;
+    if (status?.epoch === epoch && !replica.retiring) await this.#takeOver(status, dropLeader, 'hand-over');
+    return { status: replica.entry.stored.status };
+  }
+
+  #remedy(now: number): Remedy | undefined {
+    const { context, entry, spec, state, timeoutMs } = this.#replica;
+    const { status } = state;
+    const trouble = { doubted: !isUsable(entry.stored.status, state), role: this.#faring(now) };
+    if (!trouble.doubted && trouble.role === 'working') return void this.reset();
+    const forMs = now - (this.#troubleSince ??= now);
+    const turn = status ? turnMs(spec, status, context.broker, context.peers.unheard(now)) : Infinity;
+    return remedyFor(trouble, { forMs, turnMs: turn, timeoutMs });
+  }
+
+  #faring(now: number): Trouble['role'] {
+    const { role } = this.#replica;
+    if (role instanceof Follower) return role.suspectsLeader(now) ? 'suspicious' : 'working';
+    if (!(role instanceof Leader)) return 'none';
+    if (role.resumed) return 'resumed';
+    return role.problem ? 'stalled' : 'working';
+  }
+
+  readonly #remedies: Record<Remedy, () => Promise<void>> = {
+    checkStore: async () => {
+      const replica = this.#replica;
+      if (replica.state.status && isUsable((await replica.entry.refresh())?.status, replica.state)) return;
+      await this.#electAmongAll();
+    },
+    failOver: () => this.#failOver(this.#replica.state.status!),
+    // Once this write lands, none that an earlier process sent can, and the ISR may change again.
+    leaveResumedEpoch: async () => {
+      const { role, state } = this.#replica;
+      if (role?.problem) await this.#remedies.askForNews();
+      await this.#takeOver(state.status!, false, 'failover').catch((error: unknown) => {
+        // The partition has a leader, and the watch reports the outage.
+        if (!hasCode(error, 'STORE_UNAVAILABLE')) throw error;
+      });
+    },
+    askForNews: async () => {
+      await this.#adoptNews(await this.#ask(this.#survey.others));
+    },
+  };
+
+  async #failOver(status: PartitionStatus): Promise<void> {
+    const replica = this.#replica;
+    const { role, spec, id } = replica;
+    if (!inIsr(status, id)) return this.#electAmongAll();
+    const leaderIsGone = status.leader === id.broker || (role instanceof Follower && role.leaderRefuses);
+    const needed = answersNeeded(spec, status, leaderIsGone);
+    const answers = await this.#ask(this.#survey.others.filter((broker) => broker !== status.leader));
+    if (answers.length < needed) answers.push(...(await this.#ask([status.leader])));
+    await this.#adoptNews(answers);
+    if (replica.state.status !== status) return;
+    switch (judgeFailover(status, { broker: id.broker, endOffset: replica.log.endOffset }, answers, needed)) {
+      case 'vetoed':
+        return;
+      case 'tooFewAnswers':
+        return this.#report(`Too few of the other brokers answer to replace broker ${status.leader} as the leader.`);
+      case 'lacksRecords':
+        return this.#ownUpToLoss();
+      case 'takeOver':
+        await this.#takeOver(status, true, 'failover');
+    }
+  }
+
+  /** Swaps this replica in as the next epoch's leader, unless the status has moved on. */
+  async #takeOver(from: PartitionStatus, dropLeader: boolean, cause: 'failover' | 'hand-over'): Promise<void> {
+    const { entry, context } = this.#replica;
     // The second try is for a version that moved because the spec did.
     for (let tries = 0; tries < 2; tries++) {
       const seen = tries === 0 && sameStatus(entry.stored.status, from) ? entry.stored : await entry.refresh();
-      if (!seen || !sameStatus(seen.status, from) || !isUsable(from, copy.state) || !isMember(from, copy.id)) return;
+      if (!seen || !mayLead(this.#replica.id, this.#replica.state, from, seen.status)) return;
       const status = takeOver(seen.spec, from, context.broker, dropLeader);
       this.#claimedEpoch = status.epoch;
       if (await entry.swap(seen, status)) return context.meter.elected(entry.spec.topic, cause);
     }
   }
 
-  get #timeoutMs(): number {
-    return this.#seat.entry.spec.settings.failoverTimeoutMs;
+  /** If the ISR still names a replica that lacks committed records, its volume was rolled back. */
+  async #ownUpToLoss(): Promise<void> {
+    const replica = this.#replica;
+    const seen = await replica.entry.refresh();
+    await replica.exclusive(async () => {
+      if (inIsr(seen?.status, replica.id)) await replica.renewAsRolledBack();
+    });
   }
 
-  #due(now: number): (() => Promise<void>) | undefined {
-    const { entry, copy } = this.#seat;
-    const { status } = copy.state;
-    const role = this.#role();
-    const doubted = !isUsable(entry.stored.status, copy.state);
-    const leaderless = role instanceof Follower ? role.suspectsLeader(now) : !role;
-    const leader = role instanceof Follower ? undefined : role;
-    if (!doubted && !leaderless && !leader?.stall && !leader?.resumed) {
-      this.reset();
-      return undefined;
+  async #electAmongAll(): Promise<void> {
+    const { name, entry, context, timeoutMs } = this.#replica;
+    const { broker, system, meter } = context;
+    const recover = `run: logtopic recover ${entry.spec.topic} --partition ${entry.spec.partition}`;
+    const { brokers } = this.#survey;
+    const answers = await this.#survey.ask(brokers, timeoutMs / 2);
+    await this.#adoptNews(answers);
+    const known = { spec: entry.spec, status: entry.stored.status };
+    const first = judgeSurvey(known, brokers, answers, { broker, waitedMs: this.#troubleMs });
+    if (first === 'someAreSilent') {
+      const silent = silentAmong(brokers, answers).join(' and ');
+      this.#report(`No leader until broker ${silent} answers. If it is gone for good, ${recover}`);
     }
-    const forMs = now - (this.#troubleSince ??= now);
-    // A watch that is merely behind looks the same as a store that went back in time, but not for long.
-    if (doubted && (!role || forMs > this.#timeoutMs / 2)) return () => this.#checkStore();
-    if (leaderless && status) return forMs >= this.#turnMs(status, now) ? () => this.#failOver(status) : undefined;
-    if (leader?.resumed && status) return () => this.#leaveResumedEpoch(leader, status);
-    // A leader that is cut off from the store may have been replaced without hearing of it.
-    if (leader?.stall && forMs > this.#timeoutMs / 2) return () => this.#askForNews();
-    return undefined;
+    const seen = first === 'hold' && (await entry.refresh());
+    if (!seen) return;
+    const second = judgeElection(seen, brokers, answers);
+    if (second === 'dataLost')
+      this.#report(`Every in-sync copy has lost its data. To go on with what is left, ${recover}`);
+    const status = second === 'elect' && (await this.#survey.propose(seen, answers, false));
+    if (!status) return;
+    // A winner elsewhere finds itself named in an epoch that it did not swap in, and takes the next one.
+    if (status.leader === broker) this.#claimedEpoch = status.epoch;
+    if (!(await entry.swap(seen, status))) return;
+    meter.elected(entry.spec.topic, 'survey');
+    if (status.possibleLoss?.epoch !== status.epoch) return;
+    const { offset } = status.possibleLoss;
+    system.logger.warn({ partition: name, offset }, 'acknowledged records after this offset may be lost');
   }
 
   /** A new epoch is the better way on, so the store gets a moment to give one. */
   async #resumeUnless(attempt: Promise<void>): Promise<void> {
-    const { context, copy, notes } = this.#seat;
-    const possible = (): boolean => !this.#role() && notes.current?.epoch === (copy.state.status?.epoch ?? -1);
+    const replica = this.#replica;
+    const { context, notes, log } = replica;
+    const possible = (): boolean => !replica.role && notes.current?.epoch === (replica.state.status?.epoch ?? -1);
     if (!possible()) return;
-    await within(context.system.clock, this.#timeoutMs / 8, attempt).catch(() => undefined);
+    await within(context.system.clock, replica.timeoutMs / 8, attempt).catch(() => undefined);
     if (!possible()) return;
-    const answers = await this.#survey.ask(this.#peers(), this.#timeoutMs / 4);
+    const answers = await this.#ask(this.#survey.others);
     await this.#adoptNews(answers);
-    await this.#seat.resume(answers);
-  }
-
-  /** Once this write lands, none that an earlier process sent can, and the ISR may change again. */
-  async #leaveResumedEpoch(leader: Leader, status: PartitionStatus): Promise<void> {
-    if (leader.stall) await this.#askForNews();
-    await this.takeOver(status, false, 'failover').catch((error: unknown) => {
-      // The partition has a leader, and the watch reports the outage.
-      if (!hasCode(error, 'STORE_UNAVAILABLE')) throw error;
+    await replica.exclusive(async () => {
+      const { role, state } = replica;
+      const self = { broker: context.broker, bootId: context.system.bootId, state, endOffset: log.endOffset };
+      const note = notes.current;
+      if (!role && note && mayResume(note, self, answers)) await this.#lead(state.status!, note);
     });
   }
 
-  /** Members try in their order of preference, so that they seldom race. One that others cannot reach goes last. */
-  #turnMs(status: PartitionStatus, now: number): number {
-    const { broker: self, peers } = this.#seat.context;
-    const order = this.#survey.brokers.filter(
-      (broker) => broker !== status.leader && status.inSync.some((member) => member.broker === broker),
-    );
-    const callers = peers.callers(now);
-    const missed = order.some((broker) => broker !== self && peers.get(broker).connected && !callers.includes(broker));
-    const turn = missed && status.leader !== self ? order.length : Math.max(0, order.indexOf(self));
-    return (turn * this.#timeoutMs) / 10;
+  async #lead(status: PartitionStatus, resumed: EpochNote | undefined): Promise<void> {
+    const { name, log, context } = this.#replica;
+    await log.sync();
+    if (!this.#replica.isCurrent(status.epoch)) return;
+    const leader = new Leader(this.#replica, status, resumed);
+    this.#replica.role = leader;
+    const fields = { partition: name, epoch: status.epoch, from: log.endOffset };
+    context.system.logger.info(fields, resumed ? 'leading again in the same epoch until the store answers' : 'leading');
+    leader.tick(context.system.clock.elapsed());
   }
 
-  #peers(): number[] {
-    return this.#survey.brokers.filter((broker) => broker !== this.#seat.context.broker);
+  #ask(brokers: readonly number[]): Promise<SurveyAnswer[]> {
+    return this.#survey.ask(brokers, this.#replica.timeoutMs / 4);
   }
 
-  async #askForNews(): Promise<void> {
-    await this.#adoptNews(await this.#survey.ask(this.#peers(), this.#timeoutMs / 4));
+  async #adoptNews(answers: readonly SurveyAnswer[]): Promise<void> {
+    for (const { status } of answers) if (status) await this.#replica.adopt(status);
   }
 
-  async #adoptNews(answers: readonly Standing[]): Promise<void> {
-    for (const { status } of answers) if (status) await this.#seat.adopt(status);
-  }
-
-  async #failOver(status: PartitionStatus): Promise<void> {
-    const { copy, entry, context } = this.#seat;
-    if (!isMember(status, copy.id)) return this.#electAmongAll();
-    const role = this.#role();
-    const leaderIsGone = status.leader === context.broker || (role instanceof Follower && role.leaderRefuses);
-    const needed = Math.min(status.minInSync, entry.spec.settings.minInSync) - 1;
-    const others = this.#peers().filter((broker) => broker !== status.leader);
-    const answers = await this.#survey.ask(others, this.#timeoutMs / 4);
-    if (answers.length < needed && !leaderIsGone) {
-      answers.push(...(await this.#survey.ask([status.leader], this.#timeoutMs / 4)));
-    }
-    await this.#adoptNews(answers);
-    if (copy.state.status !== status) return;
-    if (status.leader !== context.broker && answers.some((answer) => answer.seesLeader)) return;
-    // A broker that is itself cut off could commit nothing, and would only unseat a leader that can.
-    if (answers.length < needed && !leaderIsGone) {
-      return this.#report(`Too few of the other brokers answer to replace broker ${status.leader} as the leader.`);
-    }
-    const committed = answers.filter((answer) => !predatesLoss(status, answer.matchedEpoch));
-    if (committed.some((answer) => answer.highWatermark > copy.log.endOffset)) return this.#ownUpToLoss();
-    await this.takeOver(status, true, 'failover');
-  }
-
-  /** Another copy knows of committed records that this one lacks. For a member, that means a volume rolled back. */
-  async #ownUpToLoss(): Promise<void> {
-    const { copy, entry } = this.#seat;
-    const seen = await entry.refresh();
-    await copy.exclusive(async () => {
-      if (isMember(seen?.status, copy.id)) await copy.renewAsRolledBack();
-    });
-  }
-
-  async #checkStore(): Promise<void> {
-    const { entry, copy } = this.#seat;
-    if (copy.state.status && isUsable((await entry.refresh())?.status, copy.state)) return;
-    await this.#electAmongAll();
-  }
-
-  /** With no status to trust, or no member that is still the same copy, only all replicas together can choose. */
-  async #electAmongAll(): Promise<void> {
-    const { entry, context } = this.#seat;
-    const recover = `run: logtopic recover ${entry.spec.topic} --partition ${entry.spec.partition}`;
-    const { brokers } = this.#survey;
-    const answers = await this.#survey.ask(brokers, this.#timeoutMs / 2);
-    await this.#adoptNews(answers);
-    if (canFailOver(entry.stored.status, answers)) return;
-    const silent = brokers.filter((broker) => !answers.some((answer) => answer.broker === broker));
-    if (silent.length > 0) {
-      return this.#report(`No leader until broker ${silent.join(' and ')} answers. If it is gone for good, ${recover}`);
-    }
-    // The winner goes first. Others step in only if it sees no need, or cannot reach everyone.
-    const waitedMs = context.system.clock.elapsed() - (this.#troubleSince ?? Infinity);
-    if (best(entry.spec, answers).broker !== context.broker && waitedMs < 2 * this.#timeoutMs) return;
-
-    const seen = await entry.refresh();
-    if (!seen || canFailOver(seen.status, answers)) return;
-    if (holders(seen.spec).some(({ broker }) => !brokers.includes(broker))) return;
-    const last = lastKnown(seen.status, answers);
-    if (last && heirs(last, answers).length === 0) {
-      return this.#report(`Every in-sync copy has lost its data. To go on with what is left, ${recover}`);
-    }
-    const status = await this.#survey.propose(seen, answers, false);
-    if (!status) return;
-    // A winner elsewhere finds itself named in an epoch that it did not swap in, and takes the next one.
-    if (status.leader === context.broker) this.#claimedEpoch = status.epoch;
-    if (!(await entry.swap(seen, status))) return;
-    context.meter.elected(entry.spec.topic, 'survey');
-    if (status.possibleLoss?.epoch === status.epoch) {
-      const { offset } = status.possibleLoss;
-      context.system.logger.warn(
-        { partition: entry.name, offset },
-        'acknowledged records after this offset may be lost',
-      );
-    }
+  get #troubleMs(): number {
+    return this.#replica.context.system.clock.elapsed() - (this.#troubleSince ?? Infinity);
   }
 
   #report(problem: string): void {
-    const { context, entry } = this.#seat;
+    const { context, name, timeoutMs } = this.#replica;
     // Brokers that start together miss each other at first, which is not worth a warning.
-    if (context.system.clock.elapsed() - (this.#troubleSince ?? Infinity) < this.#timeoutMs) return;
-    if (problem !== this.#problem) context.system.logger.warn({ partition: entry.name, problem }, 'no leader elected');
-    this.#problem = problem;
+    if (this.#troubleMs < timeoutMs) return;
+    if (problem !== this.problem) context.system.logger.warn({ partition: name, problem }, 'no leader elected');
+    this.problem = problem;
   }
 }

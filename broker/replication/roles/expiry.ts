@@ -1,8 +1,7 @@
 import type { Request } from '../../../protocol/messages/operations.ts';
 import type { Aged, Ages } from '../../log/log.ts';
-import { agreedOffset } from '../rules/ageing.ts';
-import { placeOf } from './role-context.ts';
-import type { RoleContext } from './role-context.ts';
+import { agreedOffset } from '../rules/expiry.ts';
+import type { Replica } from '../replica/replica.ts';
 import { holders } from '../rules/statuses.ts';
 
 /** A leader's part in removal by age: it gathers what each replica finds old enough, and acts on the majority's word. */
@@ -12,15 +11,15 @@ export class Expiry {
   /** Below these, a majority finds records past the least lag of compaction, and tombstones past their retention. */
   compactableOffset = 0;
   tombstoneOffset = 0;
-  readonly #seat: RoleContext;
+  readonly #replica: Replica;
   readonly #inheritedStart: number;
   readonly #votes = new Map<number, Ages>();
   /** Followers of release 0.1.0, which do not vote, each with when it may next be asked where it starts. */
   readonly #silent = new Map<number, number>();
 
-  constructor(seat: RoleContext) {
-    this.#seat = seat;
-    this.#inheritedStart = seat.copy.log.startOffset;
+  constructor(replica: Replica) {
+    this.#replica = replica;
+    this.#inheritedStart = replica.log.startOffset;
   }
 
   heard({ from, ages }: Request<'replicate'>): void {
@@ -35,41 +34,40 @@ export class Expiry {
 
   /** Whether the leader finds more old enough than this follower last did, so that it is worth asking again. */
   awaits(broker: number): boolean {
-    const [own, theirs] = [this.#votes.get(this.#seat.context.broker), this.#votes.get(broker)];
+    const [own, theirs] = [this.#votes.get(this.#replica.context.broker), this.#votes.get(broker)];
     const ahead = (kind: keyof Ages): boolean => (own?.[kind]?.offset ?? 0) > (theirs?.[kind]?.offset ?? 0);
     return ahead('records') || ahead('superseded') || ahead('tombstones');
   }
 
   tick(now: number): void {
-    const { context, copy, entry } = this.#seat;
-    const { settings } = entry.spec;
-    const own = copy.log.ages();
+    const { context, log, spec, settings } = this.#replica;
+    const own = log.ages();
     this.#votes.set(context.broker, own);
-    const votes = holders(entry.spec).map(({ broker }) => this.#votes.get(broker));
+    const votes = holders(spec).map(({ broker }) => this.#votes.get(broker));
     const agreed = agreedOffset('records', settings, votes);
-    copy.log.advanceStart(agreed);
-    const { startOffset } = copy.log;
+    log.advanceStart(agreed);
+    const { startOffset } = log;
     this.expiredOffset = startOffset > this.#inheritedStart ? startOffset : Math.min(startOffset, agreed);
     this.compactableOffset = agreedOffset('superseded', settings, votes);
     this.tombstoneOffset = agreedOffset('tombstones', settings, votes);
-    copy.log.allowCompaction(this.compactableOffset);
+    log.allowCompaction(this.compactableOffset);
     if (!own.records || own.records.offset <= this.expiredOffset) return;
     for (const [broker, dueAt] of this.#silent) if (dueAt <= now) void this.#askStart(broker, own.records);
   }
 
   /** Such a follower deletes what it finds old enough, so its start is its vote, as far as the leader agrees. */
   async #askStart(broker: number, { offset, ageMs }: Aged): Promise<void> {
-    const { context, entry } = this.#seat;
+    const { context, entry } = this.#replica;
     if (!holders(entry.spec).some((replica) => replica.broker === broker)) return;
     this.#silent.set(broker, Infinity);
     try {
-      const { reply } = await context.peers.get(broker).call('survey', placeOf(entry.spec, context.broker));
+      const { reply } = await context.peers.get(broker).call('survey', entry.askedBy(context.broker));
       const records = { offset: Math.min(offset, reply.startOffset), ageMs };
       if (this.#silent.has(broker)) this.#votes.set(broker, { records });
     } catch {
       // It is asked again.
     }
     if (!this.#silent.has(broker)) return;
-    this.#silent.set(broker, context.system.clock.elapsed() + entry.spec.settings.failoverTimeoutMs);
+    this.#silent.set(broker, context.system.clock.elapsed() + this.#replica.timeoutMs);
   }
 }

@@ -1,251 +1,166 @@
-import { hasCode } from '../../../protocol/errors.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
-import { MAX_FETCH_BYTES } from '../../../protocol/messages/client.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
-import type { Scanned } from '../../log/scan/batch-scan.ts';
-import type { Appended, AppendOptions, Log, LogRead, RecordAge } from '../../log/log.ts';
-import type { ScanAsker } from '../../log/scan/scan-scheduler.ts';
+import type { Log, LogRead } from '../../log/log.ts';
+import type { Cancellation } from '../../partition/leadership.ts';
+import { Partition } from '../../partition/partition.ts';
+import type { Replication } from '../../partition/partition.ts';
+import { refusals } from '../../partition/refusals.ts';
+import { Polls } from '../../partition/waiting.ts';
 import type { PartitionSpec, PartitionStatus } from '../../store/store.ts';
+import type { Replica, Role } from '../replica/replica.ts';
+import { admit, needsIsrChange } from '../rules/admission.ts';
+import type { Admission } from '../rules/admission.ts';
+import { committedOffset, mayOpen } from '../rules/commit.ts';
+import type { Successor } from '../rules/election/hand-over.ts';
+import type { EpochNote } from '../rules/election/resume.ts';
 import { historyUpTo, withEpoch } from '../rules/epochs.ts';
-import { Expiry } from './expiry.ts';
-import { firstRecordFrom } from '../../partition/first-record.ts';
-import type { Cancellation, FetchOptions, Leadership, Successor } from '../../partition/leadership.ts';
-import type { Liveness } from '../peers/peers.ts';
+import type { History } from '../rules/epochs.ts';
+import { caughtUp, lagging, reviseIsr } from '../rules/isr.ts';
 import { Progress } from '../rules/progress.ts';
 import type { LeaderView } from '../rules/progress.ts';
-import { refusals } from '../../partition/refusals.ts';
-import { appendRestored, startAt } from '../../partition/restore.ts';
-import type { EpochNote } from './resume.ts';
-import { followersLackRoom } from '../rules/room.ts';
-import type { RoleContext } from './role-context.ts';
-import { IsrChanges } from './isr-changes.ts';
-import { holders, isMember, reviseSet } from '../rules/statuses.ts';
+import { holders, inIsr } from '../rules/statuses.ts';
 import type { ReplicaId } from '../rules/statuses.ts';
-import { Acknowledgements, Polls } from '../../partition/waiting.ts';
+import { Expiry } from './expiry.ts';
+import { HandOver } from './hand-over.ts';
+import { IsrChanges } from './isr-changes.ts';
 
-/** An idle follower is answered after this many failover timeouts, so that marks that rarely move get across. */
+/** An idle follower is answered after this many failover timeouts, so that offsets that rarely move get across. */
 const IDLE_POLL_TIMEOUTS = 5;
 
 const FIRST_RELEASE_PRODUCERS = 1_000;
 
-const ignore = (): void => {};
-
 /**
- * Leads a partition for one epoch. The epoch opens, and takes writes, only once every member has stored its
- * status. Until then no copy records its start, so an epoch taken on a stale store leaves no trace in any ranking.
+ * Leads a partition for one epoch. The epoch opens, and takes writes, only once the whole ISR has stored its status.
+ * Until then no replica records its start, so an epoch taken on a stale store leaves no trace in any election.
  */
-export class Leader implements Leadership {
+export class Leader implements Role, Replication {
   readonly epoch: number;
   /** Set if an earlier process opened this epoch. It then leaves the ISR alone, and takes a new epoch when it can. */
   readonly resumed: EpochNote | undefined;
-  readonly #seat: RoleContext;
+  readonly partition: Partition;
+  readonly handOver: HandOver;
+  readonly caughtUp = true;
+  status: PartitionStatus;
+  readonly #replica: Replica;
   readonly #log: Log;
-  /** The log's end when this process began to lead. Nothing that was committed before then lies beyond it. */
-  readonly #epochStart: number;
-  readonly #ended = new AbortController();
   readonly #progress: Progress;
   readonly #expiry: Expiry;
   readonly #changes: IsrChanges;
-  readonly #acks = { all: new Acknowledgements(), leader: new Acknowledgements(), none: new Acknowledgements() };
-  readonly #readers: Polls;
-  readonly #followers: Polls;
+  readonly #polls: Polls;
   /** By follower, when it was given the batches that it has yet to confirm. */
   readonly #givenAt = new Map<number, number>();
-  #status: PartitionStatus;
   #phase: 'closed' | 'opening' | 'open' = 'closed';
   #announced = false;
   #lagging: ReplicaId[] = [];
-  #stall: LogtopicError | undefined;
-  #followersFull: LogtopicError | undefined;
+  #admission: Admission = { stall: undefined, noRoom: undefined };
   #unconfirmed: { offset: number; since: number } | undefined;
   #ticking = false;
-  /** Set during a hand-over, so that the successor has every record. */
-  paused = false;
 
   /** The log must be synced, and the status stored. */
-  constructor(seat: RoleContext, status: PartitionStatus, resumed: EpochNote | undefined) {
-    const { clock, bootId } = seat.context.system;
+  constructor(replica: Replica, status: PartitionStatus, resumed: EpochNote | undefined) {
+    const { clock, bootId } = replica.context.system;
     const { epoch } = status;
     const voters = status.inSync.map(({ broker }) => broker);
-    if (!resumed) seat.notes.begin({ epoch, incarnation: seat.copy.state.incarnation, bootId, voters, followers: [] });
+    if (!resumed) replica.notes.begin({ epoch, incarnation: replica.state.incarnation, bootId, voters, followers: [] });
     this.epoch = epoch;
     this.resumed = resumed;
-    this.#seat = seat;
-    this.#log = seat.copy.log;
-    this.#status = status;
-    this.#epochStart = this.#log.endOffset;
+    this.status = status;
+    this.#replica = replica;
+    this.#log = replica.log;
+    this.partition = new Partition(replica, this);
+    this.handOver = new HandOver(replica, this);
+    this.#changes = new IsrChanges(replica, this);
     this.#progress = new Progress(clock.elapsed());
-    this.#expiry = new Expiry(seat);
-    this.#readers = new Polls(clock);
-    this.#followers = new Polls(clock);
-    this.#changes = new IsrChanges(seat, {
-      ended: this.ended,
-      status: () => this.#status,
-      decide: (spec) => this.#revised(spec),
-      settled: () => this.#advance(),
-    });
-  }
-
-  get ended(): AbortSignal {
-    return this.#ended.signal;
-  }
-
-  get established(): boolean {
-    return this.#log.highWatermark >= this.#epochStart;
-  }
-
-  get startOffset(): number {
-    return this.#log.startOffset;
-  }
-
-  get highWatermark(): number {
-    return this.#log.highWatermark;
-  }
-
-  get sizeBytes(): number {
-    return this.#log.sizeBytes;
+    this.#expiry = new Expiry(replica);
+    this.#polls = new Polls(clock);
   }
 
   get open(): boolean {
     return this.#phase === 'open';
   }
 
-  /** Why writes are refused, if they are. */
-  get stall(): LogtopicError | undefined {
-    return this.#stall;
+  /** Set while nothing can commit. */
+  get problem(): string | undefined {
+    return this.#admission.stall?.message;
   }
 
   /** Set while writes are refused for want of room, here or on followers. */
   get noRoom(): LogtopicError | undefined {
-    return this.#log.full ? refusals.noRoom(this.#seat.entry.name, [this.#status.leader]) : this.#followersFull;
+    return this.#log.full ? refusals.noRoom(this.#replica.name, [this.status.leader]) : this.#admission.noRoom;
   }
 
-  produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none', options?: AppendOptions): Promise<Appended> {
-    try {
-      this.#requireWritable();
-      const appended = this.#log.append(batch, this.epoch, options);
-      this.#seat.copy.appendedBytes += batch.length;
-      const acknowledged = this.#acks[acks].wait(appended);
-      // A failed sync reaches the replica as the log's `failed` event.
-      if (this.#syncs) this.#log.sync().catch(ignore);
-      // A repeated batch may be past every mark already.
-      if (appended.endOffset <= this.#log.writtenOffset) this.#advance();
-      return acknowledged;
-    } catch (error) {
-      return Promise.reject(error instanceof Error ? error : new Error(String(error)));
+  get refusal(): LogtopicError | undefined {
+    const { name } = this.#replica;
+    if (this.handOver.pausesWrites) return this.noRoom ?? refusals.handingOver(name);
+    return this.#admission.noRoom ?? this.#admission.stall ?? (this.open ? undefined : refusals.notReady(name));
+  }
+
+  get syncs(): boolean {
+    return this.#replica.settings.durability === 'fsync' || !this.#replica.mayConfirmUnsynced;
+  }
+
+  get knowsEnd(): boolean {
+    return this.open && this.#lagging.length === 0;
+  }
+
+  get history(): History {
+    return historyUpTo(this.#replica.state.history, this.partition.epochStart);
+  }
+
+  readonly mayBeRepaired = (): boolean => this.#others().some((broker) => !this.#progress.lastRequest(broker)?.damaged);
+
+  /** Commits what can be committed. */
+  advance(): void {
+    const { partition } = this;
+    if (partition.ended.aborted) return;
+    const view = this.#view();
+    if (this.#phase === 'closed' && mayOpen(view, this.#progress)) this.#open();
+    partition.commit(committedOffset(view, this.#progress) ?? 0, view.confirmedOffset, view.writtenOffset);
+    if (!this.#announced && this.open && partition.established) {
+      this.#announced = true;
+      const { context, spec } = this.#replica;
+      context.established(spec.topic, spec.partition, partition);
     }
-  }
-
-  /** Appends batches at their own offsets, and resolves to the log's end once that is committed. */
-  async restore(
-    { offset, startOffset = 0 }: Request<'restore'>,
-    batches: Uint8Array,
-    scanned: readonly Scanned<'stored'>[],
-  ): Promise<number> {
-    this.#requireWritable();
-    const { entry, context, copy } = this.#seat;
-    const now = context.directory.clock.latest();
-    appendRestored(this.#log, batches, {
-      name: entry.name,
-      offset,
-      epoch: this.epoch,
-      settings: entry.spec.settings,
-      now,
-      scanned,
-    });
-    copy.appendedBytes += batches.length;
-    const { endOffset } = this.#log;
-    const acknowledged = this.#acks.all.wait({ baseOffset: offset, endOffset, appendTime: undefined });
-    if (this.#syncs) this.#log.sync().catch(ignore);
-    this.#advance();
-    await acknowledged;
-    await startAt(this.#log, startOffset, context.directory.scans, this.ended);
-    return endOffset;
-  }
-
-  async fetch(options: FetchOptions, cancellation?: Cancellation): Promise<LogRead | undefined> {
-    const { offset, maxBytes, waitMs, verify } = options;
-    const log = this.#log;
-    this.ended.throwIfAborted();
-    // A leader that has been deposed unawares must not tell a reader that its position is wrong.
-    if (offset > log.endOffset && this.open && this.established && this.#lagging.length === 0) {
-      throw refusals.pastTheEnd(this.#seat.entry.name, offset, log.highWatermark);
-    }
-    if (offset >= log.highWatermark && waitMs > 0) {
-      await this.#readers.wait(() => offset < log.highWatermark, waitMs, cancellation);
-      this.ended.throwIfAborted();
-    }
-    if (offset >= log.highWatermark || maxBytes === 0 || cancellation?.cancelled) return undefined;
-    // A reader waits for any copy that may be whole, even one that is away, rather than be told to skip records.
-    const mayBeWhole = (): boolean => this.#peers().some((broker) => !this.#progress.isDamaged(broker));
-    return this.#read({ offset, maxBytes, verify }, log.highWatermark, mayBeWhole);
-  }
-
-  async findTime(time: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined> {
-    this.ended.throwIfAborted();
-    return this.#log.findTime(time, this.#log.highWatermark, asker);
-  }
-
-  async findOffset(offset: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined> {
-    this.ended.throwIfAborted();
-    return firstRecordFrom(this.#log, offset, this.#seat.context.directory.scans, asker);
-  }
-
-  ageOf(record: { offset: number; timestamp: number }): RecordAge {
-    return this.#log.ageOf(record);
   }
 
   follow(): Reply<'follow'> {
+    const { status, history } = this;
     const { startOffset, endOffset, highWatermark, damaged } = this.#log;
-    const history = historyUpTo(this.#seat.copy.state.history, this.#epochStart);
-    const offsets = { startOffset, endOffset, highWatermark };
-    return {
-      status: this.#status,
-      history,
-      ...offsets,
-      damaged: damaged.length > 0,
-      appendAges: this.#log.appendAges(),
-    };
+    const appendAges = this.#log.appendAges();
+    return { status, history, startOffset, endOffset, highWatermark, damaged: damaged.length > 0, appendAges };
   }
 
   async replicate(
     request: Request<'replicate'>,
     cancellation: Cancellation,
   ): Promise<{ reply: Reply<'replicate'>; read: LogRead | undefined }> {
-    const log = this.#log;
+    const { name, log, notes, context, timeoutMs } = this.#replica;
     const { offset, from } = request;
     if (offset > log.writtenOffset || request.syncedOffset > offset) {
-      throw refusals.pastTheEnd(this.#seat.entry.name, offset, log.writtenOffset);
+      throw refusals.pastTheEnd(name, offset, log.writtenOffset);
     }
-    this.#seat.notes.add('followers', from);
+    notes.add('followers', from);
     const [askedAt, { expiredOffset }] = [this.#now(), this.#expiry];
-    this.#progress.asked(request, this.#view(), askedAt);
+    this.#progress.asked(request, this.#view(askedAt));
     this.#expiry.heard(request);
     const givenAt = this.#givenAt.get(from);
-    if (this.#givenAt.delete(from)) this.#seat.context.meter.replicated((this.#now() - givenAt!) / 1000);
+    if (this.#givenAt.delete(from)) context.meter.replicated((askedAt - givenAt!) / 1000);
     try {
-      this.#advance();
-      if (!isMember(this.#status, { broker: from, incarnation: request.incarnation })) void this.#changes.review();
-      if (this.#lagging.length > 0 || request.full || this.#followersFull) this.#judge();
-      const staleAt = this.#now() + this.#timeoutMs / 4;
+      this.advance();
+      if (!inIsr(this.status, { broker: from, incarnation: request.incarnation })) void this.#changes.review();
+      if (this.#lagging.length > 0 || request.full || this.#admission.noRoom) this.#judge();
       const hasNews = (): boolean =>
         offset < log.writtenOffset ||
-        request.revision < this.#status.revision ||
+        request.revision < this.status.revision ||
         (this.open && !request.matched) ||
-        (this.#syncs && request.syncedOffset < offset) ||
-        // Only a follower's next request says whether it has room.
-        (this.#ticking && (request.full === true || log.full) && this.#now() >= staleAt) ||
-        // The high watermark alone can wait for the next tick; under load it travels with the batches.
-        (this.#ticking && (request.highWatermark < log.highWatermark || expiredOffset < this.#expiry.expiredOffset)) ||
-        (this.#ticking && this.#now() - askedAt >= this.#timeoutMs && this.#expiry.awaits(from));
-      if (!hasNews()) await this.#followers.wait(hasNews, IDLE_POLL_TIMEOUTS * this.#timeoutMs, cancellation);
-      this.ended.throwIfAborted();
+        (this.syncs && request.syncedOffset < offset) ||
+        (this.#ticking && this.#hasSlowNews(request, askedAt, expiredOffset));
+      if (!hasNews()) await this.#polls.wait(hasNews, IDLE_POLL_TIMEOUTS * timeoutMs, cancellation);
+      this.partition.ended.throwIfAborted();
       // A follower takes no record of this epoch before it has stored where the epoch starts.
       const limit = request.matched ? log.writtenOffset : this.#firstOffsetOfEpoch();
       const wanted = offset < limit && !cancellation.cancelled;
-      const read = wanted
-        ? await this.#read(request, limit, () => this.successors().some(({ intact }) => intact))
-        : undefined;
+      const read = wanted ? await this.partition.read(request, limit, this.#hasIntactSuccessor) : undefined;
       if (read) this.#givenAt.set(from, this.#now());
       const reply = {
         startOffset: log.startOffset,
@@ -254,11 +169,11 @@ export class Leader implements Leadership {
         expiredOffset: this.#expiry.expiredOffset,
         compactableOffset: this.#expiry.compactableOffset,
         open: this.open,
-        sync: this.#syncs,
+        sync: this.syncs,
         damaged: log.damaged.length > 0,
-        status: request.revision < this.#status.revision ? this.#status : undefined,
+        status: request.revision < this.status.revision ? this.status : undefined,
         sparse: read?.sparse || undefined,
-        appendTime: read && this.#seat.context.directory.clock.latest(),
+        appendTime: read && context.directory.clock.latest(),
       };
       return { reply, read };
     } finally {
@@ -271,7 +186,7 @@ export class Leader implements Leadership {
     return { reply: { forgottenAgoMs: this.#log.producersForgottenAgoMs }, payload };
   }
 
-  /** Resolves once the follower is out of the set, if the minimum lets it go. */
+  /** Resolves once the follower is out of the ISR, if the minimum lets it go. */
   async letLeave(broker: number): Promise<void> {
     this.#progress.leave(broker);
     // The change under way may have been decided before this was known.
@@ -279,39 +194,40 @@ export class Leader implements Leadership {
     await this.#changes.review();
   }
 
+  revised(spec: PartitionSpec): PartitionStatus | undefined {
+    if (this.partition.ended.aborted || this.resumed) return undefined;
+    const [view, progress] = [this.#view(), this.#progress];
+    return reviseIsr(spec, this.status, { lagging: lagging(view, progress), caughtUp: caughtUp(view, progress) });
+  }
+
   /** Takes a later status of the same epoch, once it is stored. */
   update(status: PartitionStatus): void {
-    this.#status = status;
+    this.status = status;
     this.reassigned();
     this.#judge();
     this.progressed();
   }
 
-  /** The assigned replicas or the ISR may have changed. */
   reassigned(): void {
     // It cannot know what its last process proposed.
     if (this.resumed) return;
-    const named = [
-      ...holders(this.#seat.entry.spec),
-      ...this.#status.inSync,
-      ...(this.#changes.proposed?.inSync ?? []),
-    ];
-    this.#seat.notes.keepOnly(named.map(({ broker }) => broker));
+    const named = [...holders(this.#replica.spec), ...this.status.inSync, ...(this.#changes.proposed?.inSync ?? [])];
+    this.#replica.notes.keepOnly(named.map(({ broker }) => broker));
   }
 
   progressed(): void {
-    this.#followers.check();
-    this.#advance();
+    this.#polls.check();
+    this.advance();
   }
 
   tick(now: number): void {
-    const view = this.#view();
-    this.#progress.tick(view, now);
+    const view = this.#view(now);
+    this.#progress.tick(view);
     if (this.#unconfirmed && this.#unconfirmed.offset <= view.confirmedOffset) this.#unconfirmed = undefined;
     if (view.confirmedOffset < this.#log.endOffset) {
       this.#unconfirmed ??= { offset: this.#log.endOffset, since: now };
       // The topic may have only just asked for syncs.
-      if (view.sync) this.#log.sync().catch(ignore);
+      this.partition.sync();
     }
     this.#judge();
     void this.#changes.review();
@@ -323,180 +239,117 @@ export class Leader implements Leadership {
   }
 
   diskHangs(now: number): boolean {
-    const since = Math.min(this.#unconfirmed?.since ?? now, this.#seat.copy.taskStartedAt ?? now);
-    return now - since > this.#timeoutMs;
+    const since = Math.min(this.#unconfirmed?.since ?? now, this.#replica.taskStartedAt ?? now);
+    return now - since > this.#replica.timeoutMs;
   }
 
   /** Whether it can commit, or is doing all that another leader could do to get there. */
-  vouches(now: number): boolean {
+  seesLeader(now: number): boolean {
     return !this.diskHangs(now) && !this.#waitsForStore(now);
   }
 
-  /** Members that could lead in its place. */
+  /** In-sync replicas that could lead in its place. */
   successors(): Successor[] {
-    const { peers } = this.#seat.context;
-    const brokers = this.#status.inSync
-      .filter((member) => member.broker !== this.#status.leader && this.#progress.isFollowing(member))
-      .filter((member) => !this.#lagging.includes(member) && peers.get(member.broker).connected)
-      .map((member) => member.broker);
-    return brokers.map((broker) => ({
+    const { peers } = this.#replica.context;
+    const following = this.status.inSync
+      .filter((replica) => replica.broker !== this.status.leader && !this.#lagging.includes(replica))
+      .flatMap((replica) => this.#progress.of(replica) ?? [])
+      .filter(({ broker }) => peers.get(broker).connected);
+    return following.map(({ broker, last }) => ({
       broker,
-      intact: !this.#progress.isDamaged(broker),
-      full: this.#progress.isFull(broker),
-      reached: brokers.every((other) => other === broker || peers.get(broker).isCalledBy(other)),
+      intact: !last.damaged,
+      full: last.full,
+      reached: following.every((other) => other.broker === broker || peers.get(broker).isCalledBy(other.broker)),
     }));
   }
 
-  /** Resolves once all that was appended is committed, or after `waitMs`. */
-  async drain(waitMs: number): Promise<void> {
-    const drained = (): boolean => this.#log.highWatermark >= this.#log.endOffset;
-    if (!drained()) await this.#readers.wait(drained, waitMs);
-  }
-
   end(error: LogtopicError): void {
-    this.#ended.abort(error);
-    for (const waiting of Object.values(this.#acks)) waiting.rejectAll(error);
-    this.#readers.wakeAll();
-    this.#followers.wakeAll();
-  }
-
-  #requireWritable(): void {
-    this.ended.throwIfAborted();
-    if (this.paused) throw this.noRoom ?? refusals.handingOver(this.#seat.entry.name);
-    if (this.#followersFull) throw this.#followersFull;
-    if (this.#stall) throw this.#stall;
-    if (!this.open) throw refusals.notReady(this.#seat.entry.name);
-  }
-
-  get #syncs(): boolean {
-    return this.#seat.entry.spec.settings.durability === 'fsync' || !this.#seat.copy.mayConfirmUnsynced;
-  }
-
-  get #timeoutMs(): number {
-    return this.#seat.entry.spec.settings.failoverTimeoutMs;
+    this.partition.end(error);
+    this.#polls.wakeAll();
   }
 
   #now(): number {
-    return this.#seat.context.system.clock.elapsed();
+    return this.#replica.context.system.clock.elapsed();
   }
 
-  readonly #liveness = (broker: number): Liveness => this.#seat.context.peers.get(broker);
-
-  #view(): LeaderView {
+  #view(now = this.#now()): LeaderView {
     const { writtenOffset, syncedOffset, highWatermark } = this.#log;
-    const sync = this.#syncs;
+    const sync = this.syncs;
     return {
-      broker: this.#status.leader,
-      status: this.#status,
+      now,
+      status: this.status,
       proposed: this.#changes.proposed,
       resumed: this.resumed,
       open: this.open,
       sync,
-      epochStart: this.#epochStart,
+      epochStart: this.partition.epochStart,
       writtenOffset,
       confirmedOffset: sync ? syncedOffset : writtenOffset,
       highWatermark,
-      timeoutMs: this.#timeoutMs,
+      timeoutMs: this.#replica.timeoutMs,
+      peers: this.#replica.context.peers,
     };
   }
 
-  async #read(
-    { offset, maxBytes, verify }: Omit<FetchOptions, 'waitMs'>,
-    limit: number,
-    repairable: () => boolean,
-  ): Promise<LogRead | undefined> {
-    const bytes = Math.min(maxBytes, MAX_FETCH_BYTES);
-    const startedAt = this.#now();
-    try {
-      if (verify) await this.#log.verify(offset, bytes);
-      return await this.#log.read(offset, limit, bytes);
-    } catch (error) {
-      this.ended.throwIfAborted();
-      throw hasCode(error, 'DATA_DAMAGED') && repairable()
-        ? refusals.awaitingRepair(this.#seat.entry.name, error)
-        : error;
-    } finally {
-      this.#seat.context.meter.located((this.#now() - startedAt) / 1000);
-    }
+  /** What a follower need hear of only at a tick. Under load it travels with the batches. */
+  #hasSlowNews({ from, full, highWatermark }: Request<'replicate'>, askedAt: number, expiredOffset: number): boolean {
+    const { log, timeoutMs } = this.#replica;
+    if (highWatermark < log.highWatermark || expiredOffset < this.#expiry.expiredOffset) return true;
+    // Only a follower's next request says whether it has room.
+    if ((full === true || log.full) && this.#now() >= askedAt + timeoutMs / 4) return true;
+    return this.#now() - askedAt >= timeoutMs && this.#expiry.awaits(from);
   }
+
+  readonly #hasIntactSuccessor = (): boolean => this.successors().some(({ intact }) => intact);
 
   #firstOffsetOfEpoch(): number {
-    return this.resumed ? this.#seat.copy.state.history.at(-1)!.startOffset : this.#epochStart;
+    return this.resumed ? this.#replica.state.history.at(-1)!.startOffset : this.partition.epochStart;
   }
 
-  #peers(): number[] {
-    return holders(this.#seat.entry.spec).flatMap(({ broker }) => (broker === this.#status.leader ? [] : [broker]));
-  }
-
-  #revised(spec: PartitionSpec): PartitionStatus | undefined {
-    if (this.ended.aborted || this.resumed) return undefined;
-    const [view, now] = [this.#view(), this.#now()];
-    const lagging = this.#progress.lagging(view, now, this.#liveness);
-    return reviseSet(spec, this.#status, { lagging, caughtUp: this.#progress.caughtUp(view, now, this.#liveness) });
-  }
-
-  /** Commits what can be committed, and answers whoever waited for that. */
-  #advance(): void {
-    if (this.ended.aborted) return;
-    const log = this.#log;
-    const view = this.#view();
-    if (this.#phase === 'closed' && this.#progress.mayOpen(view)) this.#open();
-    const committed = this.#progress.committed(view, this.#now()) ?? 0;
-    if (committed > view.highWatermark) {
-      log.commit(committed);
-      this.#readers.check();
-    }
-    this.#acks.all.releaseBelow(log.highWatermark);
-    this.#acks.leader.releaseBelow(view.confirmedOffset);
-    this.#acks.none.releaseBelow(view.writtenOffset);
-    if (!this.#announced && this.open && this.established) {
-      this.#announced = true;
-      const { topic, partition } = this.#seat.entry.spec;
-      this.#seat.context.established(topic, partition, this);
-    }
+  #others(): number[] {
+    return holders(this.#replica.spec).flatMap(({ broker }) => (broker === this.status.leader ? [] : [broker]));
   }
 
   #open(): void {
-    const { copy } = this.#seat;
+    const replica = this.#replica;
     this.#phase = 'opening';
-    copy
+    replica
       .exclusive(async () => {
-        if (this.ended.aborted) return;
-        if (!this.resumed) await copy.save({ history: withEpoch(copy.state.history, this.epoch, this.#log) });
+        if (this.partition.ended.aborted) return;
+        if (!this.resumed) await replica.save({ history: withEpoch(replica.state.history, this.epoch, this.#log) });
         this.#phase = 'open';
         this.progressed();
       })
-      .catch(ignore);
+      .catch(() => undefined);
   }
 
-  /** Whether nothing can commit until a change of the set lands, and that is overdue. */
   #waitsForStore(now: number): boolean {
-    if (!this.resumed && !this.#changes.stuck(now)) return false;
-    const short = this.#lagging.length > 0 || this.#status.inSync.length < this.#status.minInSync;
-    return short || this.#progress.awaitsOutsider(this.#view(), now, this.#liveness);
+    const overdue = this.resumed !== undefined || this.#changes.stuck(now);
+    return overdue && needsIsrChange(this.#view(now), this.#progress, this.#lagging);
   }
 
-  /** Works out who lags, and refuses writes rather than let them pile up behind members that cannot be dropped. */
+  /** Works out who lags, and whether to take writes. */
   #judge(): void {
-    if (this.ended.aborted) return;
-    const now = this.#now();
-    const { name } = this.#seat.entry;
-    const { inSync, minInSync } = this.#status;
-    this.#lagging = this.#progress.lagging(this.#view(), now, this.#liveness);
-    const live = inSync.length - this.#lagging.length;
-    if (live < minInSync) this.#stall = refusals.tooFewReplicas(name, live, minInSync);
-    else if (this.#waitsForStore(now)) this.#stall = refusals.storeOutOfReach(name);
-    else this.#stall = undefined;
-    if (this.#stall) this.#acks.all.rejectAll(this.#stall);
-    const { peers } = this.#seat.context;
-    const full = this.#peers().filter((broker) => this.#progress.isFull(broker) && peers.get(broker).connected);
-    const working = inSync.flatMap((member) => (this.#lagging.includes(member) ? [] : [member.broker]));
-    this.#followersFull = followersLackRoom(full, working, minInSync) ? refusals.noRoom(name, full) : undefined;
+    if (this.partition.ended.aborted) return;
+    const { name, context } = this.#replica;
+    const view = this.#view();
+    this.#lagging = lagging(view, this.#progress);
+    const full = this.#others().filter(
+      (one) => this.#progress.lastRequest(one)?.full && context.peers.get(one).connected,
+    );
+    const waitsForStore = this.#waitsForStore(view.now);
+    this.#admission = admit(name, this.status, { lagging: this.#lagging, full, waitsForStore });
+    if (this.#admission.stall) this.partition.stall(this.#admission.stall);
   }
 
   /** A tombstone may go once a majority finds it old, and no assigned replica can still hold what it deletes. */
   #cleanedEverywhere(): number {
     const own = Math.min(this.#log.cleanedOffset, this.#expiry.tombstoneOffset);
-    return own === 0 ? 0 : Math.min(own, ...this.#peers().map((broker) => this.#progress.cleanedOffset(broker)));
+    if (own === 0) return 0;
+    return Math.min(own, ...this.#others().map((broker) => this.#progress.lastRequest(broker)?.cleanedOffset ?? 0));
   }
+}
+
+export function leaderOf(replica: Replica | undefined): Leader | undefined {
+  return replica?.role instanceof Leader ? replica.role : undefined;
 }

@@ -1,24 +1,23 @@
 import { within } from '../../../util/clock.ts';
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
-import type { Standing } from '../../../protocol/messages/peer.ts';
+import type { SurveyAnswer } from '../../../protocol/messages/peer.ts';
 import type { PartitionStatus, StoredPartition } from '../../store/store.ts';
 import type { Context } from '../context.ts';
-import type { Entry } from '../replica/entry.ts';
-import { best, canFailOver, elect, heirs, lastKnown, nextEpoch } from '../rules/ranking.ts';
-import { placeOf } from './role-context.ts';
+import type { StoreEntry } from '../replica/store-entry.ts';
+import { canFailOver, elect, nextEpoch, planRecovery, silentAmong } from '../rules/election/all-replicas.ts';
 import { holders } from '../rules/statuses.ts';
 
 /** This broker's own answer. It rejects if there is no working copy here. */
-export type AskSelf = (promise: number | undefined) => Promise<Standing>;
+export type AskSelf = (promise: number | undefined) => Promise<SurveyAnswer>;
 
-/** Asks a partition's replicas where they stand, and elects among them when no stored member can take over. */
+/** Asks a partition's replicas where they stand, and elects among them when no in-sync replica can take over. */
 export class Survey {
   readonly #context: Context;
-  readonly #entry: Entry;
+  readonly #entry: StoreEntry;
   readonly #askSelf: AskSelf;
 
-  constructor(context: Context, entry: Entry, askSelf: AskSelf) {
+  constructor(context: Context, entry: StoreEntry, askSelf: AskSelf) {
     this.#context = context;
     this.#entry = entry;
     this.#askSelf = askSelf;
@@ -28,11 +27,15 @@ export class Survey {
     return holders(this.#entry.spec).map((replica) => replica.broker);
   }
 
+  get others(): number[] {
+    return this.brokers.filter((broker) => broker !== this.#context.broker);
+  }
+
   /** The answers that came within `waitMs`. */
-  async ask(brokers: readonly number[], waitMs: number, promise?: number): Promise<Standing[]> {
+  async ask(brokers: readonly number[], waitMs: number, promise?: number): Promise<SurveyAnswer[]> {
     const { broker: self, peers, system } = this.#context;
-    const request = { ...placeOf(this.#entry.spec, self), promise };
-    const askOne = async (broker: number): Promise<Standing> =>
+    const request = { ...this.#entry.askedBy(self), promise };
+    const askOne = async (broker: number): Promise<SurveyAnswer> =>
       broker === self ? this.#askSelf(promise) : (await peers.get(broker).call('survey', request)).reply;
     const answers = await Promise.all(
       brokers.map((broker) => within(system.clock, waitMs, askOne(broker)).catch(() => undefined)),
@@ -46,7 +49,7 @@ export class Survey {
    */
   async propose(
     seen: StoredPartition,
-    answers: readonly Standing[],
+    answers: readonly SurveyAnswer[],
     forced: boolean,
   ): Promise<PartitionStatus | undefined> {
     const epoch = nextEpoch(seen.status, answers, forced);
@@ -66,27 +69,16 @@ export class Survey {
     if (answers.length === 0) throw refuse('has no copy that answers. Start at least one of its brokers first.');
     if (canFailOver(seen.status, answers)) throw refuse('needs no recovery: it has an in-sync replica that answers.');
 
-    const winner = best(spec, answers);
-    const last = lastKnown(seen.status, answers);
+    const plan = planRecovery(spec, seen.status, answers);
     if (confirm) {
-      const asPlanned = confirm.leader === winner.broker && confirm.endOffset === winner.endOffset;
+      const asPlanned = confirm.leader === plan.leader && confirm.endOffset === plan.endOffset;
       const status = asPlanned ? await this.propose(seen, answers, true) : undefined;
       const stored = status?.leader === confirm.leader && (await this.#entry.swap(seen, status));
       if (!stored) throw refuse('has changed since the plan was made. Run the command again.');
       this.#context.meter.elected(spec.topic, 'recover');
       this.#context.system.logger.warn({ partition: name, ...confirm }, 'recovered; later records may be lost');
     }
-    const wereInSync = last ? heirs(last, answers) : [];
-    return {
-      leader: winner.broker,
-      endOffset: winner.endOffset,
-      knownCommitted: Math.max(...answers.map((answer) => answer.highWatermark)),
-      copies: answers.map((answer) => {
-        const { broker, startOffset, endOffset } = answer;
-        return { broker, startOffset, endOffset, wasInSync: wereInSync.includes(answer) };
-      }),
-      silent: this.brokers.filter((broker) => !answers.some((answer) => answer.broker === broker)),
-    };
+    return { ...plan, silent: silentAmong(this.brokers, answers) };
   }
 
   /** A promise costs a sync, and many partitions may be making theirs at once. */

@@ -2,7 +2,10 @@ import { historyShape, statusShape } from '../../../protocol/messages/peer.ts';
 import { boolean, integer, matches, object, optional, text } from '../../../protocol/messages/shape.ts';
 import type { Infer } from '../../../protocol/messages/shape.ts';
 import type { Log } from '../../log/log.ts';
+import type { PartitionStatus } from '../../store/store.ts';
 import type { History } from './epochs.ts';
+import { inIsr } from './statuses.ts';
+import type { ReplicaId } from './statuses.ts';
 
 const stateShape = object({
   incarnation: text(64),
@@ -59,14 +62,25 @@ export interface Restart {
   readonly afterFailure: boolean;
 }
 
-/** Why the copy may lack something that it confirmed, if it may. */
-export function doubtAtRestart(state: ReplicaState, restart: Restart): { reason: string; lossy: boolean } | undefined {
-  if (state.volumeId !== restart.volumeId) return { reason: 'it is on another volume', lossy: true };
-  if (restart.tail === 'damaged') return { reason: 'synced records are missing from its end', lossy: true };
-  if (state.unsyncedInBoot !== undefined && (state.unsyncedInBoot !== restart.bootId || restart.afterFailure)) {
-    return { reason: 'records that were not yet synced may be gone', lossy: true };
+/** Why the replica may lack something that it confirmed, if it may, and what it stores with its new incarnation. */
+export function doubtAtRestart(
+  state: ReplicaState,
+  { volumeId, bootId, tail, hasPeers, afterFailure }: Restart,
+): { reason: string; change: Partial<ReplicaState> } | undefined {
+  const moved = state.volumeId !== volumeId;
+  const change = { volumeId, lossy: true, unsyncedInBoot: undefined, rolledBack: state.rolledBack || moved };
+  if (moved) return { reason: 'it is on another volume', change };
+  if (tail === 'damaged') return { reason: 'synced records are missing from its end', change };
+  if (state.unsyncedInBoot !== undefined && (state.unsyncedInBoot !== bootId || afterFailure)) {
+    return { reason: 'records that were not yet synced may be gone', change };
   }
   // A torn write looks the same as damage to the last synced batches, so let a peer settle it.
-  if (restart.tail === 'cut' && restart.hasPeers) return { reason: 'its end was cut', lossy: false };
+  if (tail === 'cut' && hasPeers) return { reason: 'its end was cut', change: { ...change, lossy: state.lossy } };
   return undefined;
+}
+
+/** A replica that is in the ISR again has all that is committed, whatever it lacked before. */
+export function afterAdopting(status: PartitionStatus, self: ReplicaId): Partial<ReplicaState> {
+  const cleared = inIsr(status, self) && { blank: false, lossy: false, rolledBack: undefined };
+  return { status, promisedEpoch: status.epoch, ...cleared };
 }

@@ -6,11 +6,17 @@ export interface ReplicaId {
   readonly incarnation: string;
 }
 
+/** What a replica has promised and acted on. */
+export interface Known {
+  readonly promisedEpoch: number;
+  readonly status?: PartitionStatus | undefined;
+}
+
 export function sameReplica(a: ReplicaId, b: ReplicaId): boolean {
   return a.broker === b.broker && a.incarnation === b.incarnation;
 }
 
-export function isMember(status: PartitionStatus | undefined, copy: ReplicaId): boolean {
+export function inIsr(status: PartitionStatus | undefined, copy: ReplicaId): boolean {
   return status?.inSync.some((member) => sameReplica(member, copy)) ?? false;
 }
 
@@ -44,10 +50,7 @@ export function sameStatus(a: PartitionStatus | undefined, b: PartitionStatus | 
  * build on it until the numbers look new again; it is then given away by claiming to have been in the set at a
  * revision when we know that it was not.
  */
-export function isUsable(
-  status: PartitionStatus | undefined,
-  known: { readonly promisedEpoch: number; readonly status?: PartitionStatus | undefined },
-): status is PartitionStatus {
+export function isUsable(status: PartitionStatus | undefined, known: Known): status is PartitionStatus {
   if (!status || status.epoch < known.promisedEpoch) return false;
   const last = known.status;
   if (!last) return true;
@@ -61,61 +64,7 @@ export function makeStatus(fields: Omit<PartitionStatus, 'inSyncBrokers'>): Part
   return { ...fields, inSync, inSyncBrokers: inSync.map((member) => member.broker).join(',') };
 }
 
-/** A lowered minimum applies at once; a raised one only when the set has reached it. */
-function minimumFor(spec: PartitionSpec, status: PartitionStatus, size: number): number {
-  const wanted = spec.settings.minInSync;
-  return wanted <= Math.max(size, status.minInSync) ? wanted : status.minInSync;
-}
-
-/** A member swaps itself in. It adds nobody, since only a leader knows who has caught up. */
-export function takeOver(
-  spec: PartitionSpec,
-  status: PartitionStatus,
-  broker: number,
-  dropLeader: boolean,
-): PartitionStatus {
-  const minInSync = Math.min(status.minInSync, spec.settings.minInSync);
-  const drop = dropLeader && status.leader !== broker && status.inSync.length > minInSync;
-  return makeStatus({
-    ...status,
-    revision: status.revision + 1,
-    epoch: status.epoch + 1,
-    leader: broker,
-    inSync: status.inSync.filter((member) => !drop || member.broker !== status.leader),
-    minInSync,
-  });
-}
-
-/** The status that the leader should write next, or `undefined` if the stored one is right. */
-export function reviseSet(
-  spec: PartitionSpec,
-  status: PartitionStatus,
-  followers: { readonly caughtUp: readonly ReplicaId[]; readonly lagging: readonly ReplicaId[] },
-): PartitionStatus | undefined {
-  const revision = status.revision + 1;
-  const stay = staying(spec);
-  const isLagging = (member: ReplicaId): boolean => followers.lagging.some((copy) => sameReplica(copy, member));
-  const settled = (members: readonly Member[]): boolean =>
-    stay.every((broker) => members.some((member) => member.broker === broker && !isLagging(member)));
-
-  const welcome = settled(status.inSync) ? stay : holders(spec).map((replica) => replica.broker);
-  const joining = followers.caughtUp
-    .filter((copy) => welcome.includes(copy.broker))
-    .map(({ broker, incarnation }) => ({ broker, incarnation, since: revision }));
-  let inSync = [
-    ...status.inSync.filter((member) => !joining.some((copy) => copy.broker === member.broker)),
-    ...joining,
-  ];
-
-  const unwanted = inSync.filter(
-    (member) =>
-      member.broker !== status.leader && (isLagging(member) || (!stay.includes(member.broker) && settled(inSync))),
-  );
-  const minInSync = minimumFor(spec, status, inSync.length - unwanted.length);
-  for (const member of unwanted) {
-    if (inSync.length > minInSync) inSync = inSync.filter((other) => other !== member);
-  }
-
-  const unchanged = joining.length === 0 && inSync.length === status.inSync.length && minInSync === status.minInSync;
-  return unchanged ? undefined : makeStatus({ ...status, revision, inSync, minInSync });
+/** Whether a copy that has only matched this epoch may hold committed records that a later election gave up. */
+export function predatesLoss(status: PartitionStatus, matchedEpoch: number): boolean {
+  return matchedEpoch < (status.possibleLoss?.epoch ?? 0);
 }

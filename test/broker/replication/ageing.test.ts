@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { agreedOffset, removedEarly } from '../../../broker/replication/rules/ageing.ts';
+import { agreedOffset, removedEarly } from '../../../broker/replication/rules/expiry.ts';
 import { specOf } from '../../support/partitions.ts';
 
 const ages = { retentionMs: 100, minCompactionLagMs: 100, tombstoneRetentionMs: 100 };

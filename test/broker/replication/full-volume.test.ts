@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { chooseSuccessor } from '../../../broker/replication/roles/hand-over.ts';
+import { chooseSuccessor } from '../../../broker/replication/rules/election/hand-over.ts';
 import type { SimBroker } from '../../sim/broker.ts';
 import { NAME, scenario, thrice } from '../../sim/scenario.ts';
 

@@ -1,11 +1,14 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { Catalogue } from '../../../broker/replication/replica/catalogue.ts';
-import { align, matchedEpoch, sharedEnd, withEpoch } from '../../../broker/replication/rules/epochs.ts';
-import { chooseSuccessor } from '../../../broker/replication/roles/hand-over.ts';
-import { best, elect } from '../../../broker/replication/rules/ranking.ts';
+import { Catalogue } from '../../../broker/replication/catalogue.ts';
+import { align, sharedEnd } from '../../../broker/replication/rules/alignment.ts';
+import { matchedEpoch, withEpoch } from '../../../broker/replication/rules/epochs.ts';
+import { chooseSuccessor } from '../../../broker/replication/rules/election/hand-over.ts';
+import { best, elect } from '../../../broker/replication/rules/election/all-replicas.ts';
 import { doubtAtRestart, firstState } from '../../../broker/replication/rules/replica-state.ts';
-import { isUsable, reviseSet, takeOver } from '../../../broker/replication/rules/statuses.ts';
+import { takeOver } from '../../../broker/replication/rules/election/failover.ts';
+import { reviseIsr } from '../../../broker/replication/rules/isr.ts';
+import { isUsable } from '../../../broker/replication/rules/statuses.ts';
 import { members, specOf, statusOf } from '../../support/partitions.ts';
 
 const history = (...pairs: [number, number][]) => pairs.map(([epoch, startOffset]) => ({ epoch, startOffset }));
@@ -89,7 +92,7 @@ describe('the in-sync set', () => {
     { name: 'keeps a leaving member until its replacement is in', spec: moving, want: undefined },
     { name: 'then drops it in the same write', spec: moving, caughtUp: [fresh(3)], want: '0a 1a 3b, at least 2' },
   ])('$name', ({ spec, set = members(0, 1, 2), lagging = [], caughtUp = [], want }) => {
-    const next = reviseSet(specOf(spec as never), statusOf({ inSync: set }), { lagging, caughtUp });
+    const next = reviseIsr(specOf(spec as never), statusOf({ inSync: set }), { lagging, caughtUp });
     const copies = next?.inSync.map(({ broker, incarnation }) => `${broker}${incarnation}`).join(' ');
     expect(next && `${copies}, at least ${next.minInSync}`).toBe(want);
   });

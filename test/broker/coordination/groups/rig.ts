@@ -126,8 +126,6 @@ export class Rig {
       ended,
       established: true,
       startOffset: 0,
-      sizeBytes: 0,
-      findOffset: () => Promise.resolve(undefined),
       get highWatermark() {
         return end();
       },
@@ -150,7 +148,6 @@ export class Rig {
         const file = { read: (into: Uint8Array) => (into.set(batch), Promise.resolve(batch.length)) };
         return Promise.resolve({ slice: { file, position: 0, size: batch.length, release() {} } } as never);
       },
-      findTime: () => Promise.resolve(undefined),
     };
   }
 }

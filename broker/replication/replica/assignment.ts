@@ -1,54 +1,100 @@
-import { sleep } from '../../../util/clock.ts';
+import { sleep, within } from '../../../util/clock.ts';
 import { hasCode, messageOf } from '../../../protocol/errors.ts';
 import type { Reply } from '../../../protocol/messages/operations.ts';
+import { refusals } from '../../partition/refusals.ts';
 import type { StoredPartition } from '../../store/store.ts';
 import type { Context } from '../context.ts';
-import { Entry } from './entry.ts';
-import { LocalCopy } from './local-copy.ts';
-import { refusals } from '../../partition/refusals.ts';
+import { Elector } from '../roles/elector.ts';
+import { Follower } from '../roles/follower.ts';
+import { leaderOf } from '../roles/leader.ts';
+import type { Leader } from '../roles/leader.ts';
+import { holders, staying } from '../rules/statuses.ts';
+import { EpochNotes } from './epoch-notes.ts';
 import { Replica } from './replica.ts';
-import { EpochNotes } from '../roles/resume.ts';
-import { holders } from '../rules/statuses.ts';
+import type { ReplicaHost } from './replica.ts';
+import { StoreEntry } from './store-entry.ts';
 
 export type ReplicaReport = Reply<'inspect'>['replicas'][number];
 
 const LONGEST_RETRY_MS = 30_000;
 /** A copy that worked for this long starts its next retries from the shortest wait again. */
 const HEALTHY_MS = 60_000;
+const RETIRE_TIMEOUTS = 2;
 
 /** A failure of the log has already been reported through its `failed` event. */
 const reported = (): void => {};
 
+interface Working {
+  readonly replica: Replica;
+  readonly elector: Elector;
+}
+
 /** A partition assigned to this broker. It keeps a replica open, and opens it anew from the disk after a failure. */
-export class Hosted {
-  readonly entry: Entry;
+export class Assignment {
+  readonly entry: StoreEntry;
   /** Resolves once it has been stopped and its log is closed. */
   readonly done: Promise<void>;
   readonly #context: Context;
   readonly #notes: EpochNotes;
   readonly #stopped = new AbortController();
-  #replica: Replica | undefined;
+  #working: Working | undefined;
   #problem = 'Its log is being opened.';
 
   /** It opens nothing until `after`, by when any earlier user of the directory has left it. */
   constructor(context: Context, stored: StoredPartition, after: Promise<void>) {
     this.#context = context;
-    this.entry = new Entry(context.store, stored, (status) => void this.#replica?.adopt(status).catch(reported));
+    this.entry = new StoreEntry(context.store, stored, (status) => void this.replica?.adopt(status).catch(reported));
     this.#notes = new EpochNotes(context.restartCache, this.entry.name);
     this.done = after.then(() => this.#run());
   }
 
   get replica(): Replica | undefined {
-    return this.#replica;
+    return this.#working?.replica;
+  }
+
+  get leader(): Leader | undefined {
+    return leaderOf(this.replica);
+  }
+
+  /** False while it is offline, or leads and cannot take writes. */
+  get writable(): boolean {
+    const { leader } = this;
+    return leader ? leader.open && !leader.problem : this.replica !== undefined;
   }
 
   get problem(): string | undefined {
-    return this.#replica ? this.#replica.problem : this.#problem;
+    return this.#working ? (this.#working.elector.problem ?? this.replica?.role?.problem) : this.#problem;
+  }
+
+  /** Throws NOT_LEADER while the log is not open. */
+  working(): Working {
+    if (this.#working) return this.#working;
+    throw refusals.notLeader(this.entry.name, this.#context.broker, this.#problem);
   }
 
   update(stored: StoredPartition): void {
     this.entry.watched(stored);
-    this.#replica?.configure().catch(reported);
+    this.replica?.configure().catch(reported);
+  }
+
+  tick(now: number): void {
+    this.leader?.tick(now);
+    void this.leader?.handOver.tick(now);
+    this.#working?.elector.tick(now);
+  }
+
+  /** Gets out of the way before the broker stops, so that nobody has to wait for a timeout. */
+  async retire(): Promise<void> {
+    const { replica } = this;
+    if (!replica) return;
+    const { clock } = this.#context.system;
+    const { timeoutMs } = replica;
+    const deadline = clock.elapsed() + RETIRE_TIMEOUTS * timeoutMs;
+    replica.retiring = true;
+    while (leaderOf(replica)?.successors().length && clock.elapsed() < deadline) {
+      await (leaderOf(replica)?.handOver.tick(clock.elapsed()) ?? sleep(clock, timeoutMs / 40));
+    }
+    if (replica.role instanceof Follower) await within(clock, timeoutMs, replica.role.leave()).catch(() => undefined);
   }
 
   stop(): Promise<void> {
@@ -57,26 +103,27 @@ export class Hosted {
   }
 
   report(): ReplicaReport {
-    const { topic, topicId, partition } = this.entry.spec;
-    const replica = this.#replica;
-    const log = replica?.copy.log;
-    const noRoom = replica?.leader?.noRoom;
+    const { replica, leader, entry } = this;
+    const { topic, topicId, partition } = entry.spec;
+    const log = replica?.log;
+    const noRoom = leader?.noRoom;
+    const notLeading = replica?.role ? 'follower' : replica ? 'waiting' : 'offline';
     return {
       topic,
       topicId,
       partition,
-      role: replica?.role ?? 'offline',
+      role: leader ? 'leader' : notLeading,
       inSync: replica?.inSync ?? false,
-      epoch: replica?.copy.state.status?.epoch ?? 0,
+      epoch: replica?.state.status?.epoch ?? 0,
       startOffset: log?.startOffset ?? 0,
       endOffset: log?.endOffset ?? 0,
       highWatermark: log?.highWatermark ?? 0,
       sizeBytes: log?.sizeBytes ?? 0,
-      appendedBytes: replica?.copy.appendedBytes ?? 0,
+      appendedBytes: replica?.appendedBytes ?? 0,
       damaged: log?.damaged.slice(0, 100) ?? [],
-      copies: this.entry.spec.replicas.filter(({ state }) => state !== 'leaving' && state !== 'delete').length,
-      inSyncCopies: replica?.leader && replica.copy.state.status?.inSync.length,
-      writable: replica?.leader && replica.writable && !noRoom,
+      copies: staying(entry.spec).length,
+      inSyncCopies: leader && replica?.state.status?.inSync.length,
+      writable: leader && this.writable && !noRoom,
       problem: (noRoom?.message ?? this.problem)?.slice(0, 2_000),
     };
   }
@@ -96,7 +143,7 @@ export class Hosted {
           logger.error({ partition: this.entry.name, error: messageOf(error) }, 'copy offline');
         this.#problem = problem;
         failures = clock.elapsed() - startedAt > HEALTHY_MS ? 1 : failures + 1;
-        // With peers, stay away long enough for one with a better disk to take the lead.
+        // With peers, stay away long enough for one with a better disk to lead.
         const { spec } = this.entry;
         const firstMs = spec.settings.failoverTimeoutMs * (holders(spec).length > 1 ? 1.5 : 0.1);
         const waitMs = hasCode(error, 'DATA_MISMATCH') ? LONGEST_RETRY_MS : firstMs * 2 ** (failures - 1);
@@ -110,39 +157,50 @@ export class Hosted {
     const context = this.#context;
     const { entry } = this;
     const { signal } = this.#stopped;
-    let replica: Replica | undefined;
+    let working: Working | undefined;
     let failure: { error: unknown } | undefined;
     let wake: (() => void) | undefined;
     const end = (): void => {
       const why = failure && `Its copy is offline. ${messageOf(failure.error)}`;
-      replica?.end(refusals.notLeader(entry.name, context.broker, why));
-      if (this.#replica === replica) this.#replica = undefined;
+      working?.replica.end(refusals.notLeader(entry.name, context.broker, why));
+      if (this.#working === working) this.#working = undefined;
       wake?.();
     };
-    const events = {
-      progressed: () => replica?.leader?.progressed(),
+    const host: ReplicaHost = {
+      context,
+      entry,
+      notes: this.#notes,
+      adopted: (status) => working!.elector.assumeRole(status),
+      promised: () => working!.elector.reset(),
+      progressed: () => leaderOf(working?.replica)?.progressed(),
       replaceable: () => afterFailure && this.#isLedElsewhere(),
-      failed: (error: unknown) => {
+      failed: (error) => {
         failure ??= { error };
         end();
         this.#notes.withdraw();
       },
     };
-    const copy = await context.opening.run(async () =>
-      signal.aborted ? undefined : LocalCopy.open(context, entry.spec, events, afterFailure),
+    const replica = await context.opening.run(async () =>
+      signal.aborted ? undefined : Replica.open(host, afterFailure),
     );
-    if (!copy) return;
+    if (!replica) return;
     if (!failure && !signal.aborted) {
-      replica = this.#replica = new Replica(context, entry, copy, this.#notes);
+      working = this.#working = { replica, elector: new Elector(replica) };
       signal.addEventListener('abort', end);
       await new Promise<void>((resolve) => {
         wake = resolve;
-        this.#start().catch(reported);
+        this.#start(replica).catch(reported);
       });
       signal.removeEventListener('abort', end);
     }
-    await copy.close(!failure).catch((error: unknown) => (failure ??= { error }));
+    await replica.close(!failure).catch((error: unknown) => (failure ??= { error }));
     if (failure) throw failure.error;
+  }
+
+  async #start(replica: Replica): Promise<void> {
+    await replica.configure();
+    for (const status of [this.entry.stored.status, replica.state.status]) if (status) await replica.adopt(status);
+    if (replica === this.replica) this.tick(this.#context.system.clock.elapsed());
   }
 
   /** Whether another broker has lately vouched for the partition as its leader. */
@@ -152,12 +210,5 @@ export class Hosted {
     if (!stored.status || stored.status.leader === broker) return false;
     const vouchedAt = peers.get(stored.status.leader).vouchedAt(name, stored.status.epoch);
     return system.clock.elapsed() - vouchedAt < spec.settings.failoverTimeoutMs;
-  }
-
-  async #start(): Promise<void> {
-    const replica = this.#replica!;
-    await replica.configure();
-    for (const status of [this.entry.stored.status, replica.copy.state.status]) if (status) await replica.adopt(status);
-    replica.tick(this.#context.system.clock.elapsed());
   }
 }

@@ -1,10 +1,11 @@
-import { Channel } from '../../../protocol/channel.ts';
-import type { Answer, CallOptions } from '../../../protocol/channel.ts';
-import type { Clock } from '../../../util/clock.ts';
-import { hasCode, LogtopicError, messageOf } from '../../../protocol/errors.ts';
-import { WIRE_PATH } from '../../../protocol/frame.ts';
-import type { Operation, Request } from '../../../protocol/messages/operations.ts';
-import type { Transport } from '../../../protocol/transport.ts';
+import { Channel } from '../../protocol/channel.ts';
+import type { Answer, CallOptions } from '../../protocol/channel.ts';
+import type { Clock } from '../../util/clock.ts';
+import { hasCode, LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { WIRE_PATH } from '../../protocol/frame.ts';
+import type { Operation, Request } from '../../protocol/messages/operations.ts';
+import type { Transport } from '../../protocol/transport.ts';
+import type { Liveness } from './rules/progress.ts';
 
 export interface PeersOptions {
   readonly broker: number;
@@ -16,14 +17,6 @@ export interface PeersOptions {
   readonly onRefused: () => void;
   /** A peer gave the time by its wall clock, when asked at `askedAt`. */
   readonly onTime: (broker: number, time: number, askedAt: number) => void;
-}
-
-/** What is known of another broker's health. Times are by `Clock.elapsed`. */
-export interface Liveness {
-  /** When anything last came from it, on either side's connection. */
-  readonly heardAt: number;
-  /** When the attempt began that its host refused, unless one has succeeded since. */
-  readonly refusedAt: number | undefined;
 }
 
 /** The one connection on which this broker asks things of another, and the one heartbeat on it. */
@@ -199,6 +192,12 @@ export class Peers {
   callers(now: number): number[] {
     const since = now - this.#options.failoverTimeoutMs() / 2;
     return [...this.#peers].flatMap(([broker, peer]) => (peer.calledSince(since) ? [broker] : []));
+  }
+
+  /** The brokers that this one reaches, but whose heartbeats do not reach it. */
+  unheard(now: number): number[] {
+    const callers = this.callers(now);
+    return [...this.#peers].flatMap(([broker, peer]) => (peer.connected && !callers.includes(broker) ? [broker] : []));
   }
 
   /** Whether every peer that we can reach has reached us. Until then, a failover to this broker could stall. */

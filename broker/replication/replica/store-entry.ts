@@ -1,8 +1,8 @@
 import { partitionName } from '../../store/store.ts';
 import type { PartitionSpec, PartitionStatus, Store, StoredPartition } from '../../store/store.ts';
 
-/** One partition's place in the store. Every status that comes by, however it comes, goes to `onStatus`. */
-export class Entry {
+/** One partition's spec and status in the store. Every status that comes by, however it comes, goes to `onStatus`. */
+export class StoreEntry {
   readonly name: string;
   readonly #store: Store;
   readonly #onStatus: (status: PartitionStatus) => void;
@@ -25,6 +25,12 @@ export class Entry {
   /** The last to arrive, which need not be the newest. */
   get stored(): StoredPartition {
     return this.#stored;
+  }
+
+  /** How a request to a peer names the partition and the asker. */
+  askedBy(from: number): { topic: string; topicId: string; partition: number; from: number } {
+    const { topic, topicId, partition } = this.#spec;
+    return { topic, topicId, partition, from };
   }
 
   watched(stored: StoredPartition): void {

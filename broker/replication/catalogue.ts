@@ -1,5 +1,5 @@
-import { partitionName } from '../../store/store.ts';
-import type { StoredPartition } from '../../store/store.ts';
+import { partitionName } from '../store/store.ts';
+import type { StoredPartition } from '../store/store.ts';
 
 interface Topic {
   readonly partitions: Map<number, StoredPartition>;

@@ -1,0 +1,215 @@
+import { hasCode } from '../../protocol/errors.ts';
+import type { LogtopicError } from '../../protocol/errors.ts';
+import { MAX_FETCH_BYTES } from '../../protocol/messages/client.ts';
+import type { Reply, Request } from '../../protocol/messages/operations.ts';
+import type { Appended, AppendOptions, Log, LogDirectory, LogRead, LogSettings } from '../log/log.ts';
+import type { Scanned } from '../log/scan/batch-scan.ts';
+import type { ScanAsker } from '../log/scan/scan-scheduler.ts';
+import type { Meter } from '../system/meter.ts';
+import type { System } from '../system/system.ts';
+import { firstRecordFrom } from './first-record.ts';
+import type { Cancellation, FetchOptions, Leadership } from './leadership.ts';
+import { refusals } from './refusals.ts';
+import { appendRestored, startAt } from './restore.ts';
+import { Acknowledgements, Polls } from './waiting.ts';
+
+type Epochs = Reply<'follow'>['history'];
+
+/** The replica whose records are served. */
+interface Local {
+  readonly name: string;
+  readonly log: Log;
+  readonly settings: LogSettings;
+  readonly context: { readonly system: System; readonly meter: Meter; readonly directory: LogDirectory };
+  appendedBytes: number;
+}
+
+/** All that the data path needs to know of the other replicas. */
+export interface Replication {
+  readonly epoch: number;
+  /** Whether the epoch takes writes, and is part of `history`. */
+  readonly open: boolean;
+  readonly history: Epochs;
+  /** Whether records count only once they are synced. */
+  readonly syncs: boolean;
+  /** Why writes are refused, if they are. */
+  readonly refusal: LogtopicError | undefined;
+  /** Whether no later leader is likely to have records beyond this log's end. */
+  readonly knowsEnd: boolean;
+  /** Whether another replica, even one that is away, may have what is damaged here. */
+  readonly mayBeRepaired: () => boolean;
+  /** Calls `commit` with whatever can be committed now. */
+  advance(): void;
+}
+
+// A failed sync reaches the replica as the log's `failed` event.
+const ignore = (): void => {};
+
+/** The data path of one partition for one epoch: it appends, reads, and keeps those who wait for a commit. */
+export class Partition implements Leadership {
+  readonly epoch: number;
+  /** The log's end when this process began to lead. Nothing that was committed before then lies beyond it. */
+  readonly epochStart: number;
+  readonly #local: Local;
+  readonly #log: Log;
+  readonly #replication: Replication;
+  readonly #ended = new AbortController();
+  readonly ended: AbortSignal = this.#ended.signal;
+  readonly #acks = { all: new Acknowledgements(), leader: new Acknowledgements(), none: new Acknowledgements() };
+  readonly #readers: Polls;
+
+  constructor(local: Local, replication: Replication) {
+    this.epoch = replication.epoch;
+    this.epochStart = local.log.endOffset;
+    this.#local = local;
+    this.#log = local.log;
+    this.#replication = replication;
+    this.#readers = new Polls(local.context.system.clock);
+  }
+
+  get established(): boolean {
+    return this.#log.highWatermark >= this.epochStart;
+  }
+
+  get startOffset(): number {
+    return this.#log.startOffset;
+  }
+
+  get highWatermark(): number {
+    return this.#log.highWatermark;
+  }
+
+  /** Where each leader epoch starts. Throws LEADER_NOT_READY until the last one is sure to stay. */
+  history(): Epochs {
+    if (this.#replication.open && this.established) return this.#replication.history;
+    throw refusals.notReady(this.#local.name);
+  }
+
+  /** Looks at a batch's records, which may take a while, and changes nothing. `produce` takes the result. */
+  check(bytes: Uint8Array, asker: ScanAsker): Scanned<'produced'> | Promise<Scanned<'produced'>> {
+    return this.#local.context.directory.scans.run({ kind: 'produced', bytes }, asker);
+  }
+
+  produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none', options?: AppendOptions): Promise<Appended> {
+    try {
+      this.#requireWritable();
+      const appended = this.#log.append(batch, this.epoch, options);
+      this.#local.appendedBytes += batch.length;
+      const acknowledged = this.#acks[acks].wait(appended);
+      this.sync();
+      // A repeated batch may be committed already.
+      if (appended.endOffset <= this.#log.writtenOffset) this.#replication.advance();
+      return acknowledged;
+    } catch (error) {
+      return Promise.reject(error instanceof Error ? error : new Error(String(error)));
+    }
+  }
+
+  /** Appends batches at their own offsets, and resolves to the log's end once that is committed. */
+  async restore(
+    { offset, startOffset = 0 }: Request<'restore'>,
+    batches: Uint8Array,
+    scanned: readonly Scanned<'stored'>[],
+  ): Promise<number> {
+    this.#requireWritable();
+    const { name, log, settings, context } = this.#local;
+    const { clock, scans } = context.directory;
+    appendRestored(log, batches, { name, offset, epoch: this.epoch, settings, now: clock.latest(), scanned });
+    this.#local.appendedBytes += batches.length;
+    const { endOffset } = log;
+    const acknowledged = this.#acks.all.wait({ baseOffset: offset, endOffset, appendTime: undefined });
+    this.sync();
+    this.#replication.advance();
+    await acknowledged;
+    await startAt(log, startOffset, scans, this.ended);
+    return endOffset;
+  }
+
+  /** Starts a sync, if records count only after one. */
+  sync(): void {
+    if (this.#replication.syncs) this.#log.sync().catch(ignore);
+  }
+
+  async fetch(options: FetchOptions, cancellation?: Cancellation): Promise<LogRead | undefined> {
+    const { offset, maxBytes, waitMs } = options;
+    const log = this.#log;
+    this.ended.throwIfAborted();
+    // A leader that has been deposed unawares must not tell a reader that its position is wrong.
+    if (offset > log.endOffset && this.established && this.#replication.knowsEnd) {
+      throw refusals.pastTheEnd(this.#local.name, offset, log.highWatermark);
+    }
+    if (offset >= log.highWatermark && waitMs > 0) {
+      await this.#readers.wait(() => offset < log.highWatermark, waitMs, cancellation);
+      this.ended.throwIfAborted();
+    }
+    if (offset >= log.highWatermark || maxBytes === 0 || cancellation?.cancelled) return undefined;
+    return this.read(options, log.highWatermark, this.#replication.mayBeRepaired);
+  }
+
+  /** Batches below `limit`. At damage that is `repairable`, the reader is told to wait rather than to skip records. */
+  async read(
+    { offset, maxBytes, verify }: Omit<FetchOptions, 'waitMs'>,
+    limit: number,
+    repairable: () => boolean,
+  ): Promise<LogRead | undefined> {
+    const { name, log, context } = this.#local;
+    const bytes = Math.min(maxBytes, MAX_FETCH_BYTES);
+    const startedAt = context.system.clock.elapsed();
+    try {
+      if (verify) await log.verify(offset, bytes);
+      return await log.read(offset, limit, bytes);
+    } catch (error) {
+      this.ended.throwIfAborted();
+      throw hasCode(error, 'DATA_DAMAGED') && repairable() ? refusals.awaitingRepair(name, error) : error;
+    } finally {
+      context.meter.located((context.system.clock.elapsed() - startedAt) / 1000);
+    }
+  }
+
+  /** Where the committed records start and end, and the first of them from `time` or `offset` on. */
+  async offsets({ time, offset, startOnly }: Request<'offsets'>, asker?: ScanAsker): Promise<Reply<'offsets'>> {
+    const { name, log, context } = this.#local;
+    this.ended.throwIfAborted();
+    if (!this.established && !startOnly) throw refusals.notReady(name);
+    const { startOffset, highWatermark: endOffset, sizeBytes } = log;
+    let found: Reply<'offsets'>['found'];
+    if (time !== undefined) found = await log.findTime(time, endOffset, asker);
+    else if (offset !== undefined) found = await firstRecordFrom(log, offset, context.directory.scans, asker);
+    const age = found && time === undefined ? log.ageOf(found) : undefined;
+    return { startOffset, endOffset, sizeBytes, found, age };
+  }
+
+  /** Raises the high watermark to `offset`, and answers the readers and producers that waited for it. */
+  commit(offset: number, confirmedOffset: number, writtenOffset: number): void {
+    if (offset > this.#log.highWatermark) {
+      this.#log.commit(offset);
+      this.#readers.check();
+    }
+    this.#acks.all.releaseBelow(this.#log.highWatermark);
+    this.#acks.leader.releaseBelow(confirmedOffset);
+    this.#acks.none.releaseBelow(writtenOffset);
+  }
+
+  /** Lets go of the producers that wait for a commit. Their batches may still be committed. */
+  stall(error: LogtopicError): void {
+    this.#acks.all.rejectAll(error);
+  }
+
+  /** Resolves once all that was appended is committed, or after `waitMs`. */
+  async drain(waitMs: number): Promise<void> {
+    const drained = (): boolean => this.#log.highWatermark >= this.#log.endOffset;
+    if (!drained()) await this.#readers.wait(drained, waitMs);
+  }
+
+  end(error: LogtopicError): void {
+    this.#ended.abort(error);
+    for (const waiting of Object.values(this.#acks)) waiting.rejectAll(error);
+    this.#readers.wakeAll();
+  }
+
+  #requireWritable(): void {
+    this.ended.throwIfAborted();
+    const { refusal } = this.#replication;
+    if (refusal) throw refusal;
+  }
+}

@@ -1,0 +1,63 @@
+/** How a follower makes its log a prefix of its leader's. */
+import type { Reply } from '../../../protocol/messages/operations.ts';
+import type { OffsetRange } from '../../log/log.ts';
+import type { PartitionStatus } from '../../store/store.ts';
+import type { History } from './epochs.ts';
+import { inIsr } from './statuses.ts';
+import type { ReplicaId } from './statuses.ts';
+
+interface LogShape {
+  readonly history: History;
+  readonly startOffset: number;
+  readonly endOffset: number;
+}
+
+/** The offset below which the two logs are known to be equal. */
+export function sharedEnd(ours: LogShape, theirs: LogShape): number {
+  const end = Math.min(ours.endOffset, theirs.endOffset);
+  const endOf = ({ history }: LogShape, index: number): number => history[index + 1]?.startOffset ?? Infinity;
+  for (let i = ours.history.length - 1; i >= 0; i--) {
+    const entry = ours.history[i]!;
+    const j = theirs.history.findLastIndex(({ epoch }) => epoch === entry.epoch);
+    if (j === -1) continue;
+    const to = Math.min(end, endOf(ours, i), endOf(theirs, j));
+    if (to > Math.max(entry.startOffset, theirs.history[j]!.startOffset)) return to;
+  }
+  return 0;
+}
+
+export type Alignment =
+  /** The leader lacks committed records from `offset` on. */
+  | { readonly action: 'refuse'; readonly offset: number }
+  /** `repair` means that confirmed records go too, to be copied again. */
+  | { readonly action: 'truncate' | 'restart'; readonly offset: number; readonly repair: boolean }
+  | { readonly action: 'keep' };
+
+/** What a follower must do to its log before it may copy from this leader. */
+export function align(
+  ours: LogShape & { readonly highWatermark: number; readonly damaged: readonly OffsetRange[] },
+  leader: LogShape & { readonly damaged: boolean },
+  lossAccepted: boolean,
+): Alignment {
+  const shared = sharedEnd(ours, leader);
+  const firstLost = Math.max(shared, ours.startOffset, leader.startOffset);
+  if (firstLost < ours.highWatermark && !lossAccepted) return { action: 'refuse', offset: firstLost };
+
+  // A damaged leader may lack the very records that we would give up to be repaired.
+  const damage = leader.damaged ? undefined : ours.damaged.find((range) => range.to > leader.startOffset);
+  const repair = damage !== undefined && damage.from < shared;
+  const offset = repair ? damage.from : shared;
+  if (offset < leader.startOffset || offset < ours.startOffset) {
+    return { action: 'restart', offset: leader.startOffset, repair };
+  }
+  return offset < ours.endOffset ? { action: 'truncate', offset, repair } : { action: 'keep' };
+}
+
+/** Every in-sync replica has confirmed all that is committed, so one that lacks some has gone back in time. */
+export function wentBackInTime(
+  self: ReplicaId & { readonly status: PartitionStatus | undefined; readonly endOffset: number },
+  leader: Pick<Reply<'follow'>, 'status' | 'highWatermark'>,
+): boolean {
+  const { status, endOffset } = self;
+  return status?.revision === leader.status.revision && inIsr(status, self) && endOffset < leader.highWatermark;
+}
