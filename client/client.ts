@@ -122,7 +122,7 @@ export class Client {
     return describeTopic(this.#cluster, topic, options);
   }
 
-  /** For a partition with no in-sync replica left: says which copy would lead, and with `confirm` makes it so. */
+  /** For a partition with no in-sync replica left: says which replica would lead, and with `confirm` makes it so. */
   recover(topic: string, partition: number, options: RecoverOptions = {}): Promise<RecoveryPlan> {
     return recoverPartition(this.#cluster, topic, partition, options);
   }

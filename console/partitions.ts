@@ -10,16 +10,16 @@ export function showPartitions(partitions: readonly PartitionDescription[], { ra
   const sum = (count: (partition: PartitionDescription) => number): number =>
     partitions.reduce((total, partition) => total + count(partition), 0);
   const down = sum(({ endOffset }) => Number(endOffset === null));
-  const copies = sum(({ replicas }) => replicas.length);
+  const replicaCount = sum(({ replicas }) => replicas.length);
   const inSync = sum(({ replicas, inSync }) => replicas.filter((broker) => inSync.includes(broker)).length);
   const kept = down > 0 ? null : sum(({ startOffset, endOffset }) => endOffset! - startOffset!);
   const [state, tone] =
-    down > 0 ? ['Unavailable', 'bad'] : inSync < copies ? ['Degraded', 'warn'] : ['Healthy', 'good'];
+    down > 0 ? ['Unavailable', 'bad'] : inSync < replicaCount ? ['Degraded', 'warn'] : ['Healthy', 'good'];
   patch(byId('figures'), [
     figure('State', state, tone),
     figure('Records a second', formatShort(samples.at(-1)?.rate)),
     figure('Offsets kept', formatShort(kept)),
-    figure('Replicas in sync', `${inSync} of ${copies}`),
+    figure('Replicas in sync', `${inSync} of ${replicaCount}`),
   ]);
 }
 

@@ -1,6 +1,7 @@
 import type { Answer, Call } from '../../protocol/channel.ts';
 import type { Clock } from '../../util/clock.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
+import type { TopicPartition } from '../../protocol/messages/fields.ts';
 import { COORDINATOR_TOPIC } from '../../protocol/messages/group.ts';
 import type { Operation, Request } from '../../protocol/messages/operations.ts';
 import { SUSPECT_MS } from '../transport/connection.ts';
@@ -46,14 +47,11 @@ export interface WaitOptions {
 }
 
 /** What a request to a partition's leader needs to say. */
-export interface Place {
-  readonly topic: string;
-  readonly topicId: string;
-  readonly partition: number;
+export interface LeaderAddress extends TopicPartition {
   readonly epoch: number;
 }
 
-interface Task {
+interface Attempts {
   readonly signal: AbortSignal | undefined;
   readonly retry: Retry;
   /** The last failure, to explain a timeout. */
@@ -106,8 +104,8 @@ export class Cluster {
 
   /** Asks a broker which topic has this name now. Keep the view: it stays up to date while it is used. */
   topic(name: string, options: LookUpOptions = {}): Promise<TopicView> {
-    return this.#run(`Topic ${name} could not be looked up`, options, (task) =>
-      this.#lookUp(topicName(name), options, task),
+    return this.#run(`Topic ${name} could not be looked up`, options, (attempts) =>
+      this.#lookUp(topicName(name), options, attempts),
     );
   }
 
@@ -119,25 +117,26 @@ export class Cluster {
     view: TopicView,
     partition: number,
     op: O,
-    request: Request<O> | ((place: Place) => Request<O>),
+    request: Request<O> | ((address: LeaderAddress) => Request<O>),
     options: WaitOptions & { onFailure?: () => void } = {},
   ): Promise<Answer<O>> {
     const { topic, topicId } = view;
     const who = topic === COORDINATOR_TOPIC ? 'The group coordinator' : `The leader of ${topic}-${partition}`;
-    return this.#run(`${who} did not answer the ${op} request`, options, async (task) => {
+    return this.#run(`${who} did not answer the ${op} request`, options, async (attempts) => {
       for (;;) {
         const leader = view.partitions[partition]?.leader;
         try {
-          const connection = this.leaderOf(view, partition) ?? (await this.reach(view, partition, task.signal));
-          const place = { topic, topicId, partition, epoch: view.partitions[partition]!.epoch };
-          const made = typeof request === 'function' ? (request as (place: Place) => Request<O>)(place) : request;
+          const connection = this.leaderOf(view, partition) ?? (await this.reach(view, partition, attempts.signal));
+          const address = { topic, topicId, partition, epoch: view.partitions[partition]!.epoch };
+          const made =
+            typeof request === 'function' ? (request as (address: LeaderAddress) => Request<O>)(address) : request;
           const { waitMs } = made as { waitMs?: number };
-          return await answerOf(this.send(connection, view, partition, op, made, { waitMs }), task.signal);
+          return await answerOf(this.send(connection, view, partition, op, made, { waitMs }), attempts.signal);
         } catch (error) {
-          task.signal?.throwIfAborted();
-          if (!task.retry.allows(error)) throw error;
+          attempts.signal?.throwIfAborted();
+          if (!attempts.retry.allows(error)) throw error;
           options.onFailure?.();
-          await this.backOff(view, partition, leader, task.retry, (task.last = error), task.signal);
+          await this.backOff(view, partition, leader, attempts.retry, (attempts.last = error), attempts.signal);
         }
       }
     });
@@ -145,19 +144,23 @@ export class Cluster {
 
   /** Calls any broker, and the next one after a retriable error. */
   callAny<O extends Operation>(op: O, request: Request<O>, options: WaitOptions = {}): Promise<Answer<O>> {
-    return this.#run(`No broker at ${this.#urls.join(' or ')} answered the ${op} request`, options, async (task) => {
-      await this.#start(task.signal);
-      const brokers = this.#brokersConnectedFirst();
-      for (let turn = 0; ; turn++) {
-        try {
-          return await this.callBroker(brokers[turn % brokers.length]!, op, request, task.signal);
-        } catch (error) {
-          if (!(error instanceof LogtopicError && error.retriable)) throw error;
-          task.last = error;
-          await this.#wait(new Notifier(), task.retry.nextDelayMs(), task.signal);
+    return this.#run(
+      `No broker at ${this.#urls.join(' or ')} answered the ${op} request`,
+      options,
+      async (attempts) => {
+        await this.#start(attempts.signal);
+        const brokers = this.#brokersConnectedFirst();
+        for (let turn = 0; ; turn++) {
+          try {
+            return await this.callBroker(brokers[turn % brokers.length]!, op, request, attempts.signal);
+          } catch (error) {
+            if (!(error instanceof LogtopicError && error.retriable)) throw error;
+            attempts.last = error;
+            await this.#wait(new Notifier(), attempts.retry.nextDelayMs(), attempts.signal);
+          }
         }
-      }
-    });
+      },
+    );
   }
 
   /** One attempt at one broker. */
@@ -250,27 +253,31 @@ export class Cluster {
     this.#pool.close(error);
   }
 
-  async #run<T>(what: string, { signal, timeoutMs }: WaitOptions, work: (task: Task) => Promise<T>): Promise<T> {
+  async #run<T>(
+    what: string,
+    { signal, timeoutMs }: WaitOptions,
+    work: (attempts: Attempts) => Promise<T>,
+  ): Promise<T> {
     signal?.throwIfAborted();
     this.#closing.signal.throwIfAborted();
     const retry = new Retry(this.environment);
     if (timeoutMs === undefined || timeoutMs === Infinity) return work({ signal, retry });
     const limit = new AbortController();
-    const task: Task = { signal: limit.signal, retry };
+    const attempts: Attempts = { signal: limit.signal, retry };
     const timer = this.clock.after(duration('timeoutMs', timeoutMs), () =>
-      limit.abort(timedOut(what, timeoutMs, task.last)),
+      limit.abort(timedOut(what, timeoutMs, attempts.last)),
     );
     const forget = onAbort(signal, () => limit.abort(signal?.reason));
     try {
-      return await work(task);
+      return await work(attempts);
     } finally {
       timer.cancel();
       forget();
     }
   }
 
-  async #lookUp(name: string, { create = false, onAwait }: LookUpOptions, task: Task): Promise<TopicView> {
-    const { signal, retry } = task;
+  async #lookUp(name: string, { create = false, onAwait }: LookUpOptions, attempts: Attempts): Promise<TopicView> {
+    const { signal, retry } = attempts;
     await this.#start(signal);
     const view = await lookUp(this.#brokersConnectedFirst(), {
       clock: this.clock,
@@ -288,7 +295,7 @@ export class Cluster {
         return this.#metadata.viewFrom(reply, name);
       },
       wait: (notifier, ms) => this.#wait(notifier, ms, signal),
-      onFailure: (error) => this.#report(retry, (task.last = error)),
+      onFailure: (error) => this.#report(retry, (attempts.last = error)),
     });
     if (view) return view;
     const message =

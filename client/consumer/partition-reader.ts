@@ -218,7 +218,7 @@ export class PartitionReader {
     this.#highWatermark = endOffset;
     if (offset > endOffset) {
       const message = `Cannot read ${this.#name} from offset ${offset}: it ends at ${endOffset}. Give an offset up to that.`;
-      throw new LogtopicError('OFFSET_OUT_OF_RANGE', message, { details: { ...this.#place, offset, endOffset } });
+      throw new LogtopicError('OFFSET_OUT_OF_RANGE', message, { details: { ...this.#details, offset, endOffset } });
     }
     this.#context.onNews(this);
   }
@@ -250,7 +250,7 @@ export class PartitionReader {
         this.view,
         this.partition,
         'fetch',
-        (place) => ({ ...place, ...request }),
+        (address) => ({ ...address, ...request }),
         {
           signal,
           // A partition without a leader must not keep memory from those that have one: from here on it only waits.
@@ -275,7 +275,7 @@ export class PartitionReader {
       const message =
         `What the broker sends of ${this.#name} keeps failing its checks: ${problem}. ` +
         `Look for a faulty proxy or memory, and check the broker's files with: logtopic verify DIR`;
-      throw new LogtopicError('CORRUPT_BATCH', message, { details: { ...this.#place, offset } });
+      throw new LogtopicError('CORRUPT_BATCH', message, { details: { ...this.#details, offset } });
     }
     const { spans, nextOffset } = splitPayload(payload, offset, this.#stopAt);
     if (nextOffset === offset) return offset;
@@ -307,7 +307,7 @@ export class PartitionReader {
     if (expired && this.#floating && offset === this.position) {
       this.#position = nextOffset;
     } else {
-      const skipped = { ...this.#place, from: offset, to, reason: expired ? 'expired' : 'damaged' } as const;
+      const skipped = { ...this.#details, from: offset, to, reason: expired ? 'expired' : 'damaged' } as const;
       if (!(expired ? skipExpired : skipDamaged)) throw lost(skipped, error);
       this.#items.push({ nextOffset, skipped });
     }
@@ -319,7 +319,7 @@ export class PartitionReader {
     return `${this.view.topic}-${this.partition}`;
   }
 
-  get #place(): { topic: string; partition: number } {
+  get #details(): { topic: string; partition: number } {
     return { topic: this.view.topic, partition: this.partition };
   }
 }

@@ -29,7 +29,7 @@ export async function locate(
     view,
     partition,
     'offsets',
-    (place) => ({ ...place, time, startOnly }),
+    (address) => ({ ...address, time, startOnly }),
     options,
   );
   const { startOffset, endOffset, found } = reply;

@@ -5,7 +5,7 @@ import type { Cluster } from '../cluster/cluster.ts';
 import type { Readings } from '../consumer/fetcher.ts';
 import { toPosition } from './admin.ts';
 import type { Committer } from './committer.ts';
-import { placeKey, OwnedPartition } from './owned-partition.ts';
+import { partitionKey, OwnedPartition } from './owned-partition.ts';
 import type { GroupPartition } from './owned-partition.ts';
 import { locate } from '../consumer/position.ts';
 import type { Position } from '../consumer/position.ts';
@@ -45,7 +45,7 @@ export class Assignment {
   /** For partitions that have no setting of their own, those still to come included. */
   allPaused = false;
   readonly #options: AssignmentOptions;
-  readonly #tenures = new Map<string, OwnedPartition>();
+  readonly #partitions = new Map<string, OwnedPartition>();
   readonly #former = new Set<string>();
   readonly #lookUps = new Map<string, Promise<unknown>>();
   #callbacks: Promise<void> = Promise.resolve();
@@ -55,19 +55,19 @@ export class Assignment {
   }
 
   get all(): OwnedPartition[] {
-    return [...this.#tenures.values()];
+    return [...this.#partitions.values()];
   }
 
-  get(place: { topic: string; partition: number }): OwnedPartition | undefined {
-    return this.#tenures.get(placeKey(place));
+  get(named: { topic: string; partition: number }): OwnedPartition | undefined {
+    return this.#partitions.get(partitionKey(named));
   }
 
-  /** Whether an earlier tenure of this partition has ended. */
-  hadBefore(place: { topic: string; partition: number }): boolean {
-    return this.#former.has(placeKey(place));
+  /** Whether the member has owned this partition before, and let it go or lost it. */
+  hadBefore(named: { topic: string; partition: number }): boolean {
+    return this.#former.has(partitionKey(named));
   }
 
-  /** Brings the holdings in line with all that the coordinator says the member owns. */
+  /** Brings the assignment in line with all that the coordinator says the member owns. */
   reconcile(grants: readonly GroupGrant[]): void {
     this.loseAllBut(grants);
     const gained: OwnedPartition[] = [];
@@ -75,18 +75,18 @@ export class Assignment {
     for (const grant of grants) {
       const { topic, topicId } = this.#options.views.get(grant.topic) ?? grant;
       if (topicId !== grant.topicId) throw topicReplaced(topic, topicId, grant.topicId);
-      let tenure = this.get(grant);
-      if (!tenure) {
-        this.#tenures.set(placeKey(grant), (tenure = new OwnedPartition(grant)));
-        gained.push(tenure);
+      let owned = this.get(grant);
+      if (!owned) {
+        this.#partitions.set(partitionKey(grant), (owned = new OwnedPartition(grant)));
+        gained.push(owned);
       }
-      if (grant.revoking && tenure.state === 'held') revoked.push(tenure);
+      if (grant.revoking && owned.state === 'held') revoked.push(owned);
     }
-    for (const tenure of revoked) this.#stopReading(tenure, 'revoking');
+    for (const owned of revoked) this.#stopReading(owned, 'revoking');
     this.#inTurn(gained, () => this.#announce(gained));
     // Each goes as soon as it can, and outside the callbacks' turns, so that a slow one holds up no other.
     if (!this.#options.fetcher.drained) this.release(revoked.filter(({ inHand }) => !inHand));
-    else for (const tenure of revoked) void this.#drained(tenure).then(() => this.release([tenure]));
+    else for (const owned of revoked) void this.#drained(owned).then(() => this.release([owned]));
   }
 
   loseAllBut(grants: readonly GroupGrant[]): void {
@@ -94,40 +94,40 @@ export class Assignment {
     this.lose(this.all.filter(({ grant }) => !generations.has(grant.generation)));
   }
 
-  lose(tenures: readonly OwnedPartition[]): void {
-    const lost = tenures.filter(({ state }) => state !== 'gone');
-    for (const tenure of lost) this.#end(tenure);
-    this.#inTurn(lost, () => this.#farewell(lost, this.#options.callbacks.onLost));
+  lose(partitions: readonly OwnedPartition[]): void {
+    const lost = partitions.filter(({ state }) => state !== 'gone');
+    for (const owned of lost) this.#end(owned);
+    this.#inTurn(lost, () => this.#announceEnd(lost, this.#options.callbacks.onLost));
   }
 
   /** Hands on revoked partitions that the loop has finished with. */
-  release(tenures: readonly OwnedPartition[]): void {
+  release(partitions: readonly OwnedPartition[]): void {
     const { committer, callbacks, onError } = this.#options;
-    const ours = (): OwnedPartition[] => tenures.filter(({ state }) => state === 'revoking');
-    this.#inTurn(tenures, async () => {
-      await this.#farewell(ours(), callbacks.onRevoked);
+    const ours = (): OwnedPartition[] => partitions.filter(({ state }) => state === 'revoking');
+    this.#inTurn(partitions, async () => {
+      await this.#announceEnd(ours(), callbacks.onRevoked);
       const released = ours();
-      for (const tenure of released) {
-        tenure.state = 'releasing';
-        committer.queueRelease(tenure);
+      for (const owned of released) {
+        owned.state = 'releasing';
+        committer.queueRelease(owned);
       }
-      committer.flush().then(() => released.forEach((tenure) => this.#end(tenure)), onError);
+      committer.flush().then(() => released.forEach((owned) => this.#end(owned)), onError);
     });
   }
 
   /** Stops all reading and runs the last callbacks. The partitions stay the member's, for a last commit. */
   async finish(): Promise<void> {
     const held = this.all.filter(({ state }) => state !== 'releasing');
-    for (const tenure of held) this.#stopReading(tenure, 'revoking');
-    if (this.#options.fetcher.drained) await Promise.all(held.map((tenure) => this.#drained(tenure)));
+    for (const owned of held) this.#stopReading(owned, 'revoking');
+    if (this.#options.fetcher.drained) await Promise.all(held.map((owned) => this.#drained(owned)));
     const ours = (): OwnedPartition[] => held.filter(({ state }) => state === 'revoking');
-    this.#inTurn(held, () => this.#farewell(ours(), this.#options.callbacks.onRevoked));
+    this.#inTurn(held, () => this.#announceEnd(ours(), this.#options.callbacks.onRevoked));
     await this.told();
   }
 
   /** The member has left. */
   clear(): void {
-    for (const tenure of this.all) this.#end(tenure);
+    for (const owned of this.all) this.#end(owned);
   }
 
   /** Resolves once the callbacks that are due have run. */
@@ -135,56 +135,56 @@ export class Assignment {
     return this.#callbacks;
   }
 
-  applyPause(tenure: OwnedPartition): void {
-    tenure.reader?.setPaused?.(tenure.paused ?? this.allPaused);
+  applyPause(owned: OwnedPartition): void {
+    owned.reader?.setPaused?.(owned.paused ?? this.allPaused);
   }
 
   async #drained({ grant }: OwnedPartition): Promise<void> {
     await this.#options.fetcher.drained?.(grant.topic, grant.partition);
   }
 
-  #inTurn(tenures: readonly OwnedPartition[], task: () => Promise<void>): void {
-    if (tenures.length > 0) this.#callbacks = this.#callbacks.then(task).catch(this.#options.onError);
+  #inTurn(partitions: readonly OwnedPartition[], task: () => Promise<void>): void {
+    if (partitions.length > 0) this.#callbacks = this.#callbacks.then(task).catch(this.#options.onError);
   }
 
   async #announce(gained: readonly OwnedPartition[]): Promise<void> {
     const held = gained.filter(({ state }) => state === 'held');
     if (held.length === 0) return;
-    for (const tenure of held) tenure.announced = true;
-    await this.#options.callbacks.onAssigned?.(held.map((tenure) => tenure.describe()));
+    for (const owned of held) owned.announced = true;
+    await this.#options.callbacks.onAssigned?.(held.map((owned) => owned.describe()));
     // Each starts by itself, so that one without a leader holds up no other.
-    for (const tenure of held) {
-      this.#start(tenure).catch((error: unknown) => {
-        if (tenure.state === 'held') this.#options.onError(error);
+    for (const owned of held) {
+      this.#start(owned).catch((error: unknown) => {
+        if (owned.state === 'held') this.#options.onError(error);
       });
     }
   }
 
-  async #farewell(tenures: readonly OwnedPartition[], callback: Callback): Promise<void> {
-    const announced = tenures.filter((tenure) => tenure.announced);
-    for (const tenure of announced) tenure.announced = false;
+  async #announceEnd(partitions: readonly OwnedPartition[], callback: Callback): Promise<void> {
+    const announced = partitions.filter((owned) => owned.announced);
+    for (const owned of announced) owned.announced = false;
     try {
-      if (announced.length > 0) await callback?.(announced.map((tenure) => tenure.describe()));
+      if (announced.length > 0) await callback?.(announced.map((owned) => owned.describe()));
     } catch (error) {
       // Its commit came too late, which can happen to any member and costs only repeats.
       if (!hasCode(error, 'MEMBER_FENCED')) throw error;
     }
   }
 
-  async #start(tenure: OwnedPartition): Promise<void> {
+  async #start(owned: OwnedPartition): Promise<void> {
     const { cluster, fetcher, views, untilEnd, onNews } = this.#options;
-    const { topic, partition, offset } = tenure.grant;
-    const { signal } = tenure.reading;
+    const { topic, partition, offset } = owned.grant;
+    const { signal } = owned.reading;
     const view = views.get(topic)!;
     while (!view.partitions[partition]) {
       await this.#lookUp(topic);
       if (view.replaced) throw view.replaced;
       if (!view.partitions[partition]) await sleep(cluster.clock, LOOK_AGAIN_MS, signal);
     }
-    const from = offset ?? (await this.#commitStart(tenure, view));
+    const from = offset ?? (await this.#commitStart(owned, view));
     signal.throwIfAborted();
-    tenure.reader = fetcher.add(view, partition, tenure.sought ?? from, { untilEnd });
-    this.applyPause(tenure);
+    owned.reader = fetcher.add(view, partition, owned.sought ?? from, { untilEnd });
+    this.applyPause(owned);
     onNews();
   }
 
@@ -198,33 +198,32 @@ export class Assignment {
   }
 
   /** Without this commit, the next owner would find a later `latest`, and skip what came in between. */
-  async #commitStart(tenure: OwnedPartition, view: TopicView): Promise<Position> {
+  async #commitStart(owned: OwnedPartition, view: TopicView): Promise<Position> {
     const { cluster, committer, awaited } = this.#options;
-    const { signal } = tenure.reading;
-    const wanted = toPosition(tenure.grant.start ?? { kind: 'earliest' });
+    const { signal } = owned.reading;
+    const wanted = toPosition(owned.grant.start ?? { kind: 'earliest' });
     const start = wanted === 'latest' && awaited.has(view.topic) ? 'earliest' : wanted;
-    const found = await locate(cluster, view, tenure.grant.partition, start, { signal });
+    const found = await locate(cluster, view, owned.grant.partition, start, { signal });
     signal.throwIfAborted();
     const offset = Math.min(Math.max(found.offset, found.startOffset), found.endOffset);
-    tenure.finishAt(offset);
-    committer.queue(tenure, offset);
+    owned.finishAt(offset);
+    committer.queue(owned, offset);
     await committer.flush();
     return start === 'earliest' ? start : offset;
   }
 
-  #stopReading(tenure: OwnedPartition, state: 'revoking' | 'gone'): void {
-    if (tenure.state === 'held' && tenure.reader)
-      this.#options.fetcher.remove(tenure.grant.topic, tenure.grant.partition);
-    tenure.state = state;
-    tenure.reading.abort(NOT_OURS);
+  #stopReading(owned: OwnedPartition, state: 'revoking' | 'gone'): void {
+    if (owned.state === 'held' && owned.reader) this.#options.fetcher.remove(owned.grant.topic, owned.grant.partition);
+    owned.state = state;
+    owned.reading.abort(NOT_OURS);
   }
 
-  #end(tenure: OwnedPartition): void {
-    if (tenure.state === 'gone') return;
-    this.#stopReading(tenure, 'gone');
-    this.#options.fetcher.release?.(tenure.grant.topic, tenure.grant.partition);
-    this.#tenures.delete(placeKey(tenure.grant));
-    this.#former.add(placeKey(tenure.grant));
+  #end(owned: OwnedPartition): void {
+    if (owned.state === 'gone') return;
+    this.#stopReading(owned, 'gone');
+    this.#options.fetcher.release?.(owned.grant.topic, owned.grant.partition);
+    this.#partitions.delete(partitionKey(owned.grant));
+    this.#former.add(partitionKey(owned.grant));
     this.#options.onNews();
   }
 }

@@ -11,7 +11,7 @@ export interface CommitterOptions {
   readonly signal: AbortSignal;
   /** Queues whatever is to be committed without being asked. */
   readonly collect: () => void;
-  readonly onFenced: (tenures: OwnedPartition[]) => void;
+  readonly onFenced: (partitions: OwnedPartition[]) => void;
   readonly onError: (error: unknown) => void;
 }
 
@@ -30,13 +30,13 @@ export class Committer {
     options.signal.addEventListener('abort', () => this.#timer?.cancel(), { once: true });
   }
 
-  queue(tenure: OwnedPartition, offset: number): void {
-    tenure.collected = tenure.finished;
-    this.#queue.set(tenure, { ...this.#queue.get(tenure), offset });
+  queue(owned: OwnedPartition, offset: number): void {
+    owned.collected = owned.finished;
+    this.#queue.set(owned, { ...this.#queue.get(owned), offset });
   }
 
-  queueRelease(tenure: OwnedPartition): void {
-    this.#queue.set(tenure, { ...this.#queue.get(tenure), release: true });
+  queueRelease(owned: OwnedPartition): void {
+    this.#queue.set(owned, { ...this.#queue.get(owned), release: true });
   }
 
   /** Something may be worth committing: look soon, but no more often than the interval. */
@@ -49,7 +49,7 @@ export class Committer {
     });
   }
 
-  /** Resolves once all that is queued is stored, with the tenures that were fenced instead. */
+  /** Resolves once all that is queued is stored, with the partitions that were fenced instead. */
   flush(): Promise<Set<OwnedPartition>> {
     const { promise } = (this.#waiting ??= deferred());
     this.#send();

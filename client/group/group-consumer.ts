@@ -56,7 +56,7 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
 
   /** The partitions that the member has now, each with how far the loop has got. `commit` takes the list. */
   assignment(): GroupPartition[] {
-    return this.#member.assignment();
+    return this.#member.describeAssignment();
   }
 
   /**
@@ -64,34 +64,34 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
    * the others are committed all the same.
    */
   async commit(what: Committable | readonly Committable[]): Promise<void> {
-    const { committer, holdings, session } = this.#member;
+    const { committer, assignment, session } = this.#member;
     const accepted = new Map<OwnedPartition, number>();
     let refused: { topic: string; partition: number } | undefined;
     for (const item of [what].flat()) {
       if (typeof item !== 'object' || item === null) {
         throw invalid('What to commit', item, 'a batch, a record, a { topic, partition, offset } or a list of them');
       }
-      const place = this.#place(item);
+      const named = this.#resolve(item);
       const offset = offsetOf(item);
       if (offset === null) continue;
-      const tenure = holdings.get(place);
-      if (tenure && tenure.state !== 'releasing' && tenure.covers(offset)) accepted.set(tenure, offset);
-      else if (tenure && tenure.state !== 'releasing' && !holdings.hadBefore(place)) throw notReached(place, offset);
-      else refused ??= place;
+      const owned = assignment.get(named);
+      if (owned && owned.state !== 'releasing' && owned.covers(offset)) accepted.set(owned, offset);
+      else if (owned && owned.state !== 'releasing' && !assignment.hadBefore(named)) throw notReached(named, offset);
+      else refused ??= named;
     }
-    for (const [tenure, offset] of accepted) committer.queue(tenure, offset);
+    for (const [owned, offset] of accepted) committer.queue(owned, offset);
     const lost = accepted.size > 0 ? await committer.flush() : undefined;
-    refused ??= [...accepted.keys()].find((tenure) => lost?.has(tenure))?.grant;
+    refused ??= [...accepted.keys()].find((owned) => lost?.has(owned))?.grant;
     if (refused) throw fenced(session.membership.group, refused);
   }
 
   /** The next batch of that partition, or of each that the member has now, starts at the position. */
   seek(position: Position, partition?: PartitionRef): void {
     checkPosition('position', position);
-    const tenures = partition === undefined ? this.#member.holdings.all : this.#tenures([partition]);
-    for (const tenure of tenures) {
-      tenure.sought = position;
-      tenure.reader?.seek?.(position);
+    const chosen = partition === undefined ? this.#member.assignment.all : this.#owned([partition]);
+    for (const owned of chosen) {
+      owned.sought = position;
+      owned.reader?.seek?.(position);
     }
     this.#member.committer.nudge();
   }
@@ -134,27 +134,27 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
   }
 
   #setPaused(partitions: readonly PartitionRef[] | undefined, paused: boolean): void {
-    const { holdings } = this.#member;
-    if (!partitions) holdings.allPaused = paused;
-    for (const tenure of partitions ? this.#tenures(partitions) : holdings.all) {
-      tenure.paused = partitions ? paused : undefined;
-      holdings.applyPause(tenure);
+    const { assignment } = this.#member;
+    if (!partitions) assignment.allPaused = paused;
+    for (const owned of partitions ? this.#owned(partitions) : assignment.all) {
+      owned.paused = partitions ? paused : undefined;
+      assignment.applyPause(owned);
     }
   }
 
   /** A partition can go at any moment, so naming one that has gone is no mistake. */
-  #tenures(partitions: readonly PartitionRef[]): OwnedPartition[] {
-    const { holdings } = this.#member;
+  #owned(partitions: readonly PartitionRef[]): OwnedPartition[] {
+    const { assignment } = this.#member;
     return partitions.flatMap((ref) => {
-      const place = this.#place(ref);
-      const tenure = holdings.get(place);
-      if (tenure || holdings.hadBefore(place)) return tenure ?? [];
-      const message = `This member does not have ${place.topic}-${place.partition}. onAssigned tells it what it has.`;
-      throw new LogtopicError('INVALID_ARGUMENT', message, { details: place });
+      const named = this.#resolve(ref);
+      const owned = assignment.get(named);
+      if (owned || assignment.hadBefore(named)) return owned ?? [];
+      const message = `This member does not have ${named.topic}-${named.partition}. onAssigned tells it what it has.`;
+      throw new LogtopicError('INVALID_ARGUMENT', message, { details: named });
     });
   }
 
-  #place(ref: PartitionRef): { topic: string; partition: number } {
+  #resolve(ref: PartitionRef): { topic: string; partition: number } {
     const { topics } = this.#member.session.membership;
     const { topic = topics.length === 1 ? topics[0] : undefined, partition } =
       typeof ref === 'object' ? ref : { topic: undefined, partition: ref };
@@ -169,11 +169,11 @@ function offsetOf(item: Committable): number | null {
   return item.offset === null ? null : wholeNumber('offset', item.offset, 0);
 }
 
-function notReached(place: { topic: string; partition: number }, offset: number): LogtopicError {
+function notReached(named: { topic: string; partition: number }, offset: number): LogtopicError {
   return new LogtopicError(
     'INVALID_ARGUMENT',
-    `Cannot commit offset ${offset} of ${place.topic}-${place.partition}: this member has not been there. ` +
+    `Cannot commit offset ${offset} of ${named.topic}-${named.partition}: this member has not been there. ` +
       'Commit the offset after the last record handled; to move the group, seek or use "logtopic groups reset".',
-    { details: { ...place, offset } },
+    { details: { ...named, offset } },
   );
 }

@@ -24,7 +24,7 @@ export const FINISHED = new LogtopicError('CLOSED', 'The consumer was closed.');
 export class GroupMember {
   readonly session: GroupSession;
   readonly committer: Committer;
-  readonly holdings: Assignment;
+  readonly assignment: Assignment;
   readonly #cluster: Cluster;
   readonly #options: GroupConsumeOptions;
   readonly #onLeft: () => void;
@@ -63,10 +63,10 @@ export class GroupMember {
       intervalMs: wholeNumber('commitIntervalMs', options.commitIntervalMs ?? 250, 0),
       signal: this.#left.signal,
       collect: () => this.#collect(),
-      onFenced: (tenures) => this.#onFenced(tenures),
+      onFenced: (partitions) => this.#onFenced(partitions),
       onError,
     });
-    this.holdings = new Assignment({
+    this.assignment = new Assignment({
       cluster,
       fetcher: this.#fetcher,
       committer: this.committer,
@@ -84,8 +84,8 @@ export class GroupMember {
     return this.#stopped.signal.aborted && !this.#leaving;
   }
 
-  assignment(): GroupPartition[] {
-    return this.holdings.all.filter(({ announced }) => announced).map((tenure) => tenure.describe());
+  describeAssignment(): GroupPartition[] {
+    return this.assignment.all.filter(({ announced }) => announced).map((owned) => owned.describe());
   }
 
   async ready(): Promise<void> {
@@ -104,10 +104,10 @@ export class GroupMember {
       while (!signal.aborted) {
         const batch = this.session.trusted ? this.#fetcher.poll() : undefined;
         if (batch) {
-          const tenure = (this.#hand = this.holdings.get(batch)!);
-          tenure.hand(batch);
+          const owned = (this.#hand = this.assignment.get(batch)!);
+          owned.hand(batch);
           yield batch;
-          this.#finishBatch(tenure);
+          this.#finishBatch(owned);
         } else if (this.#options.untilEnd && this.#everyPartition(({ reader }) => reader?.finished)) {
           this.stop(FINISHED);
         } else {
@@ -148,7 +148,7 @@ export class GroupMember {
     this.#forget.push(onAbort(signal, () => this.stop(signal?.reason)));
     this.#forget.push(onAbort(this.#cluster.closing, () => this.stop(FINISHED)));
     this.#run().catch((error: unknown) => {
-      if (hasCode(error, 'MEMBER_FENCED')) this.holdings.lose(this.holdings.all);
+      if (hasCode(error, 'MEMBER_FENCED')) this.assignment.lose(this.assignment.all);
       if (error !== this.#stopped.signal.reason) this.fail(error);
     });
   }
@@ -168,20 +168,20 @@ export class GroupMember {
 
   #onHeartbeat({ grants, incoming }: Reply<'groupHeartbeat'>): void {
     if (this.#stopped.signal.aborted) {
-      if (grants && this.#fetcher.release) this.holdings.loseAllBut(grants);
+      if (grants && this.#fetcher.release) this.assignment.loseAllBut(grants);
       return;
     }
     // A member that has been dropped is told that it owns nothing. Its next heartbeat joins again, and learns its share.
-    const mayBeDropped = !this.session.trusted || (grants?.length === 0 && this.holdings.all.some(isKept));
+    const mayBeDropped = !this.session.trusted || (grants?.length === 0 && this.assignment.all.some(isKept));
     this.#incoming = undefined;
-    if (grants) this.holdings.reconcile(grants);
+    if (grants) this.assignment.reconcile(grants);
     if (!mayBeDropped) this.#incoming = incoming;
     this.#hear();
   }
 
-  #onFenced(tenures: readonly OwnedPartition[]): void {
-    if (tenures.some(isKept)) this.#incoming = undefined;
-    this.holdings.lose(tenures);
+  #onFenced(partitions: readonly OwnedPartition[]): void {
+    if (partitions.some(isKept)) this.#incoming = undefined;
+    this.assignment.lose(partitions);
   }
 
   #hear(): void {
@@ -193,24 +193,24 @@ export class GroupMember {
   }
 
   /** False while the member is still to get some. */
-  #everyPartition(test: (tenure: OwnedPartition) => boolean | undefined): boolean {
-    return this.#incoming === 0 && this.holdings.all.every((tenure) => tenure.state === 'held' && test(tenure));
+  #everyPartition(test: (owned: OwnedPartition) => boolean | undefined): boolean {
+    return this.#incoming === 0 && this.assignment.all.every((owned) => owned.state === 'held' && test(owned));
   }
 
-  #finishBatch(tenure: OwnedPartition): void {
+  #finishBatch(owned: OwnedPartition): void {
     this.#hand = undefined;
     // The last commit may be under way, and the batch was not finished when the member chose to leave.
     if (this.#leaving) return;
-    tenure.inHand = false;
-    if (tenure.state === 'revoking') this.holdings.release([tenure]);
+    owned.inHand = false;
+    if (owned.state === 'revoking') this.assignment.release([owned]);
     if (this.#automatic) this.committer.nudge();
   }
 
   #collect(): void {
     if (!this.#automatic) return;
-    for (const tenure of this.holdings.all) {
-      const { finished, collected } = tenure;
-      if (finished !== null && finished !== collected) this.committer.queue(tenure, finished);
+    for (const owned of this.assignment.all) {
+      const { finished, collected } = owned;
+      if (finished !== null && finished !== collected) this.committer.queue(owned, finished);
     }
   }
 
@@ -222,7 +222,7 @@ export class GroupMember {
 
   async #leave(): Promise<void> {
     const { group, sessionTimeoutMs } = this.session.membership;
-    await this.holdings.finish();
+    await this.assignment.finish();
     const timer = this.#cluster.clock.after(sessionTimeoutMs, () => {
       const message =
         `The last offsets of group ${JSON.stringify(group)} could not be committed within ${sessionTimeoutMs} ms, ` +
@@ -231,12 +231,12 @@ export class GroupMember {
     });
     try {
       await this.committer.flush();
-      await this.holdings.told();
+      await this.assignment.told();
     } finally {
       await this.session.leave(this.#left.signal);
       timer.cancel();
       this.#left.abort(FINISHED);
-      this.holdings.clear();
+      this.assignment.clear();
       for (const forget of this.#forget) forget();
       this.#onLeft();
     }

@@ -6,7 +6,7 @@ import type { Position } from '../consumer/position.ts';
 export interface GroupPartition {
   readonly topic: string;
   readonly partition: number;
-  /** The offset after all that the loop has finished with. Null while the group has no place in the partition. */
+  /** The offset after all that the loop has finished with. Null while the group has no offset in the partition. */
   readonly offset: number | null;
 }
 
@@ -56,7 +56,7 @@ export class OwnedPartition {
     this.#reach(nextOffset);
   }
 
-  /** Whether the application has been at this offset during this tenure. */
+  /** Whether the application has been at this offset since the member got the partition. */
   covers(offset: number): boolean {
     return offset === this.finished || (offset >= this.#lowest && offset <= this.#highest);
   }
@@ -71,7 +71,7 @@ export class OwnedPartition {
   }
 }
 
-export function placeKey({ topic, partition }: { topic: string; partition: number }): string {
+export function partitionKey({ topic, partition }: { topic: string; partition: number }): string {
   return `${partition} ${topic}`;
 }
 

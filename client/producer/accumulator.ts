@@ -6,7 +6,7 @@ import { partitionForKey } from '../../protocol/records/murmur2.ts';
 import type { Reply } from '../../protocol/messages/operations.ts';
 import type { Cluster } from '../cluster/cluster.ts';
 import { OutgoingBatch } from './outgoing-batch.ts';
-import type { Listener } from './outgoing-batch.ts';
+import type { RecordCallback } from './outgoing-batch.ts';
 import { PartitionSender, reasonOf, undelivered } from './partition-sender.ts';
 import type { Acks } from './partition-sender.ts';
 import { randomProducerId, Sequencer } from './sequencer.ts';
@@ -72,10 +72,10 @@ export class Accumulator {
     value: RecordData,
     headers: readonly HeaderInput[] | undefined,
     timestamp: number,
-    listener: Listener | undefined,
+    callback: RecordCallback | undefined,
   ): void {
     if (key === null && this.view.compacted) throw keyRequired(this.view.topic);
-    const expectOffset = listener?.expectOffset;
+    const expectOffset = callback?.expectOffset;
     if (expectOffset !== undefined && (partition ?? key) === null && this.view.partitions.length > 1) {
       const message = `expectOffset is about one partition, and ${this.view.topic} has several. Give the record a key or a partition.`;
       throw new LogtopicError('INVALID_ARGUMENT', message);
@@ -85,7 +85,7 @@ export class Accumulator {
     while (lane.open) {
       const batch = lane.open;
       if (batch.builder.append(key, value, headers, timestamp)) {
-        this.bufferedBytes += batch.added(timestamp, listener);
+        this.bufferedBytes += batch.added(timestamp, callback);
         return;
       }
       this.#seal(lane);
@@ -97,7 +97,7 @@ export class Accumulator {
     const initialBytes = Math.max(256, Math.ceil(lane.lastBatchBytes * 1.125));
     const batch = new OutgoingBatch({ maxBytes, initialBytes }, this.#cluster.clock.elapsed() + deliveryTimeoutMs);
     batch.builder.append(key, value, headers, timestamp);
-    const sizeBytes = batch.added(timestamp, listener);
+    const sizeBytes = batch.added(timestamp, callback);
     if (sizeBytes > maxBytes) this.#checkSize(codec === 'none' ? sizeBytes : batch.encode(codec).length);
     this.bufferedBytes += sizeBytes;
     this.#unsettled.add(batch);

@@ -16,7 +16,7 @@ export interface Acknowledgement {
 }
 
 /** Someone waiting to hear of one record. */
-export interface Listener {
+export interface RecordCallback {
   readonly resolve: (acknowledgement: Acknowledgement) => void;
   readonly reject: (error: unknown) => void;
   readonly expectOffset?: number | undefined;
@@ -41,7 +41,7 @@ export class OutgoingBatch {
   attempt: { cancel: (reason: unknown) => void; outcome?: Reply<'produce'> | LogtopicError } | undefined;
   #builder: BatchBuilder | undefined;
   #bytes: Uint8Array | undefined;
-  readonly #listeners: { listener: Listener; index: number; timestamp: number }[] = [];
+  readonly #callbacks: { callback: RecordCallback; index: number; timestamp: number }[] = [];
 
   constructor(options: BuilderOptions, deadline: number) {
     this.#builder = new BatchBuilder(options);
@@ -66,9 +66,9 @@ export class OutgoingBatch {
   }
 
   /** Accounts for the record that the builder has just taken, and gives the bytes that it added. */
-  added(timestamp: number, listener: Listener | undefined): number {
+  added(timestamp: number, callback: RecordCallback | undefined): number {
     const addedBytes = this.#builder!.sizeBytes - this.sizeBytes;
-    if (listener) this.#listeners.push({ listener, index: this.count, timestamp });
+    if (callback) this.#callbacks.push({ callback, index: this.count, timestamp });
     else this.unattended = true;
     this.count++;
     this.sizeBytes += addedBytes;
@@ -90,12 +90,12 @@ export class OutgoingBatch {
   resolve(partition: number, { baseOffset, appendTime }: Reply<'produce'>): void {
     if (this.#bytes) giveBack(this.#bytes);
     this.#bytes = undefined;
-    for (const { listener, index, timestamp } of this.#listeners) {
-      listener.resolve({ partition, offset: baseOffset + index, timestamp: appendTime ?? timestamp });
+    for (const { callback, index, timestamp } of this.#callbacks) {
+      callback.resolve({ partition, offset: baseOffset + index, timestamp: appendTime ?? timestamp });
     }
   }
 
   reject(error: unknown): void {
-    for (const { listener } of this.#listeners) listener.reject(error);
+    for (const { callback } of this.#callbacks) callback.reject(error);
   }
 }

@@ -8,7 +8,7 @@ import type { AccumulatorOptions } from './accumulator.ts';
 import type { Cluster } from '../cluster/cluster.ts';
 import { checkNames, checkRecord, SIGNATURES } from '../mistakes.ts';
 import { choice, duration, invalid, topicName, wholeNumber } from '../options.ts';
-import type { Acknowledgement, Listener, OutgoingBatch } from './outgoing-batch.ts';
+import type { Acknowledgement, RecordCallback, OutgoingBatch } from './outgoing-batch.ts';
 import { reasonOf, undelivered } from './partition-sender.ts';
 import type { Acks } from './partition-sender.ts';
 import { traceHeaders, withTraceHeaders } from '../tracing.ts';
@@ -73,7 +73,7 @@ export interface BusyProducers {
 export let isIdle: (producer: Producer) => boolean;
 
 /** A call that is waiting for its turn at the buffer. */
-interface Entrant {
+interface WaitingCall {
   /** Buffers what there is room for, and says whether the call is done. */
   readonly enter: (accumulator: Accumulator) => boolean;
   readonly reject: (error: unknown) => void;
@@ -88,7 +88,7 @@ export class Producer {
   readonly #topic: string;
   readonly #partition: number | undefined;
   readonly #settings: AccumulatorOptions;
-  readonly #entrants = new Queue<Entrant>();
+  readonly #waiting = new Queue<WaitingCall>();
   readonly #flushes = new Set<{ batches: Set<OutgoingBatch>; done: Deferred<void> }>();
   readonly #stopped = new AbortController();
   readonly #signal: AbortSignal | undefined;
@@ -144,7 +144,7 @@ export class Producer {
         this.#append(accumulator, record, this.#cluster.clock.now(), trace, { resolve, reject, expectOffset });
         return true;
       };
-      this.#join({ enter, reject, signal });
+      this.#enqueue({ enter, reject, signal });
     });
     return abortable(acknowledged, signal);
   }
@@ -182,7 +182,7 @@ export class Producer {
       reject(error);
       iterator.return?.();
     };
-    this.#join({ enter, reject: stop, signal });
+    this.#enqueue({ enter, reject: stop, signal });
     return abortable(buffered, signal);
   }
 
@@ -193,11 +193,11 @@ export class Producer {
 
   /** Resolves once all records given so far are settled. Rejects if one that was given to `write` has failed. */
   async flush({ signal }: Abortable = {}): Promise<void> {
-    if (this.#entrants.length > 0) {
+    if (this.#waiting.length > 0) {
       await abortable(
         new Promise<void>((resolve) => {
           const enter = (): boolean => (resolve(), true);
-          this.#entrants.push({ enter, reject: () => resolve(), signal: undefined });
+          this.#waiting.push({ enter, reject: () => resolve(), signal: undefined });
         }),
         signal,
       );
@@ -253,22 +253,22 @@ export class Producer {
   }
 
   #restIfIdle(): void {
-    if (this.#entrants.length === 0 && !this.#accumulator?.unsettled.size && !this.#failure) this.#rest();
+    if (this.#waiting.length === 0 && !this.#accumulator?.unsettled.size && !this.#failure) this.#rest();
   }
 
-  #join(entrant: Entrant): void {
-    entrant.signal?.throwIfAborted();
+  #enqueue(call: WaitingCall): void {
+    call.signal?.throwIfAborted();
     if (this.#failure) throw this.#failure;
     const aborted = this.#stopped.signal.aborted || this.#signal?.aborted || this.#cluster.closing.aborted;
     if (this.#closing || this.#busy?.closing || aborted) {
       throw undelivered(new LogtopicError('CLOSED', `The producer for ${this.#topic} is closed.`), false);
     }
-    if (this.#entrants.length >= MAX_WAITING_CALLS) {
+    if (this.#waiting.length >= MAX_WAITING_CALLS) {
       const message = `${MAX_WAITING_CALLS} calls are waiting for the producer's buffer. Await send or ready, or use write.`;
       throw undelivered(new LogtopicError('OVERLOADED', message), false);
     }
     if (!this.#release) this.#wake();
-    this.#entrants.push(entrant);
+    this.#waiting.push(call);
     if (this.#accumulator) this.#admit();
     else if (!this.#lookingUp) void this.#lookUp();
   }
@@ -281,7 +281,7 @@ export class Producer {
       this.#accumulator = new Accumulator(this.#cluster, view, this.#settings);
       this.#admit();
     } catch (error) {
-      this.#turnAway(toLogtopicError(error));
+      this.#rejectWaiting(toLogtopicError(error));
     } finally {
       this.#lookingUp = false;
       this.#restIfIdle();
@@ -293,18 +293,18 @@ export class Producer {
     // An iterable given to `write` runs the application's code, which may call the producer.
     if (!accumulator || this.#admitting) return;
     this.#admitting = true;
-    for (let entrant = this.#entrants.first; entrant; entrant = this.#entrants.first) {
+    for (let call = this.#waiting.first; call; call = this.#waiting.first) {
       if (accumulator.bufferedBytes >= this.#settings.bufferBytes) {
         accumulator.ripen();
         break;
       }
       try {
-        entrant.signal?.throwIfAborted();
-        if (!entrant.enter(accumulator)) continue;
+        call.signal?.throwIfAborted();
+        if (!call.enter(accumulator)) continue;
       } catch (error) {
-        entrant.reject(error);
+        call.reject(error);
       }
-      if (this.#entrants.first === entrant) this.#entrants.shift();
+      if (this.#waiting.first === call) this.#waiting.shift();
     }
     this.#admitting = false;
     this.#restIfIdle();
@@ -315,10 +315,10 @@ export class Producer {
     record: Producible,
     now: number,
     trace: readonly HeaderInput[] | undefined,
-    listener: Listener | undefined,
+    callback: RecordCallback | undefined,
   ): void {
     if (typeof record === 'string' || ArrayBuffer.isView(record)) {
-      return accumulator.append(this.#partition, null, record, trace, now, listener);
+      return accumulator.append(this.#partition, null, record, trace, now, callback);
     }
     // A missing value is more likely a mistake than a wish to delete the key.
     if (record?.value === undefined) {
@@ -330,14 +330,14 @@ export class Producer {
     const { partition = this.#partition, key = null, value, headers, timestamp = now } = record;
     if (key !== null && typeof key !== 'string' && !ArrayBuffer.isView(key)) throw invalid('key', key, 'text or bytes');
     const all = withTraceHeaders(headers ? headerList(headers) : undefined, trace);
-    accumulator.append(partition, key, value, all, timestamp, listener);
+    accumulator.append(partition, key, value, all, timestamp, callback);
   }
 
   #settled(batch: OutgoingBatch, error: LogtopicError | undefined): void {
     if (!error) this.#acknowledged += batch.count;
     else if (!this.#failure && (batch.unattended || hasCode(error, 'TOPIC_REPLACED'))) {
       this.#failure = error;
-      this.#turnAway(reasonOf(error));
+      this.#rejectWaiting(reasonOf(error));
     }
     for (const flush of this.#flushes) {
       if (!flush.batches.delete(batch) || flush.batches.size > 0) continue;
@@ -345,20 +345,20 @@ export class Producer {
       flush.done.resolve();
     }
     // Later, so that the sender is not entered again while it is settling batches.
-    if (this.#entrants.length > 0) void Promise.resolve().then(() => this.#admit());
+    if (this.#waiting.length > 0) void Promise.resolve().then(() => this.#admit());
     else this.#restIfIdle();
   }
 
-  #turnAway(error: LogtopicError): void {
+  #rejectWaiting(error: LogtopicError): void {
     const refusal = undelivered(error, false);
-    while (this.#entrants.length > 0) this.#entrants.shift()!.reject(refusal);
+    while (this.#waiting.length > 0) this.#waiting.shift()!.reject(refusal);
   }
 
   #abort(error: LogtopicError): void {
     if (this.#stopped.signal.aborted) return;
     this.#stopped.abort(error);
     this.#rest();
-    this.#turnAway(error);
+    this.#rejectWaiting(error);
     this.#accumulator?.abort(error);
   }
 }

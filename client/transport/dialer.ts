@@ -8,21 +8,21 @@ import { onAbort } from '../../util/abort.ts';
 import { deferred } from '../../util/deferred.ts';
 
 /** One address at which a broker might be reached. */
-export interface Way {
+export interface Route {
   readonly kind: 'bootstrap' | 'direct' | 'piped';
   readonly base: string;
   readonly url: string;
 }
 
 export interface Dialed {
-  readonly way: Way;
+  readonly route: Route;
   readonly channel: Channel;
   readonly metadata: Reply<'metadata'>;
 }
 
 export interface Won extends Dialed {
-  /** The ways that had failed by then, rather than being slow or untried. */
-  readonly failed: readonly Way[];
+  /** The routes that had failed by then, rather than being slow or untried. */
+  readonly failed: readonly Route[];
 }
 
 export interface DialOptions {
@@ -31,11 +31,11 @@ export interface DialOptions {
   /** The first request on each connection. Its answer says who is there. */
   readonly hello: Request<'metadata'>;
   /** Throws if whoever answered will not do. */
-  readonly accept: (way: Way, metadata: Reply<'metadata'>) => void;
+  readonly accept: (route: Route, metadata: Reply<'metadata'>) => void;
   readonly onClose: (channel: Channel) => void;
 }
 
-/** How long one way has to itself before the next is tried beside it. */
+/** How long one route has to itself before the next is tried beside it. */
 export const HEAD_START_MS = 250;
 
 /**
@@ -44,12 +44,12 @@ export const HEAD_START_MS = 250;
  */
 const REDIAL_PAUSES_MS = [250, 250, 250, 250, 500, 500, 500, 500];
 
-export function way(kind: Way['kind'], base: string, broker?: number): Way {
+export function route(kind: Route['kind'], base: string, broker?: number): Route {
   return { kind, base, url: `${base}${WIRE_PATH}${kind === 'piped' ? `?broker=${broker}` : ''}` };
 }
 
-/** Tries the ways in order, overlapping those that are slow, and keeps the first at which the right broker answers. */
-export function dial(environment: Environment, ways: readonly Way[], options: DialOptions): Promise<Won> {
+/** Tries the routes in order, overlapping those that are slow, and keeps the first at which the right broker answers. */
+export function dial(environment: Environment, routes: readonly Route[], options: DialOptions): Promise<Won> {
   const result = deferred<Won>();
   const attempts = new Set<AbortController>();
   const errors: LogtopicError[] = [];
@@ -65,23 +65,23 @@ export function dial(environment: Environment, ways: readonly Way[], options: Di
   const startNext = (): void => {
     timer?.cancel();
     const index = started;
-    const next = ways[index];
+    const next = routes[index];
     if (done || !next) return;
-    if (++started < ways.length) timer = environment.clock.after(HEAD_START_MS, startNext);
+    if (++started < routes.length) timer = environment.clock.after(HEAD_START_MS, startNext);
     const attempt = new AbortController();
     attempts.add(attempt);
-    (next.kind === 'direct' ? greet : greetPersistently)(environment, next, attempt, options).then(
+    (next.kind === 'direct' ? open : openPersistently)(environment, next, attempt, options).then(
       (dialed) => {
         attempts.delete(attempt);
         if (done) return dialed.channel.close();
         finish();
-        result.resolve({ ...dialed, failed: ways.filter((_, each) => errors[each]) });
+        result.resolve({ ...dialed, failed: routes.filter((_, each) => errors[each]) });
       },
       (error) => {
         attempts.delete(attempt);
         errors[index] = toLogtopicError(error);
         startNext();
-        if (attempts.size === 0) result.reject(mostTelling(ways, errors));
+        if (attempts.size === 0) result.reject(mostTelling(routes, errors));
       },
     );
   };
@@ -94,19 +94,19 @@ export function dial(environment: Environment, ways: readonly Way[], options: Di
 }
 
 /** An advertised address may be someone else's broker, so its refusal is not the last word. */
-function mostTelling(ways: readonly Way[], errors: readonly LogtopicError[]): LogtopicError | undefined {
+function mostTelling(routes: readonly Route[], errors: readonly LogtopicError[]): LogtopicError | undefined {
   const isRefusal = (error: LogtopicError): boolean => hasCode(error, 'UNAUTHENTICATED', 'FORBIDDEN');
   return (
-    errors.find((error, index) => isRefusal(error) && ways[index]?.kind !== 'direct') ??
+    errors.find((error, index) => isRefusal(error) && routes[index]?.kind !== 'direct') ??
     errors.find((error) => !isRefusal(error)) ??
     errors[0]
   );
 }
 
 /** Fails when the first attempt does, so that a later one which is refused cannot end one that is merely slow. */
-function greetPersistently(
+function openPersistently(
   environment: Environment,
-  way: Way,
+  route: Route,
   attempt: AbortController,
   options: DialOptions,
 ): Promise<Dialed> {
@@ -125,7 +125,7 @@ function greetPersistently(
     attempts.add(own);
     const pauseMs = REDIAL_PAUSES_MS[count];
     if (pauseMs !== undefined) timer = environment.clock.after(pauseMs, () => start(count + 1));
-    greet(environment, way, own, options).then(
+    open(environment, route, own, options).then(
       (dialed) => {
         attempts.delete(own);
         if (done) return dialed.channel.close();
@@ -153,29 +153,29 @@ function notNeeded(): LogtopicError {
   return new LogtopicError('CLOSED', 'The connection is no longer needed.');
 }
 
-async function greet(
+async function open(
   { transport, clock }: Environment,
-  way: Way,
+  route: Route,
   attempt: AbortController,
   { timeoutMs, hello, accept, onClose }: DialOptions,
 ): Promise<Dialed> {
   const { signal } = attempt;
   const timer = clock.after(timeoutMs, () => {
-    attempt.abort(new LogtopicError('TIMEOUT', `${way.base} did not answer within ${timeoutMs} ms.`));
+    attempt.abort(new LogtopicError('TIMEOUT', `${route.base} did not answer within ${timeoutMs} ms.`));
   });
   let channel: Channel | undefined;
   try {
     channel = await Channel.open({
       transport,
       clock,
-      url: way.url,
+      url: route.url,
       connectTimeoutMs: timeoutMs,
       signal,
       onClose: () => channel && onClose(channel),
     });
     const { reply: metadata } = await channel.call('metadata', hello, { signal });
-    accept(way, metadata);
-    return { way, channel, metadata };
+    accept(route, metadata);
+    return { route, channel, metadata };
   } catch (error) {
     channel?.close();
     throw error;

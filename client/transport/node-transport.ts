@@ -106,11 +106,11 @@ class SocketLink implements Link {
   close(): void {
     if (this.#ended) return;
     this.#ended = true;
-    this.#sayGoodbye();
+    this.#sendCloseFrame();
     this.#socket.destroy();
   }
 
-  #sayGoodbye(): void {
+  #sendCloseFrame(): void {
     this.#writer.write(Opcode.close, NORMAL_CLOSURE);
     this.#writer.flush();
   }
@@ -152,7 +152,7 @@ class SocketLink implements Link {
     if (opcode === Opcode.ping && this.#socket.writableLength < MAX_PONG_BACKLOG_BYTES) {
       this.#writer.write(Opcode.pong, payload);
     } else if (opcode === Opcode.close) {
-      this.#sayGoodbye();
+      this.#sendCloseFrame();
       const code = payload.length >= 2 ? ` with code ${payload.readUInt16BE(0)}` : '';
       const reason = payload.length > 2 ? ` (${printable(payload.toString('utf8', 2))})` : '';
       this.#lose(`the other side closed it${code}${reason}`);

@@ -2,8 +2,8 @@ import type { Channel } from '../../protocol/channel.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import { Connection } from './connection.ts';
-import { dial, HEAD_START_MS, way } from './dialer.ts';
-import type { Dialed, DialOptions, Way } from './dialer.ts';
+import { dial, HEAD_START_MS, route } from './dialer.ts';
+import type { Dialed, DialOptions, Route } from './dialer.ts';
 import type { Environment } from '../environment.ts';
 import { failoverRetryMs } from './retry-delay.ts';
 
@@ -27,12 +27,12 @@ interface Outage {
 }
 
 const MAX_DIAL_MS = 5_000;
-/** How long a piped connection may leave a ping unanswered before another way is tried beside it. */
+/** How long a piped connection may leave a ping unanswered before another route is tried beside it. */
 const PIPE_PATIENCE_MS = 250;
 /** A slow link looks like a frozen pipe, so a replacement that is followed by another this soon doubles the patience. */
 const PATIENCE_MEMORY_MS = 60_000;
 
-/** One connection to each broker, made when it is needed, by whichever way reaches that broker. */
+/** One connection to each broker, made when it is needed, by whichever route reaches that broker. */
 export class Pool {
   readonly #environment: Environment;
   readonly #options: PoolOptions;
@@ -74,7 +74,7 @@ export class Pool {
 
   /** Connects to whoever answers at a bootstrap address. */
   bootstrap(): Promise<Connection> {
-    return this.#share('any', () => this.#options.urls.map((base) => way('bootstrap', base)));
+    return this.#share('any', () => this.#options.urls.map((base) => route('bootstrap', base)));
   }
 
   /** One attempt, shared by all callers. Soon after a failed one, it fails again without dialling. */
@@ -88,40 +88,40 @@ export class Pool {
     for (const connection of [...this.#connections.values()]) connection.close(error);
   }
 
-  #share(target: number | 'any', ways: () => Way[]): Promise<Connection> {
+  #share(target: number | 'any', routes: () => Route[]): Promise<Connection> {
     let dialing = this.#dialing.get(target);
     if (!dialing) {
-      dialing = this.#dial(target, ways()).finally(() => this.#dialing.delete(target));
+      dialing = this.#dial(target, routes()).finally(() => this.#dialing.delete(target));
       this.#dialing.set(target, dialing);
     }
     return dialing;
   }
 
-  #waysTo(broker: number): Way[] {
+  #routesTo(broker: number): Route[] {
     const { urls } = this.#options;
     const own = urls.filter((base) => this.#answeredAt.get(base) === broker);
     const advertised = this.#advertised.get(broker) ?? '';
     // Someone who asked for TLS must not be sent round it.
     const allowed = urls.every((base) => base.startsWith('wss:')) ? /^wss:\/\// : /^wss?:\/\//;
-    const direct = allowed.test(advertised) && !own.includes(advertised) ? [way('direct', advertised)] : [];
-    const piped = urls.map((base) => way('piped', base, broker));
+    const direct = allowed.test(advertised) && !own.includes(advertised) ? [route('direct', advertised)] : [];
+    const piped = urls.map((base) => route('piped', base, broker));
     const others = this.#direct === 'fails' ? [...piped, ...direct] : [...direct, ...piped];
-    return [...own.map((base) => way('bootstrap', base)), ...others];
+    return [...own.map((base) => route('bootstrap', base)), ...others];
   }
 
-  async #dial(target: number | 'any', ways: Way[]): Promise<Connection> {
+  async #dial(target: number | 'any', routes: Route[]): Promise<Connection> {
     const { clock, random } = this.#environment;
     const options: DialOptions = {
       timeoutMs: Math.min(MAX_DIAL_MS, this.#options.silenceTimeoutMs),
       signal: this.#closing.signal,
       hello: this.#options.hello(),
-      accept: (way, metadata) => this.#accept(target, way, metadata),
+      accept: (route, metadata) => this.#accept(target, route, metadata),
       onClose: (channel) => this.#drop(channel),
     };
     try {
-      const won = await dial(this.#environment, ways, options);
+      const won = await dial(this.#environment, routes, options);
       // The broker may have started between the two attempts, and a pipe would burden another broker for good.
-      const unpiped = won.way.kind === 'piped' ? won.failed.find(({ kind }) => kind !== 'piped') : undefined;
+      const unpiped = won.route.kind === 'piped' ? won.failed.find(({ kind }) => kind !== 'piped') : undefined;
       const again = { ...options, timeoutMs: HEAD_START_MS };
       const better = unpiped && (await dial(this.#environment, [unpiped], again).catch(() => undefined));
       if (better) won.channel.close();
@@ -137,7 +137,7 @@ export class Pool {
     }
   }
 
-  #accept(target: number | 'any', { kind, base }: Way, metadata: Metadata): void {
+  #accept(target: number | 'any', { kind, base }: Route, metadata: Metadata): void {
     if (kind === 'bootstrap') this.#answeredAt.set(base, metadata.broker);
     if (target !== 'any' && metadata.broker !== target) {
       throw new LogtopicError('CONNECTION_LOST', `Broker ${metadata.broker} answered at ${base}, not ${target}.`);
@@ -148,13 +148,13 @@ export class Pool {
     }
   }
 
-  #adopt({ way, channel, metadata }: Dialed): Connection {
+  #adopt({ route, channel, metadata }: Dialed): Connection {
     const { broker } = metadata;
     if (this.#closing.signal.aborted) channel.close();
     this.#closing.signal.throwIfAborted();
-    if (channel.closed) throw new LogtopicError('CONNECTION_LOST', `${way.base} closed the connection at once.`);
-    if (way.kind === 'direct') this.#direct = 'works';
-    if (way.kind === 'piped' && this.#direct === 'untried') this.#direct = 'fails';
+    if (channel.closed) throw new LogtopicError('CONNECTION_LOST', `${route.base} closed the connection at once.`);
+    if (route.kind === 'direct') this.#direct = 'works';
+    if (route.kind === 'piped' && this.#direct === 'untried') this.#direct = 'fails';
     this.#outages.delete(broker);
 
     if (this.#connections.get(broker)?.silent) this.#giveUpOn(broker);
@@ -166,7 +166,7 @@ export class Pool {
         clock: this.#environment.clock,
         broker,
         silenceTimeoutMs: this.#options.silenceTimeoutMs,
-        onSilent: way.kind === 'piped' ? (silentMs) => this.#bypass(broker, silentMs) : undefined,
+        onSilent: route.kind === 'piped' ? (silentMs) => this.#bypass(broker, silentMs) : undefined,
         onWaiting: (overdueMs) => this.#options.onWaiting(broker, overdueMs),
       });
       this.#connections.set(broker, connection);
@@ -196,7 +196,7 @@ export class Pool {
   #dialBroker(broker: number): Promise<Connection> {
     const outage = this.#outages.get(broker);
     if (outage && this.#environment.clock.elapsed() < outage.retryAt) return Promise.reject(outage.error);
-    return this.#share(broker, () => this.#waysTo(broker));
+    return this.#share(broker, () => this.#routesTo(broker));
   }
 
   #drop(channel: Channel): void {

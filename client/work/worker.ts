@@ -78,7 +78,7 @@ export class Worker {
 
   /** The partitions that it has now, each with the offset below which every record is done. */
   assignment(): GroupPartition[] {
-    return this.#member.assignment();
+    return this.#member.describeAssignment();
   }
 
   /**

@@ -12,7 +12,7 @@ export const MAX_BATCHES_IN_FLIGHT = 16;
 export const MAX_RESTORE_GAP = 2 ** 30 - 1;
 
 /** With `topicId`, a topic that was made again under the name answers TOPIC_REPLACED. */
-const place = { topic, topicId: optional(topicId), partition };
+const topicPartition = { topic, topicId: optional(topicId), partition };
 const range = object({ from: offset, to: offset });
 
 const partitionMetadata = object({
@@ -36,25 +36,25 @@ const topicMetadata = object({
 });
 
 const replicaReport = object({
-  ...place,
+  ...topicPartition,
   topicId,
   role: oneOf('leader', 'follower', 'waiting', 'offline'),
-  /** Whether this very copy is in the in-sync set that the broker last acted on. */
+  /** Whether this very replica is in the ISR that the broker last acted on. */
   inSync: boolean,
   epoch,
   startOffset: offset,
   endOffset: offset,
   highWatermark: offset,
   sizeBytes: integer(),
-  /** Bytes appended since the copy was last opened. */
+  /** Bytes appended since the replica was last opened. */
   appendedBytes: integer(),
   damaged: list(range, 10_000),
-  /** How many copies the partition is to have, once any move is over. */
+  /** How many replicas the partition is to have, once any move is over. */
   copies: optional(integer()),
   /** From the leader: the size of the in-sync set, and whether it takes writes. */
   inSyncCopies: optional(integer()),
   writable: optional(boolean),
-  /** Why the copy is not serving or not catching up, and what to do. */
+  /** Why the replica is not serving or not catching up, and what to do. */
   problem: optional(text(2_000)),
 });
 
@@ -103,11 +103,11 @@ export const clientMessages = {
   /**
    * The payload is one batch. A connection's requests for one partition are appended, and acknowledged, in the
    * order sent, as long as they have the same `acks`. `all` is answered once the batch is committed, `leader` once
-   * the leader's copy is as durable as the topic asks, and `none` once the leader has written it.
+   * the leader's replica is as durable as the topic asks, and `none` once the leader has written it.
    */
   produce: {
     request: object({
-      ...place,
+      ...topicPartition,
       acks: oneOf('all', 'leader', 'none'),
       /** For a repeat: the time since the first attempt that may have stored it. */
       sentAgoMs: optional(integer()),
@@ -129,7 +129,7 @@ export const clientMessages = {
    * A leader of an epoch before `epoch` refuses it, since it may lack the original.
    */
   produceAt: {
-    request: object({ ...place, offset, epoch: optional(epoch), sentAgoMs: optional(integer()) }),
+    request: object({ ...topicPartition, offset, epoch: optional(epoch), sentAgoMs: optional(integer()) }),
     reply: object({ baseOffset: offset, appendTime: optional(integer()) }),
   },
 
@@ -139,7 +139,7 @@ export const clientMessages = {
    * partition then starts there, unless it has a record before that.
    */
   restore: {
-    request: object({ ...place, offset, startOffset: optional(offset) }),
+    request: object({ ...topicPartition, offset, startOffset: optional(offset) }),
     reply: object({ endOffset: offset }),
   },
 
@@ -149,7 +149,7 @@ export const clientMessages = {
    */
   fetch: {
     request: object({
-      ...place,
+      ...topicPartition,
       offset,
       maxBytes: integer(),
       waitMs: integer(0, MAX_WAIT_MS),
@@ -171,7 +171,7 @@ export const clientMessages = {
   /** Asks the leader where the partition starts and ends, and for the first record at or after `time` or `offset`. */
   offsets: {
     request: object({
-      ...place,
+      ...topicPartition,
       time: optional(integer()),
       offset: optional(offset),
       epoch: optional(epoch),
@@ -194,7 +194,7 @@ export const clientMessages = {
     }),
   },
 
-  /** The state of this one broker and its copies, including those on its disk that no partition claims. */
+  /** The state of this one broker and its replicas, including those on its disk that no partition claims. */
   inspect: {
     request: object({
       topic: optional(topic),
@@ -221,16 +221,16 @@ export const clientMessages = {
   },
 
   /**
-   * Any broker answers. Says which copy would lead a partition that has no in-sync replica left, and with
+   * Any broker answers. Says which replica would lead a partition that has no in-sync replica left, and with
    * `confirm` makes it the leader. RECOVERY_REFUSED if the partition needs no recovery, or the plan has changed.
    */
   recover: {
-    request: object({ ...place, confirm: optional(object({ leader: broker, endOffset: offset })) }),
+    request: object({ ...topicPartition, confirm: optional(object({ leader: broker, endOffset: offset })) }),
     reply: object({
       leader: broker,
       /** Acknowledged records from here on, if there were any, are lost. */
       endOffset: offset,
-      /** The highest offset that any copy knows was committed. More may have been. */
+      /** The highest offset that any replica knows was committed. More may have been. */
       knownCommitted: offset,
       copies: list(object({ broker, startOffset: offset, endOffset: offset, wasInSync: boolean }), MAX_BROKERS),
       silent: list(broker, MAX_BROKERS),

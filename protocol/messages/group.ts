@@ -25,13 +25,13 @@ const name = text(MAX_NAME_LENGTH);
 const generation = text(32);
 /** Which protocol the members speak: `logtopic` or `kafka`. */
 const kind = text(32);
-const place = { topic, topicId, partition };
+const topicPartition = { topic, topicId, partition };
 
-/** A place in a partition. `value` is the offset, or the time in milliseconds since 1970. */
+/** A position in a partition. `value` is the offset, or the time in milliseconds since 1970. */
 const target = object({ kind: oneOf('earliest', 'latest', 'offset', 'time'), value: optional(integer()) });
 
 const grant = object({
-  ...place,
+  ...topicPartition,
   /** Names this one spell of ownership. Commits must quote it. */
   generation,
   /** The committed offset. With none, the owner finds `start` and commits that before it reads. */
@@ -43,7 +43,7 @@ const grant = object({
 
 /** What needs the partition's leader is null when that cannot be reached. */
 const lag = {
-  ...place,
+  ...topicPartition,
   /** The next record the group will handle; null before its first commit. */
   offset: nullable(offset),
   endOffset: nullable(offset),
@@ -105,7 +105,7 @@ export const groupMessages = {
       /** Rises with each of the member's requests, so that one that was delayed cannot undo a later one. */
       sequence: integer(),
       offsets: list(
-        object({ ...place, generation, offset: optional(offset), release: optional(boolean) }),
+        object({ ...topicPartition, generation, offset: optional(offset), release: optional(boolean) }),
         MAX_GROUP_PARTITIONS,
       ),
     }),
@@ -159,7 +159,10 @@ export const groupMessages = {
     reply: object({
       members: integer(),
       /** An offset outside a partition is moved to its nearer end, and marked `clamped`. */
-      changes: list(object({ ...place, from: nullable(offset), to: offset, clamped: boolean }), MAX_GROUP_PARTITIONS),
+      changes: list(
+        object({ ...topicPartition, from: nullable(offset), to: offset, clamped: boolean }),
+        MAX_GROUP_PARTITIONS,
+      ),
     }),
   },
 

@@ -139,10 +139,10 @@ describe('with three brokers', () => {
   });
 
   test("an advertised address that leads to someone else's broker is not used", async () => {
-    const stranger = await brokerWith({ topics: [{ name: 'impostor', partitions: 3 }] });
-    const proxy = await proxyTo(set.brokers[1]!.url, { advertise: () => stranger.url });
+    const foreign = await brokerWith({ topics: [{ name: 'impostor', partitions: 3 }] });
+    const proxy = await proxyTo(set.brokers[1]!.url, { advertise: () => foreign.url });
     expect(await roundTrip(proxy.url, 'impostor')).toEqual(['to 0', 'to 1', 'to 2']);
-    expect(await textsOf(clientOf(stranger.url).consume({ topic: 'impostor', untilEnd: true }))).toEqual([]);
+    expect(await textsOf(clientOf(foreign.url).consume({ topic: 'impostor', untilEnd: true }))).toEqual([]);
   });
 
   test('running clients find added partitions, and read them from the start', async () => {

@@ -112,7 +112,7 @@ describe('a running consumer', () => {
   test('resumes exactly when its connection keeps breaking', async () => {
     const random = new Random(2);
     const { client, topic, proxy } = await setUp(numbered(300), {
-      reply: ({ payload }, { cut }) => payload.length === 0 || !random.chance(0.3) || (cut(), false),
+      reply: ({ payload }, { disconnect }) => payload.length === 0 || !random.chance(0.3) || (disconnect(), false),
     });
     expect(await textsOf(client.consume({ topic, from: 3, fetchBytes: 1 }), 297)).toEqual(numbered(297, 3));
     expect(proxy.paths.length).toBeGreaterThan(3);

@@ -84,9 +84,9 @@ describe('expectOffset', () => {
     const { url } = await brokerWith();
     let lost = 0;
     const proxy = await proxyTo(url, {
-      reply(_reply, { request, cut }) {
+      reply(_reply, { request, disconnect }) {
         if (request.header.op !== 'produceAt' || lost++ > 0) return true;
-        void clientOf(url).send('t', 'theirs').then(cut);
+        void clientOf(url).send('t', 'theirs').then(disconnect);
         return false;
       },
     });
@@ -233,11 +233,11 @@ describe('mistakes are named', () => {
     const { url } = await brokerWith();
     const loose = <T>(options: T, more: object) => ({ ...options, ...more });
     const client = clientOf(url, loose({ onWarning: (text: string) => warnings.push(text) }, { Token: 'x' }));
-    const place = { group: 'g', topic: 't' };
+    const source = { group: 'g', topic: 't' };
     for (let twice = 0; twice < 2; twice++) {
-      client.consume(place);
-      client.consumeGroup(loose(place, { autoCommit: false, sessionTimeout: 1, colour: 'red', unset: undefined }));
-      await client.work(loose(place, { concurency: 2, retry: { retries: 1 } }), () => {}).close();
+      client.consume(source);
+      client.consumeGroup(loose(source, { autoCommit: false, sessionTimeout: 1, colour: 'red', unset: undefined }));
+      await client.work(loose(source, { concurency: 2, retry: { retries: 1 } }), () => {}).close();
       const producer = client.producer({ topic: 't' });
       await producer.send(loose({ value: 'x', timestamp: 1_700_000_000 }, { topic: 'other' }), loose({}, { key: 'k' }));
       await producer.write(await recordsOf(client.consume({ topic: 't' }), 1));

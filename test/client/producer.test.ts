@@ -126,18 +126,18 @@ describe('records', () => {
 describe('an idempotent producer', () => {
   test('stores one copy, in order, when acknowledgements are lost', async () => {
     const random = new Random(4);
-    let cuts = 0;
+    let disconnects = 0;
     const { client, topic, stored, proxy } = await setUp({
-      reply(_, { request, cut }) {
+      reply(_, { request, disconnect }) {
         if (request.header.op !== 'produce' || !random.chance(0.1)) return true;
-        cuts++;
-        cut();
+        disconnects++;
+        disconnect();
         return false;
       },
     });
     const producer = client.producer({ topic, ...singly });
     const offsets = await outcomes(numbered(100).map((value) => producer.send(value)));
-    expect(cuts).toBeGreaterThan(3);
+    expect(disconnects).toBeGreaterThan(3);
     expect(proxy.requests('produce').length).toBeGreaterThan(100);
     expect(offsets).toEqual([...Array(100).keys()]);
     expect(await stored()).toEqual(numbered(100));
@@ -194,7 +194,7 @@ describe('an idempotent producer', () => {
     const { client, topic, stored, proxy, skip } = await setUp();
     const producer = client.producer({ topic, ...singly });
     await producer.send('a');
-    proxy.hooks.reply = (_, { request, cut }) => {
+    proxy.hooks.reply = (_, { request, disconnect }) => {
       if (request.header.op !== 'produce') return true;
       proxy.hooks.reply = undefined;
       proxy.hooks.request = ({ request: { header, payload }, refuse }) => {
@@ -202,7 +202,7 @@ describe('an idempotent producer', () => {
         refuse(new LogtopicError('UNKNOWN_PRODUCER', 'Who?'));
         return false;
       };
-      cut();
+      disconnect();
       return false;
     };
     const results = outcomes([producer.send('b')]);
@@ -259,7 +259,7 @@ describe('a producer that outruns the broker', () => {
     expect(taken).toBeLessThan(3000);
 
     proxy.hooks.request = undefined;
-    proxy.cut();
+    proxy.disconnect();
     await written;
     expect((await sent).offset).toBe(20_000);
     expect(await stored()).toEqual([...numbered(20_000), 'behind them']);
@@ -275,7 +275,7 @@ describe('a producer that outruns the broker', () => {
     }
     expect(proxy.requests('produce')).toHaveLength(1);
     proxy.hooks.request = undefined;
-    proxy.cut();
+    proxy.disconnect();
     await producer.close();
     expect(await stored()).toEqual(values);
   });
@@ -290,7 +290,7 @@ describe('a producer that outruns the broker', () => {
     controller.abort(new Error('enough'));
     await expect(second).rejects.toThrow('enough');
     proxy.hooks.request = undefined;
-    proxy.cut();
+    proxy.disconnect();
     await Promise.all([first, producer.close()]);
     expect(await stored()).toEqual(['first']);
   });

@@ -105,8 +105,8 @@ export interface Message {
 
 export interface Exchange {
   request: Message;
-  /** Ends the client's connection without a goodbye. */
-  cut: () => void;
+  /** Ends the client's connection without a close frame. */
+  disconnect: () => void;
   refuse: (error: LogtopicError) => void;
 }
 
@@ -133,14 +133,18 @@ export async function proxyTo(url: string, hooks: ProxyHooks = {}) {
     const far = new WebSocket(`${url}${path}`);
     const opened = new Promise((resolve) => far.on('open', resolve));
     const exchanges = new Map<number, Exchange>();
-    const cut = () => [near, far].forEach((socket) => socket.terminate());
-    for (const socket of [near, far]) socket.on('error', cut).on('close', cut);
+    const disconnect = () => [near, far].forEach((socket) => socket.terminate());
+    for (const socket of [near, far]) socket.on('error', disconnect).on('close', disconnect);
 
     near.on('message', (bytes: Buffer) => {
       if (muted.has(near) || near.readyState !== WebSocket.OPEN) return;
       const { kind, id, header, payload } = decodeFrame(bytes);
       if (kind === Kind.request) {
-        const exchange: Exchange = { request: { header, payload }, cut, refuse: (e) => near.send(encodeError(id, e)) };
+        const exchange: Exchange = {
+          request: { header, payload },
+          disconnect,
+          refuse: (e) => near.send(encodeError(id, e)),
+        };
         requests.push(exchange.request);
         exchanges.set(id, exchange);
         if (hooks.request?.(exchange) === false) return;
@@ -157,16 +161,16 @@ export async function proxyTo(url: string, hooks: ProxyHooks = {}) {
       near.send(Buffer.concat([encodeHead(kind, id, reply.header), reply.payload]));
     });
   });
-  const cut = () => server.clients.forEach((socket) => socket.terminate());
+  const disconnect = () => server.clients.forEach((socket) => socket.terminate());
   onTestFinished(() => {
-    cut();
+    disconnect();
     server.close();
   });
   return {
     url: `ws://127.0.0.1:${(server.address() as AddressInfo).port}`,
     hooks,
     paths,
-    cut,
+    disconnect,
     connections: () => server.clients.size,
     requests: (op: string) => requests.filter(({ header }) => header.op === op),
     /** The connections that are open now stay open, and carry nothing more. */

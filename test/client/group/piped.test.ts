@@ -17,7 +17,7 @@ test('a member whose pipe to the coordinator breaks keeps its partitions, and re
   for await (const batch of member) {
     read.push(...batch.records.map((record) => record.text()!));
     if (read.length === 1) {
-      entry.cut();
+      entry.disconnect();
       await admin.send('orders', 'b');
     } else {
       await member.commit(batch);

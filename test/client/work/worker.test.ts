@@ -25,7 +25,7 @@ const sorted = (numbers: number[]) => numbers.toSorted((a, b) => a - b);
 async function given(records: ProducerRecord[], url = broker.url, topic = `jobs${topics++}`) {
   const client = clientOf(url);
   await Promise.all(records.map((record) => client.send(topic, record)));
-  return { client, topic, place: { topic, group: topic }, committed: () => offsetsOf(client, topic) };
+  return { client, topic, source: { topic, group: topic }, committed: () => offsetsOf(client, topic) };
 }
 
 async function offsetsOf(client: Client, group: string) {
@@ -33,11 +33,11 @@ async function offsetsOf(client: Client, group: string) {
 }
 
 test('runs as many handlers at once as it may, and each key in order', async () => {
-  const { client, place, committed } = await given(keyed('abcdefgh'.repeat(50)));
+  const { client, source, committed } = await given(keyed('abcdefgh'.repeat(50)));
   const seen = new Map<string, number[]>();
   const running = new Set<string>();
   let most = 0;
-  await client.work({ ...place, concurrency: 5, untilEnd: true }, async (record) => {
+  await client.work({ ...source, concurrency: 5, untilEnd: true }, async (record) => {
     const key = record.keyText()!;
     expect(running).not.toContain(key);
     most = Math.max(most, running.add(key).size);
@@ -51,10 +51,10 @@ test('runs as many handlers at once as it may, and each key in order', async () 
 });
 
 test('other keys go on past a slow one, and the commit stays below it', async () => {
-  const { client, place, committed } = await given(keyed(`abS${'cd'.repeat(500)}`));
+  const { client, source, committed } = await given(keyed(`abS${'cd'.repeat(500)}`));
   const slow = deferred();
   let handled = 0;
-  const worker = client.work({ ...place, concurrency: 4, commitIntervalMs: 0 }, async (record) => {
+  const worker = client.work({ ...source, concurrency: 4, commitIntervalMs: 0 }, async (record) => {
     if (record.keyText() === 'S') await slow.promise;
     handled++;
   });
@@ -67,7 +67,7 @@ test('other keys go on past a slow one, and the commit stays below it', async ()
 
 test('partitions with a stuck key fetch little, and do not starve another', async () => {
   const { url } = await brokerWith({ topics: [{ name: 'wide', partitions: 6 }] });
-  const { client, place } = await given([], url, 'wide');
+  const { client, source } = await given([], url, 'wide');
   const producer = client.producer({ topic: 'wide', batchBytes: 8_000 });
   const value = new Uint8Array(1_000);
   for (const partition of range(5)) await producer.write(range(1_000).map(() => ({ key: 'stuck', value, partition })));
@@ -77,7 +77,7 @@ test('partitions with a stuck key fetch little, and do not starve another', asyn
   const stuck = deferred();
   onTestFinished(() => stuck.resolve());
   let [blocked, handled] = [0, 0];
-  const worker = clientOf(proxy.url).work({ ...place, concurrency: 8, prefetchBytes: 64_000 }, async (record) => {
+  const worker = clientOf(proxy.url).work({ ...source, concurrency: 8, prefetchBytes: 64_000 }, async (record) => {
     if (record.partition < 5) await (blocked++, stuck.promise);
     handled++;
   });
@@ -91,10 +91,10 @@ test('partitions with a stuck key fetch little, and do not starve another', asyn
 });
 
 test('a clean stop repeats nothing, though records had finished out of order', async () => {
-  const { client, place } = await given(keyed('aaaab'.repeat(200)));
+  const { client, source } = await given(keyed('aaaab'.repeat(200)));
   const handled: number[] = [];
   for (const stopAt of [3, 30, 300, Infinity]) {
-    const worker = client.work({ ...place, concurrency: 8, untilEnd: true }, async ({ offset }) => {
+    const worker = client.work({ ...source, concurrency: 8, untilEnd: true }, async ({ offset }) => {
       await nextTurn();
       if (handled.push(offset) >= stopAt) void worker.close();
     });
@@ -105,17 +105,17 @@ test('a clean stop repeats nothing, though records had finished out of order', a
 
 test('a rebalance repeats nothing', async () => {
   const { url } = await brokerWith({ topics: [{ name: 'shared', partitions: 4 }] });
-  const { client, place } = await given(keyed('abcdefghijklmnop'.repeat(100)), url, 'shared');
+  const { client, source } = await given(keyed('abcdefghijklmnop'.repeat(100)), url, 'shared');
   const handled: number[] = [];
   const revoked = deferred();
   const held = new Set<number>();
-  const first = client.work({ ...place, concurrency: 16 }, async (record) => {
+  const first = client.work({ ...source, concurrency: 16 }, async (record) => {
     if (record.offset >= 50 && record.offset % 3 === 0) await (held.add(record.partition), revoked.promise);
     handled.push(Number(record.text()));
   });
   await expect.poll(() => held.size).toBe(4);
   let taken = 0;
-  const second = clientOf(url).work(place, (record) => void (taken++, handled.push(Number(record.text()))));
+  const second = clientOf(url).work(source, (record) => void (taken++, handled.push(Number(record.text()))));
   await expect.poll(async () => (await client.groups.describe('shared')).members).toHaveLength(2);
   expect(taken).toBe(0);
   revoked.resolve();
@@ -126,7 +126,7 @@ test('a rebalance repeats nothing', async () => {
 
 test('a partition that cannot drain holds up no other in a rebalance', async () => {
   const { url } = await brokerWith({ topics: [{ name: 'four', partitions: 4 }] });
-  const { client, place } = await given(
+  const { client, source } = await given(
     range(4).map((partition) => ({ partition, value: 'x' })),
     url,
     'four',
@@ -134,9 +134,9 @@ test('a partition that cannot drain holds up no other in a rebalance', async () 
   const holds = range(4).map(() => deferred());
   onTestFinished(() => holds.forEach(({ resolve }) => resolve()));
   let running = 0;
-  client.work({ ...place, concurrency: 4 }, ({ partition }) => (running++, holds[partition]!.promise));
+  client.work({ ...source, concurrency: 4 }, ({ partition }) => (running++, holds[partition]!.promise));
   await expect.poll(() => running).toBe(4);
-  const second = clientOf(url).work(place, () => {});
+  const second = clientOf(url).work(source, () => {});
   const moving = async () => (await client.groups.describe('four')).partitions.filter(({ revoking }) => revoking);
   await expect.poll(moving).toHaveLength(2);
   const { partition } = (await moving())[1]!;
@@ -147,7 +147,7 @@ test('a partition that cannot drain holds up no other in a rebalance', async () 
 test('records that wait for retries in many partitions keep no whole fetch in memory', async () => {
   const { url } = await brokerWith({ topics: [{ name: 'many', partitions: 8 }] });
   const value = new Uint8Array(100);
-  const { client, place } = await given(
+  const { client, source } = await given(
     range(4_000).map((i) => ({ partition: i % 8, key: 'k', value })),
     url,
     'many',
@@ -156,7 +156,7 @@ test('records that wait for retries in many partitions keep no whole fetch in me
   let handled = 0;
   let down = true;
   const retry = { attempts: Infinity, delayMs: 20, maxDelayMs: 20 };
-  const worker = client.work({ ...place, retry, prefetchBytes: 100_000, untilEnd: true }, (record) => {
+  const worker = client.work({ ...source, retry, prefetchBytes: 100_000, untilEnd: true }, (record) => {
     pinned.set(record.partition, record.value!.buffer.byteLength);
     if (down) throw Object.create(null);
     handled++;
@@ -168,9 +168,9 @@ test('records that wait for retries in many partitions keep no whole fetch in me
 });
 
 test('closing the client drains its workers first', async () => {
-  const { client, place, topic } = await given(keyed('ab'));
+  const { client, source, topic } = await given(keyed('ab'));
   const [started, go] = [deferred(), deferred()];
-  client.work(place, async (record) => {
+  client.work(source, async (record) => {
     started.resolve();
     await go.promise;
     await client.send(`${topic}-out`, record);
@@ -183,9 +183,9 @@ test('closing the client drains its workers first', async () => {
 });
 
 test('a close that is aborted gives up its handlers, and their records come again', async () => {
-  const { client, place, committed } = await given(keyed('ab'));
+  const { client, source, committed } = await given(keyed('ab'));
   const hanging = deferred<AbortSignal>();
-  const worker = client.work(place, (record, { signal }) =>
+  const worker = client.work(source, (record, { signal }) =>
     record.offset === 1 ? new Promise(() => hanging.resolve(signal)) : undefined,
   );
   const signal = await hanging.promise;
@@ -195,10 +195,10 @@ test('a close that is aborted gives up its handlers, and their records come agai
 });
 
 test('a member that was frozen finds its signal aborted before anything else has run', async () => {
-  const { place, committed } = await given(keyed('a'));
+  const { source, committed } = await given(keyed('a'));
   const { client, freeze } = hurriedClientOf(broker.url);
   const aborted: boolean[] = [];
-  await client.work({ ...place, untilEnd: true }, (_record, { signal }) => {
+  await client.work({ ...source, untilEnd: true }, (_record, { signal }) => {
     if (aborted.length === 0) freeze(11_000);
     aborted.push(signal.aborted);
   }).finished;
@@ -209,9 +209,9 @@ test('a member that was frozen finds its signal aborted before anything else has
 describe('a member that its group has dropped does not take that for the end', () => {
   test('when a heartbeat tells it', async () => {
     const proxy = await proxyTo(broker.url);
-    const { client, place, committed } = await given(keyed('a'), proxy.url);
+    const { client, source, committed } = await given(keyed('a'), proxy.url);
     const aborted: boolean[] = [];
-    await client.work({ ...place, untilEnd: true }, async (_record, { signal }) => {
+    await client.work({ ...source, untilEnd: true }, async (_record, { signal }) => {
       if (aborted.length === 0) {
         // What the coordinator answers to the waiting heartbeat of a member that it has timed out.
         proxy.hooks.reply = ({ header }) => {
@@ -228,14 +228,14 @@ describe('a member that its group has dropped does not take that for the end', (
 
   test('when a commit tells it', async () => {
     const proxy = await proxyTo(broker.url);
-    const { client, place, committed } = await given(keyed('ab'), proxy.url);
+    const { client, source, committed } = await given(keyed('ab'), proxy.url);
     const aborted: boolean[] = [];
-    await client.work({ ...place, untilEnd: true }, async ({ offset }, { signal }) => {
+    await client.work({ ...source, untilEnd: true }, async ({ offset }, { signal }) => {
       if (aborted.length === 0) {
         proxy.hooks.request = ({ request, refuse }) =>
           request.header.op !== 'groupHeartbeat' || (refuse(new LogtopicError('OVERLOADED', 'Not now.')), false);
-        proxy.cut();
-        await expect.poll(async () => (await client.groups.describe(place.group)).members).toEqual([]);
+        proxy.disconnect();
+        await expect.poll(async () => (await client.groups.describe(source.group)).members).toEqual([]);
       } else if (offset === 1 && aborted.length === 1) {
         await once(signal, 'abort');
         delete proxy.hooks.request;
@@ -249,14 +249,14 @@ describe('a member that its group has dropped does not take that for the end', (
 test.each([false, true])(
   'the signal aborts when another member takes the partition (untilEnd %s)',
   async (untilEnd) => {
-    const { client, place } = await given(keyed('a'));
+    const { client, source } = await given(keyed('a'));
     const hanging = deferred<AbortSignal>();
     const first = client.work(
-      { ...place, name: 'pod-0', untilEnd },
+      { ...source, name: 'pod-0', untilEnd },
       (_, { signal }) => new Promise(() => hanging.resolve(signal)),
     );
     const signal = await hanging.promise;
-    await clientOf(broker.url).work({ ...place, name: 'pod-0', untilEnd: true }, () => {}).finished;
+    await clientOf(broker.url).work({ ...source, name: 'pod-0', untilEnd: true }, () => {}).finished;
     await expect(first.finished).rejects.toMatchObject({ code: 'MEMBER_FENCED' });
     expect(signal.reason).toMatchObject({ code: 'MEMBER_FENCED' });
   },
@@ -266,9 +266,9 @@ describe('a record that fails', () => {
   const retry = { attempts: 3, delayMs: 1 };
 
   test('is retried while its key waits and others go on', async () => {
-    const { client, place } = await given(keyed('aab'));
+    const { client, source } = await given(keyed('aab'));
     const calls: string[] = [];
-    await client.work({ ...place, retry, untilEnd: true }, ({ offset }, { attempt }) => {
+    await client.work({ ...source, retry, untilEnd: true }, ({ offset }, { attempt }) => {
       calls.push(`${offset}.${attempt}`);
       if (offset === 0 && attempt < 3) throw new Error('not yet');
     }).finished;
@@ -277,14 +277,14 @@ describe('a record that fails', () => {
 
   test('goes whole to the dead-letter topic, with its origin and error', async () => {
     const value = Uint8Array.of(0xff, 0);
-    const { client, topic, place, committed } = await given([
+    const { client, topic, source, committed } = await given([
       { key: 'k', value, headers: { own: 'header' }, timestamp: 1_700_000_000_000 },
       { key: 'k', value: 'fine' },
     ]);
     const errors: number[] = [];
     const deadLetter = `${topic}-dead`;
     const onError = (_error: unknown, _record: unknown, { attempt }: { attempt: number }) => void errors.push(attempt);
-    await client.work({ ...place, retry, deadLetter, onError, untilEnd: true }, ({ offset }) =>
+    await client.work({ ...source, retry, deadLetter, onError, untilEnd: true }, ({ offset }) =>
       offset === 0 ? Promise.reject(new Error('card declined')) : undefined,
     ).finished;
     const [dead, ...more] = await recordsOf(client.consume({ topic: deadLetter, untilEnd: true }));
@@ -310,10 +310,10 @@ describe('a record that fails', () => {
     { deadLetter: undefined, why: /set deadLetter/ },
     { deadLetter: '__consumer_offsets', why: /dead letter could not be stored/ },
   ])('stops the worker, uncommitted, with the dead-letter topic $deadLetter', async ({ deadLetter, why }) => {
-    const { client, place, committed } = await given(keyed('abba'));
+    const { client, source, committed } = await given(keyed('abba'));
     const cause = new Error('card declined');
     const handled: number[] = [];
-    const worker = client.work({ ...place, retry, deadLetter }, ({ offset }) => {
+    const worker = client.work({ ...source, retry, deadLetter }, ({ offset }) => {
       if (offset === 1) throw cause;
       handled.push(offset);
     });
@@ -324,9 +324,9 @@ describe('a record that fails', () => {
   });
 
   test('is reported as a warning where nothing awaits the worker', async () => {
-    const { place } = await given(keyed('a'));
+    const { source } = await given(keyed('a'));
     const warned = deferred<string>();
-    clientOf(broker.url, { onWarning: warned.resolve }).work({ ...place, retry }, () =>
+    clientOf(broker.url, { onWarning: warned.resolve }).work({ ...source, retry }, () =>
       Promise.reject(new Error('no')),
     );
     expect(await warned.promise).toMatch(/nothing awaits.*offset 0/);
@@ -337,10 +337,10 @@ test.each([
   { library: 'zod', schema: z.object({ cents: z.string().transform(Number) }) },
   { library: 'valibot', schema: v.object({ cents: v.pipe(v.string(), v.transform(Number)) }) },
 ])('a schema of $library types and checks values, and a bad one is not retried', async ({ schema }) => {
-  const { client, topic, place } = await given(['{"cents":"250"}', '{"cents":1}', '{'].map((value) => ({ value })));
+  const { client, topic, source } = await given(['{"cents":"250"}', '{"cents":1}', '{'].map((value) => ({ value })));
   const deadLetter = `${topic}-dead`;
   const seen: number[] = [];
-  await client.work({ ...place, schema, deadLetter, untilEnd: true }, (record) => {
+  await client.work({ ...source, schema, deadLetter, untilEnd: true }, (record) => {
     expectTypeOf(record.json()).toEqualTypeOf<{ cents: number }>();
     seen.push(record.json().cents);
   }).finished;
@@ -371,7 +371,7 @@ test('a handler runs in the trace that its record was sent in, and in no other',
   const provider = new NodeTracerProvider();
   provider.register();
   onTestFinished(() => provider.shutdown());
-  const { client, topic, place } = await given([]);
+  const { client, topic, source } = await given([]);
   const outside = AsyncResource.bind(() => client.send(topic, 'untraced'));
   const traceId = await trace.getTracer('shop').startActiveSpan('checkout', async (span) => {
     await client.send(topic, { value: 'traced', headers: { own: '1' } });
@@ -379,7 +379,7 @@ test('a handler runs in the trace that its record was sent in, and in no other',
     return span.spanContext().traceId;
   });
   const seen: unknown[] = [];
-  await client.work({ ...place, untilEnd: true }, async () => {
+  await client.work({ ...source, untilEnd: true }, async () => {
     await nextTurn();
     seen.push(trace.getActiveSpan()?.spanContext().traceId);
   }).finished;
