@@ -35,10 +35,10 @@ export function traceHeaders(): HeaderInput[] | undefined {
 
 /** A record that names its own trace keeps it. */
 export function withTraceHeaders(
-  own: readonly HeaderInput[] | undefined,
+  own: readonly HeaderInput[],
   trace: readonly HeaderInput[] | undefined,
-): readonly HeaderInput[] | undefined {
-  if (!own || !trace) return own ?? trace;
+): readonly HeaderInput[] {
+  if (!trace) return own;
   return trace.some(({ key }) => own.some((header) => header?.key === key)) ? own : [...own, ...trace];
 }
 

@@ -1,6 +1,6 @@
 import type { TopicDescription } from '../client/admin.ts';
 import type { Client } from '../client/client.ts';
-import type { ProducerRecord } from '../client/producer/producer.ts';
+import type { ProducerRecord } from '../client/producer/record.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { byId, listPartitions } from './dom.ts';
 

@@ -213,10 +213,7 @@ export class Cluster {
     options: SendOptions,
   ): Call<O> {
     const call = connection.send(op, request, options);
-    const forget = view.onMove(partition, () => {
-      const message = `Broker ${connection.broker} no longer leads ${view.topic}-${partition}.`;
-      call.cancel(view.replaced ?? new LogtopicError('NOT_LEADER', message));
-    });
+    const forget = view.onMove(partition, () => call.cancel(view.movedFrom(connection.broker, partition)));
     call.answer.then(forget, forget);
     this.#metadata.use(view);
     return call;

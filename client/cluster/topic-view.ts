@@ -78,6 +78,12 @@ export class TopicView {
     return () => this.#onGrow.delete(callback);
   }
 
+  /** Why a call that is open at the broker is given up, once `onMove` has called back. */
+  movedFrom(broker: number, partition: number): LogtopicError {
+    const message = `Broker ${broker} no longer leads ${this.topic}-${partition}.`;
+    return this.replaced ?? new LogtopicError('NOT_LEADER', message);
+  }
+
   noSuchPartition(partition: number): LogtopicError {
     const count = this.#partitions.length;
     const has = count === 1 ? 'only partition 0' : `partitions 0 to ${count - 1}`;

@@ -3,7 +3,7 @@ import { view } from '../../protocol/bytes.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { NO_HEADERS, RecordCursor } from '../../protocol/records/records.ts';
 import type { RecordHeader } from '../../protocol/records/records.ts';
-import type { ProducerRecord } from '../producer/producer.ts';
+import type { ProducerRecord } from '../producer/record.ts';
 
 const decoder = new TextDecoder('utf-8', { ignoreBOM: true });
 

@@ -1,30 +1,30 @@
-import type { Timer } from '../../util/clock.ts';
-import type { Codec } from '../../protocol/codecs/codecs.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { MAX_BATCHES_IN_FLIGHT } from '../../protocol/messages/client.ts';
 import type { Reply } from '../../protocol/messages/operations.ts';
+import type { HeaderInput, RecordData } from '../../protocol/records/batch-builder.ts';
+import type { Timer } from '../../util/clock.ts';
 import type { Cluster } from '../cluster/cluster.ts';
-import type { Connection } from '../transport/connection.ts';
-import type { OutgoingBatch } from './outgoing-batch.ts';
 import { Retry, timedOut } from '../cluster/retry.ts';
-import type { Sequencer } from './sequencer.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
+import type { Connection } from '../transport/connection.ts';
+import { batchLimit } from './options.ts';
+import type { ProducerSettings } from './options.ts';
+import { OutgoingBatch } from './outgoing-batch.ts';
+import type { RecordCallback } from './outgoing-batch.ts';
+import { Sequencer } from './sequencer.ts';
+import type { ProducerId } from './sequencer.ts';
+import { provesNotStored, recordTooLarge, undelivered } from './undelivered.ts';
+import type { Unsettled } from './unsettled.ts';
 
-export type Acks = 'all' | 'leader' | 'none';
-
-export interface SenderOptions {
+/** What the senders of one producer share. */
+export interface SenderContext {
   readonly cluster: Cluster;
   readonly view: TopicView;
-  readonly partition: number;
-  readonly acks: Acks;
-  readonly codec: Codec;
-  readonly deliveryTimeoutMs: number;
-  readonly diskFullTimeoutMs: number;
-  /** Absent if the producer is not idempotent. */
-  readonly sequencer: Sequencer | undefined;
-  /** The sender has room and nothing to send, so a batch that is not full is welcome. */
-  readonly onHungry: () => void;
-  readonly onSettled: (batch: OutgoingBatch, outcome: Reply<'produce'> | LogtopicError) => void;
+  readonly settings: ProducerSettings;
+  readonly producerId: ProducerId;
+  readonly unsettled: Unsettled;
+  /** A batch has been acknowledged, or has failed for good. */
+  readonly onSettled: (batch: OutgoingBatch, error: LogtopicError | undefined) => void;
 }
 
 /**
@@ -35,12 +35,24 @@ const FRESH_START_MS = 60_000;
 const WITHDRAWN = new LogtopicError('CLOSED', 'The request was withdrawn.');
 
 /**
- * Delivers one partition's batches in order. Those in flight are always the oldest, on one connection, and their
- * outcomes are acted on oldest first: when one fails, what the later ones say only follows from that.
+ * Gathers one partition's records into batches, and delivers them in order. Those in flight are always the oldest, on
+ * one connection, and their outcomes are acted on oldest first: when one fails, what the later ones say only follows
+ * from that.
  */
 export class PartitionSender {
-  readonly #options: SenderOptions;
+  /** How many batches it has sealed. */
+  sealed = 0;
+  readonly #context: SenderContext;
+  readonly #partition: number;
+  /** Absent if the producer is not idempotent. */
+  readonly #sequencer: Sequencer | undefined;
   readonly #retry: Retry;
+  /** The batch that takes records. */
+  #open: OutgoingBatch | undefined;
+  /** Whether the open batch has lingered enough. It still grows until there is room to send it. */
+  #lingered = false;
+  #lastBatchBytes = 0;
+  /** Sealed batches, oldest first. */
   readonly #batches: OutgoingBatch[] = [];
   #inFlight = 0;
   #connection: Connection | undefined;
@@ -49,38 +61,108 @@ export class PartitionSender {
   #recovery: AbortController | undefined;
   #lastError: LogtopicError | undefined;
   #expiry: Timer | undefined;
-  #pushedAt: number | undefined;
+  #unwatchLeader: (() => void) | undefined;
+  #sealedAt: number | undefined;
   /** When a full volume first refused a batch, if none has been stored since. */
   #fullSince: number | undefined;
 
-  constructor(options: SenderOptions) {
-    this.#options = options;
-    this.#retry = new Retry(options.cluster.environment);
-    this.#proven = options.sequencer !== undefined;
+  constructor(context: SenderContext, partition: number) {
+    const { cluster, settings, producerId } = context;
+    this.#context = context;
+    this.#partition = partition;
+    this.#sequencer = settings.idempotent ? new Sequencer(producerId, cluster.environment.random) : undefined;
+    this.#retry = new Retry(cluster.environment);
+    this.#proven = settings.idempotent;
   }
 
-  get hungry(): boolean {
+  /** Whether another batch could be sent at once. */
+  get hasRoom(): boolean {
     return this.#inFlight === this.#batches.length && this.#inFlight < MAX_BATCHES_IN_FLIGHT;
   }
 
-  get idle(): boolean {
-    return this.#batches.length === 0;
+  /** Copies the record in. If it does not fit into the open batch, this seals that batch instead and gives false. */
+  append(
+    key: RecordData,
+    value: RecordData,
+    headers: readonly HeaderInput[] | undefined,
+    timestamp: number,
+    callback: RecordCallback | undefined,
+  ): boolean {
+    const { cluster, view, settings, unsettled } = this.#context;
+    const expectOffset = callback?.expectOffset;
+    const open = this.#open;
+    if (open) {
+      if (expectOffset === undefined && open.builder.append(key, value, headers, timestamp)) {
+        unsettled.bytes += open.added(timestamp, callback);
+        return true;
+      }
+      this.#seal();
+      if (expectOffset === undefined) return false;
+    }
+
+    const maxBytes = batchLimit(settings, view.maxBatchBytes);
+    const initialBytes = Math.max(256, Math.ceil(this.#lastBatchBytes * 1.125));
+    const batch = new OutgoingBatch({ maxBytes, initialBytes }, cluster.clock.elapsed() + settings.deliveryTimeoutMs);
+    batch.builder.append(key, value, headers, timestamp);
+    const oversized = batch.added(timestamp, callback) > maxBytes;
+    if (oversized) this.#checkSize(batch);
+    batch.expectOffset = expectOffset;
+    unsettled.add(batch);
+    this.#open = batch;
+    if (oversized || expectOffset !== undefined) this.#seal();
+    else unsettled.linger(this);
+    return true;
   }
 
-  push(batch: OutgoingBatch): void {
-    const { cluster, sequencer } = this.#options;
-    const now = cluster.clock.elapsed();
-    if (this.#batches.length === 0 && now - (this.#pushedAt ?? now) > FRESH_START_MS) sequencer?.restart();
-    this.#pushedAt = now;
+  endLinger(): void {
+    this.#lingered = this.#open !== undefined;
+    this.#sealIfDue();
+  }
+
+  /** Gives up on all that it holds. */
+  abort(error: LogtopicError): void {
+    const open = this.#open;
+    this.#open = undefined;
+    this.#lingered = false;
+    this.#abortSealed(error);
+    if (open) this.#reject(open, error);
+  }
+
+  #checkSize(batch: OutgoingBatch): void {
+    const { cluster, view, settings } = this.#context;
+    const sizeBytes = settings.codec === 'none' ? batch.sizeBytes : batch.encode(settings.codec).length;
+    if (sizeBytes <= view.maxBatchBytes) return;
+    cluster.use(view);
+    throw recordTooLarge(view, sizeBytes);
+  }
+
+  /**
+   * Sends a batch that is not full, once it has lingered. When the brokers are behind, it waits for those before it:
+   * the buffer is then best spent on few large batches, not on five small ones for each partition.
+   */
+  #sealIfDue(): void {
+    if (!this.#lingered || !this.hasRoom) return;
+    const { unsettled, settings } = this.#context;
+    if (this.#batches.length === 0 || unsettled.bytes < settings.bufferBytes / 4) this.#seal();
+  }
+
+  #seal(): void {
+    const batch = this.#open!;
+    this.#open = undefined;
+    this.#lingered = false;
+    this.#lastBatchBytes = batch.sizeBytes;
+    this.sealed++;
+    const now = this.#context.cluster.clock.elapsed();
+    if (this.#batches.length === 0 && now - (this.#sealedAt ?? now) > FRESH_START_MS) this.#sequencer?.restart();
+    this.#sealedAt = now;
     this.#batches.push(batch);
     this.#watchDeadline();
     this.#pump();
   }
 
-  /** Gives up on all that it holds. */
-  abort(error: LogtopicError): void {
+  #abortSealed(error: LogtopicError): void {
     this.#withdraw();
-    this.#options.sequencer?.restart();
+    this.#sequencer?.restart();
     for (const batch of this.#batches.splice(0)) this.#fail(batch, error);
     this.#rest();
   }
@@ -91,18 +173,19 @@ export class PartitionSender {
       !this.#recovery &&
       this.#inFlight < Math.min(this.#batches.length, this.#proven ? MAX_BATCHES_IN_FLIGHT : 1)
     ) {
-      const { cluster, view, partition } = this.#options;
-      const connection = cluster.leaderOf(view, partition);
+      const connection = this.#context.cluster.leaderOf(this.#context.view, this.#partition);
       // What is in flight on a connection that is no longer the leader's is about to fail.
       if (this.#inFlight > 0 && connection !== this.#connection) break;
       if (!connection) void this.#recover(undefined);
       else if (!this.#send(this.#batches[this.#inFlight]!, connection)) break;
     }
-    if (this.hungry) this.#options.onHungry();
+    this.#sealIfDue();
   }
 
   #send(batch: OutgoingBatch, connection: Connection): boolean {
-    const { cluster, view, partition, acks, codec, sequencer } = this.#options;
+    const { cluster, view, settings } = this.#context;
+    const partition = this.#partition;
+    const sequencer = this.#sequencer;
     // A conditional batch travels alone, so that a conflict leaves no other batch in doubt.
     if (this.#inFlight > 0 && (batch.expectOffset ?? this.#batches[0]!.expectOffset) !== undefined) return false;
     if (sequencer && !batch.stamp && !sequencer.hasRoomFor(batch.count)) {
@@ -112,18 +195,20 @@ export class PartitionSender {
     // Without sequences, nothing would stop a new leader from taking a later batch after refusing an earlier one.
     if (!sequencer && connection !== this.#connection) this.#proven = false;
     this.#connection = connection;
-    const payload = batch.encode(codec, batch.stamp ?? sequencer?.next(batch.count));
+    const payload = batch.encode(settings.codec, batch.stamp ?? sequencer?.next(batch.count));
     const sentAgoMs = batch.beginAttempt(cluster.clock);
     const { topic, topicId } = view;
     const { expectOffset: offset } = batch;
     const [op, request] =
       offset === undefined
-        ? (['produce', { topic, topicId, partition, acks, sentAgoMs }] as const)
+        ? (['produce', { topic, topicId, partition, acks: settings.acks, sentAgoMs }] as const)
         : ([
             'produceAt',
             { topic, topicId, partition, offset, epoch: view.partitions[partition]!.epoch, sentAgoMs },
           ] as const);
-    const { answer, cancel } = cluster.send(connection, view, partition, op, request, { payload, once: !sequencer });
+    const { answer, cancel } = connection.send(op, request, { payload, once: !sequencer });
+    this.#unwatchLeader ??= view.onMove(partition, () => this.#leaderMoved());
+    cluster.use(view);
     const attempt: OutgoingBatch['attempt'] = (batch.attempt = { cancel });
     this.#inFlight++;
     const { stamp } = batch;
@@ -139,6 +224,12 @@ export class PartitionSender {
     return true;
   }
 
+  /** The old leader may never answer. */
+  #leaderMoved(): void {
+    const error = this.#context.view.movedFrom(this.#connection!.broker, this.#partition);
+    for (const { attempt } of this.#batches) attempt?.cancel(error);
+  }
+
   #actOnOutcomes(): void {
     for (;;) {
       const batch = this.#batches[0];
@@ -151,14 +242,14 @@ export class PartitionSender {
         this.#proven = true;
         this.#lastError = this.#fullSince = undefined;
         this.#retry.succeeded();
-        this.#options.onSettled(batch, outcome);
+        this.#acknowledge(batch, outcome);
       }
     }
     this.#pump();
   }
 
   #refused(oldest: OutgoingBatch, error: LogtopicError): void {
-    const { sequencer } = this.#options;
+    const sequencer = this.#sequencer;
     // The leader knows no such batch, and its place is taken for good.
     if (error.code === 'OFFSET_CONFLICT' && Number(error.details.endOffset) > oldest.expectOffset!) oldest.doubts = 0;
     const outOfStep = hasCode(error, 'UNKNOWN_PRODUCER', 'OUT_OF_SEQUENCE');
@@ -171,7 +262,8 @@ export class PartitionSender {
       return;
     }
     this.#retry.succeeded();
-    if (hasCode(error, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED')) return this.abort(error);
+    if (hasCode(error, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED'))
+      return this.#abortSealed(error);
     if (!sequencer) return this.#fail(this.#takeOldest(), error);
     if (oldest.mayBeStored) return this.#abandonSent(error);
 
@@ -189,8 +281,8 @@ export class PartitionSender {
 
   #fullForTooLong(error: LogtopicError): boolean {
     if (error.code !== 'DISK_FULL') return false;
-    const now = this.#options.cluster.clock.elapsed();
-    return now - (this.#fullSince ??= now) >= this.#options.diskFullTimeoutMs;
+    const now = this.#context.cluster.clock.elapsed();
+    return now - (this.#fullSince ??= now) >= this.#context.settings.diskFullTimeoutMs;
   }
 
   /**
@@ -199,7 +291,7 @@ export class PartitionSender {
    */
   #abandonSent(error: LogtopicError): void {
     this.#withdraw();
-    this.#options.sequencer?.restart();
+    this.#sequencer?.restart();
     const unsent = this.#batches.findIndex((batch) => !batch.stamp);
     for (const batch of this.#batches.splice(0, unsent < 0 ? Infinity : unsent)) this.#fail(batch, error);
   }
@@ -213,16 +305,17 @@ export class PartitionSender {
       const { cancel, outcome } = batch.attempt!;
       batch.attempt = undefined;
       if (!outcome && !listen) cancel(WITHDRAWN);
-      if (outcome && !(outcome instanceof LogtopicError) && !this.#options.sequencer) stored.push([batch, outcome]);
+      if (outcome && !(outcome instanceof LogtopicError) && !this.#sequencer) stored.push([batch, outcome]);
     }
     // Without sequences, sending these again would store them twice.
     for (const [batch] of stored) this.#batches.splice(this.#batches.indexOf(batch), 1);
-    for (const [batch, reply] of stored) this.#options.onSettled(batch, reply);
+    for (const [batch, reply] of stored) this.#acknowledge(batch, reply);
   }
 
   /** Waits until there is a connection to a leader, backing off first if there was an error. */
   async #recover(firstError: LogtopicError | undefined): Promise<void> {
-    const { cluster, view, partition } = this.#options;
+    const { cluster, view } = this.#context;
+    const partition = this.#partition;
     const recovery = (this.#recovery = new AbortController());
     let error = firstError;
     let tried: number | null | undefined = this.#connection?.broker;
@@ -240,7 +333,7 @@ export class PartitionSender {
         }
       }
     } catch (failure) {
-      if (!recovery.signal.aborted) this.abort(toLogtopicError(failure));
+      if (!recovery.signal.aborted) this.#abortSealed(toLogtopicError(failure));
     }
     if (this.#recovery === recovery) this.#recovery = undefined;
     this.#pump();
@@ -249,7 +342,7 @@ export class PartitionSender {
   #watchDeadline(): void {
     const oldest = this.#batches[0];
     if (this.#expiry || !oldest || oldest.deadline === Infinity) return;
-    const { clock } = this.#options.cluster;
+    const { clock } = this.#context.cluster;
     this.#expiry = clock.after(Math.max(1, oldest.deadline - clock.elapsed()), () => {
       this.#expiry = undefined;
       this.#expire(clock.elapsed());
@@ -259,11 +352,11 @@ export class PartitionSender {
   }
 
   #expire(now: number): void {
-    const { view, partition, deliveryTimeoutMs } = this.#options;
+    const { view, settings } = this.#context;
     for (let oldest = this.#batches[0]; oldest && oldest.deadline <= now; oldest = this.#batches[0]) {
-      const what = `Records for ${view.topic}-${partition} were not acknowledged`;
+      const what = `Records for ${view.topic}-${this.#partition} were not acknowledged`;
       const last = this.#lastError;
-      const error = last?.code === 'DISK_FULL' ? last : timedOut(what, deliveryTimeoutMs, last);
+      const error = last?.code === 'DISK_FULL' ? last : timedOut(what, settings.deliveryTimeoutMs, last);
       if (oldest.stamp) this.#abandonSent(error);
       else this.#fail(this.#takeOldest(), error);
     }
@@ -279,35 +372,27 @@ export class PartitionSender {
     return batch;
   }
 
+  #acknowledge(batch: OutgoingBatch, reply: Reply<'produce'>): void {
+    batch.resolve(this.#partition, reply);
+    this.#context.onSettled(batch, undefined);
+  }
+
   #fail(batch: OutgoingBatch, error: LogtopicError): void {
-    this.#options.onSettled(batch, undelivered(error, batch.mayBeStored));
+    this.#reject(batch, error);
+    // Nobody can be told which records are missing, so none may be stored after the hole.
+    if (batch.unattended) this.abort(error);
+  }
+
+  #reject(batch: OutgoingBatch, reason: LogtopicError): void {
+    const error = undelivered(reason, batch.mayBeStored);
+    batch.reject(error);
+    this.#context.onSettled(batch, error);
   }
 
   #rest(): void {
     this.#expiry?.cancel();
     this.#recovery?.abort(WITHDRAWN);
-    this.#expiry = this.#recovery = undefined;
+    this.#unwatchLeader?.();
+    this.#expiry = this.#recovery = this.#unwatchLeader = undefined;
   }
-}
-
-/** A broker that answers NOT_LEADER, say, may have appended the batch first, and a follower may have copied it. */
-function provesNotStored(outcome: Reply<'produce'> | LogtopicError): boolean {
-  if (!(outcome instanceof LogtopicError)) return false;
-  if (outcome.retriable) return hasCode(outcome, 'LEADER_NOT_READY', 'OVERLOADED', 'CORRUPT_BATCH', 'DISK_FULL');
-  return !hasCode(outcome, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED', 'INTERNAL');
-}
-
-/** Says what became of the records, which decides whether the application may send them again. */
-export function undelivered(error: LogtopicError, mayBeStored: boolean): LogtopicError {
-  const fate = mayBeStored ? 'The records may have been stored.' : 'The records were not stored.';
-  return new LogtopicError(error.code, `${error.message} ${fate}`, {
-    cause: error,
-    details: { ...error.details, mayBeStored },
-    retriable: error.retriable && !mayBeStored,
-  });
-}
-
-/** The error that `undelivered` was given. */
-export function reasonOf(error: LogtopicError): LogtopicError {
-  return error.cause as LogtopicError;
 }

@@ -1,67 +1,20 @@
-import type { HeaderInput, RecordData } from '../../protocol/records/batch-builder.ts';
-import { CODECS, requireCodec } from '../../protocol/codecs/codecs.ts';
-import type { Codec } from '../../protocol/codecs/codecs.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
-import { MAX_BATCH_BYTES } from '../../protocol/frame.ts';
-import { Accumulator } from './accumulator.ts';
-import type { AccumulatorOptions } from './accumulator.ts';
-import type { Cluster } from '../cluster/cluster.ts';
-import { checkNames, checkRecord, SIGNATURES } from '../mistakes.ts';
-import { choice, duration, invalid, topicName, wholeNumber } from '../options.ts';
-import type { Acknowledgement, RecordCallback, OutgoingBatch } from './outgoing-batch.ts';
-import { reasonOf, undelivered } from './partition-sender.ts';
-import type { Acks } from './partition-sender.ts';
-import { traceHeaders, withTraceHeaders } from '../tracing.ts';
+import type { HeaderInput, RecordData } from '../../protocol/records/batch-builder.ts';
 import { abortable, onAbort } from '../../util/abort.ts';
 import { deferred } from '../../util/deferred.ts';
 import { Queue } from '../../util/queue.ts';
-import type { Deferred } from '../../util/deferred.ts';
-
-export interface ProducerOptions {
-  topic: string;
-  /** Where records go that name no partition. By default a key decides, and keyless batches take turns. */
-  partition?: number | undefined;
-  /** Default `all`. The others may lose or repeat records when a leader fails. */
-  acks?: Acks | undefined;
-  /** Whether a retry can never store a record twice. Needs `acks: 'all'`, and is then the default. */
-  idempotent?: boolean | undefined;
-  /** Default `none`. */
-  compression?: Codec | undefined;
-  /** The size, before compression, at which a batch is full. Default 256 KiB. */
-  batchBytes?: number | undefined;
-  /** The longest that a batch waits for more records. Default 0: until the next turn of the event loop. */
-  lingerMs?: number | undefined;
-  /** How much may be unacknowledged before callers wait. Default 32 MiB. */
-  bufferBytes?: number | undefined;
-  /** How long a buffered record is retried. Default 120,000; `Infinity` never gives up. */
-  deliveryTimeoutMs?: number | undefined;
-  /** How long records are retried while a full volume refuses them. Default: until `deliveryTimeoutMs`. */
-  diskFullTimeoutMs?: number | undefined;
-  /** Gives up all that is unacknowledged, and closes the producer. */
-  signal?: AbortSignal | undefined;
-}
-
-export interface ProducerRecord {
-  readonly key?: RecordData | undefined;
-  /** Null deletes the key from a compacted topic. */
-  readonly value: RecordData;
-  readonly headers?: Readonly<Record<string, RecordData>> | readonly HeaderInput[] | undefined;
-  /** Milliseconds since 1970. Default: now. */
-  readonly timestamp?: number | undefined;
-  readonly partition?: number | undefined;
-}
-
-/** Text or bytes alone are a record's value. */
-export type Producible = ProducerRecord | string | Uint8Array;
-
-interface Abortable {
-  signal?: AbortSignal | undefined;
-}
-
-export interface SendOptions extends Abortable {
-  /** Store the record only if it gets this offset. Otherwise OFFSET_CONFLICT has the real end in `details.endOffset`. */
-  expectOffset?: number | undefined;
-}
+import type { Cluster } from '../cluster/cluster.ts';
+import { invalid, topicName, wholeNumber } from '../options.ts';
+import { traceHeaders, withTraceHeaders } from '../tracing.ts';
+import { checkSendOptions, settingsOf } from './options.ts';
+import type { Abortable, ProducerOptions, ProducerSettings, SendOptions } from './options.ts';
+import type { Acknowledgement, OutgoingBatch, RecordCallback } from './outgoing-batch.ts';
+import { Partitioner } from './partitioner.ts';
+import { checkRecord, headerList } from './record.ts';
+import type { Producible } from './record.ts';
+import { randomProducerId } from './sequencer.ts';
+import { reasonOf, undelivered } from './undelivered.ts';
+import { Unsettled } from './unsettled.ts';
 
 /** The producers that a client must flush as it closes. An idle one is not among them, and so can be collected. */
 export interface BusyProducers {
@@ -75,27 +28,29 @@ export let isIdle: (producer: Producer) => boolean;
 /** A call that is waiting for its turn at the buffer. */
 interface WaitingCall {
   /** Buffers what there is room for, and says whether the call is done. */
-  readonly enter: (accumulator: Accumulator) => boolean;
+  readonly enter: (partitioner: Partitioner) => boolean;
   readonly reject: (error: unknown) => void;
   readonly signal: AbortSignal | undefined;
 }
 
 const MAX_WAITING_CALLS = 1_000_000;
+const NOT_A_RECORD = 'A record is text, bytes, or an object with a value (which may be null).';
 
 /** Writes to one topic. Records for one partition are stored in the order of the calls that gave them. */
 export class Producer {
   readonly #cluster: Cluster;
   readonly #topic: string;
   readonly #partition: number | undefined;
-  readonly #settings: AccumulatorOptions;
+  readonly #settings: ProducerSettings;
   readonly #waiting = new Queue<WaitingCall>();
-  readonly #flushes = new Set<{ batches: Set<OutgoingBatch>; done: Deferred<void> }>();
+  readonly #unsettled: Unsettled;
   readonly #stopped = new AbortController();
   readonly #signal: AbortSignal | undefined;
   readonly #busy: BusyProducers | undefined;
   /** Set while it has records, or a failure that nobody may have seen. */
   #release: (() => void)[] | undefined;
-  #accumulator: Accumulator | undefined;
+  /** Set once the topic has been found. */
+  #partitioner: Partitioner | undefined;
   #lookingUp = false;
   #admitting = false;
   #acknowledged = 0;
@@ -111,7 +66,8 @@ export class Producer {
     this.#cluster = cluster;
     this.#topic = topicName(options.topic);
     this.#partition = partition === undefined ? undefined : wholeNumber('partition', partition, 0);
-    this.#settings = { ...settingsOf(options), onSettled: (batch, error) => this.#settled(batch, error) };
+    this.#settings = settingsOf(options);
+    this.#unsettled = new Unsettled(cluster.clock, this.#settings.lingerMs);
     signal?.throwIfAborted();
     cluster.closing.throwIfAborted();
     this.#signal = signal;
@@ -125,23 +81,23 @@ export class Producer {
 
   /** Known once `ready` has resolved. It grows with the topic. */
   get partitionCount(): number | undefined {
-    return this.#accumulator?.view.partitions.length;
+    return this.#partitioner?.view.partitions.length;
   }
 
   /** The size of what is buffered and not yet acknowledged. */
   get bufferedBytes(): number {
-    return this.#accumulator?.bufferedBytes ?? 0;
+    return this.#unsettled.bytes;
   }
 
   /** Resolves once the record is acknowledged. An abort does not take back a record that is already buffered. */
   send(record: Producible, options?: SendOptions): Promise<Acknowledgement> {
     const { signal, expectOffset } = options ?? {};
     const acknowledged = new Promise<Acknowledgement>((resolve, reject) => {
-      if (options) this.#checkOptions(options);
+      if (options) checkSendOptions(this.#cluster.warn, options, this.#settings.idempotent);
       checkRecord(this.#cluster.warn, record);
       const trace = traceHeaders();
-      const enter = (accumulator: Accumulator): boolean => {
-        this.#append(accumulator, record, this.#cluster.clock.now(), trace, { resolve, reject, expectOffset });
+      const enter = (partitioner: Partitioner): boolean => {
+        this.#append(partitioner, record, this.#cluster.clock.now(), trace, { resolve, reject, expectOffset });
         return true;
       };
       this.#enqueue({ enter, reject, signal });
@@ -161,9 +117,9 @@ export class Producer {
     const iterator = records[Symbol.iterator]();
     const trace = traceHeaders();
     let index = 0;
-    const enter = (accumulator: Accumulator): boolean => {
+    const enter = (partitioner: Partitioner): boolean => {
       const now = this.#cluster.clock.now();
-      for (; accumulator.bufferedBytes < this.#settings.bufferBytes; index++) {
+      for (; this.#unsettled.bytes < this.#settings.bufferBytes; index++) {
         const next = iterator.next();
         if (next.done) {
           resolve();
@@ -171,7 +127,7 @@ export class Producer {
         }
         try {
           if (index === 0) checkRecord(this.#cluster.warn, next.value);
-          this.#append(accumulator, next.value, now, trace, undefined);
+          this.#append(partitioner, next.value, now, trace, undefined);
         } catch (error) {
           throw atIndex(error, index);
         }
@@ -202,13 +158,7 @@ export class Producer {
         signal,
       );
     }
-    const batches = new Set(this.#accumulator?.unsettled);
-    if (batches.size > 0) {
-      const done = deferred();
-      this.#flushes.add({ batches, done });
-      this.#accumulator?.ripen();
-      await abortable(done.promise, signal);
-    }
+    if (!this.#unsettled.empty) await abortable(this.#unsettled.flush(), signal);
     if (this.#failure) throw this.#failure;
   }
 
@@ -221,16 +171,6 @@ export class Producer {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
-  }
-
-  #checkOptions(options: SendOptions): void {
-    checkNames(this.#cluster.warn, SIGNATURES.send, options);
-    if (options.expectOffset === undefined) return;
-    wholeNumber('expectOffset', options.expectOffset, 0);
-    if (!this.#settings.idempotent) {
-      const message = 'expectOffset needs an idempotent producer, or a retry would conflict with its own record.';
-      throw new LogtopicError('INVALID_ARGUMENT', message);
-    }
   }
 
   #wake(): void {
@@ -249,11 +189,11 @@ export class Producer {
     for (const release of this.#release ?? []) release();
     this.#release = undefined;
     // A timer for lingering may have outlasted its batch.
-    this.#accumulator?.ripen();
+    this.#unsettled.endLinger();
   }
 
   #restIfIdle(): void {
-    if (this.#waiting.length === 0 && !this.#accumulator?.unsettled.size && !this.#failure) this.#rest();
+    if (this.#waiting.length === 0 && this.#unsettled.empty && !this.#failure) this.#rest();
   }
 
   #enqueue(call: WaitingCall): void {
@@ -269,7 +209,7 @@ export class Producer {
     }
     if (!this.#release) this.#wake();
     this.#waiting.push(call);
-    if (this.#accumulator) this.#admit();
+    if (this.#partitioner) this.#admit();
     else if (!this.#lookingUp) void this.#lookUp();
   }
 
@@ -278,7 +218,14 @@ export class Producer {
     try {
       const options = { create: true, signal: this.#stopped.signal, timeoutMs: this.#settings.deliveryTimeoutMs };
       const view = await this.#cluster.topic(this.#topic, options);
-      this.#accumulator = new Accumulator(this.#cluster, view, this.#settings);
+      this.#partitioner = new Partitioner({
+        cluster: this.#cluster,
+        view,
+        settings: this.#settings,
+        producerId: randomProducerId(this.#cluster.environment.random),
+        unsettled: this.#unsettled,
+        onSettled: (batch, error) => this.#settled(batch, error),
+      });
       this.#admit();
     } catch (error) {
       this.#rejectWaiting(toLogtopicError(error));
@@ -289,18 +236,18 @@ export class Producer {
   }
 
   #admit(): void {
-    const accumulator = this.#accumulator;
+    const partitioner = this.#partitioner;
     // An iterable given to `write` runs the application's code, which may call the producer.
-    if (!accumulator || this.#admitting) return;
+    if (!partitioner || this.#admitting) return;
     this.#admitting = true;
     for (let call = this.#waiting.first; call; call = this.#waiting.first) {
-      if (accumulator.bufferedBytes >= this.#settings.bufferBytes) {
-        accumulator.ripen();
+      if (this.#unsettled.bytes >= this.#settings.bufferBytes) {
+        this.#unsettled.endLinger();
         break;
       }
       try {
         call.signal?.throwIfAborted();
-        if (!call.enter(accumulator)) continue;
+        if (!call.enter(partitioner)) continue;
       } catch (error) {
         call.reject(error);
       }
@@ -310,27 +257,32 @@ export class Producer {
     this.#restIfIdle();
   }
 
+  /** Copies the record into a batch of its partition, or throws having changed nothing. */
   #append(
-    accumulator: Accumulator,
-    record: Producible,
+    partitioner: Partitioner,
+    given: Producible,
     now: number,
     trace: readonly HeaderInput[] | undefined,
     callback: RecordCallback | undefined,
   ): void {
-    if (typeof record === 'string' || ArrayBuffer.isView(record)) {
-      return accumulator.append(this.#partition, null, record, trace, now, callback);
+    let partition = this.#partition;
+    let key: RecordData = null;
+    let value: RecordData;
+    let headers = trace;
+    let timestamp = now;
+    if (typeof given === 'string' || ArrayBuffer.isView(given)) {
+      value = given;
+    } else {
+      // A missing value is more likely a mistake than a wish to delete the key.
+      if (given?.value === undefined) throw new LogtopicError('INVALID_RECORD', NOT_A_RECORD);
+      ({ partition = this.#partition, key = null, value, timestamp = now } = given);
+      if (key !== null && typeof key !== 'string' && !ArrayBuffer.isView(key))
+        throw invalid('key', key, 'text or bytes');
+      if (given.headers) headers = withTraceHeaders(headerList(given.headers), trace);
     }
-    // A missing value is more likely a mistake than a wish to delete the key.
-    if (record?.value === undefined) {
-      throw new LogtopicError(
-        'INVALID_RECORD',
-        'A record is text, bytes, or an object with a value (which may be null).',
-      );
-    }
-    const { partition = this.#partition, key = null, value, headers, timestamp = now } = record;
-    if (key !== null && typeof key !== 'string' && !ArrayBuffer.isView(key)) throw invalid('key', key, 'text or bytes');
-    const all = withTraceHeaders(headers ? headerList(headers) : undefined, trace);
-    accumulator.append(partition, key, value, all, timestamp, callback);
+    partitioner.check(partition, key, callback?.expectOffset);
+    // A full batch is sealed, after which a record without a key goes to another partition.
+    while (!partitioner.senderFor(partition, key).append(key, value, headers, timestamp, callback));
   }
 
   #settled(batch: OutgoingBatch, error: LogtopicError | undefined): void {
@@ -339,11 +291,7 @@ export class Producer {
       this.#failure = error;
       this.#rejectWaiting(reasonOf(error));
     }
-    for (const flush of this.#flushes) {
-      if (!flush.batches.delete(batch) || flush.batches.size > 0) continue;
-      this.#flushes.delete(flush);
-      flush.done.resolve();
-    }
+    this.#unsettled.remove(batch);
     // Later, so that the sender is not entered again while it is settling batches.
     if (this.#waiting.length > 0) void Promise.resolve().then(() => this.#admit());
     else this.#restIfIdle();
@@ -359,39 +307,9 @@ export class Producer {
     this.#stopped.abort(error);
     this.#rest();
     this.#rejectWaiting(error);
-    this.#accumulator?.abort(error);
+    for (const sender of this.#partitioner?.senders ?? []) sender?.abort(error);
+    this.#unsettled.endLinger();
   }
-}
-
-function settingsOf(options: ProducerOptions): Omit<AccumulatorOptions, 'onSettled'> {
-  const acks = choice('acks', options.acks ?? 'all', ['all', 'leader', 'none']);
-  const { idempotent = acks === 'all' } = options;
-  if (idempotent && acks !== 'all') throw invalid('acks', acks, "'all' for an idempotent producer");
-  const codec = choice('compression', options.compression ?? 'none', CODECS);
-  requireCodec(codec);
-  const lingerMs = duration('lingerMs', options.lingerMs ?? 0);
-  return {
-    acks,
-    idempotent,
-    codec,
-    lingerMs,
-    batchBytes: wholeNumber('batchBytes', options.batchBytes ?? 256 * 1024, 1, MAX_BATCH_BYTES),
-    bufferBytes: wholeNumber('bufferBytes', options.bufferBytes ?? 32 * 1024 * 1024, 1),
-    deliveryTimeoutMs: duration('deliveryTimeoutMs', options.deliveryTimeoutMs ?? lingerMs + 120_000, lingerMs + 1),
-    diskFullTimeoutMs: duration('diskFullTimeoutMs', options.diskFullTimeoutMs ?? Infinity),
-  };
-}
-
-function headerList(headers: NonNullable<ProducerRecord['headers']>): readonly HeaderInput[] {
-  if (Array.isArray(headers)) return headers as readonly HeaderInput[];
-  // A Map or a Headers has no entries of its own, so its contents would be dropped without a word.
-  if (typeof headers !== 'object' || Symbol.iterator in headers) {
-    throw new LogtopicError(
-      'INVALID_RECORD',
-      "A record's headers must be a plain object, or a list of { key, value }.",
-    );
-  }
-  return Object.entries(headers).map(([key, value]) => ({ key, value }));
 }
 
 function atIndex(error: unknown, index: number): unknown {

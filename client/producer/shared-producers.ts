@@ -1,8 +1,10 @@
 import { hasCode } from '../../protocol/errors.ts';
 import { ConsumedRecord } from '../consumer/consumed-batch.ts';
+import type { SendOptions } from './options.ts';
 import type { Acknowledgement } from './outgoing-batch.ts';
 import { isIdle } from './producer.ts';
-import type { Producer, Producible, SendOptions } from './producer.ts';
+import type { Producer } from './producer.ts';
+import type { Producible } from './record.ts';
 
 const MOST_IDLE = 1_000;
 

@@ -1,7 +1,7 @@
 /** What becomes of a record that cannot be handled. */
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { ConsumedRecord } from '../consumer/consumed-batch.ts';
-import type { ProducerRecord } from '../producer/producer.ts';
+import type { ProducerRecord } from '../producer/record.ts';
 
 export interface Failure {
   readonly group: string;

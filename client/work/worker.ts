@@ -3,7 +3,7 @@ import type { Cluster } from '../cluster/cluster.ts';
 import { FINISHED, GroupMember } from '../group/member.ts';
 import type { GroupConsumeOptions } from '../group/options.ts';
 import type { GroupPartition } from '../group/owned-partition.ts';
-import type { ProducerRecord } from '../producer/producer.ts';
+import type { ProducerRecord } from '../producer/record.ts';
 import { withTraceContext } from '../tracing.ts';
 import { onAbort } from '../../util/abort.ts';
 import type { Task } from './backlog.ts';

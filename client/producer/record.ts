@@ -1,0 +1,47 @@
+import { LogtopicError } from '../../protocol/errors.ts';
+import type { HeaderInput, RecordData } from '../../protocol/records/batch-builder.ts';
+import { checkNames, checkTime, signature } from '../mistakes.ts';
+import type { Warn } from '../mistakes.ts';
+
+export interface ProducerRecord {
+  readonly key?: RecordData | undefined;
+  /** Null deletes the key from a compacted topic. */
+  readonly value: RecordData;
+  readonly headers?: Readonly<Record<string, RecordData>> | readonly HeaderInput[] | undefined;
+  /** Milliseconds since 1970. Default: now. */
+  readonly timestamp?: number | undefined;
+  readonly partition?: number | undefined;
+}
+
+/** Text or bytes alone are a record's value. */
+export type Producible = ProducerRecord | string | Uint8Array;
+
+const FIELDS = signature<ProducerRecord>(
+  'A record has no field',
+  { key: true, value: true, headers: true, timestamp: true, partition: true },
+  { topic: "The record goes to its producer's topic. To choose one, call client.send(topic, record)." },
+);
+
+export function checkRecord(warn: Warn, record: unknown): void {
+  if (typeof record !== 'object' || record === null || ArrayBuffer.isView(record)) return;
+  if ('offset' in record && 'partition' in record) {
+    return warn(
+      'A consumed record that is sent as it is goes to the partition with its old number, whatever its key. ' +
+        'Send record.forward() instead.',
+    );
+  }
+  checkNames(warn, FIELDS, record);
+  checkTime(warn, "A record's timestamp", (record as ProducerRecord).timestamp);
+}
+
+export function headerList(headers: NonNullable<ProducerRecord['headers']>): readonly HeaderInput[] {
+  if (Array.isArray(headers)) return headers as readonly HeaderInput[];
+  // A Map or a Headers has no entries of its own, so its contents would be dropped without a word.
+  if (typeof headers !== 'object' || Symbol.iterator in headers) {
+    throw new LogtopicError(
+      'INVALID_RECORD',
+      "A record's headers must be a plain object, or a list of { key, value }.",
+    );
+  }
+  return Object.entries(headers).map(([key, value]) => ({ key, value }));
+}
