@@ -5,6 +5,10 @@ export const GROUP = 'logtopic.dev';
 export const VERSION = 'v1';
 export const API_VERSION = `${GROUP}/${VERSION}`;
 
+export const WIRE_PORT = 9480;
+export const METRICS_PORT = 9481;
+export const KAFKA_PORT = 9092;
+
 /** On everything that belongs to a broker set. Its value is the name of the set's StatefulSet. */
 export const SET_LABEL = `${GROUP}/broker-set`;
 

@@ -1,4 +1,4 @@
-/** A small client of the Kubernetes API: JSON over kept-alive connections, with no rate limit of its own. */
+/** Requests to the Kubernetes API: JSON over kept-alive connections, with no rate limit of its own. */
 import { readFile } from 'node:fs/promises';
 import http from 'node:http';
 import https from 'node:https';
@@ -20,30 +20,30 @@ export interface ApiAccess {
   refused?(): void;
 }
 
-export interface ObjectMeta {
-  name?: string;
-  namespace?: string;
-  uid?: string;
-  resourceVersion?: string;
-  labels?: Record<string, string>;
-}
-
-export interface KubeObject {
-  metadata?: ObjectMeta;
-}
-
 export interface CallOptions {
   body?: unknown;
   timeoutMs?: number;
   signal?: AbortSignal;
 }
 
-export type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
 
 /** The HTTP status with which the API server refused, or `undefined` if it never answered. */
 export function statusOf(error: unknown): number | undefined {
   const status = error instanceof LogtopicError ? error.details.status : undefined;
   return typeof status === 'number' ? status : undefined;
+}
+
+/** For `catch`: gives `undefined` if the API server answered with one of these statuses. */
+export function absentOn(...statuses: number[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!statuses.includes(statusOf(error) ?? 0)) throw error;
+  };
+}
+
+export function withQuery(path: string, query: Record<string, string | undefined>): string {
+  const given = Object.entries(query).filter((field): field is [string, string] => Boolean(field[1]));
+  return given.length > 0 ? `${path}?${new URLSearchParams(given).toString()}` : path;
 }
 
 export function refusal(what: string, status: number, message: string): LogtopicError {
@@ -55,18 +55,17 @@ export function refusal(what: string, status: number, message: string): Logtopic
 export class KubeApi {
   /** How far the API server's clock was ahead of ours at its last answer, to the second. */
   clockOffsetMs = 0;
-  readonly #access: ApiAccess;
+  readonly access: ApiAccess;
   readonly #protocol: typeof http | typeof https;
   readonly #agent: http.Agent;
 
   constructor(access: ApiAccess) {
-    this.#access = access;
+    this.access = access;
     this.#protocol = access.server.startsWith('http:') ? http : https;
     // The API server drops a connection that is idle for 90 s. Ours go first, so that no write meets a closing one.
     this.#agent = new this.#protocol.Agent({ keepAlive: true, maxSockets: MAX_CONNECTIONS, timeout: 60_000 });
   }
 
-  /** A PATCH is a JSON merge patch. */
   async call<T>(method: Method, path: string, { body, timeoutMs = 15_000, signal }: CallOptions = {}): Promise<T> {
     const attempt = new AbortController();
     let timer: NodeJS.Timeout | undefined;
@@ -75,7 +74,7 @@ export class KubeApi {
     try {
       signal?.throwIfAborted();
       // Signing in may wait for a person, so the time starts after it.
-      const credentials = await this.#access.credentials();
+      const credentials = await this.access.credentials();
       timer = setTimeout(() => attempt.abort(new Error(`no answer within ${timeoutMs} ms`)), timeoutMs);
       const response = await this.#send(method, path, body, { agent: this.#agent, ...credentials }, attempt.signal);
       return JSON.parse(await readAll(response)) as T;
@@ -97,7 +96,7 @@ export class KubeApi {
         'GET',
         path,
         undefined,
-        { agent: false, ...(await this.#access.credentials()) },
+        { agent: false, ...(await this.access.credentials()) },
         signal,
       );
       let rest = '';
@@ -140,19 +139,19 @@ export class KubeApi {
       signal.addEventListener('abort', () => reject(signal.reason as Error), { once: true });
       const options = { ...credentials, method, headers, signal };
       this.#protocol
-        .request(this.#access.server + path, options, resolve)
+        .request(this.access.server + path, options, resolve)
         .on('error', reject)
         .end(payload);
     });
     const status = response.statusCode ?? 0;
     if (response.headers.date) this.clockOffsetMs = Date.parse(response.headers.date) - Date.now() || 0;
     if (status >= 200 && status < 300) return response;
-    if (status === 401) this.#access.refused?.();
+    if (status === 401) this.access.refused?.();
     throw refusal(`${method} ${path}`, status, explanationOf(await readAll(response)));
   }
 
   #unreachable(cause: unknown): LogtopicError {
-    const message = `Cannot reach the Kubernetes API at ${this.#access.server}: ${messageOf(cause)}.`;
+    const message = `Cannot reach the Kubernetes API at ${this.access.server}: ${messageOf(cause)}.`;
     return new LogtopicError('STORE_UNAVAILABLE', message, { cause });
   }
 }

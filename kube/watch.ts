@@ -1,6 +1,7 @@
+import { backoffMs } from '../util/backoff.ts';
 import { sleep, systemClock } from '../util/clock.ts';
-import { refusal, statusOf } from './api.ts';
-import type { KubeApi, KubeObject } from './api.ts';
+import { refusal, statusOf, withQuery } from './api.ts';
+import type { KubeApi } from './api.ts';
 
 const PAGE_SIZE = 500;
 /** The server ends each watch after one to two times this, and the list that follows mends whatever was missed. */
@@ -10,12 +11,15 @@ const SILENCE_MS = 90_000;
 const FIRST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 5_000;
 
-export interface WatchOptions<T> {
+export interface Selectors {
+  readonly labelSelector?: string;
+  readonly fieldSelector?: string;
+}
+
+export interface WatchOptions<T> extends Selectors {
   readonly api: KubeApi;
   /** A collection, such as `/api/v1/namespaces/shop/pods`. */
   readonly path: string;
-  readonly labelSelector?: string;
-  readonly fieldSelector?: string;
   readonly silenceMs?: number;
   readonly signal: AbortSignal;
   /** Everything that exists, as of `version`. It replaces all that was reported before. */
@@ -36,10 +40,9 @@ type WatchEvent<T> =
   | { type: 'ERROR'; object: { code: number; message: string } };
 
 /** Lists, then watches, and starts over whenever the watch ends, fails or falls silent. Ends only with `signal`. */
-export async function listAndWatch<T extends KubeObject>(options: WatchOptions<T>): Promise<void> {
+export async function listAndWatch<T>(options: WatchOptions<T>): Promise<void> {
   const { signal } = options;
-  let retryMs = FIRST_RETRY_MS;
-  while (!signal.aborted) {
+  for (let retries = 0; !signal.aborted;) {
     const startedAt = systemClock.elapsed();
     try {
       await watch(options, await list(options));
@@ -48,13 +51,13 @@ export async function listAndWatch<T extends KubeObject>(options: WatchOptions<T
       if (!signal.aborted && statusOf(error) !== 410) options.failed(error);
     }
     const lasted = systemClock.elapsed() - startedAt > LONGEST_RETRY_MS;
-    retryMs = lasted ? FIRST_RETRY_MS : Math.min(retryMs * 2, LONGEST_RETRY_MS);
-    await sleep(systemClock, retryMs * (0.5 + Math.random() / 2), signal).catch(() => {});
+    retries = lasted ? 0 : retries + 1;
+    await sleep(systemClock, backoffMs(retries, FIRST_RETRY_MS, LONGEST_RETRY_MS, Math.random), signal).catch(() => {});
   }
 }
 
 function urlOf({ path, labelSelector, fieldSelector }: WatchOptions<never>, query: Record<string, string>): string {
-  return `${path}?${new URLSearchParams({ ...query, ...(labelSelector && { labelSelector }), ...(fieldSelector && { fieldSelector }) }).toString()}`;
+  return withQuery(path, { ...query, labelSelector, fieldSelector });
 }
 
 /** Never with `resourceVersion=0`, which lets a lagging API server answer from the past. */

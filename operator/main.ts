@@ -4,12 +4,13 @@ import { createServer } from 'node:http';
 import type { Server } from 'node:http';
 import { hostname } from 'node:os';
 import { KubeApi } from '../kube/api.ts';
+import { KubeClient } from '../kube/client.ts';
+import { isReady } from '../kube/fields.ts';
+import { signInByFileOrPod } from '../kube/kubeconfig/sign-in.ts';
 import { systemClock } from '../util/clock.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { Cluster } from './run/cluster.ts';
-import { accessOf, loadKubeConfig } from './run/kubeconfig.ts';
-import { leaseApi } from './run/lease-api.ts';
-import { Lease } from './run/lease.ts';
+import { Lease } from '../kube/lease.ts';
 import type { Logger } from './run/logger.ts';
 import { OperatorMetrics } from './run/metrics.ts';
 import { WorkQueue } from './run/queue.ts';
@@ -48,15 +49,15 @@ interface State {
 /** Resolves once the signal has stopped it. Rejects if it loses its lease, since its view may then be stale. */
 export async function runOperator(options: OperatorOptions): Promise<void> {
   const { logger, signal } = options;
-  const api = new KubeApi(accessOf(loadKubeConfig(options.kubeconfig)));
+  const kube = new KubeClient(new KubeApi(signInByFileOrPod(options.kubeconfig)));
   const metrics = new OperatorMetrics();
   const state: State = { ready: false };
   const server = await serve(options, metrics, state);
   const lease =
     options.lease &&
     new Lease({
-      ...options.lease,
-      api: leaseApi(api),
+      kube: kube.in(options.lease.namespace),
+      name: options.lease.name,
       clock: systemClock,
       identity: `${hostname()}_${randomUUID()}`,
       failed: (error) => logger.warn({ error: messageOf(error) }, 'cannot reach the lease'),
@@ -69,20 +70,20 @@ export async function runOperator(options: OperatorOptions): Promise<void> {
     const term = new AbortController();
     setMaxListeners(0, term.signal);
     const ended = lease ? lease.hold(signal) : once(signal, 'abort');
-    await Promise.all([work(options, api, metrics, state, term.signal), ended.then(() => term.abort())]);
+    await Promise.all([work(options, kube, metrics, state, term.signal), ended.then(() => term.abort())]);
     if (!signal.aborted)
       throw new LogtopicError('STORE_UNAVAILABLE', 'The lease could not be renewed, so this operator stops.');
   } finally {
     await lease?.release();
     server.close();
     server.closeAllConnections();
-    api.close();
+    kube.api.close();
   }
 }
 
 async function work(
   options: OperatorOptions,
-  api: KubeApi,
+  kube: KubeClient,
   metrics: OperatorMetrics,
   state: State,
   signal: AbortSignal,
@@ -90,7 +91,7 @@ async function work(
   const { logger, namespaces } = options;
   const stopped = once(signal, 'abort');
   const cluster = new Cluster({
-    api,
+    kube,
     namespaces,
     signal,
     touched: (key) => queue.add(key, GATHER_MS),
@@ -101,10 +102,10 @@ async function work(
   });
   const reconciler = new Reconciler({
     ...options,
-    api,
+    kube,
     operatorNamespace: options.lease?.namespace,
     cluster,
-    writer: new Writer({ api, cluster, metrics, logger, signal }),
+    writer: new Writer({ kube, cluster, metrics, logger, signal }),
   });
   const queue: WorkQueue = new WorkQueue({
     clock: systemClock,
@@ -128,9 +129,7 @@ async function work(
   state.ready = true;
   state.measure = () => {
     const topics = cluster.all('LogTopic');
-    const ready = topics.filter(({ status }) =>
-      status?.conditions?.some((one) => one.type === 'Ready' && one.status === 'True'),
-    );
+    const ready = topics.filter(isReady);
     metrics.topics.set({ ready: 'true' }, ready.length);
     metrics.topics.set({ ready: 'false' }, topics.length - ready.length);
     metrics.showUnavailable(topics);

@@ -1,10 +1,8 @@
 import { createHash } from 'node:crypto';
-import { GROUP } from '../crds/names.ts';
+import { GROUP, KAFKA_PORT, WIRE_PORT } from '../crds/names.ts';
 import type { TopicSpec } from '../crds/resolve.ts';
+import type { LogTopic } from '../kube/kinds.ts';
 
-export const WIRE_PORT = 9480;
-export const METRICS_PORT = 9481;
-export const KAFKA_PORT = 9092;
 /** The volume claim template. No other program's leftover claim is likely to start with it. */
 export const VOLUME = 'logtopic';
 
@@ -53,6 +51,10 @@ export function setNameOf(host: string): string {
     .replace(/[^a-z0-9]+/g, '-')
     .replace(/^(?![a-z])/, 't');
   return `${stem.slice(0, MAX_SET_NAME_LENGTH - 11).replace(/-$/, '')}-${digest(host)}`;
+}
+
+export function setOf({ metadata, spec }: LogTopic): string {
+  return setNameOf(spec.hostedBy ?? metadata.name);
 }
 
 /** Of the headless Service, the service account, its role and binding, and the disruption budget. */

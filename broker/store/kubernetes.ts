@@ -1,21 +1,14 @@
 import { API_VERSION, partitionObjectName, SET_LABEL } from '../../crds/names.ts';
-import { statusOf } from '../../kube/api.ts';
-import type { KubeApi } from '../../kube/api.ts';
-import { listAndWatch } from '../../kube/watch.ts';
+import { absentOn } from '../../kube/api.ts';
+import { KubeClient, ofSet } from '../../kube/client.ts';
+import type { LogPartition } from '../../kube/kinds.ts';
 import { partitionName } from './store.ts';
-import type { PartitionSpec, PartitionStatus, Store, StoredPartition, StoreWatcher } from './store.ts';
+import type { PartitionStatus, Store, StoredPartition, StoreWatcher } from './store.ts';
 
-const TIMEOUT_MS = 4_000;
-
-interface LogPartition {
-  metadata: { name: string; resourceVersion: string; labels?: Record<string, string> };
-  spec: PartitionSpec;
-  status?: PartitionStatus;
-}
+const PROMPTLY = { timeoutMs: 4_000 };
 
 export interface KubernetesStoreOptions {
-  readonly api: KubeApi;
-  readonly namespace: string;
+  readonly kube: KubeClient;
   /** The broker set's name. Only LogPartitions that carry it as a label are seen. */
   readonly set: string;
   /** Told when the watch breaks. It starts again by itself. */
@@ -23,7 +16,7 @@ export interface KubernetesStoreOptions {
 }
 
 function toStored({ metadata, spec, status }: LogPartition): StoredPartition {
-  return { spec, ...(status && { status }), version: metadata.resourceVersion };
+  return { spec, ...(status && { status }), version: metadata.resourceVersion! };
 }
 
 function nameOf({ spec }: LogPartition): string {
@@ -33,16 +26,14 @@ function nameOf({ spec }: LogPartition): string {
 /** Partition state in LogPartition objects. A swap is an update of the status at a given `resourceVersion`. */
 export class KubernetesStore implements Store {
   readonly #options: KubernetesStoreOptions;
-  readonly #path: string;
 
   constructor(options: KubernetesStoreOptions) {
     this.#options = options;
-    this.#path = `/apis/${API_VERSION}/namespaces/${options.namespace}/logpartitions`;
   }
 
   watch(watcher: StoreWatcher): () => void {
     const stop = new AbortController();
-    const versions = new Map<string, string>();
+    const versions = new Map<string, string | undefined>();
     let hasListed = false;
     const changed = (object: LogPartition): void => {
       if (versions.get(nameOf(object)) === object.metadata.resourceVersion) return;
@@ -52,10 +43,8 @@ export class KubernetesStore implements Store {
     const removed = (name: string): void => {
       if (versions.delete(name)) watcher.removed(name);
     };
-    void listAndWatch<LogPartition>({
-      api: this.#options.api,
-      path: this.#path,
-      labelSelector: `${SET_LABEL}=${this.#options.set}`,
+    void this.#options.kube.watch('LogPartition', {
+      ...ofSet(this.#options.set),
       signal: stop.signal,
       listed(objects) {
         const present = new Set(objects.map(nameOf));
@@ -72,30 +61,19 @@ export class KubernetesStore implements Store {
   }
 
   async read(name: string): Promise<StoredPartition | undefined> {
-    const { api, set } = this.#options;
+    const { kube, set } = this.#options;
     const dash = name.lastIndexOf('-');
     const objectName = partitionObjectName(set, name.slice(0, dash), Number(name.slice(dash + 1)));
-    try {
-      const path = `${this.#path}/${encodeURIComponent(objectName)}`;
-      const object = await api.call<LogPartition>('GET', path, { timeoutMs: TIMEOUT_MS });
-      return object.metadata.labels?.[SET_LABEL] === set ? toStored(object) : undefined;
-    } catch (error) {
-      if (statusOf(error) === 404) return undefined;
-      throw error;
-    }
+    const object = await kube.find('LogPartition', objectName, PROMPTLY);
+    return object?.metadata.labels?.[SET_LABEL] === set ? toStored(object) : undefined;
   }
 
   async swap({ spec, version }: StoredPartition, status: PartitionStatus): Promise<StoredPartition | undefined> {
-    const { api, set } = this.#options;
+    const { kube, set } = this.#options;
     const name = partitionObjectName(set, spec.topic, spec.partition);
     const metadata = { name, resourceVersion: version };
     const body = { apiVersion: API_VERSION, kind: 'LogPartition', metadata, spec, status };
-    try {
-      const path = `${this.#path}/${encodeURIComponent(name)}/status`;
-      return toStored(await api.call<LogPartition>('PUT', path, { body, timeoutMs: TIMEOUT_MS }));
-    } catch (error) {
-      if (statusOf(error) === 409 || statusOf(error) === 404) return undefined;
-      throw error;
-    }
+    const swapped = await kube.updateStatus('LogPartition', name, body, PROMPTLY).catch(absentOn(404, 409));
+    return swapped && toStored(swapped);
   }
 }

@@ -1,16 +1,18 @@
 /** Takes the snapshot that the operator plans from, once and from outside. */
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
-import { brokerOf, brokersName } from '../../operator/names.ts';
-import { isTerminating, KINDS, nameOf } from '../../operator/objects.ts';
-import type { AnyObject, BrokerReport, LogTopic, SetObjects, Snapshot } from '../../operator/objects.ts';
+import { absentOn } from '../../kube/api.ts';
+import { ofSet } from '../../kube/client.ts';
+import { byName, isTerminating, nameOf } from '../../kube/fields.ts';
+import type { LogTopic } from '../../kube/kinds.ts';
+import { brokerOf, brokersName, setOf } from '../../operator/names.ts';
+import { SET_KINDS } from '../../operator/snapshot.ts';
+import type { BrokerReport, SetObjects, Snapshot } from '../../operator/snapshot.ts';
 import { isRunning } from '../../operator/plan/brokers.ts';
-import { assignsUserIds } from '../../operator/run/platform.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import type { Credentials, Route } from '../connection/connect.ts';
 import { causeOf } from '../doctor/ask.ts';
 import { overRoute } from '../connection/route.ts';
-import { absentOn, setOf } from './namespace.ts';
-import type { Kube } from './namespace.ts';
+import { Namespace } from './namespace.ts';
 import { reach } from './reach.ts';
 
 const ASK_MS = 10_000;
@@ -25,34 +27,28 @@ export interface SetFacts {
   readonly route?: Route | undefined;
 }
 
-export function byName<T extends AnyObject>(objects: readonly T[] = []): Map<string, T> {
-  return new Map(objects.map((object) => [nameOf(object), object]));
-}
-
 /** Someone with rights in one namespace only gets no nodes and no storage classes. */
-export async function observeClusterWide({
-  api,
-}: Kube): Promise<Pick<Snapshot, 'nodes' | 'storageClasses' | 'assignsUserIds'>> {
-  const list = async <T extends AnyObject>(path: string): Promise<Map<string, T>> =>
-    byName((await api.call<{ items: T[] }>('GET', path).catch(absentOn(403)))?.items);
+export async function observeClusterWide(
+  kube: Namespace,
+): Promise<Pick<Snapshot, 'nodes' | 'storageClasses' | 'assignsUserIds'>> {
   const [nodes, storageClasses] = await Promise.all([
-    list('/api/v1/nodes'),
-    list<never>('/apis/storage.k8s.io/v1/storageclasses'),
+    kube.list('Node').catch(absentOn(403)),
+    kube.list('StorageClass').catch(absentOn(403)),
   ]);
-  return { nodes, storageClasses, assignsUserIds: await assignsUserIds(api) };
+  return { nodes: byName(nodes), storageClasses: byName(storageClasses), assignsUserIds: await kube.assignsUserIds() };
 }
 
 /** `all` are the namespace's topics. */
 export async function observeSet(
-  kube: Kube,
+  kube: Namespace,
   set: string,
   all: readonly LogTopic[],
   given: Credentials,
 ): Promise<SetFacts> {
   const topics = all.filter((topic) => setOf(topic) === set);
-  const listed = await Promise.all(LISTED.map(async (kind) => [kind, byName(await kube.list(kind, set))]));
+  const listed = await Promise.all(LISTED.map(async (kind) => [kind, byName(await kube.list(kind, ofSet(set)))]));
   const objects = Object.fromEntries([
-    ...Object.keys(KINDS).map((kind) => [kind, new Map()]),
+    ...SET_KINDS.map((kind) => [kind, new Map()]),
     ...listed,
     ['LogTopic', byName(topics)],
   ]) as SetObjects;

@@ -3,15 +3,15 @@ import { parseKeyRing } from '../../access/keys.ts';
 import { createToken } from '../../access/tokens.ts';
 import { connectionSecretName, KEYS_ENTRY, keysSecretName, RIGHTS } from '../../crds/access.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
-import { endpointOf } from '../../operator/names.ts';
-import type { LogTopic } from '../../operator/objects.ts';
+import { ofSet } from '../../kube/client.ts';
+import type { LogTopic } from '../../kube/kinds.ts';
+import { endpointOf, setOf } from '../../operator/names.ts';
 import { isRunning } from '../../operator/plan/brokers.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { ConnectionFlags, Credentials, Route } from '../connection/connect.ts';
 import { directRoute } from '../connection/route.ts';
-import { openCluster, setOf } from './namespace.ts';
-import type { Kube } from './namespace.ts';
 import { PROGRAM } from '../flags/cluster.ts';
+import { Namespace, withNamespace } from './namespace.ts';
 import { Tunnel } from './tunnel.ts';
 
 const TOKEN_MS = 3_600_000;
@@ -22,7 +22,7 @@ const CONNECT_RETRY_MS = 12_000;
  * Credentials that are `given` win. Else whoever may read the set's signing keys gets every right, which they could
  * give themselves anyway, and others get the topic's own token.
  */
-export async function reach(kube: Kube, topic: LogTopic, given: Credentials): Promise<Route> {
+export async function reach(kube: Namespace, topic: LogTopic, given: Credentials): Promise<Route> {
   const set = setOf(topic);
   const [connection, keys] = await Promise.all([
     kube.secret(connectionSecretName(topic.metadata.name)),
@@ -41,20 +41,17 @@ export async function reach(kube: Kube, topic: LogTopic, given: Credentials): Pr
   };
 }
 
-export async function throughCluster<T>(
+export function throughCluster<T>(
   flags: ConnectionFlags,
   given: Credentials,
   work: (route: Route) => Promise<T>,
 ): Promise<T> {
-  const kube = openCluster(flags);
-  try {
+  return withNamespace(flags, async (kube) => {
     const topic = await kube.findTopic(flags.set === OFFSETS_TOPIC ? undefined : flags.set);
-    const [route, pods] = await Promise.all([reach(kube, topic, given), kube.list('Pod', setOf(topic))]);
+    const [route, pods] = await Promise.all([reach(kube, topic, given), kube.list('Pod', ofSet(setOf(topic)))]);
     if (pods.some(isRunning)) return await work(route);
     const { name } = topic.metadata;
     const message = `No broker of ${name} is running. To see why: ${PROGRAM} doctor ${name} -n ${kube.namespace}`;
     throw new LogtopicError('CONNECTION_REFUSED', message);
-  } finally {
-    kube.close();
-  }
+  });
 }

@@ -1,19 +1,21 @@
 import type { V1Pod } from '@kubernetes/client-node';
+import { WIRE_PORT } from '../../crds/names.ts';
 import { statusOf } from '../../kube/api.ts';
-import { brokersName, WIRE_PORT } from '../../operator/names.ts';
-import { isTerminating, nameOf } from '../../operator/objects.ts';
+import { ofSet } from '../../kube/client.ts';
+import { isReady, isTerminating, nameOf } from '../../kube/fields.ts';
+import { brokersName } from '../../operator/names.ts';
 import { isRunning } from '../../operator/plan/brokers.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Link, Transport } from '../../protocol/transport.ts';
-import type { Kube } from './namespace.ts';
-import { forward } from './port-forward.ts';
+import { forward } from '../../kube/port-forward.ts';
+import { Namespace } from './namespace.ts';
 
 /**
  * Reaches a broker set's addresses from outside its cluster. Each connection gets a port-forward of its own, straight
  * to the pod that its address names, so losing a pod is to the client what it is inside the cluster.
  */
 export class Tunnel implements Transport {
-  readonly #kube: Kube;
+  readonly #kube: Namespace;
   readonly #set: string;
   readonly #inner: Transport;
   /** By pod: the number of the last attempt that failed. */
@@ -21,7 +23,7 @@ export class Tunnel implements Transport {
   #attempts = 0;
 
   /** `inner` connects to the near end of each forward. */
-  constructor(kube: Kube, set: string, inner: Transport) {
+  constructor(kube: Namespace, set: string, inner: Transport) {
     this.#kube = kube;
     this.#set = set;
     this.#inner = inner;
@@ -55,7 +57,7 @@ export class Tunnel implements Transport {
   }
 
   async #anyPod(): Promise<string> {
-    const pods = await this.#kube.list('Pod', this.#set).catch((cause: unknown) => {
+    const pods = await this.#kube.list('Pod', ofSet(this.#set)).catch((cause: unknown) => {
       const refused = [401, 403].includes(statusOf(cause) ?? 0);
       throw new LogtopicError(refused ? 'FORBIDDEN' : 'CONNECTION_LOST', messageOf(cause), { cause });
     });
@@ -65,8 +67,4 @@ export class Tunnel implements Transport {
     if (best) return nameOf(best);
     throw new LogtopicError('CONNECTION_REFUSED', `No broker of ${this.#set} is running.`);
   }
-}
-
-function isReady({ status }: V1Pod): boolean {
-  return status?.conditions?.some((condition) => condition.type === 'Ready' && condition.status === 'True') ?? false;
 }

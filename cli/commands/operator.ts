@@ -1,5 +1,6 @@
 import { InvalidArgumentError, Option } from 'commander';
 import type { Command } from 'commander';
+import { METRICS_PORT } from '../../crds/names.ts';
 import { parseDuration, parseWholeNumber } from '../flags/values.ts';
 
 interface Flags {
@@ -59,7 +60,7 @@ export function register(program: Command): void {
     )
     .addOption(resync.argParser(atLeast(1000, parseDuration, '1s')).default(20_000, '20s'))
     .option('--host <address>', 'where /metrics, /healthz and /readyz listen, or all', '127.0.0.1')
-    .option('--metrics-port <port>', 'their port; 0 takes a free one', parseWholeNumber, 9481)
+    .option('--metrics-port <port>', 'their port; 0 takes a free one', parseWholeNumber, METRICS_PORT)
     .addOption(new Option('--log-level <level>', 'default: info').choices(['debug', 'info', 'warn', 'error']))
     .action(run);
 }

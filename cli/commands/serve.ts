@@ -3,6 +3,7 @@ import { InvalidArgumentError, Option } from 'commander';
 import type { Command } from 'commander';
 import { isLoopback } from '../../broker/listeners/http/origins.ts';
 import type { LocalSetOptions } from '../../broker/local/local-set.ts';
+import { METRICS_PORT, WIRE_PORT } from '../../crds/names.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 
 interface ServeOptions {
@@ -22,8 +23,6 @@ interface ServeOptions {
   tlsCa?: string;
 }
 
-const DEFAULT_PORT = 9480;
-const DEFAULT_METRICS_PORT = 9481;
 const MAX_PORT = 65_535;
 const MAX_BROKERS = 32;
 
@@ -46,10 +45,10 @@ export function register(program: Command): void {
       collect,
     )
     .option('--data <dir>', 'where the records are kept', 'data')
-    .option('--port <port>', 'for clients; 0 takes a free one', between(0, MAX_PORT), DEFAULT_PORT)
+    .option('--port <port>', 'for clients; 0 takes a free one', between(0, MAX_PORT), WIRE_PORT)
     .option(
       '--metrics-port <port>',
-      `for /metrics, /healthz and /readyz (default: ${DEFAULT_METRICS_PORT}, or a free one with --port 0)`,
+      `for /metrics, /healthz and /readyz (default: ${METRICS_PORT}, or a free one with --port 0)`,
       between(0, MAX_PORT),
     )
     .option(
@@ -110,7 +109,7 @@ function accessOf(options: ServeOptions): Pick<LocalSetOptions, 'host' | 'allowH
 
 async function serve(options: ServeOptions): Promise<void> {
   const { port, brokers, file } = options;
-  const metricsPort = options.metricsPort ?? (port === 0 ? 0 : DEFAULT_METRICS_PORT);
+  const metricsPort = options.metricsPort ?? (port === 0 ? 0 : METRICS_PORT);
   const access = accessOf(options);
   const stopAsked = whenAskedToStop();
   // Losing the terminal, or the reader of a pipe, must not end the brokers in the middle of a write.

@@ -96,12 +96,12 @@ Examples:
 }
 
 async function clusterKeys(flags: CreateFlags): Promise<KeyRing> {
-  const [{ openCluster, setOf }, { parseKeyRing }] = await Promise.all([
+  const [{ withNamespace }, { setOf }, { parseKeyRing }] = await Promise.all([
     import('../cluster/namespace.ts'),
+    import('../../operator/names.ts'),
     import('../../access/keys.ts'),
   ]);
-  const kube = openCluster(flags);
-  try {
+  return withNamespace(flags, async (kube) => {
     const named = [...(flags.set === undefined ? [] : [flags.set]), ...(flags.topic ?? [])];
     const sets = new Set<string>();
     for (const name of named.length > 0 ? named : [undefined]) sets.add(setOf(await kube.findTopic(name)));
@@ -114,9 +114,7 @@ async function clusterKeys(flags: CreateFlags): Promise<KeyRing> {
       'FORBIDDEN',
       `Making a token takes the Secret ${name} in ${kube.namespace}, which is not there yet, or which you may not read.`,
     );
-  } finally {
-    kube.close();
-  }
+  });
 }
 
 async function create(flags: CreateFlags, command: Command): Promise<void> {

@@ -1,7 +1,7 @@
 /** What can be learnt from the brokers alone. */
 import type { Cluster } from '../../client/cluster/cluster.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
-import type { BrokerReport } from '../../operator/objects.ts';
+import type { BrokerReport } from '../../operator/snapshot.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import type { Observed } from './findings.ts';
 

@@ -2,9 +2,10 @@
 import type { V1Deployment } from '@kubernetes/client-node';
 import { STALE } from '../../crds/names.ts';
 import type { Condition } from '../../crds/topic-schema.ts';
+import { annotationOf, conditionOf, isTerminating, nameOf } from '../../kube/fields.ts';
+import type { LogTopic } from '../../kube/kinds.ts';
 import { claimName, podName, REPLACING } from '../../operator/names.ts';
-import { annotationOf, isTerminating, nameOf } from '../../operator/objects.ts';
-import type { LogTopic, Snapshot } from '../../operator/objects.ts';
+import type { Snapshot } from '../../operator/snapshot.ts';
 import { Brokers, isRunning, range, settledBrokers } from '../../operator/plan/brokers.ts';
 import type { SetFacts } from '../cluster/observe.ts';
 import { diagnose } from './diagnose.ts';
@@ -147,7 +148,7 @@ function topicFindings(topic: LogTopic, { objects, now }: Snapshot, shell: Clust
     findings.push({ ...base, severity, code: 'NotReconciled', problem, ...SERVING, advice });
   }
   if (!served && !findings.some(({ severity }) => severity === 'fault')) {
-    const why = topic.status?.conditions?.find(({ type }) => type === 'Ready')?.message ?? '';
+    const why = conditionOf(topic.status, 'Ready')?.message ?? '';
     findings.push({
       ...base,
       severity: 'fault',

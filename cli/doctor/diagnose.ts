@@ -1,6 +1,6 @@
 /** From the brokers' answers to findings. No I/O. */
 import { OFFSETS_TOPIC, partitionName } from '../../crds/partition.ts';
-import type { ReplicaReport } from '../../operator/objects.ts';
+import type { ReplicaReport } from '../../operator/snapshot.ts';
 import { groupBy, listOf } from '../../operator/plan/steps.ts';
 import { formatBytes, formatCount } from '../terminal/format.ts';
 import { diagnoseClocks } from './diagnose-clocks.ts';

@@ -1,6 +1,6 @@
 /** What the doctor looks at, and what it says. */
 import type { PartitionStatus } from '../../crds/partition.ts';
-import type { BrokerReport } from '../../operator/objects.ts';
+import type { BrokerReport } from '../../operator/snapshot.ts';
 import type { GroupLagRow } from '../../protocol/messages/group.ts';
 
 /** Of acknowledged records, from best to worst. */

@@ -1,12 +1,11 @@
-import type { V1Deployment } from '@kubernetes/client-node';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
+import { absentOn } from '../../kube/api.ts';
+import { setOf } from '../../operator/names.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { Namespace, withNamespace } from '../cluster/namespace.ts';
 import { credentialsOf, note } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
-import { absentOn, openCluster, setOf } from '../cluster/namespace.ts';
-import type { Kube } from '../cluster/namespace.ts';
-import { clusterWords } from '../flags/cluster.ts';
-import { PROGRAM } from '../flags/cluster.ts';
+import { clusterWords, PROGRAM } from '../flags/cluster.ts';
 import { observeClusterWide, observeSet } from '../cluster/observe.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
 import { isRefusal } from './ask.ts';
@@ -18,16 +17,11 @@ import type { Report } from './report.ts';
 
 const OPERATOR_LABELS = 'app.kubernetes.io/name=logtopic,app.kubernetes.io/component=operator';
 
-export async function examineCluster(only: string | undefined, flags: ConnectionFlags): Promise<Report> {
-  const kube = openCluster(flags);
-  try {
-    return await examine(kube, only, flags);
-  } finally {
-    kube.close();
-  }
+export function examineCluster(only: string | undefined, flags: ConnectionFlags): Promise<Report> {
+  return withNamespace(flags, (kube) => examine(kube, only, flags));
 }
 
-async function examine(kube: Kube, only: string | undefined, flags: ConnectionFlags): Promise<Report> {
+async function examine(kube: Namespace, only: string | undefined, flags: ConnectionFlags): Promise<Report> {
   const all = await kube.topics();
   const named = only ?? flags.set;
   const chosen = all.filter(({ metadata }) => metadata.name === (named ?? metadata.name));
@@ -35,10 +29,9 @@ async function examine(kube: Kube, only: string | undefined, flags: ConnectionFl
   const where = clusterWords(flags);
   const kubectl = (...words: string[]): string => shellCommand(['kubectl', ...words, ...where]);
 
-  const path = `/apis/apps/v1/deployments?labelSelector=${encodeURIComponent(OPERATOR_LABELS)}`;
-  const operators = await kube.api.call<{ items: V1Deployment[] }>('GET', path).catch(absentOn(403));
+  const operators = await kube.in('').list('Deployment', { labelSelector: OPERATOR_LABELS }).catch(absentOn(403));
   if (!operators) note('you may not list Deployments in all namespaces, so the operator is judged by its work alone.');
-  const findings = operators ? diagnoseOperator(operators.items, kubectl) : [];
+  const findings = operators ? diagnoseOperator(operators, kubectl) : [];
 
   const given = credentialsOf(flags);
   const sets = await forEachLimited([...new Set(chosen.map(setOf))], (set) => observeSet(kube, set, all, given));

@@ -3,12 +3,13 @@ import type { Cluster } from '../../client/cluster/cluster.ts';
 import { locate } from '../../client/consumer/position.ts';
 import { readManifests } from '../../crds/read.ts';
 import type { TopicFile } from '../../crds/read.ts';
-import { setNameOf } from '../../operator/names.ts';
-import type { LogTopic, Snapshot } from '../../operator/objects.ts';
+import type { LogTopic } from '../../kube/kinds.ts';
+import { setNameOf, setOf } from '../../operator/names.ts';
+import type { Snapshot } from '../../operator/snapshot.ts';
 import { groupBy } from '../../operator/plan/steps.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { withNamespace } from '../cluster/namespace.ts';
 import { note } from '../connection/connect.ts';
-import { openCluster, setOf } from '../cluster/namespace.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
 import { observeClusterWide, observeSet } from '../cluster/observe.ts';
 import type { SetFacts } from '../cluster/observe.ts';
@@ -31,8 +32,7 @@ export async function planLive(files: readonly TopicFile[], flags: ClusterFlags 
   const topics = manifests.map(({ topic }) => topic);
   const metadata = new Map(manifests.map(({ topic, metadata }) => [topic.name, metadata as Metadata]));
   const stated = [...new Set([...metadata.values()].flatMap(({ namespace }) => namespace ?? []))];
-  const kube = openCluster({ ...flags, namespace: flags.namespace ?? stated[0] });
-  try {
+  return withNamespace({ ...flags, namespace: flags.namespace ?? stated[0] }, async (kube) => {
     const other = stated.find((namespace) => namespace !== kube.namespace);
     if (other !== undefined) {
       const message = `A LogTopic in the file has the namespace ${JSON.stringify(other)}, not ${kube.namespace}. Plan one namespace at a time.`;
@@ -61,9 +61,7 @@ export async function planLive(files: readonly TopicFile[], flags: ClusterFlags 
       process.stdout.write(flags.json ? `${JSON.stringify(plan)}\n` : `${first ? '' : '\n'}${formatChanges(plan)}`);
       first = false;
     }
-  } finally {
-    kube.close();
-  }
+  });
 }
 
 /** A topic that exists stays where it is, whatever the file says. */

@@ -1,19 +1,18 @@
 /** Asks the operator to replace brokers. It deletes nothing itself, and the operator checks everything again. */
-import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../crds/names.ts';
-import { brokerOf, claimName, podName, REPLACE, REPLACING } from '../../operator/names.ts';
-import { isTerminating, nameOf, pathOf } from '../../operator/objects.ts';
-import type { LogTopic } from '../../operator/objects.ts';
-import { isReady } from '../../operator/plan/brokers.ts';
+import { absentOn } from '../../kube/api.ts';
+import { ofSet } from '../../kube/client.ts';
+import { conditionOf, isReady, isTerminating, nameOf } from '../../kube/fields.ts';
+import type { Claim, LogTopic } from '../../kube/kinds.ts';
+import { brokerOf, claimName, podName, REPLACE, REPLACING, setOf } from '../../operator/names.ts';
 import { planSet } from '../../operator/plan/plan.ts';
 import { hazardOf } from '../../operator/plan/volumes/replace-hazards.ts';
 import { hasMark } from '../../operator/plan/volumes/replace.ts';
 import { listOf } from '../../operator/plan/steps.ts';
 import { sleep, systemClock } from '../../util/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { Namespace, withNamespace } from '../cluster/namespace.ts';
 import { note } from '../connection/connect.ts';
-import { absentOn, openCluster, setOf } from '../cluster/namespace.ts';
-import type { Kube } from '../cluster/namespace.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
 import { observeClusterWide, observeSet } from '../cluster/observe.ts';
 
@@ -31,9 +30,8 @@ interface Target {
   readonly broker: number;
 }
 
-export async function replace(pods: readonly string[], flags: ReplaceFlags): Promise<void> {
-  const kube = openCluster(flags);
-  try {
+export function replace(pods: readonly string[], flags: ReplaceFlags): Promise<void> {
+  return withNamespace(flags, async (kube) => {
     const topics = await kube.topics();
     const targets: Target[] = [];
     for (const pod of new Set(pods.map((name) => name.replace(/^pods?\//, '')))) {
@@ -43,24 +41,23 @@ export async function replace(pods: readonly string[], flags: ReplaceFlags): Pro
       if (flags.cancel) await cancel(kube, target);
       else await replaceOne(kube, target, flags);
     }
-  } finally {
-    kube.close();
-  }
+  });
 }
 
 /** By name, since the pod itself may not exist just now. */
-async function find(kube: Kube, topics: readonly LogTopic[], pod: string): Promise<Target> {
+async function find(kube: Namespace, topics: readonly LogTopic[], pod: string): Promise<Target> {
   const [set, broker] = [pod.slice(0, pod.lastIndexOf('-')), brokerOf(pod)];
   const sets = [...new Set(topics.map(setOf))];
   const named = sets.includes(set) && podName(set, broker) === pod;
-  if (named && broker < ((await kube.list('StatefulSet', set))[0]?.spec?.replicas ?? 0)) return { pod, set, broker };
+  if (named && broker < ((await kube.list('StatefulSet', ofSet(set)))[0]?.spec?.replicas ?? 0))
+    return { pod, set, broker };
   const brokers = (await kube.list('Pod')).filter(({ metadata }) => sets.includes(metadata?.labels?.[SET_LABEL] ?? ''));
   const hint = brokers.length > 0 ? `It has: ${listOf(brokers.map(nameOf))}.` : 'See: kubectl get logtopics -A';
   const message = `There is no broker pod ${JSON.stringify(pod)} in namespace ${kube.namespace}. ${hint}`;
   throw new LogtopicError('INVALID_ARGUMENT', message);
 }
 
-async function replaceOne(kube: Kube, target: Target, { dryRun, wait }: ReplaceFlags): Promise<void> {
+async function replaceOne(kube: Namespace, target: Target, { dryRun, wait }: ReplaceFlags): Promise<void> {
   const claim = await check(kube, target);
   if (dryRun) return note(`${target.pod} can be replaced now. Nothing was changed.`);
   await ask(kube, claim, claim.metadata!.uid!);
@@ -69,7 +66,7 @@ async function replaceOne(kube: Kube, target: Target, { dryRun, wait }: ReplaceF
 }
 
 /** Gives the claim that may go. */
-async function check(kube: Kube, { pod, set, broker }: Target): Promise<V1PersistentVolumeClaim> {
+async function check(kube: Namespace, { pod, set, broker }: Target): Promise<Claim> {
   const clusterWide = await observeClusterWide(kube);
   const { snapshot: seen, failures } = await observeSet(kube, set, await kube.topics(), {});
   const snapshot = { ...seen, ...clusterWide };
@@ -85,20 +82,19 @@ async function check(kube: Kube, { pod, set, broker }: Target): Promise<V1Persis
 }
 
 /** The UID is a precondition, so the request reaches only the claim that was checked. */
-async function ask(kube: Kube, claim: V1PersistentVolumeClaim, value: string | null): Promise<V1PersistentVolumeClaim> {
+async function ask(kube: Namespace, claim: Claim, value: string | null): Promise<Claim> {
   // Taking the operator's mark off too voids a deletion that it has planned and not yet sent.
   const annotations = { [REPLACE]: value, ...(value === null && { [REPLACING]: null }) };
   const { uid, resourceVersion } = claim.metadata ?? {};
   const body = { metadata: { uid, annotations, ...(value === null && { resourceVersion }) } };
-  return kube.api.call('PATCH', pathOf('PersistentVolumeClaim', kube.namespace, nameOf(claim)), { body });
+  return kube.patch('PersistentVolumeClaim', nameOf(claim), body);
 }
 
-function readClaim(kube: Kube, { set, broker }: Target): Promise<V1PersistentVolumeClaim | undefined> {
-  const path = pathOf('PersistentVolumeClaim', kube.namespace, claimName(set, broker));
-  return kube.api.call<V1PersistentVolumeClaim>('GET', path).catch(absentOn(404));
+function readClaim(kube: Namespace, { set, broker }: Target): Promise<Claim | undefined> {
+  return kube.find('PersistentVolumeClaim', claimName(set, broker));
 }
 
-async function cancel(kube: Kube, target: Target): Promise<void> {
+async function cancel(kube: Namespace, target: Target): Promise<void> {
   const claim = await readClaim(kube, target);
   if (claim && isTerminating(claim)) {
     const message = `The claim of ${target.pod} is already deleted, which cannot be taken back.`;
@@ -110,9 +106,9 @@ async function cancel(kube: Kube, target: Target): Promise<void> {
 }
 
 /** Until the new pod is ready, which it is once all its replicas are in sync. */
-async function follow(kube: Kube, target: Target, old: V1PersistentVolumeClaim): Promise<void> {
+async function follow(kube: Namespace, target: Target, old: Claim): Promise<void> {
   const { pod, set } = target;
-  const oldPod = (await kube.list('Pod', set)).find((one) => nameOf(one) === pod);
+  const oldPod = (await kube.list('Pod', ofSet(set))).find((one) => nameOf(one) === pod);
   for (let said = ''; ; await sleep(systemClock, POLL_MS)) {
     const claim = await readClaim(kube, target);
     const remains = claim?.metadata?.uid === old.metadata?.uid;
@@ -123,12 +119,12 @@ async function follow(kube: Kube, target: Target, old: V1PersistentVolumeClaim):
         `The request to replace ${pod} was taken back, or its topic deleted.`,
       );
     }
-    const now = claim && !remains ? (await kube.list('Pod', set)).find((one) => nameOf(one) === pod) : undefined;
+    const now = claim && !remains ? (await kube.list('Pod', ofSet(set))).find((one) => nameOf(one) === pod) : undefined;
     if (now && isReady(now) && !isTerminating(now)) {
       const moved = now.spec?.nodeName === oldPod?.spec?.nodeName ? 'still' : 'now';
       return note(`${pod} has a new volume, ${moved} on node ${now.spec?.nodeName}, and is in sync.`);
     }
-    const progress = topic.status?.conditions?.find(({ type }) => type === 'Progressing');
+    const progress = conditionOf(topic.status, 'Progressing');
     const message = progress && progress.reason !== 'UpToDate' ? progress.message : said;
     if (message !== said) note(message);
     said = message;

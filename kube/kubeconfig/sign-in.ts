@@ -1,17 +1,26 @@
 /** Reaches the chosen cluster as the chosen user, with what kubectl would send. */
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { RequestOptions } from 'node:https';
+import { inClusterAccess } from '../api.ts';
 import type { ApiAccess } from '../api.ts';
+import { choose } from './choose.ts';
 import type { Choice } from './choose.ts';
 import { execPlugin } from './exec-plugin.ts';
 import type { Login } from './exec-plugin.ts';
-import { invalid } from './files.ts';
+import { invalid, loadKubeconfig } from './files.ts';
 import type { UserEntry } from './files.ts';
 import { oidcProvider } from './oidc-provider.ts';
 import { agentThrough, hostOf, proxyFor } from './proxy.ts';
 import { pemOf, readField, trustOf } from './trust.ts';
 
 const PLUGIN_EXTENSION = 'client.authentication.k8s.io/exec';
+
+/** The cluster of the file that is named, or else the pod's own. Never that of `~/.kube/config`: it may be production. */
+export function signInByFileOrPod(file: string | undefined): ApiAccess {
+  if (file) return signIn(choose(loadKubeconfig(file, {}), {}, {}), process.env);
+  if (process.env.KUBERNETES_SERVICE_HOST) return inClusterAccess();
+  throw invalid('This is not a pod, so name the cluster to manage with --kubeconfig.');
+}
 
 export function signIn(choice: Choice, env: NodeJS.ProcessEnv): ApiAccess {
   const { cluster, user } = choice;

@@ -1,12 +1,13 @@
-import type { V1PersistentVolumeClaim, V1Pod } from '@kubernetes/client-node';
+import type { V1Pod } from '@kubernetes/client-node';
 import { partitionName } from '../../crds/partition.ts';
 import type { PartitionSpec } from '../../crds/partition.ts';
 import type { Site } from '../../crds/placement.ts';
 import { MINUTE } from '../../crds/units.ts';
+import { annotationOf, conditionOf, isReady, isTerminating, timeOf } from '../../kube/fields.ts';
+import type { Claim, LogPartition } from '../../kube/kinds.ts';
 import { claimName, DOWN_SINCE, podName } from '../names.ts';
-import { annotationOf, isTerminating } from '../objects.ts';
-import type { BrokerReport, LogPartition, ReplicaReport, Snapshot } from '../objects.ts';
-import { healthOf, isDown, nodeNameOf, timeOf } from './nodes.ts';
+import type { BrokerReport, ReplicaReport, Snapshot } from '../snapshot.ts';
+import { healthOf, isDown, nodeNameOf } from './nodes.ts';
 import type { NodeHealth } from './nodes.ts';
 
 /** A restart takes less than this. */
@@ -14,10 +15,6 @@ const RESTART_MS = MINUTE;
 
 export function isRunning(pod: V1Pod): boolean {
   return pod.status?.containerStatuses?.find(({ name }) => name === 'broker')?.state?.running !== undefined;
-}
-
-export function isReady(pod: V1Pod): boolean {
-  return pod.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
 }
 
 /** The brokers that hold a copy and are meant to keep it. */
@@ -50,7 +47,7 @@ export class Brokers {
     return this.#snapshot.objects.Pod.get(podName(this.#snapshot.set, broker));
   }
 
-  claim(broker: number): V1PersistentVolumeClaim | undefined {
+  claim(broker: number): Claim | undefined {
     return this.#snapshot.objects.PersistentVolumeClaim.get(claimName(this.#snapshot.set, broker));
   }
 
@@ -77,7 +74,7 @@ export class Brokers {
     const noted = timeOf(annotationOf(claim, DOWN_SINCE));
     if (noted) return noted;
     if (pod?.spec?.nodeName !== undefined && isDown(node)) return Math.min(now, node.since ?? now);
-    const ready = pod?.status?.conditions?.find(({ type }) => type === 'Ready');
+    const ready = conditionOf(pod?.status, 'Ready');
     const unreadySince = timeOf(ready?.lastTransitionTime ?? pod?.metadata?.creationTimestamp);
     return unreadySince !== undefined && now - unreadySince >= RESTART_MS ? now : undefined;
   }

@@ -1,10 +1,11 @@
 /** Decides which LogTopics a broker set serves, and why it refuses the others. */
 import { resolveTopic } from '../../crds/resolve.ts';
 import type { ResolvedTopic, TopicSpec } from '../../crds/resolve.ts';
+import { annotationOf, isTerminating } from '../../kube/fields.ts';
+import type { LogTopic } from '../../kube/kinds.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { HOST, PAUSED } from '../names.ts';
-import { annotationOf, isTerminating } from '../objects.ts';
-import type { LogTopic, Snapshot } from '../objects.ts';
+import type { Snapshot } from '../snapshot.ts';
 import { limitGuests } from './partitions/guest-limit.ts';
 import { POD_SPEC_FIELDS } from './workload/pod-template.ts';
 import type { Note } from './steps.ts';

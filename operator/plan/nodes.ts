@@ -1,8 +1,9 @@
 /** Where a broker runs, and whether that node is alive. */
-import type { V1Node, V1PersistentVolumeClaim, V1Pod } from '@kubernetes/client-node';
+import type { V1Node, V1Pod } from '@kubernetes/client-node';
+import { annotationOf, conditionOf, timeOf } from '../../kube/fields.ts';
+import type { Claim } from '../../kube/kinds.ts';
 import { DOWN_ON } from '../names.ts';
-import { annotationOf } from '../objects.ts';
-import type { Snapshot } from '../objects.ts';
+import type { Snapshot } from '../snapshot.ts';
 
 const SELECTED_NODE = 'volume.kubernetes.io/selected-node';
 
@@ -13,13 +14,8 @@ export interface NodeHealth {
   readonly since?: number | undefined;
 }
 
-/** The API sends times as text, whatever the library's types say. */
-export function timeOf(time: Date | string | undefined): number | undefined {
-  return time ? new Date(time).getTime() : undefined;
-}
-
 /** The pod's node or, while it has none, the one on which its volume was last used. */
-export function nodeNameOf(pod: V1Pod | undefined, claim: V1PersistentVolumeClaim | undefined): string | undefined {
+export function nodeNameOf(pod: V1Pod | undefined, claim: Claim | undefined): string | undefined {
   return pod?.spec?.nodeName ?? annotationOf(claim, DOWN_ON) ?? annotationOf(claim, SELECTED_NODE);
 }
 
@@ -33,7 +29,7 @@ export function healthOf(nodes: Snapshot['nodes'], name: string | undefined): No
   if (name === undefined || nodes.size === 0) return undefined;
   const node = nodes.get(name);
   if (!node) return { name, state: 'gone' };
-  const ready = node.status?.conditions?.find(({ type }) => type === 'Ready');
+  const ready = conditionOf(node.status, 'Ready');
   if (!ready || ready.status === 'True') return { name, state: 'ready' };
   return { name, state: 'notReady', since: timeOf(ready.lastTransitionTime) };
 }

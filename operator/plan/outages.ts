@@ -1,11 +1,10 @@
 /** Brokers that are down: remembering since when, and saying what will come of it. */
 import { MINUTE } from '../../crds/units.ts';
+import { isTerminating, nameOf, toTimestamp } from '../../kube/fields.ts';
 import { brokerOf, DOWN_ON, DOWN_SINCE, podName } from '../names.ts';
-import { isTerminating, nameOf } from '../objects.ts';
-import type { Snapshot } from '../objects.ts';
+import type { Snapshot } from '../snapshot.ts';
 import { range } from './brokers.ts';
 import type { Brokers } from './brokers.ts';
-import { toTimestamp } from './partitions/deletion-delay.ts';
 import { stayingBrokers } from './partitions/moves.ts';
 import { isDown } from './nodes.ts';
 import { hazardOf } from './volumes/replace-hazards.ts';

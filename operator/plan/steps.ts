@@ -1,8 +1,10 @@
 import type { V1OwnerReference } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../crds/names.ts';
 import { quantityValue } from '../../crds/units.ts';
-import { isTerminating, KINDS, nameOf } from '../objects.ts';
-import type { AnyObject, SetKind } from '../objects.ts';
+import { isTerminating, nameOf } from '../../kube/fields.ts';
+import { KINDS } from '../../kube/kinds.ts';
+import type { AnyObject } from '../../kube/kinds.ts';
+import type { SetKind } from '../snapshot.ts';
 
 /** One write. Each carries the version or the UID that it was planned from, so a stale plan does no harm. */
 export interface Step {

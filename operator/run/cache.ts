@@ -1,4 +1,4 @@
-import type { AnyObject } from '../objects.ts';
+import type { AnyObject } from '../../kube/kinds.ts';
 
 const NONE: ReadonlyMap<string, never> = new Map<string, never>();
 

@@ -1,21 +1,16 @@
 import { SET_LABEL } from '../../crds/names.ts';
-import type { KubeApi } from '../../kube/api.ts';
-import { listAndWatch } from '../../kube/watch.ts';
+import { KubeClient } from '../../kube/client.ts';
+import { KINDS } from '../../kube/kinds.ts';
+import type { AnyObject, Kind, LogTopic, Objects } from '../../kube/kinds.ts';
 import { sleep, systemClock } from '../../util/clock.ts';
-import { setNameOf } from '../names.ts';
-import { KINDS, pathOf } from '../objects.ts';
-import type { AnyObject, ClusterKind, Kind, LogTopic, Objects, SetKind, SetObjects } from '../objects.ts';
+import { setOf } from '../names.ts';
+import { SET_KINDS } from '../snapshot.ts';
+import type { SetKind, SetObjects } from '../snapshot.ts';
 import { readinessOf } from '../plan/nodes.ts';
 import { Cache } from './cache.ts';
-import { assignsUserIds } from './platform.ts';
-
-const CLUSTER_KINDS: readonly Kind[] = ['Node', 'StorageClass'];
-const SET_KINDS = (Object.keys(KINDS) as Kind[]).filter(
-  (kind) => !CLUSTER_KINDS.includes(kind) && kind !== 'Secret',
-) as SetKind[];
 
 export interface ClusterOptions {
-  readonly api: KubeApi;
+  readonly kube: KubeClient;
   /** Empty: all of them. */
   readonly namespaces: readonly string[];
   readonly signal: AbortSignal;
@@ -25,9 +20,9 @@ export interface ClusterOptions {
 }
 
 function keyOf(kind: Kind, object: AnyObject): string {
-  if (CLUSTER_KINDS.includes(kind)) return '';
-  const { namespace, name = '', labels } = object.metadata ?? {};
-  const set = kind === 'LogTopic' ? setNameOf((object as LogTopic).spec.hostedBy ?? name) : labels?.[SET_LABEL];
+  if (KINDS[kind].clusterWide) return '';
+  const { namespace, labels } = object.metadata ?? {};
+  const set = kind === 'LogTopic' ? setOf(object as LogTopic) : labels?.[SET_LABEL];
   return `${namespace}/${set}`;
 }
 
@@ -52,10 +47,11 @@ export class Cluster {
   /** Resolves once everything has been listed, or the signal has ended the watches. */
   async start(): Promise<void> {
     const { namespaces } = this.#options;
-    const scopes: (string | undefined)[] = namespaces.length > 0 ? [...new Set(namespaces)] : [undefined];
+    const scopes = namespaces.length > 0 ? [...new Set(namespaces)] : [''];
     await Promise.all([
       this.#learnPlatform(),
-      ...CLUSTER_KINDS.map((kind) => this.#watch(kind, undefined)),
+      this.#watch('Node', ''),
+      this.#watch('StorageClass', ''),
       ...SET_KINDS.flatMap((kind) => scopes.map((namespace) => this.#watch(kind, namespace))),
     ]);
   }
@@ -66,7 +62,7 @@ export class Cluster {
     return Object.fromEntries(SET_KINDS.map((kind) => [kind, copy(kind)])) as SetObjects;
   }
 
-  clusterWide<K extends ClusterKind>(kind: K): ReadonlyMap<string, Objects[K]> {
+  clusterWide<K extends 'Node' | 'StorageClass'>(kind: K): ReadonlyMap<string, Objects[K]> {
     return this.#cache(kind, '').group('');
   }
 
@@ -84,10 +80,10 @@ export class Cluster {
   }
 
   async #learnPlatform(): Promise<void> {
-    const { api, signal, failed } = this.#options;
+    const { kube, signal, failed } = this.#options;
     while (!signal.aborted) {
       try {
-        this.assignsUserIds = await assignsUserIds(api, signal);
+        this.assignsUserIds = await kube.assignsUserIds(signal);
         return;
       } catch (error) {
         if (!signal.aborted) failed('APIGroup', error);
@@ -100,31 +96,32 @@ export class Cluster {
     return (this.#caches.get(`${kind}/`) ?? this.#caches.get(`${kind}/${namespace}`)) as unknown as Cache<Objects[K]>;
   }
 
-  #watch(kind: Kind, namespace: string | undefined): Promise<void> {
-    const { api, signal, touched, failed } = this.#options;
-    const isOurs = kind !== 'LogTopic' && !CLUSTER_KINDS.includes(kind);
+  #watch(kind: Kind, namespace: string): Promise<void> {
+    const { kube, signal, touched, failed } = this.#options;
+    const isOurs = kind !== 'LogTopic' && !KINDS[kind].clusterWide;
     const cache = new Cache<AnyObject>(
       (object) => keyOf(kind, object),
       (key) => key !== '' && touched(key),
     );
-    this.#caches.set(`${kind}/${namespace ?? ''}`, cache);
+    this.#caches.set(`${kind}/${namespace}`, cache);
     return new Promise((resolve) => {
-      void listAndWatch<AnyObject>({
-        api,
-        signal,
-        path: pathOf(kind, namespace),
-        labelSelector: isOurs ? SET_LABEL : undefined,
-        listed(objects, version) {
-          cache.listed(
-            objects.map((object) => trim(kind, object)),
-            version,
-          );
-          resolve();
-        },
-        changed: (object) => cache.changed(trim(kind, object)),
-        removed: (object) => cache.removed(object),
-        failed: (error) => failed(kind, error),
-      }).then(resolve);
+      void kube
+        .in(namespace)
+        .watch(kind, {
+          signal,
+          labelSelector: isOurs ? SET_LABEL : undefined,
+          listed(objects, version) {
+            cache.listed(
+              objects.map((object) => trim(kind, object)),
+              version,
+            );
+            resolve();
+          },
+          changed: (object) => cache.changed(trim(kind, object)),
+          removed: (object) => cache.removed(object),
+          failed: (error) => failed(kind, error),
+        })
+        .then(resolve);
     });
   }
 }

@@ -1,5 +1,5 @@
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
-import type { LogTopic } from '../objects.ts';
+import type { LogTopic } from '../../kube/kinds.ts';
 
 /** The default metrics whose names end in `_total` without being counters, which Prometheus' linter refuses. */
 const MISNAMED = ['handles', 'requests', 'resources'].map((what) => `logtopic_operator_nodejs_active_${what}_total`);

@@ -1,3 +1,4 @@
+import { backoffMs } from '../../util/backoff.ts';
 import type { Clock, Timer } from '../../util/clock.ts';
 
 const FIRST_RETRY_MS = 250;
@@ -70,7 +71,7 @@ export class WorkQueue {
     } catch (error) {
       const failures = this.#failures.get(key) ?? 0;
       this.#failures.set(key, failures + 1);
-      delayMs = Math.min(FIRST_RETRY_MS * 2 ** failures, LONGEST_RETRY_MS);
+      delayMs = backoffMs(failures, FIRST_RETRY_MS, LONGEST_RETRY_MS);
       this.#options.failed(key, error);
     }
     this.#running.delete(key);

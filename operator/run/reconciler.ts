@@ -1,12 +1,14 @@
 import { isDeepStrictEqual } from 'node:util';
+import { KubeClient } from '../../kube/client.ts';
+import { annotationOf, byName, conditionOf } from '../../kube/fields.ts';
+import type { LogTopic } from '../../kube/kinds.ts';
+import type { Secrets } from '../plan/access/secrets.ts';
 import type { Logger } from './logger.ts';
 import { SET_LABEL } from '../../crds/names.ts';
 import type { TopicStatus } from '../../crds/topic-schema.ts';
-import type { KubeApi } from '../../kube/api.ts';
 import { messageOf } from '../../protocol/errors.ts';
 import { IMAGE, UPGRADING } from '../names.ts';
-import { annotationOf } from '../objects.ts';
-import type { LogTopic, SetObjects, Snapshot } from '../objects.ts';
+import type { SetObjects, Snapshot } from '../snapshot.ts';
 import { credentialsOf, planAccess, secretsNeeded } from '../plan/access/access.ts';
 import { isRunning } from '../plan/brokers.ts';
 import { planSet } from '../plan/plan.ts';
@@ -15,7 +17,6 @@ import { mayBeHandOver, statusOf } from '../plan/status/status.ts';
 import type { Cluster } from './cluster.ts';
 import { refreshIfReplacing } from './fresh.ts';
 import { probe } from './probe.ts';
-import { readSecrets } from './secrets.ts';
 import { WriteRates } from './write-rates.ts';
 import { inParallel } from './writer.ts';
 import type { Writer } from './writer.ts';
@@ -30,7 +31,7 @@ const HAND_OVER_MS = 5_000;
 const OVERDUE_MS = 55_000;
 
 export interface ReconcilerOptions {
-  readonly api: KubeApi;
+  readonly kube: KubeClient;
   readonly operatorNamespace: string | undefined;
   readonly cluster: Cluster;
   readonly writer: Writer;
@@ -63,16 +64,17 @@ export class Reconciler {
 
   /** Resolves to how soon the set should be looked at again. Rejects if a write failed, once the status says so. */
   async reconcile(key: string): Promise<number | undefined> {
-    const { api, cluster, writer, logger, resyncMs } = this.#options;
+    const { cluster, writer, logger, resyncMs } = this.#options;
     const [namespace = '', set = ''] = key.split('/');
+    const kube = this.#options.kube.in(namespace);
     const cached = { objects: cluster.objectsOf(namespace, set), nodes: cluster.clusterWide('Node') };
-    const { objects: before, nodes } = await refreshIfReplacing(api, namespace, set, cached);
+    const { objects: before, nodes } = await refreshIfReplacing(kube, set, cached);
     if (before.LogTopic.size === 0) return void this.#memory.delete(key);
     const memory: Memory = this.#memory.get(key) ?? { rates: new WriteRates(), busyPasses: 0 };
     this.#memory.set(key, memory);
 
     const seen = { ...this.#observe(namespace, set, before), nodes };
-    const secrets = await readSecrets(api, namespace, secretsNeeded(seen));
+    const secrets = await readSecrets(kube, secretsNeeded(seen));
     const access = await planAccess(seen, secrets);
     // Objects first, answers second: a broker's "I hold nothing of it" must be no older than the order to delete.
     const answers = await probe(seen, credentialsOf(seen, secrets), resyncMs + OVERDUE_MS, (pod, error) => {
@@ -91,8 +93,9 @@ export class Reconciler {
     });
     memory.doubtSince = reports.some(({ doubtful }) => doubtful) ? (memory.doubtSince ?? performance.now()) : undefined;
     const patient = performance.now() - (memory.doubtSince ?? 0) < HAND_OVER_MS;
-    const busy = await inParallel(reports, async ({ object, status, doubtful }) =>
-      doubtful && patient ? true : this.#report(object, status),
+    const busy = await inParallel(
+      reports,
+      async ({ object, status, doubtful }) => (doubtful && patient) || this.#report(object, status),
     );
     if (failure) throw new Error(failure.message);
     const changing = outcome === 'stale' || (busy.includes(true) && [...before.Pod.values()].some(isRunning));
@@ -103,14 +106,14 @@ export class Reconciler {
   }
 
   #observe(namespace: string, set: string, objects: SetObjects): Omit<Snapshot, 'reports' | 'lag' | 'writeRates'> {
-    const { api, cluster, image, imagePullPolicy, scrapeAnnotations, operatorNamespace } = this.#options;
+    const { kube, cluster, image, imagePullPolicy, scrapeAnnotations, operatorNamespace } = this.#options;
     const hostedBy = [...objects.LogTopic.values()][0]?.spec.hostedBy;
     const current = annotationOf(objects.StatefulSet.get(set)?.spec?.template, IMAGE);
     return {
       namespace,
       set,
       now: Date.now(),
-      apiNow: Date.now() + api.clockOffsetMs,
+      apiNow: Date.now() + kube.api.clockOffsetMs,
       objects,
       otherClaims: cluster
         .all('PersistentVolumeClaim')
@@ -137,13 +140,18 @@ export class Reconciler {
   /** Resolves to whether the topic is still changing. */
   async #report(object: LogTopic, status: TopicStatus): Promise<boolean> {
     const { writer } = this.#options;
-    const conditions = status.conditions ?? [];
     if (!isDeepStrictEqual(status, object.status) && (await writer.report(object, status))) {
       for (const condition of newsOf(object.status, status))
         await writer.event(object, isWarning(condition) ? 'Warning' : 'Normal', condition);
     }
     // Hundreds of sets may be queued for an upgrade, and the resync finds a free turn soon enough.
-    const progress = conditions.find(({ type }) => type === 'Progressing');
+    const progress = conditionOf(status, 'Progressing');
     return progress?.status === 'True' && progress.reason !== 'UpgradeQueued';
   }
+}
+
+/** By name, afresh for each pass: the operator may neither list nor watch Secrets, and keeps none. */
+async function readSecrets(kube: KubeClient, names: readonly string[]): Promise<Secrets> {
+  const found = await inParallel(names, (name) => kube.find('Secret', name));
+  return byName(found.filter((secret) => secret !== undefined));
 }

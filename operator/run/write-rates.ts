@@ -1,4 +1,4 @@
-import type { BrokerReport, ReplicaReport } from '../objects.ts';
+import type { BrokerReport, ReplicaReport } from '../snapshot.ts';
 
 const SAMPLE_EVERY_MS = 5_000;
 const SHORTEST_SPAN_MS = 15_000;

@@ -1,25 +1,26 @@
 /** Carries out steps, and writes statuses and Events. */
+import { KubeClient } from '../../kube/client.ts';
+import { toTimestamp } from '../../kube/fields.ts';
+import type { AnyObject, LogTopic } from '../../kube/kinds.ts';
+import { Limiter } from '../../util/limiter.ts';
 import type { Logger } from './logger.ts';
 import { SET_LABEL } from '../../crds/names.ts';
 import type { TopicStatus } from '../../crds/topic-schema.ts';
-import { statusOf } from '../../kube/api.ts';
-import type { KubeApi, Method } from '../../kube/api.ts';
+import { absentOn, statusOf } from '../../kube/api.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
-import { pathOf } from '../objects.ts';
-import type { AnyObject, LogTopic, Snapshot } from '../objects.ts';
-import { toTimestamp } from '../plan/partitions/deletion-delay.ts';
+import type { Snapshot } from '../snapshot.ts';
 import { referenceTo } from '../plan/steps.ts';
 import type { Note, Step } from '../plan/steps.ts';
 import type { Cluster } from './cluster.ts';
 import type { OperatorMetrics } from './metrics.ts';
 
-const WRITES_AT_ONCE = 8;
+const CALLS_AT_ONCE = 8;
 
 /** `stale`: the cluster has moved on since the plan was made. A Note says what went wrong. */
 export type Outcome = 'done' | 'stale' | Note;
 
 export interface WriterOptions {
-  readonly api: KubeApi;
+  readonly kube: KubeClient;
   readonly cluster: Cluster;
   readonly metrics: OperatorMetrics;
   readonly logger: Logger;
@@ -27,37 +28,34 @@ export interface WriterOptions {
   readonly signal: AbortSignal;
 }
 
-export async function inParallel<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
-  const results: R[] = [];
-  const entries = items.entries();
-  const worker = async (): Promise<void> => {
-    for (const [index, item] of entries) results[index] = await work(item);
-  };
-  await Promise.all(Array.from({ length: Math.min(WRITES_AT_ONCE, items.length) }, worker));
-  return results;
+export function inParallel<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
+  const limiter = new Limiter(CALLS_AT_ONCE);
+  return Promise.all(items.map((item) => limiter.run(() => work(item))));
 }
 
-function requestOf(namespace: string, { action, kind, name, body }: Step): [Method, string, object] {
-  const path = pathOf(kind, namespace, name);
+/** Resolves to the object as it is now, unless it was deleted. */
+function send(
+  kube: KubeClient,
+  { action, kind, name, body }: Step,
+  signal: AbortSignal,
+): Promise<AnyObject | undefined> {
   // A misspelt field of podTemplate must be refused, not dropped.
-  const strict = '?fieldValidation=Strict';
+  const options = { signal, strict: true };
   switch (action) {
     case 'create':
-      return ['POST', pathOf(kind, namespace) + strict, body];
+      return kube.create(kind, body, options);
     case 'update':
-      return ['PUT', path + strict, body];
+      return kube.update(kind, name, body, options);
     case 'patch':
-      return ['PATCH', path, body];
+      return kube.patch(kind, name, body, options);
     case 'delete':
-      return ['DELETE', path, { preconditions: body }];
+      return kube.delete(kind, name, { preconditions: body }, options);
     case 'force':
-      return ['DELETE', path, { preconditions: body, gracePeriodSeconds: 0 }];
+      return kube.delete(kind, name, { preconditions: body, gracePeriodSeconds: 0 }, options);
     case 'orphan':
-      return ['DELETE', path, { preconditions: body, propagationPolicy: 'Orphan' }];
-    case 'evict': {
-      const eviction = { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name, namespace } };
-      return ['POST', `${path}/eviction`, { ...eviction, deleteOptions: { preconditions: body } }];
-    }
+      return kube.delete(kind, name, { preconditions: body, propagationPolicy: 'Orphan' }, options);
+    case 'evict':
+      return kube.evict(name, { preconditions: body }, options);
   }
 }
 
@@ -80,19 +78,18 @@ export class Writer {
 
   /** False if the topic has changed meanwhile, in which case its watch brings us back. */
   async report(topic: LogTopic, status: TopicStatus): Promise<boolean> {
+    const { kube, cluster, metrics, signal } = this.#options;
     const { namespace, name } = topic.metadata;
-    try {
-      const path = `${pathOf('LogTopic', namespace, name)}/status`;
-      this.#options.cluster.wrote('LogTopic', await this.#write('LogTopic', 'PUT', path, { ...topic, status }));
-      return true;
-    } catch (error) {
-      if (statusOf(error) === 409 || statusOf(error) === 404) return false;
-      throw error;
-    }
+    metrics.writes.inc({ kind: 'LogTopic' });
+    const writing = kube.in(namespace).updateStatus('LogTopic', name, { ...topic, status }, { signal });
+    const written = await writing.catch(absentOn(404, 409));
+    if (written) cluster.wrote('LogTopic', written);
+    return written !== undefined;
   }
 
   /** Best effort: the status says the same. */
   async event(topic: LogTopic, type: 'Normal' | 'Warning', { reason, message }: Note): Promise<void> {
+    const { kube, metrics, logger, signal } = this.#options;
     const { namespace, name } = topic.metadata;
     const now = toTimestamp(Date.now());
     const event = {
@@ -101,18 +98,22 @@ export class Writer {
       ...{ type, reason, message: message.slice(0, 1000), count: 1, firstTimestamp: now, lastTimestamp: now },
       source: { component: 'logtopic-operator' },
     };
-    await this.#write('Event', 'POST', `/api/v1/namespaces/${namespace}/events`, event).catch((error: unknown) => {
-      this.#options.logger.debug({ namespace, topic: name, error: messageOf(error) }, 'could not record an event');
-    });
+    metrics.writes.inc({ kind: 'Event' });
+    try {
+      await kube.in(namespace).create('Event', event, { signal });
+    } catch (error) {
+      logger.debug({ namespace, topic: name, error: messageOf(error) }, 'could not record an event');
+    }
   }
 
   async #run(snapshot: Snapshot, step: Step): Promise<Outcome> {
-    const { cluster, logger } = this.#options;
+    const { kube, cluster, metrics, logger, signal } = this.#options;
     const { namespace, set } = snapshot;
     const { action, kind, name, event } = step;
+    metrics.writes.inc({ kind });
     try {
-      const result = await this.#write(kind, ...requestOf(namespace, step));
-      if (kind !== 'Secret' && ['create', 'update', 'patch'].includes(action)) cluster.wrote(kind, result);
+      const result = await send(kube.in(namespace), step, signal);
+      if (result && kind !== 'Secret') cluster.wrote(kind, result);
       logger[event ? 'info' : 'debug']({ namespace, set, action, kind, name }, event?.message ?? 'wrote');
       const topic = event && snapshot.objects.LogTopic.get(event.topic);
       if (topic) await this.event(topic, 'Normal', event);
@@ -129,15 +130,10 @@ export class Writer {
   }
 
   async #explainClash({ namespace, set }: Snapshot, { kind, name }: Step): Promise<Outcome> {
-    const other = await this.#options.api.call<AnyObject>('GET', pathOf(kind, namespace, name)).catch(() => undefined);
+    const kube = this.#options.kube.in(namespace);
+    const other = await kube.get(kind, name).catch(() => undefined);
     if (!other || other.metadata?.labels?.[SET_LABEL] === set) return 'stale';
     const message = `${kind} ${name} already exists and is not this topic's, so it is left alone. Remove it, or give the LogTopic another name.`;
     return { reason: 'NameConflict', message };
-  }
-
-  #write(kind: string, method: Method, path: string, body: object): Promise<AnyObject> {
-    const { api, metrics, signal } = this.#options;
-    metrics.writes.inc({ kind });
-    return api.call(method, path, { body, signal });
   }
 }

@@ -1,7 +1,7 @@
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
+import { pathOf } from '../../kube/kinds.ts';
+import type { Objects } from '../../kube/kinds.ts';
 import { listAndWatch } from '../../kube/watch.ts';
-import { pathOf } from '../../operator/objects.ts';
-import type { Objects } from '../../operator/objects.ts';
 import { api, eventually, IMAGE, Namespace, operator, run, storageClass, workerNodes } from './support/cluster.ts';
 import { clientOf, Traffic } from './support/traffic.ts';
 

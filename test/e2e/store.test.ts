@@ -3,8 +3,9 @@ import { KubernetesStore } from '../../broker/store/kubernetes.ts';
 import { API_VERSION, partitionObjectName, SET_LABEL } from '../../crds/names.ts';
 import type { PartitionSpec } from '../../crds/partition.ts';
 import { KubeApi } from '../../kube/api.ts';
-import { pathOf } from '../../operator/objects.ts';
-import { accessOf, loadKubeConfig } from '../../operator/run/kubeconfig.ts';
+import { KubeClient } from '../../kube/client.ts';
+import { pathOf } from '../../kube/kinds.ts';
+import { signInByFileOrPod } from '../../kube/kubeconfig/sign-in.ts';
 import { storeContract } from '../broker/store/contract.ts';
 import { specOf, statusOf } from '../support/partitions.ts';
 import { api, Namespace, operator } from './support/cluster.ts';
@@ -15,10 +16,10 @@ function storeOf(namespace: Namespace, set: string) {
   const nameOf = (spec: PartitionSpec) => partitionObjectName(set, spec.topic, spec.partition);
   return {
     connect() {
-      const own = new KubeApi(accessOf(loadKubeConfig(process.env.KUBECONFIG)));
+      const own = new KubeApi(signInByFileOrPod(process.env.KUBECONFIG));
       onTestFinished(() => own.close());
       return Promise.resolve(
-        new KubernetesStore({ api: own, namespace: namespace.name, set, onWatchError: console.error }),
+        new KubernetesStore({ kube: new KubeClient(own, namespace.name), set, onWatchError: console.error }),
       );
     },
     async apply(spec: PartitionSpec) {

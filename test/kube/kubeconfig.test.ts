@@ -9,8 +9,7 @@ import { KubeApi } from '../../kube/api.ts';
 import { choose } from '../../kube/kubeconfig/choose.ts';
 import { loadKubeconfig } from '../../kube/kubeconfig/files.ts';
 import { proxyFor } from '../../kube/kubeconfig/proxy.ts';
-import { signIn } from '../../kube/kubeconfig/sign-in.ts';
-import { accessOf, loadKubeConfig } from '../../operator/run/kubeconfig.ts';
+import { signIn, signInByFileOrPod } from '../../kube/kubeconfig/sign-in.ts';
 import { tempDir } from '../support/temp.ts';
 
 const cluster = { server: 'https://127.0.0.1:1', 'insecure-skip-tls-verify': true };
@@ -62,7 +61,7 @@ test("the operator follows its kubeconfig's tokenFile as that is replaced", asyn
   };
   writeFileSync(join(dir, 'config'), JSON.stringify(config));
   writeFileSync(join(dir, 'token'), 'first');
-  const access = accessOf(loadKubeConfig(join(dir, 'config')));
+  const access = signInByFileOrPod(join(dir, 'config'));
   writeFileSync(join(dir, 'token'), 'second');
   expect((await access.credentials()).headers).toEqual({ authorization: 'Bearer second' });
 });

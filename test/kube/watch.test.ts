@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { KubernetesStore } from '../../broker/store/kubernetes.ts';
 import { inClusterAccess, KubeApi } from '../../kube/api.ts';
+import { KubeClient } from '../../kube/client.ts';
 import { listAndWatch } from '../../kube/watch.ts';
 import { specOf, statusOf } from '../support/partitions.ts';
 import { tempDir } from '../support/temp.ts';
@@ -73,7 +74,7 @@ test.each([
 test('the store reads events that are split anywhere, and reports what went while its watch was down', async () => {
   const server = await startServer();
   const seen: string[] = [];
-  const store = new KubernetesStore({ api: server.api, namespace: 'shop', set: 'orders', onWatchError() {} });
+  const store = new KubernetesStore({ kube: new KubeClient(server.api, 'shop'), set: 'orders', onWatchError() {} });
   onTestFinished(
     store.watch({
       changed: ({ spec }) => seen.push(`${spec.topic}-${spec.partition}`),
@@ -94,7 +95,7 @@ test('the store reads events that are split anywhere, and reports what went whil
 
 test('a swap that is refused, cut or never answered has an unknown fate, and only a conflict says that it lost', async () => {
   const server = await startServer();
-  const store = new KubernetesStore({ api: server.api, namespace: 'shop', set: 'orders', onWatchError() {} });
+  const store = new KubernetesStore({ kube: new KubeClient(server.api, 'shop'), set: 'orders', onWatchError() {} });
   const outcome = async (answer: (response: ServerResponse) => unknown) => {
     const swap = store
       .swap({ spec: specOf(), version: '1' }, statusOf())

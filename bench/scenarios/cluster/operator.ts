@@ -4,11 +4,11 @@ import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { parse } from 'yaml';
-import { KubeApi, statusOf } from '../../../kube/api.ts';
-import { listAndWatch } from '../../../kube/watch.ts';
-import { pathOf } from '../../../operator/objects.ts';
-import type { Kind, LogTopic, Objects } from '../../../operator/objects.ts';
-import { accessOf, loadKubeConfig } from '../../../operator/run/kubeconfig.ts';
+import { absentOn, KubeApi } from '../../../kube/api.ts';
+import { KubeClient } from '../../../kube/client.ts';
+import { pathOf } from '../../../kube/kinds.ts';
+import type { LogTopic } from '../../../kube/kinds.ts';
+import { signInByFileOrPod } from '../../../kube/kubeconfig/sign-in.ts';
 import { inParallel } from '../../../operator/run/writer.ts';
 import { timed } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
@@ -33,22 +33,16 @@ async function until(condition: () => boolean | Promise<boolean>, everyMs: numbe
   }
 }
 
-async function list<K extends Kind>(api: KubeApi, kind: K, namespace?: string): Promise<Objects[K][]> {
-  return (await api.call<{ items: Objects[K][] }>('GET', pathOf(kind, namespace), { timeoutMs: LIMIT_MS })).items;
-}
-
-async function installDefinitions(api: KubeApi): Promise<void> {
+async function installDefinitions(kube: KubeClient): Promise<void> {
   for (const plural of ['logtopics', 'logpartitions']) {
     const body: unknown = parse(readFileSync(new URL(`../../../crds/${plural}.yaml`, import.meta.url), 'utf8'));
-    await api
+    await kube.api
       .call('POST', '/apis/apiextensions.k8s.io/v1/customresourcedefinitions', { body })
-      .catch((error: unknown) => {
-        if (statusOf(error) !== 409) throw error;
-      });
+      .catch(absentOn(409));
   }
   await until(
     () =>
-      list(api, 'LogPartition').then(
+      kube.list('LogPartition').then(
         () => true,
         () => false,
       ),
@@ -63,6 +57,7 @@ async function reconcile(
   count: number,
 ): Promise<{ seconds: number; writes: number }> {
   const namespace = `logtopic-bench-${randomBytes(3).toString('hex')}`;
+  const kube = new KubeClient(api, namespace);
   const root = `/api/v1/namespaces/${namespace}`;
   await api.call('POST', '/api/v1/namespaces', { body: { metadata: { name: namespace } } });
   bench.defer(async () => {
@@ -75,20 +70,15 @@ async function reconcile(
   const hard = { pods: '0', persistentvolumeclaims: '0' };
   await api.call('POST', `${root}/resourcequotas`, { body: { metadata: { name: 'no-pods' }, spec: { hard } } });
   const names = Array.from({ length: count }, (_, index) => `topic${index}`);
-  await inParallel(names, (name) => api.call('POST', pathOf('LogTopic', namespace), { body: manifest(name, {}) }));
+  await inParallel(names, (name) => kube.create('LogTopic', manifest(name, {})));
 
   // A topic shows its copies once its objects exist and a later pass has seen them.
   const done = new Set<string>();
   const changed = ({ metadata, status }: LogTopic): unknown => status?.observed && done.add(metadata.name);
   const stop = new AbortController();
   bench.defer(() => stop.abort());
-  const handlers = {
-    listed: (topics: LogTopic[]) => topics.forEach(changed),
-    changed,
-    removed() {},
-    failed: console.error,
-  };
-  void listAndWatch({ api, path: pathOf('LogTopic', namespace), signal: stop.signal, ...handlers });
+  const listed = (topics: LogTopic[]): void => topics.forEach(changed);
+  void kube.watch('LogTopic', { signal: stop.signal, listed, changed, removed() {}, failed: console.error });
 
   const flags = [`--kubeconfig=${kubeconfig}`, `--watch-namespace=${namespace}`, `--resync=${RESYNC_SECONDS}s`];
   const server = new Server(bench, process.execPath, [
@@ -100,7 +90,8 @@ async function reconcile(
   ]);
   const [, port] = await server.printed(/"port":(\d+)[^]*"reconciling"/);
   const seconds = await timed(() => until(() => done.size === count, 20));
-  if ((await list(api, 'StatefulSet', namespace)).length !== count) throw new Error('Some StatefulSets were not made');
+  if ((await kube.list('StatefulSet', {}, { timeoutMs: LIMIT_MS })).length !== count)
+    throw new Error('Some StatefulSets were not made');
 
   const total = async (name: string): Promise<number> => {
     const lines = (await (await fetch(`http://127.0.0.1:${port}/metrics`)).text()).split('\n');
@@ -120,12 +111,13 @@ async function reconcile(
 async function measureReconciling(bench: Bench): Promise<void> {
   const kubeconfig = process.env.KUBECONFIG;
   if (!kubeconfig) return bench.note('Reconciling was SKIPPED: set KUBECONFIG to an API server with no nodes.');
-  const api = new KubeApi(accessOf(loadKubeConfig(kubeconfig)));
+  const api = new KubeApi(signInByFileOrPod(kubeconfig));
   bench.defer(() => api.close());
-  if ((await list(api, 'Node')).some(({ spec }) => !spec?.unschedulable)) {
+  const kube = new KubeClient(api);
+  if ((await kube.list('Node')).some(({ spec }) => !spec?.unschedulable)) {
     return bench.note('Reconciling was SKIPPED: the cluster of KUBECONFIG has nodes that are not cordoned.');
   }
-  await installDefinitions(api);
+  await installDefinitions(kube);
   const few = bench.size({ full: 50, quick: 10, smoke: 2 });
   const sides = {
     few: () => reconcile(bench, api, kubeconfig, few),

@@ -5,8 +5,8 @@ import { covers, parsePair } from '../../../access/renewal.ts';
 import { certificatesIn, isRoot, isSignedBy } from '../../../client/transport/node-trust.ts';
 import { brokerHost } from '../../../crds/access.ts';
 import type { TopicSpec } from '../../../crds/resolve.ts';
+import type { Entries } from '../../../kube/fields.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
-import type { Entries } from './secrets.ts';
 
 export interface GivenCertificate {
   /** What clients are to trust. Absent: the public CAs. */

@@ -1,8 +1,8 @@
 import type { V1NetworkPolicyPeer } from '@kubernetes/client-node';
 import type { AccessSpec } from '../../../crds/access-schema.ts';
-import { GROUP, SET_LABEL } from '../../../crds/names.ts';
-import { brokersName, digest, METRICS_PORT } from '../../names.ts';
-import type { Snapshot } from '../../objects.ts';
+import { GROUP, METRICS_PORT, SET_LABEL } from '../../../crds/names.ts';
+import { brokersName, digest } from '../../names.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { headOf } from '../workload/manifests.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
 import { ensure, removalOf } from '../steps.ts';

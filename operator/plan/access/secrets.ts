@@ -1,5 +1,6 @@
 import type { V1OwnerReference, V1Secret } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../../crds/names.ts';
+import type { Entries } from '../../../kube/fields.ts';
 import { headOf } from '../workload/manifests.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
 import { satisfies, updateOf } from '../steps.ts';
@@ -9,15 +10,6 @@ export const TLS_TYPE = 'kubernetes.io/tls';
 
 /** By name. One that does not exist is missing. */
 export type Secrets = ReadonlyMap<string, V1Secret>;
-export type Entries = Record<string, string | undefined>;
-
-export function entriesOf(secret: V1Secret | undefined): Entries {
-  const decoded = Object.entries(secret?.data ?? {}).map(([key, value]) => [
-    key,
-    Buffer.from(value, 'base64').toString(),
-  ]);
-  return Object.fromEntries(decoded) as Entries;
-}
 
 export function isOwn(secret: V1Secret | undefined, set: string): boolean {
   return secret?.metadata?.labels?.[SET_LABEL] === set;

@@ -8,11 +8,13 @@ import { setHosts } from '../../../crds/access.ts';
 import type { PublishedTls } from '../../../crds/access.ts';
 import { certificateLifetimeMs } from '../../../crds/resolve-access.ts';
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
+import { entriesOf } from '../../../kube/fields.ts';
+import type { Entries } from '../../../kube/fields.ts';
 import { digest } from '../../names.ts';
 import { judgeCertificate, readable } from './given-certificate.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
-import { clashOf, ensureSecret, entriesOf, TLS_TYPE } from './secrets.ts';
-import type { Entries, Secrets } from './secrets.ts';
+import { clashOf, ensureSecret, TLS_TYPE } from './secrets.ts';
+import type { Secrets } from './secrets.ts';
 import type { Note, Step } from '../steps.ts';
 
 export interface TlsPlan {

@@ -1,8 +1,8 @@
 /** Before a partition is made, finds out whether the volumes already hold it. */
 import { createHash } from 'node:crypto';
+import { annotationOf, nameOf } from '../../../kube/fields.ts';
 import { brokerOf, EMPTIED } from '../../names.ts';
-import { annotationOf, nameOf } from '../../objects.ts';
-import type { Snapshot } from '../../objects.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import type { Brokers } from '../brokers.ts';
 import { isAbandoned, listOf } from '../steps.ts';
 import type { Note } from '../steps.ts';

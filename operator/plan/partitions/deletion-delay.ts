@@ -2,9 +2,9 @@ import { deletedBy } from '../../../crds/deletion.ts';
 import type { PartitionSettings } from '../../../crds/partition.ts';
 import type { TopicStatus } from '../../../crds/topic-schema.ts';
 import { MINUTE } from '../../../crds/units.ts';
+import { annotationOf, toTimestamp } from '../../../kube/fields.ts';
+import type { LogTopic } from '../../../kube/kinds.ts';
 import { SKIP_DELETION_DELAY } from '../../names.ts';
-import { annotationOf } from '../../objects.ts';
-import type { LogTopic } from '../../objects.ts';
 
 export const DELETION_DELAY_MS = 10 * MINUTE;
 
@@ -24,9 +24,4 @@ export function pendingDeletion(
   const earlier = object.status?.pendingDeletion;
   if (earlier?.change === change) return Date.parse(earlier.after) > now ? earlier : undefined;
   return { change, after: toTimestamp(now + DELETION_DELAY_MS) };
-}
-
-/** Whole seconds, as Kubernetes writes times. */
-export function toTimestamp(time: number): string {
-  return new Date(time).toISOString().replace(/\.\d+Z$/, 'Z');
 }

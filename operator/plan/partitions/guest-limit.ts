@@ -2,7 +2,8 @@
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { guestDiskBytes } from '../../../crds/sizing.ts';
 import { formatSize, parseSize } from '../../../crds/units.ts';
-import type { LogPartition } from '../../objects.ts';
+import { conditionOf } from '../../../kube/fields.ts';
+import type { LogPartition } from '../../../kube/kinds.ts';
 import type { Member } from '../hosting.ts';
 import { stayingBrokers } from './moves.ts';
 
@@ -10,7 +11,7 @@ const EXCEEDED = 'GuestLimitExceeded';
 
 /** Whether the operator has already taken on the spec as it is now. */
 function wasAccepted({ object: { metadata, status } }: Member): boolean {
-  const progress = status?.conditions?.find(({ type }) => type === 'Progressing');
+  const progress = conditionOf(status, 'Progressing');
   const current = progress?.observedGeneration === metadata.generation;
   return status?.topicId !== undefined && current && progress?.reason !== EXCEEDED;
 }

@@ -1,6 +1,6 @@
 /** Takes one partition's replicas towards a target, never below what it has, one safe step at a time. */
 import type { AssignedReplica } from '../../../crds/partition.ts';
-import type { LogPartition } from '../../objects.ts';
+import type { LogPartition } from '../../../kube/kinds.ts';
 import type { Brokers } from '../brokers.ts';
 
 /** Partitions of a set that may be copying at once. Each copy is throttled, so this bounds the whole. */

@@ -7,9 +7,10 @@ import type { AssignedReplica, PartitionSettings, PartitionSpec } from '../../..
 import { firstBrokerOf, place } from '../../../crds/placement.ts';
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import type { TopicStatus } from '../../../crds/topic-schema.ts';
+import { annotationOf } from '../../../kube/fields.ts';
+import type { LogPartition, LogTopic } from '../../../kube/kinds.ts';
 import { ON_DELETE } from '../../names.ts';
-import { annotationOf } from '../../objects.ts';
-import type { LogPartition, LogTopic, Snapshot } from '../../objects.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { findCopies, newTopicId } from './adoption.ts';
 import type { Found } from './adoption.ts';
 import { range } from '../brokers.ts';

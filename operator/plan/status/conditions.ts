@@ -1,9 +1,9 @@
 /** What each condition of a LogTopic says. */
 import { connectionSecretName } from '../../../crds/access.ts';
 import { OFFSETS_TOPIC, partitionName } from '../../../crds/partition.ts';
+import { conditionOf, nameOf } from '../../../kube/fields.ts';
+import type { LogPartition } from '../../../kube/kinds.ts';
 import { podName } from '../../names.ts';
-import { nameOf } from '../../objects.ts';
-import type { LogPartition } from '../../objects.ts';
 import { range, settledBrokers } from '../brokers.ts';
 import { isDown } from '../nodes.ts';
 import { describeRetained, retainedOf } from '../volumes/retained.ts';
@@ -38,7 +38,7 @@ function ready(subject: Subject): Verdict {
   if (planned?.waiting) return no(planned.waiting);
   if (plan.note?.reason === 'RemovingPrevious') return no(plan.note);
 
-  const last = member.object.status?.conditions?.find(({ type }) => type === 'Ready');
+  const last = conditionOf(member.object.status, 'Ready');
   const started =
     last?.status === 'True' || ['Unavailable', 'DiskFull', 'AddingPartitions'].includes(last?.reason ?? '');
   const trouble = troubleOf(subject);

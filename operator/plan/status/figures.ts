@@ -1,7 +1,8 @@
 /** The measured figures of a topic's status. Each keeps its last value until it has moved far, to spare writes. */
 import type { TopicStatus } from '../../../crds/topic-schema.ts';
 import { formatSize, KiB, MiB, quantityValue } from '../../../crds/units.ts';
-import type { LogPartition, LogTopic, Snapshot } from '../../objects.ts';
+import type { LogPartition, LogTopic } from '../../../kube/kinds.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { settledBrokers } from '../brokers.ts';
 import type { Brokers } from '../brokers.ts';
 import { usedShare } from '../volumes/claims.ts';

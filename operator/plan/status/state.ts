@@ -1,5 +1,6 @@
 /** Weighs a topic's conditions: which is the worst, and which deserve an Event. */
 import type { Condition, TopicStatus } from '../../../crds/topic-schema.ts';
+import { conditionOf } from '../../../kube/fields.ts';
 import type { Note } from '../steps.ts';
 
 /** For the others, being false is the bad news. */
@@ -62,7 +63,7 @@ export function stateOf(conditions: readonly Condition[]): Note {
 /** The conditions that have news, one for each reason. */
 export function newsOf(last: TopicStatus | undefined, next: TopicStatus): Condition[] {
   const news = (next.conditions ?? []).filter((condition) => {
-    const earlier = last?.conditions?.find(({ type }) => type === condition.type);
+    const earlier = conditionOf(last, condition.type);
     if (condition.type === 'RecordsRetained') return earlier?.message !== condition.message;
     return earlier ? earlier.reason !== condition.reason : isWarning(condition);
   });

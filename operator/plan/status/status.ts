@@ -3,11 +3,12 @@ import { SET_LABEL } from '../../../crds/names.ts';
 import type { Sizing } from '../../../crds/sizing.ts';
 import type { Condition, TopicStatus } from '../../../crds/topic-schema.ts';
 import { formatSize, toQuantity } from '../../../crds/units.ts';
+import { conditionOf, toTimestamp } from '../../../kube/fields.ts';
+import type { LogPartition } from '../../../kube/kinds.ts';
 import { endpointOf, kafkaBootstrapOf } from '../../names.ts';
-import type { LogPartition, Snapshot } from '../../objects.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { range } from '../brokers.ts';
 import { judgeConditions } from './conditions.ts';
-import { toTimestamp } from '../partitions/deletion-delay.ts';
 import { observe } from './figures.ts';
 import type { Member } from '../hosting.ts';
 import { copiedPercent } from '../partitions/moves.ts';
@@ -57,7 +58,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
 
   const verdicts = judgeConditions({ snapshot, plan, member, partitions, observed, failure });
   const conditions = Object.entries(verdicts).flatMap(([type, verdict]): Condition[] => {
-    const earlier = last.conditions?.find((condition) => condition.type === type);
+    const earlier = conditionOf(last, type);
     if (!verdict) return earlier ? [earlier] : [];
     const lastTransitionTime =
       earlier?.status === verdict.status ? earlier.lastTransitionTime : toTimestamp(snapshot.now);
@@ -98,7 +99,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
  * the stored state was read, so a mere change of leader looks the same.
  */
 export function mayBeHandOver({ reports }: Snapshot, last: TopicStatus | undefined, next: TopicStatus): boolean {
-  const reasonOf = (status?: TopicStatus): unknown => status?.conditions?.find(({ type }) => type === 'Ready')?.reason;
+  const reasonOf = (status?: TopicStatus): unknown => conditionOf(status, 'Ready')?.reason;
   const served = reasonOf(last) === 'Serving' || reasonOf(last) === 'AddingPartitions';
   return served && (reasonOf(next) === 'Unavailable' || reasonOf(next) === 'DiskFull') && reports.size > 1;
 }

@@ -1,10 +1,10 @@
 /** What a LogTopic's conditions say of its volumes, and of the records on them. */
-import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
 import { DISK_FILL } from '../../../crds/sizing.ts';
 import { formatSize, GiB, MiB, parseSize, quantityValue, roundUp, toQuantity } from '../../../crds/units.ts';
+import { annotationOf, conditionOf, isTerminating, nameOf } from '../../../kube/fields.ts';
+import type { Claim, LogPartition } from '../../../kube/kinds.ts';
 import { podName, REPLACING, SKIP_DELETION_DELAY } from '../../names.ts';
-import { annotationOf, isTerminating, nameOf } from '../../objects.ts';
-import type { BrokerReport, LogPartition } from '../../objects.ts';
+import type { BrokerReport } from '../../snapshot.ts';
 import { range, settledBrokers } from '../brokers.ts';
 import { canExpand, usedShare, volumeBytes } from '../volumes/claims.ts';
 import { boundClaims, holdingsOn, resumesRetention } from '../volumes/inventory.ts';
@@ -32,18 +32,18 @@ export function lacksRoom({ plan: { brokers } }: Subject, partition: LogPartitio
   return isFull(status.leader) || (leader.writable === false && settledBrokers(spec).some(isFull));
 }
 
-function claimsWhere({ snapshot, plan }: Subject, test: (report: BrokerReport) => boolean): V1PersistentVolumeClaim[] {
+function claimsWhere({ snapshot, plan }: Subject, test: (report: BrokerReport) => boolean): Claim[] {
   const reports = [...snapshot.reports.values()].filter(test).sort((a, b) => a.broker - b.broker);
   return reports.flatMap(({ broker }) => plan.brokers.claim(broker) ?? []);
 }
 
-function isAtLimit({ plan }: Subject, claim: V1PersistentVolumeClaim): boolean {
+function isAtLimit({ plan }: Subject, claim: Claim): boolean {
   const limit = plan.membership.host?.spec.storage?.growUpTo;
   return limit !== undefined && volumeBytes(claim) >= parseSize(limit);
 }
 
 /** How these claims get more room, as things stand. */
-function roomAdvice(subject: Subject, claims: readonly V1PersistentVolumeClaim[]): string {
+function roomAdvice(subject: Subject, claims: readonly Claim[]): string {
   const { snapshot, plan } = subject;
   const { host, hostObject } = plan.membership;
   const retained = retainedNote(snapshot, plan.membership)
@@ -109,7 +109,7 @@ export function storage(subject: Subject): Verdict | undefined {
   const problem = diskFull(subject) ?? volumeInDanger(subject) ?? growth?.problem ?? limitReached(subject);
   if (problem) return verdict('StorageReady', false, problem);
   if (!growth || !sizing) {
-    const last = subject.member.object.status?.conditions?.find(({ type }) => type === 'StorageReady');
+    const last = conditionOf(subject.member.object.status, 'StorageReady');
     const isOver = ['DiskFull', 'VolumeLost', 'VolumeBeingDeleted', 'GrowthLimitReached'].includes(last?.reason ?? '');
     return isOver
       ? verdict('StorageReady', true, { reason: 'HasRoom', message: 'No volume refuses records.' })

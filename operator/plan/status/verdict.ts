@@ -1,7 +1,8 @@
 /** What a LogTopic's conditions are judged from, and the form of each answer. */
 import type { Condition, TopicStatus } from '../../../crds/topic-schema.ts';
-import { nameOf } from '../../objects.ts';
-import type { LogPartition, Snapshot } from '../../objects.ts';
+import { nameOf } from '../../../kube/fields.ts';
+import type { LogPartition } from '../../../kube/kinds.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import type { Member } from '../hosting.ts';
 import type { Plan } from '../plan.ts';
 import type { Note } from '../steps.ts';

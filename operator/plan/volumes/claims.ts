@@ -1,12 +1,12 @@
 /** What the volume claims say of their size, and whether they go with their topics. */
-import type { V1OwnerReference, V1PersistentVolumeClaim, V1StorageClass } from '@kubernetes/client-node';
+import type { V1OwnerReference, V1StorageClass } from '@kubernetes/client-node';
 import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { quantityValue } from '../../../crds/units.ts';
+import { annotationOf, nameOf, timeOf } from '../../../kube/fields.ts';
+import type { Claim, LogTopic } from '../../../kube/kinds.ts';
 import { brokerOf, EMPTIED } from '../../names.ts';
-import { annotationOf, nameOf } from '../../objects.ts';
-import type { BrokerReport, LogTopic, Snapshot } from '../../objects.ts';
-import { timeOf } from '../nodes.ts';
+import type { BrokerReport, Snapshot } from '../../snapshot.ts';
 import { isAbandoned, referenceTo, satisfies } from '../steps.ts';
 import type { Step } from '../steps.ts';
 
@@ -21,16 +21,16 @@ export interface ClaimContext {
   readonly diskBytes: number;
 }
 
-export function requestedBytes({ spec }: V1PersistentVolumeClaim): number {
+export function requestedBytes({ spec }: Claim): number {
   return quantityValue(spec?.resources?.requests?.storage ?? 0);
 }
 
-export function capacityBytes({ status }: V1PersistentVolumeClaim): number {
+export function capacityBytes({ status }: Claim): number {
   return quantityValue(status?.capacity?.storage ?? 0);
 }
 
 /** What the volume has, or is about to have. Drivers round up, and a volume made by hand may be far larger. */
-export function volumeBytes(claim: V1PersistentVolumeClaim): number {
+export function volumeBytes(claim: Claim): number {
   return Math.max(requestedBytes(claim), capacityBytes(claim));
 }
 
@@ -42,7 +42,7 @@ export interface Resize {
 }
 
 /** `undefined` unless the volume of a bound claim is being resized. */
-export function resizeOf(claim: V1PersistentVolumeClaim): Resize | undefined {
+export function resizeOf(claim: Claim): Resize | undefined {
   const { phase, conditions = [], allocatedResourceStatuses } = claim.status ?? {};
   if (phase !== 'Bound') return undefined;
   const holding = (pattern: RegExp): (typeof conditions)[number] | undefined =>
@@ -69,7 +69,7 @@ export function usedShare({ disk }: BrokerReport): number {
   return disk.totalBytes > 0 ? 1 - disk.freeBytes / disk.totalBytes : 0;
 }
 
-export function claimsOf({ snapshot, living }: ClaimContext): V1PersistentVolumeClaim[] {
+export function claimsOf({ snapshot, living }: ClaimContext): Claim[] {
   const claims = [...snapshot.objects.PersistentVolumeClaim.values()].filter((claim) => !isAbandoned(claim, living));
   return claims.sort((a, b) => brokerOf(nameOf(a)) - brokerOf(nameOf(b)));
 }

@@ -1,14 +1,14 @@
 /** Holds back a growth of the volumes that is large enough to be a typo, since they cannot shrink again. */
-import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { sizeBrokerSet } from '../../../crds/sizing.ts';
 import { formatSize, GiB, MINUTE, quantityValue, SECOND, toQuantity } from '../../../crds/units.ts';
+import { annotationOf, toTimestamp } from '../../../kube/fields.ts';
+import type { Claim } from '../../../kube/kinds.ts';
 import { GROWTH, SKIP_GROWTH_DELAY } from '../../names.ts';
-import { annotationOf } from '../../objects.ts';
-import type { Snapshot } from '../../objects.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { claimsOf, volumeBytes } from './claims.ts';
 import type { ClaimContext } from './claims.ts';
-import { DELETION_DELAY_MS, toTimestamp } from '../partitions/deletion-delay.ts';
+import { DELETION_DELAY_MS } from '../partitions/deletion-delay.ts';
 import type { Membership } from '../hosting.ts';
 import { annotate } from '../steps.ts';
 import type { Step } from '../steps.ts';
@@ -52,7 +52,7 @@ function unvouchedBytes({ snapshot, host, diskBytes }: ClaimContext, { hostObjec
 }
 
 /** The wait that is noted on a claim, if it covers a growth to `bytes`. */
-function notedWait(claims: readonly V1PersistentVolumeClaim[], bytes: number): string | undefined {
+function notedWait(claims: readonly Claim[], bytes: number): string | undefined {
   const notes = claims.map((claim) => (annotationOf(claim, GROWTH) ?? '').split(' after '));
   const times = notes.flatMap(([size = '', after = '']) =>
     quantityValue(size) >= bytes && Date.parse(after) ? [after] : [],

@@ -1,9 +1,9 @@
 /** Grows the volumes, and says why they are not as the spec wants them. */
-import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
 import { DISK_FILL } from '../../../crds/sizing.ts';
 import { formatSize, GiB, MiB, parseSize, roundUp, toQuantity } from '../../../crds/units.ts';
+import { nameOf } from '../../../kube/fields.ts';
+import type { Claim } from '../../../kube/kinds.ts';
 import { brokerOf, podName } from '../../names.ts';
-import { nameOf } from '../../objects.ts';
 import { canExpand, capacityBytes, claimsOf, requestedBytes, resizeOf, usedShare, volumeBytes } from './claims.ts';
 import type { ClaimContext } from './claims.ts';
 import { delayGrowth } from './growth-delay.ts';
@@ -25,7 +25,7 @@ export interface GrowthPlan {
   readonly largestBytes: number | undefined;
 }
 
-function wantedBytes({ snapshot, host, diskBytes }: ClaimContext, claim: V1PersistentVolumeClaim): number {
+function wantedBytes({ snapshot, host, diskBytes }: ClaimContext, claim: Claim): number {
   const limit = host.spec.storage?.growUpTo;
   const report = snapshot.reports.get(brokerOf(nameOf(claim)));
   const size = volumeBytes(claim);
@@ -75,16 +75,16 @@ export function planGrowth(sized: ClaimContext, membership: Membership): GrowthP
   };
 }
 
-function about(claims: readonly V1PersistentVolumeClaim[], reason: string, text: string): Note | undefined {
+function about(claims: readonly Claim[], reason: string, text: string): Note | undefined {
   return claims.length > 0 ? { reason, message: `${listOf(claims.map(nameOf))}: ${text}` } : undefined;
 }
 
 function resizeProblem(
   { snapshot }: ClaimContext,
-  claims: readonly V1PersistentVolumeClaim[],
-  growing: readonly V1PersistentVolumeClaim[],
+  claims: readonly Claim[],
+  growing: readonly Claim[],
 ): Note | undefined {
-  const having = (...states: string[]): V1PersistentVolumeClaim[] =>
+  const having = (...states: string[]): Claim[] =>
     claims.filter((claim) => states.includes(resizeOf(claim)?.state ?? ''));
   const failed = having('failing', 'refused').filter((claim) => !growing.includes(claim));
   const cause = (failed[0] && resizeOf(failed[0])?.message) ?? 'it gives no reason';
@@ -109,14 +109,10 @@ function resizeProblem(
 }
 
 /** What only a new volume can put right. */
-function replaceProblem(
-  context: ClaimContext,
-  claims: readonly V1PersistentVolumeClaim[],
-  fixed: readonly V1PersistentVolumeClaim[],
-): Note | undefined {
+function replaceProblem(context: ClaimContext, claims: readonly Claim[], fixed: readonly Claim[]): Note | undefined {
   const { snapshot, host, diskBytes } = context;
   const { className, size, growUpTo } = host.spec.storage ?? {};
-  const advise = (found: readonly V1PersistentVolumeClaim[], reason: string, text: string): Note | undefined => {
+  const advise = (found: readonly Claim[], reason: string, text: string): Note | undefined => {
     const pods = found.slice(0, 10).map((claim) => podName(snapshot.set, brokerOf(nameOf(claim))));
     const command = `kubectl logtopic replace ${pods.join(' ')} -n ${snapshot.namespace}`;
     return about(found, reason, `${text} To replace the volumes one at a time: ${command}`);

@@ -3,17 +3,16 @@
  * the records do: past the topic, its host and a broker that is down.
  */
 import { isDeepStrictEqual } from 'node:util';
-import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
 import * as z from 'zod';
 import { deletedBy, withoutRetention } from '../../../crds/deletion.ts';
 import { GROUP, topicNameProblem } from '../../../crds/names.ts';
 import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
 import type { PartitionSettings, PartitionSpec } from '../../../crds/partition.ts';
+import { annotationOf, isTerminating, nameOf, toTimestamp } from '../../../kube/fields.ts';
+import type { Claim, LogPartition } from '../../../kube/kinds.ts';
 import { MAX_PARTITIONS } from '../../../protocol/messages/fields.ts';
 import { brokerOf, EMPTIED } from '../../names.ts';
-import { annotationOf, isTerminating, nameOf } from '../../objects.ts';
-import type { LogPartition, Snapshot } from '../../objects.ts';
-import { toTimestamp } from '../partitions/deletion-delay.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { isBeingDeleted, saidDelete } from '../partitions/partitions.ts';
 import type { Plan } from '../plan.ts';
 import { groupBy } from '../steps.ts';
@@ -48,10 +47,10 @@ const noteSchema = z.object({
 
 export type Holding = z.infer<typeof noteSchema> & { readonly topicId: string };
 
-const parsed = new WeakMap<V1PersistentVolumeClaim, readonly Holding[]>();
+const parsed = new WeakMap<Claim, readonly Holding[]>();
 
 /** A note that cannot be read is no note, so its records are kept until someone removes them. */
-export function holdingsOf(claim: V1PersistentVolumeClaim): readonly Holding[] {
+export function holdingsOf(claim: Claim): readonly Holding[] {
   const read = ([key, text]: [string, string]): Holding[] => {
     try {
       return key.startsWith(HOLDS) ? [{ ...noteSchema.parse(JSON.parse(text)), topicId: key.slice(HOLDS.length) }] : [];
@@ -64,18 +63,18 @@ export function holdingsOf(claim: V1PersistentVolumeClaim): readonly Holding[] {
 }
 
 /** Everything on the volume, or `undefined` if the notes may lack something. */
-export function inventoryOf(claim: V1PersistentVolumeClaim): readonly Holding[] | undefined {
+export function inventoryOf(claim: Claim): readonly Holding[] | undefined {
   const keys = Object.keys(claim.metadata?.annotations ?? {});
   const readable = keys.filter((key) => key.startsWith(HOLDS)).length === holdingsOf(claim).length;
   return keys.includes(COMPLETE) && readable ? holdingsOf(claim) : undefined;
 }
 
-export function boundClaims({ objects }: Pick<Snapshot, 'objects'>): V1PersistentVolumeClaim[] {
+export function boundClaims({ objects }: Pick<Snapshot, 'objects'>): Claim[] {
   return [...objects.PersistentVolumeClaim.values()].filter((claim) => claim.spec?.volumeName && !isTerminating(claim));
 }
 
 /** By topic id. Where claims disagree, the note that keeps the records longest counts. */
-export function holdingsOn(claims: readonly V1PersistentVolumeClaim[]): Map<string, Holding> {
+export function holdingsOn(claims: readonly Claim[]): Map<string, Holding> {
   const merge = (notes: Holding[]): Holding => {
     const longest = notes.reduce((best, one) => (keptMs(one) > keptMs(best) ? one : best));
     const times = notes.flatMap(({ since }) => since ?? []).sort();

@@ -1,11 +1,11 @@
 /** Whether a broker's volume can be deleted without putting a record at risk. The operator and the command both ask. */
-import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
 import { OFFSETS_TOPIC, partitionName } from '../../../crds/partition.ts';
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { formatSize, parseSize } from '../../../crds/units.ts';
+import { isTerminating, nameOf } from '../../../kube/fields.ts';
+import type { Claim, LogPartition } from '../../../kube/kinds.ts';
 import { podName } from '../../names.ts';
-import { isTerminating, nameOf } from '../../objects.ts';
-import type { LogPartition, Snapshot } from '../../objects.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import type { Brokers } from '../brokers.ts';
 import { canExpand, requestedBytes } from './claims.ts';
 import { COMPLETE, HOLDS, holdingsOf, inventoryOf } from './inventory.ts';
@@ -91,7 +91,7 @@ function tooFewReplicas(context: ReplaceContext, broker: number): string | undef
 }
 
 /** Records that no LogTopic serves are not copied again, so their replica would be lost for good. */
-function retainedRecords(context: ReplaceContext, broker: number, claim: V1PersistentVolumeClaim): string | undefined {
+function retainedRecords(context: ReplaceContext, broker: number, claim: Claim): string | undefined {
   const { snapshot, brokers, membership, partitions, host } = context;
   const report = brokers.report(broker);
   const annotate = `kubectl annotate -n ${snapshot.namespace} pvc ${nameOf(claim)}`;
@@ -124,7 +124,7 @@ function retainedRecords(context: ReplaceContext, broker: number, claim: V1Persi
 }
 
 /** Volumes that were made by hand may name a class that has no object, so only a change of class is checked. */
-function missingClass({ snapshot, host }: ReplaceContext, claim: V1PersistentVolumeClaim): string | undefined {
+function missingClass({ snapshot, host }: ReplaceContext, claim: Claim): string | undefined {
   const { storageClasses } = snapshot;
   const className = host.spec.storage?.className;
   if (!className || className === claim.spec?.storageClassName) return undefined;
@@ -132,7 +132,7 @@ function missingClass({ snapshot, host }: ReplaceContext, claim: V1PersistentVol
   return `there is no storage class ${className} for its new volume. Correct storage.className.`;
 }
 
-function tooSmall(context: ReplaceContext, broker: number, claim: V1PersistentVolumeClaim): string | undefined {
+function tooSmall(context: ReplaceContext, broker: number, claim: Claim): string | undefined {
   const { snapshot, brokers, host, diskBytes } = context;
   const { className, size, growUpTo } = host.spec.storage ?? {};
   const template = snapshot.objects.StatefulSet.get(snapshot.set)?.spec?.volumeClaimTemplates?.[0];

@@ -6,14 +6,14 @@
  * The mark keeps two operators apart. A claim is deleted only from a fresh view in which it alone is marked, and only
  * at the version seen there. Whoever finds the replacement unsafe or needless takes the mark off, which voids that.
  */
-import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
 import { MINUTE, parseDuration } from '../../../crds/units.ts';
+import { annotationOf, isTerminating, nameOf, timeOf } from '../../../kube/fields.ts';
+import type { Claim } from '../../../kube/kinds.ts';
 import { brokerOf, podName, REPLACE, REPLACING } from '../../names.ts';
-import { annotationOf, isTerminating, nameOf } from '../../objects.ts';
-import type { Snapshot } from '../../objects.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { range } from '../brokers.ts';
 import { clocksOf } from './inventory.ts';
-import { isDown, timeOf } from '../nodes.ts';
+import { isDown } from '../nodes.ts';
 import { hazardOf } from './replace-hazards.ts';
 import type { ReplaceContext } from './replace-hazards.ts';
 import { annotate, listOf, removalOf } from '../steps.ts';
@@ -36,7 +36,7 @@ export interface ReplacePlan {
 }
 
 /** The UID keeps a claim that was restored with its annotations from being taken for the one that was meant. */
-export function hasMark(claim: V1PersistentVolumeClaim, key: typeof REPLACE | typeof REPLACING): boolean {
+export function hasMark(claim: Claim, key: typeof REPLACE | typeof REPLACING): boolean {
   return annotationOf(claim, key) !== undefined && annotationOf(claim, key) === claim.metadata?.uid;
 }
 
@@ -84,7 +84,7 @@ export function planReplacement(input: ReplaceInput): ReplacePlan {
     (a, b) => brokerOf(nameOf(a)) - brokerOf(nameOf(b)),
   );
   const marked = claims.filter((claim) => hasMark(claim, REPLACING));
-  const unmarkBut = (kept?: V1PersistentVolumeClaim): Step[] =>
+  const unmarkBut = (kept?: Claim): Step[] =>
     claims
       .filter((claim) => claim !== kept && !(marked.includes(claim) && isTerminating(claim)))
       .flatMap((claim) => annotate('PersistentVolumeClaim', claim, { [REPLACING]: undefined }));
@@ -130,7 +130,7 @@ function waiting({ set }: Snapshot, broker: number, obstacle: string): Note {
 }
 
 /** Kubernetes keeps a deleted claim, and its records, for as long as a pod on a node uses it. */
-function removePod(input: ReplaceInput, claim: V1PersistentVolumeClaim): { steps: Step[]; note: Note } {
+function removePod(input: ReplaceInput, claim: Claim): { steps: Step[]; note: Note } {
   const { snapshot, brokers, host } = input;
   const broker = brokerOf(nameOf(claim));
   const pod = brokers.pod(broker);

@@ -1,15 +1,14 @@
 /** The records that deleted topics have left on a set's volumes: listing them, and removing them when due or asked. */
-import type { V1PersistentVolumeClaim } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../../crds/names.ts';
 import type { PartitionSpec } from '../../../crds/partition.ts';
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import type { TopicStatus } from '../../../crds/topic-schema.ts';
 import { formatSize } from '../../../crds/units.ts';
+import { annotationOf, isTerminating, nameOf, toTimestamp } from '../../../kube/fields.ts';
+import type { Claim } from '../../../kube/kinds.ts';
 import { brokerOf, digest, REMOVE_RETAINED } from '../../names.ts';
-import { annotationOf, isTerminating, nameOf } from '../../objects.ts';
-import type { Snapshot } from '../../objects.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { range } from '../brokers.ts';
-import { toTimestamp } from '../partitions/deletion-delay.ts';
 import { boundClaims, clocksOf, holdingsOf, holdingsOn, keptMs, planHoldings } from './inventory.ts';
 import type { Holding, HoldingSteps } from './inventory.ts';
 import { headOf } from '../workload/manifests.ts';
@@ -154,7 +153,7 @@ export function retainedNote(snapshot: Snapshot, membership: Membership): Note |
 
 /** For a topic that once ran on other brokers, whose volumes still have its records. */
 export function elsewhereNote({ namespace, otherClaims = [] }: Snapshot, name: string): Note | undefined {
-  const isHolder = (claim: V1PersistentVolumeClaim): boolean =>
+  const isHolder = (claim: Claim): boolean =>
     !isTerminating(claim) && holdingsOf(claim).some(({ topic }) => topic === name);
   const set = otherClaims.find(isHolder)?.metadata?.labels?.[SET_LABEL];
   if (set === undefined) return undefined;

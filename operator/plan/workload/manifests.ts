@@ -1,11 +1,12 @@
 /** The objects of a broker set. The same input always gives the same object. */
 import type { V1ObjectMeta, V1OwnerReference, V1PodTemplateSpec, V1ServicePort } from '@kubernetes/client-node';
 import { accessMapName } from '../../../crds/access.ts';
-import { GROUP, SET_LABEL } from '../../../crds/names.ts';
+import { GROUP, KAFKA_PORT, METRICS_PORT, SET_LABEL, WIRE_PORT } from '../../../crds/names.ts';
 import { toQuantity } from '../../../crds/units.ts';
-import { brokersName, claimName, KAFKA_PORT, METRICS_PORT, VOLUME, WIRE_PORT } from '../../names.ts';
-import { KINDS } from '../../objects.ts';
-import type { Objects, SetKind } from '../../objects.ts';
+import { KINDS } from '../../../kube/kinds.ts';
+import type { Objects } from '../../../kube/kinds.ts';
+import { brokersName, claimName, VOLUME } from '../../names.ts';
+import type { SetKind } from '../../snapshot.ts';
 import { range } from '../brokers.ts';
 import { setLabels } from '../steps.ts';
 

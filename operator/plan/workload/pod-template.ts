@@ -5,24 +5,13 @@ import type {
   V1PodTemplateSpec,
   V1ResourceRequirements,
 } from '@kubernetes/client-node';
-import { SET_LABEL } from '../../../crds/names.ts';
+import { KAFKA_PORT, METRICS_PORT, SET_LABEL, WIRE_PORT } from '../../../crds/names.ts';
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { memoryEnv } from '../../../crds/sizing.ts';
 import type { Sizing } from '../../../crds/sizing.ts';
 import { millicoresOf, parseSize, toQuantity } from '../../../crds/units.ts';
 import type { Quantity } from '../../../crds/units.ts';
-import {
-  brokersName,
-  digest,
-  IMAGE,
-  KAFKA_PORT,
-  METRICS_PORT,
-  RESTART,
-  SIZED_FOR,
-  TEMPLATE_HASH,
-  VOLUME,
-  WIRE_PORT,
-} from '../../names.ts';
+import { brokersName, digest, IMAGE, RESTART, SIZED_FOR, TEMPLATE_HASH, VOLUME } from '../../names.ts';
 import { setLabels } from '../steps.ts';
 
 /** What `brokers.podTemplate.spec` may set. Nothing here can change what runs, or with whose rights. */

@@ -1,13 +1,12 @@
 /** Restarts out-of-date pods, one at a time, and only while every other broker is in sync. */
 import type { V1Pod, V1PodTemplateSpec } from '@kubernetes/client-node';
 import { MINUTE, quantityValue } from '../../../crds/units.ts';
+import { annotationOf, isTerminating, nameOf, timeOf } from '../../../kube/fields.ts';
 import { REPLACING, SIZED_FOR, TEMPLATE_HASH } from '../../names.ts';
-import { annotationOf, isTerminating, nameOf } from '../../objects.ts';
-import type { Snapshot } from '../../objects.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { isRunning, range, settledBrokers } from '../brokers.ts';
 import type { Brokers } from '../brokers.ts';
 import { resizeOf } from '../volumes/claims.ts';
-import { timeOf } from '../nodes.ts';
 import { listOf, removalOf } from '../steps.ts';
 import type { Note, Step } from '../steps.ts';
 

@@ -2,9 +2,9 @@
 import type { V1StatefulSet } from '@kubernetes/client-node';
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import type { Sizing } from '../../../crds/sizing.ts';
+import { annotationOf } from '../../../kube/fields.ts';
 import { HOST, IMAGE, RESTART, SIZED_FOR, TEMPLATE_HASH, UPGRADING } from '../../names.ts';
-import { annotationOf } from '../../objects.ts';
-import type { Snapshot } from '../../objects.ts';
+import type { Snapshot } from '../../snapshot.ts';
 import { isRunning, range } from '../brokers.ts';
 import type { Brokers } from '../brokers.ts';
 import { canExpand, requestedBytes } from '../volumes/claims.ts';

@@ -4,7 +4,7 @@ import { diagnose } from '../../../cli/doctor/diagnose.ts';
 import { shellCommand } from '../../../cli/doctor/findings.ts';
 import type { Observed } from '../../../cli/doctor/findings.ts';
 import { formatReport, reportOf } from '../../../cli/doctor/report.ts';
-import type { ReplicaReport } from '../../../operator/objects.ts';
+import type { ReplicaReport } from '../../../operator/snapshot.ts';
 import { World } from '../../operator/plan/world.ts';
 
 const PLACE = { topic: 'orders', topicId: 'id', partition: 0 };

@@ -2,17 +2,17 @@ import { execFile } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { expect, onTestFailed, onTestFinished, vi } from 'vitest';
 import { KubeApi, statusOf } from '../../../kube/api.ts';
-import { pathOf } from '../../../operator/objects.ts';
-import type { Kind, Objects } from '../../../operator/objects.ts';
-import { entriesOf } from '../../../operator/plan/access/secrets.ts';
-import { accessOf, loadKubeConfig } from '../../../operator/run/kubeconfig.ts';
+import { entriesOf } from '../../../kube/fields.ts';
+import { pathOf } from '../../../kube/kinds.ts';
+import type { Kind, Objects } from '../../../kube/kinds.ts';
+import { signInByFileOrPod } from '../../../kube/kubeconfig/sign-in.ts';
 
 const { KUBECONFIG, LOGTOPIC_E2E_IMAGE } = process.env;
 if (!KUBECONFIG || !LOGTOPIC_E2E_IMAGE) throw new Error('Run the cluster tests with: npm run test:e2e');
 
 export const IMAGE = LOGTOPIC_E2E_IMAGE;
 export const OPERATOR_NAMESPACE = 'logtopic-e2e';
-export const api = new KubeApi(accessOf(loadKubeConfig(KUBECONFIG)));
+export const api = new KubeApi(signInByFileOrPod(KUBECONFIG));
 
 /** Gives standard output. */
 export function run(program: string, args: string[], input?: string) {

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { GiB } from '../../../crds/units.ts';
 import { setNameOf } from '../../../operator/names.ts';
-import type { Snapshot } from '../../../operator/objects.ts';
+import type { Snapshot } from '../../../operator/snapshot.ts';
 import { planSet } from '../../../operator/plan/plan.ts';
 import { mayBeHandOver, statusOf } from '../../../operator/plan/status/status.ts';
 import { Random } from '../../support/random.ts';

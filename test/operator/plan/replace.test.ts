@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import type { TopicSpec } from '../../../crds/topic-schema.ts';
 import { GiB, MINUTE } from '../../../crds/units.ts';
-import type { Snapshot } from '../../../operator/objects.ts';
+import type { Snapshot } from '../../../operator/snapshot.ts';
 import { planSet } from '../../../operator/plan/plan.ts';
 import { Random } from '../../support/random.ts';
 import { World } from './world.ts';

@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { diagnoseSet } from '../../../cli/doctor/diagnose-cluster.ts';
 import { reportOf } from '../../../cli/doctor/report.ts';
 import { GiB, MiB } from '../../../crds/units.ts';
-import type { BrokerReport } from '../../../operator/objects.ts';
+import type { BrokerReport } from '../../../operator/snapshot.ts';
 import { isWarning, newsOf } from '../../../operator/plan/status/state.ts';
 import { World } from './world.ts';
 

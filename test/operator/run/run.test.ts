@@ -1,8 +1,6 @@
-import type { V1Lease } from '@kubernetes/client-node';
 import { expect, test } from 'vitest';
-import type { BrokerReport } from '../../../operator/objects.ts';
+import type { BrokerReport } from '../../../operator/snapshot.ts';
 import { Cache } from '../../../operator/run/cache.ts';
-import { Lease } from '../../../operator/run/lease.ts';
 import { WorkQueue } from '../../../operator/run/queue.ts';
 import { WriteRates } from '../../../operator/run/write-rates.ts';
 import { sleep } from '../../../util/clock.ts';
@@ -46,44 +44,6 @@ test('the cache keeps our own write over an older event, and does not bring a re
   cache.changed(at(20));
   cache.listed([at(3)], '3');
   expect(cache.get('shop', 'a')).toEqual(at(3));
-});
-
-test('a holder of the lease that is cut off gives up before another takes over, and a release hands over at once', async () => {
-  const clock = new SimClock();
-  const cut = new Set<string>();
-  let stored: V1Lease | undefined;
-  const refuse = (code: number) => Promise.reject(Object.assign(new Error('refused'), { code }));
-  const write = ({ body }: { body: V1Lease }) => {
-    if (body.metadata?.resourceVersion !== stored?.metadata?.resourceVersion) return refuse(409);
-    return Promise.resolve(
-      (stored = { ...body, metadata: { resourceVersion: `${stored?.metadata?.resourceVersion}.` } }),
-    );
-  };
-  const candidate = (identity: string) => {
-    const readNamespacedLease = () =>
-      cut.has(identity) ? new Promise<never>(() => {}) : stored ? Promise.resolve(stored) : refuse(404);
-    const api = { readNamespacedLease, createNamespacedLease: write, replaceNamespacedLease: write };
-    return new Lease({ api, clock, namespace: 'ops', name: 'lease', identity, failed() {} });
-  };
-  const { signal } = new AbortController();
-  const [first, second] = [candidate('first'), candidate('second')];
-  const events: string[] = [];
-  await clock.run(first.acquire(signal));
-  void first.hold(signal).then(() => events.push('lost'));
-  const takenOver = second.acquire(signal).then(() => events.push('taken'));
-  await clock.advance(60_000);
-  expect(events).toEqual([]);
-  cut.add('first');
-  await clock.run(takenOver);
-  expect(events).toEqual(['lost', 'taken']);
-  await clock.run(second.release());
-  await clock.run(candidate('third').acquire(signal), 1);
-  expect(stored?.spec?.holderIdentity).toBe('third');
-
-  // The third dies, and the pod that replaces it does not wait for what has long expired.
-  await clock.advance(45_000);
-  await clock.run(candidate('fourth').acquire(signal), 1);
-  expect(stored?.spec?.holderIdentity).toBe('fourth');
 });
 
 test('the write rate counts a partition once, and not what a restarted or recopied replica appends', () => {

@@ -7,9 +7,9 @@ import { createServer } from 'node:net';
 import type { AddressInfo, Socket } from 'node:net';
 import { WebSocket } from 'ws';
 import type { ClientOptions } from 'ws';
-import { pathOf } from '../../operator/objects.ts';
-import { LogtopicError, messageOf } from '../../protocol/errors.ts';
-import type { Kube } from './namespace.ts';
+import { LogtopicError, messageOf } from '../protocol/errors.ts';
+import { KubeClient } from './client.ts';
+import { pathOf } from './kinds.ts';
 
 const DATA = Uint8Array.of(0);
 
@@ -21,7 +21,7 @@ export interface Forward {
   close(): void;
 }
 
-export async function forward(kube: Kube, pod: string, port: number, signal: AbortSignal): Promise<Forward> {
+export async function forward(kube: KubeClient, pod: string, port: number, signal: AbortSignal): Promise<Forward> {
   const remote = await open(kube, pod, port, signal);
   let failure: string | undefined;
   let local: Socket | undefined;
@@ -65,7 +65,12 @@ export async function forward(kube: Kube, pod: string, port: number, signal: Abo
 }
 
 /** Resolves to a paused socket. */
-async function open({ access, namespace }: Kube, pod: string, port: number, signal: AbortSignal): Promise<WebSocket> {
+async function open(
+  { api: { access }, namespace }: KubeClient,
+  pod: string,
+  port: number,
+  signal: AbortSignal,
+): Promise<WebSocket> {
   const credentials = (await access.credentials()) as ClientOptions;
   signal.throwIfAborted();
   const url = `${access.server.replace(/^http/, 'ws')}${pathOf('Pod', namespace, pod)}/portforward?ports=${port}`;

@@ -1,19 +1,19 @@
 /** An operator that has stopped cannot say so, and its last status would pass for fresh. Its brokers say it instead. */
-import { API_VERSION, STALE } from '../crds/names.ts';
-import { OFFSETS_TOPIC } from '../crds/partition.ts';
-import { statusOf } from '../kube/api.ts';
-import type { KubeApi } from '../kube/api.ts';
-import { sleep } from '../util/clock.ts';
-import type { Clock } from '../util/clock.ts';
-import { messageOf } from '../protocol/errors.ts';
-import type { Logger } from './system/system.ts';
+import { STALE } from '../../crds/names.ts';
+import { OFFSETS_TOPIC } from '../../crds/partition.ts';
+import { statusOf } from '../../kube/api.ts';
+import { KubeClient } from '../../kube/client.ts';
+import { toTimestamp } from '../../kube/fields.ts';
+import { sleep } from '../../util/clock.ts';
+import type { Clock } from '../../util/clock.ts';
+import { messageOf } from '../../protocol/errors.ts';
+import type { Logger } from '../system/system.ts';
 
 const RETRY_MS = 15_000;
 
 export interface OperatorWatchOptions {
-  readonly api: Pick<KubeApi, 'call'>;
+  readonly kube: KubeClient;
   readonly clock: Clock;
-  readonly namespace: string;
   readonly logger: Pick<Logger, 'warn'>;
 }
 
@@ -38,11 +38,11 @@ export class OperatorWatch {
   }
 
   async #markOnceOverdue(waitMs: number, topics: () => string[], signal: AbortSignal): Promise<void> {
-    const { clock, namespace, logger } = this.#options;
-    const since = new Date(clock.now()).toISOString().replace(/\.\d+Z$/, 'Z');
+    const { kube, clock, logger } = this.#options;
+    const since = toTimestamp(clock.now());
     const message =
       `No operator has looked at this topic since ${since}, so its conditions are that old. ` +
-      `Its brokers go on without one. See: kubectl logtopic doctor -n ${namespace}`;
+      `Its brokers go on without one. See: kubectl logtopic doctor -n ${kube.namespace}`;
     await sleep(clock, waitMs, signal);
     const left = topics().filter((name) => name !== OFFSETS_TOPIC);
     for (let failed = false; left.length > 0;) {
@@ -66,13 +66,12 @@ export class OperatorWatch {
   }
 
   async #mark(topic: string, message: string, afterFailure: boolean, signal: AbortSignal): Promise<void> {
-    const { api, clock, namespace } = this.#options;
-    const path = `/apis/${API_VERSION}/namespaces/${namespace}/logtopics/${encodeURIComponent(topic)}`;
-    const object = await api.call<{ status?: { state?: string } }>('GET', path, { signal });
+    const { kube, clock } = this.#options;
+    const object = await kube.get('LogTopic', topic, { signal });
     if (object.status?.state === STALE) return;
     // It may have been this broker that was cut off, so the operator gets time to reach it again.
     if (afterFailure) await sleep(clock, RETRY_MS, signal);
     const status = { ...object.status, state: STALE, message, observed: undefined, readyBrokers: undefined };
-    await api.call('PUT', `${path}/status`, { body: { ...object, status }, signal });
+    await kube.updateStatus('LogTopic', topic, { ...object, status }, { signal });
   }
 }

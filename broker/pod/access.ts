@@ -3,34 +3,30 @@
  * their Secrets again. A mounted Secret would take the kubelet over a minute to refresh.
  */
 import { isDeepStrictEqual } from 'node:util';
-import { parseKeyRing } from '../access/keys.ts';
-import type { KeyRing } from '../access/keys.ts';
-import type { Published } from '../access/provider.ts';
-import { ACCESS_ENTRY, accessMapName, KEYS_ENTRY, keysSecretName } from '../crds/access.ts';
-import type { PublishedAccess } from '../crds/access.ts';
-import { SET_LABEL } from '../crds/names.ts';
-import type { KubeApi, KubeObject } from '../kube/api.ts';
-import { listAndWatch } from '../kube/watch.ts';
-import { sleep, systemClock } from '../util/clock.ts';
-import { messageOf } from '../protocol/errors.ts';
-import type { AccessSource, AccessState } from './access.ts';
-import type { Certificate } from './net/tls.ts';
-import { API_GRACE_MS } from './system/restart-cache.ts';
-import type { RestartCache } from './system/restart-cache.ts';
-import type { Logger } from './system/system.ts';
+import { parseKeyRing } from '../../access/keys.ts';
+import type { KeyRing } from '../../access/keys.ts';
+import type { Published } from '../../access/provider.ts';
+import { ACCESS_ENTRY, accessMapName, KEYS_ENTRY, keysSecretName } from '../../crds/access.ts';
+import type { PublishedAccess } from '../../crds/access.ts';
+import { KubeClient, ofSet } from '../../kube/client.ts';
+import { entriesOf } from '../../kube/fields.ts';
+import type { Entries } from '../../kube/fields.ts';
+import type { Objects } from '../../kube/kinds.ts';
+import { sleep, systemClock } from '../../util/clock.ts';
+import { messageOf } from '../../protocol/errors.ts';
+import type { AccessSource, AccessState } from '../access.ts';
+import type { Certificate } from '../net/tls.ts';
+import { API_GRACE_MS } from '../system/restart-cache.ts';
+import type { RestartCache } from '../system/restart-cache.ts';
+import type { Logger } from '../system/system.ts';
 
 export interface ClusterAccessOptions {
-  readonly api: KubeApi;
-  readonly namespace: string;
+  readonly kube: KubeClient;
   readonly set: string;
   readonly logger: Logger;
   readonly restartCache: RestartCache;
   /** Ends the watch. */
   readonly signal: AbortSignal;
-}
-
-interface WithData extends KubeObject {
-  data?: Record<string, string>;
 }
 
 interface Cached {
@@ -70,17 +66,15 @@ class ClusterAccess implements AccessSource {
   #refreshedAt = -Infinity;
 
   constructor(options: ClusterAccessOptions) {
-    const { api, namespace, set, logger, signal } = options;
+    const { kube, set, logger, signal } = options;
     this.#options = options;
     const cached = options.restartCache.get('broker', 'access') as Cached | undefined;
     [this.#published, this.#ring, this.#certificate] = [cached?.published, cached?.ring, cached?.certificate];
     // One that is deleted changes nothing: the operator makes it again.
-    void listAndWatch<WithData>({
-      api,
+    void kube.watch('ConfigMap', {
+      ...ofSet(set),
       signal,
-      path: `/api/v1/namespaces/${namespace}/configmaps`,
       fieldSelector: `metadata.name=${accessMapName(set)}`,
-      labelSelector: `${SET_LABEL}=${set}`,
       listed: (maps) => maps.forEach((map) => this.#heard(map)),
       changed: (map) => this.#heard(map),
       removed: () => {},
@@ -117,8 +111,8 @@ class ClusterAccess implements AccessSource {
   };
 
   readonly kubernetes = async (): Promise<Published> => {
-    const { api, signal, restartCache } = this.#options;
-    const get = <T>(path: string): Promise<T> => api.call<T>('GET', path, { timeoutMs: TIMEOUT_MS, signal });
+    const { kube, signal, restartCache } = this.#options;
+    const get = <T>(path: string): Promise<T> => kube.api.call<T>('GET', path, { timeoutMs: TIMEOUT_MS, signal });
     const { issuer } = await get<{ issuer: string }>('/.well-known/openid-configuration');
     const published = { issuer, jwks: await get<Published['jwks']>('/openid/v1/jwks') };
     restartCache.set('broker', 'issuer', published);
@@ -135,7 +129,7 @@ class ClusterAccess implements AccessSource {
     this.#listener();
   }
 
-  #heard({ data }: WithData): void {
+  #heard({ data }: Objects['ConfigMap']): void {
     this.#published = JSON.parse(data?.[ACCESS_ENTRY] ?? '') as PublishedAccess;
     this.#changed();
     void this.#catchUp();
@@ -179,12 +173,8 @@ class ClusterAccess implements AccessSource {
     return read;
   }
 
-  async #secret(name: string): Promise<Record<string, string | undefined>> {
-    const { api, namespace, signal } = this.#options;
-    const path = `/api/v1/namespaces/${namespace}/secrets/${encodeURIComponent(name)}`;
-    const { data = {} } = await api.call<WithData>('GET', path, { timeoutMs: TIMEOUT_MS, signal });
-    return Object.fromEntries(
-      Object.entries(data).map(([key, value]) => [key, Buffer.from(value, 'base64').toString()]),
-    );
+  async #secret(name: string): Promise<Entries> {
+    const { kube, signal } = this.#options;
+    return entriesOf(await kube.get('Secret', name, { timeoutMs: TIMEOUT_MS, signal }));
   }
 }

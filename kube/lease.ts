@@ -1,8 +1,10 @@
 /** Leader election. It only saves work: every write is conditional, so two operators at once do no harm. */
 import { V1MicroTime } from '@kubernetes/client-node';
-import type { CoordinationV1Api, V1Lease } from '@kubernetes/client-node';
-import { sleep, within } from '../../util/clock.ts';
-import type { Clock } from '../../util/clock.ts';
+import type { V1Lease } from '@kubernetes/client-node';
+import { sleep, within } from '../util/clock.ts';
+import type { Clock } from '../util/clock.ts';
+import { statusOf } from './api.ts';
+import { KubeClient } from './client.ts';
 
 const DURATION_SECONDS = 15;
 /** The holder gives up well before another may take over. */
@@ -12,16 +14,12 @@ const RETRY_MS = 2_000;
 const ABANDONED_MS = 30_000;
 
 export interface LeaseOptions {
-  readonly api: Pick<CoordinationV1Api, 'readNamespacedLease' | 'createNamespacedLease' | 'replaceNamespacedLease'>;
+  /** Of the Lease's namespace. */
+  readonly kube: KubeClient;
   readonly clock: Clock;
-  readonly namespace: string;
   readonly name: string;
   readonly identity: string;
   readonly failed: (error: unknown) => void;
-}
-
-function codeOf(error: unknown): unknown {
-  return (error as { code?: unknown } | undefined)?.code;
 }
 
 export class Lease {
@@ -52,11 +50,11 @@ export class Lease {
 
   /** Lets a successor start at once. */
   async release(): Promise<void> {
-    const { api, clock, namespace, name, identity, failed } = this.#options;
+    const { kube, clock, name, identity, failed } = this.#options;
     const release = async (): Promise<void> => {
-      const lease = await api.readNamespacedLease({ namespace, name });
+      const lease = await kube.get('Lease', name);
       if (lease.spec?.holderIdentity !== identity) return;
-      await api.replaceNamespacedLease({ namespace, name, body: { ...lease, spec: {} } });
+      await kube.update('Lease', name, { ...lease, spec: {} });
     };
     await within(clock, RETRY_MS, release()).catch(failed);
   }
@@ -70,16 +68,14 @@ export class Lease {
     try {
       return await within(this.#options.clock, RETRY_MS * 2, this.#claim());
     } catch (error) {
-      if (codeOf(error) !== 409) this.#options.failed(error);
+      if (statusOf(error) !== 409) this.#options.failed(error);
       return undefined;
     }
   }
 
   async #claim(): Promise<boolean> {
-    const { api, clock, namespace, name, identity } = this.#options;
-    const lease = await api.readNamespacedLease({ namespace, name }).catch((error: unknown) => {
-      if (codeOf(error) !== 404) throw error;
-    });
+    const { kube, clock, name, identity } = this.#options;
+    const lease = await kube.find('Lease', name);
     const version = lease?.metadata?.resourceVersion;
     // The pod that replaces a dead node's operator starts long after the last renewal, and need not wait again.
     const abandoned = !this.#seen && clock.now() - new Date(lease?.spec?.renewTime ?? NaN).getTime() > ABANDONED_MS;
@@ -91,9 +87,7 @@ export class Lease {
     const renewTime = new V1MicroTime(clock.now());
     const spec = { holderIdentity: identity, leaseDurationSeconds: DURATION_SECONDS, renewTime };
     const body: V1Lease = { metadata: lease?.metadata ?? { name }, spec };
-    await (lease
-      ? api.replaceNamespacedLease({ namespace, name, body })
-      : api.createNamespacedLease({ namespace, body }));
+    await (lease ? kube.update('Lease', name, body) : kube.create('Lease', body));
     return true;
   }
 }

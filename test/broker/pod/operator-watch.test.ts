@@ -1,7 +1,8 @@
 import { expect, test } from 'vitest';
-import { OperatorWatch } from '../../broker/operator-watch.ts';
-import { refusal } from '../../kube/api.ts';
-import { SimClock } from '../sim/fakes/clock.ts';
+import { OperatorWatch } from '../../../broker/pod/operator-watch.ts';
+import { refusal } from '../../../kube/api.ts';
+import { KubeClient } from '../../../kube/client.ts';
+import { SimClock } from '../../sim/fakes/clock.ts';
 
 function setUp() {
   const clock = new SimClock();
@@ -13,7 +14,7 @@ function setUp() {
     if (method === 'PUT') Object.assign(world, { stored: JSON.parse(JSON.stringify(body)), writes: world.writes + 1 });
     return Promise.resolve(world.stored);
   };
-  const watch = new OperatorWatch({ api: { call } as never, clock, namespace: 'shop', logger: { warn() {} } });
+  const watch = new OperatorWatch({ kube: new KubeClient({ call } as never, 'shop'), clock, logger: { warn() {} } });
   return { clock, world, ask: () => watch.asked(75_000, () => ['__consumer_offsets', 'orders', 'deleted']) };
 }
 
