@@ -50,12 +50,8 @@ export interface Readings {
   poll(): ConsumedBatch | undefined;
 }
 
-/** `onNews` is to be called when a reading has found its start. Nothing may be delivered unless `trusted`. */
-export type MakeReadings = (member: {
-  onNews: () => void;
-  trusted: () => boolean;
-  trustedUntil: () => number;
-}) => Readings;
+/** `onNews` is to be called when a reading has found its start. Nothing may be delivered from `trustedUntil` on. */
+export type MakeReadings = (member: { onNews: () => void; trustedUntil: () => number }) => Readings;
 
 /**
  * Reads a changing set of partitions, of any topics, within one memory budget, and hands their batches over in

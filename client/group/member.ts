@@ -54,7 +54,7 @@ export class GroupMember {
     this.#onLeft = onLeft;
     this.#automatic = choice('commit', options.commit ?? 'auto', ['auto', 'manual']) === 'auto';
     this.#fetcher =
-      makeReadings?.({ onNews, trusted: () => this.session.trusted, trustedUntil: () => this.session.trustedUntil }) ??
+      makeReadings?.({ onNews, trustedUntil: () => this.session.trustedUntil }) ??
       new Fetcher(cluster, options, onNews);
     this.session = new GroupSession(cluster, checkMembership(options));
     this.committer = new Committer({

@@ -150,7 +150,7 @@ export const classicMessages = {
 } as const;
 
 /** What the Kafka listener asks of the service. None of it is served on `/v1/wire`, so it may change freely. */
-export const doorMessages = {
+export const kafkaListenerMessages = {
   /** Any broker answers. */
   brokerSet: {
     /** With `creating`, it is FORBIDDEN unless the caller may make that topic. */

@@ -1,10 +1,10 @@
-import { doorMessages } from './kafka.ts';
+import { kafkaListenerMessages } from './kafka.ts';
 import { groupMessages } from './group.ts';
 import { clientMessages } from './client.ts';
 import { peerMessages } from './peer.ts';
 import type { Infer } from './shape.ts';
 
-export const operations = { ...clientMessages, ...groupMessages, ...peerMessages, ...doorMessages } as const;
+export const operations = { ...clientMessages, ...groupMessages, ...peerMessages, ...kafkaListenerMessages } as const;
 
 export type Operation = keyof typeof operations;
 export type Request<O extends Operation> = Infer<(typeof operations)[O]['request']>;
@@ -12,5 +12,5 @@ export type Reply<O extends Operation> = Infer<(typeof operations)[O]['reply']>;
 
 /** Whether `/v1/wire` serves it. */
 export function isOperation(name: unknown): name is Operation {
-  return typeof name === 'string' && Object.hasOwn(operations, name) && !Object.hasOwn(doorMessages, name);
+  return typeof name === 'string' && Object.hasOwn(operations, name) && !Object.hasOwn(kafkaListenerMessages, name);
 }

@@ -26,7 +26,7 @@ export class JsonMember {
   /** By partition, how to fix the position that the group was last told. */
   readonly #held = new Map<number, () => void>();
   readonly #commits = new Notifier();
-  #member!: { trusted(): boolean; onNews(): void };
+  #member!: { trustedUntil(): number; onNews(): void };
 
   constructor(cluster: Cluster, stream: JsonStream, options: { topic: string; group: string; from: Position }) {
     this.#stream = stream;
@@ -45,7 +45,7 @@ export class JsonMember {
 
   /** False once the coordinator may have given its partitions to others. */
   get trusted(): boolean {
-    return this.#member.trusted();
+    return systemClock.elapsed() < this.#member.trustedUntil();
   }
 
   /** Resolves when it has left the group, and rejects if it cannot stay. */

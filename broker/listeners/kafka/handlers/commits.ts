@@ -1,4 +1,4 @@
-import { doorMessages, MAX_COMMIT_METADATA_LENGTH } from '../../../../protocol/messages/kafka.ts';
+import { kafkaListenerMessages, MAX_COMMIT_METADATA_LENGTH } from '../../../../protocol/messages/kafka.ts';
 import { LogtopicError } from '../../../../protocol/errors.ts';
 import type { Request } from '../../../../protocol/messages/operations.ts';
 import { matches } from '../../../../protocol/messages/shape.ts';
@@ -58,7 +58,7 @@ export const commitHandlers: KafkaHandlers<'offsetCommit' | 'offsetFetch'> = {
 function refusalOf(commit: Commit): number {
   if ((commit.metadata?.length ?? 0) > MAX_COMMIT_METADATA_LENGTH) return Code.OFFSET_METADATA_TOO_LARGE;
   if (!Number.isSafeInteger(commit.offset)) return Code.OFFSET_OUT_OF_RANGE;
-  return matches(doorMessages.leaderEpoch.request, commit) ? Code.NONE : Code.UNKNOWN_TOPIC_OR_PARTITION;
+  return matches(kafkaListenerMessages.leaderEpoch.request, commit) ? Code.NONE : Code.UNKNOWN_TOPIC_OR_PARTITION;
 }
 
 async function fetchOffsets(
