@@ -83,7 +83,7 @@ spec:
                           - joining
                           - leaving
                           - delete
-                        description: 'Set during a move: the copy is being made, is being replaced, or is to be removed.'
+                        description: 'Set during a move: the replica is being created, is being replaced, or is to be removed.'
                     required:
                       - broker
                   description: Its brokers. The first that is staying should lead.
@@ -94,7 +94,7 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 9007199254740991
-                      description: Writes are refused with fewer copies in sync.
+                      description: Writes are refused with fewer replicas in sync.
                     durability:
                       type: string
                       enum:
@@ -229,7 +229,7 @@ spec:
                         description: The broker's number.
                       incarnation:
                         type: string
-                        description: Changes whenever the copy may lack something that it once confirmed.
+                        description: Changes whenever the replica may lack something that it once confirmed.
                       since:
                         type: integer
                         minimum: 0
@@ -239,12 +239,12 @@ spec:
                       - broker
                       - incarnation
                       - since
-                  description: The copies that have every committed record.
+                  description: 'The ISR: the replicas that have every committed record.'
                 minInSync:
                   type: integer
                   minimum: 0
                   maximum: 9007199254740991
-                  description: 'The minimum in force: a raised one applies once the set has reached it.'
+                  description: 'The minimum in force: a raised one applies once the ISR has reached it.'
                 inSyncBrokers:
                   type: string
                   description: The brokers of inSync, as text.
@@ -266,7 +266,7 @@ spec:
                       enum:
                         - recover
                         - restart
-                      description: A forced recovery, or a restart of every copy.
+                      description: A forced recovery, or a restart of every replica.
                   required:
                     - epoch
                     - offset

@@ -93,19 +93,19 @@ spec:
                   type: integer
                   minimum: 1
                   maximum: 9
-                  description: How many brokers keep a copy of each partition.
+                  description: 'The replication factor: how many brokers keep each partition.'
                 minInSync:
                   type: integer
                   minimum: 1
                   maximum: 9
-                  description: 'Writes are refused with fewer copies in sync. Default: a majority of replicas.'
+                  description: 'Writes are refused with fewer replicas in sync. Default: a majority.'
                 durability:
                   default: fsync
                   type: string
                   enum:
                     - fsync
                     - replicated
-                  description: A write is acknowledged once every in-sync copy has it on disk (fsync), or in memory (replicated).
+                  description: A write is acknowledged once every in-sync replica has it on disk (fsync) or in memory (replicated).
                 traffic:
                   type: object
                   properties:
@@ -140,7 +140,7 @@ spec:
                         - rule: self == 'forever' || self.matches('[1-9]')
                           message: must be longer than zero
                     size:
-                      description: 'The most that one copy of the whole topic keeps, split evenly over its partitions. Default: no limit.'
+                      description: 'The most that one replica of the topic keeps, split evenly over its partitions. Default: no limit.'
                       x-kubernetes-int-or-string: true
                       pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
                       maxLength: 32
@@ -541,7 +541,7 @@ spec:
                 - rule: '!has(self.minInSync) || self.minInSync <= self.replicas'
                   message: 'minInSync cannot be more than replicas: no write could succeed'
                 - rule: '!has(self.brokers) || !has(self.brokers.count) || self.brokers.count >= self.replicas'
-                  message: 'brokers.count must be at least replicas: each copy needs a broker of its own'
+                  message: 'brokers.count must be at least replicas: each replica needs its own broker'
                 - rule: '!has(self.hostedBy) || !has(self.brokers)'
                   message: "a topic with hostedBy runs on its host's brokers: set brokers on the host"
                 - rule: '!has(self.hostedBy) || !has(self.storage) || !(has(self.storage.className) || has(self.storage.size) || has(self.storage.growUpTo) || has(self.storage.guestLimit))'
@@ -669,13 +669,13 @@ spec:
                   properties:
                     inSync:
                       type: string
-                      description: Copies in sync, out of those assigned.
+                      description: Replicas in sync, out of those assigned.
                     writeRate:
                       type: string
                       description: Bytes written a second, averaged over the last minutes.
                     size:
                       type: string
-                      description: The size of one copy of the topic.
+                      description: The size of one replica of the topic.
                     diskUsedPercent:
                       type: integer
                       minimum: 0
@@ -702,7 +702,7 @@ spec:
                       type: integer
                       minimum: 0
                       maximum: 100
-                      description: How much of the copies now under way is done.
+                      description: The progress of the moves now under way.
                   required:
                     - partitions
                     - copiedPercent

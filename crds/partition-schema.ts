@@ -6,7 +6,7 @@ import { count, rules, text } from './schema-parts.ts';
 const broker = (description: string): z.ZodInt => count(description, 0, MAX_BROKERS - 1);
 
 const settings = z.object({
-  minInSync: count('Writes are refused with fewer copies in sync.', 1),
+  minInSync: count('Writes are refused with fewer replicas in sync.', 1),
   durability: z.enum(['fsync', 'replicated']).describe('What an acknowledgement waits for.'),
   failoverTimeoutMs: count('How long a broker may be silent before another takes over.', 1),
   cleanup: z.enum(['delete', 'compact', 'compact-and-delete']).describe('How old records go.'),
@@ -28,7 +28,7 @@ const replica = z.object({
   broker: broker("The broker's number."),
   state: z
     .enum(['joining', 'leaving', 'delete'])
-    .describe('Set during a move: the copy is being made, is being replaced, or is to be removed.')
+    .describe('Set during a move: the replica is being created, is being replaced, or is to be removed.')
     .optional(),
 });
 
@@ -51,7 +51,7 @@ export const partitionSpecSchema = z
 
 const member = z.object({
   broker: broker("The broker's number."),
-  incarnation: text('Changes whenever the copy may lack something that it once confirmed.'),
+  incarnation: text('Changes whenever the replica may lack something that it once confirmed.'),
   since: count('The revision at which it joined.'),
 });
 
@@ -60,14 +60,14 @@ export const partitionStatusSchema = z
     revision: count('Raised by every write.'),
     epoch: count('Raised by every change of leader.'),
     leader: broker('The broker that takes writes.'),
-    inSync: z.array(member).describe('The copies that have every committed record.'),
-    minInSync: count('The minimum in force: a raised one applies once the set has reached it.'),
+    inSync: z.array(member).describe('The ISR: the replicas that have every committed record.'),
+    minInSync: count('The minimum in force: a raised one applies once the ISR has reached it.'),
     inSyncBrokers: text('The brokers of inSync, as text.'),
     possibleLoss: z
       .object({
         epoch: count("The election's epoch."),
         offset: count('Acknowledged records from here on may be lost.'),
-        cause: z.enum(['recover', 'restart']).describe('A forced recovery, or a restart of every copy.'),
+        cause: z.enum(['recover', 'restart']).describe('A forced recovery, or a restart of every replica.'),
       })
       .describe('The last election that could not rule out the loss of acknowledged records.')
       .optional(),

@@ -11,7 +11,7 @@ const traffic = z.object({
 
 const retention = z.object({
   time: duration('How long records are kept, or forever. Default: 7d.', { forever: true }),
-  size: size('The most that one copy of the whole topic keeps, split evenly over its partitions. Default: no limit.'),
+  size: size('The most that one replica of the topic keeps, split evenly over its partitions. Default: no limit.'),
 });
 
 const compaction = z.object({
@@ -93,7 +93,7 @@ const specRules = rules(
   },
   {
     rule: '!has(self.brokers) || !has(self.brokers.count) || self.brokers.count >= self.replicas',
-    message: 'brokers.count must be at least replicas: each copy needs a broker of its own',
+    message: 'brokers.count must be at least replicas: each replica needs its own broker',
   },
   {
     rule: '!has(self.hostedBy) || !has(self.brokers)',
@@ -124,11 +124,11 @@ export const topicSpecSchema = z
     partitions: count('How many ordered logs the topic is split into. It can only grow.', 1, MAX_PARTITIONS)
       .meta(partitionRules)
       .default(1),
-    replicas: count('How many brokers keep a copy of each partition.', 1, 9).default(3),
-    minInSync: count('Writes are refused with fewer copies in sync. Default: a majority of replicas.', 1, 9).optional(),
+    replicas: count('The replication factor: how many brokers keep each partition.', 1, 9).default(3),
+    minInSync: count('Writes are refused with fewer replicas in sync. Default: a majority.', 1, 9).optional(),
     durability: z
       .enum(['fsync', 'replicated'])
-      .describe('A write is acknowledged once every in-sync copy has it on disk (fsync), or in memory (replicated).')
+      .describe('A write is acknowledged once every in-sync replica has it on disk (fsync) or in memory (replicated).')
       .default('fsync'),
     traffic: traffic.partial().describe('The load to size the brokers for.').optional(),
     retention: retention.partial().describe('When old records are deleted: at whichever limit comes first.').optional(),
@@ -181,9 +181,9 @@ const sizing = z.object({
 });
 
 const observed = z.object({
-  inSync: text('Copies in sync, out of those assigned.'),
+  inSync: text('Replicas in sync, out of those assigned.'),
   writeRate: text('Bytes written a second, averaged over the last minutes.'),
-  size: text('The size of one copy of the topic.'),
+  size: text('The size of one replica of the topic.'),
   diskUsedPercent: count('How full the fullest volume is.', 0, 100),
   worstLag: count('Records that the group furthest behind has yet to commit.'),
   worstLagGroup: text('That group.'),
@@ -225,7 +225,7 @@ export const topicStatusSchema = z
     moves: z
       .object({
         partitions: count('Partitions whose replicas are not yet where they belong.'),
-        copiedPercent: count('How much of the copies now under way is done.', 0, 100),
+        copiedPercent: count('The progress of the moves now under way.', 0, 100),
       })
       .describe('Present while replicas move.'),
     retained: z.array(retained).describe('On a host: the deleted topics whose records its volumes still hold.'),
