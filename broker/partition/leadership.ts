@@ -39,7 +39,7 @@ export interface Partitions {
   topic(name: string): readonly StoredPartition[] | undefined;
   topics(): string[];
   /** Throws UNKNOWN_TOPIC, UNKNOWN_PARTITION, TOPIC_REPLACED or NOT_LEADER unless this broker leads it. */
-  leadership(place: { topic: string; topicId?: string | undefined; partition: number }): Leadership;
+  leadership(named: { topic: string; topicId?: string | undefined; partition: number }): Leadership;
   /** Calls back whenever a leadership taken by this broker becomes established. */
   onEstablished(listener: (topic: string, partition: number, leadership: Leadership) => void): void;
   /** Asks the partition's leader, here or on another broker. Rejects if it cannot be reached promptly. */

@@ -9,7 +9,10 @@ export const refusals = {
     ),
 
   handingOver: (name: string): LogtopicError =>
-    new LogtopicError('NOT_LEADER', `The lead of ${name} is being handed over. Ask for metadata, and send again.`),
+    new LogtopicError(
+      'NOT_LEADER',
+      `The leadership of ${name} is being handed over. Ask for metadata, and send again.`,
+    ),
 
   notReady: (name: string): LogtopicError =>
     new LogtopicError('LEADER_NOT_READY', `The new leader of ${name} is waiting for its followers. Try again shortly.`),
@@ -40,8 +43,8 @@ export const refusals = {
   awaitingRepair: (name: string, { details }: LogtopicError): LogtopicError =>
     new LogtopicError(
       'LEADER_NOT_READY',
-      `The leader's copy of ${name} is damaged from offset ${details.from} to ${details.to}. Reads there resume ` +
-        `when a replica with a whole copy is in sync and has taken over.`,
+      `The leader's replica of ${name} is damaged from offset ${details.from} to ${details.to}. Reads there resume ` +
+        `when an undamaged replica is in sync and has taken over.`,
       { details },
     ),
 

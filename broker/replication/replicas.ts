@@ -95,7 +95,7 @@ export class Replicas implements Partitions {
     throw new LogtopicError('STORE_UNAVAILABLE', `Broker ${this.#context.broker} has not listed its partitions yet.`);
   }
 
-  /** Whether every copy that is meant to be in sync here is. One that a move brings or takes away is not waited for. */
+  /** Whether every replica here is in sync. One that a move brings or takes away is not waited for. */
   get ready(): boolean {
     const moving = ({ entry }: Assignment): boolean =>
       entry.spec.replicas.some(({ broker, state }) => broker === this.#context.broker && state !== undefined);
@@ -108,7 +108,7 @@ export class Replicas implements Partitions {
     );
   }
 
-  /** This broker, and all that hold a copy of anything. */
+  /** This broker, and all that hold a replica of anything. */
   get brokers(): number[] {
     this.#takeStock();
     return [...this.#brokers].sort((a, b) => a - b);
@@ -255,8 +255,8 @@ export class Replicas implements Partitions {
     this.#catalogue.set(stored);
     this.#changed = true;
     const assigned = spec.replicas.find((replica) => replica.broker === broker);
-    // A member's copy goes only together with the whole partition.
-    const needed = holders(spec).length > 0 && status?.inSync.some((member) => member.broker === broker);
+    // An in-sync replica goes only together with the whole partition.
+    const needed = holders(spec).length > 0 && status?.inSync.some((replica) => replica.broker === broker);
     if (assigned?.state === 'delete' && !needed) return this.#release(name, () => directory.remove(spec));
     if (!assigned || this.#assignments.get(name)?.entry.spec.topicId !== spec.topicId) this.#release(name);
     const assignment = this.#assignments.get(name);
@@ -274,7 +274,7 @@ export class Replicas implements Partitions {
     const leaving: Promise<void> = Promise.all([this.#leaving.get(name), assignment?.stop()])
       .then(afterwards ?? (() => undefined))
       .catch((error: unknown) => {
-        this.#context.system.logger.error({ partition: name, error: messageOf(error) }, 'could not delete the copy');
+        this.#context.system.logger.error({ partition: name, error: messageOf(error) }, 'could not delete the replica');
         this.#undeleted.set(name, this.#context.system.clock.elapsed() + DELETE_RETRY_MS);
       })
       .finally(() => this.#leaving.get(name) === leaving && this.#leaving.delete(name));

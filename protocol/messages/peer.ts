@@ -84,7 +84,7 @@ export const peerMessages = {
       revision,
       /** Whether it has stored the start of this epoch. */
       matched: boolean,
-      /** Whether it knows every producer that the leader knows, and so may join the set. */
+      /** Whether it knows every producer that the leader knows, and so may join the ISR. */
       joinable: boolean,
       damaged: boolean,
       /** Whether its volume refuses the partition's records. */
@@ -129,10 +129,10 @@ export const peerMessages = {
     reply: object({ forgottenAgoMs: optional(integer()) }),
   },
 
-  /** A follower that is stopping asks to be dropped from the set. */
+  /** A follower that is stopping asks to be dropped from the ISR. */
   leave: { request: object({ ...asked, epoch }), reply: empty },
 
-  /** A leader asks a member to swap itself in. */
+  /** A leader asks an in-sync replica to swap itself in. */
   takeOver: {
     request: object({ ...asked, epoch, dropLeader: boolean }),
     reply: object({ status: optional(statusShape) }),

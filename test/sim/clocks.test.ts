@@ -25,7 +25,7 @@ const CASES = Object.keys(WRONG).flatMap((how) =>
 
 describe('one wrong clock', () => {
   test.each(CASES)('removes no record when that of the $role $how, by $days days', async ({ how, broker, days }) => {
-    const { cluster, brokers, write, copies, untilLeader, settle } = await scenario({
+    const { cluster, brokers, write, contents, untilLeader, settle } = await scenario({
       ...A_WEEK,
       timestamps: 'append',
     });
@@ -38,7 +38,7 @@ describe('one wrong clock', () => {
     await cluster.advance(4_000);
     brokers[broker]!.skew(0);
     await cluster.advance(4_000);
-    expect(await copies()).toEqual(thrice('a b'));
+    expect(await contents()).toEqual(thrice('a b'));
   });
 
   test.each<{ what: string; settings: Partial<PartitionSettings>; before: string; after: string }>([
@@ -46,7 +46,7 @@ describe('one wrong clock', () => {
     { what: 'record within the least lag', settings: { minCompactionLagMs: DAY }, before: 'old new ', after: 'new ' },
   ])('removes no $what, and two that agree do', async ({ settings, before, after }) => {
     const compacted = { cleanup: 'compact', maxCompactionLagMs: 1_000, ...settings } as const;
-    const { cluster, brokers, producer, copies, settle, untilLeader } = await scenario(compacted);
+    const { cluster, brokers, producer, contents, settle, untilLeader } = await scenario(compacted);
     for (const [key, value] of [
       ['a', 'old'],
       ['a', 'new'],
@@ -59,13 +59,13 @@ describe('one wrong clock', () => {
       await settle();
       await untilLeader((leader) => leader === 0);
       await cluster.advance(6_000);
-      expect(await copies()).toEqual(thrice(before));
+      expect(await contents()).toEqual(thrice(before));
       broker.skew(0);
       await cluster.advance(6_000);
     }
     for (const broker of brokers) broker.skew(20 * DAY);
     await cluster.advance(10_000);
-    expect(await copies()).toEqual(thrice(after));
+    expect(await contents()).toEqual(thrice(after));
   });
 
   test.each([8, -8])('on the leader, off by %i days, neither refuses writes nor holds up retention', async (days) => {
@@ -105,7 +105,7 @@ describe('one wrong clock', () => {
 });
 
 test('followers do not take over the start of a leader that has lost records by itself', async () => {
-  const { cluster, brokers, write, log, untilLeader, copies } = await scenario(A_WEEK);
+  const { cluster, brokers, write, log, untilLeader, contents } = await scenario(A_WEEK);
   await write('a');
   await cluster.advance(1_000);
   log(1).advanceStart(1);
@@ -113,11 +113,11 @@ test('followers do not take over the start of a leader that has lost records by 
   await untilLeader((leader) => leader === 1);
   await write('b');
   brokers[0]!.start();
-  expect(await copies()).toEqual(['a b', 'b', 'a b']);
+  expect(await contents()).toEqual(['a b', 'b', 'a b']);
 });
 
 test("a follower gives up damage that lies below its leader's start, and keeps the rest", async () => {
-  const { cluster, brokers, write, log, untilLeader, copies } = await scenario(A_WEEK);
+  const { cluster, brokers, write, log, untilLeader, contents } = await scenario(A_WEEK);
   await write('a', 'b', 'c');
   await cluster.advance(1_000);
   log(1).advanceStart(2);
@@ -127,11 +127,11 @@ test("a follower gives up damage that lies below its leader's start, and keeps t
   await cluster.run(log(2).verify(0, 1));
   await cluster.until('the damage is gone', () => log(2).damaged.length === 0, 20);
   brokers[0]!.start();
-  expect(await copies()).toEqual(['a b c', 'c', 'b c']);
+  expect(await contents()).toEqual(['a b c', 'c', 'b c']);
 });
 
 test('nothing expires while a majority of the replicas is away', async () => {
-  const { cluster, brokers, write, log, copies } = await scenario({ retentionMs: 3_000, minInSync: 1 });
+  const { cluster, brokers, write, log, contents } = await scenario({ retentionMs: 3_000, minInSync: 1 });
   await write('a');
   for (const broker of brokers.slice(1)) broker.kill();
   await cluster.advance(10_000);
@@ -139,13 +139,13 @@ test('nothing expires while a majority of the replicas is away', async () => {
   brokers[1]!.start();
   await cluster.until('it has expired', () => log(0).startOffset === 1, 10);
   brokers[2]!.start();
-  expect(await copies()).toEqual(thrice(''));
+  expect(await contents()).toEqual(thrice(''));
 });
 
 test('a broker with no peer ages data by running time for an hour after a jump, through a restart too', async () => {
   // Long timeouts make an hour cheap.
   const settings = { ...A_WEEK, minInSync: 1, failoverTimeoutMs: 60_000 };
-  const { cluster, brokers, write, log, copies, call } = await scenario(settings, 1);
+  const { cluster, brokers, write, log, contents, call } = await scenario(settings, 1);
   const broker = brokers[0]!;
   await write('old');
   await cluster.advance(HOUR / 10);
@@ -154,7 +154,7 @@ test('a broker with no peer ages data by running time for an hour after a jump, 
   broker.kill();
   broker.start();
   await cluster.advance(0.95 * HOUR);
-  expect(await copies()).toEqual(['old']);
+  expect(await contents()).toEqual(['old']);
   const { clock } = (await cluster.run(call(0, 'inspect', {}))).reply;
   expect([clock!.trusted, Math.round(clock!.skewMs / DAY)]).toEqual([false, 8]);
   await cluster.advance(0.1 * HOUR);
@@ -163,12 +163,12 @@ test('a broker with no peer ages data by running time for an hour after a jump, 
 
 test('what a broker with no peer took while it doubted its clock does not age by the jump', async () => {
   const settings = { ...A_WEEK, minInSync: 1, failoverTimeoutMs: 60_000 };
-  const { cluster, brokers, write, copies } = await scenario(settings, 1);
+  const { cluster, brokers, write, contents } = await scenario(settings, 1);
   brokers[0]!.skew(8 * DAY);
   await write('new');
   await cluster.advance(1.1 * HOUR);
   brokers[0]!.kill();
   brokers[0]!.start();
   await cluster.advance(HOUR / 10);
-  expect(await copies()).toEqual(['new']);
+  expect(await contents()).toEqual(['new']);
 });

@@ -61,7 +61,7 @@ export class Cluster {
     this.store = new SimStore(this.clock, this.random.fork(), this.timeoutMs);
     this.store.onChange = (name) => {
       this.note('store', name, this.status(name) ?? {});
-      this.#checkMembers(name);
+      this.#checkIsr(name);
       this.#finishMove(name);
     };
     this.brokers = Array.from({ length: brokers }, (_, id) => new SimBroker(this, id));
@@ -103,12 +103,10 @@ export class Cluster {
         if (this.spec(name).replicas.some(({ state }) => state === 'leaving')) return false;
         return this.holders(name).every((broker) => {
           const state = broker.state(name);
-          const isMember = status?.inSync.some(
+          const inIsr = status?.inSync.some(
             (one) => one.broker === broker.id && one.incarnation === state?.incarnation,
           );
-          return (
-            isMember && state?.status?.revision === status?.revision && broker.logs.get(name)?.damaged.length === 0
-          );
+          return inIsr && state?.status?.revision === status?.revision && broker.logs.get(name)?.damaged.length === 0;
         });
       })
     );
@@ -156,7 +154,7 @@ export class Cluster {
   committed(name: string, offset: number) {
     if (offset <= (this.#committed.get(name) ?? 0)) return;
     this.#committed.set(name, offset);
-    this.#checkMembers(name);
+    this.#checkIsr(name);
   }
 
   /** Gives the topic `orders` these settings. */
@@ -183,7 +181,7 @@ export class Cluster {
 
   #finishMove(name: string) {
     const { spec, status } = this.store.current.get(name)!;
-    const inSync = (broker: number) => status?.inSync.some((member) => member.broker === broker);
+    const inSync = (broker: number) => status?.inSync.some((replica) => replica.broker === broker);
     const done = spec.replicas.every(
       ({ broker, state }) => inSync(broker) === (state !== 'leaving' && state !== 'delete'),
     );
@@ -206,7 +204,7 @@ export class Cluster {
     this.#distrusted.set(name, Infinity);
   }
 
-  /** One copy's committed records. */
+  /** One replica's committed records. */
   async records(broker: SimBroker, name: string) {
     const log = broker.logs.get(name)!;
     const records: { offset: number; key: string | null; value: string | null }[] = [];
@@ -234,8 +232,8 @@ export class Cluster {
     return lines.join('\n');
   }
 
-  /** The rule that failover rests on: any member may lead, so every member has all that is committed. */
-  #checkMembers(name: string) {
+  /** The rule that failover rests on: any in-sync replica may lead, so every one has all that is committed. */
+  #checkIsr(name: string) {
     const stored = this.store.current.get(name);
     const committed = this.#committed.get(name) ?? 0;
     const distrusted = this.#distrusted.get(name) ?? 0;

@@ -18,7 +18,7 @@ const MINUTE_MS = 60_000;
  * one at a time, with full recovery in between: the product does not promise to survive two.
  */
 export class Faults {
-  /** A volume was destroyed while it was the whole in-sync set, so only `recover` may go on. */
+  /** A volume was destroyed while it was the whole ISR, so only `recover` may go on. */
   mayNeedRecovery = false;
   readonly #cluster: Cluster;
   readonly #random: Random;
@@ -164,33 +164,35 @@ export class Faults {
     const { network, store, brokers, timeoutMs } = this.#cluster;
     const random = this.#random;
     const hosts = brokers.map(({ host }) => host);
-    const storeCuts = new Set<string[]>();
-    const cutFromStore = (ofHosts: string[]) => {
-      const cut = [...ofHosts];
-      storeCuts.add(cut);
-      for (const host of cut) store.cutOff.add(host);
+    const outages = new Set<string[]>();
+    const isolateFromStore = (ofHosts: string[]) => {
+      const outage = [...ofHosts];
+      outages.add(outage);
+      for (const host of outage) store.isolated.add(host);
       return () => {
-        storeCuts.delete(cut);
-        for (const host of cut) if (![...storeCuts].flat().includes(host)) store.cutOff.delete(host);
+        outages.delete(outage);
+        for (const host of outage) if (![...outages].flat().includes(host)) store.isolated.delete(host);
       };
     };
     /** Each way between the host and a peer comes back at a time of its own. */
-    const cutFromPeers = (host: string) => {
-      const ways = hosts.flatMap((peer) => [network.cutOneWay(host, peer), network.cutOneWay(peer, host)]);
+    const isolateFromPeers = (host: string) => {
+      const ways = hosts.flatMap((peer) => [network.partitionOneWay(host, peer), network.partitionOneWay(peer, host)]);
       const spreadMs = random.pick([0, 0, timeoutMs / 4, 2 * timeoutMs]);
       return () => ways.forEach((heal) => this.#later(random.next() * spreadMs, heal));
     };
     return {
-      cutLink: ({ host }) => network.cut(host, random.pick(hosts)),
-      cutOneWay: ({ host }) =>
-        random.chance(0.5) ? network.cutOneWay(host, random.pick(hosts)) : network.cutOneWay(random.pick(hosts), host),
-      cutFromPeers: ({ host }) => cutFromPeers(host),
-      cutFromAllButClients({ host }) {
-        const [heal, restore] = [cutFromPeers(host), cutFromStore([host])];
+      partitionLink: ({ host }) => network.partition(host, random.pick(hosts)),
+      partitionOneWay: ({ host }) =>
+        random.chance(0.5)
+          ? network.partitionOneWay(host, random.pick(hosts))
+          : network.partitionOneWay(random.pick(hosts), host),
+      isolateFromPeers: ({ host }) => isolateFromPeers(host),
+      isolateFromAllButClients({ host }) {
+        const [heal, restore] = [isolateFromPeers(host), isolateFromStore([host])];
         return () => (heal(), restore());
       },
       dropAnswers({ host }) {
-        const heal = network.cutOneWay(host, 'app');
+        const heal = network.partitionOneWay(host, 'app');
         return () => (network.resetConnections('app'), heal());
       },
       reset: ({ host }) => (network.resetConnections(host), nothing),
@@ -199,16 +201,16 @@ export class Faults {
         network.latencyMs = [0.5, timeoutMs / 4];
         return () => (network.latencyMs = [0.1, 2]);
       },
-      storeDown: () => cutFromStore(hosts),
+      storeDown: () => isolateFromStore(hosts),
       restartWithStoreDown: (broker) => {
-        const restore = cutFromStore(random.chance(0.8) ? hosts : [broker.host]);
+        const restore = isolateFromStore(random.chance(0.8) ? hosts : [broker.host]);
         broker.kill();
         if (random.chance(0.1)) broker.replacePod();
         broker.start();
         // Long enough to start from the cache, and to write in the resumed epoch.
         return () => void this.#cluster.clock.after(API_GRACE_MS + random.next() * 2 * timeoutMs, restore);
       },
-      cutFromStore: ({ host }) => cutFromStore([host]),
+      isolateFromStore: ({ host }) => isolateFromStore([host]),
       slowWatch() {
         store.watchLagMs = 2 * timeoutMs;
         return () => (store.watchLagMs = 10);
@@ -251,7 +253,7 @@ export class Faults {
         const segments = volume.files().filter((path) => path.includes(`/${name}/`) && path.endsWith('.log'));
         const path = random.pick(segments);
         const before = path && volume.peek(path);
-        // Only committed records have other copies for certain.
+        // Only committed records are on other replicas for certain.
         const log = broker.logs.get(name);
         if (!before || before.length === 0 || !log || log.highWatermark < log.endOffset) return undefined;
         const position = random.int(0, before.length - 1);
@@ -267,7 +269,7 @@ export class Faults {
         this.#flipped = () => !expired() && damaged().equals(flipped);
         return nothing;
       }),
-      // As the operator does it: the new broker joins, the old one leaves, and only then is its copy deleted.
+      // As the operator does it: the new broker joins, the old one leaves, and only then is its replica deleted.
       moveReplica: (_broker, name) => {
         const { replicas } = cluster.spec(name);
         const spare = cluster.brokers.find(({ id }) => !cluster.holders(name).some((holder) => holder.id === id));

@@ -106,7 +106,7 @@ test('a member that cannot reach the coordinator stops reading before its partit
   const { cluster, join, write, coordinator } = await start();
   const cutOff = join('cut-off');
   await cluster.run(cutOff.consumer.ready());
-  cluster.network.cut('cut-off', coordinator.host);
+  cluster.network.partition('cut-off', coordinator.host);
   const other = join('other');
   await cluster.until('the partitions have moved', () => other.consumer.assignment().length === 2);
   await write(0, 'x');

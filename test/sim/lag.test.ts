@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { specOf } from '../support/partitions.ts';
-import { PLACE, scenario } from './scenario.ts';
+import { PARTITION, scenario } from './scenario.ts';
 
 const [MINUTE, HOUR] = [60_000, 3_600_000];
 
@@ -22,7 +22,7 @@ test('lag and time left count from the append for any timestamp, also on a leade
     await cluster.run(client.groups.reset(group, [{ topic: 'orders', to: 'latest' }]));
     const appendedAt = cluster.clock.now();
     const timestamp = stampAt(Math.floor(appendedAt));
-    await cluster.run(call(0, 'produce', { ...PLACE, acks: 'all' }, buildBatch([{ value: group, timestamp }])));
+    await cluster.run(call(0, 'produce', { ...PARTITION, acks: 'all' }, buildBatch([{ value: group, timestamp }])));
     groups.push({ group, appendedAt, keptUntil: Math.max(appendedAt, timestamp) + 2 * HOUR });
     await cluster.advance(10_000);
   }

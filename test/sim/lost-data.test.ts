@@ -3,13 +3,13 @@ import { NAME, scenario, thrice } from './scenario.ts';
 
 const numbered = (count: number, prefix = 'r') => Array.from({ length: count }, (_, i) => `${prefix}${i}`);
 
-describe('a member that returns under its old name', () => {
+describe('a replica that returns under its old name', () => {
   test.each(['an empty', 'an older'])('with %s volume is not electable', async (kind) => {
-    const { cluster, brokers, write, untilSet, copies, timeoutMs, status } = await scenario();
+    const { cluster, brokers, write, untilIsr, contents, timeoutMs, status } = await scenario();
     await write('a');
     const snapshot = brokers[1]!.volume.snapshot();
     brokers[2]!.kill();
-    await untilSet('0,1');
+    await untilIsr('0,1');
     await write('b');
     brokers[0]!.kill();
     brokers[1]!.replaceVolume(kind === 'an older' ? snapshot : undefined);
@@ -20,44 +20,44 @@ describe('a member that returns under its old name', () => {
     expect(brokers[1]!.report(NAME)).toMatchObject({ inSync: false, problem: expect.stringContaining('broker 0') });
 
     brokers[0]!.start();
-    expect(await copies()).toEqual(thrice('a b'));
+    expect(await contents()).toEqual(thrice('a b'));
   });
 
   test.each([0, 1])('rolled back in place is caught by a replica that is up to date (broker %i)', async (broker) => {
-    const { cluster, brokers, write, copies, timeoutMs } = await scenario();
+    const { cluster, brokers, write, contents, timeoutMs } = await scenario();
     await write('a');
     const snapshot = brokers[broker]!.volume.snapshot();
     await write('b');
     await cluster.advance(timeoutMs);
     const before = brokers[broker]!.state(NAME)!.incarnation;
     // With the store away nobody drops it, so only the catch keeps it from counting.
-    for (const { host } of brokers) if (host !== `broker-${broker}`) cluster.store.cutOff.add(host);
+    for (const { host } of brokers) if (host !== `broker-${broker}`) cluster.store.isolated.add(host);
     cluster.forgive(NAME);
     brokers[broker]!.rollBackInPlace(snapshot);
     brokers[broker]!.start();
     await cluster.until('it counts as new', () => (brokers[broker]!.state(NAME)?.incarnation ?? before) !== before);
-    cluster.store.cutOff.clear();
+    cluster.store.isolated.clear();
     await write('c');
-    expect(await copies()).toEqual(thrice('a b c'));
+    expect(await contents()).toEqual(thrice('a b c'));
   });
 });
 
 describe('when the store goes back in time', () => {
   test.each(['an old status', 'no status'])(
-    'to %s, the most advanced copy leads once all have answered',
+    'to %s, the most advanced replica leads once all have answered',
     async (kind) => {
-      const { cluster, brokers, write, untilSet, copies, timeoutMs, status } = await scenario();
+      const { cluster, brokers, write, untilIsr, contents, timeoutMs, status } = await scenario();
       await write('a');
       const old = cluster.store.history.get(NAME)!.length - 1;
       brokers[0]!.kill();
-      await untilSet('1,2');
+      await untilIsr('1,2');
       await write('b');
       const { epoch, revision } = status();
       brokers[1]!.kill();
       brokers[2]!.kill();
       await cluster.rewindStore(NAME, kind === 'no status' ? undefined : old);
 
-      // The stale copy builds on the stale store until its numbers have passed the real ones.
+      // The stale replica builds on the stale store until its numbers have passed the real ones.
       for (let restarts = 0; restarts < 4; restarts++) {
         brokers[0]!.kill();
         brokers[0]!.start();
@@ -72,7 +72,7 @@ describe('when the store goes back in time', () => {
 
       brokers[2]!.start();
       await write('c');
-      expect(await copies()).toEqual(thrice('a b c'));
+      expect(await contents()).toEqual(thrice('a b c'));
       expect(status().epoch).toBeGreaterThan(epoch);
       expect(status().revision).toBeGreaterThan(revision);
     },
@@ -80,11 +80,11 @@ describe('when the store goes back in time', () => {
 });
 
 describe('recover', () => {
-  test('is the only way on when every in-sync copy is gone, and says what is left', async () => {
-    const { cluster, brokers, client, write, untilSet, copies, timeoutMs, status } = await scenario();
+  test('is the only way on when every in-sync replica is gone, and says what is left', async () => {
+    const { cluster, brokers, client, write, untilIsr, contents, timeoutMs, status } = await scenario();
     await write('a');
     brokers[2]!.kill();
-    await untilSet('0,1');
+    await untilIsr('0,1');
     await write('lost');
     cluster.forgive(NAME);
     brokers[0]!.replaceVolume();
@@ -103,15 +103,15 @@ describe('recover', () => {
     // The producer whose acknowledged record was lost is told so, and can then go on.
     await expect(write('refused')).rejects.toMatchObject({ code: 'OUT_OF_SEQUENCE' });
     await write('b');
-    expect(await copies()).toEqual(thrice('a b'));
+    expect(await contents()).toEqual(thrice('a b'));
     expect(status().possibleLoss).toMatchObject({ offset: 1, cause: 'recover' });
   });
 
   test('goes on without brokers that never answer, which give way if they return', async () => {
-    const { cluster, brokers, client, write, untilSet, copies, timeoutMs } = await scenario();
+    const { cluster, brokers, client, write, untilIsr, contents, timeoutMs } = await scenario();
     await write('a');
     brokers[2]!.kill();
-    await untilSet('0,1');
+    await untilIsr('0,1');
     await write('lost');
     await cluster.advance(timeoutMs);
     cluster.forgive(NAME);
@@ -124,22 +124,22 @@ describe('recover', () => {
     await cluster.run(client.recover('orders', 0, { confirm: plan }));
     for (const broker of brokers) broker.start();
     await cluster.run(client.producer({ topic: 'orders' }).send('b'));
-    expect(await copies()).toEqual(thrice('a b'));
+    expect(await contents()).toEqual(thrice('a b'));
   });
 
-  test('is refused while an in-sync copy answers', async () => {
+  test('is refused while an in-sync replica answers', async () => {
     const { cluster, client } = await scenario();
     await expect(cluster.run(client.recover('orders', 0))).rejects.toMatchObject({ code: 'RECOVERY_REFUSED' });
   });
 });
 
 test('a follower that is behind the first offset starts afresh there, and still knows the producers', async () => {
-  const { cluster, brokers, write, offer, untilSet, untilLeader, settle, log } = await scenario({
+  const { cluster, brokers, write, offer, untilIsr, untilLeader, settle, log } = await scenario({
     segmentBytes: 1024,
     retentionBytes: 1024,
   });
   brokers[1]!.kill();
-  await untilSet('0,2');
+  await untilIsr('0,2');
   await write('first');
   for (const value of numbered(60)) {
     const sent = offer(0, value);
@@ -159,7 +159,7 @@ test('a follower that is behind the first offset starts afresh there, and still 
 
 describe('under durability: replicated', () => {
   test('a host that lost power counts as new, and one that stopped cleanly first does not', async () => {
-    const { cluster, brokers, write, copies, settle } = await scenario({ durability: 'replicated' });
+    const { cluster, brokers, write, contents, settle } = await scenario({ durability: 'replicated' });
     await write('a');
     const incarnations = () => brokers.map((broker) => broker.state(NAME)!.incarnation);
     const before = incarnations();
@@ -169,12 +169,12 @@ describe('under durability: replicated', () => {
       brokers[broker]!.start();
       await settle();
     }
-    expect(await copies()).toEqual(thrice('a'));
+    expect(await contents()).toEqual(thrice('a'));
     expect(incarnations().map((incarnation, broker) => incarnation === before[broker])).toEqual([true, true, false]);
   });
 
   test('a change to fsync makes a later power cut harmless', async () => {
-    const { cluster, brokers, write, copies, timeoutMs, status } = await scenario({ durability: 'replicated' });
+    const { cluster, brokers, write, contents, timeoutMs, status } = await scenario({ durability: 'replicated' });
     await write('a');
     const spec = cluster.spec(NAME);
     cluster.forgive(NAME);
@@ -184,12 +184,12 @@ describe('under durability: replicated', () => {
     for (const broker of brokers.slice(1)) broker.start();
     await write('b');
     brokers[0]!.start();
-    expect(await copies()).toEqual(thrice('a b'));
+    expect(await contents()).toEqual(thrice('a b'));
     expect(status().possibleLoss).toBeUndefined();
   });
 
   test('if all hosts lose power, the topic comes back by itself and reports the possible loss', async () => {
-    const { cluster, brokers, write, offer, copies, settle, status } = await scenario({ durability: 'replicated' });
+    const { cluster, brokers, write, offer, contents, settle, status } = await scenario({ durability: 'replicated' });
     await write(...numbered(5));
     cluster.forgive(NAME);
     for (const broker of brokers) broker.powerCut();
@@ -197,26 +197,26 @@ describe('under durability: replicated', () => {
     await settle();
     const { offset, cause } = status().possibleLoss!;
     const next = offer(status().leader, 'next');
-    expect(await copies()).toEqual(thrice([...numbered(offset), 'next'].join(' ')));
+    expect(await contents()).toEqual(thrice([...numbered(offset), 'next'].join(' ')));
     expect([cause, next.outcome]).toEqual(['restart', offset]);
   });
 });
 
 test('under fsync, all hosts losing power loses nothing and reports no loss', async () => {
-  const { brokers, write, copies, status } = await scenario();
+  const { brokers, write, contents, status } = await scenario();
   await write('a', 'b');
   for (const broker of brokers) broker.powerCut();
   for (const broker of brokers) broker.start();
   await write('c');
-  expect(await copies()).toEqual(thrice('a b c'));
+  expect(await contents()).toEqual(thrice('a b c'));
   expect(status().possibleLoss).toBeUndefined();
 });
 
 test.each([
   { role: 'leader', broker: 0 },
   { role: 'follower', broker: 1 },
-])('a $role with a flipped bit leaves the set and copies again, and readers see no error', async ({ broker }) => {
-  const { cluster, brokers, client, write, copies } = await scenario();
+])('a $role with a flipped bit leaves the ISR and copies again, and readers see no error', async ({ broker }) => {
+  const { cluster, brokers, client, write, contents } = await scenario();
   const values = numbered(20);
   await write(...values);
   const { volume } = brokers[broker]!;
@@ -233,7 +233,7 @@ test.each([
   await cluster.run(reading());
   expect(read).toEqual(values);
   await cluster.until('it counts as new', () => brokers[broker]!.state(NAME)?.incarnation !== before);
-  expect(await copies()).toEqual(thrice(values.join(' ')));
+  expect(await contents()).toEqual(thrice(values.join(' ')));
 });
 
 test('a tombstone stays until a replica that was away has compacted past it', async () => {
@@ -243,14 +243,14 @@ test('a tombstone stays until a replica that was away has compacted past it', as
     maxCompactionLagMs: 1_000,
     tombstoneRetentionMs: 1_000,
   } as const;
-  const { cluster, brokers, producer, write, untilSet, settle, log, timeoutMs } = await scenario(settings);
+  const { cluster, brokers, producer, write, untilIsr, settle, log, timeoutMs } = await scenario(settings);
   const valuesOf = async (broker: number) => {
     const records = await cluster.run(cluster.records(brokers[broker]!, NAME));
     return records.filter(({ key }) => key === 'doomed').map(({ value }) => value);
   };
   await write('doomed');
   brokers[2]!.kill();
-  await untilSet('0,1');
+  await untilIsr('0,1');
   await cluster.run(producer.send({ key: 'doomed', value: null }));
   await write(...numbered(30));
   await cluster.until('it is compacted', () => log(0).cleanedOffset > 2);
@@ -270,23 +270,23 @@ test('a volume restored from before a tombstone that has since been dropped does
     maxCompactionLagMs: 1_000,
     tombstoneRetentionMs: 1_000,
   } as const;
-  const { cluster, brokers, producer, write, copies, timeoutMs } = await scenario(settings);
+  const { cluster, brokers, producer, write, contents, timeoutMs } = await scenario(settings);
   await write('doomed');
   const snapshot = brokers[2]!.volume.snapshot();
   await cluster.run(producer.send({ key: 'doomed', value: null }));
   await write(...numbered(30));
   await cluster.advance(100 * timeoutMs);
   const compacted = thrice(numbered(30).join(' '));
-  expect(await copies()).toEqual(compacted);
+  expect(await contents()).toEqual(compacted);
   brokers[2]!.replaceVolume(snapshot);
   brokers[2]!.start();
-  expect(await copies()).toEqual(compacted);
+  expect(await contents()).toEqual(compacted);
 });
 
 test('a producer whose acknowledgement was lost gets the original offset from the next leader', async () => {
-  const { cluster, brokers, producer, write, copies, log } = await scenario();
+  const { cluster, brokers, producer, write, contents, log } = await scenario();
   await write('a');
-  cluster.network.cutOneWay('broker-0', 'app');
+  cluster.network.partitionOneWay('broker-0', 'app');
   const sent = producer.send({ key: 'b', value: 'b' });
   await cluster.until('it is committed', () => log(0).highWatermark === 2);
   brokers[0]!.kill();
@@ -294,5 +294,5 @@ test('a producer whose acknowledgement was lost gets the original offset from th
   cluster.network.heal();
   brokers[0]!.start();
   await write('c');
-  expect(await copies()).toEqual(thrice('a b c'));
+  expect(await contents()).toEqual(thrice('a b c'));
 });

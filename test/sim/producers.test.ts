@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { inflatingTo } from '../support/odd-batches.ts';
-import { PLACE, scenario, thrice } from './scenario.ts';
+import { PARTITION, scenario, thrice } from './scenario.ts';
 
 test.for([
   { name: 'is acknowledged while the producer is remembered', crowd: false, outcome: { offset: 0 } },
@@ -32,7 +32,7 @@ test.for([
     producer: { idHigh: 0, idLow: 1, epoch: 0, sequence: 0 },
   });
   if (crowd) {
-    await cluster.run(call(status().leader, 'produce', { ...PLACE, acks: 'all' }, other));
+    await cluster.run(call(status().leader, 'produce', { ...PARTITION, acks: 'all' }, other));
     await cluster.advance(3 * timeoutMs);
   }
   cluster.network.plugIn('app');
@@ -42,19 +42,21 @@ test.for([
 });
 
 test('a batch is refused if its broker stops leading while it is being checked', async () => {
-  const { cluster, brokers, call, copies, write, untilLeader } = await scenario();
+  const { cluster, brokers, call, contents, write, untilLeader } = await scenario();
   const { scans } = brokers[0]!.directory!;
   const run = scans.run.bind(scans);
   let finish: (() => void) | undefined;
   scans.run = (scan, asker) => new Promise<void>((resolve) => (finish = resolve)).then(() => run(scan, asker));
-  const outcome = call(0, 'produce', { ...PLACE, acks: 'all' }, inflatingTo(10_000)).catch((error: unknown) => error);
+  const outcome = call(0, 'produce', { ...PARTITION, acks: 'all' }, inflatingTo(10_000)).catch(
+    (error: unknown) => error,
+  );
   await cluster.until('the check has begun', () => finish !== undefined);
-  cluster.network.cut('broker-0', 'broker-1', 'broker-2', 'store');
+  cluster.network.partition('broker-0', 'broker-1', 'broker-2', 'store');
   await untilLeader((broker) => broker !== 0);
   cluster.network.heal();
-  await copies();
+  await contents();
   finish!();
   expect(await cluster.run(outcome)).toMatchObject({ code: 'NOT_LEADER' });
   await write('a');
-  expect(await copies()).toEqual(thrice('a'));
+  expect(await contents()).toEqual(thrice('a'));
 });

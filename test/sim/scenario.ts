@@ -8,7 +8,7 @@ import { specOf } from '../support/partitions.ts';
 import { Cluster } from './cluster.ts';
 
 export const NAME = 'orders-0';
-export const PLACE = { topic: 'orders', partition: 0 };
+export const PARTITION = { topic: 'orders', partition: 0 };
 
 /** One partition on three settled brokers, led by broker 0, for tests that script a single failure. */
 export async function scenario(
@@ -53,19 +53,19 @@ export async function scenario(
     offer(broker: number, value: string, acks: 'all' | 'leader' = 'all') {
       const offer: { outcome?: number | string; error?: LogtopicError } = {};
       const batch = buildBatch([{ key: value, value }], { timestamp: cluster.clock.now() });
-      call(broker, 'produce', { ...PLACE, acks }, batch).then(
+      call(broker, 'produce', { ...PARTITION, acks }, batch).then(
         ({ reply }) => (offer.outcome = reply.baseOffset),
         (error: LogtopicError) => Object.assign(offer, { outcome: error.code, error }),
       );
       return offer;
     },
-    untilSet: (inSync: string) => cluster.until(`the set is ${inSync}`, () => status()?.inSyncBrokers === inSync),
+    untilIsr: (inSync: string) => cluster.until(`the ISR is ${inSync}`, () => status()?.inSyncBrokers === inSync),
     untilLeader: (leads: (broker: number) => boolean) =>
       cluster.until('the leader has changed', () =>
         brokers.some((one) => leads(one.id) && one.report(NAME)?.role === 'leader'),
       ),
-    /** What each copy holds, once all have settled and heard what is committed. */
-    async copies() {
+    /** What each replica holds, once all have settled and heard what is committed. */
+    async contents() {
       await settle();
       await cluster.advance(timeoutMs / 2);
       await settle();

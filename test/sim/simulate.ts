@@ -23,7 +23,7 @@ export async function simulate(seed: number, trace?: (line: string) => void) {
   faults.heal();
   cluster.note('FAULT', 'all healed');
 
-  const orphaned = () => cluster.names.find((name) => faults.mayNeedRecovery && lostItsOnlyMember(cluster, name));
+  const orphaned = () => cluster.names.find((name) => faults.mayNeedRecovery && lostItsWholeIsr(cluster, name));
   for (;;) {
     await cluster.until(
       'the cluster has healed',
@@ -37,15 +37,15 @@ export async function simulate(seed: number, trace?: (line: string) => void) {
   return { events: cluster.clock.events, elapsedMs: cluster.clock.elapsed() };
 }
 
-/** Just after an election among all replicas, the winner is the whole set. If it is lost then, a person must decide. */
-function lostItsOnlyMember(cluster: Cluster, name: string) {
+/** Just after an election among all replicas, the winner is the whole ISR. If it is lost then, a person must decide. */
+function lostItsWholeIsr(cluster: Cluster, name: string) {
   const known = cluster.brokers.map((broker) => broker.state(name)?.status);
   const last = [cluster.status(name), ...known].toSorted((a, b) => (b?.revision ?? 0) - (a?.revision ?? 0))[0];
-  const asksForIt = cluster.brokers.some((broker) => broker.report(name)?.problem?.startsWith('Every in-sync copy'));
+  const asksForIt = cluster.brokers.some((broker) => broker.report(name)?.problem?.startsWith('Every in-sync replica'));
   return asksForIt && last?.inSync.length === 1;
 }
 
-/** The other copies still have every committed record, so the checks afterwards allow no loss. */
+/** The other replicas still have every committed record, so the checks afterwards allow no loss. */
 async function recover(cluster: Cluster, name: string) {
   const { topic, partition } = cluster.spec(name);
   const client = new Client(cluster.environment('admin'), { url: cluster.urls });

@@ -17,7 +17,7 @@ import { StoreEntry } from './store-entry.ts';
 export type ReplicaReport = Reply<'inspect'>['replicas'][number];
 
 const LONGEST_RETRY_MS = 30_000;
-/** A copy that worked for this long starts its next retries from the shortest wait again. */
+/** A replica that worked for this long starts its next retries from the shortest wait again. */
 const HEALTHY_MS = 60_000;
 const RETIRE_TIMEOUTS = 2;
 
@@ -138,9 +138,9 @@ export class Assignment {
         await this.#serve(failures > 0);
       } catch (error) {
         this.#notes.withdraw();
-        const problem = `Its copy is offline. ${messageOf(error)}`;
+        const problem = `Its replica is offline. ${messageOf(error)}`;
         if (problem !== this.#problem)
-          logger.error({ partition: this.entry.name, error: messageOf(error) }, 'copy offline');
+          logger.error({ partition: this.entry.name, error: messageOf(error) }, 'replica offline');
         this.#problem = problem;
         failures = clock.elapsed() - startedAt > HEALTHY_MS ? 1 : failures + 1;
         // With peers, stay away long enough for one with a better disk to lead.
@@ -161,7 +161,7 @@ export class Assignment {
     let failure: { error: unknown } | undefined;
     let wake: (() => void) | undefined;
     const end = (): void => {
-      const why = failure && `Its copy is offline. ${messageOf(failure.error)}`;
+      const why = failure && `Its replica is offline. ${messageOf(failure.error)}`;
       working?.replica.end(refusals.notLeader(entry.name, context.broker, why));
       if (this.#working === working) this.#working = undefined;
       wake?.();

@@ -212,14 +212,14 @@ export class Replica {
     this.#state = state;
   }
 
-  /** Becomes a new copy, which no in-sync set holds, and keeps its log. */
+  /** Becomes a new incarnation, which is in no ISR, and keeps its log. */
   async renew(reason: string, change: Partial<ReplicaState>): Promise<void> {
     const { random, logger } = this.context.system;
     await this.save({ ...change, incarnation: newIncarnation(random) });
-    logger.warn({ partition: this.name, reason }, 'this copy may lack records it confirmed, so it counts as new');
+    logger.warn({ partition: this.name, reason }, 'this replica may lack records it confirmed, so it counts as new');
   }
 
-  /** For a member that turns out to lack committed records. */
+  /** For an in-sync replica that turns out to lack committed records. */
   renewAsRolledBack(): Promise<void> {
     return this.renew('it lacks committed records', { lossy: true, rolledBack: true });
   }

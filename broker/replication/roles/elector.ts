@@ -180,7 +180,7 @@ export class Elector {
     if (!seen) return;
     const second = judgeElection(seen, brokers, answers);
     if (second === 'dataLost')
-      this.#report(`Every in-sync copy has lost its data. To go on with what is left, ${recover}`);
+      this.#report(`Every in-sync replica has lost its data. To go on with what is left, ${recover}`);
     const status = second === 'elect' && (await this.#survey.propose(seen, answers, false));
     if (!status) return;
     // A winner elsewhere finds itself named in an epoch that it did not swap in, and takes the next one.

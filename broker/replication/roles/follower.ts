@@ -119,11 +119,11 @@ export class Follower implements Role {
       throw new LogtopicError(
         'DATA_MISMATCH',
         `It leads ${name} without the committed records from offset ${step.offset} to ${highWatermark}, which ` +
-          `this copy has and will not give up. Was its volume, or the Kubernetes state, restored from a backup?`,
+          `this replica has and will not give up. Was its volume, or the Kubernetes state, restored from a backup?`,
       );
     }
     if (step.repair) await this.#replica.renew('it is damaged, and will be copied again', { blank: true });
-    context.system.logger.info({ partition: name, endOffset, ...step }, 'cutting the log to fit the leader');
+    context.system.logger.info({ partition: name, endOffset, ...step }, 'truncating the log to fit the leader');
     this.#knowsProducers = false;
     if (step.action === 'restart') await log.restartAt(step.offset);
     else await log.truncate(step.offset);
@@ -236,10 +236,13 @@ export class Follower implements Role {
   async #takeStatus(status: PartitionStatus): Promise<void> {
     await this.#replica.adopt(status);
     if ((this.#replica.state.status?.revision ?? 0) >= status.revision) return;
-    throw new LogtopicError('DATA_MISMATCH', 'Its status does not follow from the last one that this copy acted on.');
+    throw new LogtopicError(
+      'DATA_MISMATCH',
+      'Its status does not follow from the last one that this replica acted on.',
+    );
   }
 
-  /** Batches that retention or compaction removed never reach this copy, but their producers may still retry. */
+  /** Batches that retention or compaction removed never reach this replica, but their producers may still retry. */
   async #learnProducers(): Promise<void> {
     const replica = this.#replica;
     const { reply, payload } = await this.#call('producers', {

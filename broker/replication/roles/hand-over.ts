@@ -61,7 +61,7 @@ export class HandOver {
       // Adopting ends the leadership at once. Storing the status may take as long as a hung disk likes.
       if (answer?.reply.status) this.#replica.adopt(answer.reply.status).catch(() => undefined);
     } catch (error) {
-      logger.warn({ partition: entry.name, to, error: messageOf(error) }, 'could not hand over the lead');
+      logger.warn({ partition: entry.name, to, error: messageOf(error) }, 'could not hand over the leadership');
     }
   }
 }

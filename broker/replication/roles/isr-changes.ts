@@ -12,7 +12,7 @@ interface Proposer {
   advance(): void;
 }
 
-/** Writes a leader's changes of the in-sync set to the store, one at a time, and finds out each one's fate. */
+/** Writes a leader's changes of the ISR to the store, one at a time, and finds out each one's fate. */
 export class IsrChanges {
   readonly #replica: Replica;
   readonly #leader: Proposer;
@@ -79,7 +79,7 @@ export class IsrChanges {
         if (result !== undefined) return result;
       } catch (error) {
         ended.throwIfAborted();
-        if (tries === 1) logger.warn({ partition: name, error: messageOf(error) }, 'cannot change the in-sync set');
+        if (tries === 1) logger.warn({ partition: name, error: messageOf(error) }, 'cannot change the ISR');
       }
       await sleep(clock, (Math.min(tries, 10) * this.#replica.timeoutMs) / 20, ended);
     }

@@ -8,7 +8,7 @@ import type { StoreEntry } from '../replica/store-entry.ts';
 import { canFailOver, elect, nextEpoch, planRecovery, silentAmong } from '../rules/election/all-replicas.ts';
 import { holders } from '../rules/statuses.ts';
 
-/** This broker's own answer. It rejects if there is no working copy here. */
+/** This broker's own answer. It rejects if there is no working replica here. */
 export type AskSelf = (promise: number | undefined) => Promise<SurveyAnswer>;
 
 /** Asks a partition's replicas where they stand, and elects among them when no in-sync replica can take over. */
@@ -44,8 +44,8 @@ export class Survey {
   }
 
   /**
-   * Has every answering copy promise a new epoch, and gives the status that makes the best of them its leader.
-   * Gives `undefined` if one of them would not promise, or has become another copy since it answered.
+   * Has every answering replica promise a new epoch, and gives the status that makes the best of them its leader.
+   * Gives `undefined` if one of them would not promise, or has become another replica since it answered.
    */
   async propose(
     seen: StoredPartition,
@@ -66,7 +66,7 @@ export class Survey {
     const answers = await this.ask(this.brokers, this.#patienceMs);
     const seen = await this.#entry.refresh();
     if (!seen) throw refuse('no longer exists.');
-    if (answers.length === 0) throw refuse('has no copy that answers. Start at least one of its brokers first.');
+    if (answers.length === 0) throw refuse('has no replica that answers. Start at least one of its brokers first.');
     if (canFailOver(seen.status, answers)) throw refuse('needs no recovery: it has an in-sync replica that answers.');
 
     const plan = planRecovery(spec, seen.status, answers);

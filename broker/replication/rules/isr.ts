@@ -27,33 +27,33 @@ export function reviseIsr(
 ): PartitionStatus | undefined {
   const revision = status.revision + 1;
   const stay = staying(spec);
-  const isLagging = (member: ReplicaId): boolean => followers.lagging.some((copy) => sameReplica(copy, member));
-  const settled = (members: readonly Member[]): boolean =>
-    stay.every((broker) => members.some((member) => member.broker === broker && !isLagging(member)));
+  const isLagging = (replica: ReplicaId): boolean => followers.lagging.some((other) => sameReplica(other, replica));
+  const settled = (isr: readonly Member[]): boolean =>
+    stay.every((broker) => isr.some((replica) => replica.broker === broker && !isLagging(replica)));
 
   const welcome = settled(status.inSync) ? stay : holders(spec).map((replica) => replica.broker);
   const joining = followers.caughtUp
-    .filter((copy) => welcome.includes(copy.broker))
+    .filter(({ broker }) => welcome.includes(broker))
     .map(({ broker, incarnation }) => ({ broker, incarnation, since: revision }));
   let inSync = [
-    ...status.inSync.filter((member) => !joining.some((copy) => copy.broker === member.broker)),
+    ...status.inSync.filter((replica) => !joining.some(({ broker }) => broker === replica.broker)),
     ...joining,
   ];
 
   const unwanted = inSync.filter(
-    (member) =>
-      member.broker !== status.leader && (isLagging(member) || (!stay.includes(member.broker) && settled(inSync))),
+    (replica) =>
+      replica.broker !== status.leader && (isLagging(replica) || (!stay.includes(replica.broker) && settled(inSync))),
   );
   const minInSync = minimumFor(spec, status, inSync.length - unwanted.length);
-  for (const member of unwanted) {
-    if (inSync.length > minInSync) inSync = inSync.filter((other) => other !== member);
+  for (const replica of unwanted) {
+    if (inSync.length > minInSync) inSync = inSync.filter((other) => other !== replica);
   }
 
   const unchanged = joining.length === 0 && inSync.length === status.inSync.length && minInSync === status.minInSync;
   return unchanged ? undefined : makeStatus({ ...status, revision, inSync, minInSync });
 }
 
-/** A lowered minimum applies at once; a raised one only when the set has reached it. */
+/** A lowered minimum applies at once; a raised one only when the ISR has reached it. */
 function minimumFor(spec: PartitionSpec, status: PartitionStatus, size: number): number {
   const wanted = spec.settings.minInSync;
   return wanted <= Math.max(size, status.minInSync) ? wanted : status.minInSync;

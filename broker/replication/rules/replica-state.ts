@@ -17,7 +17,7 @@ const stateShape = object({
   /** The last status that it acted on. */
   status: optional(statusShape),
   history: historyShape,
-  /** These two are as in a survey's answer, and end when the copy is next in sync. */
+  /** These two are as in a survey's answer, and end when the replica is next in sync. */
   blank: boolean,
   lossy: boolean,
   /** It may be from an earlier time, and so may hold values whose tombstones the others have since dropped. */
@@ -75,7 +75,7 @@ export function doubtAtRestart(
     return { reason: 'records that were not yet synced may be gone', change };
   }
   // A torn write looks the same as damage to the last synced batches, so let a peer settle it.
-  if (tail === 'cut' && hasPeers) return { reason: 'its end was cut', change: { ...change, lossy: state.lossy } };
+  if (tail === 'cut' && hasPeers) return { reason: 'its end was truncated', change: { ...change, lossy: state.lossy } };
   return undefined;
 }
 

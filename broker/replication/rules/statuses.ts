@@ -1,6 +1,6 @@
 import type { AssignedReplica, Member, PartitionSpec, PartitionStatus } from '../../store/store.ts';
 
-/** One copy of a partition. A broker that lost data and came back is another copy. */
+/** A broker that lost data and came back holds another replica. */
 export interface ReplicaId {
   readonly broker: number;
   readonly incarnation: string;
@@ -16,22 +16,22 @@ export function sameReplica(a: ReplicaId, b: ReplicaId): boolean {
   return a.broker === b.broker && a.incarnation === b.incarnation;
 }
 
-export function inIsr(status: PartitionStatus | undefined, copy: ReplicaId): boolean {
-  return status?.inSync.some((member) => sameReplica(member, copy)) ?? false;
+export function inIsr(status: PartitionStatus | undefined, id: ReplicaId): boolean {
+  return status?.inSync.some((replica) => sameReplica(replica, id)) ?? false;
 }
 
-/** The replicas that hold a copy, or are making one. */
+/** The assigned replicas that hold the log, or are copying it. */
 export function holders(spec: PartitionSpec): AssignedReplica[] {
   return spec.replicas.filter((replica) => replica.state !== 'delete');
 }
 
-/** The brokers that will still hold a copy when any move is over, the preferred leader first. */
+/** The brokers that will still hold a replica when any move is over, the preferred leader first. */
 export function staying(spec: PartitionSpec): number[] {
   return holders(spec).flatMap((replica) => (replica.state === 'leaving' ? [] : [replica.broker]));
 }
 
-function hasMember(members: readonly Member[], member: Member): boolean {
-  return members.some((other) => sameReplica(other, member) && other.since === member.since);
+function includes(isr: readonly Member[], replica: Member): boolean {
+  return isr.some((other) => sameReplica(other, replica) && other.since === replica.since);
 }
 
 export function sameStatus(a: PartitionStatus | undefined, b: PartitionStatus | undefined): boolean {
@@ -41,13 +41,13 @@ export function sameStatus(a: PartitionStatus | undefined, b: PartitionStatus | 
     a.epoch === b.epoch &&
     a.leader === b.leader &&
     a.inSync.length === b.inSync.length &&
-    a.inSync.every((member) => hasMember(b.inSync, member))
+    a.inSync.every((replica) => includes(b.inSync, replica))
   );
 }
 
 /**
- * Whether a replica that knows this much may act on the status. If the store went back in time, a stale member can
- * build on it until the numbers look new again; it is then given away by claiming to have been in the set at a
+ * Whether a replica that knows this much may act on the status. If the store went back in time, a stale replica can
+ * build on it until the numbers look new again; it is then given away by claiming to have been in the ISR at a
  * revision when we know that it was not.
  */
 export function isUsable(status: PartitionStatus | undefined, known: Known): status is PartitionStatus {
@@ -56,15 +56,15 @@ export function isUsable(status: PartitionStatus | undefined, known: Known): sta
   if (!last) return true;
   if (status.revision <= last.revision) return sameStatus(status, last);
   if (status.epoch === last.epoch && status.leader !== last.leader) return false;
-  return status.inSync.every((member) => member.since > last.revision || hasMember(last.inSync, member));
+  return status.inSync.every((replica) => replica.since > last.revision || includes(last.inSync, replica));
 }
 
 export function makeStatus(fields: Omit<PartitionStatus, 'inSyncBrokers'>): PartitionStatus {
   const inSync = fields.inSync.toSorted((a, b) => a.broker - b.broker);
-  return { ...fields, inSync, inSyncBrokers: inSync.map((member) => member.broker).join(',') };
+  return { ...fields, inSync, inSyncBrokers: inSync.map((replica) => replica.broker).join(',') };
 }
 
-/** Whether a copy that has only matched this epoch may hold committed records that a later election gave up. */
+/** Whether a replica that has only matched this epoch may hold committed records that a later election gave up. */
 export function predatesLoss(status: PartitionStatus, matchedEpoch: number): boolean {
   return matchedEpoch < (status.possibleLoss?.epoch ?? 0);
 }

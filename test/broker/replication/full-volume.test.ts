@@ -9,7 +9,7 @@ const fill = ({ volume }: SimBroker) => (volume.capacityBytes = volume.usedBytes
 const grow = ({ volume }: SimBroker) => (volume.capacityBytes = 2 ** 40);
 
 test('a full leader hands over, and gets the leadership back only when it has room', async () => {
-  const { cluster, brokers, write, status, timeoutMs, untilLeader, copies } = await scenario();
+  const { cluster, brokers, write, status, timeoutMs, untilLeader, contents } = await scenario();
   await write('a');
   const { epoch } = status();
   fill(brokers[0]!);
@@ -19,7 +19,7 @@ test('a full leader hands over, and gets the leadership back only when it has ro
   await write('b');
   grow(brokers[0]!);
   await untilLeader((broker) => broker === 0);
-  expect(await copies()).toEqual(thrice('a b'));
+  expect(await contents()).toEqual(thrice('a b'));
 });
 
 test.for([
@@ -27,7 +27,7 @@ test.for([
   { name: "the leader's and one follower's volumes", full: [0, 1], named: 'broker 0' },
   { name: "the followers' volumes", full: [1, 2], named: 'brokers 1, 2' },
 ])('with $name full, leadership stays, writes are refused unstored, and they resume', async ({ full, named }) => {
-  const { cluster, brokers, client, call, write, status, timeoutMs, log, copies } = await scenario();
+  const { cluster, brokers, client, call, write, status, timeoutMs, log, contents } = await scenario();
   await write('a', '.'.repeat(100_000));
   for (const broker of full) nearlyFill(brokers[broker]!);
   await cluster.advance(40 * timeoutMs);
@@ -57,7 +57,7 @@ test.for([
   const grownAt = cluster.clock.elapsed();
   await write('b');
   expect(cluster.clock.elapsed() - grownAt).toBeLessThan(4 * timeoutMs);
-  expect((await copies()).map((text) => text.replace(/ \.+/, ''))).toEqual(thrice('a b'));
+  expect((await contents()).map((text) => text.replace(/ \.+/, ''))).toEqual(thrice('a b'));
 });
 
 test('replicas that fill up together commit all that the leader took', async () => {

@@ -4,12 +4,12 @@ import { buildBatch } from '../../../protocol/records/batch-builder.ts';
 import * as batch from '../../../protocol/records/batch.ts';
 import { MAX_RESTORE_GAP } from '../../../protocol/messages/client.ts';
 import { batchAt, site } from '../../cli/backup/support.ts';
-import { PLACE, thrice } from '../../sim/scenario.ts';
+import { PARTITION, thrice } from '../../sim/scenario.ts';
 
 const altered = (bytes: Uint8Array, change: (bytes: Uint8Array) => unknown) => (change(bytes), bytes);
 
 describe('the restore operation', () => {
-  test('puts batches at their offsets on every copy, and producers go on after them', async () => {
+  test('puts batches at their offsets on every replica, and producers go on after them', async () => {
     const { plant, write, held, log } = await site();
     expect(await plant([batchAt(100, 'a', 'b'), batchAt(200, 'c')], 100)).toEqual({ endOffset: 201 });
     await write('d');
@@ -33,16 +33,16 @@ describe('the restore operation', () => {
     expect([batch.leaderEpoch(stored), batch.maxTimestamp(stored)]).toEqual([status().epoch, 777]);
 
     const live = buildBatch([{ value: 'b' }], { timestamp: 1_000, producer });
-    const { reply } = await cluster.run(call(0, 'produce', { ...PLACE, acks: 'all' }, live));
+    const { reply } = await cluster.run(call(0, 'produce', { ...PARTITION, acks: 'all' }, live));
     expect(reply.baseOffset).toBe(6);
   });
 
-  test('is not acknowledged before every in-sync copy has it', async () => {
+  test('is not acknowledged before every in-sync replica has it', async () => {
     const { cluster, brokers, call, log } = await site();
     brokers[2]!.clock!.pause();
     let answered = false;
-    const answer = call(0, 'restore', { ...PLACE, offset: 0 }, batchAt(7, 'a')).then(() => (answered = true));
-    await cluster.until('two copies have it', () => log(1).syncedOffset === 8);
+    const answer = call(0, 'restore', { ...PARTITION, offset: 0 }, batchAt(7, 'a')).then(() => (answered = true));
+    await cluster.until('two replicas have it', () => log(1).syncedOffset === 8);
     expect(answered).toBe(false);
     brokers[2]!.clock!.resume();
     await cluster.run(answer);
@@ -67,7 +67,7 @@ describe('the restore operation', () => {
       ['INVALID_TIMESTAMP', at(5, buildBatch([{ key: 'x' }], { timestamp: cluster.clock.now() + 7_200_000 }))],
     ];
     for (const [code, bad] of cases) await expect(plant([batchAt(1, 'good'), bad])).rejects.toMatchObject({ code });
-    const repeat = call(0, 'restore', { ...PLACE, offset: 0 }, batchAt(0, 'a'));
+    const repeat = call(0, 'restore', { ...PARTITION, offset: 0 }, batchAt(0, 'a'));
     await expect(cluster.run(repeat)).rejects.toMatchObject({ code: 'OUT_OF_SEQUENCE', details: { endOffset: 1 } });
     const offsets = call(0, 'restore', { topic: '__consumer_offsets', partition: 0, offset: 0 }, batchAt(0, 'a'));
     await expect(cluster.run(offsets)).rejects.toMatchObject({ code: 'FORBIDDEN' });

@@ -67,7 +67,7 @@ test('the history forgets only expired epochs, and only once it is long', () => 
   expect(matchedEpoch(kept, 120)).toBe(120);
 });
 
-describe('the in-sync set', () => {
+describe('the ISR', () => {
   const fresh = (broker: number) => ({ broker, incarnation: 'b' });
   const moving = {
     replicas: [{ broker: 0 }, { broker: 1 }, { broker: 3, state: 'joining' }, { broker: 2, state: 'leaving' }],
@@ -75,7 +75,7 @@ describe('the in-sync set', () => {
 
   test.each([
     { name: 'is left alone when all keep up', want: undefined },
-    { name: 'drops a member that lags', lagging: members(2), want: '0a 1a, at least 2' },
+    { name: 'drops a replica that lags', lagging: members(2), want: '0a 1a, at least 2' },
     { name: 'never shrinks below the minimum', lagging: members(1, 2), want: '0a 2a, at least 2' },
     { name: 'keeps a dead member at the minimum', set: members(0, 1), lagging: members(1), want: undefined },
     {
@@ -165,7 +165,7 @@ test.each([
   { name: 'another claim', restart: { volumeId: 'other' }, want: true },
   { name: 'a cut tail, when it has peers', restart: { tail: 'cut' }, want: true },
   { name: 'a damaged tail', restart: { tail: 'damaged', hasPeers: false }, want: true },
-] as const)('after $name, a copy counts as new: $want', ({ want, ...row }) => {
+] as const)('after $name, a replica counts as new: $want', ({ want, ...row }) => {
   const state = {
     ...firstState('a', 'claim', []),
     unsyncedInBoot: 'unsyncedInBoot' in row ? row.unsyncedInBoot : undefined,
@@ -176,11 +176,11 @@ test.each([
 
 test.each([
   { name: 'the preferred leader stays', self: { broker: 0 }, others: [1, 2], want: undefined },
-  { name: 'another returns the lead', self: { broker: 2 }, others: [1, 0], want: 0 },
+  { name: 'another returns the leadership', self: { broker: 2 }, others: [1, 0], want: 0 },
   { name: 'but not to a second choice', self: { broker: 2 }, others: [1], want: undefined },
-  { name: 'nor to a damaged copy', self: { broker: 2 }, others: [0], damaged: 0, want: undefined },
+  { name: 'nor to a damaged replica', self: { broker: 2 }, others: [0], damaged: 0, want: undefined },
   {
-    name: 'a stopping leader picks a whole copy',
+    name: 'a stopping leader picks a whole replica',
     self: { broker: 0, failing: true },
     others: [1, 2],
     damaged: 1,

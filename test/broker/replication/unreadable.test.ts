@@ -17,7 +17,7 @@ test.for([
   { name: 'leader', broker: 0 },
   { name: 'follower', broker: 2 },
 ])("a $name's segment that keeps failing reads is copied again from its peers", async ({ broker }) => {
-  const { cluster, brokers, write, settle, untilLeader, copies, log } = await scenario({ segmentBytes: 200 });
+  const { cluster, brokers, write, settle, untilLeader, contents, log } = await scenario({ segmentBytes: 200 });
   const bad = giveBadDisk(brokers[broker]!);
   await cluster.run(brokers[broker]!.stop());
   brokers[broker]!.start();
@@ -27,11 +27,11 @@ test.for([
   bad.spoil(FIRST_SEGMENT);
   await cluster.until('it is found', () => log(broker).damaged.length > 0);
   await write('f');
-  expect(await copies()).toEqual(thrice('a b c d e f'));
+  expect(await contents()).toEqual(thrice('a b c d e f'));
 });
 
 test('a replica whose end cannot be read after a crash is copied again, once another broker leads', async () => {
-  const { brokers, write, copies, cluster } = await scenario();
+  const { brokers, write, contents, cluster } = await scenario();
   const bad = giveBadDisk(brokers[0]!);
   await write('a', 'b');
   for (const broker of brokers) broker.kill();
@@ -43,16 +43,16 @@ test('a replica whose end cannot be read after a crash is copied again, once ano
   expect(brokers[0]!.volume.peek(FIRST_SEGMENT)).toEqual(stored);
   for (const broker of brokers) broker.start();
   await write('c');
-  expect(await copies()).toEqual(thrice('a b c'));
+  expect(await contents()).toEqual(thrice('a b c'));
 });
 
 test('nothing is lost when every disk fails its reads for a while', async () => {
-  const { cluster, brokers, write, copies, log } = await scenario({ segmentBytes: 200 });
+  const { cluster, brokers, write, contents, log } = await scenario({ segmentBytes: 200 });
   await write('a', 'b', 'c', 'd', 'e');
   for (const { volume } of brokers) volume.fault = (call) => (call === 'read' ? 'EIO' : undefined);
   await cluster.advance(120_000);
   expect(brokers.some(({ id }) => log(id).damaged.length > 0)).toBe(true);
   for (const { volume } of brokers) volume.fault = undefined;
   await write('f');
-  expect(await copies()).toEqual(thrice('a b c d e f'));
+  expect(await contents()).toEqual(thrice('a b c d e f'));
 });

@@ -66,7 +66,7 @@ test('a key that is written again while the run checks is not taken for deleted'
   // The run has read all that it copies when it reports its progress.
   let copied = false;
   const progress = () => {
-    if (!copied) cluster.network.cut('tool', 'broker-0', 'broker-1', 'broker-2');
+    if (!copied) cluster.network.partition('tool', 'broker-0', 'broker-1', 'broker-2');
     copied = true;
   };
   const running = startBackup(volume, { progress });

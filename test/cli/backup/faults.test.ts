@@ -32,8 +32,8 @@ describe('a restore', () => {
     await cluster.clock.runUntil(() => log(0).endOffset >= offset, 60_000);
     expect(log(0).endOffset).toBe(offset);
     if (how === 'loses power') brokers[0]!.powerCut();
-    else if (how.startsWith('is cut')) cluster.network.cut('broker-0', 'broker-1', 'broker-2');
-    else cluster.network.cut('tool', 'broker-0');
+    else if (how.startsWith('is cut')) cluster.network.partition('broker-0', 'broker-1', 'broker-2');
+    else cluster.network.partition('tool', 'broker-0');
     if (!how.startsWith('cannot')) await untilLeader((broker) => broker !== 0);
     await cluster.run(restoring);
     cluster.network.heal();

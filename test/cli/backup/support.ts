@@ -64,7 +64,7 @@ export async function site(settings: Partial<PartitionSettings> = {}) {
     },
     /** Each copy as `OFFSET:VALUE …`. */
     async held() {
-      await world.copies();
+      await world.contents();
       const all = await cluster.run(Promise.all(world.brokers.map((broker) => cluster.records(broker, NAME))));
       return all.map((records) => records.map(({ offset, value }) => `${offset}:${value}`).join(' '));
     },

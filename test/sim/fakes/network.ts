@@ -23,7 +23,7 @@ function joined(head: Uint8Array, payload: Uint8Array) {
   return message;
 }
 
-/** One direction of a connection. Like TCP, it keeps the order, and a cut only holds things up. */
+/** One direction of a connection. Like TCP, it keeps the order, and a partition only holds things up. */
 class Pipe {
   readonly #network: SimNetwork;
   readonly #hosts: readonly string[];
@@ -63,7 +63,7 @@ interface Connection {
   reset(): void;
 }
 
-/** Hosts go by name, and `ws://NAME` reaches one. It may delay, cut one way or both, and reset connections. */
+/** Hosts go by name, and `ws://NAME` reaches one. It may delay, partition one way or both, and reset connections. */
 export class SimNetwork {
   readonly clock: SimClock;
   readonly stalled = new Set<Pipe>();
@@ -73,8 +73,8 @@ export class SimNetwork {
   readonly #random: Random;
   readonly #listeners = new Map<string, Listener>();
   readonly #connections = new Set<Connection>();
-  /** Each cut, with the ways that it blocks. They may overlap. */
-  readonly #cuts = new Set<readonly string[]>();
+  /** Each partition, with the ways that it blocks. They may overlap. */
+  readonly #partitions = new Set<readonly string[]>();
   #blocked = new Set<string>();
   readonly #off = new Set<string>();
 
@@ -88,17 +88,17 @@ export class SimNetwork {
   }
 
   passes(hosts: readonly string[]) {
-    if (this.#cuts.size + this.#off.size === 0) return true;
+    if (this.#partitions.size + this.#off.size === 0) return true;
     return hosts.every((host, i) => !this.#off.has(host) && !this.#blocked.has(`${host}>${hosts[i + 1]}`));
   }
 
-  /** Nothing gets from `from` to `to`. Gives what heals this cut alone. */
-  cutOneWay(from: string, to: string) {
-    return this.#cut([`${from}>${to}`]);
+  /** Nothing gets from `from` to `to`. Gives what heals this partition alone. */
+  partitionOneWay(from: string, to: string) {
+    return this.#block([`${from}>${to}`]);
   }
 
-  cut(a: string, ...others: string[]) {
-    return this.#cut(others.flatMap((b) => [`${a}>${b}`, `${b}>${a}`]));
+  partition(a: string, ...others: string[]) {
+    return this.#block(others.flatMap((b) => [`${a}>${b}`, `${b}>${a}`]));
   }
 
   /** The host sends and answers nothing, not even a refusal. */
@@ -111,10 +111,10 @@ export class SimNetwork {
     this.#flush();
   }
 
-  /** Ends every cut. Hosts that are unplugged stay so. */
+  /** Ends every partition. Hosts that are unplugged stay so. */
   heal() {
-    this.#cuts.clear();
-    this.#cutsChanged();
+    this.#partitions.clear();
+    this.#partitionsChanged();
   }
 
   listen(host: string, listener: Listener) {
@@ -135,16 +135,16 @@ export class SimNetwork {
     return { connect: (url, events, signal) => this.#connect(host, clock, url, events, signal) };
   }
 
-  #cut(ways: readonly string[]) {
-    this.#cuts.add(ways);
-    this.#cutsChanged();
+  #block(ways: readonly string[]) {
+    this.#partitions.add(ways);
+    this.#partitionsChanged();
     return () => {
-      if (this.#cuts.delete(ways)) this.#cutsChanged();
+      if (this.#partitions.delete(ways)) this.#partitionsChanged();
     };
   }
 
-  #cutsChanged() {
-    this.#blocked = new Set([...this.#cuts].flat());
+  #partitionsChanged() {
+    this.#blocked = new Set([...this.#partitions].flat());
     this.#flush();
   }
 

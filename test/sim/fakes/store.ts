@@ -13,7 +13,7 @@ export class SimStore {
   /** The truth, which tests may write to as the operator would. */
   readonly memory = new MemoryStore();
   /** Hosts that cannot reach it. */
-  readonly cutOff = new Set<string>();
+  readonly isolated = new Set<string>();
   /** Every status that each partition has had, oldest first. */
   readonly history = new Map<string, PartitionStatus[]>();
   readonly current = new Map<string, StoredPartition>();
@@ -52,11 +52,11 @@ export class SimStore {
       new Promise<T>((resolve, reject) => {
         const error = () => new LogtopicError('STORE_UNAVAILABLE', 'The store did not answer in time.');
         const timer = clock.after(this.#timeoutMs, () => reject(error()));
-        if (fate === 'lost' || this.cutOff.has(host)) return;
+        if (fate === 'lost' || this.isolated.has(host)) return;
         const delayMs = fate === 'late' ? this.#timeoutMs + this.#random.next() * this.lateMs : this.#latency();
         this.#clock.after(delayMs, () => {
           void work().then((result) => {
-            if (fate !== 'normal' || this.cutOff.has(host)) return;
+            if (fate !== 'normal' || this.isolated.has(host)) return;
             clock.after(this.#latency(), () => {
               timer.cancel();
               resolve(result);
@@ -71,7 +71,7 @@ export class SimStore {
         const events: (() => void)[] = [];
         let stopped = false;
         const deliver = () => {
-          if (this.cutOff.has(host)) return void (stopped || clock.after(this.#timeoutMs / 2, deliver));
+          if (this.isolated.has(host)) return void (stopped || clock.after(this.#timeoutMs / 2, deliver));
           while (!stopped && events.length > 0) events.shift()!();
         };
         const queue = (event: () => void) => {

@@ -226,7 +226,7 @@ export class GroupWorkload implements Workload {
       powerCut: () => (network.unplug(app.host), kill()),
       stall: () => (app.clock.pause(), later(() => app.clock.resume())),
       cutOff: () => (network.unplug(app.host), later(() => app.clock.state !== 'killed' && network.plugIn(app.host))),
-      cutLink: () => later(network.cut(app.host, this.#random.pick(brokers).host)),
+      partitionLink: () => later(network.partition(app.host, this.#random.pick(brokers).host)),
       reset: () => network.resetConnections(app.host),
       close: () => (this.#apps.delete(app), app.consumer.close()),
       abandon: () => {

@@ -82,7 +82,7 @@ export class KafkaGroupWorkload implements Workload {
       kill,
       restart: () => (kill(), this.#join(member.instance)),
       stall: () => (environment.clock.pause(), later(() => environment.clock.resume())),
-      cutLink: () => later(network.cut(host, this.#random.pick(brokers).host)),
+      partitionLink: () => later(network.partition(host, this.#random.pick(brokers).host)),
       reset: () => network.resetConnections(host),
       leave: () => (this.#members.delete(member), (member.leaving = true)),
     };

@@ -25,7 +25,7 @@ const KEYS = 8;
 
 /**
  * Real producers and a real consumer. No error may reach them; acknowledged records must survive once, in the
- * order of the calls that sent them; nothing that was read may vanish; nothing may be removed early; and in the end all copies must agree.
+ * order of the calls that sent them; nothing that was read may vanish; nothing may be removed early; and in the end all replicas must agree.
  */
 export class RecordWorkload implements Workload {
   readonly #cluster: Cluster;
@@ -68,7 +68,7 @@ export class RecordWorkload implements Workload {
     await cluster.until('writes resume', () => this.acknowledgements > before);
     this.#writing = false;
     await cluster.until('every record is acknowledged', () => this.#unacknowledged === 0);
-    await cluster.until('all copies and the reader have every record', () =>
+    await cluster.until('all replicas and the reader have every record', () =>
       this.#names.every((name, partition) => {
         const end = this.#acknowledged[partition]!.size;
         const logs = cluster.holders(name).map((broker) => broker.logs.get(name));
@@ -211,17 +211,18 @@ export class RecordWorkload implements Workload {
     for (const broker of cluster.holders(name)) {
       const held = await cluster.run(cluster.records(broker, name));
       const { startOffset, endOffset } = broker.logs.get(name)!;
-      const copy = `${broker.host}'s copy of ${name}`;
-      assert.equal(endOffset, all.length, `${copy} ends at ${endOffset}, after ${all.length} records.`);
-      for (const record of held) assert.deepEqual(record, all[record.offset], `${copy} differs at ${record.offset}.`);
+      const replica = `${broker.host}'s replica of ${name}`;
+      assert.equal(endOffset, all.length, `${replica} ends at ${endOffset}, after ${all.length} records.`);
+      for (const record of held)
+        assert.deepEqual(record, all[record.offset], `${replica} differs at ${record.offset}.`);
       const kept = (records: Written[]) => records.filter(({ offset }) => offset >= startOffset);
-      if (supersededMs === Infinity) assert.deepEqual(kept(held), kept(all), `${copy} has lost records.`);
-      else assert.deepEqual(tableOf(kept(held)), tableOf(kept(all)), `${copy} has lost or revived a key.`);
+      if (supersededMs === Infinity) assert.deepEqual(kept(held), kept(all), `${replica} has lost records.`);
+      else assert.deepEqual(tableOf(kept(held)), tableOf(kept(all)), `${replica} has lost or revived a key.`);
       const offsets = new Set(held.map(({ offset }) => offset));
       for (const { record, sentAt } of sent.slice(startOffset)) {
         const leastMs = newest.has(record) ? Math.max(supersededMs, tombstoneMs) : supersededMs;
         const mayBeGone = cluster.clock.elapsed() - sentAt >= leastMs;
-        assert.ok(offsets.has(record.offset) || mayBeGone, `${copy} lost ${record.offset} before ${leastMs} ms.`);
+        assert.ok(offsets.has(record.offset) || mayBeGone, `${replica} lost ${record.offset} before ${leastMs} ms.`);
       }
     }
     this.#starts.check(name, sent, anyMs);

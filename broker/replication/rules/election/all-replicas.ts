@@ -4,11 +4,11 @@ import type { SurveyAnswer } from '../../../../protocol/messages/peer.ts';
 import type { PartitionSpec, PartitionStatus, StoredPartition } from '../../../store/store.ts';
 import { holders, inIsr, isUsable, makeStatus } from '../statuses.ts';
 
-/** A copy that stayed silent during `recover` may hold later numbers than any we saw; the jump outruns them. */
+/** A replica that stayed silent during `recover` may hold later numbers than any we saw; the jump outruns them. */
 const RECOVERY_JUMP = 1_000;
 
 /**
- * The most advanced copy. The last batch's epoch would not do: a leader can commit an earlier epoch's records
+ * The most advanced replica. The last batch's epoch would not do: a leader can commit an earlier epoch's records
  * without writing any of its own, and a longer log from an epoch in between must then lose.
  */
 export function best(spec: PartitionSpec, answers: readonly SurveyAnswer[]): SurveyAnswer {
@@ -38,7 +38,7 @@ function lastKnown(status: PartitionStatus | undefined, answers: readonly Survey
 /** The answers from brokers that were last in sync and still have the log that they had then. */
 function heirs(last: PartitionStatus, answers: readonly SurveyAnswer[]): SurveyAnswer[] {
   return answers.filter(
-    (answer) => inIsr(last, answer) || (!answer.blank && last.inSync.some((member) => member.broker === answer.broker)),
+    (answer) => inIsr(last, answer) || (!answer.blank && last.inSync.some(({ broker }) => broker === answer.broker)),
   );
 }
 
@@ -79,7 +79,7 @@ export function nextEpoch(
   return Math.max(status?.epoch ?? 0, ...answers.map((answer) => answer.promisedEpoch)) + (jump ? RECOVERY_JUMP : 1);
 }
 
-/** The status that makes the best of the copies, which have all promised `epoch`, the only member. */
+/** The status that makes the best of the replicas, which have all promised `epoch`, the whole ISR. */
 export function elect(
   spec: PartitionSpec,
   status: PartitionStatus | undefined,

@@ -19,7 +19,7 @@ export interface Successor {
 
 export interface Choice {
   readonly to: number;
-  /** Whether this broker should leave the set in the same write. */
+  /** Whether this broker should leave the ISR in the same write. */
   readonly drop: boolean;
   readonly urgent: boolean;
 }
