@@ -13,6 +13,8 @@ import { threadCleaner } from './log/compaction/cleaner-thread.ts';
 import { openLogDirectory } from './log/directory/directory.ts';
 import type { LogDirectory } from './log/log.ts';
 import { workerScanThread } from './log/scan/scan-thread.ts';
+import { createNetContext } from './net/context.ts';
+import type { NetContext } from './net/context.ts';
 import { startService } from './service/service.ts';
 import type { Service, ServiceOptions } from './service/service.ts';
 import { partitionName } from './store/store.ts';
@@ -108,15 +110,8 @@ async function start(
   const metrics = new Metrics();
   const { meter } = metrics;
   undo.push(() => metrics.stop());
-  const listener = new HttpListener({
-    host,
-    port: options.port,
-    origins,
-    tls,
-    meter,
-    logger,
-    sendfile: sendfileWanted(),
-  });
+  const net = createNetContext({ tls, meter, logger, sendfile: sendfileWanted() });
+  const listener = new HttpListener(net, origins);
   const parts: { service?: Service; directory?: LogDirectory } = {};
 
   // This port opens first and closes last, so that a liveness probe never kills a broker that is recovering or syncing.
@@ -126,7 +121,7 @@ async function start(
     origins,
     metrics,
     observe: async () => ({
-      ...(await observe(parts, listener)),
+      ...(await observe(parts, net)),
       certificateStartsAt: tls.startsAt,
       certificateExpiresAt: tls.expiresAt,
     }),
@@ -143,17 +138,10 @@ async function start(
   undo.push(() => directory.close());
   undo.push(() => parts.service?.stop());
   undo.push(() => listener.close());
-  const port = await listener.listen();
-  const kafka =
-    options.kafka &&
-    new (await import('./listeners/kafka/listener.ts')).KafkaListener({
-      host,
-      port: options.kafka.port,
-      context: listener.context,
-      tls,
-    });
+  const port = await listener.listen(host, options.port);
+  const kafka = options.kafka && new (await import('./listeners/kafka/listener.ts')).KafkaListener(net);
   undo.push(() => kafka?.close());
-  const kafkaPort = await kafka?.listen();
+  const kafkaPort = await kafka?.listen(host, options.kafka!.port);
   const name = ['0.0.0.0', '::'].includes(host) ? '127.0.0.1' : host.includes(':') ? `[${host}]` : host;
   const addresses = {
     url: access.secured(`ws://${name}:${port}`),
@@ -173,7 +161,7 @@ async function start(
     operatorAsked: options.operatorAsked,
     transport: access.peers,
     authority,
-    groupMemory: listener.context.memory.forGroups(),
+    groupMemory: net.memory.forGroups(),
     brokerUrl,
     createTopic,
   });
@@ -207,9 +195,10 @@ function sendfileWanted(): boolean {
 
 async function observe(
   { service, directory }: { service?: Service; directory?: LogDirectory },
-  { inboundBytes, context: { memory } }: HttpListener,
+  { budgets, memory }: NetContext,
 ): Promise<Observed> {
   if (!service || !directory) return {};
+  const inboundBytes = budgets.bytes;
   const lag = await service.groupLag();
   return {
     lag,

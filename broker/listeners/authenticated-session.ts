@@ -39,40 +39,31 @@ export interface Caller {
 /** A caller who has been let in, for one connection or one POST. It counts against the caller's quota until then. */
 export class AuthenticatedSession {
   readonly caller: Caller;
+  readonly session: Session;
   readonly account: Account;
   /** With the budget of this caller's identity. */
   readonly context: NetContext;
-  #session: Session | undefined;
   #ended: LogtopicError | undefined;
   #onEnded: ((error: LogtopicError) => void) | undefined;
 
   /** It lasts until `carrier` emits `close`. Throws OVERLOADED if there is no memory for it. */
   constructor(backend: Backend, caller: Caller, request: IncomingMessage, carrier: EventEmitter, shared: NetContext) {
     const account = (this.account = shared.memory.open(caller.identity?.name ?? request.socket.remoteAddress ?? ''));
-    const price = connectionPrice(request.socket, request);
-    if (!account.take('connections', price)) throw shared.memory.refuse('connections');
-    carrier.once('close', () => account.add('connections', -price));
+    account.payUntilClosed(carrier, connectionPrice(request.socket, request));
     const ended = (error: LogtopicError): void => {
       this.#ended = error;
       this.#onEnded?.(error);
     };
     const proxied = PROXY_HEADERS.some((name) => name in request.headers);
-    this.#session = backend.openSession(caller.identity, { ended, proxied });
+    this.session = backend.openSession(caller.identity, { ended, proxied });
     const { budget, release } = shared.budgets.lease(caller.identity?.name);
     carrier.once('close', () => {
       release();
       // After the route's own listeners, since a session's open calls are cancelled before it closes.
-      queueMicrotask(() => this.#session?.close());
+      queueMicrotask(() => this.session.close());
     });
     this.caller = caller;
     this.context = { ...shared, budget };
-  }
-
-  /** For a route that calls the service itself. It closes the session too. */
-  takeSession(): Session {
-    const session = this.#session!;
-    this.#session = undefined;
-    return session;
   }
 
   /** When the token expires, or a right is withdrawn. */

@@ -48,4 +48,7 @@ export const LIMITS = {
   requestMs: 120_000,
 };
 
+/** For the last words on a connection that must end. */
+export const CLOSING_MS = 1000;
+
 export type Limits = Readonly<typeof LIMITS>;

@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { PRICES } from './prices.ts';
 import { WorkQueue } from './work-queue.ts';
@@ -72,6 +73,12 @@ export class Account {
     if (!this.budget.allows(this, use, bytes)) return false;
     this.add(use, bytes);
     return true;
+  }
+
+  /** Pays for a connection until `carrier` emits `close`. Throws OVERLOADED if there is no room for it. */
+  payUntilClosed(carrier: EventEmitter, price: number): void {
+    if (!this.take('connections', price)) throw this.budget.refuse('connections');
+    carrier.once('close', () => this.add('connections', -price));
   }
 
   /** After `take` has failed, for one request at a time, so that a crowd slows a connection but does not stop it. */

@@ -1,5 +1,6 @@
 import { close, closeSync, readSync } from 'node:fs';
 import type { Socket } from 'node:net';
+import { giveBack, takeBuffer } from '../../util/buffer-pool.ts';
 import type { FileSlice } from '../system/disk.ts';
 import {
   duplicate,
@@ -15,12 +16,12 @@ import type { Sent } from '../system/libc.ts';
 import type { NetMeter, SendSource } from '../system/meter.ts';
 import { coldLimiter } from '../system/thread-pool.ts';
 import type { Account } from './memory-budget.ts';
+import { descriptorOf } from './socket-internals.ts';
 
 /** When the socket is full, this much goes through Node, whose write callback then tells us that there is room. */
 const NUDGE_BYTES = 4096;
 const COPY_BYTES = 256 * 1024;
 const SMALL_COPY_BYTES = 16 * 1024;
-const MAX_SPARE_BUFFERS = 16;
 /** The kernel keeps pages that a socket still refers to, so each drop also covers what was sent just before. */
 const DROP_BEHIND_BYTES = 16 * 1024 * 1024;
 const MAX_SHARED_BYTES = 64 * 1024;
@@ -29,8 +30,6 @@ const MAX_SHARED_BYTES = 64 * 1024;
  * TCP, and then every connection crawls. Bytes that are on their way do not count against this limit.
  */
 const UNSENT_BYTES = 256 * 1024;
-
-const spareBuffers: Buffer[] = [];
 
 interface SharedRead {
   readonly slice: FileSlice;
@@ -130,14 +129,6 @@ async function forget({ file, position, size }: FileSlice): Promise<void> {
   await file.dropCache(from, position + size - from).catch(() => {});
 }
 
-/** Ask again after every `await`: once closed, a descriptor's number goes to the next socket or file. */
-function descriptorOf(socket: Socket): number {
-  // Node has no public way to get it.
-  const descriptor = (socket as { _handle?: { fd?: number } | null })._handle?.fd;
-  if (socket.destroyed || descriptor === undefined || descriptor < 0) throw new Error('The connection has ended.');
-  return descriptor;
-}
-
 function fileOf(slice: FileSlice): number {
   if (slice.file.descriptor === undefined) throw new ShortFileError(slice);
   return slice.file.descriptor;
@@ -194,7 +185,7 @@ async function copy(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<voi
   const { account } = sink;
   const large = head.length + slice.size > SMALL_COPY_BYTES && !account.budget.isAbove('roomy');
   const buffer = large
-    ? (spareBuffers.pop() ?? Buffer.allocUnsafeSlow(COPY_BYTES))
+    ? takeBuffer(COPY_BYTES)
     : Buffer.allocUnsafe(Math.min(SMALL_COPY_BYTES, head.length + slice.size));
   // TLS keeps a copy of its own.
   account.add('unsent', 2 * buffer.length);
@@ -204,10 +195,10 @@ async function copy(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<voi
     account.add('unsent', -2 * buffer.length);
   }
   // Only now is the buffer surely free: after a failure, Node may still refer to it.
-  if (large && spareBuffers.length < MAX_SPARE_BUFFERS) spareBuffers.push(buffer);
+  giveBack(buffer);
 }
 
-async function copyThrough(buffer: Buffer, sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
+async function copyThrough(buffer: Uint8Array, sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
   let filled = 0;
   if (head.length < buffer.length && head.length < COPY_BYTES / 2) {
     buffer.set(head);

@@ -15,10 +15,10 @@ export function waitingSocketLimit(): number {
 }
 
 /** Set while another caller would take descriptors that the log and the probes need. */
-export function descriptorRefusal(socket?: Socket): LogtopicError | undefined {
+export function descriptorRefusal(): LogtopicError | undefined {
   const limit = descriptorLimit();
   const most = shareDescriptors(limit).sockets - 2 * waitingSocketLimit();
-  if (held.size < most || (socket && held.has(socket))) return undefined;
+  if (held.size < most) return undefined;
   const message = `The broker has the ${most} connections that its limit of ${limit} open files allows. Try again later.`;
   return new LogtopicError('OVERLOADED', message);
 }

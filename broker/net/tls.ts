@@ -58,13 +58,8 @@ export class Tls {
     this.#watchers.add(watcher);
   }
 
-  /**
-   * Calls `serve` with the socket to use from now on: the same one at once without TLS, else one on top of it. A
-   * caller who starts in the clear where TLS is due goes to `refuse`. The listener limits the time for all this.
-   */
+  /** Calls `serve` with a secure socket on top of this one. A caller who starts in the clear goes to `refuse`. */
   accept(socket: Socket, serve: (socket: Socket) => void, refuse: (socket: Socket) => void = hangUp): void {
-    if (!this.#loaded) return serve(socket);
-    socket.on('error', () => {});
     socket.once('readable', () => {
       const first = socket.read() as Buffer | null;
       if (!first || !this.#loaded) return hangUp(socket);

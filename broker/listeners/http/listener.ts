@@ -4,99 +4,55 @@ import type { Socket } from 'node:net';
 import { WebSocketServer } from 'ws';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../../protocol/frame.ts';
-import { collectGarbage } from '../../system/collect-garbage.ts';
-import { requireDescriptors } from '../../system/descriptors.ts';
-import type { NetMeter, Route } from '../../system/meter.ts';
-import type { Logger } from '../../system/system.ts';
-import { CloseCode, WebSocketConnection } from '../websocket/connection.ts';
+import { Acceptor } from '../../net/acceptor.ts';
 import type { NetContext } from '../../net/context.ts';
-import type { Handler } from '../websocket/connection.ts';
+import type { Limits } from '../../net/limits.ts';
+import { descriptorRefusal } from '../../net/socket-budget.ts';
+import { requireDescriptors } from '../../system/descriptors.ts';
+import type { Route } from '../../system/meter.ts';
+import { AuthenticatedSession } from '../authenticated-session.ts';
+import type { Backend, Caller } from '../authenticated-session.ts';
+import type { JsonRoutes } from '../json/routes.ts';
+import { WebSocketConnection } from '../websocket/connection.ts';
+import type { Serve } from '../websocket/connection.ts';
+import { pipeTo } from '../wire/pipe.ts';
+import { WireSession } from '../wire/session.ts';
 import { serveConsole } from './console.ts';
 import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './credentials.ts';
 import { serveHealth } from './health.ts';
+import type { OriginPolicy } from './origins.ts';
 import {
   declineUpgrade,
   errorBody,
   exchangeOf,
-  listenOn,
   refuseUpgrade,
   respond,
   statusOf,
   wantsWebSocket,
 } from './responses.ts';
 import type { Upgrade } from './responses.ts';
-import { InboundBudgets } from '../../net/inbound-budget.ts';
-import type { JsonRoutes } from '../json/routes.ts';
-import { LIMITS } from '../../net/limits.ts';
-import type { Limits } from '../../net/limits.ts';
-import { PendingConnections } from '../../net/pending-connections.ts';
-import { MemoryBudget } from '../../net/memory-budget.ts';
-import type { OriginPolicy } from './origins.ts';
-import { pipeTo } from '../wire/pipe.ts';
 import { parseTarget, ROUTES } from './routes.ts';
-import { SliceSender } from '../../net/slice-sender.ts';
-import { descriptorRefusal } from '../../net/socket-budget.ts';
-import type { Tls } from '../../net/tls.ts';
-import { AuthenticatedSession } from '../authenticated-session.ts';
-import type { Backend, Caller } from '../authenticated-session.ts';
-import { WireSession } from '../wire/session.ts';
 
 /** Sockets beyond the limit on connections, so that those who are over it can be told so. */
 const SPARE_SOCKETS = 256;
-const CLOSING_MS = 1000;
-
-const ignore = (): void => {};
-
-export interface ListenerOptions {
-  readonly host: string;
-  readonly port: number;
-  readonly origins: OriginPolicy;
-  readonly tls?: Tls | undefined;
-  readonly meter: NetMeter;
-  readonly logger: Logger;
-  /** False sends files by reading and writing. */
-  readonly sendfile: boolean;
-  readonly limits?: Partial<Limits> | undefined;
-}
+const IN_THE_CLEAR = new LogtopicError('BAD_REQUEST', 'This broker uses TLS. Connect with wss:// or https://.');
 
 /** The broker's main port: the wire protocol, the pipe to other brokers, and the JSON and HTTP routes. */
 export class HttpListener {
-  readonly #options: ListenerOptions;
   readonly #context: NetContext;
+  readonly #origins: OriginPolicy;
   readonly #readerLimits: Limits;
-  readonly #pending: PendingConnections;
   readonly #server: Server;
+  readonly #acceptor: Acceptor;
   readonly #webSockets: Record<'binary' | 'text', WebSocketServer>;
-  readonly #sockets = new Set<Socket>();
-  readonly #connections = new Set<WebSocketConnection>();
-  #ticker: NodeJS.Timeout | undefined;
   #backend: Backend | undefined;
   #json: Promise<JsonRoutes> | undefined;
 
-  constructor(options: ListenerOptions) {
-    const { meter, logger } = options;
-    const limits = { ...LIMITS, ...options.limits };
-    this.#options = options;
-    const slices = new SliceSender(meter, options.sendfile);
-    const memory = new MemoryBudget(
-      limits.memoryBytes,
-      (use) => meter.shortOfMemory(use),
-      // The budget is a third of the process's allowance, so this is half of that.
-      () => (process.memoryUsage.rss() > 1.5 * limits.memoryBytes ? collectGarbage() : undefined),
-    );
-    const budgets = new InboundBudgets(limits, memory);
-    this.#context = {
-      sendfile: options.sendfile,
-      limits,
-      meter,
-      logger,
-      slices,
-      memory,
-      budgets,
-      budget: budgets.lease(undefined).budget,
-    };
+  constructor(context: NetContext, origins: OriginPolicy) {
+    const { limits } = context;
+    this.#context = context;
+    this.#origins = origins;
     this.#readerLimits = { ...limits, outboundPauseBytes: limits.jsonReaderPauseBytes };
-    this.#pending = new PendingConnections(limits, memory);
     const accepting = (maxPayload: number): WebSocketServer =>
       new WebSocketServer({ noServer: true, clientTracking: false, maxPayload, handleProtocols: chooseSubprotocol });
     this.#webSockets = { binary: accepting(MAX_MESSAGE_BYTES), text: accepting(limits.jsonMessageBytes) };
@@ -111,42 +67,28 @@ export class HttpListener {
       ...{ shouldUpgradeCallback: wantsWebSocket },
     });
     this.#server.maxConnections = limits.connections + SPARE_SOCKETS;
-    this.#takeSockets();
+    // The acceptor comes between the port and the HTTP server, so that TLS can be turned on while the broker runs.
+    const serveHttp = (this.#server.listeners('connection')[0] as (socket: Socket) => void).bind(this.#server);
+    this.#server.removeAllListeners('connection');
+    this.#acceptor = new Acceptor(this.#server, context, serveHttp, (socket) => refuseUpgrade(socket, IN_THE_CLEAR));
     this.#server.on('request', (request, response) => {
-      if (!this.#pending.requested(request.socket, response)) return;
+      if (!this.#acceptor.pending.requested(request.socket, response)) return;
       this.#request(request, response).catch((cause) => {
         const error = this.#refused(cause);
         if (!response.headersSent) respond(response, statusOf(error), errorBody(error));
       });
     });
     this.#server.on('upgrade', (request, socket: Socket, head) => {
-      // An error is followed by `close`, which is what every route acts on.
-      socket.off('error', ignore).on('error', ignore);
-      this.#pending.hurry(socket);
-      if (!wantsWebSocket(request)) return declineUpgrade(this.#server, { request, socket, head });
-      this.#upgrade({ request, socket, head }).catch((cause) => refuseUpgrade(socket, this.#refused(cause)));
+      const upgrade = { request, socket, head };
+      this.#acceptor.pending.hurry(socket);
+      if (!wantsWebSocket(request)) return serveHttp(declineUpgrade(upgrade));
+      this.#upgrade(upgrade).catch((cause) => refuseUpgrade(socket, this.#refused(cause)));
     });
   }
 
-  /** For another port to share its limits. */
-  get context(): NetContext {
-    return this.#context;
-  }
-
-  get inboundBytes(): number {
-    return this.#context.budgets.bytes;
-  }
-
   /** Gives the port. Until `serve`, callers are told to try again. */
-  async listen(): Promise<number> {
-    const port = await listenOn(this.#server, this.#options.host, this.#options.port, '--port');
-    this.#server.on('error', (error) => this.#context.logger.error({ error }, 'Cannot accept a connection'));
-    this.#ticker = setInterval(() => {
-      for (const connection of this.#connections) connection.tick();
-      this.#pending.tick();
-      this.#context.budgets.tidy();
-    }, this.#context.limits.tickMs);
-    return port;
+  listen(host: string, port: number): Promise<number> {
+    return this.#acceptor.listen(host, port, '--port');
   }
 
   serve(backend: Backend): void {
@@ -158,37 +100,11 @@ export class HttpListener {
     await this.#json?.then((json) => json.endReaders());
   }
 
-  /** Lets queued replies leave, for a moment at most. */
-  async close(): Promise<void> {
+  close(): Promise<void> {
     this.#backend = undefined;
-    clearInterval(this.#ticker);
-    const closed = new Promise((resolve) => this.#server.close(resolve));
-    await this.#json?.then((json) => json.close());
-    for (const connection of this.#connections) connection.close(CloseCode.goingAway, 'The broker is stopping.');
-    this.#server.closeIdleConnections();
-    const timer = setTimeout(() => this.#sockets.forEach((socket) => socket.destroy()), CLOSING_MS);
-    await closed;
-    clearTimeout(timer);
-  }
-
-  /** Comes between the port and the HTTP server, so that TLS can be turned on while the broker runs. */
-  #takeSockets(): void {
-    const { tls } = this.#options;
-    const [serveHttp] = this.#server.listeners('connection') as ((socket: Socket) => void)[];
-    const inTheClear = new LogtopicError('BAD_REQUEST', 'This broker uses TLS. Connect with wss:// or https://.');
-    tls?.onEnabled(() => this.#sockets.forEach((socket) => socket.destroy()));
-    this.#server.removeAllListeners('connection').on('connection', (socket: Socket) => {
-      const serve = (secured: Socket): void => {
-        this.#pending.wrapped(socket, secured);
-        serveHttp!.call(this.#server, secured);
-      };
-      // It has been here before, and its upgrade was declined.
-      if (this.#sockets.has(socket) || 'encrypted' in socket) return serveHttp!.call(this.#server, socket);
-      this.#sockets.add(socket);
-      socket.on('close', () => this.#sockets.delete(socket));
-      this.#pending.enter(socket);
-      if (tls) tls.accept(socket, serve, () => refuseUpgrade(socket, inTheClear));
-      else serve(socket);
+    return this.#acceptor.close(async () => {
+      await this.#json?.then((json) => json.close());
+      this.#server.closeIdleConnections();
     });
   }
 
@@ -200,7 +116,7 @@ export class HttpListener {
   async #request(request: IncomingMessage, response: ServerResponse): Promise<void> {
     if (serveHealth(request, response, this.#backend)) return;
     const { origin } = request.headers;
-    this.#options.origins.check(request.headers);
+    this.#origins.check(request.headers);
     if (await serveConsole(request, response)) return;
     response.setHeader('vary', 'origin');
     if (origin !== undefined) response.setHeader('access-control-allow-origin', origin);
@@ -228,37 +144,37 @@ export class HttpListener {
     const json = await this.#jsonRoutes(backend);
     if (request.socket.destroyed) return;
     const exchange = exchangeOf(request, response);
-    const session = new AuthenticatedSession(backend, caller, request, exchange, this.#context);
-    exchange.on('close', this.#pending.pass(request.socket));
+    const authenticated = new AuthenticatedSession(backend, caller, request, exchange, this.#context);
+    exchange.on('close', this.#acceptor.pending.pass(request.socket));
     exchange.on('close', this.#context.meter.connected('post'));
-    await json.post(session, target, request, response);
+    await json.post(authenticated, target, request, response);
   }
 
   async #upgrade(upgrade: Upgrade): Promise<void> {
-    this.#options.origins.check(upgrade.request.headers);
+    this.#origins.check(upgrade.request.headers);
     const target = parseTarget(upgrade.request.url ?? '');
     if (!target || target.route === 'post') {
       const error = new LogtopicError('BAD_REQUEST', `There is no WebSocket at this path. ${ROUTES}`);
       return refuseUpgrade(upgrade.socket, error, 404);
     }
     const backend = this.#admit();
-    const session = await this.#openSession(backend, upgrade);
-    if (!session) return;
+    const authenticated = await this.#openSession(backend, upgrade);
+    if (!authenticated) return;
     if (target.route !== 'wire') {
       const json = await this.#jsonRoutes(backend);
       const serve =
         target.route === 'produce'
-          ? json.produce(session, target)
-          : await json.consume(session, target, upgrade.socket);
-      return this.#accept(target.route, session, upgrade, serve);
+          ? json.produce(authenticated, target)
+          : await json.consume(authenticated, target, upgrade.socket);
+      return this.#accept(target.route, authenticated, upgrade, serve);
     }
     const asked = target.query.get('broker');
     if (asked === null || asked === String(backend.broker)) {
       return this.#accept(
         'wire',
-        session,
+        authenticated,
         upgrade,
-        (connection) => new WireSession(session.takeSession(), session.account, connection),
+        (connection) => new WireSession(authenticated.session, authenticated.account, connection),
       );
     }
     const url = /^\d{1,4}$/.test(asked) ? backend.urlOf(Number(asked)) : undefined;
@@ -267,18 +183,7 @@ export class HttpListener {
       throw new LogtopicError('BAD_REQUEST', message);
     }
     upgrade.socket.on('close', this.#context.meter.connected('pipe'));
-    session.account.shed = () => {
-      this.#context.meter.dropped('memory');
-      upgrade.socket.destroy();
-    };
-    // The other broker learns the same, and has a moment to say why.
-    session.onEnded(() => setTimeout(() => upgrade.socket.destroy(), CLOSING_MS).unref());
-    pipeTo(
-      { broker: Number(asked), url, tls: this.#options.tls?.clientOptions },
-      upgrade,
-      this.#context.limits,
-      session.account,
-    );
+    pipeTo(Number(asked), url, upgrade, authenticated);
   }
 
   /** Gives nothing if the caller has gone, or has been refused already. */
@@ -287,9 +192,9 @@ export class HttpListener {
     try {
       const caller = await this.#authenticate(backend, request);
       if (socket.destroyed) return undefined;
-      const session = new AuthenticatedSession(backend, caller, request, socket, this.#context);
-      this.#pending.pass(socket);
-      return session;
+      const authenticated = new AuthenticatedSession(backend, caller, request, socket, this.#context);
+      this.#acceptor.pending.pass(socket);
+      return authenticated;
     } catch (cause) {
       if (!isFromPage(request.headers)) throw cause;
       refuseOverWebSocket(upgrade, this.#refused(cause));
@@ -297,25 +202,16 @@ export class HttpListener {
     }
   }
 
-  #accept(
-    route: Route,
-    session: AuthenticatedSession,
-    upgrade: Upgrade,
-    serve: (connection: WebSocketConnection) => Handler,
-  ): void {
+  #accept(route: Route, authenticated: AuthenticatedSession, upgrade: Upgrade, serve: Serve): void {
     if (upgrade.socket.destroyed) return;
     this.#admit();
-    const { context } = session;
+    const { context } = authenticated;
     const limits = route === 'consume' ? this.#readerLimits : context.limits;
-    const connection = new WebSocketConnection({ ...context, limits }, upgrade.socket, session.account);
-    const ended = this.#context.meter.connected(route);
-    this.#connections.add(connection);
-    upgrade.socket.on('close', () => {
-      this.#connections.delete(connection);
-      ended();
-    });
-    connection.accept(route === 'wire', this.#webSockets[route === 'wire' ? 'binary' : 'text'], upgrade, serve);
-    session.onEnded((error) => {
+    const connection = new WebSocketConnection({ ...context, limits }, upgrade.socket, authenticated.account);
+    upgrade.socket.on('close', context.meter.connected(route));
+    this.#acceptor.watch(connection);
+    connection.accept(this.#webSockets[route === 'wire' ? 'binary' : 'text'], upgrade, route === 'wire', serve);
+    authenticated.onEnded((error) => {
       if (route !== 'wire') connection.sendTexts([JSON.stringify(errorBody(error))]);
       connection.fail(error);
     });
@@ -326,7 +222,7 @@ export class HttpListener {
     const refusal = descriptorRefusal();
     if (refusal) throw refusal;
     const { connections } = this.#context.limits;
-    if (this.#sockets.size <= connections) return this.#backend;
+    if (this.#acceptor.socketCount <= connections) return this.#backend;
     throw new LogtopicError('OVERLOADED', `The broker has its limit of ${connections} connections. Try again later.`);
   }
 

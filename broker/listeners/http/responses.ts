@@ -1,9 +1,8 @@
 import { EventEmitter } from 'node:events';
 import { STATUS_CODES } from 'node:http';
-import type { IncomingMessage, Server, ServerResponse } from 'node:http';
-import type { AddressInfo, Server as NetServer, Socket } from 'node:net';
-import { LogtopicError, messageOf } from '../../../protocol/errors.ts';
-import type { ErrorCode } from '../../../protocol/errors.ts';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import type { ErrorCode, LogtopicError } from '../../../protocol/errors.ts';
 
 export interface Upgrade {
   readonly request: IncomingMessage;
@@ -89,26 +88,14 @@ export function wantsWebSocket({ headers }: IncomingMessage): boolean {
   return headers.upgrade?.toLowerCase() === 'websocket';
 }
 
-/** Java's HTTP client and `curl --http2` offer HTTP/2 with a plain request. This serves it as if they had not. */
-export function declineUpgrade(server: Server, { request, socket, head }: Upgrade): void {
+/** Java's HTTP client and `curl --http2` offer HTTP/2 with a plain request. This puts it back without the offer. */
+export function declineUpgrade({ request, socket, head }: Upgrade): Socket {
   const headers = Object.entries(request.headers).filter(([name]) => name !== 'upgrade');
-  const lines = [`${request.method} ${request.url} HTTP/1.1`, ...headers.map((pair) => pair.join(': '))];
-  socket.unshift(Buffer.concat([Buffer.from(`${lines.join('\r\n')}\r\n\r\n`, 'latin1'), head]));
-  server.emit('connection', socket);
+  socket.unshift(requestBytes(`${request.method} ${request.url}`, headers, head));
+  return socket;
 }
 
-/** Gives the port. `flag` is what the user would change if it is taken. */
-export function listenOn(server: NetServer, host: string, port: number, flag: string): Promise<number> {
-  return new Promise((resolve, reject) => {
-    const fail = (cause: NodeJS.ErrnoException): void => {
-      const why = cause.code === 'EADDRINUSE' ? 'it is in use, perhaps by another broker' : messageOf(cause);
-      const message = `Cannot listen on ${host}:${port}: ${why}. Choose another port with ${flag}.`;
-      reject(new LogtopicError('INVALID_CONFIG', message, { cause }));
-    };
-    server.once('error', fail);
-    server.listen({ host, port, backlog: 4096 }, () => {
-      server.off('error', fail);
-      resolve((server.address() as AddressInfo).port);
-    });
-  });
+export function requestBytes(methodAndPath: string, headers: unknown[][], body: Buffer): Buffer {
+  const lines = [`${methodAndPath} HTTP/1.1`, ...headers.map((pair) => pair.join(': '))];
+  return Buffer.concat([Buffer.from(`${lines.join('\r\n')}\r\n\r\n`, 'latin1'), body]);
 }

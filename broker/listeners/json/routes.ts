@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import { systemClock, within } from '../../../util/clock.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import type { NetContext } from '../../net/context.ts';
-import type { Handler, WebSocketConnection } from '../websocket/connection.ts';
+import type { Handler, Serve, WebSocketConnection } from '../websocket/connection.ts';
 import { errorBody, exchangeOf, respond } from '../http/responses.ts';
 import { InboundShare } from '../../net/inbound-budget.ts';
 import { InnerClients } from './inner-clients.ts';
@@ -20,8 +20,6 @@ import { SharedTails } from './shared-tails.ts';
 import { SlowReaders } from './slow-readers.ts';
 import type { Backend, AuthenticatedSession } from '../authenticated-session.ts';
 import type { Reservation } from '../../net/work-queue.ts';
-
-type Serve = (connection: WebSocketConnection) => Handler;
 
 interface Written {
   readonly verdict: Verdict | Promise<Verdict>;

@@ -47,7 +47,7 @@ export interface ConversationEvents {
 }
 
 /** Until it has shown a token, a caller gets no more memory than one needs. */
-const MAX_STRANGER_BYTES = 32 * 1024;
+const MAX_UNAUTHENTICATED_BYTES = 32 * 1024;
 
 const ADVERTISED = Object.values(apis)
   .map(({ key, versions: [first, last] }) => ({ key, first, last }))
@@ -88,7 +88,7 @@ export class Conversation {
     this.#events = events;
   }
 
-  get stranger(): boolean {
+  get unauthenticated(): boolean {
     return this.#backend.service.guarded && !this.#admitted;
   }
 
@@ -98,7 +98,7 @@ export class Conversation {
   }
 
   get maxFrameBytes(): number {
-    return this.stranger ? MAX_STRANGER_BYTES : MAX_MESSAGE_BYTES;
+    return this.unauthenticated ? MAX_UNAUTHENTICATED_BYTES : MAX_MESSAGE_BYTES;
   }
 
   /** Only writes may overlap, and only each other. */
@@ -168,7 +168,7 @@ export class Conversation {
   }
 
   #caller(): Admitted {
-    if (this.#sasl || this.stranger) {
+    if (this.#sasl || this.unauthenticated) {
       const fix = 'Set security.protocol to SASL_SSL or SASL_PLAINTEXT, with PLAIN or OAUTHBEARER.';
       throw new LogtopicError('UNAUTHENTICATED', `This broker asks for a token. ${fix}`);
     }

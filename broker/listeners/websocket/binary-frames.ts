@@ -1,7 +1,7 @@
 import { applyMask } from '../../../client/transport/websocket-mask.ts';
 import { readInt32 } from '../../../protocol/bytes.ts';
 import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
-import { Arrival } from '../../net/arrival.ts';
+import { Framer } from '../../net/framer.ts';
 
 const FINAL_BINARY = 0x82;
 const FINAL_PING = 0x89;
@@ -10,8 +10,7 @@ const MASKED = 0x80;
 const KEY_BYTES = 4;
 
 export interface FrameEvents {
-  /** Whether a message may have all of its memory before it has arrived. */
-  mayReserve(bytes: number): boolean;
+  readonly mayReserve: (bytes: number) => boolean;
   /** The receiver owns the buffer. */
   message(bytes: Uint8Array): void;
   /** A copy of bytes that `ws` must read. */
@@ -23,57 +22,36 @@ export interface FrameEvents {
  * each. Pings and pongs go to `ws`. So does the rest of the stream from the first frame of any other sort, be it a
  * fragment, a close frame or a fault.
  */
-export class BinaryFrames {
+export class BinaryFrames extends Framer {
   readonly #events: FrameEvents;
   readonly #header = new Uint8Array(14);
   readonly #key = new Uint8Array(KEY_BYTES);
   #headerBytes = 0;
-  #arrival: Arrival | undefined;
   #toPassOn = 0;
-  #discarded = false;
 
   constructor(events: FrameEvents) {
+    super(events.mayReserve);
     this.#events = events;
   }
 
-  get heldBytes(): number {
-    return this.#arrival?.heldBytes ?? 0;
-  }
-
-  room(): Uint8Array | undefined {
-    return this.#arrival?.room();
-  }
-
-  /** Lets go of half a message, and ignores all that follows. */
-  discard(): void {
-    this.#arrival = undefined;
-    this.#discarded = true;
-  }
-
-  filled(count: number): void {
-    if (this.#discarded) return;
-    this.#arrival!.filled(count);
-    this.#deliver();
-  }
-
-  received(bytes: Uint8Array): void {
-    for (let at = 0; at < bytes.length && !this.#discarded;) {
-      if (this.#toPassOn > 0) {
-        const part = bytes.subarray(at, at + this.#toPassOn);
-        this.#toPassOn -= part.length;
-        at += part.length;
-        this.#events.other(Buffer.from(part));
-      } else if (this.#arrival) {
-        at = this.#arrival.add(bytes, at);
-        this.#deliver();
-      } else {
-        this.#header[this.#headerBytes++] = bytes[at++]!;
-        if (this.#headerBytes >= 2) this.#readHeader();
-      }
+  protected readHeader(bytes: Uint8Array, at: number): number {
+    if (this.#toPassOn > 0) {
+      const part = bytes.subarray(at, at + this.#toPassOn);
+      this.#toPassOn -= part.length;
+      this.#events.other(Buffer.from(part));
+      return at + part.length;
     }
+    this.#header[this.#headerBytes++] = bytes[at]!;
+    if (this.#headerBytes >= 2) this.#parseHeader();
+    return at + 1;
   }
 
-  #readHeader(): void {
+  protected deliver(message: Uint8Array): void {
+    applyMask(message, this.#key, message, 0);
+    this.#events.message(message);
+  }
+
+  #parseHeader(): void {
     const header = this.#header;
     const short = header[1]! - MASKED;
     const isPingOrPong = header[0] === FINAL_PING || header[0] === FINAL_PONG;
@@ -87,24 +65,13 @@ export class BinaryFrames {
     if (length > MAX_MESSAGE_BYTES) return this.#passOn(Infinity);
     for (let index = 0; index < KEY_BYTES; index++) this.#key[index] = header[keyAt + index]!;
     this.#headerBytes = 0;
-    this.#arrival = new Arrival(length, this.#mayReserve);
-    this.#deliver();
+    this.expect(length);
   }
-
-  readonly #mayReserve = (bytes: number): boolean => this.#events.mayReserve(bytes);
 
   #passOn(moreBytes: number): void {
     const header = Buffer.from(this.#header.subarray(0, this.#headerBytes));
     this.#headerBytes = 0;
     this.#toPassOn = moreBytes;
     this.#events.other(header);
-  }
-
-  #deliver(): void {
-    if (!this.#arrival!.whole) return;
-    const message = this.#arrival!.take();
-    this.#arrival = undefined;
-    applyMask(message, this.#key, message, 0);
-    this.#events.message(message);
   }
 }

@@ -1,23 +1,16 @@
-import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import type { WebSocket, WebSocketServer } from 'ws';
-import { messageOf } from '../../../protocol/errors.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
-import type { NetContext } from '../../net/context.ts';
 import { WIRE_PATH } from '../../../protocol/frame.ts';
-import type { DropReason } from '../../system/meter.ts';
-import { BinaryFrames } from './binary-frames.ts';
-import type { Upgrade } from '../http/responses.ts';
-import { InboundShare } from '../../net/inbound-budget.ts';
-import { readInto } from '../../net/socket-internals.ts';
-import type { Account } from '../../net/memory-budget.ts';
-import { Outbox } from '../../net/outbox.ts';
+import { Connection } from '../../net/connection.ts';
 import type { Part } from '../../net/outbox.ts';
+import type { Upgrade } from '../http/responses.ts';
+import { BinaryFrames } from './binary-frames.ts';
 import { binaryHeader, headerBytes, textFragment, textFrames } from './outgoing-frames.ts';
-import { ShortFileError } from '../../net/slice-sender.ts';
 
 export const CloseCode = { goingAway: 1001, wrongType: 1003, refused: 1008, failed: 1011, tryAgain: 1013 } as const;
 
+const NOT_BINARY = `${WIRE_PATH} is binary. For JSON, use /v1/topics/TOPIC/produce.`;
 const MAX_REASON_BYTES = 123;
 /** Node reads up to 2 MiB of one socket in a turn. In tiny messages, a few such sockets would hold up all the others. */
 const MESSAGES_PER_TURN = 256;
@@ -30,124 +23,66 @@ export interface Handler {
   close(): void;
 }
 
+export type Serve = (connection: WebSocketConnection) => Handler;
+
 /**
- * One WebSocket, with back-pressure both ways and a watch for dead peers. `ws` shakes hands and reads frames, but
- * through a stand-in for the socket, so that its pongs and close frames queue behind a frame that `sendfile` is filling.
+ * One WebSocket. `ws` shakes hands and reads frames, but through a stand-in for the socket, so that its pongs and close
+ * frames queue behind a frame that `sendfile` is filling.
  */
-export class WebSocketConnection {
-  readonly account: Account;
-  readonly #context: NetContext;
-  readonly #socket: Socket;
-  readonly #outbox: Outbox;
-  readonly #share: InboundShare;
+export class WebSocketConnection extends Connection {
   #webSocket: WebSocket | undefined;
   #handler: Handler | undefined;
   #frames: BinaryFrames | undefined;
   /** Held by `ws`. */
   #arriving = 0;
   #lastChunkBytes = 0;
-  #pending = 0;
+  protected unansweredBytes = 0;
   #squeezed = false;
   #inMessage = false;
   #messages = 0;
-  #paused = false;
   #waitingForRoom: (() => void)[] = [];
-  readonly #ticks = { silent: 0, stalled: 0, finishing: 0, sincePing: 0 };
-  #unblockedAtLastTick = 0;
-
-  constructor(context: NetContext, socket: Socket, account: Account) {
-    this.account = account;
-    account.shed = () => this.#shed();
-    this.#share = new InboundShare(account, () => this.#throttle());
-    this.#context = context;
-    this.#socket = socket;
-    this.#outbox = new Outbox(socket, account, context.slices, {
-      drained: () => this.#drained(),
-      failed: (error) => this.#sendFailed(error),
-    });
-  }
+  #ticksSincePing = 0;
 
   /** `serve` is called only if the handshake succeeds. */
-  accept(
-    binary: boolean,
-    server: WebSocketServer,
-    { request, head }: Upgrade,
-    serve: (connection: WebSocketConnection) => Handler,
-  ): void {
-    const socket = this.#socket;
+  accept(server: WebSocketServer, { request, head }: Upgrade, isWire: boolean, serve: Serve): void {
     const standIn = new Duplex({
       read: () => {},
-      write: (chunk: Buffer, _encoding, done) => done(void this.#outbox.add(chunk)),
-      final: (done) => done(void this.#outbox.end()),
-      destroy: (_error, done) => done(void this.#hangUp()),
+      write: (chunk: Buffer, _encoding, done) => done(void this.outbox.add(chunk)),
+      final: (done) => done(void this.outbox.end()),
+      // `ws` is done with the connection, but its last words may still be queued.
+      destroy: (_error, done) => done(void this.end()),
     });
     const toWebSocket = (chunk: Buffer): void => {
-      if (this.#webSocket) this.#arriving += this.#lastChunkBytes = chunk.length;
+      this.#arriving += this.#lastChunkBytes = chunk.length;
       standIn.push(chunk);
     };
-    socket.on('end', () => standIn.push(null));
-    socket.on('close', () => {
-      this.#detach();
-      this.#throttle();
-      standIn.destroy();
-    });
+    this.socket.on('end', () => standIn.push(null)).on('close', () => standIn.destroy());
     server.handleUpgrade(request, standIn, head.subarray(0, 0), (webSocket) => {
       this.#webSocket = webSocket;
       webSocket.on('message', (bytes: Buffer, isBinary) => {
         this.#arrived(bytes);
         this.#arriving = Math.min(this.#arriving, this.#lastChunkBytes);
-        if (isBinary || !binary) this.#handler?.receive(bytes);
-        else this.close(CloseCode.wrongType, `${WIRE_PATH} is binary. For JSON, use /v1/topics/TOPIC/produce.`);
-        this.#countMessage();
-        this.#throttle();
+        if (isWire && !isBinary && this.serving) this.close(CloseCode.wrongType, NOT_BINARY);
+        this.#receive(bytes);
       });
       webSocket.on('ping', (bytes) => this.#arrived(bytes));
       webSocket.on('pong', (bytes) => this.#arrived(bytes));
       // `ws` has sent the close frame that names the fault.
       webSocket.on('error', (error) => {
-        this.#note('protocol', error.message);
-        this.#detach();
+        this.report('protocol', error.message);
+        this.stop();
       });
-      this.#handler = serve(this);
-      if (!this.open) this.#detach();
-      this.#read(binary, head, toWebSocket);
+      const handler = serve(this);
+      if (this.serving) this.#handler = handler;
+      else handler.close();
+      if (!isWire) return this.readChunks(toWebSocket, head);
+      this.#frames = new BinaryFrames({
+        mayReserve: (bytes) => this.budget.mayReserve(bytes),
+        message: this.#receive,
+        other: toWebSocket,
+      });
+      this.readFrames(this.#frames, head);
     });
-  }
-
-  #read(binary: boolean, head: Buffer, toWebSocket: (chunk: Buffer) => void): void {
-    const heard = (): void => {
-      this.#ticks.silent = 0;
-      this.#throttle();
-    };
-    if (!binary) {
-      const receive = (chunk: Buffer): void => {
-        toWebSocket(chunk);
-        heard();
-      };
-      if (head.length > 0) receive(head);
-      this.#socket.on('data', receive);
-      return;
-    }
-    const frames = (this.#frames = new BinaryFrames({
-      mayReserve: (bytes) => this.#context.budget.mayReserve(bytes),
-      message: (bytes) => {
-        this.#handler?.receive(bytes);
-        this.#countMessage();
-        // The budget learns that a message is finished from the fall in what is arriving.
-        this.#throttle();
-      },
-      other: toWebSocket,
-    }));
-    const received = (bytes: Uint8Array): void => {
-      frames.received(bytes);
-      heard();
-    };
-    const filled = (count: number): void => {
-      frames.filled(count);
-      heard();
-    };
-    if (head.length > 0) received(head);
-    this.#share.readsAhead = !readInto(this.#socket, { room: () => frames.room(), filled, received });
   }
 
   get open(): boolean {
@@ -156,7 +91,7 @@ export class WebSocketConnection {
 
   /** Whether the peer has fallen so far behind that no more should be made for it. */
   get congested(): boolean {
-    return this.#outbox.heldBytes >= this.#context.limits.outboundPauseBytes;
+    return this.outbox.heldBytes >= this.context.limits.outboundPauseBytes;
   }
 
   /** Resolves when it is no longer congested, or has ended. */
@@ -167,25 +102,25 @@ export class WebSocketConnection {
 
   /** Reports how many received bytes the route has yet to answer. */
   hold(pendingBytes: number): void {
-    if (!this.#handler || pendingBytes === this.#pending) return;
-    this.#pending = pendingBytes;
-    this.#throttle();
+    if (!this.#handler || pendingBytes === this.unansweredBytes) return;
+    this.unansweredBytes = pendingBytes;
+    this.throttle();
   }
 
   /** Stops reading while the route holds more than the memory budget would give it. */
   squeeze(squeezed: boolean): void {
     this.#squeezed = squeezed;
-    this.#throttle();
+    this.throttle();
   }
 
   send(head: Uint8Array, payload?: Part): void {
     const payloadBytes = payload instanceof Uint8Array ? payload.length : (payload?.size ?? 0);
     const sending = this.open;
     if (sending) {
-      this.#outbox.add(binaryHeader(head.length + payloadBytes));
-      this.#outbox.add(head);
+      this.outbox.add(binaryHeader(head.length + payloadBytes));
+      this.outbox.add(head);
     }
-    if (sending && payload && payloadBytes > 0) this.#outbox.add(payload);
+    if (sending && payload && payloadBytes > 0) this.outbox.add(payload);
     else if (payload && !(payload instanceof Uint8Array)) payload.release();
     this.#checkBacklog();
   }
@@ -206,7 +141,7 @@ export class WebSocketConnection {
   /** Whole frames, which other connections may be sending too. */
   sendFrames(frames: Uint8Array): void {
     if (!this.open || this.#inMessage) return;
-    this.#outbox.add(frames);
+    this.outbox.add(frames);
     this.#checkBacklog();
   }
 
@@ -214,7 +149,7 @@ export class WebSocketConnection {
   close(code: number, reason: string): void {
     const { read } = new TextEncoder().encodeInto(reason, new Uint8Array(MAX_REASON_BYTES));
     this.#webSocket?.close(code, reason.slice(0, read));
-    this.#detach();
+    this.stop();
   }
 
   fail({ code, message, retriable }: LogtopicError): void {
@@ -222,107 +157,74 @@ export class WebSocketConnection {
     this.close(closeCode, message);
   }
 
-  tick(): void {
-    const { limits, budget } = this.#context;
-    const ticks = this.#ticks;
-    const { blocked, unblocked } = this.#outbox;
-    const moved = unblocked !== this.#unblockedAtLastTick;
-    this.#unblockedAtLastTick = unblocked;
-    // A pong cannot be heard while we are not reading, nor be asked for while data is queued ahead of the ping.
-    ticks.silent = this.#paused || moved ? 0 : ticks.silent + 1;
-    ticks.stalled = blocked && !moved ? ticks.stalled + 1 : 0;
-    ticks.finishing = budget.isFinishing(this.#share) ? ticks.finishing + 1 : 0;
-    if (ticks.stalled > limits.silenceTicks) return this.#drop('stalled', 'it has stopped reading');
-    if (ticks.silent > limits.silenceTicks) return this.#drop('silent', 'it does not answer pings');
-    if (ticks.finishing > limits.lastTurnTicks) return this.#drop('stalled', 'others wait for its unfinished message');
-    // A peer whose own pings are not being read learns from ours that the broker is alive.
-    if ((++ticks.sincePing >= limits.pingTicks || this.#paused) && this.open && !blocked) {
-      ticks.sincePing = 0;
-      this.#webSocket?.ping();
-    }
+  shutDown(): void {
+    this.close(CloseCode.goingAway, 'The broker is stopping.');
   }
+
+  override tick(): void {
+    super.tick();
+    // A peer whose own pings are not being read learns from ours that the broker is alive.
+    const isDue = ++this.#ticksSincePing >= this.context.limits.pingTicks || this.paused;
+    if (!isDue || !this.open || this.outbox.blocked) return;
+    this.#ticksSincePing = 0;
+    this.#webSocket!.ping();
+  }
+
+  protected get arrivingBytes(): number {
+    return this.#arriving + (this.#frames?.heldBytes ?? 0);
+  }
+
+  protected get wantsPause(): boolean {
+    return this.congested || this.#squeezed || this.#messages >= MESSAGES_PER_TURN;
+  }
+
+  /** A pong cannot be asked for while data is queued ahead of the ping. */
+  protected faultOfSilence(isReading: boolean): string | undefined {
+    return isReading ? undefined : 'it does not answer pings';
+  }
+
+  protected onRead(): void {
+    this.throttle();
+  }
+
+  protected onDrained(): void {
+    if (this.congested) return;
+    if (this.paused) this.throttle();
+    if (this.#waitingForRoom.length > 0) for (const resolve of this.#waitingForRoom.splice(0)) resolve();
+  }
+
+  protected onStopped(): void {
+    const handler = this.#handler;
+    this.#handler = undefined;
+    for (const resolve of this.#waitingForRoom.splice(0)) resolve();
+    handler?.close();
+  }
+
+  /** The peer hears why only if nothing is queued ahead of that. */
+  protected override abort(): void {
+    this.fail(this.context.memory.refusal);
+    if (this.outbox.blocked) this.socket.destroy();
+    else process.nextTick(() => this.socket.destroy());
+  }
+
+  readonly #receive = (message: Uint8Array): void => {
+    this.#handler?.receive(message);
+    if (++this.#messages === MESSAGES_PER_TURN) setImmediate(this.#nextTurn);
+    // The budget learns that a message is finished from the fall in what is arriving.
+    this.throttle();
+  };
+
+  readonly #nextTurn = (): void => {
+    this.#messages = 0;
+    this.throttle();
+  };
 
   #arrived({ length }: Buffer): void {
     const maskBytes = 4;
     this.#arriving = Math.max(0, this.#arriving - headerBytes(length) - maskBytes - length);
   }
 
-  #countMessage(): void {
-    if (++this.#messages !== MESSAGES_PER_TURN) return;
-    setImmediate(() => {
-      this.#messages = 0;
-      this.#throttle();
-    });
-  }
-
-  #throttle(): void {
-    const arriving = this.#arriving + (this.#frames?.heldBytes ?? 0);
-    // A connection that is closing is read to its end, and what that brings still takes memory.
-    if (!this.#handler) return this.#share.resize(this.#socket.destroyed ? 0 : arriving, 0);
-    const admitted = this.#context.budget.update(this.#share, arriving, this.#pending);
-    const paused = !admitted || this.congested || this.#squeezed || this.#messages >= MESSAGES_PER_TURN;
-    if (paused === this.#paused) return;
-    this.#paused = paused;
-    if (paused) this.#socket.pause();
-    else this.#socket.resume();
-  }
-
-  #drained(): void {
-    if (this.congested) return;
-    if (this.#paused) this.#throttle();
-    if (this.#waitingForRoom.length > 0) for (const resolve of this.#waitingForRoom.splice(0)) resolve();
-  }
-
   #checkBacklog(): void {
-    if (this.#outbox.heldBytes > this.#context.limits.outboundBytes)
-      this.#drop('backlog', 'too many replies are unread');
-  }
-
-  /** The peer hears why only if nothing is queued ahead of that. */
-  #shed(): void {
-    this.#context.meter.dropped('memory');
-    // The socket's close comes only after this turn, in which thousands more may be read.
-    this.#frames?.discard();
-    this.fail(this.account.budget.refusal);
-    if (this.#outbox.blocked) this.#socket.destroy();
-    else process.nextTick(() => this.#socket.destroy());
-  }
-
-  #sendFailed(error: unknown): void {
-    if (error instanceof ShortFileError || (error as NodeJS.ErrnoException).code === 'EIO') {
-      this.#drop('storage', messageOf(error));
-    } else this.#socket.destroy();
-  }
-
-  #drop(reason: DropReason, why: string): void {
-    if (this.#socket.destroyed) return;
-    this.#note(reason, why);
-    this.#socket.destroy();
-  }
-
-  #note(reason: DropReason, why: string): void {
-    this.#context.meter.dropped(reason);
-    this.#context.logger.warn({ peer: this.#socket.remoteAddress, reason, why }, 'Ending a connection');
-  }
-
-  /** `ws` is done with the connection, but its last words may still be queued. */
-  #hangUp(): void {
-    this.#detach();
-    if (this.#socket.destroyed) return;
-    this.#outbox.end();
-    const timer = setTimeout(() => this.#socket.destroy(), this.#context.limits.handshakeMs);
-    this.#socket.once('close', () => clearTimeout(timer));
-  }
-
-  #detach(): void {
-    const handler = this.#handler;
-    this.#handler = undefined;
-    if (handler) this.#context.budget.release(this.#share);
-    this.#throttle();
-    // Closing a socket that has unread bytes resets it, which can destroy replies that the peer has yet to read.
-    this.#paused = false;
-    this.#socket.resume();
-    for (const resolve of this.#waitingForRoom.splice(0)) resolve();
-    handler?.close();
+    if (this.outbox.heldBytes > this.context.limits.outboundBytes) this.drop('backlog', 'too many replies are unread');
   }
 }

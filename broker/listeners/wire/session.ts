@@ -15,6 +15,7 @@ import type { Reply } from '../../../protocol/messages/operations.ts';
 import { peerMessages } from '../../../protocol/messages/peer.ts';
 import { check } from '../../../protocol/messages/shape.ts';
 import type { Shape } from '../../../protocol/messages/shape.ts';
+import { cancel, newCancellation } from '../../service/session.ts';
 import type { Cancellation, Session } from '../../service/session.ts';
 import type { FileSlice } from '../../system/disk.ts';
 import { REPLICAS } from '../../net/memory-budget.ts';
@@ -106,7 +107,7 @@ export class WireSession {
   async #answer({ id, header, payload }: Frame, price: number, excessBytes: number): Promise<void> {
     const paid = this.#pay(header.op, price, payload);
     if (!paid) return this.#outlet.send(encodeError(id, this.#account.budget.refuse('requests')));
-    const cancellation: Cancellation = { cancelled: false, onCancel: undefined };
+    const cancellation = newCancellation();
     this.#open.set(id, cancellation);
     this.#hold(payload.length, excessBytes);
     try {
@@ -171,10 +172,4 @@ export class WireSession {
     if (this.#closed) this.#account.add('unanswered', payloadBytes);
     else this.#outlet.hold?.(this.#payloadBytes + Math.max(0, this.#excessBytes - FREE_EXCESS_BYTES));
   }
-}
-
-function cancel(cancellation: Cancellation | undefined): void {
-  if (!cancellation || cancellation.cancelled) return;
-  cancellation.cancelled = true;
-  cancellation.onCancel?.();
 }

@@ -104,21 +104,21 @@ describe('producers that outrun the broker', () => {
   });
 
   test('are bound by their headers too, though a few ordinary ones count for nothing', async () => {
-    const { url, seen, listener } = await startListener({ limits: { inboundBytesPerConnection: 2 * MIB } });
+    const { url, seen, net } = await startListener({ limits: { inboundBytesPerConnection: 2 * MIB } });
     const client = await openWire(url);
     const ask = (size: number) =>
       client.request({ op: 'produce', topic: 't', partition: 0, acks: 'all', unknown: 'x'.repeat(size) });
     for (let count = 0; count < 1000; count++) ask(500);
     ask(100_000);
     await expect.poll(() => seen.unanswered.length).toBe(1001);
-    expect(listener.inboundBytes).toBe(0);
+    expect(net.budgets.bytes).toBe(0);
     await drain(seen, () => client.replies.length === 1001);
 
     for (let count = 0; count < 12; count++) ask(MIB);
     await expect.poll(() => seen.unanswered.length).toBeGreaterThan(2);
-    expect(listener.inboundBytes).toBeGreaterThan(2 * MIB);
+    expect(net.budgets.bytes).toBeGreaterThan(2 * MIB);
     expect(await drain(seen, () => client.replies.length === 1013)).toBe(3);
-    expect(listener.inboundBytes).toBe(0);
+    expect(net.budgets.bytes).toBe(0);
   });
 
   test('share one bound, hear pings meanwhile, and do not hold up readers', async () => {
@@ -130,7 +130,7 @@ describe('producers that outrun the broker', () => {
       lastTurnTicks: Infinity,
       silenceTicks: Infinity,
     };
-    const { url, seen, listener } = await startListener({ limits });
+    const { url, seen, net } = await startListener({ limits });
     const producers = await Promise.all(Array.from({ length: 10 }, () => openWire(url)));
     const pinged = Promise.all(producers.map(({ socket }) => once(socket, 'ping')));
     for (const producer of producers) for (let count = 0; count < 4; count++) producer.produce(MIB);
@@ -138,16 +138,16 @@ describe('producers that outrun the broker', () => {
     const reader = await openWire(url);
     reader.fetch(0, 10);
     await expect.poll(() => reader.replies.length).toBe(1);
-    expect(listener.inboundBytes).toBeLessThan(8 * MIB);
+    expect(net.budgets.bytes).toBeLessThan(8 * MIB);
     expect(await drain(seen, () => producers.every(({ replies }) => replies.length === 4))).toBeLessThan(8);
-    await expect.poll(() => listener.inboundBytes).toBe(0);
+    await expect.poll(() => net.budgets.bytes).toBe(0);
   });
 
   test('cannot block the others with a message that they never finish', async () => {
     const limits = { ...QUICK, silenceTicks: Infinity, inboundBytes: MIB, inboundReserveBytes: 1024 };
-    const { url, seen, listener } = await startListener({ limits });
+    const { url, seen, net } = await startListener({ limits });
     (await rawSocket(url)).write(Buffer.concat([frameHeader(4 * MIB), Buffer.alloc(2 * MIB)]));
-    await expect.poll(() => listener.inboundBytes).toBeGreaterThanOrEqual(2 * MIB);
+    await expect.poll(() => net.budgets.bytes).toBeGreaterThanOrEqual(2 * MIB);
     const client = await openWire(url);
     client.produce(MIB / 2);
     await drain(seen, () => client.replies.length === 1);

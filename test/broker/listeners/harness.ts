@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { WebSocket } from 'ws';
 import type { ClientOptions } from 'ws';
+import { createNetContext } from '../../../broker/net/context.ts';
 import type { Limits } from '../../../broker/net/limits.ts';
 import { OriginPolicy } from '../../../broker/listeners/http/origins.ts';
 import { HttpListener } from '../../../broker/listeners/http/listener.ts';
@@ -51,6 +52,7 @@ export async function startListener({ file, old = false, sendfile = true, limits
     dropped: [] as string[],
     unanswered: [] as (() => void)[],
   };
+  const sessions = new Set<object>();
   const call = async (op: string, request: { offset: number; maxBytes: number }) => {
     if (op === 'produce') await new Promise<void>((resolve) => seen.unanswered.push(resolve));
     if (op !== 'fetch') return { reply: { broker } };
@@ -62,12 +64,9 @@ export async function startListener({ file, old = false, sendfile = true, limits
       payload: { file, position: request.offset, size: request.maxBytes, old, release: () => seen.slices-- },
     };
   };
-  const listener = new HttpListener({
-    host: '127.0.0.1',
-    port: 0,
+  const net = createNetContext({
     sendfile,
     limits,
-    origins: new OriginPolicy('127.0.0.1', []),
     logger: createLogger({ level: 'silent' }),
     meter: {
       connected: () => () => {},
@@ -77,7 +76,8 @@ export async function startListener({ file, old = false, sendfile = true, limits
       sent: (path, source, bytes) => (seen.sent[`${path} ${source}`] = (seen.sent[`${path} ${source}`] ?? 0) + bytes),
     },
   });
-  const url = `ws://127.0.0.1:${await listener.listen()}`;
+  const listener = new HttpListener(net, new OriginPolicy('127.0.0.1', []));
+  const url = `ws://127.0.0.1:${await listener.listen('127.0.0.1', 0)}`;
   listener.serve({
     broker,
     ready: () => seen.ready,
@@ -87,12 +87,14 @@ export async function startListener({ file, old = false, sendfile = true, limits
     requireRead: () => {},
     inflate: (batch) => Promise.resolve(batch),
     openSession() {
+      const session = { call, close: () => sessions.delete(session) && seen.sessions-- };
+      sessions.add(session);
       seen.sessions++;
-      return { call, close: () => seen.sessions-- } as unknown as Session;
+      return session as unknown as Session;
     },
   });
   onTestFinished(() => listener.close());
-  return { url, listener, seen };
+  return { url, listener, net, seen };
 }
 
 /** A `ws` client of the wire protocol, which shares no framing code with the broker's send path. */

@@ -77,7 +77,7 @@ describe('a listener that is short of memory', () => {
   async function startShort() {
     const started = await startListener({ limits: { memoryBytes: 4 * MIB } });
     const client = await openWire(started.url);
-    const { memory } = started.listener.context;
+    const { memory } = started.net;
     for (const use of ['connections', 'requests'] as const) memory.open('127.0.0.1').add(use, 1.5 * MIB);
     return { ...started, client, memory };
   }
@@ -98,8 +98,8 @@ describe('a listener that is short of memory', () => {
   });
 
   test('counts a write until it has settled, though its sender has left', async () => {
-    const { url, seen, listener } = await startListener();
-    const { memory } = listener.context;
+    const { url, seen, net } = await startListener();
+    const { memory } = net;
     const client = await openWire(url);
     client.produce(MIB);
     await expect.poll(() => seen.unanswered.length).toBe(1);

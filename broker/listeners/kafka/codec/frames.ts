@@ -1,4 +1,4 @@
-import { Arrival } from '../../../net/arrival.ts';
+import { Framer } from '../../../net/framer.ts';
 import { malformed } from './bytes.ts';
 
 const SIZE_BYTES = 4;
@@ -6,59 +6,30 @@ const SIZE_BYTES = 4;
 const ENTRY_BYTES = 128;
 
 export interface FrameEvents {
-  /** Whether a frame may have all of its memory before it has arrived. */
-  mayReserve(bytes: number): boolean;
+  readonly mayReserve: (bytes: number) => boolean;
   /** Another frame is there for `next`. */
   whole(): void;
 }
 
-/** Cuts a stream into Kafka's frames, each a four-byte size and then that many bytes. */
-export class FrameReader {
+/** Splits a stream into Kafka's frames, each a four-byte size and then that many bytes. */
+export class FrameReader extends Framer {
   readonly #maxBytes: number;
   readonly #events: FrameEvents;
   readonly #whole: Uint8Array[] = [];
   #wholeBytes = 0;
   #size = 0;
   #sizeBytes = 0;
-  #arrival: Arrival | undefined;
 
   /** Nothing is kept from a size above `maxBytes` on. */
   constructor(maxBytes: number, events: FrameEvents) {
+    super(events.mayReserve);
     this.#maxBytes = maxBytes;
     this.#events = events;
   }
 
   /** The memory taken by what has not been given out. */
-  get heldBytes(): number {
-    return this.#wholeBytes + this.#sizeBytes + (this.#arrival?.heldBytes ?? 0);
-  }
-
-  room(): Uint8Array | undefined {
-    return this.#arrival?.room();
-  }
-
-  /** Lets go of half a frame. Nothing after it is kept. */
-  discard(): void {
-    this.#arrival = undefined;
-  }
-
-  filled(count: number): void {
-    if (!this.#arrival) return;
-    this.#arrival.filled(count);
-    this.#deliver();
-  }
-
-  received(bytes: Uint8Array): void {
-    for (let at = 0; at < bytes.length;) {
-      if (this.#arrival) at = this.#arrival.add(bytes, at);
-      else if (this.#sizeBytes === SIZE_BYTES) return;
-      else {
-        this.#size = (this.#size << 8) | bytes[at++]!;
-        if (++this.#sizeBytes < SIZE_BYTES || this.#size < 0 || this.#size > this.#maxBytes) continue;
-        this.#arrival = new Arrival(this.#size, this.#mayReserve);
-      }
-      this.#deliver();
-    }
+  override get heldBytes(): number {
+    return this.#wholeBytes + this.#sizeBytes + super.heldBytes;
   }
 
   /**
@@ -75,13 +46,17 @@ export class FrameReader {
     return frame;
   }
 
-  readonly #mayReserve = (bytes: number): boolean => this.#events.mayReserve(bytes);
+  protected readHeader(bytes: Uint8Array, at: number): number {
+    this.#size = (this.#size << 8) | bytes[at]!;
+    if (++this.#sizeBytes < SIZE_BYTES) return at + 1;
+    if (this.#size < 0 || this.#size > this.#maxBytes) this.ignoreRest();
+    else this.expect(this.#size);
+    return at + 1;
+  }
 
-  #deliver(): void {
-    if (!this.#arrival!.whole) return;
-    this.#whole.push(this.#arrival!.take());
-    this.#wholeBytes += ENTRY_BYTES + this.#size;
-    this.#arrival = undefined;
+  protected deliver(frame: Uint8Array): void {
+    this.#whole.push(frame);
+    this.#wholeBytes += ENTRY_BYTES + frame.length;
     this.#size = this.#sizeBytes = 0;
     this.#events.whole();
   }

@@ -1,10 +1,8 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { InboundBudgets } from '../../../../broker/net/inbound-budget.ts';
+import { createNetContext } from '../../../../broker/net/context.ts';
 import { Code } from '../../../../broker/listeners/kafka/codec/errors.ts';
 import { KafkaListener } from '../../../../broker/listeners/kafka/listener.ts';
-import { LIMITS } from '../../../../broker/net/limits.ts';
-import { MemoryBudget } from '../../../../broker/net/memory-budget.ts';
-import { SliceSender } from '../../../../broker/net/slice-sender.ts';
+import type { Limits } from '../../../../broker/net/limits.ts';
 import type { Cancellation, Identity, Session } from '../../../../broker/service/session.ts';
 import { createLogger } from '../../../../broker/system/node-system.ts';
 import { buildBatch } from '../../../../protocol/records/batch-builder.ts';
@@ -17,8 +15,7 @@ type Asked = Record<string, number>;
 type Steer = (op: string, request: Asked, cancellation: Cancellation, payload: Uint8Array) => unknown;
 
 /** The real listener on a real socket, before a session that the test steers. */
-async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}, guarded = false) {
-  const limits = { ...LIMITS, ...changes };
+async function start(steer: Steer, limits: Partial<Limits> = {}, guarded = false) {
   const seen = { sessions: 0, dropped: [] as string[] };
   const ignore = () => {};
   const meter = {
@@ -28,19 +25,9 @@ async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}, guarded
     sent: ignore,
     dropped: (why: string) => seen.dropped.push(why),
   };
-  const memory = new MemoryBudget(limits.memoryBytes, ignore);
-  const budgets = new InboundBudgets(limits, memory);
-  const context = {
-    limits,
-    meter,
-    memory,
-    budgets,
-    budget: budgets.lease(undefined).budget,
-    slices: new SliceSender(meter, true),
-    logger: createLogger({ level: 'silent' }),
-  };
-  const listener = new KafkaListener({ host: '127.0.0.1', port: 0, context });
-  const port = await listener.listen();
+  const net = createNetContext({ limits, meter, sendfile: true, logger: createLogger({ level: 'silent' }) });
+  const listener = new KafkaListener(net);
+  const port = await listener.listen('127.0.0.1', 0);
   onTestFinished(() => listener.close());
   const openSession = () => {
     seen.sessions++;
@@ -55,7 +42,7 @@ async function start(steer: Steer, changes: Partial<typeof LIMITS> = {}, guarded
     onTestFinished(() => wire.close());
     return wire;
   };
-  return { wire: await open(), open, seen, budget: budgets, memory };
+  return { wire: await open(), open, seen, budget: net.budgets, memory: net.memory };
 }
 
 const writeOf = (partition = 0, size = 1, more = {}) => ({
