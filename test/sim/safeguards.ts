@@ -64,8 +64,8 @@ export const SAFEGUARDS: Safeguard[] = [
   {
     name: "a Kafka group's commit that is stored before it is acknowledged",
     file: 'broker/coordination/groups/kafka/classic-coordinator.ts',
-    find: 'await this.#options.journal.confirm(cancellation);',
-    replace: '',
+    find: 'return this.#context.map.confirm(cancellation, reply);',
+    replace: 'return Promise.resolve(reply);',
   },
   {
     name: 'a pooled buffer that is kept until its batch is acknowledged',

@@ -1,19 +1,20 @@
 import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
-import { sleep } from '../../../util/clock.ts';
 import type { classicMessages } from '../../../protocol/messages/kafka.ts';
-import { hasCode, LogtopicError, messageOf } from '../../../protocol/errors.ts';
 import type { GroupLagRow, groupMessages } from '../../../protocol/messages/group.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
-import type { Leadership, Partitions } from '../../partition/leadership.ts';
-import type { System } from '../../system/system.ts';
+import { MapLoader } from '../replicated-map/loader.ts';
+import type { Takeover } from '../replicated-map/loader.ts';
+import type { MapMemory as GroupMemory } from '../replicated-map/replicated-map.ts';
 import { Admin } from './admin.ts';
+import type { Caller, GroupContext } from './context.ts';
 import { ClassicCoordinator } from './kafka/classic-coordinator.ts';
-import { NativeCoordinator } from './native/coordinator.ts';
-import type { Caller } from './native/coordinator.ts';
-import { Journal } from '../replicated-map/journal.ts';
-import type { GroupMemory } from '../replicated-map/journal.ts';
+import { describeGroup, listGroups } from './kafka/classic-views.ts';
+import { NativeCoordinator } from './native/native-coordinator.ts';
+import type { GroupMap, GroupSchema } from './records.ts';
+import { Registry } from './registry.ts';
+import { Timers } from './timers.ts';
 
-export type { Caller, GroupMemory };
+export type { GroupMemory };
 export type GroupOperation = keyof typeof groupMessages | keyof typeof classicMessages;
 export type GroupHandlers = {
   readonly [O in GroupOperation]: (request: Request<O>, caller: Caller) => Promise<Reply<O>>;
@@ -31,132 +32,69 @@ export interface Groups {
   stop(): void;
 }
 
-interface GroupsOptions {
-  system: Pick<System, 'clock' | 'logger'>;
-  partitions: Partitions;
-  memory?: GroupMemory | undefined;
-}
+type GroupsOptions = Pick<GroupContext, 'system' | 'partitions'> & { memory?: GroupMemory | undefined };
 
-interface Serving {
-  readonly coordinator: NativeCoordinator;
+interface Coordinator {
+  readonly map: GroupMap;
+  readonly registry: Registry;
+  readonly native: NativeCoordinator;
   readonly classic: ClassicCoordinator;
   readonly admin: Admin;
 }
 
-/** One leadership of the offsets partition. */
-interface Term {
-  readonly leadership: Leadership;
-  readonly end: AbortController;
-  serving?: Serving;
-  /** Why the last attempt to load failed. */
-  failure?: unknown;
-}
-
-const PLACE = { topic: OFFSETS_TOPIC, partition: 0 };
-const RELOAD_MS = 1_000;
-
 /** Coordinates the broker set's groups whenever this broker leads the offsets partition. */
 export function startGroups(options: GroupsOptions): Groups {
-  const { partitions } = options;
-  let term: Term | undefined;
-  let stopped = false;
-
-  const begin = (leadership: Leadership): void => {
-    if (stopped || leadership.ended.aborted || term?.leadership === leadership) return;
-    term?.end.abort();
-    const started: Term = { leadership, end: new AbortController() };
-    term = started;
-    leadership.ended.addEventListener('abort', () => started.end.abort(), { once: true });
-    void load(options, started);
-  };
-
-  const current = (): Serving | undefined => (term?.end.signal.aborted ? undefined : term?.serving);
-
-  const serving = ({ cancellation }: Caller): Serving => {
-    if (stopped) throw new LogtopicError('SHUTTING_DOWN', 'This broker is stopping; another will coordinate groups.');
-    if (cancellation.cancelled) throw new LogtopicError('CLOSED', 'The request was cancelled.');
-    const ready = current();
-    if (ready) return ready;
-    const leadership = offsetsLeadership(partitions);
-    if (leadership.established) begin(leadership);
-    const failure = term?.leadership === leadership ? term.failure : undefined;
-    const state =
-      failure === undefined ? 'is loading the groups.' : `cannot load the groups yet. ${messageOf(failure)}`;
-    throw new LogtopicError('LEADER_NOT_READY', `The group coordinator ${state}`);
-  };
-
-  partitions.onEstablished((topic, partition, leadership) => {
-    if (topic === PLACE.topic && partition === PLACE.partition) begin(leadership);
+  const loader = new MapLoader<GroupSchema, Coordinator>({
+    ...options,
+    topic: OFFSETS_TOPIC,
+    contents: 'group offsets',
+    build: (takeover) => coordinate(options, takeover),
   });
+  const serve =
+    <Q, R>(handle: (coordinator: Coordinator, request: Q, caller: Caller) => Promise<R>) =>
+    async (request: Q, caller: Caller): Promise<R> =>
+      handle(loader.require(caller.cancellation), request, caller);
+  /** For a request that is decided at once: its outcome is held back until the map confirms it. */
+  const decide = <Q, R>(decision: (coordinator: Coordinator, request: Q) => R): ReturnType<typeof serve<Q, R>> =>
+    serve((on, request, { cancellation }) => on.map.decide(cancellation, () => decision(on, request)));
 
   return {
     handlers: {
-      groupHeartbeat: async (request, caller) => serving(caller).coordinator.heartbeat(request, caller),
-      groupCommit: async (request, caller) => serving(caller).coordinator.commit(request, caller),
-      groupLeave: async (request, caller) => serving(caller).coordinator.leave(request, caller),
-      groupList: async (request, caller) => serving(caller).admin.list(request, caller),
-      groupDescribe: async (request, caller) => serving(caller).admin.describe(request, caller),
-      groupReset: async (request, caller) => serving(caller).admin.reset(request, caller),
-      groupRemoveTopic: async (request, caller) => serving(caller).admin.removeTopic(request, caller),
-      groupDelete: async (request, caller) => serving(caller).admin.delete(request, caller),
-      classicJoin: async (request, caller) => serving(caller).classic.join(request, caller),
-      classicSync: async (request, caller) => serving(caller).classic.sync(request, caller),
-      classicHeartbeat: async (request, caller) => serving(caller).classic.heartbeat(request, caller),
-      classicLeave: async (request, caller) => serving(caller).classic.leave(request, caller),
-      classicCommit: async (request, caller) => serving(caller).classic.commit(request, caller),
-      classicOffsets: async (request, caller) => serving(caller).admin.classicOffsets(request, caller),
-      classicList: async (_request, caller) => serving(caller).admin.classicList(caller),
-      classicDescribe: async (request, caller) => serving(caller).admin.classicDescribe(request, caller),
-      groupLag: async ({ topic }, caller) => {
-        const rows = await serving(caller).admin.lag();
-        return { rows: topic === undefined ? rows : rows.filter((row) => row.topic === topic) };
-      },
+      groupHeartbeat: serve(({ native }, ...call) => native.heartbeat(...call)),
+      groupCommit: decide(({ native }, request) => native.commit(request)),
+      groupLeave: decide(({ native }, request) => native.leave(request)),
+      groupList: decide(({ admin }, request) => admin.list(request)),
+      groupDescribe: serve(({ admin }, ...call) => admin.describe(...call)),
+      groupReset: serve(({ admin }, ...call) => admin.reset(...call)),
+      groupRemoveTopic: decide(({ admin }, request) => admin.removeTopic(request)),
+      groupDelete: decide(({ admin }, request) => admin.delete(request)),
+      groupLag: serve(async ({ admin }, { topic }) => ({ rows: await admin.lag(topic) })),
+      classicJoin: serve(({ classic }, ...call) => classic.join(...call)),
+      classicSync: serve(({ classic }, ...call) => classic.sync(...call)),
+      classicHeartbeat: serve(({ classic }, ...call) => classic.heartbeat(...call)),
+      classicLeave: decide(({ classic }, request) => classic.leave(request)),
+      classicCommit: serve(({ classic }, ...call) => classic.commit(...call)),
+      classicOffsets: decide(({ admin }, { group }) => admin.classicOffsets(group)),
+      classicList: decide(({ registry }) => listGroups(registry.groups.values())),
+      classicDescribe: decide(({ registry }, { group }) => describeGroup(registry.require(group))),
     },
-    disconnected: (connection, proxied) => current()?.coordinator.disconnected(connection, proxied),
-    topicsOf: (group) => current()?.coordinator.registry.groups.get(group)?.topics() ?? [],
-    lag: () => current()?.admin.lag() ?? Promise.resolve([]),
-    stop() {
-      stopped = true;
-      term?.end.abort();
-    },
+    disconnected: (connection, proxied) => loader.current?.native.disconnected(connection, proxied),
+    topicsOf: (group) => loader.current?.registry.groups.get(group)?.topics() ?? [],
+    lag: async () => loader.current?.admin.lag() ?? [],
+    stop: () => loader.stop(),
   };
 }
 
-function offsetsLeadership(partitions: Partitions): Leadership {
-  try {
-    return partitions.leadership(PLACE);
-  } catch (cause) {
-    // Every broker set has the topic, so a broker that lacks it has merely not heard yet.
-    if (!hasCode(cause, 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION')) throw cause;
-    throw new LogtopicError('NOT_LEADER', `This broker does not know of ${OFFSETS_TOPIC} yet.`, { cause });
-  }
-}
-
-async function load({ system, partitions, memory }: GroupsOptions, term: Term): Promise<void> {
-  const { leadership } = term;
-  const { signal } = term.end;
-  const { epoch } = leadership;
-  while (!signal.aborted) {
-    try {
-      const startedAt = system.clock.elapsed();
-      const journal = await Journal.open({ system, leadership, signal, memory });
-      if (signal.aborted) return;
-      const options = { system, partitions, journal, epoch };
-      const coordinator = new NativeCoordinator(options);
-      const classic = new ClassicCoordinator(options, coordinator.registry);
-      term.serving = { coordinator, classic, admin: new Admin(options, coordinator) };
-      signal.addEventListener('abort', () => coordinator.stop(), { once: true });
-      signal.addEventListener('abort', () => classic.stop(), { once: true });
-      const loadMs = Math.round(system.clock.elapsed() - startedAt);
-      system.logger.info({ epoch, groups: coordinator.registry.groups.size, loadMs }, 'coordinating groups');
-      return;
-    } catch (error) {
-      if (signal.aborted) return;
-      if (messageOf(error) !== messageOf(term.failure)) {
-        system.logger.warn({ epoch, error: messageOf(error) }, 'cannot load the groups; trying again');
-      }
-      term.failure = error;
-      await sleep(system.clock, RELOAD_MS, signal).catch(() => undefined);
-    }
-  }
+function coordinate({ system, partitions }: GroupsOptions, takeover: Takeover<GroupSchema>): Coordinator {
+  const { map, epoch, startedAt, ended } = takeover;
+  let generations = 0;
+  // A restarted leader may resume its epoch. Base 36 keeps the three within the wire's 32 characters.
+  const nextGeneration = (): string => [epoch, map.openedAt, ++generations].map((part) => part.toString(36)).join('.');
+  const context = { system, partitions, map, ended, timers: new Timers(system.clock, ended), nextGeneration };
+  const registry = new Registry(context);
+  const native = new NativeCoordinator(context, registry);
+  const classic = new ClassicCoordinator(context, registry);
+  const loadMs = Math.round(system.clock.elapsed() - startedAt);
+  system.logger.info({ epoch, groups: registry.groups.size, loadMs }, 'coordinating groups');
+  return { map, registry, native, classic, admin: new Admin(context, registry) };
 }

@@ -1,12 +1,18 @@
 import type { ClassicState } from '../../../protocol/messages/kafka.ts';
 import type { GroupTarget } from '../../../protocol/messages/group.ts';
+import type { ReplicatedMap } from '../replicated-map/replicated-map.ts';
 
-/**
- * The records of the offsets topic; docs/internals/groups.md has the table. A key is a JSON array whose first item says
- * what it is, a value is a JSON object, and a null value deletes. Keys and fields of unknown meaning are kept, so a
- * release may add some without raising the version.
- */
-export const FORMAT_VERSION = 1;
+/** What groups keep in the offsets topic; docs/internals/groups.md has the table. */
+export type GroupMap = ReplicatedMap<GroupSchema>;
+
+export type GroupSchema = {
+  group: { key: [group: string]; value: GroupRecord };
+  member: { key: [group: string, member: string]; value: MemberRecord };
+  'kafka-member': { key: [group: string, member: string]; value: ClassicMemberRecord };
+  position: { key: [group: string, topicId: string, partition: number]; value: PositionRecord };
+  /** For how long coordinators have seen no topic with this id. */
+  absent: { key: [topicId: string]; value: { readonly hours: number } };
+};
 
 export interface GroupRecord {
   readonly kind: string;
@@ -71,31 +77,4 @@ export interface PositionRecord {
   /** What a Kafka client committed beside the offset: the leader epoch of the record before it, and its own text. */
   readonly epoch?: number | undefined;
   readonly metadata?: string | undefined;
-}
-
-/** For how long coordinators have seen no topic with this id. */
-export interface AbsenceRecord {
-  readonly hours: number;
-}
-
-/** Ends every batch. The records from `from` on give the whole state. */
-export interface CheckpointRecord {
-  readonly version: number;
-  readonly from: number;
-}
-
-export type Key =
-  | readonly ['checkpoint']
-  | readonly ['group', group: string]
-  | readonly ['member', group: string, member: string]
-  | readonly ['kafka-member', group: string, member: string]
-  | readonly ['position', group: string, topicId: string, partition: number]
-  | readonly ['absent', topicId: string];
-
-export function encodeKey(...key: Key): string {
-  return JSON.stringify(key);
-}
-
-export function decodeKey(text: string): Key {
-  return JSON.parse(text) as Key;
 }

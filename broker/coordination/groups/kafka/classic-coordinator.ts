@@ -1,11 +1,11 @@
-import type { Timer } from '../../../../util/clock.ts';
+import { onAbort } from '../../../../util/abort.ts';
 import type { ClassicFault } from '../../../../protocol/messages/kafka.ts';
-import { LogtopicError } from '../../../../protocol/errors.ts';
+import type { LogtopicError } from '../../../../protocol/errors.ts';
 import type { Reply, Request } from '../../../../protocol/messages/operations.ts';
 import { ClassicGroup } from './classic-group.ts';
-import type { Caller, CoordinatorOptions } from '../native/coordinator.ts';
-import type { Group } from '../native/group.ts';
-import { decodeKey, encodeKey } from '../records.ts';
+import { groupError } from '../context.ts';
+import type { Caller, GroupContext } from '../context.ts';
+import type { Group } from '../group.ts';
 import type { ClassicMemberRecord } from '../records.ts';
 import { checkName } from '../registry.ts';
 import type { Registry } from '../registry.ts';
@@ -17,29 +17,21 @@ const MAX_HELD_BYTES = 32 * 1024 * 1024;
 /** Kafka's tools make a group for each run. One with neither members nor offsets goes after this long. */
 export const IDLE_GROUP_MS = 10 * 60_000;
 
-/**
- * Serves the members of Kafka's classic protocol during one leadership of the offsets partition. As with our own, whatever
- * tells a member something new waits for `Journal.confirm`.
- */
+/** Serves the members of Kafka's classic protocol. */
 export class ClassicCoordinator {
-  readonly #options: CoordinatorOptions;
+  readonly #context: GroupContext;
   readonly #registry: Registry;
-  readonly #timers = new Map<Group, { timer: Timer; dueAt: number }>();
-  readonly #waiting = new Set<() => void>();
   /** May be too high: it only grows, and is counted afresh at the limit. */
   #heldBytes = Infinity;
   #countedAt = -Infinity;
 
-  constructor(options: CoordinatorOptions, registry: Registry) {
-    this.#options = options;
+  constructor(context: GroupContext, registry: Registry) {
+    this.#context = context;
     this.#registry = registry;
     const stored = new Map<string, Map<string, ClassicMemberRecord>>();
-    for (const [text, value] of options.journal.entries) {
-      const key = decodeKey(text);
-      if (key[0] !== 'kafka-member') continue;
-      const members = stored.get(key[1]) ?? new Map<string, ClassicMemberRecord>();
-      stored.set(key[1], members.set(key[2], value as ClassicMemberRecord));
-      if (!registry.groups.has(key[1])) options.journal.set(text, null);
+    for (const [[name, id], record] of context.map.entries('kafka-member')) {
+      stored.set(name, (stored.get(name) ?? new Map<string, ClassicMemberRecord>()).set(id, record));
+      if (!registry.groups.has(name)) context.map.set('kafka-member', [name, id], null);
     }
     for (const group of registry.groups.values()) {
       const members = stored.get(group.name);
@@ -55,11 +47,11 @@ export class ClassicCoordinator {
     if (request.instance !== undefined) checkName('member', request.instance);
     const existing = this.#registry.groups.get(request.group);
     // A group is of one kind while it has members.
-    if (existing?.members.size) return this.#confirmed({ fault: 'INCONSISTENT_GROUP_PROTOCOL', member }, caller);
+    if (existing?.native.members.size) return this.#confirmed({ fault: 'INCONSISTENT_GROUP_PROTOCOL', member }, caller);
     if (!existing && member !== '') return this.#confirmed({ fault: 'UNKNOWN_MEMBER_ID', member }, caller);
     this.#reserve(request.group, [{ protocols, topics }]);
     const adds = existing?.classic?.members.has(member) ? 0 : 1;
-    const group = this.#registry.admit(request.group, { positions: 0, members: adds });
+    const group = this.#registry.admit(request.group, [], adds);
     if (group.record.kind !== 'kafka') {
       group.configure({ kind: 'kafka', expireAfterMs: undefined });
       this.#registry.review(group);
@@ -80,14 +72,14 @@ export class ClassicCoordinator {
     return fault ? this.#confirmed({ fault }, caller) : {};
   }
 
-  leave(request: Request<'classicLeave'>, caller: Caller): Promise<Reply<'classicLeave'>> {
+  leave(request: Request<'classicLeave'>): Reply<'classicLeave'> {
     const group = this.#registry.groups.get(request.group);
     const classic = group?.classic;
     const faults = request.members.map((who) =>
       classic ? (classic.leave(who, this.#now()) ?? null) : 'UNKNOWN_MEMBER_ID',
     );
     if (group && classic) this.#schedule(group);
-    return this.#confirmed({ faults }, caller);
+    return { faults };
   }
 
   async commit(request: Request<'classicCommit'>, caller: Caller): Promise<Reply<'classicCommit'>> {
@@ -97,42 +89,35 @@ export class ClassicCoordinator {
     const fault = this.#refuseCommit(existing, request);
     const unknown: number[] = [];
     const commits = request.offsets.flatMap((commit, index) => {
-      const topicId = this.#options.partitions.topic(commit.topic)?.[commit.partition]?.spec.topicId;
+      const topicId = this.#context.partitions.topic(commit.topic)?.[commit.partition]?.spec.topicId;
       if (topicId === undefined) unknown.push(index);
       return topicId === undefined ? [] : [{ ...commit, topicId }];
     });
     if (!fault && commits.length > 0) {
-      const before = commits.map(({ topicId, partition }) => existing?.position(topicId, partition));
       const grown = commits.filter(
-        ({ metadata = '' }, i) => metadata.length > (before[i]?.record.metadata?.length ?? 0),
+        ({ metadata = '', ...at }) => metadata.length > (existing?.positions.get(at)?.record.metadata?.length ?? 0),
       );
       const texts = grown.map(({ metadata }) => metadata);
       this.#reserve(request.group, texts);
-      const group = this.#registry.admit(request.group, { positions: before.filter((at) => !at).length, members: 0 });
+      const group = this.#registry.admit(request.group, commits);
       if (!existing) group.configure({ kind: 'kafka' });
       for (const { offset, epoch, metadata, ...at } of commits) {
-        if (offset >= 0) group.reset(at, offset, { epoch, metadata });
-        else group.reset(at, null, { start: { kind: offset === -1 ? 'latest' : 'earliest' } });
+        if (offset >= 0) group.positions.move(at, offset, { epoch, metadata });
+        else group.positions.move(at, null, { start: { kind: offset === -1 ? 'latest' : 'earliest' } });
       }
     }
     return this.#confirmed({ fault, unknown }, caller);
   }
 
-  stop(): void {
-    for (const { timer } of this.#timers.values()) timer.cancel();
-    this.#timers.clear();
-    for (const abandon of this.#waiting) abandon();
-  }
-
   #refuseCommit(group: Group | undefined, request: Request<'classicCommit'>): ClassicFault | undefined {
     if (!group) return request.generation < 0 ? undefined : 'GROUP_ID_NOT_FOUND';
-    if (group.members.size > 0) return 'UNKNOWN_MEMBER_ID';
+    if (group.native.members.size > 0) return 'UNKNOWN_MEMBER_ID';
     if (group.classic) return group.classic.refuseCommit(request, this.#now());
     return request.generation < 0 ? undefined : 'UNKNOWN_MEMBER_ID';
   }
 
   #classic(group: Group): ClassicGroup {
-    const { journal, system } = this.#options;
+    const { map, system } = this.#context;
     return (group.classic ??= new ClassicGroup(
       {
         writeGroup(kafka) {
@@ -140,7 +125,7 @@ export class ClassicCoordinator {
           if (state === 'Stable') system.logger.info({ group: group.name, generation, members }, 'group rebalanced');
           group.configure({ kafka });
         },
-        writeMember: (member, record) => journal.set(encodeKey('kafka-member', group.name, member), record),
+        writeMember: (member, record) => map.set('kafka-member', [group.name, member], record),
       },
       group.record.kafka,
     ));
@@ -150,14 +135,13 @@ export class ClassicCoordinator {
     const { cancellation } = caller;
     const reply = await new Promise<T | undefined>((resolve) => {
       const answer = (value: T | undefined): void => {
-        this.#waiting.delete(abandon);
+        forget();
         cancellation.onCancel = undefined;
         resolve(value);
       };
-      const abandon = (): void => answer(undefined);
-      this.#waiting.add(abandon);
+      const forget = onAbort(this.#context.ended, () => answer(undefined));
       cancellation.onCancel = () => {
-        abandon();
+        answer(undefined);
         group.classic?.withdraw(answer, this.#now());
         this.#schedule(group);
       };
@@ -168,40 +152,35 @@ export class ClassicCoordinator {
     return this.#confirmed(reply as T, caller);
   }
 
-  async #confirmed<const T>(reply: T, { cancellation }: Caller): Promise<T> {
-    await this.#options.journal.confirm(cancellation);
-    return reply;
+  #confirmed<const T>(reply: T, { cancellation }: Caller): Promise<T> {
+    return this.#context.map.confirm(cancellation, reply);
   }
 
   /** A timer that is early is left as it is, so heartbeats cost none. */
   #schedule(group: Group): void {
-    const { clock, logger } = this.#options.system;
+    const { system, timers } = this.#context;
     const classic = group.classic!;
-    const idle = classic.deadline === Infinity && group.memberCount === 0 && group.positions.size === 0;
-    const dueAt = idle ? this.#now() + IDLE_GROUP_MS : classic.deadline;
-    const running = this.#timers.get(group);
-    if (dueAt === Infinity || (running && running.dueAt <= dueAt && !idle)) return;
-    running?.timer.cancel();
+    const isIdle = (): boolean => classic.deadline === Infinity && group.memberCount + group.positions.size === 0;
+    const idle = isIdle();
+    const now = this.#now();
+    const delayMs = idle ? IDLE_GROUP_MS : Math.max(1, classic.deadline - now);
+    if (!idle && timers.dueAt(classic) <= now + delayMs) return;
     const { record } = group;
-    const timer = clock.after(Math.max(1, dueAt - this.#now()), () => {
-      this.#timers.delete(group);
+    timers.set(classic, delayMs, () => {
       if (this.#registry.groups.get(group.name) !== group) return;
-      const untouched = group.record === record && classic.deadline === Infinity;
-      if (idle && untouched && group.memberCount === 0 && group.positions.size === 0)
-        return this.#registry.delete(group);
+      if (idle && group.record === record && isIdle()) return this.#registry.delete(group);
       for (const member of classic.tick(this.#now())) {
-        logger.info({ group: group.name, member, reason: 'timed out' }, 'member left its group');
+        system.logger.info({ group: group.name, member, reason: 'timed out' }, 'member left its group');
       }
       this.#schedule(group);
     });
-    this.#timers.set(group, { timer, dueAt });
   }
 
   /** Throws TOO_LARGE unless there is room to keep each of these. */
   #reserve(group: string, values: readonly unknown[]): void {
     if (values.length === 0) return;
     const refuse = (why: string): LogtopicError =>
-      new LogtopicError('TOO_LARGE', `No room in group ${JSON.stringify(group)}: ${why}`, { details: { group } });
+      groupError('TOO_LARGE', group, `No room in group ${JSON.stringify(group)}: ${why}`);
     const sizes = values.map(sizeOf);
     if (sizes.some((size) => size > MAX_MEMBER_BYTES)) {
       throw refuse(`a subscription or an assignment may take ${MAX_MEMBER_BYTES} bytes. Read fewer topics in it.`);
@@ -212,18 +191,18 @@ export class ClassicCoordinator {
       this.#heldBytes = 0;
       for (const { classic, positions } of this.#registry.groups.values()) {
         for (const { record } of classic?.members.values() ?? []) this.#heldBytes += sizeOf(record);
-        for (const { record } of positions.values()) this.#heldBytes += record.metadata?.length ?? 0;
+        for (const { record } of positions) this.#heldBytes += record.metadata?.length ?? 0;
       }
     }
     if (this.#heldBytes + bytes > MAX_HELD_BYTES) {
       throw refuse(`Kafka groups may keep ${MAX_HELD_BYTES} bytes of metadata in all. Delete unused groups.`);
     }
-    this.#options.journal.requireRoom(values.length, true);
+    this.#context.map.requireRoom(values.length, true);
     this.#heldBytes += bytes;
   }
 
   #now(): number {
-    return this.#options.system.clock.elapsed();
+    return this.#context.system.clock.elapsed();
   }
 }
 

@@ -1,11 +1,19 @@
 import type { Reply } from '../../../../protocol/messages/operations.ts';
-import type { Group } from '../native/group.ts';
+import type { Group } from '../group.ts';
 
 type Description = Reply<'classicDescribe'>;
 
+export function listGroups(groups: Iterable<Group>): Reply<'classicList'> {
+  return { groups: Array.from(groups, (group) => ({ group: group.name, ...summarize(group) })) };
+}
+
+export function describeGroup(group: Group): Description {
+  return { ...summarize(group), members: [...nativeMembers(group), ...classicMembers(group)] };
+}
+
 /** How Kafka's tools see a group of either kind. */
-export function summarize({ members, classic, record }: Group): Omit<Description, 'members'> {
-  if (members.size > 0) return { state: 'Stable', protocolType: 'consumer', protocol: 'logtopic' };
+function summarize({ native, classic, record }: Group): Omit<Description, 'members'> {
+  if (native.members.size > 0) return { state: 'Stable', protocolType: 'consumer', protocol: 'logtopic' };
   const { state = 'Empty', protocol = '', protocolType = '' } = classic?.record ?? {};
   return {
     state,
@@ -14,10 +22,10 @@ export function summarize({ members, classic, record }: Group): Omit<Description
   };
 }
 
-export function nativeMembers(group: Group): Description['members'] {
-  return [...group.members].map(([member, { record }]) => {
+function nativeMembers({ native }: Group): Description['members'] {
+  return [...native.members].map(([member, { record }]) => {
     const owns = new Map<string, number[]>();
-    for (const { topic, partition } of group.grants(member)) {
+    for (const { topic, partition } of native.grants(member)) {
       if (!owns.get(topic)?.push(partition)) owns.set(topic, [partition]);
     }
     const listed = [...owns].map(([topic, partitions]) => ({ topic, partitions }));

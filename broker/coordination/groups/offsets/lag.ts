@@ -1,12 +1,14 @@
 import type { PartitionSettings } from '../../../../crds/partition.ts';
 import { within } from '../../../../util/clock.ts';
-import type { Clock } from '../../../../util/clock.ts';
+import { forEachLimited } from '../../../../util/for-each-limited.ts';
 import type { GroupLagRow } from '../../../../protocol/messages/group.ts';
-import type { PartitionOffsets, Partitions } from '../../../partition/leadership.ts';
-import { forEachLimited } from '../pool.ts';
+import type { PartitionOffsets } from '../../../partition/leadership.ts';
+import type { GroupContext } from '../context.ts';
 
 /** A scrape must not hang on a dead leader. What is not measured by then is reported as unknown. */
 const DEADLINE_MS = 2_000;
+/** Requests to partition leaders that one operation may have open at a time. */
+export const LOOKUPS_AT_ONCE = 32;
 
 export type GroupOffset = Pick<GroupLagRow, 'topic' | 'topicId' | 'partition' | 'offset'>;
 export type Lag = Omit<GroupLagRow, keyof GroupOffset | 'group'>;
@@ -53,7 +55,7 @@ function timeLeftMs(seen: Observation, lag: number, { waitedMs, aheadMs }: Recor
 
 /** Adds the lag to each row. It never rejects, and asks about a partition once however many groups read it. */
 export async function measureLag<T extends GroupOffset>(
-  { partitions, clock }: { partitions: Partitions; clock: Clock },
+  { partitions, system }: GroupContext,
   rows: readonly T[],
 ): Promise<(T & Lag)[]> {
   const ends = new Map<string, Promise<PartitionOffsets>>();
@@ -62,7 +64,7 @@ export async function measureLag<T extends GroupOffset>(
 
   const measure = async ({ topic, topicId, partition, offset }: GroupOffset, index: number): Promise<void> => {
     const spec = partitions.topic(topic)?.[partition]?.spec;
-    if (spec?.topicId !== topicId) return;
+    if (!wanted || spec?.topicId !== topicId) return;
     const key = `${partition}/${topic}`;
     if (!ends.has(key)) ends.set(key, partitions.offsets(topic, partition));
     const offsets = await ends.get(key)!;
@@ -78,8 +80,7 @@ export async function measureLag<T extends GroupOffset>(
   };
 
   const work = (row: T, index: number): Promise<void> => measure(row, index).catch(() => undefined);
-  const measuring = forEachLimited(rows, work, () => wanted);
-  await within(clock, DEADLINE_MS, measuring);
+  await within(system.clock, DEADLINE_MS, forEachLimited(rows, work, LOOKUPS_AT_ONCE));
   wanted = false;
   return rows.map((row, index) => ({ ...row, ...(lags[index] ?? UNKNOWN) }));
 }

@@ -4,7 +4,9 @@ import { MAX_GROUP_PARTITIONS } from '../../../../protocol/messages/group.ts';
 import type { GroupTarget } from '../../../../protocol/messages/group.ts';
 import type { Request } from '../../../../protocol/messages/operations.ts';
 import type { Cancellation, PartitionOffsets, Partitions } from '../../../partition/leadership.ts';
-import { forEachLimited } from '../pool.ts';
+import { deferred } from '../../../../util/deferred.ts';
+import { forEachLimited } from '../../../../util/for-each-limited.ts';
+import { LOOKUPS_AT_ONCE } from './lag.ts';
 
 export interface Move extends TopicPartition {
   readonly to: number;
@@ -12,6 +14,7 @@ export interface Move extends TopicPartition {
 }
 
 type Targets = Request<'groupReset'>['targets'];
+type Targeted = TopicPartition & { target: GroupTarget };
 
 export function checkTarget({ kind, value }: GroupTarget): void {
   if ((kind === 'offset' || kind === 'time') && value === undefined) {
@@ -21,22 +24,28 @@ export function checkTarget({ kind, value }: GroupTarget): void {
 
 /** Finds the offset that each target means. It gives all of them or rejects, so a reset is never half planned. */
 export async function planReset(partitions: Partitions, targets: Targets, cancellation: Cancellation): Promise<Move[]> {
-  const moves: Move[] = [];
-  await forEachLimited(
-    expand(partitions, targets),
-    async ({ target, ...at }, index) => {
-      const time = target.kind === 'time' ? target.value : undefined;
-      moves[index] = { ...at, ...locate(target, await partitions.offsets(at.topic, at.partition, time)) };
-    },
-    () => !cancellation.cancelled,
-  );
-  if (cancellation.cancelled) throw new LogtopicError('CLOSED', 'The reset was cancelled, and nothing has changed.');
+  const throwIfCancelled = (): void => {
+    if (cancellation.cancelled) throw new LogtopicError('CLOSED', 'The reset was cancelled, and nothing has changed.');
+  };
+  // The caller hears of a failure at once, without waiting for other leaders that may be slow.
+  const failure = deferred<never>();
+  const plan = async ({ target, ...at }: Targeted): Promise<Move> => {
+    throwIfCancelled();
+    const offsets = partitions.offsets(at.topic, at.partition, target.kind === 'time' ? target.value : undefined);
+    offsets.catch(failure.reject);
+    return { ...at, ...locate(target, await offsets) };
+  };
+  const moves = await Promise.race([
+    failure.promise,
+    forEachLimited(expand(partitions, targets), plan, LOOKUPS_AT_ONCE),
+  ]);
+  throwIfCancelled();
   return moves;
 }
 
 /** Where targets overlap, the later one counts. */
-function expand(partitions: Partitions, targets: Targets): (TopicPartition & { target: GroupTarget })[] {
-  const expanded = new Map<string, TopicPartition & { target: GroupTarget }>();
+function expand(partitions: Partitions, targets: Targets): Targeted[] {
+  const expanded = new Map<string, Targeted>();
   let named = 0;
   for (const { topic, partition: only, to: target } of targets) {
     checkTarget(target);

@@ -1,0 +1,26 @@
+import { LogtopicError } from '../../../protocol/errors.ts';
+import type { ErrorCode } from '../../../protocol/errors.ts';
+import type { Cancellation, Partitions } from '../../partition/leadership.ts';
+import type { System } from '../../system/system.ts';
+import type { GroupMap } from './records.ts';
+import type { Timers } from './timers.ts';
+
+/** What all groups share during one leadership of the offsets partition. */
+export interface GroupContext {
+  readonly system: Pick<System, 'clock' | 'logger'>;
+  readonly partitions: Partitions;
+  readonly map: GroupMap;
+  readonly ended: AbortSignal;
+  readonly timers: Timers;
+  readonly nextGeneration: () => string;
+}
+
+export interface Caller {
+  /** The same object for every call on one connection. */
+  readonly connection: object;
+  readonly cancellation: Cancellation;
+}
+
+export function groupError(code: ErrorCode, group: string, message: string, details?: object): LogtopicError {
+  return new LogtopicError(code, message, { details: { group, ...details } });
+}
