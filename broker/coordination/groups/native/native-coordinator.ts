@@ -45,9 +45,12 @@ export class NativeCoordinator {
     if (generation() === known) {
       const ms = Math.min(request.waitMs, request.sessionTimeoutMs / 2);
       cancellation.onCancel = member.news.notify;
-      await member.news.wait(ended, { clock: system.clock, ms }).catch(() => undefined);
-      cancellation.onCancel = undefined;
-      map.throwIfEnded();
+      try {
+        await member.news.wait(ended, { clock: system.clock, ms });
+      } finally {
+        cancellation.onCancel = undefined;
+        map.throwIfEnded();
+      }
       if (known !== undefined && generation() === known) return { generation: known, incoming: native.incoming(id) };
     }
     // A deposed coordinator can confirm nothing, so it neither grants a partition nor hands out a stale offset.

@@ -1,80 +1,30 @@
 import { startGroups } from '../../../../broker/coordination/groups/groups.ts';
 import type { GroupHandlers } from '../../../../broker/coordination/groups/groups.ts';
 import type { Leadership, Partitions } from '../../../../broker/partition/leadership.ts';
-import { endOffset, stampBaseOffset } from '../../../../protocol/records/batch.ts';
 import { LogtopicError } from '../../../../protocol/errors.ts';
 import type { GroupGrant } from '../../../../protocol/messages/group.ts';
 import { operations } from '../../../../protocol/messages/operations.ts';
 import type { Reply, Request } from '../../../../protocol/messages/operations.ts';
 import { check } from '../../../../protocol/messages/shape.ts';
 import type { Shape } from '../../../../protocol/messages/shape.ts';
+import { MemoryLog, turn } from '../memory-log.ts';
 
-export const turn = () => new Promise((resolve) => setImmediate(resolve));
+export { turn };
 
-/** Weeks pass in no time on it. */
-class ManualClock {
-  #now = 0;
-  readonly #timers = new Set<{ at: number; callback: () => void }>();
-  wallShiftMs = 1_700_000_000_000;
-  now = () => this.#now + this.wallShiftMs;
-  elapsed = () => this.#now;
-  after = (delayMs: number, callback: () => void) => {
-    const timer = { at: this.#now + Math.max(0, delayMs), callback };
-    this.#timers.add(timer);
-    return { cancel: () => void this.#timers.delete(timer) };
-  };
-
-  get pending() {
-    return this.#timers.size;
-  }
-
-  async advance(ms: number) {
-    const until = this.#now + ms;
-    for (;;) {
-      await turn();
-      const [next] = [...this.#timers].filter(({ at }) => at <= until).sort((a, b) => a.at - b.at);
-      if (!next) break;
-      this.#timers.delete(next);
-      this.#now = next.at;
-      next.callback();
-    }
-    this.#now = until;
-  }
-}
-
-/** Coordinators that take turns over one offsets log in memory, with time and faults in the test's hands. */
-export class Rig {
-  readonly clock = new ManualClock();
+/** Coordinators that take turns over one offsets log. */
+export class Rig extends MemoryLog {
   readonly topics = new Map<string, { id: string; partitions: number }>([['orders', { id: 'id-1', partitions: 4 }]]);
-  readonly batches: Uint8Array[] = [];
-  readonly errors: string[] = [];
   settings: object = { cleanup: 'delete', retentionMs: 3_600_000 };
   /** Every partition holds these offsets, one record a second up to the moment the rig was made. */
   range = { startOffset: 10, endOffset: 100 };
   unreachable = new Set<number>();
-  refusal: ((batch: number) => LogtopicError | undefined) | undefined;
-  damaged = new Set<number>();
-  bytesRead = 0;
-  #epoch = 0;
-  #current: { end: AbortController } | undefined;
   readonly #madeAt = this.clock.now();
 
-  /** With `unaware`, the last coordinator is not told: its writes hang, as those of a broker that is cut off do. */
   async takeOver({ unaware = false } = {}) {
-    if (!unaware) this.#current?.end.abort();
-    const end = new AbortController();
-    this.#current = { end };
-    const leadership = this.#lead(++this.#epoch, end.signal);
-    const quiet = () => {};
-    const logger = {
-      debug: quiet,
-      info: quiet,
-      warn: quiet,
-      error: (_: object, text: string) => this.errors.push(text),
-    };
+    const leadership = this.elect({ unaware });
     let established!: Parameters<Partitions['onEstablished']>[0];
     const partitions = { ...this.#partitions(leadership), onEstablished: (listener) => (established = listener) };
-    const groups = startGroups({ system: { clock: this.clock, logger }, partitions });
+    const groups = startGroups({ system: this.system, partitions });
     established('__consumer_offsets', 0, leadership);
     await turn();
 
@@ -117,38 +67,6 @@ export class Rig {
         return Promise.resolve({ ...this.range, found: { offset }, age });
       },
     } as unknown as Partitions;
-  }
-
-  #lead(epoch: number, ended: AbortSignal): Leadership {
-    const end = () => (this.batches.length === 0 ? 0 : endOffset(this.batches.at(-1)!));
-    return {
-      epoch,
-      ended,
-      established: true,
-      startOffset: 0,
-      get highWatermark() {
-        return end();
-      },
-      produce: (batch) => {
-        if (epoch !== this.#epoch) return new Promise(() => {});
-        const refusal = this.refusal?.(this.batches.length);
-        if (refusal) return Promise.reject(refusal);
-        const baseOffset = end();
-        stampBaseOffset(batch, 0, baseOffset);
-        this.batches.push(batch);
-        return Promise.resolve({ baseOffset, endOffset: end(), appendTime: undefined });
-      },
-      fetch: ({ offset }) => {
-        const index = this.batches.findIndex((batch) => endOffset(batch) > offset);
-        const batch = this.batches[index]!;
-        if (this.damaged.has(index)) {
-          return Promise.reject(new LogtopicError('DATA_DAMAGED', 'Damaged.', { details: { to: endOffset(batch) } }));
-        }
-        this.bytesRead += batch.length;
-        const file = { read: (into: Uint8Array) => (into.set(batch), Promise.resolve(batch.length)) };
-        return Promise.resolve({ slice: { file, position: 0, size: batch.length, release() {} } } as never);
-      },
-    };
   }
 }
 
