@@ -1,6 +1,6 @@
 /** Works out, from its first rows, how a spreadsheet has saved a table. */
 import { parse } from 'csv-parse/sync';
-import { LogtopicError } from '../../protocol/errors.ts';
+import { badInput } from './format.ts';
 
 export interface Row {
   readonly cells: readonly string[];
@@ -39,7 +39,7 @@ export function delimiterOf(head: string): string {
   if (best!.count === 0) return ',';
   if (best!.count > second!.count || best!.width > second!.width) return best!.delimiter;
   const names = [best!, second!].map(({ delimiter }) => JSON.stringify(delimiter)).join(' or by ');
-  throw new LogtopicError('INVALID_RECORD', `Its cells could be separated by ${names}. Say which with --delimiter.`);
+  throw badInput(`Its cells could be separated by ${names}. Say which with --delimiter.`);
 }
 
 /** The index of the first row that is not a title, a note on the export, or a row of headings over groups of columns. */

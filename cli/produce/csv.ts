@@ -1,8 +1,9 @@
 import { Parser } from 'csv-parse';
 import { MAX_INFLATED_BYTES } from '../../protocol/codecs/codecs.ts';
-import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { messageOf } from '../../protocol/errors.ts';
 import { CSV_OPTIONS, delimiterOf, headerIndex, isBlank } from './csv-layout.ts';
 import type { Row } from './csv-layout.ts';
+import { badInput } from './format.ts';
 import type { Format, InputOptions, InputRecord } from './format.ts';
 
 /** How much is read before the delimiter and the header are settled. */
@@ -47,7 +48,7 @@ export class CsvFormat implements Format {
     try {
       return this.#decoder.decode(chunk, { stream: chunk !== undefined });
     } catch {
-      throw bad('From here or soon after, it is not UTF-8. In the spreadsheet, save it as "CSV UTF-8".');
+      throw badInput('From here or soon after, it is not UTF-8. In the spreadsheet, save it as "CSV UTF-8".');
     }
   }
 
@@ -69,7 +70,7 @@ export class CsvFormat implements Format {
       yield this.#record(row);
     }
     this.line = this.#nextLine;
-    if (failure) throw bad(`It is not CSV: ${messageOf(failure)}.`);
+    if (failure) throw badInput(`It is not CSV: ${messageOf(failure)}.`);
     const last = this.#last;
     if (atEnd && last && /^((grand )?totals?|sum):?$/i.test(last.cells[0]!)) {
       this.#options.note(`line ${last.line} looks like a row of totals, and is a record like the others.`);
@@ -84,11 +85,12 @@ export class CsvFormat implements Format {
     this.line = header.line;
     if (index > 0) note(`the header is on line ${header.line} (${names.join(', ')}). ${OTHER_HEADER}`);
     const twice = names.find((name, i) => names.indexOf(name) !== i);
-    if (twice !== undefined) throw bad(`Two columns are named ${JSON.stringify(twice)}. Rename one. ${OTHER_HEADER}`);
+    if (twice !== undefined)
+      throw badInput(`Two columns are named ${JSON.stringify(twice)}. Rename one. ${OTHER_HEADER}`);
     if (keyField !== undefined) {
       const name =
         names.find((one) => one === keyField) ?? names.find((one) => one.toLowerCase() === keyField.toLowerCase());
-      if (name === undefined) throw bad(`--key-field names none of the columns, which are: ${names.join(', ')}.`);
+      if (name === undefined) throw badInput(`--key-field names none of the columns, which are: ${names.join(', ')}.`);
       this.#keyColumn = header.cells.indexOf(name);
     }
     return rows.slice(index + 1);
@@ -98,7 +100,7 @@ export class CsvFormat implements Format {
     const header = this.#header!;
     const stray = cells.findIndex((cell, column) => cell !== '' && !header.cells[column]);
     if (stray >= 0) {
-      throw bad(
+      throw badInput(
         `Column ${stray + 1} has a value, but no name in the header on line ${header.line}. Name it, or put quotes ` +
           `around values that hold the delimiter. ${OTHER_HEADER}`,
       );
@@ -108,11 +110,7 @@ export class CsvFormat implements Format {
       name === '' ? [] : `${JSON.stringify(name)}:${JSON.stringify(cells[column] ?? '')}`,
     );
     const key = this.#keyColumn === undefined ? undefined : (cells[this.#keyColumn] ?? '');
-    if (key === '') throw bad(`Its ${JSON.stringify(this.#options.keyField)} is empty, and --key-field needs it.`);
+    if (key === '') throw badInput(`Its ${JSON.stringify(this.#options.keyField)} is empty, and --key-field needs it.`);
     return { key, value: `{${fields.join(',')}}` };
   }
-}
-
-function bad(message: string): LogtopicError {
-  return new LogtopicError('INVALID_RECORD', message);
 }

@@ -1,4 +1,5 @@
 import type { ProducerRecord } from '../../client/index.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
 
 export type InputRecord = ProducerRecord | Uint8Array;
 
@@ -15,4 +16,8 @@ export interface InputOptions {
   readonly delimiter?: string | undefined;
   readonly headerLine?: number | undefined;
   readonly note: (message: string) => void;
+}
+
+export function badInput(message: string): LogtopicError {
+  return new LogtopicError('INVALID_RECORD', message);
 }

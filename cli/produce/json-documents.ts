@@ -1,5 +1,5 @@
 import { MAX_INFLATED_BYTES } from '../../protocol/codecs/codecs.ts';
-import { LogtopicError } from '../../protocol/errors.ts';
+import { badInput } from './format.ts';
 
 /** One JSON text, not yet checked, without the white space between its tokens. Numbers and escapes stay as written. */
 export interface JsonDocument {
@@ -68,7 +68,7 @@ export class JsonSplitter {
     this.#endDocument();
     this.#releaseHeld();
     yield* this.#ready.splice(0);
-    if (cutOff) throw new LogtopicError('INVALID_RECORD', 'The array has no closing ]. Was the file cut short?');
+    if (cutOff) throw badInput('The array has no closing ]. Was the file cut short?');
   }
 
   #take(byte: number): void {
@@ -175,7 +175,7 @@ export class JsonSplitter {
     if (this.#size === this.#out.length) {
       if (this.#size >= MAX_INFLATED_BYTES) {
         const message = `The document from line ${this.#startLine} on is over ${MAX_INFLATED_BYTES} bytes long, more than a record can be.`;
-        throw new LogtopicError('INVALID_RECORD', message);
+        throw badInput(message);
       }
       this.#out = Buffer.concat([this.#out], 2 * this.#size);
     }

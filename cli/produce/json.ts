@@ -1,6 +1,7 @@
 import { exactText } from '../../protocol/bytes.ts';
-import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { messageOf } from '../../protocol/errors.ts';
 import { recordFromJson } from '../../protocol/records/record-json.ts';
+import { badInput } from './format.ts';
 import type { Format, InputOptions, InputRecord } from './format.ts';
 import { JsonSplitter } from './json-documents.ts';
 
@@ -32,12 +33,12 @@ class JsonFormat implements Format {
 
   #parse(bytes: Buffer): unknown {
     const text = exactText(bytes);
-    if (text === undefined) throw bad('It is not UTF-8. Save the file as UTF-8.');
+    if (text === undefined) throw badInput('It is not UTF-8. Save the file as UTF-8.');
     try {
       return JSON.parse(text);
     } catch (error) {
       const reason = messageOf(error).replace(/\p{Cc}/gu, ' ');
-      throw bad(`It is not JSON (${reason}). ${this.#advice}To store lines as they are, use --format lines.`);
+      throw badInput(`It is not JSON (${reason}). ${this.#advice}To store lines as they are, use --format lines.`);
     }
   }
 }
@@ -79,9 +80,5 @@ function keyOf(json: unknown, field: string): string {
   if (typeof key === 'boolean' || (typeof key === 'number' && Math.abs(key) <= Number.MAX_SAFE_INTEGER))
     return String(key);
   const fault = key === undefined || key === null ? 'is missing' : 'must be text, or a number below 2^53';
-  throw bad(`Its ${JSON.stringify(field)}, which --key-field names, ${fault}.`);
-}
-
-function bad(message: string): LogtopicError {
-  return new LogtopicError('INVALID_RECORD', message);
+  throw badInput(`Its ${JSON.stringify(field)}, which --key-field names, ${fault}.`);
 }

@@ -1,5 +1,9 @@
-import { LineSplitter } from './text.ts';
+import { MAX_INFLATED_BYTES } from '../../protocol/codecs/codecs.ts';
+import { badInput } from './format.ts';
 import type { Format } from './format.ts';
+
+const LF = 0x0a;
+const CR = 0x0d;
 
 /** Each line is a value. */
 export function linesFormat(raw: boolean): Format {
@@ -15,4 +19,65 @@ export function linesFormat(raw: boolean): Format {
       reading = false;
     },
   };
+}
+
+/** Splits chunks into lines. A line is a view of its chunk, unless it spans several. */
+export class LineSplitter {
+  /** Of the line last given, or being read when something failed. */
+  lineNumber = 0;
+  readonly #raw: boolean;
+  #parts: Buffer[] = [];
+  #partBytes = 0;
+
+  /** With `raw`, only LF ends a line, and CR is data. */
+  constructor(raw: boolean) {
+    this.#raw = raw;
+  }
+
+  *lines(chunk: Buffer): Generator<Uint8Array, void> {
+    let start = 0;
+    for (let end = chunk.indexOf(LF); end >= 0; start = end + 1, end = chunk.indexOf(LF, start)) {
+      this.lineNumber++;
+      if (this.#partBytes === 0) {
+        yield this.#line(chunk, start, end);
+      } else {
+        const whole = this.#join(chunk.subarray(0, end));
+        yield this.#line(whole, 0, whole.length);
+      }
+    }
+    if (start === chunk.length) return;
+    this.#parts.push(chunk.subarray(start));
+    this.#partBytes += chunk.length - start;
+    if (this.#partBytes <= MAX_INFLATED_BYTES) return;
+    this.lineNumber++;
+    throw badInput(
+      `It is over ${MAX_INFLATED_BYTES} bytes long, more than a record can be. Are its line ends missing?`,
+    );
+  }
+
+  /** What follows the last newline. */
+  *rest(): Generator<Uint8Array, void> {
+    const rest = this.#join(Buffer.alloc(0));
+    // A file with no LF at all may end its lines with CR alone, as old Mac programs do.
+    const splitAtCr = !this.#raw && this.lineNumber === 0;
+    for (let start = 0; start < rest.length;) {
+      const found = splitAtCr ? rest.indexOf(CR, start) : -1;
+      const end = found < 0 ? rest.length : found;
+      this.lineNumber++;
+      yield this.#line(rest, start, end);
+      start = end + 1;
+    }
+  }
+
+  #line(bytes: Buffer, start: number, end: number): Uint8Array {
+    const length = end - start - (!this.#raw && end > start && bytes[end - 1] === CR ? 1 : 0);
+    return new Uint8Array(bytes.buffer, bytes.byteOffset + start, length);
+  }
+
+  #join(last: Buffer): Buffer {
+    const whole = Buffer.concat([...this.#parts, last]);
+    this.#parts = [];
+    this.#partBytes = 0;
+    return whole;
+  }
 }

@@ -1,10 +1,12 @@
 import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { parseDuration, parsePosition } from '../../../cli/flags/values.ts';
 import { printBatch } from '../../../cli/consume/print.ts';
+import { LineSplitter } from '../../../cli/produce/lines.ts';
 import { formatTable } from '../../../cli/terminal/format.ts';
-import { asUtf8, LineSplitter } from '../../../cli/produce/text.ts';
+import { asUtf8 } from '../../../cli/produce/text.ts';
 import { ConsumedBatch } from '../../../client/consumer/consumed-batch.ts';
 import { positionFromText } from '../../../client/consumer/position-text.ts';
 import { buildBatch } from '../../../protocol/records/batch-builder.ts';
@@ -40,10 +42,24 @@ describe('text input', () => {
   test.each([
     { input: gzipSync('a\n'), said: 'gzip -dc' },
     { input: Buffer.from('no mark\n', 'utf16le'), said: 'iconv -f UTF-16LE' },
+    { input: Buffer.from('no mark\n', 'utf16le').swap16(), said: 'iconv -f UTF-16BE' },
+    { input: Buffer.from('28b52ffd0458', 'hex'), said: 'zstd -dc' },
+    { input: Buffer.from('504b03041400', 'hex'), said: 'a zip archive' },
+    { input: Buffer.from('0000feff00000061', 'hex'), said: 'iconv -f UTF-32' },
     { input: Buffer.from([0xff, 0xfe, 0, 0, 0x61, 0, 0, 0]), said: 'UTF-32' },
     { input: Buffer.from([0xff, 0xfe, 0x61, 0, 0x62]), said: 'starts as UTF-16' },
   ])('that would be misread is refused: $said', async ({ input, said }) => {
     await expect(linesOf(input, 1000)).rejects.toThrow(said);
+  });
+
+  test.each([
+    { name: 'Latin-1', hex: '5a6feb0a' },
+    { name: 'a few zeros', hex: '00000001ff0a' },
+    { name: 'Latin-1 behind a mark of UTF-8', mark: 'efbbbf', hex: '5a6feb0a' },
+    { name: 'a mark that is not at the start', hex: '61626364efbbbf0afffe0a' },
+  ])('passes $name unchanged', async ({ mark = '', hex }) => {
+    const bytes = [...Buffer.from(mark + hex, 'hex')].map((byte) => Buffer.of(byte));
+    expect((await buffer(asUtf8(Readable.from(bytes)))).toString('hex')).toBe(hex);
   });
 
   test('keeps CR when it is raw', () => {
