@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { JWTVerifyGetKey } from 'jose';
 import type { AccessPolicy, OidcProvider, Quota } from '../crds/access.ts';
+import { BoundedMap } from '../util/bounded-map.ts';
 import type { Clock } from '../util/clock.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import { secretOf } from './keys.ts';
@@ -33,7 +34,7 @@ const MAX_NAME_LENGTH = 253;
 /** Knows a broker set's keys, issuers and grants as they are now. */
 export class Authority {
   readonly #options: AuthorityOptions;
-  readonly #remembered = new Map<string, Identity>();
+  readonly #remembered = new BoundedMap<string, Identity>(MAX_REMEMBERED);
   readonly #watchers = new Set<() => void>();
   readonly #kubernetes: Provider | undefined;
   #ring: KeyRing;
@@ -77,7 +78,6 @@ export class Authority {
     this.rightsOf(identity);
     // A replica's token is checked for its age each time, since its identity has no expiry.
     if (identity.name !== REPLICA) this.#remembered.set(token, identity);
-    if (this.#remembered.size > MAX_REMEMBERED) this.#remembered.delete(this.#remembered.keys().next().value!);
     return identity;
   }
 

@@ -6,7 +6,7 @@ import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { FIRST_KEY, newKey, parseKeyRing } from './keys.ts';
 import type { KeyRing } from './keys.ts';
 
-export function keyFileOf(dataDir: string): string {
+function keyFileOf(dataDir: string): string {
   return join(dataDir, '.keys.json');
 }
 

@@ -3,6 +3,7 @@ import http from 'node:http';
 import https from 'node:https';
 import type { JSONWebKeySet } from 'jose';
 import type { OidcProvider } from '../crds/access.ts';
+import { jsonOf } from '../util/json.ts';
 import type { Published } from './provider.ts';
 import { quoted } from './refusals.ts';
 
@@ -39,9 +40,7 @@ async function getJson(url: URL, ca: string | undefined): Promise<unknown> {
     if ((text += chunk).length > MAX_BYTES) throw new Error(`${url.href} sends over ${MAX_BYTES} bytes.`);
   }
   if (response.statusCode !== 200) throw new Error(`${url.href} answered ${response.statusCode}.`);
-  try {
-    return JSON.parse(text);
-  } catch {
-    throw new Error(`${url.href} did not answer with JSON.`);
-  }
+  const json = jsonOf(text);
+  if (json === undefined) throw new Error(`${url.href} did not answer with JSON.`);
+  return json;
 }

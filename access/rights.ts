@@ -21,9 +21,9 @@ export interface Identity {
 export const REPLICA = 'replica';
 export const OPERATOR = 'operator';
 /** Half of what a broker takes, so that no one identity can lock the others out. */
-export const DEFAULT_CONNECTIONS = 5_000;
+const DEFAULT_CONNECTIONS = 5_000;
 
-export function matchesPattern(pattern: string, name: string): boolean {
+function matchesPattern(pattern: string, name: string): boolean {
   return pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : pattern === name;
 }
 

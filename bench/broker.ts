@@ -8,7 +8,7 @@ import type { Bench } from './harness.ts';
 import type { Values } from './records.ts';
 import { Server } from './server.ts';
 
-const CLI = fileURLToPath(new URL('../dist/cli/bin.cjs', import.meta.url));
+export const CLI = fileURLToPath(new URL('../dist/cli/bin.cjs', import.meta.url));
 
 /** LogTopic specs, by name. */
 export type Topics = Record<string, object>;

@@ -3,6 +3,7 @@ import { connect } from 'node:net';
 import { WebSocket } from 'ws';
 import { buildBatch } from '#built/protocol/records/batch-builder.js';
 import { encodeHead, Kind } from '#built/protocol/frame.js';
+import { KiB } from '../crds/units.ts';
 
 export interface CrowdOptions {
   readonly kind: 'stalled' | 'overQuota';
@@ -13,7 +14,6 @@ export interface CrowdOptions {
   readonly topic: string;
 }
 
-const KIB = 1024;
 const IN_FLIGHT = 16;
 const AT_ONCE = 20;
 const AGAIN_MS = 100;
@@ -21,8 +21,8 @@ const AGAIN_MS = 100;
 const { kind, count, url, token, topic } = JSON.parse(process.env.CROWD!) as CrowdOptions;
 const place = { topic, partition: 0 };
 const produce = { op: 'produce', ...place, acks: 'all' };
-const fetch = { op: 'fetch', ...place, offset: 0, maxBytes: 1024 * KIB, waitMs: 0 };
-const unfinished = Buffer.alloc(512 * KIB);
+const fetch = { op: 'fetch', ...place, offset: 0, maxBytes: 1024 * KiB, waitMs: 0 };
+const unfinished = Buffer.alloc(512 * KiB);
 let nextId = 1;
 
 /** Resolves once connected, and calls `ended` when it is no more. */
@@ -69,7 +69,7 @@ const MEMBERS: Record<CrowdOptions['kind'], Member[]> = {
     overWebSocket(`/v1/topics/${topic}/consume`, (socket) => socket.pause()),
   ],
   overQuota: [
-    insisting(IN_FLIGHT, produce, batchOf(64 * KIB)),
+    insisting(IN_FLIGHT, produce, batchOf(64 * KiB)),
     insisting(IN_FLIGHT, produce, batchOf(100)),
     insisting(1, fetch),
   ],

@@ -16,7 +16,7 @@ export const SET_LABEL = `${GROUP}/broker-set`;
 export const STALE = 'Stale';
 
 /** Leaves room in a file name (255 bytes) and an object name (253) for a partition number and other suffixes. */
-export const MAX_TOPIC_NAME_LENGTH = 200;
+const MAX_TOPIC_NAME_LENGTH = 200;
 
 /** Why a user's topic cannot have this name, if it cannot. Names become directory names and parts of URLs. */
 export function topicNameProblem(name: string): string | undefined {

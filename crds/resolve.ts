@@ -12,7 +12,7 @@ import type { Quantity } from './units.ts';
 export type { TopicSpec };
 
 export const MAX_BATCH_BYTES = 16 * MiB;
-export const MAX_SEGMENT_BYTES = GiB;
+const MAX_SEGMENT_BYTES = GiB;
 const MIN_SEGMENT_BYTES = KiB;
 const MIN_FAILOVER_MS = 100;
 /** What a topic is taken to hold when nothing in its spec bounds it. */

@@ -1,3 +1,4 @@
+import { sum } from '../util/collections.ts';
 import { offsetsTopic, roomBeside } from './resolve.ts';
 import type { ResolvedTopic } from './resolve.ts';
 import { formatDuration, formatSize, GiB, MiB, millicoresOf, parseSize, roundUp, SECOND } from './units.ts';
@@ -43,10 +44,6 @@ export function memoryEnv({ heapBytes }: Sizing): Record<string, string> {
     MALLOC_MMAP_THRESHOLD_: String(2 * MiB),
     MALLOC_TRIM_THRESHOLD_: String(8 * MiB),
   };
-}
-
-function sum<T>(items: readonly T[], value: (item: T) => number): number {
-  return items.reduce((total, item) => total + value(item), 0);
 }
 
 /** The cores that all copies of a topic keep busy between them. */

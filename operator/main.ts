@@ -9,33 +9,29 @@ import { isReady } from '../kube/fields.ts';
 import { signInByFileOrPod } from '../kube/kubeconfig/sign-in.ts';
 import { systemClock } from '../util/clock.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
-import { Cluster } from './run/cluster.ts';
+import { ClusterView } from './run/cluster.ts';
 import { Lease } from '../kube/lease.ts';
-import type { Logger } from './run/logger.ts';
 import { OperatorMetrics } from './run/metrics.ts';
 import { WorkQueue } from './run/queue.ts';
 import { Reconciler } from './run/reconciler.ts';
+import type { ReconcilerOptions } from './run/reconciler.ts';
 import { Writer } from './run/writer.ts';
+import type { BrokerDefaults } from './snapshot.ts';
 
 /** A pass mostly waits, for the API or for a broker that is down. */
 const WORKERS = 16;
 /** Events come in bursts, and one pass serves a whole burst. */
 const GATHER_MS = 100;
 
-export interface OperatorOptions {
+export interface OperatorOptions
+  extends BrokerDefaults, Pick<ReconcilerOptions, 'maxConcurrentUpgrades' | 'resyncMs' | 'logger'> {
   readonly kubeconfig: string | undefined;
   /** Empty: all of them. */
   readonly namespaces: readonly string[];
   /** Without one, the operator works at once, whoever else does. */
   readonly lease: { readonly namespace: string; readonly name: string } | undefined;
-  readonly image: string;
-  readonly imagePullPolicy: string;
-  readonly scrapeAnnotations?: boolean | undefined;
-  readonly maxConcurrentUpgrades: number;
-  readonly resyncMs: number;
   /** Where metrics and health are served. Without a host, on every address. */
   readonly listen: { readonly host: string | undefined; readonly port: number };
-  readonly logger: Logger;
   readonly signal: AbortSignal;
 }
 
@@ -90,7 +86,7 @@ async function work(
 ): Promise<void> {
   const { logger, namespaces } = options;
   const stopped = once(signal, 'abort');
-  const cluster = new Cluster({
+  const cluster = new ClusterView({
     kube,
     namespaces,
     signal,

@@ -26,8 +26,16 @@ export type ReplicaReport = BrokerReport['replicas'][number];
 /** The objects of one broker set, by kind and name. Its LogTopics are those that ask to be served by it. */
 export type SetObjects = { readonly [K in SetKind]: ReadonlyMap<string, Objects[K]> };
 
+/** From the operator's flags. */
+export interface BrokerDefaults {
+  /** For brokers that pin none. */
+  readonly image: string;
+  readonly imagePullPolicy: string;
+  readonly scrapeAnnotations?: boolean | undefined;
+}
+
 /** Everything that a plan is made from. */
-export interface Snapshot {
+export interface Snapshot extends BrokerDefaults {
   readonly namespace: string;
   /** The name of the StatefulSet. */
   readonly set: string;
@@ -48,14 +56,19 @@ export interface Snapshot {
   readonly lag: readonly GroupLagRow[] | undefined;
   /** Bytes a second by topic, once there are samples enough. */
   readonly writeRates: ReadonlyMap<string, number>;
-  /** The image for brokers that pin none. */
-  readonly image: string;
-  readonly imagePullPolicy: string;
-  readonly scrapeAnnotations?: boolean | undefined;
   /** Whether the cluster gives each pod its user and group, as OpenShift does. */
   readonly assignsUserIds?: boolean | undefined;
-  /** Whether few enough other sets are rolling to that image for this one to begin. */
+  /** Whether few enough other sets are rolling to the default image for this one to begin. */
   readonly mayUpgrade: boolean;
   /** Where the operator's pods run, if that is known. */
   readonly operatorNamespace?: string | undefined;
+}
+
+export function usedShare({ disk }: BrokerReport): number {
+  return disk.totalBytes > 0 ? 1 - disk.freeBytes / disk.totalBytes : 0;
+}
+
+/** Every log on the broker's volume, whether it is assigned there or not. */
+export function logsIn({ replicas, unassigned }: BrokerReport): BrokerReport['unassigned'] {
+  return [...replicas, ...unassigned];
 }

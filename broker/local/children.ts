@@ -3,6 +3,9 @@ import type { ChildProcess } from 'node:child_process';
 import { extname } from 'node:path';
 import { YOUNG_HEAP_FLAG } from '../../crds/sizing.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { backoffMs } from '../../util/backoff.ts';
+import { deferred } from '../../util/deferred.ts';
+import type { Deferred } from '../../util/deferred.ts';
 import type { Addresses } from '../assemble.ts';
 import { BROKER_THREADS } from '../system/thread-pool.ts';
 import type { MemberConfig } from './member.ts';
@@ -40,22 +43,23 @@ interface Slot {
   child?: ChildProcess | undefined;
   addresses?: Addresses;
   ready: boolean;
-  restartMs: number;
+  /** Since it was last ready. */
+  restarts: number;
   restart?: NodeJS.Timeout;
 }
 
 /** Keeps one process running for each member of a local set. */
 export class Children implements Members {
-  readonly ready: Promise<boolean>;
   readonly #slots: Slot[];
   readonly #events: MemberEvents;
-  #settle: { resolve(ready: boolean): void; reject(error: Error): void } | undefined;
+  /** Until all have been ready. */
+  #settle: Deferred<boolean> | undefined = deferred();
+  readonly ready = this.#settle!.promise;
   #stopping: Promise<void> | undefined;
 
   constructor(configs: readonly MemberConfig[], events: MemberEvents) {
     this.#events = events;
-    this.#slots = configs.map((config) => ({ config, ready: false, restartMs: FIRST_RESTART_MS }));
-    this.ready = new Promise((resolve, reject) => (this.#settle = { resolve, reject }));
+    this.#slots = configs.map((config) => ({ config, ready: false, restarts: 0 }));
     for (const slot of this.#slots) this.#start(slot);
   }
 
@@ -90,8 +94,10 @@ export class Children implements Members {
       }
       this.#events.note(`broker ${broker} ${how}; starting it again.${failure === undefined ? '' : ` ${failure}`}`);
       slot.ready = false;
-      slot.restart = setTimeout(() => this.#start(slot), slot.restartMs);
-      slot.restartMs = Math.min(2 * slot.restartMs, LONGEST_RESTART_MS);
+      slot.restart = setTimeout(
+        () => this.#start(slot),
+        backoffMs(slot.restarts++, FIRST_RESTART_MS, LONGEST_RESTART_MS),
+      );
     });
   }
 
@@ -100,7 +106,7 @@ export class Children implements Members {
     if (message.type === 'waiting') return this.#events.note(`broker ${broker} is not ready yet: ${message.why}`);
     if (message.type === 'ready') {
       slot.ready = true;
-      slot.restartMs = FIRST_RESTART_MS;
+      slot.restarts = 0;
       if (!this.#slots.every(({ ready }) => ready)) return;
       this.#settle?.resolve(true);
       this.#settle = undefined;

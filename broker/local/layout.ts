@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
-import { mkdir, open, readdir, readFile, rename, stat, writeFile } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { open, readdir, readFile, rename, stat, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { makeDurably } from '../system/make-durably.ts';
 import { nodeDisk } from '../system/node-disk.ts';
 
 /** In each broker's directory. It holds the size of the set, and never changes. */
@@ -91,14 +92,5 @@ async function countIn(directory: string): Promise<number | undefined> {
     return typeof brokers === 'number' ? brokers : undefined;
   } catch {
     return undefined;
-  }
-}
-
-/** Records are only as durable as the names of the directories above them. */
-async function makeDurably(directory: string): Promise<void> {
-  const first = await mkdir(directory, { recursive: true });
-  if (first === undefined) return;
-  for (let made = directory; made.length >= first.length; made = dirname(made)) {
-    await nodeDisk.syncDirectory(dirname(made));
   }
 }

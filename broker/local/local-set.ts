@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
 import { ensureKeyFile } from '../../access/key-file.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
+import { range } from '../../util/collections.ts';
 import { listLogs } from '../log/directory/offline.ts';
 import { FileStore } from '../store/file.ts';
 import { nodeDisk } from '../system/node-disk.ts';
@@ -43,7 +44,7 @@ export async function startLocalSet(options: LocalSetOptions): Promise<LocalSet>
     };
     if (access.tokens) await ensureKeyFile(root);
     await apply(options.topics, await findLogs(root, brokers));
-    const configs = Array.from({ length: brokers }, (_, broker) => configOf(options, root, broker));
+    const configs = range(brokers).map((broker) => configOf(options, root, broker));
     const members =
       brokers === 1
         ? await runHere(configs[0]!, events)

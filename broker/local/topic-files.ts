@@ -1,4 +1,5 @@
 import { readFile, stat } from 'node:fs/promises';
+import { buffer } from 'node:stream/consumers';
 import type { TopicFile } from '../../crds/read.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
@@ -11,26 +12,24 @@ export interface TopicFiles {
   watch(apply: (topics: readonly ResolvedTopic[]) => Promise<void>, refused: (error: unknown) => void): () => void;
 }
 
-async function readAll(paths: readonly string[]): Promise<TopicFile[]> {
+/** With a stream, `file` only names it. */
+export async function readTopicFile(file: string, stream?: NodeJS.ReadableStream): Promise<TopicFile> {
   const { legacyHookDecode } = await import('@exodus/bytes/encoding-lite.js');
-  return Promise.all(
-    paths.map(async (file) => {
-      try {
-        return { file, text: legacyHookDecode(await readFile(file)) };
-      } catch (cause) {
-        throw new LogtopicError('INVALID_CONFIG', `Cannot read ${file}: ${messageOf(cause)}.`, { cause });
-      }
-    }),
-  );
+  try {
+    return { file, text: legacyHookDecode(await (stream ? buffer(stream) : readFile(file))) };
+  } catch (cause) {
+    throw new LogtopicError('INVALID_CONFIG', `Cannot read ${file}: ${messageOf(cause)}.`, { cause });
+  }
 }
 
 export async function openTopicFiles(paths: readonly string[]): Promise<TopicFiles> {
+  const reading = Promise.all(paths.map((path) => readTopicFile(path)));
   // This loads zod and yaml, which a broker without files never needs.
-  const [{ readTopics }, first] = await Promise.all([import('../../crds/read.ts'), readAll(paths)]);
+  const [{ readTopics }, first] = await Promise.all([import('../../crds/read.ts'), reading]);
   const regular = await Promise.all(paths.map(async (path) => (await stat(path)).isFile()));
   // A pipe, such as /dev/stdin, can be read only once.
   const reread = (): Promise<TopicFile[]> =>
-    Promise.all(first.map(async (file, index) => (regular[index] ? (await readAll([file.file]))[0]! : file)));
+    Promise.all(first.map(async (file, index) => (regular[index] ? readTopicFile(file.file) : file)));
 
   return {
     topics: readTopics(first),

@@ -5,6 +5,7 @@ import { offsetsPartitionSpec, partitionSpecs } from '../../crds/placement.ts';
 import { capReplicas, resolveTopic } from '../../crds/resolve.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { forEachLimited } from '../../util/for-each-limited.ts';
 import type { LogIdentity } from '../log/log.ts';
 import { OFFSETS_TOPIC } from '../store/store.ts';
 import type { PartitionSpec, WritableStore } from '../store/store.ts';
@@ -29,6 +30,7 @@ export interface Plan {
   readonly notes: readonly string[];
 }
 
+const WRITES_AT_ONCE = 16;
 /** No memory limit sizes a laptop's page cache, so unless the traffic is stated, a topic may use a good part of it. */
 const UNSTATED_CACHE_BYTES = Math.floor(totalmem() / 4);
 
@@ -128,13 +130,9 @@ export async function applyTopics(store: WritableStore, input: Omit<PlanInput, '
   const stored = (await store.list()).map(({ spec }) => spec);
   const plan = planTopics({ ...input, stored, newId: randomUUID });
   // The first write of a topic fixes its id, so after a crash here the next start carries on under the same one.
-  for (let at = 0; at < plan.specs.length; at += WRITES_AT_ONCE) {
-    await Promise.all(plan.specs.slice(at, at + WRITES_AT_ONCE).map((spec) => store.apply(spec)));
-  }
+  await forEachLimited(plan.specs, (spec) => store.apply(spec), WRITES_AT_ONCE);
   return plan;
 }
-
-const WRITES_AT_ONCE = 16;
 
 /** Brokers may race to make a topic: it has one partition, and the first to store it wins. */
 export async function createOnFirstUse(store: WritableStore, brokers: number, name: string): Promise<void> {

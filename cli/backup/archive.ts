@@ -5,6 +5,7 @@ import { Limiter } from '../../util/limiter.ts';
 import type { Disk, File } from '../../broker/system/disk.ts';
 import * as batch from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { usageError } from '../terminal/messages.ts';
 import { MANIFEST_FILE, NEW_MANIFEST_FILE, partitionPath, readManifest } from './manifest.ts';
 import { savedSegmentPath, writeManifest } from './manifest.ts';
 import type { Manifest, SavedPartition, SavedSegment } from './manifest.ts';
@@ -32,7 +33,7 @@ export class Archive {
     const names = await disk.list(directory);
     if (!names.includes(MANIFEST_FILE) && names.some((name) => !NO_BACKUP_YET.includes(name))) {
       const message = `${directory} is not empty, and has no ${MANIFEST_FILE}. Give each topic a new directory of its own.`;
-      throw new LogtopicError('INVALID_ARGUMENT', message);
+      throw usageError(message);
     }
     const lock = await disk.lock(`${directory}/${LOCK_FILE}`);
     if (!lock) throw new LogtopicError('DATA_LOCKED', `Another backup is writing to ${directory}. Wait for it to end.`);

@@ -4,7 +4,7 @@ import type { TopicView } from '../../client/cluster/topic-view.ts';
 import { hasCode } from '../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../protocol/messages/group.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
-import type { BackupJob } from './backup.ts';
+import type { BackupJob } from './jobs.ts';
 import type { Manifest, SavedGroup } from './manifest.ts';
 
 export async function readGroups(

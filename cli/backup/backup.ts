@@ -1,15 +1,16 @@
 /** Adds to a backup what the topic has gained since the last run. */
-import type { Disk } from '../../broker/system/disk.ts';
-import type { Cluster, WaitOptions } from '../../client/cluster/cluster.ts';
 import type { TopicView } from '../../client/cluster/topic-view.ts';
 import * as batch from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { sum } from '../../util/collections.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
+import { usageError } from '../terminal/messages.ts';
 import { Archive, SegmentWriter } from './archive.ts';
 import { readGroups } from './backup-groups.ts';
 import { descendsFrom } from './batches.ts';
 import { countDeletedKeys, hasHoles } from './deletions.ts';
 import type { DeletionCheck } from './deletions.ts';
+import type { BackupJob } from './jobs.ts';
 import { acceptCodeOf, accepting, deletedKeysOf, describeLacks, lacksOf } from './lacks.ts';
 import type { Lacks } from './lacks.ts';
 import type { Loss, Manifest, SavedPartition } from './manifest.ts';
@@ -19,22 +20,6 @@ import { SavedLog } from './saved.ts';
 const SEGMENT_BYTES = 64 * 1024 * 1024;
 const DEFAULT_TOMBSTONE_RETENTION_MS = 86_400_000;
 const NOTHING_SAVED: SavedPartition = { startOffset: 0, endOffset: 0, segments: [], missing: [] };
-
-export interface BackupJob {
-  readonly cluster: Cluster;
-  readonly disk: Disk;
-  readonly topic: string;
-  /** It must exist. */
-  readonly directory: string;
-  readonly wait: WaitOptions;
-  /** From an earlier outcome. */
-  readonly accept?: string | undefined;
-  readonly segmentBytes?: number;
-  readonly maxKeys?: number;
-  readonly note: (message: string) => void;
-  /** `share` goes by offsets, from 0 to 1. */
-  readonly progress: (bytes: number, share: number) => void;
-}
 
 /** Its `Lacks` are those that nobody has accepted yet, whichever run found them. */
 export interface BackupOutcome extends Lacks {
@@ -73,7 +58,7 @@ export async function backUp(job: BackupJob): Promise<BackupOutcome> {
     await archive.save({ compacted, partitions: [...known, ...added] });
     const spans = await forEachLimited(logs, (log) => survey(archive, log));
 
-    const offsets = spans.reduce((sum, { from, to }) => sum + (to - from), 0);
+    const offsets = sum(spans, ({ from, to }) => to - from);
     const done = { bytes: 0, offsets: 0 };
     const advance = (bytes: number, count: number): void =>
       job.progress((done.bytes += bytes), Math.min(1, (done.offsets += count) / offsets));
@@ -93,7 +78,7 @@ export async function backUp(job: BackupJob): Promise<BackupOutcome> {
 function requireSameTopic(manifest: Manifest, { topic, topicId }: TopicView, directory: string): void {
   if (manifest.topic !== topic) {
     const message = `${directory} is a backup of ${JSON.stringify(manifest.topic)}. Give ${topic} a directory of its own.`;
-    throw new LogtopicError('INVALID_ARGUMENT', message);
+    throw usageError(message);
   }
   if (manifest.topicId === topicId) return;
   throw new LogtopicError(

@@ -1,6 +1,7 @@
 /** What a backup is known to lack, and what of that someone has accepted. */
 import { partitionName } from '../../crds/partition.ts';
 import { crc32c } from '../../protocol/records/crc32c.ts';
+import { sum } from '../../util/collections.ts';
 import { formatCount } from '../terminal/format.ts';
 import type { Loss, Manifest } from './manifest.ts';
 
@@ -56,5 +57,5 @@ export function describeLacks(topic: string, { missing, hiddenGroups }: Lacks): 
 
 /** How many keys a restore would bring back. */
 export function deletedKeysOf({ partitions }: Manifest): number {
-  return partitions.reduce((sum, { checked }) => sum + (checked?.deletedKeys ?? 0), 0);
+  return sum(partitions, ({ checked }) => checked?.deletedKeys ?? 0);
 }

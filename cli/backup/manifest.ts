@@ -24,6 +24,7 @@ import {
   text,
 } from '../../protocol/messages/shape.ts';
 import type { Infer } from '../../protocol/messages/shape.ts';
+import { jsonOf } from '../../util/json.ts';
 
 export const MANIFEST_FILE = 'backup.json';
 export const NEW_MANIFEST_FILE = 'backup.json.new';
@@ -94,13 +95,9 @@ export async function readManifest(disk: Disk, directory: string): Promise<Manif
   const path = `${directory}/${MANIFEST_FILE}`;
   const bytes = await disk.readFile(path);
   if (!bytes) return undefined;
-  let parsed: Record<string, unknown> = {};
-  try {
-    parsed = { ...(JSON.parse(Buffer.from(bytes).toString()) as object) };
-  } catch {
-    // Reported below, like any other damage.
-  }
-  const { format, checksum, ...body } = parsed;
+  const { format, checksum, ...body }: Record<string, unknown> = {
+    ...(jsonOf(Buffer.from(bytes).toString()) as object),
+  };
   if (typeof format === 'number' && format > FORMAT) {
     const message = `${path} has format ${format}, and this release reads up to ${FORMAT}. Use a newer logtopic.`;
     throw new LogtopicError('DATA_MISMATCH', message);

@@ -3,10 +3,10 @@ import { LogtopicError } from '../../protocol/errors.ts';
 import { formatCount } from '../terminal/format.ts';
 import { countDeletedKeys, hasHoles } from './deletions.ts';
 import type { Batches } from './deletions.ts';
+import type { RestoreJob } from './jobs.ts';
 import { deletedKeysOf } from './lacks.ts';
 import type { SavedPartition } from './manifest.ts';
 import type { PartitionRestore } from './restore-partition.ts';
-import type { RestoreJob } from './restore.ts';
 
 const mayHideTombstones = (saved: SavedPartition, from: number): boolean =>
   hasHoles(saved, from) || saved.missing.some(({ to }) => to > from);

@@ -4,8 +4,9 @@ import type { ResetTarget } from '../../client/group/admin.ts';
 import type { TopicView } from '../../client/cluster/topic-view.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
+import { usageError } from '../terminal/messages.ts';
+import type { RestoreJob } from './jobs.ts';
 import type { SavedGroup } from './manifest.ts';
-import type { RestoreJob } from './restore.ts';
 
 export interface GroupsOutcome {
   /** How many this run moved. */
@@ -50,7 +51,7 @@ export async function restoreGroups(job: RestoreJob, view: TopicView): Promise<G
     // Under its own name the topic is theirs, and without positions they would start it over or skip it.
     if (topic === manifest.topic && !dryRun) {
       const message = `${without} read other topics: ${named(skipped)}. ${choice}, or else with --shared-groups skip.`;
-      throw new LogtopicError('INVALID_ARGUMENT', message);
+      throw usageError(message);
     }
     note(`${choice}. Their consumers then need the right on ${topic} as well.`);
   }

@@ -1,9 +1,10 @@
 /** Puts a backup into a topic. It only ever adds to the ends of partitions, and keeps no state of its own. */
 import type { Disk } from '../../broker/system/disk.ts';
-import type { Cluster, WaitOptions } from '../../client/cluster/cluster.ts';
 import type { TopicView } from '../../client/cluster/topic-view.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
+import { usageError } from '../terminal/messages.ts';
+import type { RestoreJob } from './jobs.ts';
 import { describeLacks, lacksOf } from './lacks.ts';
 import { MANIFEST_FILE, readManifest } from './manifest.ts';
 import type { Manifest } from './manifest.ts';
@@ -13,23 +14,6 @@ import { restoreGroups } from './restore-groups.ts';
 import type { GroupsOutcome } from './restore-groups.ts';
 import { PartitionRestore } from './restore-partition.ts';
 import { SavedLog } from './saved.ts';
-
-export interface RestoreJob {
-  readonly cluster: Cluster;
-  readonly disk: Disk;
-  readonly directory: string;
-  readonly manifest: Manifest;
-  readonly topic: string;
-  readonly wait: WaitOptions;
-  readonly dryRun?: boolean | undefined;
-  readonly skipDamaged?: boolean | undefined;
-  readonly allowDeletedKeys?: boolean | undefined;
-  /** What to do with groups that read other topics. Absent, they are left alone. */
-  readonly sharedGroups?: 'move' | 'skip' | undefined;
-  readonly chunkBytes?: number;
-  readonly note: (message: string) => void;
-  readonly progress: (phase: 'checking' | 'restoring', bytes: number, totalBytes: number) => void;
-}
 
 export interface RestoreOutcome extends GroupsOutcome {
   readonly topic: string;
@@ -45,11 +29,11 @@ export async function openBackup(disk: Disk, directory: string, allowUnfinished 
   const manifest = await readManifest(disk, directory);
   if (!manifest) {
     const message = `${directory} holds no backup: there is no ${MANIFEST_FILE}. Give the directory that "logtopic backup" wrote.`;
-    throw new LogtopicError('INVALID_ARGUMENT', message);
+    throw usageError(message);
   }
   if (manifest.takenAt !== null || allowUnfinished) return manifest;
   const message = `The first backup to ${directory} never finished. Run it again, or add --unfinished to restore the part that is there.`;
-  throw new LogtopicError('INVALID_ARGUMENT', message);
+  throw usageError(message);
 }
 
 export async function restore(job: RestoreJob): Promise<RestoreOutcome> {

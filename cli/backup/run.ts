@@ -1,11 +1,12 @@
 /** The two commands: flags in, progress and a summary out. */
-import { mkdir } from 'node:fs/promises';
-import { dirname, resolve } from 'node:path';
+import { resolve } from 'node:path';
+import { makeDurably } from '../../broker/system/make-durably.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
-import { note, withCluster } from '../connection/connect.ts';
+import { withCluster } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
 import { interruption } from '../terminal/interrupt.ts';
+import { note, printJson } from '../terminal/messages.ts';
 import { Progress } from '../terminal/progress.ts';
 import { formatBytes, formatCount } from '../terminal/format.ts';
 import { backUp } from './backup.ts';
@@ -29,6 +30,8 @@ export interface RestoreFlags extends TransferFlags {
   sharedGroups?: 'move' | 'skip';
 }
 
+const OWNER_ONLY = 0o700;
+
 const amount = (records: number, bytes: number): string => `${formatCount(records, 'record')} (${formatBytes(bytes)})`;
 
 export function runBackup(topic: string, directory: string, flags: BackupFlags): Promise<void> {
@@ -38,11 +41,11 @@ export function runBackup(topic: string, directory: string, flags: BackupFlags):
       const wait = { signal, timeoutMs: flags.timeout };
       // So that a misspelt topic leaves no directory behind.
       await cluster.topic(topic, wait);
-      await makeDirectory(resolve(directory));
+      await makeDurably(resolve(directory), OWNER_ONLY);
       const progress = (bytes: number, share: number): void => bar.update(bytes, `${Math.floor(100 * share)}%`);
       return backUp({ cluster, disk: nodeDisk, topic, directory, wait, note, progress, accept: flags.accept });
     }).finally(() => bar.clear());
-    if (flags.json) process.stdout.write(`${JSON.stringify(outcome, null, 2)}\n`);
+    if (flags.json) printJson(outcome);
     note(
       `added ${amount(outcome.records, outcome.bytes)}. ${directory} holds ` +
         `${amount(outcome.totalRecords, outcome.totalBytes)} and the positions of ${formatCount(outcome.groups, 'group')}.`,
@@ -92,7 +95,7 @@ export function runRestore(directory: string, into: string | undefined, flags: R
     const outcome = await withCluster({ ...flags, set: flags.set ?? topic }, (cluster) =>
       restore({ cluster, disk: nodeDisk, directory, manifest, topic, wait, ...choices, note, progress }),
     ).finally(() => shown?.bar.clear());
-    if (flags.json) process.stdout.write(`${JSON.stringify(outcome, null, 2)}\n`);
+    if (flags.json) printJson(outcome);
     const taken =
       manifest.takenAt === null ? 'unfinished backup' : `backup of ${new Date(manifest.takenAt).toISOString()}`;
     if (dryRun)
@@ -100,14 +103,6 @@ export function runRestore(directory: string, into: string | undefined, flags: R
     const groups = formatCount(outcome.groups, 'group');
     note(`restored ${amount(outcome.records, outcome.bytes)} and moved ${groups}. ${topic} has the ${taken}.`);
   });
-}
-
-/** Only its owner may read it, and its name is as durable as what goes into it. */
-async function makeDirectory(path: string): Promise<void> {
-  const first = await mkdir(path, { recursive: true, mode: 0o700 });
-  for (let made = path; first !== undefined && made.length >= first.length; made = dirname(made)) {
-    await nodeDisk.syncDirectory(dirname(made));
-  }
 }
 
 async function resumable(directory: string, work: (signal: AbortSignal) => Promise<void>): Promise<void> {

@@ -4,6 +4,7 @@ import { addToDigest } from '../../broker/log/segment/segment.ts';
 import type { Disk } from '../../broker/system/disk.ts';
 import * as batch from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { sum } from '../../util/collections.ts';
 import { savedSegmentPath } from './manifest.ts';
 import type { SavedPartition, SavedSegment } from './manifest.ts';
 
@@ -25,7 +26,7 @@ export class SavedLog {
 
   /** Of the segments that reach past `offset`. */
   sizeFrom(offset: number): number {
-    return this.#from(offset).reduce((sum, { size }) => sum + size, 0);
+    return sum(this.#from(offset), ({ size }) => size);
   }
 
   /** Reads all from `offset` on, and says what is damaged. From then on, `batches` passes over that. */

@@ -3,6 +3,7 @@ import type { Client, Producer } from '../../client/index.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { withClient } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
+import { usageError } from '../terminal/messages.ts';
 import { Progress } from '../terminal/progress.ts';
 import { formatCount, formatTable } from '../terminal/format.ts';
 
@@ -90,7 +91,7 @@ async function checkRights(client: Client, topic: string): Promise<void> {
 /** Gives the id of a topic that may take the junk. */
 async function checkTopic(client: Client, topic: string, { append }: BenchFlags): Promise<string> {
   const { topicId, compacted, partitions } = await client.describe(topic);
-  const refusal = (why: string): LogtopicError => new LogtopicError('INVALID_ARGUMENT', `${why} Nothing was written.`);
+  const refusal = (why: string): LogtopicError => usageError(`${why} Nothing was written.`);
   if (compacted) throw refusal(`${topic} is compacted, and bench writes no keys. Use a topic with "cleanup: delete".`);
   for (const { partition, startOffset, endOffset, problem } of partitions) {
     if (problem !== undefined) throw refusal(`Partition ${partition} of ${topic} does not answer: ${problem}`);

@@ -8,9 +8,10 @@ import { choose } from '../../kube/kubeconfig/choose.ts';
 import { loadKubeconfig } from '../../kube/kubeconfig/files.ts';
 import { signIn } from '../../kube/kubeconfig/sign-in.ts';
 import { setOf } from '../../operator/names.ts';
-import { listOf } from '../../operator/plan/steps.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { listOf } from '../../util/collections.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
+import { usageError } from '../terminal/messages.ts';
 
 export class Namespace extends KubeClient {
   async topics(): Promise<LogTopic[]> {
@@ -29,7 +30,7 @@ export class Namespace extends KubeClient {
     const sets = [...new Set(topics.map(setOf))];
     if (sets.length === 1) return topics.find(({ spec }) => spec.hostedBy === undefined) ?? topics[0]!;
     const message = `Namespace ${this.namespace} has ${sets.length} broker sets. Add --set with one of its topics: ${listOf(topics.map(nameOf))}.`;
-    throw new LogtopicError('INVALID_ARGUMENT', message);
+    throw usageError(message);
   }
 
   noSuchTopic(name: string | undefined, topics: readonly LogTopic[]): LogtopicError {
@@ -49,7 +50,7 @@ export async function withNamespace<T>(flags: ClusterFlags, work: (kube: Namespa
   const choice = choose(loadKubeconfig(flags.kubeconfig, process.env), flags, process.env);
   if (!/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/.test(choice.namespace)) {
     const message = `${JSON.stringify(choice.namespace)} cannot name a namespace. Use lower-case letters, digits and "-".`;
-    throw new LogtopicError('INVALID_ARGUMENT', message);
+    throw usageError(message);
   }
   const api = new KubeApi(signIn(choice, process.env));
   return work(new Namespace(api, choice.namespace)).finally(() => api.close());

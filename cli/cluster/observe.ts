@@ -9,7 +9,7 @@ import { SET_KINDS } from '../../operator/snapshot.ts';
 import type { BrokerReport, SetObjects, Snapshot } from '../../operator/snapshot.ts';
 import { isRunning } from '../../operator/plan/brokers.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
-import type { Credentials, Route } from '../connection/connect.ts';
+import type { Credentials, Route } from '../connection/route.ts';
 import { causeOf } from '../doctor/ask.ts';
 import { overRoute } from '../connection/route.ts';
 import { Namespace } from './namespace.ts';

@@ -8,9 +8,10 @@ import type { LogTopic } from '../../kube/kinds.ts';
 import { endpointOf, setOf } from '../../operator/names.ts';
 import { isRunning } from '../../operator/plan/brokers.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import type { ConnectionFlags, Credentials, Route } from '../connection/connect.ts';
 import { directRoute } from '../connection/route.ts';
+import type { Credentials, Route } from '../connection/route.ts';
 import { PROGRAM } from '../flags/cluster.ts';
+import type { ClusterFlags } from '../flags/cluster.ts';
 import { Namespace, withNamespace } from './namespace.ts';
 import { Tunnel } from './tunnel.ts';
 
@@ -42,7 +43,7 @@ export async function reach(kube: Namespace, topic: LogTopic, given: Credentials
 }
 
 export function throughCluster<T>(
-  flags: ConnectionFlags,
+  flags: ClusterFlags & { set?: string | undefined },
   given: Credentials,
   work: (route: Route) => Promise<T>,
 ): Promise<T> {

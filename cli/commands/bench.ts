@@ -1,7 +1,7 @@
-import { InvalidArgumentError } from 'commander';
 import type { Command } from 'commander';
 import type { BenchFlags } from '../bench/run.ts';
 import { addConnectionOptions } from '../connection/connect.ts';
+import { between } from '../flags/values.ts';
 
 const EXAMPLES = `
 It writes random bytes, which stay until retention deletes them: give it a topic
@@ -12,22 +12,15 @@ Examples:
   logtopic bench scratch --append --records 2000 --in-flight 1
   logtopic bench scratch --append --records 10000 --size 16384 --json`;
 
-const upTo =
-  (most: number) =>
-  (text: string): number => {
-    if (/^\d+$/.test(text) && Number(text) >= 1 && Number(text) <= most) return Number(text);
-    throw new InvalidArgumentError(`Give a whole number from 1 to ${most}.`);
-  };
-
 export function register(program: Command): void {
   const command = program
     .command('bench')
     .description('write junk to a topic, read it back, and print the rates and the latency')
     .argument('<topic>')
     // Each record's offset and latency stay in memory, hence the limit.
-    .option('--records <count>', 'how many to write', upTo(10_000_000), 100_000)
-    .option('--size <bytes>', "of each record's value", upTo(16 * 1024 * 1024), 1024)
-    .option('--in-flight <count>', 'how many records may await acknowledgement at once', upTo(100_000), 1000)
+    .option('--records <count>', 'how many to write', between(1, 10_000_000), 100_000)
+    .option('--size <bytes>', "of each record's value", between(1, 16 * 1024 * 1024), 1024)
+    .option('--in-flight <count>', 'how many records may await acknowledgement at once', between(1, 100_000), 1000)
     .option('--append', 'go on even if the topic already holds records')
     .option('--json', 'print JSON')
     .addHelpText('after', EXAMPLES)

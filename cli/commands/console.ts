@@ -1,12 +1,7 @@
 import { InvalidArgumentError } from 'commander';
 import type { Command } from 'commander';
 import { addConnectionOptions } from '../connection/connect.ts';
-import type { ConnectionFlags } from '../connection/connect.ts';
-
-export interface ConsoleFlags extends ConnectionFlags {
-  port?: number;
-  open: boolean;
-}
+import type { ConsoleFlags } from '../console/run.ts';
 
 const EXAMPLES = `
 Given a token, a CA, a cluster or --port, it serves the page on 127.0.0.1 and passes its connections on until Ctrl-C.

@@ -1,8 +1,9 @@
 import type { Command } from 'commander';
 import type { TopicDescription } from '../../client/index.ts';
-import { addConnectionOptions, note, withClient } from '../connection/connect.ts';
+import { addConnectionOptions, withClient } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
-import { formatTable, printable } from '../terminal/format.ts';
+import { formatLines, formatTable } from '../terminal/format.ts';
+import { note, printJson } from '../terminal/messages.ts';
 
 const EXAMPLES = `
 END is the offset that the next record will get.
@@ -26,18 +27,14 @@ export function register(program: Command): void {
 async function describe(topic: string | undefined, flags: ConnectionFlags & { json?: boolean }): Promise<void> {
   if (topic === undefined) {
     const topics = await withClient(flags, (client) => client.topics());
-    process.stdout.write(flags.json ? json({ topics }) : topics.map((name) => `${printable(name)}\n`).join(''));
-    return;
+    return flags.json ? printJson({ topics }) : void process.stdout.write(formatLines(topics));
   }
   const description = await withClient(flags, (client) => client.describe(topic));
-  process.stdout.write(flags.json ? json(description) : table(description));
+  if (flags.json) printJson(description);
+  else process.stdout.write(table(description));
   for (const { partition, problem } of description.partitions) {
     if (problem) note(`the offsets of partition ${partition} are unknown. ${problem}`);
   }
-}
-
-function json(value: object): string {
-  return `${JSON.stringify(value, null, 2)}\n`;
 }
 
 function table({ partitions }: TopicDescription): string {

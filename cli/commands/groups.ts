@@ -1,11 +1,13 @@
 import type { Command } from 'commander';
 import type { GroupDescription, GroupReset, Position } from '../../client/index.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { parsePosition, parseWholeNumber } from '../flags/values.ts';
-import { addConnectionOptions, note, withClient } from '../connection/connect.ts';
+import { sum } from '../../util/collections.ts';
+import { collect, parsePosition, parseWholeNumber } from '../flags/values.ts';
+import { addConnectionOptions, withClient } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
 import { formatCount, formatTable, printable } from '../terminal/format.ts';
+import { note, printJson, usageError } from '../terminal/messages.ts';
 
 const EXAMPLES = `
 Examples:
@@ -78,10 +80,6 @@ export function register(program: Command): void {
   for (const command of commands) addConnectionOptions(command.option('--json', 'print JSON'));
 }
 
-function collect(value: string, earlier: string[] = []): string[] {
-  return [...earlier, value];
-}
-
 async function list(flags: Flags & { topic?: string }): Promise<void> {
   const groups = await withClient(flags, async (client) =>
     forEachLimited(await client.groups.list({ topic: flags.topic }), async (summary) => {
@@ -111,7 +109,7 @@ function lagOf(description: GroupDescription | undefined, only: string | undefin
   if (!rows || rows.some(({ lagRecords }) => lagRecords === null)) return { lagRecords: null, lagSeconds: null };
   const ages = rows.map(({ lagSeconds }) => lagSeconds);
   return {
-    lagRecords: rows.reduce((sum, { lagRecords }) => sum + lagRecords!, 0),
+    lagRecords: sum(rows, ({ lagRecords }) => lagRecords!),
     lagSeconds: ages.includes(null) ? null : ages.reduce<number>((most, age) => Math.max(most, age!), 0),
   };
 }
@@ -152,7 +150,7 @@ async function reset(group: string, flags: ResetFlags): Promise<void> {
     }
     if (!flags.topic && topics.length > 1 && (partition !== undefined || typeof to === 'number')) {
       const message = `The group reads ${topics.join(', ')}. Say with --topic which one the offset or partition is of.`;
-      throw new LogtopicError('INVALID_ARGUMENT', message);
+      throw usageError(message);
     }
     const targets = topics.map((topic) => ({ topic, partition, to }));
     return client.groups.reset(group, targets, { dryRun });
@@ -180,10 +178,6 @@ async function remove(group: string, flags: Flags): Promise<void> {
   await withClient(flags, (client) => client.groups.delete(group));
   if (flags.json) printJson({ group, deleted: true });
   else note(`deleted group ${JSON.stringify(group)}.`);
-}
-
-function printJson(value: object): void {
-  process.stdout.write(`${JSON.stringify(value, null, 2)}\n`);
 }
 
 function formatDescription({ group, members, partitions }: GroupDescription): string {

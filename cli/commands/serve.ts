@@ -1,10 +1,12 @@
 import { hostname } from 'node:os';
-import { InvalidArgumentError, Option } from 'commander';
+import { Option } from 'commander';
 import type { Command } from 'commander';
 import { isLoopback } from '../../broker/listeners/http/origins.ts';
 import type { LocalSetOptions } from '../../broker/local/local-set.ts';
 import { METRICS_PORT, WIRE_PORT } from '../../crds/names.ts';
-import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { messageOf } from '../../protocol/errors.ts';
+import { between, collect } from '../flags/values.ts';
+import { usageError } from '../terminal/messages.ts';
 
 interface ServeOptions {
   file?: string[];
@@ -25,15 +27,6 @@ interface ServeOptions {
 
 const MAX_PORT = 65_535;
 const MAX_BROKERS = 32;
-
-const collect = (value: string, previous: string[] = []): string[] => [...previous, value];
-
-function between(min: number, max: number): (text: string) => number {
-  return (text) => {
-    if (/^\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
-    throw new InvalidArgumentError(`Give a whole number from ${min} to ${max}.`);
-  };
-}
 
 export function register(program: Command): void {
   program
@@ -97,11 +90,11 @@ function accessOf(options: ServeOptions): Pick<LocalSetOptions, 'host' | 'allowH
   const exposed = !isLoopback(host);
   if (exposed && !tokens && !allowAnyone) {
     const message = `With --host ${host}, anyone who can reach this machine could read and write every topic. Add --tokens, or --allow-anyone if that is what you want.`;
-    throw new LogtopicError('INVALID_ARGUMENT', message);
+    throw usageError(message);
   }
   const tls = cert !== undefined && key !== undefined ? { cert, key, ca } : undefined;
   if (!tls && (cert ?? key ?? ca) !== undefined) {
-    throw new LogtopicError('INVALID_ARGUMENT', 'TLS needs both --tls-cert and --tls-key.');
+    throw usageError('TLS needs both --tls-cert and --tls-key.');
   }
   const ownNames = exposed ? [hostname(), host].filter((name) => /^[\w-]+(\.[\w-]+)*$/.test(name)) : [];
   return { host, allowHosts: [...ownNames, ...allowHost], access: { tokens, tls } };
@@ -120,7 +113,7 @@ async function serve(options: ServeOptions): Promise<void> {
   ]);
   const highest = Math.max(port, metricsPort, options.kafkaPort ?? 0) + PORT_STEP * (brokers - 1);
   if (highest > MAX_PORT) {
-    throw new LogtopicError('INVALID_ARGUMENT', `${brokers} brokers would need port ${highest}. Choose lower ports.`);
+    throw usageError(`${brokers} brokers would need port ${highest}. Choose lower ports.`);
   }
 
   let firstUrl = '';

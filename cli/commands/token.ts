@@ -4,11 +4,12 @@ import type { KeyRing } from '../../access/keys.ts';
 import { KEYS_ENTRY, keysSecretName, RIGHTS } from '../../crds/access.ts';
 import type { Right } from '../../crds/access.ts';
 import { topicNameProblem } from '../../crds/names.ts';
+import { DAY, HOUR } from '../../crds/units.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { parseDuration } from '../flags/values.ts';
-import { note } from '../connection/connect.ts';
 import { addClusterOptions, IS_PLUGIN, namesCluster } from '../flags/cluster.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
+import { note, usageError } from '../terminal/messages.ts';
 
 interface CreateFlags extends ClusterFlags {
   data: string;
@@ -20,8 +21,7 @@ interface CreateFlags extends ClusterFlags {
   ttl: number;
 }
 
-const HOUR_MS = 3_600_000;
-const MAX_TTL_MS = 100 * 365 * 24 * HOUR_MS;
+const MAX_TTL_MS = 100 * 365 * DAY;
 /** Brokers take no longer ones. */
 const MAX_TOKEN_LENGTH = 12 * 1024;
 
@@ -72,7 +72,7 @@ export function register(program: Command): void {
     )
     .option('--name <name>', 'its holder, known as token:NAME in quotas and refusals', parseName, 'cli')
     .addOption(
-      new Option('--ttl <duration>', 'how long it is good, or forever').argParser(parseTtl).default(HOUR_MS, '1h'),
+      new Option('--ttl <duration>', 'how long it is good, or forever').argParser(parseTtl).default(HOUR, '1h'),
     )
     .addHelpText(
       'after',
@@ -105,8 +105,7 @@ async function clusterKeys(flags: CreateFlags): Promise<KeyRing> {
     const named = [...(flags.set === undefined ? [] : [flags.set]), ...(flags.topic ?? [])];
     const sets = new Set<string>();
     for (const name of named.length > 0 ? named : [undefined]) sets.add(setOf(await kube.findTopic(name)));
-    if (sets.size > 1)
-      throw new LogtopicError('INVALID_ARGUMENT', 'These topics run on different brokers. Make a token for each.');
+    if (sets.size > 1) throw usageError('These topics run on different brokers. Make a token for each.');
     const name = keysSecretName([...sets][0]!);
     const entries = await kube.secret(name);
     if (entries) return parseKeyRing(entries[KEYS_ENTRY] ?? '', `Secret ${name}`);
@@ -119,11 +118,10 @@ async function clusterKeys(flags: CreateFlags): Promise<KeyRing> {
 
 async function create(flags: CreateFlags, command: Command): Promise<void> {
   const { data, can, topic: topics, group: groups, name, ttl } = flags;
-  if (groups && !can.includes('consume'))
-    throw new LogtopicError('INVALID_ARGUMENT', '--group only limits consuming. Add --can consume.');
+  if (groups && !can.includes('consume')) throw usageError('--group only limits consuming. Add --can consume.');
   const namesData = command.getOptionValueSource('data') === 'cli';
   const onCluster = namesCluster(flags) || flags.set !== undefined || (IS_PLUGIN && !namesData);
-  if (onCluster && namesData) throw new LogtopicError('INVALID_ARGUMENT', 'Give --data or a cluster, not both.');
+  if (onCluster && namesData) throw usageError('Give --data or a cluster, not both.');
   const [{ readKeyFile }, { createToken }] = await Promise.all([
     import('../../access/key-file.ts'),
     import('../../access/tokens.ts'),
@@ -136,8 +134,7 @@ async function create(flags: CreateFlags, command: Command): Promise<void> {
     groups,
     expiresAt: ttl === Infinity ? undefined : Date.now() + ttl,
   });
-  if (token.length > MAX_TOKEN_LENGTH)
-    throw new LogtopicError('INVALID_ARGUMENT', 'The token would be too long. Name fewer topics and groups.');
+  if (token.length > MAX_TOKEN_LENGTH) throw usageError('The token would be too long. Name fewer topics and groups.');
   process.stdout.write(`${token}\n`);
 }
 
@@ -160,10 +157,8 @@ async function changeKeys(data: string, change: (names: string[], most: number) 
 
 async function rotate(key: string, { data }: { data: string }): Promise<void> {
   await changeKeys(data, (names, most) => {
-    if (names.includes(key))
-      throw new LogtopicError('INVALID_ARGUMENT', `There is a key ${key} already. Choose another name.`);
-    if (names.length >= most)
-      throw new LogtopicError('INVALID_ARGUMENT', `There are ${most} keys, which is the limit. Retire one.`);
+    if (names.includes(key)) throw usageError(`There is a key ${key} already. Choose another name.`);
+    if (names.length >= most) throw usageError(`There are ${most} keys, which is the limit. Retire one.`);
     return [...names, key];
   });
   note(`${key} signs from now on. Tokens of the other keys stay good until: logtopic token retire KEY`);
@@ -171,10 +166,8 @@ async function rotate(key: string, { data }: { data: string }): Promise<void> {
 
 async function retire(key: string, { data }: { data: string }): Promise<void> {
   await changeKeys(data, (names) => {
-    if (!names.includes(key))
-      throw new LogtopicError('INVALID_ARGUMENT', `There is no key ${JSON.stringify(key)}, only ${names.join(', ')}.`);
-    if (names.length === 1)
-      throw new LogtopicError('INVALID_ARGUMENT', `${key} is the only key. First add one: logtopic token rotate NAME`);
+    if (!names.includes(key)) throw usageError(`There is no key ${JSON.stringify(key)}, only ${names.join(', ')}.`);
+    if (names.length === 1) throw usageError(`${key} is the only key. First add one: logtopic token rotate NAME`);
     return names.filter((name) => name !== key);
   });
   note(`${key} is retired, and its tokens are no longer good`);

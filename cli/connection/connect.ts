@@ -1,15 +1,13 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
-import type { Cluster, ClusterOptions } from '../../client/cluster/cluster.ts';
-import type { TokenSource } from '../../client/transport/credentials.ts';
-import type { Environment } from '../../client/environment.ts';
+import type { Cluster } from '../../client/cluster/cluster.ts';
 import type { Client } from '../../client/index.ts';
 import { caOf, serverNameOf, tokenOf } from '../../client/transport/node-credentials.ts';
 import { DEFAULT_URL } from '../../client/options.ts';
-import { LogtopicError } from '../../protocol/errors.ts';
 import { addClusterOptions, namesCluster, usesCluster } from '../flags/cluster.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
-import { printable } from '../terminal/format.ts';
+import { note, usageError } from '../terminal/messages.ts';
+import type { Credentials, Route } from './route.ts';
 
 export interface ConnectionFlags extends ClusterFlags {
   url: string;
@@ -20,18 +18,6 @@ export interface ConnectionFlags extends ClusterFlags {
   set?: string | undefined;
   /** No flag: worked out from the others before the command runs. */
   viaCluster?: boolean;
-}
-
-/** What the user gave to sign in with. */
-export interface Credentials {
-  readonly token?: TokenSource | undefined;
-  readonly ca?: string | undefined;
-}
-
-/** All that a client needs to reach one broker set. */
-export interface Route {
-  readonly environment: Environment;
-  readonly options: ClusterOptions & { readonly url: string };
 }
 
 /** The flags of every command that talks to a broker. */
@@ -50,11 +36,11 @@ export function chooseRoute(command: Command): void {
   const flags = command.opts<ConnectionFlags & { topic?: string | string[] }>();
   const hasUrl = command.getOptionValueSource('url') === 'cli';
   if (hasUrl && namesCluster(flags)) {
-    throw new LogtopicError('INVALID_ARGUMENT', 'Give either --url, or -n to go through the kubeconfig, but not both.');
+    throw usageError('Give either --url, or -n to go through the kubeconfig, but not both.');
   }
   const viaCluster = !hasUrl && usesCluster(flags);
   if (flags.set !== undefined && !viaCluster) {
-    throw new LogtopicError('INVALID_ARGUMENT', '--set picks a broker set on a cluster. Add -n NAMESPACE.');
+    throw usageError('--set picks a broker set on a cluster. Add -n NAMESPACE.');
   }
   const argument = command.args[command.registeredArguments.findIndex((each) => each.name() === 'topic')];
   command.setOptionValue('viaCluster', viaCluster);
@@ -92,9 +78,4 @@ export function withClient<T>(flags: ConnectionFlags, work: (client: Client) => 
 /** As `withClient`, for commands that speak the wire protocol themselves. */
 export function withCluster<T>(flags: ConnectionFlags, work: (cluster: Cluster) => Promise<T>): Promise<T> {
   return withRoute(flags, async (route) => (await import('./route.ts')).overRoute(route, work));
-}
-
-/** A line on standard error, over any progress line. */
-export function note(message: string): void {
-  process.stderr.write(`${process.stderr.isTTY ? '\r\x1b[K' : ''}logtopic: ${printable(message)}\n`);
 }

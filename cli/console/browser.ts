@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { messageOf } from '../../protocol/errors.ts';
-import { note } from '../connection/connect.ts';
+import { note } from '../terminal/messages.ts';
 
 /** The link has been printed, so failing to open it is no error. */
 export async function openBrowser(link: string): Promise<void> {

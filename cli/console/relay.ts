@@ -18,7 +18,7 @@ import { parseUrls } from '../../client/options.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../protocol/frame.ts';
 import type { Transport } from '../../protocol/transport.ts';
-import type { Route } from '../connection/connect.ts';
+import type { Route } from '../connection/route.ts';
 
 const HOST = '127.0.0.1';
 const MAX_CONNECTIONS = 256;

@@ -2,12 +2,18 @@ import { once } from 'node:events';
 import { Client } from '../../client/client.ts';
 import { parseUrls } from '../../client/options.ts';
 import { hasCode } from '../../protocol/errors.ts';
-import type { ConsoleFlags } from '../commands/console.ts';
-import { credentialsOf, note, withRoute } from '../connection/connect.ts';
-import type { Route } from '../connection/connect.ts';
+import { credentialsOf, withRoute } from '../connection/connect.ts';
+import type { ConnectionFlags } from '../connection/connect.ts';
+import type { Route } from '../connection/route.ts';
 import { interruption } from '../terminal/interrupt.ts';
+import { note } from '../terminal/messages.ts';
 import { openBrowser, openPrivately } from './browser.ts';
 import { startRelay } from './relay.ts';
+
+export interface ConsoleFlags extends ConnectionFlags {
+  port?: number;
+  open: boolean;
+}
 
 export async function runConsole(topic: string | undefined, flags: ConsoleFlags): Promise<void> {
   const { token, ca } = credentialsOf(flags);

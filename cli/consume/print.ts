@@ -2,6 +2,7 @@ import { scanRecords } from '../../client/consumer/consumed-batch.ts';
 import type { ConsumedBatch, ConsumedRecord } from '../../client/consumer/consumed-batch.ts';
 import { exactText, view } from '../../protocol/bytes.ts';
 import { recordToJson } from '../../protocol/records/record-json.ts';
+import { jsonOf } from '../../util/json.ts';
 import { formatCount, printable } from '../terminal/format.ts';
 
 export type OutputFormat = 'lines' | 'jsonl' | 'json' | 'table';
@@ -51,7 +52,7 @@ const LINE_OF: Record<OutputFormat, (record: ConsumedRecord) => string> = {
   json(record) {
     const json = recordToJson(record, record.partition);
     const { value, ...rest } = json;
-    if (typeof value !== 'string' || !isJson(value)) return `${JSON.stringify(json)}\n`;
+    if (typeof value !== 'string' || jsonOf(value) === undefined) return `${JSON.stringify(json)}\n`;
     // Its own text, since parsing would round long numbers. In valid JSON, a line break is only ever white space.
     return `${JSON.stringify(rest).slice(0, -1)},"value":${value.replace(/[\r\n][\t\r\n ]*/g, '')}}\n`;
   },
@@ -63,15 +64,6 @@ const LINE_OF: Record<OutputFormat, (record: ConsumedRecord) => string> = {
 
 function shown(bytes: Uint8Array | null, absent: string): string {
   return bytes ? printable(exactText(bytes) ?? `(binary, ${formatCount(bytes.length, 'byte')})`) : absent;
-}
-
-function isJson(text: string): boolean {
-  try {
-    JSON.parse(text);
-    return true;
-  } catch {
-    return false;
-  }
 }
 
 function printValues(batch: ConsumedBatch, limit: number): Printed {

@@ -2,11 +2,12 @@
 import type { V1Deployment } from '@kubernetes/client-node';
 import { STALE } from '../../crds/names.ts';
 import type { Condition } from '../../crds/topic-schema.ts';
-import { annotationOf, conditionOf, isTerminating, nameOf } from '../../kube/fields.ts';
+import { annotationOf, conditionOf, isTerminating, nameOf, timeOf } from '../../kube/fields.ts';
 import type { LogTopic } from '../../kube/kinds.ts';
 import { claimName, podName, REPLACING } from '../../operator/names.ts';
 import type { Snapshot } from '../../operator/snapshot.ts';
-import { Brokers, isRunning, range, settledBrokers } from '../../operator/plan/brokers.ts';
+import { Brokers, isRunning, settledBrokers } from '../../operator/plan/brokers.ts';
+import { range } from '../../util/collections.ts';
 import type { SetFacts } from '../cluster/observe.ts';
 import { diagnose } from './diagnose.ts';
 import type { Commands, Finding } from './findings.ts';
@@ -141,7 +142,7 @@ function topicFindings(topic: LogTopic, { objects, now }: Snapshot, shell: Clust
   const served = [...objects.LogPartition.values()].some(({ spec }) => spec.topic === name);
   if (topic.status?.observedGeneration !== generation) {
     const edits = managedFields.filter(({ subresource }) => subresource !== 'status').map(({ time }) => time);
-    const editedAt = Math.max(...[creationTimestamp, ...edits].map((time) => new Date(time ?? 0).getTime()));
+    const editedAt = Math.max(...[creationTimestamp, ...edits].map((time) => timeOf(time) ?? 0));
     const severity = served && now - editedAt < UNANSWERED_MS ? 'warning' : 'fault';
     const problem = 'The operator has not acted on its current spec.';
     const advice = 'If that lasts, check that the operator runs, and that it watches this namespace.';

@@ -1,7 +1,8 @@
 /** From the brokers' answers to findings. No I/O. */
 import { OFFSETS_TOPIC, partitionName } from '../../crds/partition.ts';
+import { usedShare } from '../../operator/snapshot.ts';
 import type { ReplicaReport } from '../../operator/snapshot.ts';
-import { groupBy, listOf } from '../../operator/plan/steps.ts';
+import { groupBy, listOf, sum } from '../../util/collections.ts';
 import { formatBytes, formatCount } from '../terminal/format.ts';
 import { diagnoseClocks } from './diagnose-clocks.ts';
 import { worstRisk } from './findings.ts';
@@ -169,8 +170,9 @@ function silentBrokers({ silent }: Observed, cases: readonly Case[], commands: C
 }
 
 function disks({ reports }: Observed, commands: Commands): Finding[] {
-  return [...reports].flatMap(([broker, { disk }]): Finding[] => {
-    const used = disk.totalBytes > 0 ? 1 - disk.freeBytes / disk.totalBytes : 0;
+  return [...reports].flatMap(([broker, report]): Finding[] => {
+    const { disk } = report;
+    const used = usedShare(report);
     const refused = disk.full ? [] : (disk.refusedTopics ?? []);
     const full = refused.length > 0 || (disk.full ?? used >= FULL);
     if (!full && used < FILLING) return [];
@@ -223,7 +225,7 @@ function pastEnd(rows: Observed['lag'], base: GroupFinding): Finding[] {
 }
 
 function behindRetention(rows: Observed['lag'], base: GroupFinding): Finding[] {
-  const expired = rows.reduce((sum, { expiredRecords }) => sum + (expiredRecords ?? 0), 0);
+  const expired = sum(rows, ({ expiredRecords }) => expiredRecords ?? 0);
   if (expired > 0) {
     const problem = `Retention deleted ${formatCount(expired, 'record')} before the group had read them.`;
     const advice = 'Reset the group, or delete it if nobody uses it. A backup may still have the records.';

@@ -2,9 +2,10 @@
 import type { PartitionStatus } from '../../crds/partition.ts';
 import type { BrokerReport } from '../../operator/snapshot.ts';
 import type { GroupLagRow } from '../../protocol/messages/group.ts';
+import { PROGRAM } from '../flags/cluster.ts';
 
 /** Of acknowledged records, from best to worst. */
-export const RISKS = ['safe', 'unknown', 'at-risk', 'lost'] as const;
+const RISKS = ['safe', 'unknown', 'at-risk', 'lost'] as const;
 export type Risk = (typeof RISKS)[number];
 
 export interface Finding {
@@ -57,6 +58,11 @@ export interface Commands {
 /** Group names are anyone's text, and these commands get pasted into a shell. */
 export function shellCommand(words: readonly string[]): string {
   return words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`)).join(' ');
+}
+
+export function ownCommand(words: readonly string[], flags: readonly string[]): string {
+  const at = words.includes('--') ? words.indexOf('--') : words.length;
+  return `${PROGRAM} ${shellCommand(words.toSpliced(at, 0, ...flags))}`;
 }
 
 export function worstRisk(findings: readonly Pick<Finding, 'data'>[]): Risk {

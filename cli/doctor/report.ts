@@ -1,4 +1,4 @@
-import { formatCount, printable } from '../terminal/format.ts';
+import { formatCount, formatLines } from '../terminal/format.ts';
 import { worstRisk } from './findings.ts';
 import type { Finding, Risk } from './findings.ts';
 
@@ -32,5 +32,5 @@ export function formatReport({ findings, checked, data }: Report): string {
   const scope = `${formatCount(checked.topics, 'topic')}, ${formatCount(checked.partitions, 'partition')} and ${formatCount(checked.brokers, 'broker')}`;
   const tally = `${formatCount(faults, 'fault')} and ${formatCount(findings.length - faults, 'warning')}`;
   const last = findings.length === 0 ? `No fault in ${scope}.` : `${tally} in ${scope}. Data: ${RISK_WORDS[data]}.`;
-  return [...blocks, last].map((line) => `${printable(line)}\n`).join('');
+  return formatLines([...blocks, last]);
 }

@@ -3,15 +3,16 @@ import { absentOn } from '../../kube/api.ts';
 import { setOf } from '../../operator/names.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { Namespace, withNamespace } from '../cluster/namespace.ts';
-import { credentialsOf, note } from '../connection/connect.ts';
+import { credentialsOf } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
-import { clusterWords, PROGRAM } from '../flags/cluster.ts';
+import { clusterWords } from '../flags/cluster.ts';
 import { observeClusterWide, observeSet } from '../cluster/observe.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
+import { note } from '../terminal/messages.ts';
 import { isRefusal } from './ask.ts';
 import { diagnoseOperator, diagnoseSet } from './diagnose-cluster.ts';
 import type { ClusterCommands } from './diagnose-cluster.ts';
-import { shellCommand } from './findings.ts';
+import { ownCommand, shellCommand } from './findings.ts';
 import { reportOf } from './report.ts';
 import type { Report } from './report.ts';
 
@@ -47,9 +48,8 @@ async function examine(kube: Namespace, only: string | undefined, flags: Connect
     const shell: ClusterCommands = {
       kubectl: (...words) => kubectl(...words, '-n', kube.namespace),
       logtopic(...words) {
-        const at = words.includes('--') ? words.indexOf('--') : words.length;
         const which = several && (words[0] === 'groups' || words.includes(OFFSETS_TOPIC)) ? ['--set', member] : [];
-        return `${PROGRAM} ${shellCommand(words.toSpliced(at, 0, '-n', kube.namespace, ...which, ...where))}`;
+        return ownCommand(words, ['-n', kube.namespace, ...which, ...where]);
       },
     };
     for (const finding of diagnoseSet({ ...facts, snapshot: { ...facts.snapshot, nodes } }, shell, only)) {

@@ -3,9 +3,10 @@ import { hasCode } from '../../protocol/errors.ts';
 import { withCluster } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
 import { PROGRAM } from '../flags/cluster.ts';
+import { printJson } from '../terminal/messages.ts';
 import { askBrokers, causeOf } from './ask.ts';
 import { diagnose } from './diagnose.ts';
-import { shellCommand } from './findings.ts';
+import { ownCommand } from './findings.ts';
 import type { Commands, Finding } from './findings.ts';
 import { formatReport, reportOf } from './report.ts';
 import type { Report } from './report.ts';
@@ -19,14 +20,12 @@ export async function doctor(topic: string | undefined, flags: DoctorFlags): Pro
     ? await (await import('./run-cluster.ts')).examineCluster(topic, flags)
     : await examineBrokers(topic, flags);
   if (!report.healthy) process.exitCode = 1;
-  process.stdout.write(flags.json ? `${JSON.stringify(report, null, 2)}\n` : formatReport(report));
+  if (flags.json) printJson(report);
+  else process.stdout.write(formatReport(report));
 }
 
 async function examineBrokers(topic: string | undefined, flags: DoctorFlags): Promise<Report> {
-  const logtopic: Commands['logtopic'] = (...words) => {
-    const at = words.includes('--') ? words.indexOf('--') : words.length;
-    return `${PROGRAM} ${shellCommand(words.toSpliced(at, 0, '--url', flags.url))}`;
-  };
+  const logtopic: Commands['logtopic'] = (...words) => ownCommand(words, ['--url', flags.url]);
   const describe = logtopic('describe', ...(topic === undefined ? [] : [topic]));
   try {
     const observed = await withCluster(flags, (cluster) => askBrokers(cluster, topic));

@@ -10,6 +10,18 @@ export function parseWholeNumber(text: string): number {
   throw new InvalidArgumentError('Give a whole number, 0 or more.');
 }
 
+export function between(min: number, max: number): (text: string) => number {
+  return (text) => {
+    if (/^\d+$/.test(text) && Number(text) >= min && Number(text) <= max) return Number(text);
+    throw new InvalidArgumentError(`Give a whole number from ${min} to ${max}.`);
+  };
+}
+
+/** For a flag that may be repeated. */
+export function collect(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value];
+}
+
 /** In milliseconds. */
 export function parseDuration(text: string): number {
   const ms = durationFromText(text);

@@ -8,11 +8,11 @@ import { annotationOf, nameOf } from '../../kube/fields.ts';
 import type { LogTopic } from '../../kube/kinds.ts';
 import { PAUSED, RESTART, SIZED_FOR, SKIP_DELETION_DELAY } from '../../operator/names.ts';
 import type { Snapshot } from '../../operator/snapshot.ts';
-import { range } from '../../operator/plan/brokers.ts';
 import { volumeBytes } from '../../operator/plan/volumes/claims.ts';
 import { stayingBrokers } from '../../operator/plan/partitions/moves.ts';
 import { planSet } from '../../operator/plan/plan.ts';
 import type { Plan } from '../../operator/plan/plan.ts';
+import { range } from '../../util/collections.ts';
 import { formatCount } from '../terminal/format.ts';
 
 export interface Edit {

@@ -6,15 +6,15 @@ import type { TopicFile } from '../../crds/read.ts';
 import type { LogTopic } from '../../kube/kinds.ts';
 import { setNameOf, setOf } from '../../operator/names.ts';
 import type { Snapshot } from '../../operator/snapshot.ts';
-import { groupBy } from '../../operator/plan/steps.ts';
-import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { messageOf } from '../../protocol/errors.ts';
+import { groupBy, sum } from '../../util/collections.ts';
 import { withNamespace } from '../cluster/namespace.ts';
-import { note } from '../connection/connect.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
 import { observeClusterWide, observeSet } from '../cluster/observe.ts';
 import type { SetFacts } from '../cluster/observe.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
 import { overRoute } from '../connection/route.ts';
+import { note, usageError } from '../terminal/messages.ts';
 import { planChanges } from './changes.ts';
 import type { Deletion, Edit } from './changes.ts';
 import { formatChanges } from './report.ts';
@@ -36,7 +36,7 @@ export async function planLive(files: readonly TopicFile[], flags: ClusterFlags 
     const other = stated.find((namespace) => namespace !== kube.namespace);
     if (other !== undefined) {
       const message = `A LogTopic in the file has the namespace ${JSON.stringify(other)}, not ${kube.namespace}. Plan one namespace at a time.`;
-      throw new LogtopicError('INVALID_ARGUMENT', message);
+      throw usageError(message);
     }
     const edits = topics.map(({ name, spec }) => ({ name, spec, annotations: metadata.get(name)?.annotations ?? {} }));
     const [live, clusterWide] = await Promise.all([kube.topics(), observeClusterWide(kube)]);
@@ -95,10 +95,10 @@ async function count(
     const excess = Math.max(0, sizeBytes - (retentionBytes ?? Infinity));
     return { offsets: endOffset - startOffset, expired: offset - startOffset, sizeBytes, excess };
   });
-  const sum = (field: keyof (typeof rows)[number]): number => rows.reduce((total, row) => total + row[field], 0);
+  const total = (field: keyof (typeof rows)[number]): number => sum(rows, (row) => row[field]);
   return {
-    holds: { offsets: sum('offsets'), bytes: sum('sizeBytes') },
-    expiredOffsets: retentionMs === undefined ? null : sum('expired'),
-    excessBytes: retentionBytes === undefined ? null : sum('excess'),
+    holds: { offsets: total('offsets'), bytes: total('sizeBytes') },
+    expiredOffsets: retentionMs === undefined ? null : total('expired'),
+    excessBytes: retentionBytes === undefined ? null : total('excess'),
   };
 }

@@ -1,4 +1,4 @@
-import { formatBytes, formatCount, printable } from '../terminal/format.ts';
+import { formatBytes, formatCount, formatLines, section } from '../terminal/format.ts';
 import type { Changes, Deletion } from './changes.ts';
 
 /** Figures are null where the brokers could not be asked, or the limit is not set. */
@@ -17,10 +17,8 @@ export interface LivePlan extends Omit<Changes, 'deletes'> {
 }
 
 export function formatChanges(plan: LivePlan): string {
-  const block = (title: string, lines: readonly string[], always = false): string[] => {
-    if (lines.length > 0) return ['', `${title}:`, ...lines.map((line) => `  ${line}`)];
-    return always && plan.refused.length === 0 ? ['', `${title}: nothing`] : [];
-  };
+  const always = (title: string, lines: readonly string[]): string[] =>
+    lines.length === 0 && plan.refused.length === 0 ? ['', `${title}: nothing`] : section(title, lines);
   const shown = (value: unknown): string =>
     value === null ? 'not set' : typeof value === 'string' ? value : JSON.stringify(value);
   const edits = plan.edits.map(
@@ -29,16 +27,16 @@ export function formatChanges(plan: LivePlan): string {
   );
   const lines = [
     `${plan.topics.join(', ')} in namespace ${plan.namespace}`,
-    ...block('Edits', edits, plan.creates.length === 0),
-    ...block('Refused', plan.refused),
-    ...block('Creates', plan.creates),
-    ...block('Grows', plan.grows, true),
-    ...block('Shrinks', plan.shrinks),
-    ...block('Restarts', plan.restarts, true),
-    ...block('Deletes', plan.deletes.flatMap(describeDeletion), true),
-    ...block('Notes', plan.notes),
+    ...(plan.creates.length === 0 ? always : section)('Edits', edits),
+    ...section('Refused', plan.refused),
+    ...section('Creates', plan.creates),
+    ...always('Grows', plan.grows),
+    ...section('Shrinks', plan.shrinks),
+    ...always('Restarts', plan.restarts),
+    ...always('Deletes', plan.deletes.flatMap(describeDeletion)),
+    ...section('Notes', plan.notes),
   ];
-  return lines.map((line) => `${printable(line)}\n`).join('');
+  return formatLines(lines);
 }
 
 function describeDeletion({ topic, what, after, holds, expiredOffsets, excessBytes }: MeasuredDeletion): string[] {

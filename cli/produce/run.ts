@@ -2,9 +2,10 @@ import { open } from 'node:fs/promises';
 import type { Readable } from 'node:stream';
 import type { Client, Codec, Producer, ProducerRecord } from '../../client/index.ts';
 import type { HeaderInput } from '../../protocol/records/batch-builder.ts';
-import { LogtopicError, messageOf } from '../../protocol/errors.ts';
-import { note, withClient } from '../connection/connect.ts';
+import { messageOf } from '../../protocol/errors.ts';
+import { withClient } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
+import { note, usageError } from '../terminal/messages.ts';
 import type { Format, InputRecord } from './format.ts';
 import { documentsFormat, recordsFormat } from './json.ts';
 import { linesFormat } from './lines.ts';
@@ -35,13 +36,13 @@ interface Input {
 }
 
 export async function produce(topic: string, file: string | undefined, flags: ProduceFlags): Promise<void> {
-  if (flags.raw && flags.format !== 'lines') throw usage('--raw goes with --format lines.');
-  if (flags.repartition && flags.format !== 'jsonl') throw usage('--repartition goes with --format jsonl.');
+  if (flags.raw && flags.format !== 'lines') throw usageError('--raw goes with --format lines.');
+  if (flags.repartition && flags.format !== 'jsonl') throw usageError('--repartition goes with --format jsonl.');
   if (flags.keyField !== undefined && flags.format !== 'json' && flags.format !== 'csv') {
-    throw usage('--key-field goes with --format json or csv.');
+    throw usageError('--key-field goes with --format json or csv.');
   }
   if ((flags.delimiter ?? flags.headerLine) !== undefined && flags.format !== 'csv') {
-    throw usage('--delimiter and --header-line go with --format csv.');
+    throw usageError('--delimiter and --header-line go with --format csv.');
   }
   // Before connecting, so that a mistyped file name makes no topic.
   const input = await openInput(file);
@@ -56,12 +57,12 @@ async function openInput(file: string | undefined): Promise<Input> {
   if (file === undefined || file === '-')
     return { name: 'standard input', stream: process.stdin, totalBytes: undefined };
   const handle = await open(file).catch((error: NodeJS.ErrnoException) => {
-    throw usage(`Cannot read ${file}: ${error.code === 'ENOENT' ? 'there is no such file' : error.message}.`);
+    throw usageError(`Cannot read ${file}: ${error.code === 'ENOENT' ? 'there is no such file' : error.message}.`);
   });
   const stats = await handle.stat();
   if (stats.isDirectory()) {
     await handle.close();
-    throw usage(`Cannot read ${file}: it is a directory.`);
+    throw usageError(`Cannot read ${file}: it is a directory.`);
   }
   const stream = handle.createReadStream({ highWaterMark: 1024 * 1024 });
   return { name: file, stream, totalBytes: stats.isFile() ? stats.size : undefined };
@@ -148,8 +149,4 @@ function* labelled(
     const own = (record.headers ?? []) as readonly HeaderInput[];
     yield { ...record, key: record.key ?? key, headers: [...own, ...header] };
   }
-}
-
-function usage(message: string): LogtopicError {
-  return new LogtopicError('INVALID_ARGUMENT', message);
 }

@@ -1,9 +1,10 @@
 import { createInterface } from 'node:readline';
 import type { Client, RecoveryPlan } from '../../client/index.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
-import { note, withClient } from '../connection/connect.ts';
+import { withClient } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
 import { formatTable } from '../terminal/format.ts';
+import { note } from '../terminal/messages.ts';
 
 export interface RecoverFlags extends ConnectionFlags {
   partition?: number;

@@ -8,13 +8,13 @@ import { brokerOf, claimName, podName, REPLACE, REPLACING, setOf } from '../../o
 import { planSet } from '../../operator/plan/plan.ts';
 import { hazardOf } from '../../operator/plan/volumes/replace-hazards.ts';
 import { hasMark } from '../../operator/plan/volumes/replace.ts';
-import { listOf } from '../../operator/plan/steps.ts';
 import { sleep, systemClock } from '../../util/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { listOf } from '../../util/collections.ts';
 import { Namespace, withNamespace } from '../cluster/namespace.ts';
-import { note } from '../connection/connect.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
 import { observeClusterWide, observeSet } from '../cluster/observe.ts';
+import { note, usageError } from '../terminal/messages.ts';
 
 const POLL_MS = 1_000;
 
@@ -53,8 +53,7 @@ async function find(kube: Namespace, topics: readonly LogTopic[], pod: string): 
     return { pod, set, broker };
   const brokers = (await kube.list('Pod')).filter(({ metadata }) => sets.includes(metadata?.labels?.[SET_LABEL] ?? ''));
   const hint = brokers.length > 0 ? `It has: ${listOf(brokers.map(nameOf))}.` : 'See: kubectl get logtopics -A';
-  const message = `There is no broker pod ${JSON.stringify(pod)} in namespace ${kube.namespace}. ${hint}`;
-  throw new LogtopicError('INVALID_ARGUMENT', message);
+  throw usageError(`There is no broker pod ${JSON.stringify(pod)} in namespace ${kube.namespace}. ${hint}`);
 }
 
 async function replaceOne(kube: Namespace, target: Target, { dryRun, wait }: ReplaceFlags): Promise<void> {
@@ -71,8 +70,7 @@ async function check(kube: Namespace, { pod, set, broker }: Target): Promise<Cla
   const { snapshot: seen, failures } = await observeSet(kube, set, await kube.topics(), {});
   const snapshot = { ...seen, ...clusterWide };
   const plan = planSet(snapshot);
-  const refusal = (because: string): LogtopicError =>
-    new LogtopicError('INVALID_ARGUMENT', `${pod} is not replaced, because ${because}`);
+  const refusal = (because: string): LogtopicError => usageError(`${pod} is not replaced, because ${because}`);
   const { host } = plan.membership;
   if (!host || !plan.growth) throw refusal(`the operator leaves its set alone. ${plan.note?.message ?? ''}`.trim());
   const hazard = hazardOf({ ...plan, snapshot, host, diskBytes: plan.growth.diskBytes }, broker);
@@ -97,8 +95,7 @@ function readClaim(kube: Namespace, { set, broker }: Target): Promise<Claim | un
 async function cancel(kube: Namespace, target: Target): Promise<void> {
   const claim = await readClaim(kube, target);
   if (claim && isTerminating(claim)) {
-    const message = `The claim of ${target.pod} is already deleted, which cannot be taken back.`;
-    throw new LogtopicError('INVALID_ARGUMENT', message);
+    throw usageError(`The claim of ${target.pod} is already deleted, which cannot be taken back.`);
   }
   if (!claim || !hasMark(claim, REPLACE)) return note(`no request to replace ${target.pod} is waiting.`);
   if (!(await ask(kube, claim, null).catch(absentOn(409)))) return cancel(kube, target);
@@ -114,10 +111,7 @@ async function follow(kube: Namespace, target: Target, old: Claim): Promise<void
     const remains = claim?.metadata?.uid === old.metadata?.uid;
     const topic = (await kube.topics()).filter((one) => setOf(one) === set).sort(hostFirst)[0];
     if (!topic || (claim && remains && !hasMark(claim, REPLACE))) {
-      throw new LogtopicError(
-        'INVALID_ARGUMENT',
-        `The request to replace ${pod} was taken back, or its topic deleted.`,
-      );
+      throw usageError(`The request to replace ${pod} was taken back, or its topic deleted.`);
     }
     const now = claim && !remains ? (await kube.list('Pod', ofSet(set))).find((one) => nameOf(one) === pod) : undefined;
     if (now && isReady(now) && !isTerminating(now)) {

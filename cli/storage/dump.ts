@@ -15,6 +15,7 @@ import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { recordToJson } from '../../protocol/records/record-json.ts';
 import { decodeRecords } from '../../protocol/records/records.ts';
 import { formatCount, printable } from '../terminal/format.ts';
+import { usageError } from '../terminal/messages.ts';
 import { describeDamage, findLogs, isDirectory } from './stored.ts';
 
 export interface DumpOptions {
@@ -71,7 +72,7 @@ async function* segmentRows(path: string, options: DumpOptions): Rows {
       yield batchRow(item.bytes, item.position);
       if (options.records) yield* recordRows(item);
     } else if (baseOffset === undefined && item.position === 0 && item.resume === size) {
-      throw new LogtopicError('INVALID_ARGUMENT', `${path} is not a segment: it holds no record batch.`);
+      throw usageError(`${path} is not a segment: it holds no record batch.`);
     } else {
       yield { type: 'damage', from: item.from, to: item.to, message: describeDamage(item) };
     }

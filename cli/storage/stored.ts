@@ -4,6 +4,7 @@ import { hasErrno, IDENTITY_FILE, REMOVING_FILE } from '../../broker/log/directo
 import { parseSegmentName } from '../../broker/log/directory/offline.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { usageError } from '../terminal/messages.ts';
 
 /** A set's directory holds brokers' directories, which hold logs. */
 const MAX_DEPTH = 2;
@@ -21,8 +22,7 @@ export async function isDirectory(path: string): Promise<boolean> {
 export async function findLogs(directory: string): Promise<string[]> {
   const logs = await logsUnder(directory, MAX_DEPTH);
   if (logs.length > 0) return logs;
-  throw new LogtopicError(
-    'INVALID_ARGUMENT',
+  throw usageError(
     `${directory} holds no log. Give a broker's data directory, or a partition's, such as data/orders-0.`,
   );
 }

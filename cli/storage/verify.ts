@@ -5,8 +5,9 @@ import { listSegments, readLogIdentity, scanSegment, verifyLog } from '../../bro
 import type { FoundDamage, LogReport } from '../../broker/log/directory/offline.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { printJson, usageError } from '../terminal/messages.ts';
 import { Progress } from '../terminal/progress.ts';
-import { formatBytes, formatCount, printable } from '../terminal/format.ts';
+import { formatBytes, formatCount, formatLines, printable } from '../terminal/format.ts';
 import { describeDamage, findLogs, isDirectory } from './stored.ts';
 
 type Report = LogReport & { readonly path: string };
@@ -15,7 +16,7 @@ const NOTHING_READ = { startOffset: 0, endOffset: 0, segments: 0, bytes: 0, reco
 
 export async function verify(directory: string, { json }: { json?: true }): Promise<void> {
   if (!(await isDirectory(directory))) {
-    throw new LogtopicError('INVALID_ARGUMENT', `${directory} is a file. Give its directory, or use logtopic dump.`);
+    throw usageError(`${directory} is a file. Give its directory, or use logtopic dump.`);
   }
   // A closed pipe ends other commands with 0. Here that would pass data that was never checked.
   const failUnfinished = (): void => void (process.exitCode = 1);
@@ -32,7 +33,7 @@ export async function verify(directory: string, { json }: { json?: true }): Prom
     progress.clear();
     if (!json) process.stdout.write(formatReport(report));
   }
-  if (json) process.stdout.write(`${JSON.stringify({ logs: reports }, null, 2)}\n`);
+  if (json) printJson({ logs: reports });
   const damaged = reports.filter((report) => report.damage.length > 0).length;
   const checked = formatCount(logs.length, 'log');
   if (damaged > 0) {
@@ -96,5 +97,5 @@ function formatReport({ path, segments, records, bytes, damage, notes }: Report)
     ...damage.map((found) => `  damaged: ${basename(found.path)}: ${describeDamage(found)}`),
     ...notes.map((found) => `  note: ${basename(found.path)}: ${found.note}`),
   ];
-  return lines.map((line) => `${printable(line)}\n`).join('');
+  return formatLines(lines);
 }

@@ -19,6 +19,15 @@ export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, '0')}`);
 }
 
+export function formatLines(lines: readonly string[]): string {
+  return lines.map((line) => `${printable(line)}\n`).join('');
+}
+
+/** Nothing, if there are no lines. */
+export function section(title: string, lines: readonly string[]): string[] {
+  return lines.length > 0 ? ['', `${title}:`, ...lines.map((line) => `  ${line}`)] : [];
+}
+
 export function formatCount(count: number, noun?: string): string {
   const digits = String(count).replace(/\B(?=(\d{3})+$)/g, ',');
   return noun === undefined ? digits : `${digits} ${noun}${count === 1 ? '' : 's'}`;

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { isatty } from 'node:tty';
 import * as z from 'zod';
 import { messageOf } from '../../protocol/errors.ts';
+import { jsonOf } from '../../util/json.ts';
 import { invalid } from './files.ts';
 import type { ExecEntry } from './files.ts';
 
@@ -73,13 +74,4 @@ export function execPlugin(exec: ExecEntry, cluster: object, env: NodeJS.Process
       expiresAt: expiry ? Date.parse(expiry) : Infinity,
     };
   };
-}
-
-/** The parser's error would quote the credentials. */
-export function jsonOf(output: string): unknown {
-  try {
-    return JSON.parse(output);
-  } catch {
-    return undefined;
-  }
 }

@@ -5,7 +5,7 @@ import http from 'node:http';
 import https from 'node:https';
 import { isMap, isSeq, parseDocument } from 'yaml';
 import { messageOf } from '../../protocol/errors.ts';
-import { jsonOf } from './exec-plugin.ts';
+import { jsonOf } from '../../util/json.ts';
 import type { Login } from './exec-plugin.ts';
 import { invalid } from './files.ts';
 import type { UserEntry } from './files.ts';

@@ -5,6 +5,7 @@ import type { Site } from '../../crds/placement.ts';
 import { MINUTE } from '../../crds/units.ts';
 import { annotationOf, conditionOf, isReady, isTerminating, timeOf } from '../../kube/fields.ts';
 import type { Claim, LogPartition } from '../../kube/kinds.ts';
+import { sum } from '../../util/collections.ts';
 import { claimName, DOWN_SINCE, podName } from '../names.ts';
 import type { BrokerReport, ReplicaReport, Snapshot } from '../snapshot.ts';
 import { healthOf, isDown, nodeNameOf } from './nodes.ts';
@@ -89,6 +90,12 @@ export class Brokers {
     return this.#copies.get(keyOf(broker, spec));
   }
 
+  /** Of one replica of each, as their leaders have it. Absent unless all of those answered. */
+  sizeOf(partitions: readonly LogPartition[]): number | undefined {
+    const sizes = partitions.map(({ spec, status }) => status && this.copy(status.leader, spec)?.sizeBytes);
+    return sizes.every((size) => size !== undefined) ? sum(sizes, (size) => size) : undefined;
+  }
+
   /** True only if the broker itself has just said so. */
   holdsNothingOf(broker: number, spec: PartitionSpec): boolean {
     const key = keyOf(broker, spec);
@@ -143,8 +150,4 @@ export class Brokers {
 
 function keyOf(broker: number, { topicId, partition }: { topicId: string; partition: number }): string {
   return `${broker}/${topicId}/${partition}`;
-}
-
-export function range(count: number): number[] {
-  return Array.from({ length: count }, (_, index) => index);
 }

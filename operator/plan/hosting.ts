@@ -6,30 +6,9 @@ import type { LogTopic } from '../../kube/kinds.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { HOST, PAUSED } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
+import type { Member, Membership } from './context.ts';
 import { limitGuests } from './partitions/guest-limit.ts';
 import { POD_SPEC_FIELDS } from './workload/pod-template.ts';
-import type { Note } from './steps.ts';
-
-export interface Member {
-  readonly object: LogTopic;
-  /** Absent if its spec cannot be used. */
-  readonly topic: ResolvedTopic | undefined;
-  /** Why its partitions are left as they are, or not made. */
-  readonly held: Note | undefined;
-  /** Whether the set's objects must stay for its sake. */
-  readonly owner: boolean;
-  /** What the brokers are sized for, where that is not `topic`. */
-  readonly sizedAs?: ResolvedTopic;
-}
-
-export interface Membership {
-  /** By name, the host first. */
-  readonly members: readonly Member[];
-  /** What the brokers are made from: the host's spec, or the last valid one. Absent if there has been none. */
-  readonly host: ResolvedTopic | undefined;
-  readonly hostObject: LogTopic | undefined;
-  readonly guests: readonly ResolvedTopic[];
-}
 
 function resolve(name: string, spec: TopicSpec): ResolvedTopic {
   const unknown = Object.keys(spec.brokers?.podTemplate?.spec ?? {}).find((key) => !POD_SPEC_FIELDS.includes(key));
@@ -106,8 +85,10 @@ export function membershipOf(snapshot: Pick<Snapshot, 'objects' | 'set' | 'hosts
 
   const admitted = objects.filter((object) => object.spec.hostedBy !== undefined).map(admit);
   const guests = limitGuests(host, admitted, [...snapshot.objects.LogPartition.values()]);
+  const members = hostMember ? [hostMember, ...guests] : guests;
   return {
-    members: hostMember ? [hostMember, ...guests] : guests,
+    members,
+    owners: members.filter(({ owner }) => owner).map(({ object }) => object),
     host,
     hostObject,
     guests: guests.flatMap(({ topic, sizedAs }) => sizedAs ?? topic ?? []),

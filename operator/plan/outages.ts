@@ -1,20 +1,20 @@
 /** Brokers that are down: remembering since when, and saying what will come of it. */
 import { MINUTE } from '../../crds/units.ts';
 import { isTerminating, nameOf, toTimestamp } from '../../kube/fields.ts';
+import { range } from '../../util/collections.ts';
 import { brokerOf, DOWN_ON, DOWN_SINCE, podName } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
-import { range } from './brokers.ts';
 import type { Brokers } from './brokers.ts';
+import type { SetContext } from './context.ts';
 import { stayingBrokers } from './partitions/moves.ts';
 import { isDown } from './nodes.ts';
 import { hazardOf } from './volumes/replace-hazards.ts';
-import type { ReplaceContext } from './volumes/replace-hazards.ts';
 import { replaceCommand, replaceDueAt } from './volumes/replace.ts';
 import { annotate } from './steps.ts';
 import type { Step } from './steps.ts';
 
 /** Long enough for a node to be restarted, which costs less than copying all that it holds. */
-export const MOVE_AFTER_MS = 10 * MINUTE;
+const MOVE_AFTER_MS = 10 * MINUTE;
 
 export interface Outage {
   readonly broker: number;
@@ -38,14 +38,14 @@ export function noteOutages({ objects }: Snapshot, brokers: Brokers, replicas: n
     if (isTerminating(claim)) return [];
     const broker = brokerOf(nameOf(claim));
     const since = broker < replicas ? brokers.downSince(broker) : undefined;
-    return annotate('PersistentVolumeClaim', claim, {
+    return annotate(claim, {
       [DOWN_SINCE]: since === undefined ? undefined : toTimestamp(since),
       [DOWN_ON]: since === undefined ? undefined : brokers.node(broker)?.name,
     });
   });
 }
 
-export function outagesOf(context: ReplaceContext, count: number): Outage[] {
+export function outagesOf(context: SetContext, count: number): Outage[] {
   const { snapshot, brokers, replicas } = context;
   return range(replicas).flatMap((broker): Outage[] => {
     const since = brokers.downSince(broker);
@@ -57,7 +57,7 @@ export function outagesOf(context: ReplaceContext, count: number): Outage[] {
   });
 }
 
-function moving({ snapshot, brokers }: ReplaceContext, broker: number, since: number, count: number): string {
+function moving({ snapshot, brokers }: SetContext, broker: number, since: number, count: number): string {
   const rows = [...snapshot.objects.LogPartition.values()].map(({ spec }) => stayingBrokers(spec.replicas));
   const own = rows.filter((row) => row.includes(broker));
   if (own.length === 0) return 'Its replicas are assigned to other brokers.';
@@ -67,7 +67,7 @@ function moving({ snapshot, brokers }: ReplaceContext, broker: number, since: nu
     : 'No spare broker is up to take its replicas; raising brokers.count adds one.';
 }
 
-function replacing(context: ReplaceContext, broker: number): string {
+function replacing(context: SetContext, broker: number): string {
   const hazard = hazardOf(context, broker);
   if (hazard) return `It cannot be replaced now, because ${hazard}`;
   const dueAt = replaceDueAt(context, broker);

@@ -8,11 +8,13 @@ import { brokerCount, sizeBrokerSet } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import { annotationOf, nameOf } from '../../kube/fields.ts';
 import type { LogPartition, LogTopic } from '../../kube/kinds.ts';
+import { groupBy, range } from '../../util/collections.ts';
 import { brokerOf, PAUSED } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
 import type { AccessPlan } from './access/access.ts';
+import type { Membership } from './context.ts';
 import { awaitedAnswers, brokersToAsk } from './partitions/adoption.ts';
-import { Brokers, range } from './brokers.ts';
+import { Brokers } from './brokers.ts';
 import { planOwnership } from './volumes/claims.ts';
 import { planGrowth } from './volumes/growth.ts';
 import type { GrowthPlan } from './volumes/growth.ts';
@@ -26,7 +28,6 @@ import {
 } from './workload/manifests.ts';
 import type { SetIdentity } from './workload/manifests.ts';
 import { membershipOf } from './hosting.ts';
-import type { Membership } from './hosting.ts';
 import { isCopying, MAX_COPYING, stayingBrokers } from './partitions/moves.ts';
 import { isGivenUp, noteOutages, outagesOf } from './outages.ts';
 import type { Outage } from './outages.ts';
@@ -35,7 +36,7 @@ import type { PartitionContext, TopicPlan } from './partitions/partitions.ts';
 import { planReplacement } from './volumes/replace.ts';
 import { planRetained, retainedOf } from './volumes/retained.ts';
 import { planStatefulSet } from './workload/stateful-set.ts';
-import { ensure, groupBy, isAbandoned, referenceTo } from './steps.ts';
+import { ensure, isAbandoned, referenceTo } from './steps.ts';
 import type { Note, Step } from './steps.ts';
 
 export interface Plan {
@@ -69,7 +70,7 @@ const REMOVING: Note = {
 export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
   const { set, objects } = snapshot;
   const membership = membershipOf(snapshot);
-  const { host, hostObject, members } = membership;
+  const { host, hostObject, owners } = membership;
   const live = objects.StatefulSet.get(set);
   const idle: Plan = {
     stages: [],
@@ -81,7 +82,6 @@ export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
     replicas: live?.spec?.replicas ?? 0,
     access,
   };
-  const owners = members.filter(({ owner }) => owner).map(({ object }) => object);
   if (!host || owners.length === 0) return idle;
   if (annotationOf(hostObject, PAUSED) === 'true') {
     const message = `Nothing is changed until the annotation ${PAUSED} is removed from ${host.name}.`;
@@ -130,11 +130,11 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
 
   const held = new Map([...topics].map(([name, plan]) => [name, mostCopies(plan.specs)]));
   const sizing = sizeBrokerSet(host, membership.guests, held);
-  const claims = { snapshot, host, topics: owners, living, replicas, diskBytes: sizing.diskBytes };
-  const growth = planGrowth(claims, membership);
+  const claims = { ...base, snapshot, host, living, replicas, diskBytes: sizing.diskBytes };
+  const growth = planGrowth(claims);
   const moving = plans.some((plan) => plan.moving > 0);
   const { diskBytes } = growth;
-  const facts = { snapshot, brokers, membership, host, partitions: base.partitions, replicas, diskBytes, moving };
+  const facts = { ...claims, diskBytes, moving };
   const statefulSet = planStatefulSet({ ...facts, identity, sizing: { ...sizing, diskBytes } });
   const replacement = planReplacement({ ...facts, claimTemplateInForce: statefulSet.claimTemplateInForce });
   // A deleted topic's names may by now be those of another set's partitions.

@@ -1,9 +1,9 @@
 import type { V1OwnerReference } from '@kubernetes/client-node';
 import { SET_LABEL } from '../../crds/names.ts';
 import { quantityValue } from '../../crds/units.ts';
-import { isTerminating, nameOf } from '../../kube/fields.ts';
+import { annotationOf, isTerminating, nameOf } from '../../kube/fields.ts';
 import { KINDS } from '../../kube/kinds.ts';
-import type { AnyObject } from '../../kube/kinds.ts';
+import type { AnyObject, Claim } from '../../kube/kinds.ts';
 import type { SetKind } from '../snapshot.ts';
 
 /** One write. Each carries the version or the UID that it was planned from, so a stale plan does no harm. */
@@ -81,7 +81,7 @@ export function ensure(kind: SetKind, existing: ReadonlyMap<string, AnyObject>, 
   const live = existing.get(nameOf(wanted));
   if (!live) return [{ action: 'create', kind, name: nameOf(wanted), body: wanted }];
   const annotations = Object.entries(wanted.metadata?.annotations ?? {});
-  const agrees = annotations.every(([key, value]) => live.metadata?.annotations?.[key] === value);
+  const agrees = annotations.every(([key, value]) => annotationOf(live, key) === value);
   return isTerminating(live) || (agrees && satisfies(live, wanted)) ? [] : [updateOf(kind, live, wanted)];
 }
 
@@ -89,25 +89,16 @@ export function removalOf(action: 'delete' | 'force' | 'orphan' | 'evict', kind:
   return { action, kind, name: nameOf(object), body: { uid: object.metadata?.uid } };
 }
 
-/** No step if the object has these annotations. One that is `undefined` is removed. */
-export function annotate(kind: SetKind, live: AnyObject, wanted: Record<string, string | undefined>): Step[] {
-  const changed = Object.entries(wanted).filter(([key, value]) => live.metadata?.annotations?.[key] !== value);
+/** It holds only at the version that was seen. */
+export function patchClaim(claim: Claim, metadata: object): Step {
+  const body = { metadata: { resourceVersion: claim.metadata?.resourceVersion, ...metadata } };
+  return { action: 'patch', kind: 'PersistentVolumeClaim', name: nameOf(claim), body };
+}
+
+/** No step if the claim has these annotations. One that is `undefined` is removed. */
+export function annotate(claim: Claim, wanted: Record<string, string | undefined>): Step[] {
+  const changed = Object.entries(wanted).filter(([key, value]) => annotationOf(claim, key) !== value);
   if (changed.length === 0) return [];
   const annotations = Object.fromEntries(changed.map(([key, value]) => [key, value ?? null]));
-  const metadata = { resourceVersion: live.metadata?.resourceVersion, annotations };
-  return [{ action: 'patch', kind, name: nameOf(live), body: { metadata } }];
-}
-
-/** At most a few of the items, for a message. */
-export function listOf(items: readonly (string | number)[]): string {
-  return items.length <= 4 ? items.join(', ') : `${items.slice(0, 3).join(', ')} and ${items.length - 3} more`;
-}
-
-export function groupBy<T>(items: Iterable<T>, keyOf: (item: T) => string): Map<string, T[]> {
-  const groups = new Map<string, T[]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
-  }
-  return groups;
+  return [patchClaim(claim, { annotations })];
 }

@@ -9,7 +9,7 @@ import type { SetKind, SetObjects } from '../snapshot.ts';
 import { readinessOf } from '../plan/nodes.ts';
 import { Cache } from './cache.ts';
 
-export interface ClusterOptions {
+export interface ViewOptions {
   readonly kube: KubeClient;
   /** Empty: all of them. */
   readonly namespaces: readonly string[];
@@ -34,13 +34,13 @@ function trim(kind: Kind, object: AnyObject): AnyObject {
 }
 
 /** The operator's view of the cluster: one watch for each kind, of our own objects only. */
-export class Cluster {
-  readonly #options: ClusterOptions;
+export class ClusterView {
+  readonly #options: ViewOptions;
   readonly #caches = new Map<string, Cache<AnyObject>>();
   /** Known once `start` has resolved. */
   assignsUserIds = false;
 
-  constructor(options: ClusterOptions) {
+  constructor(options: ViewOptions) {
     this.#options = options;
   }
 

@@ -12,7 +12,7 @@ import { Channel } from '../../protocol/channel.ts';
 import { systemClock } from '../../util/clock.ts';
 import { brokerOf } from '../names.ts';
 import type { BrokerReport, Snapshot } from '../snapshot.ts';
-import type { Credentials } from '../plan/access/access.ts';
+import type { BrokerCredentials } from '../plan/access/access.ts';
 import { isRunning } from '../plan/brokers.ts';
 import { healthOf, isDown } from '../plan/nodes.ts';
 
@@ -23,7 +23,7 @@ export type Answers = Pick<Snapshot, 'reports' | 'lag'>;
 async function ask(
   pod: V1Pod,
   address: string,
-  { ring, tls }: Credentials,
+  { ring, tls }: BrokerCredentials,
   nextWithinMs: number,
 ): Promise<{ report: BrokerReport; lag?: Snapshot['lag'] }> {
   const signal = AbortSignal.timeout(TIMEOUT_MS);
@@ -51,7 +51,7 @@ async function ask(
 /** By address, not by name: DNS may still point at the pod before this one. */
 export async function probe(
   { objects, nodes }: Pick<Snapshot, 'objects' | 'nodes'>,
-  credentials: Credentials,
+  credentials: BrokerCredentials,
   nextWithinMs: number,
   silent: (pod: string, error: unknown) => void,
 ): Promise<Answers> {

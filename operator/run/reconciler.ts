@@ -3,23 +3,22 @@ import { KubeClient } from '../../kube/client.ts';
 import { annotationOf, byName, conditionOf } from '../../kube/fields.ts';
 import type { LogTopic } from '../../kube/kinds.ts';
 import type { Secrets } from '../plan/access/secrets.ts';
-import type { Logger } from './logger.ts';
 import { SET_LABEL } from '../../crds/names.ts';
 import type { TopicStatus } from '../../crds/topic-schema.ts';
 import { messageOf } from '../../protocol/errors.ts';
 import { IMAGE, UPGRADING } from '../names.ts';
-import type { SetObjects, Snapshot } from '../snapshot.ts';
+import type { BrokerDefaults, SetObjects, Snapshot } from '../snapshot.ts';
 import { credentialsOf, planAccess, secretsNeeded } from '../plan/access/access.ts';
 import { isRunning } from '../plan/brokers.ts';
 import { planSet } from '../plan/plan.ts';
 import { isWarning, newsOf } from '../plan/status/state.ts';
 import { mayBeHandOver, statusOf } from '../plan/status/status.ts';
-import type { Cluster } from './cluster.ts';
+import type { ClusterView } from './cluster.ts';
 import { refreshIfReplacing } from './fresh.ts';
 import { probe } from './probe.ts';
 import { WriteRates } from './write-rates.ts';
 import { inParallel } from './writer.ts';
-import type { Writer } from './writer.ts';
+import type { Logger, Writer } from './writer.ts';
 
 /** Brokers send no events, so a set that is changing is asked this often. */
 const BUSY_POLL_MS = 1_000;
@@ -30,15 +29,12 @@ const HAND_OVER_MS = 5_000;
 /** Brokers mark the status as stale once a pass is this late. A set that keeps failing is tried once a minute. */
 const OVERDUE_MS = 55_000;
 
-export interface ReconcilerOptions {
+export interface ReconcilerOptions extends BrokerDefaults {
   readonly kube: KubeClient;
   readonly operatorNamespace: string | undefined;
-  readonly cluster: Cluster;
+  readonly cluster: ClusterView;
   readonly writer: Writer;
   readonly logger: Logger;
-  readonly image: string;
-  readonly imagePullPolicy: string;
-  readonly scrapeAnnotations?: boolean | undefined;
   readonly maxConcurrentUpgrades: number;
   readonly resyncMs: number;
 }

@@ -3,7 +3,6 @@ import { KubeClient } from '../../kube/client.ts';
 import { toTimestamp } from '../../kube/fields.ts';
 import type { AnyObject, LogTopic } from '../../kube/kinds.ts';
 import { Limiter } from '../../util/limiter.ts';
-import type { Logger } from './logger.ts';
 import { SET_LABEL } from '../../crds/names.ts';
 import type { TopicStatus } from '../../crds/topic-schema.ts';
 import { absentOn, statusOf } from '../../kube/api.ts';
@@ -11,17 +10,19 @@ import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Snapshot } from '../snapshot.ts';
 import { referenceTo } from '../plan/steps.ts';
 import type { Note, Step } from '../plan/steps.ts';
-import type { Cluster } from './cluster.ts';
+import type { ClusterView } from './cluster.ts';
 import type { OperatorMetrics } from './metrics.ts';
 
 const CALLS_AT_ONCE = 8;
+
+export type Logger = Record<'debug' | 'info' | 'warn', (fields: object, message: string) => void>;
 
 /** `stale`: the cluster has moved on since the plan was made. A Note says what went wrong. */
 export type Outcome = 'done' | 'stale' | Note;
 
 export interface WriterOptions {
   readonly kube: KubeClient;
-  readonly cluster: Cluster;
+  readonly cluster: ClusterView;
   readonly metrics: OperatorMetrics;
   readonly logger: Logger;
   /** Once it aborts, nothing more is written. */

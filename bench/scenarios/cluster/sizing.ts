@@ -2,13 +2,13 @@ import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import { resolveTopic } from '#built/crds/resolve.js';
 import { memoryEnv, sizeBrokerSet } from '#built/crds/sizing.js';
+import { MiB } from '../../../crds/units.ts';
 import { diskMiB } from '../../../test/support/usage.ts';
 import { startBroker } from '../../broker.ts';
 import type { Broker } from '../../broker.ts';
 import type { Bench, Scenario } from '../../harness.ts';
 import { Values } from '../../records.ts';
 
-const MIB = 2 ** 20;
 const topic = 'bench';
 const PARTITIONS = 3;
 const RECORD_BYTES = 1024;
@@ -31,7 +31,7 @@ class Drive {
   async phase(mibPerSecond: number, seconds: number, batchBytes: number): Promise<Record<'rate' | 'cpu', number>> {
     const { client, server, directory } = this.#broker;
     const producer = client.producer({ topic, batchBytes, lingerMs: TICK_MS });
-    const perMs = (mibPerSecond * MIB) / STORED_BYTES / 1000;
+    const perMs = (mibPerSecond * MiB) / STORED_BYTES / 1000;
     const [first, start, cpuBefore] = [this.written, performance.now(), server.cpuSeconds()];
     const sampler = setInterval(() => {
       this.peakDiskMiB = Math.max(this.peakDiskMiB, diskMiB(join(directory, 'data')));
@@ -43,7 +43,7 @@ class Drive {
     await producer.close();
     clearInterval(sampler);
     const took = (performance.now() - start) / 1000;
-    const rate = ((this.written - first) * STORED_BYTES) / MIB / took;
+    const rate = ((this.written - first) * STORED_BYTES) / MiB / took;
     return { rate, cpu: (1000 * (server.cpuSeconds() - cpuBefore)) / took };
   }
 
@@ -103,12 +103,12 @@ export const scenario: Scenario = {
     await finish();
 
     const peakMiB = broker.server.memoryMiB().peak;
-    const plannedProcessMiB = (plan.memoryBytes - plan.pageCacheBytes) / MIB;
+    const plannedProcessMiB = (plan.memoryBytes - plan.pageCacheBytes) / MiB;
     const slowest = Math.min(...[warm, small, large, withReader].map((phase) => phase.rate));
     const perMiB = (phase: typeof warm): number => phase.cpu / phase.rate;
     const figures = [
       ['Slowest retention period', 'MiB/s', slowest],
-      ['Disk, planned', 'MiB', plan.diskBytes / MIB],
+      ['Disk, planned', 'MiB', plan.diskBytes / MiB],
       ['Disk, rate × retention', 'MiB', rate * period],
       ['Disk, at its peak', 'MiB', drive.peakDiskMiB],
       ['Process memory, planned', 'MiB', plannedProcessMiB],
@@ -123,7 +123,7 @@ export const scenario: Scenario = {
     ] as const;
     for (const [label, unit, value] of figures) bench.figure(label, unit, [value]);
     bench.target('Rate reached / declared', [slowest], [rate], { atLeast: 0.95 });
-    bench.target('Peak disk / planned', [drive.peakDiskMiB], [plan.diskBytes / MIB], { atMost: 1 });
+    bench.target('Peak disk / planned', [drive.peakDiskMiB], [plan.diskBytes / MiB], { atMost: 1 });
     bench.target('Peak process memory / planned', [peakMiB], [plannedProcessMiB], { atMost: 1 });
     bench.target('CPU / planned', [withReader.cpu], [plan.cpuMillicores], { atMost: 1 });
     bench.note(

@@ -1,12 +1,12 @@
 import { closeSync, fdatasyncSync, openSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
+import { MiB } from '../../../crds/units.ts';
 import { workOf } from '../../contest.ts';
 import { median } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
 import { startLogtopic } from '../../systems/logtopic.ts';
 import { PARTITIONS, rateOf } from '../../systems/system.ts';
 
-const MIB = 2 ** 20;
 const RECORD_BYTES = 1024;
 /** What a producer may leave unacknowledged. */
 const WINDOW_MIB = 32;
@@ -27,7 +27,7 @@ export const scenario: Scenario = {
   title: 'Large batches with fsync, beside the disk',
   async run(bench) {
     const work = workOf(bench, RECORD_BYTES, { batchBytes: 1000 * 1024 });
-    const block = Buffer.concat(Array.from({ length: MIB / RECORD_BYTES }, (_, index) => work.values.at(index)));
+    const block = Buffer.concat(Array.from({ length: MiB / RECORD_BYTES }, (_, index) => work.values.at(index)));
     const blocks = bench.size({ full: 768, quick: 384, smoke: 4 });
     const cluster = await startLogtopic(bench, 1);
     const sides = {

@@ -11,6 +11,7 @@ import { annotationOf, entriesOf, nameOf } from '../../../kube/fields.ts';
 import type { Entries } from '../../../kube/fields.ts';
 import type { LogTopic } from '../../../kube/kinds.ts';
 import { messageOf } from '../../../protocol/errors.ts';
+import { jsonOf } from '../../../util/json.ts';
 import { endpointOf, kafkaBootstrapOf, PAUSED } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import { headOf } from '../workload/manifests.ts';
@@ -37,7 +38,7 @@ export interface AccessPlan {
 }
 
 /** How the brokers can be reached as things stand. */
-export interface Credentials {
+export interface BrokerCredentials {
   readonly ring: KeyRing | undefined;
   readonly tls: BrokerTrust | undefined;
 }
@@ -45,21 +46,12 @@ export interface Credentials {
 type Seen = Pick<Snapshot, 'namespace' | 'set' | 'objects' | 'hostsHost' | 'now' | 'operatorNamespace'>;
 
 function publishedOf({ set, objects }: Seen): PublishedAccess | undefined {
-  try {
-    return JSON.parse(objects.ConfigMap.get(accessMapName(set))?.data?.[ACCESS_ENTRY] ?? '') as PublishedAccess;
-  } catch {
-    return undefined;
-  }
-}
-
-function servedOf(seen: Seen): { host: ResolvedTopic | undefined; topics: LogTopic[] } {
-  const { host, members } = membershipOf(seen);
-  return { host, topics: members.filter(({ owner }) => owner).map(({ object }) => object) };
+  return jsonOf(objects.ConfigMap.get(accessMapName(set))?.data?.[ACCESS_ENTRY]) as PublishedAccess | undefined;
 }
 
 /** The only Secrets that the operator reads. */
 export function secretsNeeded(seen: Seen): string[] {
-  const { host, topics } = servedOf(seen);
+  const { host, owners: topics } = membershipOf(seen);
   if (!host || topics.length === 0) return [];
   const inUse = publishedOf(seen)?.tls?.secret;
   const connections = topics.map((topic) => connectionSecretName(nameOf(topic)));
@@ -84,7 +76,7 @@ function storedRing(set: string, secrets: Secrets): KeyRing | Note | undefined {
   }
 }
 
-export function credentialsOf(seen: Seen, secrets: Secrets): Credentials {
+export function credentialsOf(seen: Seen, secrets: Secrets): BrokerCredentials {
   const ring = storedRing(seen.set, secrets);
   const inUse = publishedOf(seen)?.tls;
   return {
@@ -95,7 +87,7 @@ export function credentialsOf(seen: Seen, secrets: Secrets): Credentials {
 
 export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPlan | undefined> {
   const { namespace, set, objects, now } = seen;
-  const { host, topics } = servedOf(seen);
+  const { host, owners: topics } = membershipOf(seen);
   if (!host || topics.length === 0) return undefined;
   const identity = { namespace, set, owners: topics.map((topic) => referenceTo('LogTopic', topic)) };
   const live = publishedOf(seen);

@@ -7,6 +7,7 @@ import { brokerHost } from '../../../crds/access.ts';
 import type { TopicSpec } from '../../../crds/resolve.ts';
 import type { Entries } from '../../../kube/fields.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
+import { pairOf } from './secrets.ts';
 
 export interface GivenCertificate {
   /** What clients are to trust. Absent: the public CAs. */
@@ -28,7 +29,7 @@ export function judgeCertificate(
   now: number,
   publicRoots = nodesRoots,
 ): GivenCertificate | string {
-  const leaf = parsePair({ cert: entries['tls.crt'] ?? '', key: entries['tls.key'] ?? '' });
+  const leaf = parsePair(pairOf(entries));
   const [sent, given] = [readable(entries['tls.crt']), readable(entries['ca.crt'])];
   if (!leaf || !sent) return 'does not hold a certificate in tls.crt and its key in tls.key.';
   if (!given) return 'has a ca.crt that is not a certificate in PEM. Correct it, or leave it out.';

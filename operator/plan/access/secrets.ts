@@ -1,4 +1,5 @@
 import type { V1OwnerReference, V1Secret } from '@kubernetes/client-node';
+import type { KeyPair } from '../../../access/renewal.ts';
 import { SET_LABEL } from '../../../crds/names.ts';
 import type { Entries } from '../../../kube/fields.ts';
 import { headOf } from '../workload/manifests.ts';
@@ -46,4 +47,8 @@ export function ensureSecret(secrets: Secrets, identity: SetIdentity, wanted: Wa
   if (!live) return [{ action: 'create', kind: 'Secret', name, body }];
   if (satisfies(live, body) && Object.keys(live.data ?? {}).length === encoded.length) return [];
   return [{ ...updateOf('Secret', live, body), event }];
+}
+
+export function pairOf(entries: Entries): KeyPair {
+  return { cert: entries['tls.crt'] ?? '', key: entries['tls.key'] ?? '' };
 }

@@ -2,7 +2,6 @@
 import { X509Certificate } from 'node:crypto';
 import { issueCa, issueCertificate } from '../../../access/certificates.ts';
 import { CA_LIFETIME_MS, parsePair, renewsAt, whyRenew } from '../../../access/renewal.ts';
-import type { KeyPair } from '../../../access/renewal.ts';
 import { certificatesIn } from '../../../client/transport/node-trust.ts';
 import { setHosts } from '../../../crds/access.ts';
 import type { PublishedTls } from '../../../crds/access.ts';
@@ -13,7 +12,7 @@ import type { Entries } from '../../../kube/fields.ts';
 import { digest } from '../../names.ts';
 import { judgeCertificate, readable } from './given-certificate.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
-import { clashOf, ensureSecret, TLS_TYPE } from './secrets.ts';
+import { clashOf, ensureSecret, pairOf, TLS_TYPE } from './secrets.ts';
 import type { Secrets } from './secrets.ts';
 import type { Note, Step } from '../steps.ts';
 
@@ -47,10 +46,6 @@ export function tlsSecretNames(set: string, host: ResolvedTopic): string[] {
   const { enabled, secretName } = host.spec.access?.tls ?? {};
   if (!enabled) return [];
   return secretName === undefined ? [caName(set), certificateName(set)] : [secretName];
-}
-
-function pairOf(entries: Entries): KeyPair {
-  return { cert: entries['tls.crt'] ?? '', key: entries['tls.key'] ?? '' };
 }
 
 function publish(secret: string, entries: Entries): PublishedTls {

@@ -1,10 +1,12 @@
 /** Before a partition is made, finds out whether the volumes already hold it. */
 import { createHash } from 'node:crypto';
 import { annotationOf, nameOf } from '../../../kube/fields.ts';
+import { listOf } from '../../../util/collections.ts';
 import { brokerOf, EMPTIED } from '../../names.ts';
+import { logsIn } from '../../snapshot.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import type { Brokers } from '../brokers.ts';
-import { isAbandoned, listOf } from '../steps.ts';
+import { isAbandoned } from '../steps.ts';
 import type { Note } from '../steps.ts';
 
 export interface Found {
@@ -45,8 +47,8 @@ export function awaitedAnswers(
 export function findCopies({ reports }: Snapshot, topic: string, topicId: string | undefined): Found | Note {
   const holders = new Map<number, number[]>();
   const brokersOfId = new Map<string, Set<number>>();
-  for (const [broker, { replicas, unassigned }] of [...reports].sort(([a], [b]) => a - b)) {
-    for (const copy of [...replicas, ...unassigned]) {
+  for (const [broker, report] of [...reports].sort(([a], [b]) => a - b)) {
+    for (const copy of logsIn(report)) {
       if (copy.topic !== topic || copy.topicId !== (topicId ?? copy.topicId)) continue;
       holders.set(copy.partition, [...new Set(holders.get(copy.partition)).add(broker)]);
       brokersOfId.set(copy.topicId, (brokersOfId.get(copy.topicId) ?? new Set<number>()).add(broker));

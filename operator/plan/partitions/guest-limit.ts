@@ -4,7 +4,7 @@ import { guestDiskBytes } from '../../../crds/sizing.ts';
 import { formatSize, parseSize } from '../../../crds/units.ts';
 import { conditionOf } from '../../../kube/fields.ts';
 import type { LogPartition } from '../../../kube/kinds.ts';
-import type { Member } from '../hosting.ts';
+import type { Member } from '../context.ts';
 import { stayingBrokers } from './moves.ts';
 
 const EXCEEDED = 'GuestLimitExceeded';

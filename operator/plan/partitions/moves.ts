@@ -67,8 +67,9 @@ export function redirect(
 /** How much of the copies under way is done, in tenths, so that it is not rewritten at every pass. */
 export function copiedPercent(partitions: readonly LogPartition[], brokers: Brokers): number {
   let [copied, total] = [0, 0];
-  for (const { spec, status } of partitions) {
-    const whole = (status && brokers.copy(status.leader, spec)?.sizeBytes) ?? 0;
+  for (const partition of partitions) {
+    const { spec } = partition;
+    const whole = brokers.sizeOf([partition]) ?? 0;
     for (const { broker } of spec.replicas.filter(({ state }) => state === 'joining')) {
       copied += Math.min(whole, brokers.copy(broker, spec)?.sizeBytes ?? 0);
       total += whole;

@@ -3,11 +3,11 @@ import { connectionSecretName } from '../../../crds/access.ts';
 import { OFFSETS_TOPIC, partitionName } from '../../../crds/partition.ts';
 import { conditionOf, nameOf } from '../../../kube/fields.ts';
 import type { LogPartition } from '../../../kube/kinds.ts';
-import { podName } from '../../names.ts';
-import { range, settledBrokers } from '../brokers.ts';
+import { listOf, range, sum } from '../../../util/collections.ts';
+import { settledBrokers } from '../brokers.ts';
 import { isDown } from '../nodes.ts';
+import { replaceCommand } from '../volumes/replace.ts';
 import { describeRetained, retainedOf } from '../volumes/retained.ts';
-import { listOf } from '../steps.ts';
 import type { Note } from '../steps.ts';
 import { diskFull, lacksRoom, notices, storage, withinSpec } from './storage-conditions.ts';
 import { doctorCommand, verdict } from './verdict.ts';
@@ -82,7 +82,7 @@ function activity(subject: Subject): Note | undefined {
   const planned = plan.topics.get(nameOf(member.object));
   const isHost = member.object === plan.membership.hostObject;
   const plans = isHost ? [...plan.topics.values()] : planned ? [planned] : [];
-  const moving = plans.reduce((sum, one) => sum + one.moving, 0);
+  const moving = sum(plans, (one) => one.moving);
   const trouble = troubleOf(subject);
   if (plan.replacement) return plan.replacement;
   if (moving > 0) {
@@ -170,7 +170,7 @@ function spread({ snapshot, plan, partitions }: Subject): Verdict | undefined {
     const second = holders.find((_, index) => places[index] !== undefined && places.indexOf(places[index]) < index)!;
     const message =
       `${namesOf(crowded)}: some copies share a ${level}, because the brokers run on too few ${level}s. Losing it loses them together. ` +
-      `Once another ${level} has room: kubectl logtopic replace ${podName(snapshot.set, second)} -n ${snapshot.namespace}`;
+      `Once another ${level} has room: ${replaceCommand(snapshot, second)}`;
     return verdict('Spread', false, { reason, message });
   }
   return verdict('Spread', true, { reason: 'Apart', message: 'No two copies of a partition share a node or a zone.' });

@@ -2,10 +2,10 @@
 import type { TopicStatus } from '../../../crds/topic-schema.ts';
 import { formatSize, KiB, MiB, quantityValue } from '../../../crds/units.ts';
 import type { LogPartition, LogTopic } from '../../../kube/kinds.ts';
+import { usedShare } from '../../snapshot.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import { settledBrokers } from '../brokers.ts';
 import type { Brokers } from '../brokers.ts';
-import { usedShare } from '../volumes/claims.ts';
 
 type Observed = NonNullable<TopicStatus['observed']>;
 
@@ -34,8 +34,6 @@ export function observe(
   const { name } = object.metadata;
   const last = object.status?.observed ?? {};
   const copies = partitions.flatMap((one) => settledBrokers(one.spec).map((broker) => brokers.isInSync(broker, one)));
-  const sizes = partitions.map(({ spec, status }) => status && brokers.copy(status.leader, spec)?.sizeBytes);
-  const size = sizes.every((one) => one !== undefined) ? sizes.reduce((sum, one) => sum + one, 0) : undefined;
   const shares = [...snapshot.reports.values()].map(usedShare);
   const used = shares.length > 0 ? Math.round(100 * Math.max(...shares)) : undefined;
 
@@ -52,7 +50,7 @@ export function observe(
   return {
     inSync: `${copies.filter(Boolean).length}/${copies.length}`,
     writeRate: settleSize(last.writeRate, snapshot.writeRates.get(name), 0.25, KiB),
-    size: settleSize(last.size, size, 0.1, MiB),
+    size: settleSize(last.size, brokers.sizeOf(partitions), 0.1, MiB),
     diskUsedPercent: settle(last.diskUsedPercent, used, 0, 2),
     worstLag,
     worstLagGroup: worstLag === last.worstLag ? last.worstLagGroup : worst?.[0],

@@ -3,13 +3,15 @@ import { DISK_FILL } from '../../../crds/sizing.ts';
 import { formatSize, GiB, MiB, parseSize, quantityValue, roundUp, toQuantity } from '../../../crds/units.ts';
 import { annotationOf, conditionOf, isTerminating, nameOf } from '../../../kube/fields.ts';
 import type { Claim, LogPartition } from '../../../kube/kinds.ts';
+import { listOf, range } from '../../../util/collections.ts';
 import { podName, REPLACING, SKIP_DELETION_DELAY } from '../../names.ts';
+import { usedShare } from '../../snapshot.ts';
 import type { BrokerReport } from '../../snapshot.ts';
-import { range, settledBrokers } from '../brokers.ts';
-import { canExpand, usedShare, volumeBytes } from '../volumes/claims.ts';
+import { settledBrokers } from '../brokers.ts';
+import { canExpand, volumeBytes } from '../volumes/claims.ts';
 import { boundClaims, holdingsOn, resumesRetention } from '../volumes/inventory.ts';
+import { replaceCommand } from '../volumes/replace.ts';
 import { elsewhereNote, retainedNote } from '../volumes/retained.ts';
-import { listOf } from '../steps.ts';
 import type { Note } from '../steps.ts';
 import { doctorCommand, verdict } from './verdict.ts';
 import type { Subject, Verdict } from './verdict.ts';
@@ -84,7 +86,7 @@ function volumeInDanger(subject: Subject): Note | undefined {
     if (!claim || annotationOf(claim, REPLACING) !== undefined) continue;
     const pod = podName(snapshot.set, broker);
     if (claim.status?.phase === 'Lost') {
-      const message = `The volume of ${nameOf(claim)} no longer exists. To get a new one: kubectl logtopic replace ${pod} -n ${snapshot.namespace}`;
+      const message = `The volume of ${nameOf(claim)} no longer exists. To get a new one: ${replaceCommand(snapshot, broker)}`;
       return { reason: 'VolumeLost', message };
     }
     if (isTerminating(claim) && plan.brokers.report(broker)) {

@@ -3,7 +3,7 @@ import type { Condition, TopicStatus } from '../../../crds/topic-schema.ts';
 import { nameOf } from '../../../kube/fields.ts';
 import type { LogPartition } from '../../../kube/kinds.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import type { Member } from '../hosting.ts';
+import type { Member } from '../context.ts';
 import type { Plan } from '../plan.ts';
 import type { Note } from '../steps.ts';
 

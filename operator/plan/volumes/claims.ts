@@ -1,24 +1,18 @@
 /** What the volume claims say of their size, and whether they go with their topics. */
 import type { V1OwnerReference, V1StorageClass } from '@kubernetes/client-node';
 import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
-import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { quantityValue } from '../../../crds/units.ts';
 import { annotationOf, nameOf, timeOf } from '../../../kube/fields.ts';
-import type { Claim, LogTopic } from '../../../kube/kinds.ts';
+import type { Claim } from '../../../kube/kinds.ts';
 import { brokerOf, EMPTIED } from '../../names.ts';
-import type { BrokerReport, Snapshot } from '../../snapshot.ts';
-import { isAbandoned, referenceTo, satisfies } from '../steps.ts';
+import { logsIn } from '../../snapshot.ts';
+import type { SetContext } from '../context.ts';
+import { isAbandoned, patchClaim, referenceTo, satisfies } from '../steps.ts';
 import type { Step } from '../steps.ts';
 
-export interface ClaimContext {
-  readonly snapshot: Snapshot;
-  readonly host: ResolvedTopic;
-  /** The topics that the set serves. */
-  readonly topics: readonly LogTopic[];
+export interface ClaimContext extends SetContext {
+  /** The UIDs of the set's topics and of its StatefulSet. */
   readonly living: ReadonlySet<string>;
-  /** How many brokers run after this pass. */
-  readonly replicas: number;
-  readonly diskBytes: number;
 }
 
 export function requestedBytes({ spec }: Claim): number {
@@ -65,10 +59,6 @@ export function canExpand(classes: ReadonlyMap<string, V1StorageClass>, name: st
   return found?.allowVolumeExpansion ?? false;
 }
 
-export function usedShare({ disk }: BrokerReport): number {
-  return disk.totalBytes > 0 ? 1 - disk.freeBytes / disk.totalBytes : 0;
-}
-
 export function claimsOf({ snapshot, living }: ClaimContext): Claim[] {
   const claims = [...snapshot.objects.PersistentVolumeClaim.values()].filter((claim) => !isAbandoned(claim, living));
   return claims.sort((a, b) => brokerOf(nameOf(a)) - brokerOf(nameOf(b)));
@@ -76,14 +66,15 @@ export function claimsOf({ snapshot, living }: ClaimContext): Claim[] {
 
 /** A claim has owners, and so goes with them, only while it holds nothing that anyone asked to keep. */
 export function planOwnership(context: ClaimContext): Step[] {
-  const { snapshot, topics, replicas } = context;
+  const { snapshot, membership, replicas } = context;
+  const topics = membership.owners;
   const names = new Set([OFFSETS_TOPIC, ...topics.map(nameOf)]);
   const allSayDelete = topics.every(({ spec }) => spec.storage?.onDelete === 'delete');
 
   return claimsOf(context).flatMap((claim): Step[] => {
     const broker = brokerOf(nameOf(claim));
     const report = snapshot.reports.get(broker);
-    const held = report && [...report.replicas, ...report.unassigned];
+    const held = report && logsIn(report);
     const wasEmptied = annotationOf(claim, EMPTIED) !== undefined;
     const emptied = broker >= replicas && (held ? held.length === 0 : wasEmptied);
 
@@ -95,8 +86,6 @@ export function planOwnership(context: ClaimContext): Step[] {
       allSayDelete && keepsNothing ? topics.map((one) => referenceTo('LogTopic', one)) : [];
     const ownerReferences = [...others, ...ours];
     if (emptied === wasEmptied && satisfies(present, ownerReferences)) return [];
-    const { resourceVersion } = claim.metadata ?? {};
-    const metadata = { resourceVersion, ownerReferences, annotations: { [EMPTIED]: emptied ? 'true' : null } };
-    return [{ action: 'patch', kind: 'PersistentVolumeClaim', name: nameOf(claim), body: { metadata } }];
+    return [patchClaim(claim, { ownerReferences, annotations: { [EMPTIED]: emptied ? 'true' : null } })];
   });
 }

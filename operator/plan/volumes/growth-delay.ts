@@ -4,12 +4,12 @@ import { sizeBrokerSet } from '../../../crds/sizing.ts';
 import { formatSize, GiB, MINUTE, quantityValue, SECOND, toQuantity } from '../../../crds/units.ts';
 import { annotationOf, toTimestamp } from '../../../kube/fields.ts';
 import type { Claim } from '../../../kube/kinds.ts';
+import { sum } from '../../../util/collections.ts';
 import { GROWTH, SKIP_GROWTH_DELAY } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import { claimsOf, volumeBytes } from './claims.ts';
+import { claimsOf, requestedBytes, volumeBytes } from './claims.ts';
 import type { ClaimContext } from './claims.ts';
 import { DELETION_DELAY_MS } from '../partitions/deletion-delay.ts';
-import type { Membership } from '../hosting.ts';
 import { annotate } from '../steps.ts';
 import type { Step } from '../steps.ts';
 
@@ -34,7 +34,7 @@ export interface GrowthDelay {
 }
 
 function isFilling({ reports, writeRates }: Snapshot): boolean {
-  const coming = ([...writeRates.values()].reduce((sum, rate) => sum + rate, 0) * FORESIGHT_MS) / SECOND;
+  const coming = (sum([...writeRates.values()], (rate) => rate) * FORESIGHT_MS) / SECOND;
   return [...reports.values()].some(
     ({ disk }) =>
       disk.full === true || (disk.totalBytes > 0 && (disk.freeBytes - coming) / disk.totalBytes <= 1 - FILLING),
@@ -42,7 +42,8 @@ function isFilling({ reports, writeRates }: Snapshot): boolean {
 }
 
 /** The size that is asked for without anyone having vouched for it. A guest can vouch only for its own part. */
-function unvouchedBytes({ snapshot, host, diskBytes }: ClaimContext, { hostObject, guests }: Membership): number {
+function unvouchedBytes({ snapshot, membership, host, diskBytes }: ClaimContext): number {
+  const { hostObject, guests } = membership;
   const skips = (value: string | undefined): boolean => value === 'true' || quantityValue(value ?? '') >= diskBytes;
   if (skips(annotationOf(hostObject, SKIP_GROWTH_DELAY))) return 0;
   const vouches = ({ name }: ResolvedTopic): boolean =>
@@ -61,14 +62,13 @@ function notedWait(claims: readonly Claim[], bytes: number): string | undefined 
 }
 
 /** The note stays on the claims until one has the size, which in a class that cannot expand is when it is replaced. */
-export function delayGrowth(context: ClaimContext, membership: Membership): GrowthDelay {
-  const { snapshot, host, diskBytes } = context;
+export function delayGrowth(context: ClaimContext): GrowthDelay {
+  const { snapshot, membership, host, diskBytes } = context;
   const claims = claimsOf(context);
-  const note = (text: string | undefined): Step[] =>
-    claims.flatMap((claim) => annotate('PersistentVolumeClaim', claim, { [GROWTH]: text }));
+  const note = (text: string | undefined): Step[] => claims.flatMap((claim) => annotate(claim, { [GROWTH]: text }));
   // The largest counts: a new claim starts at the template's size, and catching up with the others is no news.
   const present = Math.max(0, ...claims.map(volumeBytes));
-  const asked = unvouchedBytes(context, membership);
+  const asked = unvouchedBytes(context);
   const isLarge = present > 0 && asked > present * LARGE_FACTOR && asked - present > LARGE_BYTES;
   if (!isLarge) return { diskBytes, pending: undefined, steps: note(undefined) };
 
@@ -88,6 +88,6 @@ export function delayGrowth(context: ClaimContext, membership: Membership): Grow
     `${cause} If that is a mistake, correct the spec before then. To go ahead now: kubectl annotate ` +
     `-n ${snapshot.namespace} logtopic ${membership.hostObject ? host.name : largest.name} --overwrite ${SKIP_GROWTH_DELAY}=${size}`;
   // New claims, too, are made no larger than those that exist.
-  const held = Math.max(...claims.map(({ spec }) => quantityValue(spec?.resources?.requests?.storage ?? 0)));
+  const held = Math.max(...claims.map(requestedBytes));
   return { diskBytes: held, pending: { after, size, message }, steps };
 }

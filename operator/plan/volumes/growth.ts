@@ -3,14 +3,15 @@ import { DISK_FILL } from '../../../crds/sizing.ts';
 import { formatSize, GiB, MiB, parseSize, roundUp, toQuantity } from '../../../crds/units.ts';
 import { nameOf } from '../../../kube/fields.ts';
 import type { Claim } from '../../../kube/kinds.ts';
-import { brokerOf, podName } from '../../names.ts';
-import { canExpand, capacityBytes, claimsOf, requestedBytes, resizeOf, usedShare, volumeBytes } from './claims.ts';
+import { listOf } from '../../../util/collections.ts';
+import { brokerOf } from '../../names.ts';
+import { usedShare } from '../../snapshot.ts';
+import { canExpand, capacityBytes, claimsOf, requestedBytes, resizeOf, volumeBytes } from './claims.ts';
 import type { ClaimContext } from './claims.ts';
 import { delayGrowth } from './growth-delay.ts';
 import type { PendingGrowth } from './growth-delay.ts';
-import type { Membership } from '../hosting.ts';
-import { listOf } from '../steps.ts';
 import type { Note, Step } from '../steps.ts';
+import { replaceCommand } from './replace.ts';
 
 export interface GrowthPlan {
   readonly steps: Step[];
@@ -36,8 +37,8 @@ function wantedBytes({ snapshot, host, diskBytes }: ClaimContext, claim: Claim):
   return Math.max(diskBytes, Math.min(parseSize(limit), roundUp(size * 1.5, size < GiB ? MiB : GiB)));
 }
 
-export function planGrowth(sized: ClaimContext, membership: Membership): GrowthPlan {
-  const { diskBytes, pending, steps: notes } = delayGrowth(sized, membership);
+export function planGrowth(sized: ClaimContext): GrowthPlan {
+  const { diskBytes, pending, steps: notes } = delayGrowth(sized);
   const context = { ...sized, diskBytes };
   const { snapshot, host, replicas } = context;
   const claims = claimsOf(context).filter(
@@ -113,8 +114,7 @@ function replaceProblem(context: ClaimContext, claims: readonly Claim[], fixed: 
   const { snapshot, host, diskBytes } = context;
   const { className, size, growUpTo } = host.spec.storage ?? {};
   const advise = (found: readonly Claim[], reason: string, text: string): Note | undefined => {
-    const pods = found.slice(0, 10).map((claim) => podName(snapshot.set, brokerOf(nameOf(claim))));
-    const command = `kubectl logtopic replace ${pods.join(' ')} -n ${snapshot.namespace}`;
+    const command = replaceCommand(snapshot, ...found.slice(0, 10).map((claim) => brokerOf(nameOf(claim))));
     return about(found, reason, `${text} To replace the volumes one at a time: ${command}`);
   };
   if (fixed[0]) {

@@ -9,13 +9,16 @@ import { GROUP, topicNameProblem } from '../../../crds/names.ts';
 import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
 import type { PartitionSettings, PartitionSpec } from '../../../crds/partition.ts';
 import { annotationOf, isTerminating, nameOf, toTimestamp } from '../../../kube/fields.ts';
-import type { Claim, LogPartition } from '../../../kube/kinds.ts';
+import type { Claim } from '../../../kube/kinds.ts';
 import { MAX_PARTITIONS } from '../../../protocol/messages/fields.ts';
+import { groupBy } from '../../../util/collections.ts';
 import { brokerOf, EMPTIED } from '../../names.ts';
+import { logsIn } from '../../snapshot.ts';
 import type { Snapshot } from '../../snapshot.ts';
+import type { SetContext } from '../context.ts';
 import { isBeingDeleted, saidDelete } from '../partitions/partitions.ts';
-import type { Plan } from '../plan.ts';
-import { groupBy } from '../steps.ts';
+import type { TopicPlan } from '../partitions/partitions.ts';
+import { patchClaim } from '../steps.ts';
 import type { Step } from '../steps.ts';
 
 /** Followed by a topic's id. */
@@ -103,7 +106,9 @@ export function resumesRetention(
   return deletedBy({ ...withoutRetention(wanted), ...noted.keeps }, wanted).length === 0;
 }
 
-type Seen = Pick<Plan, 'membership' | 'brokers' | 'partitions' | 'topics'>;
+export interface Seen extends Pick<SetContext, 'membership' | 'brokers' | 'partitions'> {
+  readonly topics: ReadonlyMap<string, TopicPlan>;
+}
 
 interface Wanted {
   readonly holding: Holding;
@@ -155,7 +160,10 @@ function wantedHoldings(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<strin
     const { settings } = specs.reduce((a, b) =>
       (b.settings.retentionMs ?? Infinity) > (a.settings.retentionMs ?? Infinity) ? b : a,
     );
-    assigned(specs, settings, { since: earlier?.since ?? since, bytes: earlier?.bytes ?? sizeOf(seen, existing) });
+    assigned(specs, settings, {
+      since: earlier?.since ?? since,
+      bytes: earlier?.bytes ?? seen.brokers.sizeOf(existing),
+    });
   }
   for (const { topic } of membership.members) {
     const plan = topic && topics.get(topic.name);
@@ -165,11 +173,6 @@ function wantedHoldings(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<strin
     assigned(plan.specs, resumes ? topic.settings : first.settings);
   }
   return wanted;
-}
-
-function sizeOf({ brokers }: Seen, partitions: readonly LogPartition[]): number | undefined {
-  const sizes = partitions.map(({ spec, status }) => status && brokers.copy(status.leader, spec)?.sizeBytes);
-  return sizes.every((size) => size !== undefined) ? sizes.reduce((sum, size) => sum + size, 0) : undefined;
 }
 
 export interface HoldingSteps {
@@ -189,7 +192,7 @@ export function planHoldings(snapshot: Snapshot, seen: Seen, doomed: ReadonlySet
     const report = snapshot.reports.get(broker);
     const had = new Map(holdingsOf(claim).map((holding) => [holding.topicId, holding]));
     const unheard = annotationOf(claim, EMPTIED) === undefined ? [...had.values()] : [];
-    const held = new Set((report ? [...report.replicas, ...report.unassigned] : unheard).map(({ topicId }) => topicId));
+    const held = new Set((report ? logsIn(report) : unheard).map(({ topicId }) => topicId));
     const holdings = wanted
       .filter(({ holding, brokers }) => brokers.has(broker) || held.has(holding.topicId))
       .map(({ holding }): Holding =>
@@ -213,13 +216,7 @@ export function planHoldings(snapshot: Snapshot, seen: Seen, doomed: ReadonlySet
     if (complete !== wasComplete) annotations[COMPLETE] = complete ? 'true' : null;
     if (Object.keys(annotations).length === 0) continue;
     // By version, so that of two operators only one can either bring a topic back or start to remove it.
-    const body = { metadata: { resourceVersion: claim.metadata?.resourceVersion, annotations } };
-    (urgent ? steps.first : steps.last).push({
-      action: 'patch',
-      kind: 'PersistentVolumeClaim',
-      name: nameOf(claim),
-      body,
-    });
+    (urgent ? steps.first : steps.last).push(patchClaim(claim, { annotations }));
   }
   return steps;
 }

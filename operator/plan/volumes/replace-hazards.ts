@@ -1,38 +1,23 @@
 /** Whether a broker's volume can be deleted without putting a record at risk. The operator and the command both ask. */
 import { OFFSETS_TOPIC, partitionName } from '../../../crds/partition.ts';
-import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { formatSize, parseSize } from '../../../crds/units.ts';
 import { isTerminating, nameOf } from '../../../kube/fields.ts';
 import type { Claim, LogPartition } from '../../../kube/kinds.ts';
+import { listOf, sum } from '../../../util/collections.ts';
 import { podName } from '../../names.ts';
-import type { Snapshot } from '../../snapshot.ts';
-import type { Brokers } from '../brokers.ts';
+import { logsIn } from '../../snapshot.ts';
+import type { SetContext } from '../context.ts';
 import { canExpand, requestedBytes } from './claims.ts';
 import { COMPLETE, HOLDS, holdingsOf, inventoryOf } from './inventory.ts';
-import type { Membership } from '../hosting.ts';
 import { stayingBrokers } from '../partitions/moves.ts';
 import { isDown } from '../nodes.ts';
 import { isBeingDeleted, saidDelete } from '../partitions/partitions.ts';
-import { listOf } from '../steps.ts';
 
 /** A broker refuses records well before its volume is quite full. */
 const USABLE = 0.9;
 
-export interface ReplaceContext {
-  readonly snapshot: Snapshot;
-  readonly brokers: Brokers;
-  readonly membership: Membership;
-  readonly host: ResolvedTopic;
-  /** As they are now, by topic. */
-  readonly partitions: ReadonlyMap<string, readonly LogPartition[]>;
-  /** How many brokers run after this pass. */
-  readonly replicas: number;
-  /** What each volume is to have. */
-  readonly diskBytes: number;
-}
-
 /** Why the volume must stay, if it must. It continues a sentence after "because", and ends with the remedy. */
-export function hazardOf(context: ReplaceContext, broker: number): string | undefined {
+export function hazardOf(context: SetContext, broker: number): string | undefined {
   const claim = context.brokers.claim(broker);
   if (!claim) return 'it has no volume claim.';
   const { volumeName, dataSource, dataSourceRef } = claim.spec ?? {};
@@ -47,14 +32,14 @@ export function hazardOf(context: ReplaceContext, broker: number): string | unde
 }
 
 /** Nothing can stop that process, and two brokers must not share a number. */
-function stillRunning({ brokers }: ReplaceContext, broker: number): string | undefined {
+function stillRunning({ brokers }: SetContext, broker: number): string | undefined {
   const node = brokers.node(broker);
   if (!isDown(node) || !brokers.report(broker)) return undefined;
   return `it still answers, though Kubernetes has lost its node ${node.name}. Reconnect the node, or power it off.`;
 }
 
 /** The brokers besides `broker` that have just shown that they hold every committed record, and are to keep it. */
-function soundReplicas({ brokers }: ReplaceContext, broker: number, partition: LogPartition): number[] {
+function soundReplicas({ brokers }: SetContext, broker: number, partition: LogPartition): number[] {
   const { spec, status } = partition;
   // A follower is the last to hear that it was dropped, so the status must still be the leader's.
   if (!status || (brokers.copy(status.leader, spec)?.inSyncCopies ?? Infinity) < status.inSync.length) return [];
@@ -67,7 +52,7 @@ function soundReplicas({ brokers }: ReplaceContext, broker: number, partition: L
   });
 }
 
-function tooFewReplicas(context: ReplaceContext, broker: number): string | undefined {
+function tooFewReplicas(context: SetContext, broker: number): string | undefined {
   const { snapshot, partitions } = context;
   if (!partitions.has(OFFSETS_TOPIC)) return 'the brokers have yet to say what their volumes hold.';
   const minimumOf = ({ spec, status }: LogPartition): number =>
@@ -91,18 +76,18 @@ function tooFewReplicas(context: ReplaceContext, broker: number): string | undef
 }
 
 /** Records that no LogTopic serves are not copied again, so their replica would be lost for good. */
-function retainedRecords(context: ReplaceContext, broker: number, claim: Claim): string | undefined {
+function retainedRecords(context: SetContext, broker: number, claim: Claim): string | undefined {
   const { snapshot, brokers, membership, partitions, host } = context;
   const report = brokers.report(broker);
   const annotate = `kubectl annotate -n ${snapshot.namespace} pvc ${nameOf(claim)}`;
-  const known = report ? [...report.replicas, ...report.unassigned] : inventoryOf(claim);
+  const known = report ? logsIn(report) : inventoryOf(claim);
   if (!known) {
     return `it has never said whether its volume holds records of deleted topics. If none of those matter: ${annotate} ${COMPLETE}=true`;
   }
   const assigned = [...partitions.values()]
     .flat()
     .flatMap(({ spec }) => (spec.replicas.some((replica) => replica.broker === broker) ? [spec] : []));
-  const served = new Set(membership.members.filter(({ owner }) => owner).map(({ object }) => nameOf(object)));
+  const served = new Set(membership.owners.map(nameOf));
   const removed = new Set(holdingsOf(claim).flatMap(({ topicId, removing }) => (removing ? [topicId] : [])));
   const topics = new Map([...known, ...assigned].map(({ topic, topicId }) => [topicId, topic]));
   const kept = [...topics].filter(([topicId, topic]) => {
@@ -124,7 +109,7 @@ function retainedRecords(context: ReplaceContext, broker: number, claim: Claim):
 }
 
 /** Volumes that were made by hand may name a class that has no object, so only a change of class is checked. */
-function missingClass({ snapshot, host }: ReplaceContext, claim: Claim): string | undefined {
+function missingClass({ snapshot, host }: SetContext, claim: Claim): string | undefined {
   const { storageClasses } = snapshot;
   const className = host.spec.storage?.className;
   if (!className || className === claim.spec?.storageClassName) return undefined;
@@ -132,7 +117,7 @@ function missingClass({ snapshot, host }: ReplaceContext, claim: Claim): string 
   return `there is no storage class ${className} for its new volume. Correct storage.className.`;
 }
 
-function tooSmall(context: ReplaceContext, broker: number, claim: Claim): string | undefined {
+function tooSmall(context: SetContext, broker: number, claim: Claim): string | undefined {
   const { snapshot, brokers, host, diskBytes } = context;
   const { className, size, growUpTo } = host.spec.storage ?? {};
   const template = snapshot.objects.StatefulSet.get(snapshot.set)?.spec?.volumeClaimTemplates?.[0];
@@ -141,9 +126,10 @@ function tooSmall(context: ReplaceContext, broker: number, claim: Claim): string
     template && size === undefined ? requestedBytes(template) : 0,
     growUpTo !== undefined && canExpand(snapshot.storageClasses, className) ? parseSize(growUpTo) : 0,
   );
-  const toCopy = [...snapshot.objects.LogPartition.values()]
-    .filter(({ spec }) => stayingBrokers(spec.replicas).includes(broker))
-    .reduce((sum, { spec, status }) => sum + ((status && brokers.copy(status.leader, spec)?.sizeBytes) ?? 0), 0);
+  const own = [...snapshot.objects.LogPartition.values()].filter(({ spec }) =>
+    stayingBrokers(spec.replicas).includes(broker),
+  );
+  const toCopy = sum(own, (partition) => brokers.sizeOf([partition]) ?? 0);
   if (toCopy <= newBytes * USABLE || newBytes >= requestedBytes(claim)) return undefined;
   const pod = podName(snapshot.set, broker);
   return `the ${formatSize(toCopy)} that ${pod} must copy would not fit a new volume of ${formatSize(newBytes)}. Raise storage.size.`;

@@ -9,20 +9,20 @@
 import { MINUTE, parseDuration } from '../../../crds/units.ts';
 import { annotationOf, isTerminating, nameOf, timeOf } from '../../../kube/fields.ts';
 import type { Claim } from '../../../kube/kinds.ts';
+import { listOf, range } from '../../../util/collections.ts';
 import { brokerOf, podName, REPLACE, REPLACING } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import { range } from '../brokers.ts';
+import type { SetContext } from '../context.ts';
 import { clocksOf } from './inventory.ts';
 import { isDown } from '../nodes.ts';
 import { hazardOf } from './replace-hazards.ts';
-import type { ReplaceContext } from './replace-hazards.ts';
-import { annotate, listOf, removalOf } from '../steps.ts';
+import { annotate, removalOf } from '../steps.ts';
 import type { Note, Step } from '../steps.ts';
 
 /** A pod that has no node gets this long to find one, as it can where volumes are not tied to nodes. */
 const RESCHEDULE_MS = 5 * MINUTE;
 
-export interface ReplaceInput extends ReplaceContext {
+export interface ReplaceInput extends SetContext {
   /** Whether a claim that is made now would be as the spec says. */
   readonly claimTemplateInForce: boolean;
   readonly moving: boolean;
@@ -40,12 +40,12 @@ export function hasMark(claim: Claim, key: typeof REPLACE | typeof REPLACING): b
   return annotationOf(claim, key) !== undefined && annotationOf(claim, key) === claim.metadata?.uid;
 }
 
-export function replaceCommand({ namespace, set }: Snapshot, broker: number): string {
-  return `kubectl logtopic replace ${podName(set, broker)} -n ${namespace}`;
+export function replaceCommand({ namespace, set }: Snapshot, ...brokers: number[]): string {
+  return `kubectl logtopic replace ${brokers.map((broker) => podName(set, broker)).join(' ')} -n ${namespace}`;
 }
 
 /** When `brokers.replaceAfter` applies. A broker that is down on a working node is not helped by a new volume. */
-export function replaceDueAt({ brokers, host }: ReplaceContext, broker: number): number | undefined {
+export function replaceDueAt({ brokers, host }: SetContext, broker: number): number | undefined {
   const after = host.spec.brokers?.replaceAfter;
   const [since, node, pod] = [brokers.downSince(broker), brokers.node(broker), brokers.pod(broker)];
   if (after === undefined || since === undefined || !pod || !isDown(node)) return undefined;
@@ -87,7 +87,7 @@ export function planReplacement(input: ReplaceInput): ReplacePlan {
   const unmarkBut = (kept?: Claim): Step[] =>
     claims
       .filter((claim) => claim !== kept && !(marked.includes(claim) && isTerminating(claim)))
-      .flatMap((claim) => annotate('PersistentVolumeClaim', claim, { [REPLACING]: undefined }));
+      .flatMap((claim) => annotate(claim, { [REPLACING]: undefined }));
 
   const deleted = marked.find(isTerminating);
   if (deleted) {
@@ -115,7 +115,7 @@ export function planReplacement(input: ReplaceInput): ReplacePlan {
   const note = { reason: 'Replacing', message };
   if (marked.some((other) => other !== claim)) return { steps: unmarkBut(claim), note };
   const { uid, resourceVersion } = claim.metadata ?? {};
-  if (!marked.includes(claim)) return { steps: annotate('PersistentVolumeClaim', claim, { [REPLACING]: uid }), note };
+  if (!marked.includes(claim)) return { steps: annotate(claim, { [REPLACING]: uid }), note };
 
   const event = { topic: input.host.name, reason: 'DeletingVolume', message };
   const deletion = { ...removalOf('delete', 'PersistentVolumeClaim', claim), body: { uid, resourceVersion }, event };

@@ -6,17 +6,16 @@ import type { TopicStatus } from '../../../crds/topic-schema.ts';
 import { formatSize } from '../../../crds/units.ts';
 import { annotationOf, isTerminating, nameOf, toTimestamp } from '../../../kube/fields.ts';
 import type { Claim } from '../../../kube/kinds.ts';
+import { listOf, range } from '../../../util/collections.ts';
 import { brokerOf, digest, REMOVE_RETAINED } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import { range } from '../brokers.ts';
+import type { Membership } from '../context.ts';
+import { patchClaim } from '../steps.ts';
 import { boundClaims, clocksOf, holdingsOf, holdingsOn, keptMs, planHoldings } from './inventory.ts';
-import type { Holding, HoldingSteps } from './inventory.ts';
+import type { Holding, HoldingSteps, Seen } from './inventory.ts';
 import { headOf } from '../workload/manifests.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
-import type { Membership } from '../hosting.ts';
 import { isBeingDeleted } from '../partitions/partitions.ts';
-import type { Plan } from '../plan.ts';
-import { listOf } from '../steps.ts';
 import type { Note, Step } from '../steps.ts';
 
 /** So many are spelt out in a message. */
@@ -56,7 +55,7 @@ export interface RetainedPlan extends HoldingSteps {
 
 export function planRetained(
   snapshot: Snapshot,
-  seen: Pick<Plan, 'membership' | 'brokers' | 'partitions' | 'topics'>,
+  seen: Seen,
   { identity, host }: { identity: SetIdentity; host: ResolvedTopic },
 ): RetainedPlan {
   const { membership, partitions, brokers } = seen;
@@ -96,10 +95,7 @@ export function planRetained(
   });
   // A write that changes nothing, and fails if this view is from before the removal ended.
   const holder = removals[0] && brokers.claim(specs[0]!.replicas[0]!.broker);
-  if (holder && !first.some(({ name }) => name === nameOf(holder))) {
-    const body = { metadata: { resourceVersion: holder.metadata?.resourceVersion } };
-    first.push({ action: 'patch', kind: 'PersistentVolumeClaim', name: nameOf(holder), body });
-  }
+  if (holder && !first.some(({ name }) => name === nameOf(holder))) first.push(patchClaim(holder, {}));
   return { first, last, removals, specs };
 }
 

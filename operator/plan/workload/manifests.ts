@@ -5,9 +5,9 @@ import { GROUP, KAFKA_PORT, METRICS_PORT, SET_LABEL, WIRE_PORT } from '../../../
 import { toQuantity } from '../../../crds/units.ts';
 import { KINDS } from '../../../kube/kinds.ts';
 import type { Objects } from '../../../kube/kinds.ts';
+import { range } from '../../../util/collections.ts';
 import { brokersName, claimName, VOLUME } from '../../names.ts';
 import type { SetKind } from '../../snapshot.ts';
-import { range } from '../brokers.ts';
 import { setLabels } from '../steps.ts';
 
 export interface SetIdentity {

@@ -12,6 +12,7 @@ import type { Sizing } from '../../../crds/sizing.ts';
 import { millicoresOf, parseSize, toQuantity } from '../../../crds/units.ts';
 import type { Quantity } from '../../../crds/units.ts';
 import { brokersName, digest, IMAGE, RESTART, SIZED_FOR, TEMPLATE_HASH, VOLUME } from '../../names.ts';
+import type { BrokerDefaults, Snapshot } from '../../snapshot.ts';
 import { setLabels } from '../steps.ts';
 
 /** What `brokers.podTemplate.spec` may set. Nothing here can change what runs, or with whose rights. */
@@ -34,15 +35,9 @@ const SCRAPE = { 'prometheus.io/scrape': 'true', 'prometheus.io/port': String(ME
 
 const RESTART_CACHE = { name: 'restart-cache', mountPath: '/run/logtopic' };
 
-export interface PodInput {
-  readonly namespace: string;
-  readonly set: string;
+export interface PodInput extends BrokerDefaults, Pick<Snapshot, 'namespace' | 'set' | 'assignsUserIds'> {
   readonly host: ResolvedTopic;
   readonly sizing: Sizing;
-  readonly image: string;
-  readonly imagePullPolicy: string;
-  readonly scrapeAnnotations?: boolean | undefined;
-  readonly assignsUserIds?: boolean | undefined;
   /** The last value of the restart annotation. */
   readonly restart: string | undefined;
 }

@@ -2,23 +2,18 @@
 import type { V1Pod, V1PodTemplateSpec } from '@kubernetes/client-node';
 import { MINUTE, quantityValue } from '../../../crds/units.ts';
 import { annotationOf, isTerminating, nameOf, timeOf } from '../../../kube/fields.ts';
+import { listOf, range } from '../../../util/collections.ts';
 import { REPLACING, SIZED_FOR, TEMPLATE_HASH } from '../../names.ts';
-import type { Snapshot } from '../../snapshot.ts';
-import { isRunning, range, settledBrokers } from '../brokers.ts';
-import type { Brokers } from '../brokers.ts';
+import { isRunning, settledBrokers } from '../brokers.ts';
+import type { SetContext } from '../context.ts';
 import { resizeOf } from '../volumes/claims.ts';
-import { listOf, removalOf } from '../steps.ts';
+import { removalOf } from '../steps.ts';
 import type { Note, Step } from '../steps.ts';
 
 /** A driver that can grow a file system while it is mounted has done so by then. */
 const ONLINE_RESIZE_MS = 5 * MINUTE;
 
-export interface RollContext {
-  readonly snapshot: Snapshot;
-  readonly brokers: Brokers;
-  readonly host: string;
-  readonly hasGuests: boolean;
-  readonly replicas: number;
+export interface RollContext extends SetContext {
   readonly template: V1PodTemplateSpec;
   /** Whether a pod that is deleted now would come back from `template`. */
   readonly templateInForce: boolean;
@@ -32,12 +27,12 @@ export interface RollPlan {
 }
 
 /** It goes by annotations, since an admission controller may change anything else in a pod. */
-function isOutdated(pod: V1Pod, { template, hasGuests }: RollContext): boolean {
+function isOutdated(pod: V1Pod, { template, membership }: RollContext): boolean {
   if (annotationOf(pod, TEMPLATE_HASH) !== annotationOf(template, TEMPLATE_HASH)) return true;
   const [has = '', wants = ''] = [pod, template].map((object) => annotationOf(object, SIZED_FOR));
   const memoryOf = (sizedFor: string): number => quantityValue(sizedFor.split(',')[0]!);
   // Guests come and go, and that must not restart the brokers that others share.
-  return hasGuests ? memoryOf(has) < memoryOf(wants) : has !== wants;
+  return membership.guests.length > 0 ? memoryOf(has) < memoryOf(wants) : has !== wants;
 }
 
 /** Some drivers grow a file system only when it is mounted again. One restart for each resize is enough. */
@@ -71,7 +66,7 @@ export function planRoll(context: RollContext): RollPlan {
     const pod = brokers.pod(broker)!;
     const message = `Restarting pod ${nameOf(pod)}.`;
     return say(message, [
-      { ...removalOf(action, 'Pod', pod), event: { topic: context.host, reason: 'Restarting', message } },
+      { ...removalOf(action, 'Pod', pod), event: { topic: context.host.name, reason: 'Restarting', message } },
     ]);
   };
   if (!context.templateInForce) return say('Waiting for the StatefulSet to take the new template.');

@@ -1,29 +1,22 @@
 /** Plans the StatefulSet, and the roll that follows a change of its template. */
 import type { V1StatefulSet } from '@kubernetes/client-node';
-import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import type { Sizing } from '../../../crds/sizing.ts';
 import { annotationOf } from '../../../kube/fields.ts';
+import { range } from '../../../util/collections.ts';
 import { HOST, IMAGE, RESTART, SIZED_FOR, TEMPLATE_HASH, UPGRADING } from '../../names.ts';
-import type { Snapshot } from '../../snapshot.ts';
-import { isRunning, range } from '../brokers.ts';
-import type { Brokers } from '../brokers.ts';
+import { isRunning } from '../brokers.ts';
+import type { SetContext } from '../context.ts';
 import { canExpand, requestedBytes } from '../volumes/claims.ts';
 import { buildStatefulSet } from './manifests.ts';
 import type { SetIdentity } from './manifests.ts';
-import type { Membership } from '../hosting.ts';
 import { buildPodTemplate } from './pod-template.ts';
 import { planRoll } from './roll.ts';
 import { ensure, removalOf } from '../steps.ts';
 import type { Note, Step } from '../steps.ts';
 
-export interface StatefulSetContext {
-  readonly snapshot: Snapshot;
-  readonly brokers: Brokers;
+export interface StatefulSetContext extends SetContext {
   readonly identity: SetIdentity;
-  readonly membership: Membership;
-  readonly host: ResolvedTopic;
   readonly sizing: Sizing;
-  readonly replicas: number;
   readonly moving: boolean;
 }
 
@@ -75,24 +68,14 @@ function needsNewClaimTemplate({ snapshot, host, sizing }: StatefulSetContext, l
 }
 
 export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
-  const { snapshot, brokers, identity, membership, host, sizing, replicas, moving } = context;
-  const { namespace, set, objects, imagePullPolicy, scrapeAnnotations } = snapshot;
+  const { snapshot, identity, membership, host, sizing, replicas } = context;
+  const { set, objects } = snapshot;
   const live = objects.StatefulSet.get(set);
   const { image, upgrading, note } = chooseImage(context, live);
   // Taking the annotation off again is no reason for another restart.
   const earlier = live?.spec?.template ?? [...objects.Pod.values()][0];
   const restart = annotationOf(membership.hostObject, RESTART) ?? annotationOf(earlier, RESTART);
-  const template = buildPodTemplate({
-    namespace,
-    set,
-    host,
-    sizing,
-    image,
-    imagePullPolicy,
-    scrapeAnnotations,
-    assignsUserIds: snapshot.assignsUserIds,
-    restart,
-  });
+  const template = buildPodTemplate({ ...snapshot, host, sizing, image, restart });
   const wanted = buildStatefulSet(identity, {
     replicas,
     template,
@@ -112,16 +95,8 @@ export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
   if (outdated && steps.length === 0) steps.push(removalOf('orphan', 'StatefulSet', live));
   const observed = live !== undefined && live.status?.observedGeneration === live.metadata?.generation;
   const agrees = (key: string): boolean => annotationOf(live?.spec?.template, key) === annotationOf(template, key);
-  const roll = planRoll({
-    snapshot,
-    brokers,
-    host: host.name,
-    hasGuests: membership.guests.length > 0,
-    replicas,
-    template,
-    templateInForce: observed && agrees(TEMPLATE_HASH) && agrees(SIZED_FOR),
-    moving,
-  });
+  const templateInForce = observed && agrees(TEMPLATE_HASH) && agrees(SIZED_FOR);
+  const roll = planRoll({ ...context, template, templateInForce });
   return {
     steps: [...steps, ...roll.steps],
     note: roll.note ?? note,

@@ -2,7 +2,7 @@ import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { FileStore } from '../../../broker/store/file.ts';
-import { MemoryStore } from '../../../broker/store/memory.ts';
+import { MemoryStore } from '../../support/memory-store.ts';
 import { partitionName } from '../../../broker/store/store.ts';
 import type { WritableStore } from '../../../broker/store/store.ts';
 import { specOf, statusOf } from '../../support/partitions.ts';

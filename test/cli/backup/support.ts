@@ -1,7 +1,6 @@
 import { backUp } from '../../../cli/backup/backup.ts';
-import type { BackupJob } from '../../../cli/backup/backup.ts';
+import type { BackupJob, RestoreJob } from '../../../cli/backup/jobs.ts';
 import { openBackup, restore } from '../../../cli/backup/restore.ts';
-import type { RestoreJob } from '../../../cli/backup/restore.ts';
 import { Cluster } from '../../../client/cluster/cluster.ts';
 import type { PartitionSettings } from '../../../crds/partition.ts';
 import { buildBatch } from '../../../protocol/records/batch-builder.ts';

@@ -1,4 +1,4 @@
-import { MemoryStore } from '../../../broker/store/memory.ts';
+import { MemoryStore } from '../../support/memory-store.ts';
 import type { PartitionStatus, Store, StoredPartition } from '../../../broker/store/store.ts';
 import type { Clock } from '../../../util/clock.ts';
 import { LogtopicError } from '../../../protocol/errors.ts';

@@ -1,6 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import { partitionName } from './store.ts';
-import type { PartitionSpec, PartitionStatus, StoredPartition, StoreWatcher, WritableStore } from './store.ts';
+import { partitionName } from '../../broker/store/store.ts';
+import type {
+  PartitionSpec,
+  PartitionStatus,
+  StoredPartition,
+  StoreWatcher,
+  WritableStore,
+} from '../../broker/store/store.ts';
 
 /** A store for brokers that share one process. A write takes effect before its call returns. */
 export class MemoryStore implements WritableStore {

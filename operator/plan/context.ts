@@ -1,0 +1,42 @@
+/** What the parts of a plan are made from. */
+import type { ResolvedTopic } from '../../crds/resolve.ts';
+import type { LogPartition, LogTopic } from '../../kube/kinds.ts';
+import type { Snapshot } from '../snapshot.ts';
+import { Brokers } from './brokers.ts';
+import type { Note } from './steps.ts';
+
+export interface Member {
+  readonly object: LogTopic;
+  /** Absent if its spec cannot be used. */
+  readonly topic: ResolvedTopic | undefined;
+  /** Why its partitions are left as they are, or not made. */
+  readonly held: Note | undefined;
+  /** Whether the set's objects must stay for its sake. */
+  readonly owner: boolean;
+  /** What the brokers are sized for, where that is not `topic`. */
+  readonly sizedAs?: ResolvedTopic;
+}
+
+export interface Membership {
+  /** By name, the host first. */
+  readonly members: readonly Member[];
+  /** What the brokers are made from: the host's spec, or the last valid one. Absent if there has been none. */
+  readonly host: ResolvedTopic | undefined;
+  readonly hostObject: LogTopic | undefined;
+  /** Those for whose sake the set's objects stay. */
+  readonly owners: readonly LogTopic[];
+  readonly guests: readonly ResolvedTopic[];
+}
+
+export interface SetContext {
+  readonly snapshot: Snapshot;
+  readonly brokers: Brokers;
+  readonly membership: Membership;
+  readonly host: ResolvedTopic;
+  /** As they are now, by topic. */
+  readonly partitions: ReadonlyMap<string, readonly LogPartition[]>;
+  /** How many brokers run after this pass. */
+  readonly replicas: number;
+  /** What each volume is to have. */
+  readonly diskBytes: number;
+}

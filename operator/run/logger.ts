@@ -1,1 +1,0 @@
-export type Logger = Record<'debug' | 'info' | 'warn', (fields: object, message: string) => void>;
