@@ -5,6 +5,7 @@ import type { ConsumeOptions } from '../client/consumer/consumer.ts';
 import type { Skipped } from '../client/consumer/partition-reader.ts';
 import type { Position } from '../client/consumer/position.ts';
 import { sleep, systemClock } from '../util/clock.ts';
+import { forEachLimited } from '../util/for-each-limited.ts';
 import { messageOf } from '../protocol/errors.ts';
 import { merge, rowsOf } from './rows.ts';
 import type { Row } from './rows.ts';
@@ -67,14 +68,11 @@ export async function readPage(source: Source, starts: Starts): Promise<Page> {
 /** Merges the first records from each start. `trim` bounds what is held meanwhile. */
 async function gather(source: Source, starts: Starts, trim: (rows: Row[]) => Row[]): Promise<Row[]> {
   let merged: Row[] = [];
-  const waiting = starts.entries();
-  const work = async (): Promise<void> => {
-    for (const [partition, from] of waiting) {
-      const rows = await readPartition(source, partition, from);
-      merged = trim(merge(merged, rows));
-    }
+  const read = async ([partition, from]: [number, Position]): Promise<void> => {
+    const rows = await readPartition(source, partition, from);
+    merged = trim(merge(merged, rows));
   };
-  await Promise.all(Array.from({ length: READERS }, work));
+  await forEachLimited([...starts], read, READERS);
   return merged;
 }
 

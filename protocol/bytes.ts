@@ -10,9 +10,13 @@ export function readInt32(bytes: Uint8Array, at: number): number {
   return (bytes[at]! << 24) | (bytes[at + 1]! << 16) | (bytes[at + 2]! << 8) | bytes[at + 3]!;
 }
 
+export function readUint32(bytes: Uint8Array, at: number): number {
+  return readInt32(bytes, at) >>> 0;
+}
+
 /** Exact only if the result is a safe integer. */
 export function readInt64(bytes: Uint8Array, at: number): number {
-  return readInt32(bytes, at) * TWO_TO_32 + (readInt32(bytes, at + 4) >>> 0);
+  return readInt32(bytes, at) * TWO_TO_32 + readUint32(bytes, at + 4);
 }
 
 export function writeInt16(bytes: Uint8Array, at: number, value: number): void {

@@ -1,3 +1,4 @@
+import { onAbort } from '../util/abort.ts';
 import type { Clock } from '../util/clock.ts';
 import { LogtopicError, toLogtopicError } from './errors.ts';
 import { decodeError, decodeFrame, encodeHead, Kind } from './frame.ts';
@@ -61,11 +62,10 @@ export class Channel {
     signal?.throwIfAborted();
     const channel = new Channel(options);
     const attempt = new AbortController();
-    const abort = (): void => attempt.abort(signal?.reason);
     const timer = clock.after(connectTimeoutMs, () => {
       attempt.abort(new LogtopicError('TIMEOUT', `${url} did not answer within ${connectTimeoutMs} ms.`));
     });
-    signal?.addEventListener('abort', abort);
+    const forget = onAbort(signal, () => attempt.abort(signal?.reason));
     try {
       channel.#link = await transport.connect(
         url,
@@ -78,7 +78,7 @@ export class Channel {
       );
     } finally {
       timer.cancel();
-      signal?.removeEventListener('abort', abort);
+      forget();
     }
     if (channel.#closed) throw channel.#closed;
     channel.#heardAt = clock.elapsed();
@@ -106,12 +106,7 @@ export class Channel {
     const answer = new Promise<Answer<O>>((resolve, reject) => {
       signal?.throwIfAborted();
       if (this.#closed) throw this.#closed;
-      let release: (() => void) | undefined;
-      if (signal) {
-        const cancel = (): void => this.#cancel(id, signal.reason);
-        signal.addEventListener('abort', cancel);
-        release = () => signal.removeEventListener('abort', cancel);
-      }
+      const release = signal && onAbort(signal, () => this.#cancel(id, signal.reason));
       this.#calls.set(id, { op, resolve, reject, release });
       this.#link?.send(encodeHead(Kind.request, id, { op, ...request }), payload);
     });

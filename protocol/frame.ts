@@ -1,3 +1,4 @@
+import { readUint32, writeInt32 } from './bytes.ts';
 import { LogtopicError, messageOf } from './errors.ts';
 import type { ErrorCode } from './errors.ts';
 import { boolean, check, object, text } from './messages/shape.ts';
@@ -47,8 +48,8 @@ export function encodeHead(kind: Kind, id: number, header: object): Uint8Array {
   const start = slabUsed;
   const { written } = encoder.encodeInto(json, slab.subarray(start + PREFIX_BYTES));
   slab[start] = kind;
-  writeUint32(slab, start + 1, id);
-  writeUint32(slab, start + 5, written);
+  writeInt32(slab, start + 1, id);
+  writeInt32(slab, start + 5, written);
   slabUsed += PREFIX_BYTES + written;
   return slab.subarray(start, slabUsed);
 }
@@ -87,20 +88,9 @@ const errorShape = object({ code: text(64), message: text(100_000), retriable: b
 
 export function decodeError(header: unknown): LogtopicError {
   const { code, message, retriable, details } = check(errorShape, header, 'error');
-  return new LogtopicError(code as ErrorCode, message, { retriable, details: details });
+  return new LogtopicError(code as ErrorCode, message, { retriable, details });
 }
 
 function malformed(reason: string): LogtopicError {
   return new LogtopicError('BAD_REQUEST', `Not a message of ${WIRE_PATH}: ${reason}.`);
-}
-
-function readUint32(bytes: Uint8Array, at: number): number {
-  return ((bytes[at]! << 24) | (bytes[at + 1]! << 16) | (bytes[at + 2]! << 8) | bytes[at + 3]!) >>> 0;
-}
-
-function writeUint32(bytes: Uint8Array, at: number, value: number): void {
-  bytes[at] = value >>> 24;
-  bytes[at + 1] = value >>> 16;
-  bytes[at + 2] = value >>> 8;
-  bytes[at + 3] = value;
 }

@@ -149,7 +149,7 @@ export class Cluster {
       options,
       async (attempts) => {
         await this.#start(attempts.signal);
-        const brokers = this.#brokersConnectedFirst();
+        const brokers = this.#pool.connectedFirst();
         for (let turn = 0; ; turn++) {
           try {
             return await this.callBroker(brokers[turn % brokers.length]!, op, request, attempts.signal);
@@ -276,7 +276,7 @@ export class Cluster {
   async #lookUp(name: string, { create = false, onAwait }: LookUpOptions, attempts: Attempts): Promise<TopicView> {
     const { signal, retry } = attempts;
     await this.#start(signal);
-    const view = await lookUp(this.#brokersConnectedFirst(), {
+    const view = await lookUp(this.#pool.connectedFirst(), {
       clock: this.clock,
       retry,
       ask: async (broker) => {
@@ -299,10 +299,6 @@ export class Cluster {
       `There is no topic ${JSON.stringify(name)} at ${this.#urls.join(' or ')}. ` +
       `Check the name, or declare a LogTopic that has it.`;
     throw new LogtopicError('UNKNOWN_TOPIC', message, { details: { topic: name } });
-  }
-
-  #brokersConnectedFirst(): number[] {
-    return this.#pool.brokers.sort((a, b) => Number(!this.#pool.get(a)) - Number(!this.#pool.get(b)));
   }
 
   #start(signal: AbortSignal | undefined): Promise<void> {

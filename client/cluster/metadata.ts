@@ -1,10 +1,7 @@
 import type { Clock } from '../../util/clock.ts';
 import { COORDINATOR_TOPIC } from '../../protocol/messages/group.ts';
-import type { Reply } from '../../protocol/messages/operations.ts';
-import type { Pool } from '../transport/pool.ts';
+import type { Metadata, Pool } from '../transport/pool.ts';
 import { TopicView } from './topic-view.ts';
-
-export type Metadata = Reply<'metadata'>;
 
 /** A topic that has had no call for this long is no longer asked about. */
 const FORGET_MS = 120_000;
@@ -73,7 +70,7 @@ export class MetadataCache {
 
   /** Asks two brokers, since one may be a deposed leader that does not know it. */
   freshen(): void {
-    if (this.#mayAsk(this.#maxAgeMs)) this.#askAll(this.#connectedFirst(this.#candidates()).slice(0, 2));
+    if (this.#mayAsk(this.#maxAgeMs)) this.#askAll(this.#pool.connectedFirst(this.#candidates()).slice(0, 2));
   }
 
   /** Something has failed or is late. All who notice within `gapMs` share one round of asking. */
@@ -81,7 +78,7 @@ export class MetadataCache {
     if (!this.#mayAsk(gapMs)) return;
     const candidates = this.#candidates().filter((broker) => broker !== except);
     // The next in turn is asked too, in case all that we are connected to are cut off together.
-    this.#askAll([...new Set([...this.#connectedFirst(candidates).slice(0, 2), ...candidates.slice(0, 1)])]);
+    this.#askAll([...new Set([...this.#pool.connectedFirst(candidates).slice(0, 2), ...candidates.slice(0, 1)])]);
   }
 
   #find(name: string, topicId: string): TopicView | undefined {
@@ -99,10 +96,6 @@ export class MetadataCache {
     const brokers = this.#pool.brokers.filter((broker) => !this.#asking.has(broker));
     const first = this.#turn++ % Math.max(1, brokers.length);
     return [...brokers.slice(first), ...brokers.slice(0, first)];
-  }
-
-  #connectedFirst(brokers: number[]): number[] {
-    return brokers.toSorted((a, b) => Number(!this.#pool.get(a)) - Number(!this.#pool.get(b)));
   }
 
   #askAll(brokers: number[]): void {

@@ -31,7 +31,7 @@ export interface ConsumeOptions extends FetchOptions {
   signal?: AbortSignal | undefined;
 }
 
-const FINISHED = new LogtopicError('CLOSED', 'The consumer was closed.');
+export const FINISHED = new LogtopicError('CLOSED', 'The consumer was closed.');
 const TURN_MS = 5;
 
 /** Reads one topic, as an async iterable of batches. It does nothing until it is iterated, or `ready` is called. */

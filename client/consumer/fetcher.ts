@@ -99,20 +99,20 @@ export class Fetcher implements Readings {
       throw new LogtopicError('INVALID_ARGUMENT', `Partition ${view.topic}-${partition} is already being read.`);
     }
     const reader = new PartitionReader(this.#context, view, partition, from, untilEnd);
-    this.#readers.set(keyOf(view.topic, partition), reader);
+    this.#readers.set(partitionKey(view.topic, partition), reader);
     reader.restart();
     return reader;
   }
 
   get(topic: string, partition: number): PartitionReader | undefined {
-    return this.#readers.get(keyOf(topic, partition));
+    return this.#readers.get(partitionKey(topic, partition));
   }
 
   /** Nothing more of the partition is handed over, even if it was already fetched. */
   remove(topic: string, partition: number): void {
     const reader = this.get(topic, partition);
     if (!reader) return;
-    this.#readers.delete(keyOf(topic, partition));
+    this.#readers.delete(partitionKey(topic, partition));
     this.#ready.delete(reader);
     reader.stop();
   }
@@ -141,6 +141,6 @@ export class Fetcher implements Readings {
   }
 }
 
-function keyOf(topic: string, partition: number): string {
+export function partitionKey(topic: string, partition: number): string {
   return `${partition} ${topic}`;
 }

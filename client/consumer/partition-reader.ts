@@ -44,6 +44,8 @@ interface Item {
   readonly skipped?: Skipped;
 }
 
+export const NO_LONGER_READ = new LogtopicError('CLOSED', 'The partition is no longer being read.');
+
 const WAIT_MS = 15_000;
 /** How many fetches' worth one partition may have waiting. */
 const FETCHES_AHEAD = 4;
@@ -117,7 +119,7 @@ export class PartitionReader {
   }
 
   stop(): void {
-    this.#run?.abort(new LogtopicError('CLOSED', 'The partition is no longer being read.'));
+    this.#run?.abort(NO_LONGER_READ);
     this.#run = this.#error = undefined;
     this.#items = new Queue();
     this.#partTaken = 0;

@@ -1,12 +1,15 @@
 import { sleep } from '../../util/clock.ts';
-import { hasCode, LogtopicError } from '../../protocol/errors.ts';
+import { Limiter } from '../../util/limiter.ts';
+import { hasCode } from '../../protocol/errors.ts';
 import type { GroupGrant } from '../../protocol/messages/group.ts';
 import type { Cluster } from '../cluster/cluster.ts';
+import { partitionKey } from '../consumer/fetcher.ts';
 import type { Readings } from '../consumer/fetcher.ts';
 import { toPosition } from './admin.ts';
 import type { Committer } from './committer.ts';
-import { partitionKey, OwnedPartition } from './owned-partition.ts';
+import { OwnedPartition } from './owned-partition.ts';
 import type { GroupPartition } from './owned-partition.ts';
+import { NO_LONGER_READ } from '../consumer/partition-reader.ts';
 import { locate } from '../consumer/position.ts';
 import type { Position } from '../consumer/position.ts';
 import { topicReplaced } from '../cluster/topic-view.ts';
@@ -38,7 +41,6 @@ export interface AssignmentOptions {
 }
 
 const LOOK_AGAIN_MS = 200;
-const NOT_OURS = new LogtopicError('CLOSED', 'The partition is no longer being read.');
 
 /** The partitions that a member owns: starts them, gives them up in order, and tells the application. */
 export class Assignment {
@@ -48,7 +50,7 @@ export class Assignment {
   readonly #partitions = new Map<string, OwnedPartition>();
   readonly #former = new Set<string>();
   readonly #lookUps = new Map<string, Promise<unknown>>();
-  #callbacks: Promise<void> = Promise.resolve();
+  readonly #callbacks = new Limiter(1);
 
   constructor(options: AssignmentOptions) {
     this.#options = options;
@@ -58,13 +60,13 @@ export class Assignment {
     return [...this.#partitions.values()];
   }
 
-  get(named: { topic: string; partition: number }): OwnedPartition | undefined {
-    return this.#partitions.get(partitionKey(named));
+  get(topic: string, partition: number): OwnedPartition | undefined {
+    return this.#partitions.get(partitionKey(topic, partition));
   }
 
   /** Whether the member has owned this partition before, and let it go or lost it. */
-  hadBefore(named: { topic: string; partition: number }): boolean {
-    return this.#former.has(partitionKey(named));
+  hadBefore(topic: string, partition: number): boolean {
+    return this.#former.has(partitionKey(topic, partition));
   }
 
   /** Brings the assignment in line with all that the coordinator says the member owns. */
@@ -75,10 +77,10 @@ export class Assignment {
     for (const grant of grants) {
       const { topic, topicId } = this.#options.views.get(grant.topic) ?? grant;
       if (topicId !== grant.topicId) throw topicReplaced(topic, topicId, grant.topicId);
-      let owned = this.get(grant);
+      let owned = this.get(grant.topic, grant.partition);
       if (!owned) {
-        this.#partitions.set(partitionKey(grant), (owned = new OwnedPartition(grant)));
-        gained.push(owned);
+        gained.push((owned = new OwnedPartition(grant)));
+        this.#partitions.set(owned.key, owned);
       }
       if (grant.revoking && owned.state === 'held') revoked.push(owned);
     }
@@ -132,7 +134,7 @@ export class Assignment {
 
   /** Resolves once the callbacks that are due have run. */
   told(): Promise<void> {
-    return this.#callbacks;
+    return this.#callbacks.idle();
   }
 
   applyPause(owned: OwnedPartition): void {
@@ -144,7 +146,7 @@ export class Assignment {
   }
 
   #inTurn(partitions: readonly OwnedPartition[], task: () => Promise<void>): void {
-    if (partitions.length > 0) this.#callbacks = this.#callbacks.then(task).catch(this.#options.onError);
+    if (partitions.length > 0) this.#callbacks.run(task).catch(this.#options.onError);
   }
 
   async #announce(gained: readonly OwnedPartition[]): Promise<void> {
@@ -215,15 +217,15 @@ export class Assignment {
   #stopReading(owned: OwnedPartition, state: 'revoking' | 'gone'): void {
     if (owned.state === 'held' && owned.reader) this.#options.fetcher.remove(owned.grant.topic, owned.grant.partition);
     owned.state = state;
-    owned.reading.abort(NOT_OURS);
+    owned.reading.abort(NO_LONGER_READ);
   }
 
   #end(owned: OwnedPartition): void {
     if (owned.state === 'gone') return;
     this.#stopReading(owned, 'gone');
     this.#options.fetcher.release?.(owned.grant.topic, owned.grant.partition);
-    this.#partitions.delete(partitionKey(owned.grant));
-    this.#former.add(partitionKey(owned.grant));
+    this.#partitions.delete(owned.key);
+    this.#former.add(owned.key);
     this.#options.onNews();
   }
 }

@@ -1,8 +1,9 @@
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Cluster } from '../cluster/cluster.ts';
 import { ConsumedBatch, ConsumedRecord } from '../consumer/consumed-batch.ts';
+import { FINISHED } from '../consumer/consumer.ts';
 import type { MakeReadings } from '../consumer/fetcher.ts';
-import { FINISHED, GroupMember } from './member.ts';
+import { GroupMember } from './member.ts';
 import type { GroupConsumeOptions } from './options.ts';
 import { fenced } from './owned-partition.ts';
 import type { GroupPartition, OwnedPartition } from './owned-partition.ts';
@@ -74,9 +75,10 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
       const named = this.#resolve(item);
       const offset = offsetOf(item);
       if (offset === null) continue;
-      const owned = assignment.get(named);
+      const owned = assignment.get(named.topic, named.partition);
       if (owned && owned.state !== 'releasing' && owned.covers(offset)) accepted.set(owned, offset);
-      else if (owned && owned.state !== 'releasing' && !assignment.hadBefore(named)) throw notReached(named, offset);
+      else if (owned && owned.state !== 'releasing' && !assignment.hadBefore(named.topic, named.partition))
+        throw notReached(named, offset);
       else refused ??= named;
     }
     for (const [owned, offset] of accepted) committer.queue(owned, offset);
@@ -147,8 +149,8 @@ export class GroupConsumer implements AsyncIterable<ConsumedBatch> {
     const { assignment } = this.#member;
     return partitions.flatMap((ref) => {
       const named = this.#resolve(ref);
-      const owned = assignment.get(named);
-      if (owned || assignment.hadBefore(named)) return owned ?? [];
+      const owned = assignment.get(named.topic, named.partition);
+      if (owned || assignment.hadBefore(named.topic, named.partition)) return owned ?? [];
       const message = `This member does not have ${named.topic}-${named.partition}. onAssigned tells it what it has.`;
       throw new LogtopicError('INVALID_ARGUMENT', message, { details: named });
     });

@@ -2,6 +2,7 @@ import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import type { Reply } from '../../protocol/messages/operations.ts';
 import type { Cluster } from '../cluster/cluster.ts';
 import type { ConsumedBatch } from '../consumer/consumed-batch.ts';
+import { FINISHED } from '../consumer/consumer.ts';
 import { Fetcher } from '../consumer/fetcher.ts';
 import type { MakeReadings, Readings } from '../consumer/fetcher.ts';
 import { Committer } from './committer.ts';
@@ -17,8 +18,6 @@ import { onAbort } from '../../util/abort.ts';
 import { deferred } from '../../util/deferred.ts';
 import { Notifier } from '../../util/notifier.ts';
 import type { Deferred } from '../../util/deferred.ts';
-
-export const FINISHED = new LogtopicError('CLOSED', 'The consumer was closed.');
 
 /** The life of one member, from joining to leaving, and the loop that hands its batches over. */
 export class GroupMember {
@@ -104,7 +103,7 @@ export class GroupMember {
       while (!signal.aborted) {
         const batch = this.session.trusted ? this.#fetcher.poll() : undefined;
         if (batch) {
-          const owned = (this.#hand = this.assignment.get(batch)!);
+          const owned = (this.#hand = this.assignment.get(batch.topic, batch.partition)!);
           owned.hand(batch);
           yield batch;
           this.#finishBatch(owned);

@@ -1,5 +1,6 @@
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { GroupGrant } from '../../protocol/messages/group.ts';
+import { partitionKey } from '../consumer/fetcher.ts';
 import type { Reading } from '../consumer/fetcher.ts';
 import type { Position } from '../consumer/position.ts';
 
@@ -13,6 +14,7 @@ export interface GroupPartition {
 /** One spell of owning one partition. */
 export class OwnedPartition {
   readonly grant: GroupGrant;
+  readonly key: string;
   /** Aborts when reading must stop. */
   readonly reading = new AbortController();
   /** `revoking` waits for the loop's body and the callback; `releasing` for the coordinator. */
@@ -33,6 +35,7 @@ export class OwnedPartition {
 
   constructor(grant: GroupGrant) {
     this.grant = grant;
+    this.key = partitionKey(grant.topic, grant.partition);
     this.collected = this.#finished = grant.offset;
     this.#lowest = grant.offset ?? Infinity;
     this.#highest = grant.offset ?? -Infinity;
@@ -69,10 +72,6 @@ export class OwnedPartition {
     this.#lowest = Math.min(this.#lowest, offset);
     this.#highest = Math.max(this.#highest, offset);
   }
-}
-
-export function partitionKey({ topic, partition }: { topic: string; partition: number }): string {
-  return `${partition} ${topic}`;
 }
 
 export function fenced(group: string, { topic, partition }: { topic: string; partition: number }): LogtopicError {

@@ -1,4 +1,4 @@
-import { systemClock } from '../../util/clock.ts';
+import { onAbort } from '../../util/abort.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES } from '../../protocol/frame.ts';
 import { SUBPROTOCOL, TOKEN_SUBPROTOCOL } from '../../protocol/websocket/subprotocols.ts';
@@ -18,29 +18,22 @@ interface StandardWebSocket {
 }
 
 export function browserTransport(source?: TokenSource): Transport {
-  return withToken(
-    source,
-    systemClock,
-    (url, events, signal, token) =>
-      new Promise((resolve, reject) => {
-        signal.throwIfAborted();
-        const socket = create(url, token);
-        const fail = (error: Error): void => {
-          signal.removeEventListener('abort', abort);
-          discard(socket);
-          reject(error);
-        };
-        const abort = (): void => fail(signal.reason as Error);
-        signal.addEventListener('abort', abort);
-        // A page is never told why a connection failed, so refused and lost look the same.
-        socket.onerror = socket.onclose = () =>
-          fail(new LogtopicError('CONNECTION_LOST', `Could not open ${url}; the browser's console says why.`));
-        socket.onopen = () => {
-          signal.removeEventListener('abort', abort);
-          resolve(link(socket, url, events));
-        };
-      }),
-  );
+  return withToken(source, ({ url, events, signal, token, resolve, reject }) => {
+    const socket = create(url, token);
+    const fail = (error: unknown): void => {
+      forget();
+      discard(socket);
+      reject(error);
+    };
+    const forget = onAbort(signal, () => fail(signal.reason));
+    // A page is never told why a connection failed, so refused and lost look the same.
+    socket.onerror = socket.onclose = () =>
+      fail(new LogtopicError('CONNECTION_LOST', `Could not open ${url}; the browser's console says why.`));
+    socket.onopen = () => {
+      forget();
+      resolve(link(socket, url, events));
+    };
+  });
 }
 
 function create(url: string, token: string | undefined): StandardWebSocket {

@@ -1,17 +1,31 @@
-import type { Clock } from '../../util/clock.ts';
+import { abortable } from '../../util/abort.ts';
+import { systemClock } from '../../util/clock.ts';
 import { hasCode, LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Link, LinkEvents, Transport } from '../../protocol/transport.ts';
 
 /** A function is asked before each new connection, so a client can outlive its tokens. */
 export type TokenSource = string | (() => string | Promise<string>);
 
-type Connect = (url: string, events: LinkEvents, signal: AbortSignal, token: string | undefined) => Promise<Link>;
+/** One attempt to connect, which ends in `resolve` or `reject`. */
+export interface Opening {
+  readonly url: string;
+  readonly events: LinkEvents;
+  readonly signal: AbortSignal;
+  readonly token: string | undefined;
+  readonly resolve: (link: Link) => void;
+  readonly reject: (error: unknown) => void;
+}
 
 /** How long a source has to replace a token that is refused. */
 const RENEWAL_GRACE_MS = 10_000;
 
 /** A transport that shows the source's token on each connection. */
-export function withToken(source: TokenSource | undefined, clock: Clock, connect: Connect): Transport {
+export function withToken(source: TokenSource | undefined, open: (opening: Opening) => void): Transport {
+  const connect = (url: string, events: LinkEvents, signal: AbortSignal, token: string | undefined): Promise<Link> =>
+    new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      open({ url, events, signal, token, resolve, reject });
+    });
   if (typeof source !== 'function') {
     const token = source ? checked(source) : undefined;
     return { connect: (url, events, signal) => connect(url, events, signal, token) };
@@ -19,13 +33,14 @@ export function withToken(source: TokenSource | undefined, clock: Clock, connect
   let refused: { token: string; since: number } | undefined;
   const judge = <E>(error: E, token: string): E | LogtopicError => {
     if (!hasCode(error, 'UNAUTHENTICATED')) return error;
-    if (refused?.token !== token) refused = { token, since: clock.elapsed() };
-    if (clock.elapsed() - refused.since >= RENEWAL_GRACE_MS) return error;
+    if (refused?.token !== token) refused = { token, since: systemClock.elapsed() };
+    if (systemClock.elapsed() - refused.since >= RENEWAL_GRACE_MS) return error;
     return new LogtopicError(error.code, error.message, { details: error.details, retriable: true });
   };
   return {
     async connect(url, events, signal) {
-      const token = await ask(source, signal);
+      signal.throwIfAborted();
+      const token = await abortable(ask(source), signal);
       const watched = { ...events, closed: (error: LogtopicError) => events.closed(judge(error, token)) };
       return connect(url, watched, signal, token).catch((error: unknown) => {
         throw judge(error, token);
@@ -34,19 +49,12 @@ export function withToken(source: TokenSource | undefined, clock: Clock, connect
   };
 }
 
-function ask(source: () => string | Promise<string>, signal: AbortSignal): Promise<string> {
-  return new Promise((resolve, reject) => {
-    signal.throwIfAborted();
-    const abort = (): void => reject(signal.reason as Error);
-    signal.addEventListener('abort', abort);
-    void (async () => checked(await source()))()
-      .then(resolve, (cause: unknown) => {
-        reject(
-          new LogtopicError('UNAUTHENTICATED', `Cannot get a token: ${messageOf(cause)}`, { cause, retriable: true }),
-        );
-      })
-      .finally(() => signal.removeEventListener('abort', abort));
-  });
+async function ask(source: () => string | Promise<string>): Promise<string> {
+  try {
+    return checked(await source());
+  } catch (cause) {
+    throw new LogtopicError('UNAUTHENTICATED', `Cannot get a token: ${messageOf(cause)}`, { cause, retriable: true });
+  }
 }
 
 /** It goes into a header, and never into a message. */

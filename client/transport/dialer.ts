@@ -32,7 +32,7 @@ export interface DialOptions {
   readonly hello: Request<'metadata'>;
   /** Throws if whoever answered will not do. */
   readonly accept: (route: Route, metadata: Reply<'metadata'>) => void;
-  readonly onClose: (channel: Channel) => void;
+  readonly onClose: () => void;
 }
 
 /** How long one route has to itself before the next is tried beside it. */
@@ -48,49 +48,70 @@ export function route(kind: Route['kind'], base: string, broker?: number): Route
   return { kind, base, url: `${base}${WIRE_PATH}${kind === 'piped' ? `?broker=${broker}` : ''}` };
 }
 
-/** Tries the routes in order, overlapping those that are slow, and keeps the first at which the right broker answers. */
-export function dial(environment: Environment, routes: readonly Route[], options: DialOptions): Promise<Won> {
-  const result = deferred<Won>();
-  const attempts = new Set<AbortController>();
-  const errors: LogtopicError[] = [];
-  let started = 0;
-  let timer: Timer | undefined;
-  let done = false;
+/** Attempts that overlap. The first to connect wins, and the others are called off. */
+class Race {
+  readonly outcome: Promise<Dialed>;
+  /** When the next attempt starts. */
+  timer: Timer | undefined;
+  over = false;
+  readonly running = new Set<AbortController>();
+  readonly #result = deferred<Dialed>();
 
-  const finish = (): void => {
-    done = true;
-    timer?.cancel();
-    for (const attempt of attempts) attempt.abort(notNeeded());
-  };
-  const startNext = (): void => {
-    timer?.cancel();
-    const index = started;
-    const next = routes[index];
-    if (done || !next) return;
-    if (++started < routes.length) timer = environment.clock.after(HEAD_START_MS, startNext);
-    const attempt = new AbortController();
-    attempts.add(attempt);
-    (next.kind === 'direct' ? open : openPersistently)(environment, next, attempt, options).then(
+  constructor(signal: AbortSignal) {
+    this.outcome = this.#result.promise.finally(onAbort(signal, () => this.lose(signal.reason)));
+  }
+
+  enter(attempt: (own: AbortController) => Promise<Dialed>, onFailure: (error: unknown) => void): void {
+    const own = new AbortController();
+    this.running.add(own);
+    attempt(own).then(
       (dialed) => {
-        attempts.delete(attempt);
-        if (done) return dialed.channel.close();
-        finish();
-        result.resolve({ ...dialed, failed: routes.filter((_, each) => errors[each]) });
+        this.running.delete(own);
+        if (this.over) return dialed.channel.close();
+        this.#end();
+        this.#result.resolve(dialed);
       },
       (error) => {
-        attempts.delete(attempt);
+        this.running.delete(own);
+        if (!this.over) onFailure(error);
+      },
+    );
+  }
+
+  lose(error: unknown): void {
+    this.#end();
+    this.#result.reject(error);
+  }
+
+  #end(): void {
+    this.over = true;
+    this.timer?.cancel();
+    for (const own of this.running) own.abort(new LogtopicError('CLOSED', 'The connection is no longer needed.'));
+  }
+}
+
+/** Tries the routes in order, overlapping those that are slow, and keeps the first at which the right broker answers. */
+export async function dial(environment: Environment, routes: readonly Route[], options: DialOptions): Promise<Won> {
+  const race = new Race(options.signal);
+  const errors: LogtopicError[] = [];
+  let started = 0;
+  const startNext = (): void => {
+    race.timer?.cancel();
+    const index = started;
+    const next = routes[index];
+    if (race.over || !next) return;
+    if (++started < routes.length) race.timer = environment.clock.after(HEAD_START_MS, startNext);
+    race.enter(
+      (own) => (next.kind === 'direct' ? open : openPersistently)(environment, next, own, options),
+      (error) => {
         errors[index] = toLogtopicError(error);
         startNext();
-        if (attempts.size === 0) result.reject(mostTelling(routes, errors));
+        if (race.running.size === 0) race.lose(mostTelling(routes, errors));
       },
     );
   };
-  const forget = onAbort(options.signal, () => {
-    finish();
-    result.reject(options.signal.reason);
-  });
   startNext();
-  return result.promise.finally(forget);
+  return { ...(await race.outcome), failed: routes.filter((_, index) => errors[index]) };
 }
 
 /** An advertised address may be someone else's broker, so its refusal is not the last word. */
@@ -110,47 +131,24 @@ function openPersistently(
   attempt: AbortController,
   options: DialOptions,
 ): Promise<Dialed> {
-  const result = deferred<Dialed>();
-  const attempts = new Set<AbortController>();
-  let timer: Timer | undefined;
+  const race = new Race(attempt.signal);
   let refusal: unknown;
-  let done = false;
-  const finish = (reason: unknown): void => {
-    done = true;
-    timer?.cancel();
-    for (const each of attempts) each.abort(reason);
-  };
   const start = (count: number): void => {
-    const own = new AbortController();
-    attempts.add(own);
     const pauseMs = REDIAL_PAUSES_MS[count];
-    if (pauseMs !== undefined) timer = environment.clock.after(pauseMs, () => start(count + 1));
-    open(environment, route, own, options).then(
-      (dialed) => {
-        attempts.delete(own);
-        if (done) return dialed.channel.close();
-        finish(notNeeded());
-        result.resolve(dialed);
-      },
+    if (pauseMs !== undefined) race.timer = environment.clock.after(pauseMs, () => start(count + 1));
+    race.enter(
+      (own) => open(environment, route, own, options),
       (error) => {
-        if (count > 0) {
-          if (!hasCode(error, 'UNAUTHENTICATED', 'FORBIDDEN', 'OVERLOADED')) return;
-          // A broker has answered, and more attempts would only add to its load.
-          refusal = error;
-          return timer?.cancel();
-        }
-        finish(notNeeded());
-        result.reject(refusal ?? error);
+        if (count === 0) return race.lose(refusal ?? error);
+        if (!hasCode(error, 'UNAUTHENTICATED', 'FORBIDDEN', 'OVERLOADED')) return;
+        // A broker has answered, and more attempts would only add to its load.
+        refusal = error;
+        race.timer?.cancel();
       },
     );
   };
-  const forget = onAbort(attempt.signal, () => finish(attempt.signal.reason));
   start(0);
-  return result.promise.finally(forget);
-}
-
-function notNeeded(): LogtopicError {
-  return new LogtopicError('CLOSED', 'The connection is no longer needed.');
+  return race.outcome;
 }
 
 async function open(
@@ -165,14 +163,7 @@ async function open(
   });
   let channel: Channel | undefined;
   try {
-    channel = await Channel.open({
-      transport,
-      clock,
-      url: route.url,
-      connectTimeoutMs: timeoutMs,
-      signal,
-      onClose: () => channel && onClose(channel),
-    });
+    channel = await Channel.open({ transport, clock, url: route.url, connectTimeoutMs: timeoutMs, signal, onClose });
     const { reply: metadata } = await channel.call('metadata', hello, { signal });
     accept(route, metadata);
     return { route, channel, metadata };

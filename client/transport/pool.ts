@@ -1,4 +1,3 @@
-import type { Channel } from '../../protocol/channel.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import { Connection } from './connection.ts';
@@ -7,7 +6,7 @@ import type { Dialed, DialOptions, Route } from './dialer.ts';
 import type { Environment } from '../environment.ts';
 import { failoverRetryMs } from './retry-delay.ts';
 
-type Metadata = Reply<'metadata'>;
+export type Metadata = Reply<'metadata'>;
 
 export interface PoolOptions {
   readonly urls: readonly string[];
@@ -38,7 +37,6 @@ export class Pool {
   readonly #options: PoolOptions;
   readonly #closing = new AbortController();
   readonly #connections = new Map<number, Connection>();
-  readonly #byChannel = new Map<Channel, Connection>();
   readonly #dialing = new Map<number | 'any', Promise<Connection>>();
   readonly #outages = new Map<number, Outage>();
   /** Who last answered at each bootstrap address. */
@@ -65,6 +63,10 @@ export class Pool {
 
   get(broker: number): Connection | undefined {
     return this.#connections.get(broker);
+  }
+
+  connectedFirst(brokers = this.brokers): number[] {
+    return brokers.toSorted((a, b) => Number(!this.get(a)) - Number(!this.get(b)));
   }
 
   /** The broker is known to be back, so the next dial need not wait. */
@@ -116,7 +118,7 @@ export class Pool {
       signal: this.#closing.signal,
       hello: this.#options.hello(),
       accept: (route, metadata) => this.#accept(target, route, metadata),
-      onClose: (channel) => this.#drop(channel),
+      onClose: () => this.#dropClosed(),
     };
     try {
       const won = await dial(this.#environment, routes, options);
@@ -170,7 +172,6 @@ export class Pool {
         onWaiting: (overdueMs) => this.#options.onWaiting(broker, overdueMs),
       });
       this.#connections.set(broker, connection);
-      this.#byChannel.set(channel, connection);
     }
     this.#options.onMetadata(metadata);
     return connection;
@@ -199,11 +200,11 @@ export class Pool {
     return this.#share(broker, () => this.#routesTo(broker));
   }
 
-  #drop(channel: Channel): void {
-    const connection = this.#byChannel.get(channel);
-    if (!connection) return;
-    this.#byChannel.delete(channel);
-    this.#connections.delete(connection.broker);
-    connection.close();
+  #dropClosed(): void {
+    for (const connection of this.#connections.values()) {
+      if (!connection.closed) continue;
+      this.#connections.delete(connection.broker);
+      connection.close();
+    }
   }
 }

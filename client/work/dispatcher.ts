@@ -1,8 +1,7 @@
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Cluster } from '../cluster/cluster.ts';
-import { Fetcher, prefetchBytesOf } from '../consumer/fetcher.ts';
+import { Fetcher, partitionKey, prefetchBytesOf } from '../consumer/fetcher.ts';
 import type { FetchOptions, Readings } from '../consumer/fetcher.ts';
-import { partitionKey } from '../group/owned-partition.ts';
 import type { PartitionReader } from '../consumer/partition-reader.ts';
 import type { Position } from '../consumer/position.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
@@ -64,13 +63,13 @@ export class Dispatcher implements Readings {
     };
     const newRun = (work: PartitionWork): Run => new Run(work, new Backlog(settings.order, limits), this.#checkSession);
     const reader = this.#fetcher.add(view, partition, from, options);
-    const work = new PartitionWork(partitionKey({ topic: view.topic, partition }), reader, newRun);
+    const work = new PartitionWork(partitionKey(view.topic, partition), reader, newRun);
     this.#partitions.set(work.key, work);
     return work;
   }
 
   remove(topic: string, partition: number): void {
-    const work = this.#partitions.get(partitionKey({ topic, partition }))!;
+    const work = this.#partitions.get(partitionKey(topic, partition))!;
     this.#fetcher.remove(topic, partition);
     work.closing = true;
     work.run.backlog.drain();
@@ -78,7 +77,7 @@ export class Dispatcher implements Readings {
   }
 
   release(topic: string, partition: number): void {
-    const work = this.#partitions.get(partitionKey({ topic, partition }));
+    const work = this.#partitions.get(partitionKey(topic, partition));
     if (!work) return;
     this.#partitions.delete(work.key);
     this.#abandon(work, lost(work, 'has gone to another member'));
@@ -90,7 +89,7 @@ export class Dispatcher implements Readings {
   }
 
   async drained(topic: string, partition: number): Promise<void> {
-    await this.#partitions.get(partitionKey({ topic, partition }))?.drained;
+    await this.#partitions.get(partitionKey(topic, partition))?.drained;
   }
 
   /** Aborts every handler's signal, and waits for none of them. */
@@ -230,7 +229,7 @@ export class Dispatcher implements Readings {
   #takeBatch(): boolean {
     const batch = this.#fetcher.poll((reader) => this.#wantsRecords(reader));
     if (!batch) return false;
-    const work = this.#partitions.get(partitionKey(batch))!;
+    const work = this.#partitions.get(partitionKey(batch.topic, batch.partition))!;
     try {
       work.run.backlog.add(batch.records);
     } catch (error) {
@@ -244,7 +243,7 @@ export class Dispatcher implements Readings {
   }
 
   #wantsRecords({ view, partition }: PartitionReader): boolean {
-    const key = partitionKey({ topic: view.topic, partition });
+    const key = partitionKey(view.topic, partition);
     return this.#partitions.get(key)!.run.backlog.wantsRecords && !this.#stragglers.has(key);
   }
 

@@ -78,7 +78,3 @@ export function workSettings(options: WorkOptions, handler: unknown): WorkSettin
     maxDelayMs: duration('retry.maxDelayMs', maxDelayMs),
   };
 }
-
-export function retryDelayMs({ delayMs, maxDelayMs }: WorkSettings, failures: number, random: () => number): number {
-  return Math.min(delayMs * 2 ** Math.min(failures - 1, 60), maxDelayMs) * (1 - random() / 2);
-}

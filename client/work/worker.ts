@@ -1,15 +1,17 @@
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Cluster } from '../cluster/cluster.ts';
-import { FINISHED, GroupMember } from '../group/member.ts';
+import { FINISHED } from '../consumer/consumer.ts';
+import { GroupMember } from '../group/member.ts';
 import type { GroupConsumeOptions } from '../group/options.ts';
 import type { GroupPartition } from '../group/owned-partition.ts';
 import type { ProducerRecord } from '../producer/record.ts';
 import { withTraceContext } from '../tracing.ts';
 import { onAbort } from '../../util/abort.ts';
+import { backoffMs } from '../../util/backoff.ts';
 import type { Task } from './backlog.ts';
 import { Dispatcher } from './dispatcher.ts';
 import { deadLetterOf, workFailed } from './failures.ts';
-import { retryDelayMs, workSettings } from './options.ts';
+import { workSettings } from './options.ts';
 import type { WorkHandler, WorkOptions, WorkSettings } from './options.ts';
 import type { Run } from './partition-work.ts';
 import { applySchema } from './schema.ts';
@@ -133,7 +135,12 @@ export class Worker {
       return dispatcher.fail(run, task, thrown);
     }
     if (mayPass && attempts < this.#settings.attempts) {
-      return dispatcher.retry(run, task, retryDelayMs(this.#settings, attempts, this.#host.cluster.environment.random));
+      const { delayMs, maxDelayMs } = this.#settings;
+      return dispatcher.retry(
+        run,
+        task,
+        backoffMs(attempts - 1, delayMs, maxDelayMs, this.#host.cluster.environment.random),
+      );
     }
     const failure = { group, record, attempts, error };
     if (deadLetter === undefined) return dispatcher.fail(run, task, workFailed(failure));

@@ -1,4 +1,4 @@
-import { readInt16, readInt32, readInt64, view, writeInt16, writeInt32, writeInt64 } from '../bytes.ts';
+import { readInt16, readInt32, readInt64, readUint32, view, writeInt16, writeInt32, writeInt64 } from '../bytes.ts';
 import { CODECS } from '../codecs/codecs.ts';
 import type { Codec } from '../codecs/codecs.ts';
 import { crc32c } from './crc32c.ts';
@@ -53,7 +53,6 @@ export function endOffset(bytes: Uint8Array, at = 0): number {
 export const batchSize = (bytes: Uint8Array, at = 0): number =>
   BATCH_PREFIX_BYTES + readInt32(bytes, at + Field.length);
 export const leaderEpoch = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.leaderEpoch);
-export const storedCrc = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.crc) >>> 0;
 export const attributes = (bytes: Uint8Array, at = 0): number => readInt16(bytes, at + Field.attributes);
 export const hasAppendTime = (bytes: Uint8Array, at = 0): boolean => !!(attributes(bytes, at) & Attribute.appendTime);
 export const lastOffsetDelta = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.lastOffsetDelta);
@@ -64,7 +63,7 @@ export const hasProducer = (bytes: Uint8Array, at = 0): boolean => bytes[at + Fi
 /** Signed. */
 export const producerIdHigh = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.producerId);
 /** Unsigned. */
-export const producerIdLow = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.producerId + 4) >>> 0;
+export const producerIdLow = (bytes: Uint8Array, at = 0): number => readUint32(bytes, at + Field.producerId + 4);
 export const producerEpoch = (bytes: Uint8Array, at = 0): number => readInt16(bytes, at + Field.producerEpoch);
 export const baseSequence = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.baseSequence);
 export const recordCount = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.recordCount);
@@ -92,7 +91,7 @@ export function codecOf(bytes: Uint8Array, at = 0): Codec {
 export function hasValidCrc(bytes: Uint8Array, at = 0): boolean {
   const size = batchSize(bytes, at);
   if (size < BATCH_HEADER_BYTES || at + size > bytes.length) return false;
-  return crc32c(bytes, at + Field.attributes, at + size) === storedCrc(bytes, at);
+  return crc32c(bytes, at + Field.attributes, at + size) === readUint32(bytes, at + Field.crc);
 }
 
 /** Why these bytes cannot be a batch's header, or `undefined` if they can. After that, no offset reader throws. */
