@@ -1,24 +1,23 @@
 import { within } from '../util/clock.ts';
-import { messageOf } from '../protocol/errors.ts';
+import { hasCode, messageOf } from '../protocol/errors.ts';
 import { ADMIN_TIMEOUT_MS, describeTopic, recoverPartition } from './admin.ts';
 import type { RecoverOptions, RecoveryPlan, TopicDescription } from './admin.ts';
 import { Cluster } from './cluster/cluster.ts';
 import type { ClusterOptions, WaitOptions } from './cluster/cluster.ts';
+import { ConsumedRecord } from './consumer/consumed-batch.ts';
 import { Consumer } from './consumer/consumer.ts';
 import type { ConsumeOptions } from './consumer/consumer.ts';
 import type { Environment } from './environment.ts';
 import { GroupAdmin } from './group/admin.ts';
 import { GroupConsumer, isFinishingBatch } from './group/group-consumer.ts';
 import type { GroupConsumeOptions } from './group/options.ts';
-import { checkNames } from './mistakes.ts';
 import { invalid } from './options.ts';
 import type { ProducerOptions, SendOptions } from './producer/options.ts';
 import type { Acknowledgement } from './producer/outgoing-batch.ts';
-import { Producer } from './producer/producer.ts';
+import { isIdle, Producer } from './producer/producer.ts';
 import type { BusyProducers } from './producer/producer.ts';
 import type { Producible } from './producer/record.ts';
-import { SharedProducers } from './producer/shared-producers.ts';
-import { SIGNATURES } from './signatures.ts';
+import { NAME_CHECKS } from './option-names.ts';
 import { Table } from './consumer/table.ts';
 import type { TableOptions } from './consumer/table.ts';
 import { abortable, onAbort } from '../util/abort.ts';
@@ -31,6 +30,7 @@ import type { WorkerHost } from './work/worker.ts';
 const LAST_BATCH_MS = 3_000;
 /** A loop that has not come back by then may have been dropped, or may itself wait for the client to close. */
 const LAST_BATCH_LIMIT_MS = 30_000;
+const MOST_IDLE_PRODUCERS = 1_000;
 
 export type ClientOptions = ClusterOptions;
 
@@ -55,7 +55,8 @@ export class Client {
   readonly #members = new Map<GroupConsumer, Promise<void>>();
   readonly #workers = new Set<Worker>();
   readonly #producers: BusyProducers = { all: new Set(), closing: false };
-  readonly #shared = new SharedProducers((topic) => this.producer({ topic }));
+  /** The producers behind `send`, by topic. The most recently used comes last. */
+  readonly #shared = new Map<string, Producer>();
 
   constructor(environment: Environment, options: ClientOptions) {
     this.#cluster = new Cluster(environment, options);
@@ -64,8 +65,21 @@ export class Client {
   }
 
   /** Resolves once the record is acknowledged. Calls share a producer, so they are batched and keep their order. */
-  send(topic: string, record: Producible, options?: SendOptions): Promise<Acknowledgement> {
-    return this.#shared.send(topic, record, options);
+  async send(topic: string, record: Producible, options?: SendOptions): Promise<Acknowledgement> {
+    const producer = this.#shared.get(topic) ?? this.producer({ topic });
+    this.#shared.delete(topic);
+    if (this.#shared.size >= MOST_IDLE_PRODUCERS) this.#forgetIdleProducer();
+    this.#shared.set(topic, producer);
+    try {
+      return await producer.send(record instanceof ConsumedRecord ? record.forward() : record, options);
+    } catch (error) {
+      // That producer is tied to a topic that is gone. The next call finds whichever has the name now.
+      if (hasCode(error, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC') && this.#shared.get(topic) === producer) {
+        this.#shared.delete(topic);
+        producer.close().catch(() => {});
+      }
+      throw error;
+    }
   }
 
   /** Calls the handler for each record, as a member of a group: concurrently, in order for each key, with retries. */
@@ -180,11 +194,16 @@ export class Client {
     await member.leave().catch(() => {});
   }
 
-  #check(call: keyof typeof SIGNATURES, options: unknown): void {
+  /** One that is busy stays, or its successor's records could overtake its own. */
+  #forgetIdleProducer(): void {
+    for (const [topic, producer] of this.#shared) if (isIdle(producer)) return void this.#shared.delete(topic);
+  }
+
+  #check(call: keyof typeof NAME_CHECKS, options: unknown): void {
     this.#cluster.closing.throwIfAborted();
     if (typeof options === 'string' && call !== 'retry') {
       throw invalid(`The argument of ${call}`, options, `an object such as { topic: ${JSON.stringify(options)} }`);
     }
-    checkNames(this.#cluster.warn, SIGNATURES[call], options);
+    NAME_CHECKS[call](this.#cluster.warn, options);
   }
 }

@@ -2,29 +2,25 @@
 import { closest, distance } from 'fastest-levenshtein';
 
 export type Warn = (message: string) => void;
-
-export interface Signature {
-  /** As it reads in a sentence, such as `consume has no option`. */
-  readonly lacks: string;
-  readonly names: ReadonlySet<string>;
-  /** What to do instead, for names that people bring from other libraries or other calls. */
-  readonly advice: Readonly<Record<string, string>>;
-}
+type NameCheck = (warn: Warn, given: unknown) => void;
 
 /** The compiler sees to it that the list is whole. */
 export type Names<T> = Record<keyof T, true>;
 
-export function signature<T>(lacks: string, names: Names<T>, advice: Signature['advice'] = {}): Signature {
-  return { lacks, names: new Set(Object.keys(names)), advice };
-}
-
-export function checkNames(warn: Warn, { lacks, names, advice }: Signature, given: unknown): void {
-  if (typeof given !== 'object' || given === null) return;
-  for (const name of Object.keys(given)) {
-    if (names.has(name) || (given as Record<string, unknown>)[name] === undefined) continue;
-    const hint = Object.hasOwn(advice, name) ? advice[name] : suggest(name, [...names]);
-    warn(`${lacks} ${JSON.stringify(name)}, so it is ignored. ${hint}`);
-  }
+/**
+ * Makes a check that warns of each name that `T` lacks. `lacks` begins the sentence, such as `consume has no option`.
+ * `advice` says what to do instead, for names that people bring from other libraries or other calls.
+ */
+export function nameCheck<T>(lacks: string, known: Names<T>, advice: Record<string, string> = {}): NameCheck {
+  const names = new Set(Object.keys(known));
+  return (warn, given) => {
+    if (typeof given !== 'object' || given === null) return;
+    for (const name of Object.keys(given)) {
+      if (names.has(name) || (given as Record<string, unknown>)[name] === undefined) continue;
+      const hint = Object.hasOwn(advice, name) ? advice[name] : suggest(name, [...names]);
+      warn(`${lacks} ${JSON.stringify(name)}, so it is ignored. ${hint}`);
+    }
+  };
 }
 
 function suggest(name: string, names: readonly string[]): string {

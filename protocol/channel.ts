@@ -22,7 +22,7 @@ export interface Call<O extends Operation> {
 export interface CallOptions {
   payload?: Uint8Array | undefined;
   /** Rejects the call and tells the broker to stop waiting. A write may still take effect. */
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
 }
 
 export interface ChannelOptions {

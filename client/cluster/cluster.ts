@@ -131,7 +131,7 @@ export class Cluster {
           const made =
             typeof request === 'function' ? (request as (address: LeaderAddress) => Request<O>)(address) : request;
           const { waitMs } = made as { waitMs?: number };
-          return await answerOf(this.send(connection, view, partition, op, made, { waitMs }), attempts.signal);
+          return await this.send(connection, view, partition, op, made, { waitMs, signal: attempts.signal }).answer;
         } catch (error) {
           attempts.signal?.throwIfAborted();
           if (!attempts.retry.allows(error)) throw error;
@@ -172,7 +172,7 @@ export class Cluster {
   ): Promise<Answer<O>> {
     await this.#start(signal);
     const connection = await abortable(this.#pool.connect(broker), signal);
-    return answerOf(connection.send(op, request), signal);
+    return connection.send(op, request, { signal }).answer;
   }
 
   /** The open connection to the partition's leader, if there is one. */
@@ -343,8 +343,4 @@ export class Cluster {
     this.#reportedAt = now;
     this.#onRetry?.(error);
   }
-}
-
-function answerOf<O extends Operation>(call: Call<O>, signal: AbortSignal | undefined): Promise<Answer<O>> {
-  return signal ? call.answer.finally(onAbort(signal, () => call.cancel(signal.reason))) : call.answer;
 }

@@ -2,7 +2,7 @@ import { CODECS, requireCodec } from '../../protocol/codecs/codecs.ts';
 import type { Codec } from '../../protocol/codecs/codecs.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { MAX_BATCH_BYTES } from '../../protocol/frame.ts';
-import { checkNames, signature } from '../mistakes.ts';
+import { nameCheck } from '../mistakes.ts';
 import type { Warn } from '../mistakes.ts';
 import { choice, duration, invalid, wholeNumber } from '../options.ts';
 
@@ -77,14 +77,14 @@ export function batchLimit({ batchBytes, codec }: ProducerSettings, maxBatchByte
   return Math.min(batchBytes, codec === 'none' ? maxBatchBytes : Math.floor(maxBatchBytes * 0.85) - 128);
 }
 
-const SEND_OPTIONS = signature<SendOptions>(
+const checkSendNames = nameCheck<SendOptions>(
   'send has no option',
   { signal: true, expectOffset: true },
   Object.fromEntries(['key', 'headers', 'partition', 'timestamp'].map((name) => [name, 'Put it in the record.'])),
 );
 
 export function checkSendOptions(warn: Warn, options: SendOptions, idempotent: boolean): void {
-  checkNames(warn, SEND_OPTIONS, options);
+  checkSendNames(warn, options);
   if (options.expectOffset === undefined) return;
   wholeNumber('expectOffset', options.expectOffset, 0);
   if (!idempotent) {

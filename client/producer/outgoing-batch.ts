@@ -5,7 +5,7 @@ import type { ProducerStamp } from '../../protocol/records/batch.ts';
 import { giveBack } from '../../util/buffer-pool.ts';
 import type { Clock } from '../../util/clock.ts';
 import type { Codec } from '../../protocol/codecs/codecs.ts';
-import type { LogtopicError } from '../../protocol/errors.ts';
+import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import type { Reply } from '../../protocol/messages/operations.ts';
 
 /** Where a record was stored. */
@@ -98,4 +98,26 @@ export class OutgoingBatch {
   reject(error: unknown): void {
     for (const { callback } of this.#callbacks) callback.reject(error);
   }
+}
+
+/** A broker that answers NOT_LEADER, say, may have appended the batch first, and a follower may have copied it. */
+export function provesNotStored(outcome: Reply<'produce'> | LogtopicError): boolean {
+  if (!(outcome instanceof LogtopicError)) return false;
+  if (outcome.retriable) return hasCode(outcome, 'LEADER_NOT_READY', 'OVERLOADED', 'CORRUPT_BATCH', 'DISK_FULL');
+  return !hasCode(outcome, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED', 'INTERNAL');
+}
+
+/** Says what became of the records, which decides whether the application may send them again. */
+export function undelivered(error: LogtopicError, mayBeStored: boolean): LogtopicError {
+  const fate = mayBeStored ? 'The records may have been stored.' : 'The records were not stored.';
+  return new LogtopicError(error.code, `${error.message} ${fate}`, {
+    cause: error,
+    details: { ...error.details, mayBeStored },
+    retriable: error.retriable && !mayBeStored,
+  });
+}
+
+/** The error that `undelivered` was given. */
+export function reasonOf(error: LogtopicError): LogtopicError {
+  return error.cause as LogtopicError;
 }

@@ -9,11 +9,10 @@ import type { TopicView } from '../cluster/topic-view.ts';
 import type { Connection } from '../transport/connection.ts';
 import { batchLimit } from './options.ts';
 import type { ProducerSettings } from './options.ts';
-import { OutgoingBatch } from './outgoing-batch.ts';
+import { OutgoingBatch, provesNotStored, undelivered } from './outgoing-batch.ts';
 import type { RecordCallback } from './outgoing-batch.ts';
 import { Sequencer } from './sequencer.ts';
 import type { ProducerId } from './sequencer.ts';
-import { provesNotStored, recordTooLarge, undelivered } from './undelivered.ts';
 import type { Unsettled } from './unsettled.ts';
 
 /** What the senders of one producer share. */
@@ -131,9 +130,13 @@ export class PartitionSender {
   #checkSize(batch: OutgoingBatch): void {
     const { cluster, view, settings } = this.#context;
     const sizeBytes = settings.codec === 'none' ? batch.sizeBytes : batch.encode(settings.codec).length;
-    if (sizeBytes <= view.maxBatchBytes) return;
+    const { topic, maxBatchBytes } = view;
+    if (sizeBytes <= maxBatchBytes) return;
     cluster.use(view);
-    throw recordTooLarge(view, sizeBytes);
+    const message =
+      `The record takes ${sizeBytes} bytes, but topic ${topic} accepts batches of at most ${maxBatchBytes}. ` +
+      `Split or compress it, or raise the topic's maxBatchSize.`;
+    throw new LogtopicError('TOO_LARGE', message, { details: { topic, sizeBytes, maxBatchBytes } });
   }
 
   /**

@@ -8,12 +8,12 @@ import { invalid, topicName, wholeNumber } from '../options.ts';
 import { traceHeaders, withTraceHeaders } from '../tracing.ts';
 import { checkSendOptions, settingsOf } from './options.ts';
 import type { Abortable, ProducerOptions, ProducerSettings, SendOptions } from './options.ts';
+import { reasonOf, undelivered } from './outgoing-batch.ts';
 import type { Acknowledgement, OutgoingBatch, RecordCallback } from './outgoing-batch.ts';
 import { Partitioner } from './partitioner.ts';
 import { checkRecord, headerList } from './record.ts';
 import type { Producible } from './record.ts';
 import { randomProducerId } from './sequencer.ts';
-import { reasonOf, undelivered } from './undelivered.ts';
 import { Unsettled } from './unsettled.ts';
 
 /** The producers that a client must flush as it closes. An idle one is not among them, and so can be collected. */

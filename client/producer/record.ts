@@ -1,6 +1,6 @@
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { HeaderInput, RecordData } from '../../protocol/records/batch-builder.ts';
-import { checkNames, checkTime, signature } from '../mistakes.ts';
+import { checkTime, nameCheck } from '../mistakes.ts';
 import type { Warn } from '../mistakes.ts';
 
 export interface ProducerRecord {
@@ -16,7 +16,7 @@ export interface ProducerRecord {
 /** Text or bytes alone are a record's value. */
 export type Producible = ProducerRecord | string | Uint8Array;
 
-const FIELDS = signature<ProducerRecord>(
+const checkFields = nameCheck<ProducerRecord>(
   'A record has no field',
   { key: true, value: true, headers: true, timestamp: true, partition: true },
   { topic: "The record goes to its producer's topic. To choose one, call client.send(topic, record)." },
@@ -30,7 +30,7 @@ export function checkRecord(warn: Warn, record: unknown): void {
         'Send record.forward() instead.',
     );
   }
-  checkNames(warn, FIELDS, record);
+  checkFields(warn, record);
   checkTime(warn, "A record's timestamp", (record as ProducerRecord).timestamp);
 }
 

@@ -1,4 +1,5 @@
 import { onAbort } from '../../util/abort.ts';
+import { concat } from '../../protocol/bytes.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES } from '../../protocol/frame.ts';
 import { SUBPROTOCOL, TOKEN_SUBPROTOCOL } from '../../protocol/websocket/subprotocols.ts';
@@ -67,13 +68,7 @@ function link(socket: StandardWebSocket, url: string, events: LinkEvents): Link 
     else events.message(new Uint8Array(data));
   };
   return {
-    send(head, payload) {
-      if (!payload) return socket.send(head);
-      const message = new Uint8Array(head.length + payload.length);
-      message.set(head);
-      message.set(payload, head.length);
-      socket.send(message);
-    },
+    send: (head, payload) => socket.send(payload ? concat([head, payload]) : head),
     close: () => discard(socket),
   };
 }

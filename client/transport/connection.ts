@@ -1,4 +1,4 @@
-import type { Call, Channel } from '../../protocol/channel.ts';
+import type { Call, CallOptions, Channel } from '../../protocol/channel.ts';
 import type { Clock, Timer } from '../../util/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Operation, Request } from '../../protocol/messages/operations.ts';
@@ -22,8 +22,7 @@ export interface ConnectionOptions {
   readonly onWaiting: (overdueMs: number | undefined) => void;
 }
 
-export interface SendOptions {
-  payload?: Uint8Array | undefined;
+export interface SendOptions extends CallOptions {
   /** How long the request allows the broker to wait before answering. */
   waitMs?: number | undefined;
   /** Sending the payload again could store it twice. */
@@ -67,10 +66,11 @@ export class Connection {
   }
 
   /** The request is sent before this returns. */
-  send<O extends Operation>(op: O, request: Request<O>, { payload, waitMs = 0, once }: SendOptions = {}): Call<O> {
+  send<O extends Operation>(op: O, request: Request<O>, options: SendOptions = {}): Call<O> {
+    const { payload, waitMs = 0, once } = options;
     const { clock } = this.#options;
     const now = clock.elapsed();
-    const { answer, cancel } = this.#channel.start(op, request, { payload });
+    const { answer, cancel } = this.#channel.start(op, request, options);
     const call = { dueAt: now + waitMs + SUSPECT_MS, unrepeatableBytes: once ? (payload?.length ?? 0) : 0, cancel };
     if (this.#calls.size === 0) this.#busySince = now;
     this.#calls.add(call);

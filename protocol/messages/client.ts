@@ -51,7 +51,7 @@ const replicaReport = object({
   damaged: list(range, 10_000),
   /** How many replicas the partition is to have, once any move is over. */
   copies: optional(integer()),
-  /** From the leader: the size of the in-sync set, and whether it takes writes. */
+  /** From the leader: the size of the ISR, and whether it takes writes. */
   inSyncCopies: optional(integer()),
   writable: optional(boolean),
   /** Why the replica is not serving or not catching up, and what to do. */

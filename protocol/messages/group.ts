@@ -15,12 +15,13 @@ export const MAX_NAME_LENGTH = 249;
 export const MIN_SESSION_TIMEOUT_MS = 500;
 export const MAX_SESSION_TIMEOUT_MS = 30 * 60_000;
 
-const group = text(MAX_NAME_LENGTH);
+export const name = text(MAX_NAME_LENGTH);
+export const group = name;
+export const sessionTimeoutMs = integer(MIN_SESSION_TIMEOUT_MS, MAX_SESSION_TIMEOUT_MS);
 /** Made up at random by the member, so that a repeated join adds nobody. */
 const member = text(64);
 /** A Kafka client's id starts with a name of its choice. */
-const anyMember = text(2 * MAX_NAME_LENGTH);
-const name = text(MAX_NAME_LENGTH);
+export const anyMember = text(2 * MAX_NAME_LENGTH);
 /** `EPOCH.COUNT`: the coordinator's leader epoch, and a count within it. None is given out twice. */
 const generation = text(32);
 /** Which protocol the members speak: `logtopic` or `kafka`. */
@@ -81,7 +82,7 @@ export const groupMessages = {
       topics: list(topic, MAX_GROUP_TOPICS),
       /** Where to start in a topic that is new to the group. */
       start: target,
-      sessionTimeoutMs: integer(MIN_SESSION_TIMEOUT_MS, MAX_SESSION_TIMEOUT_MS),
+      sessionTimeoutMs,
       /** Delete the group once it has had no members for this long. */
       expireAfterMs: optional(integer(1)),
       /** The generation of the last answer. Absent until there has been one. */

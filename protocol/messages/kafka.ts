@@ -1,15 +1,12 @@
 import { broker, empty, epoch, MAX_BROKERS, MAX_PARTITIONS, MAX_TOPICS } from './fields.ts';
 import { offset, partition, topic, topicId } from './fields.ts';
-import { MAX_GROUP_MEMBERS, MAX_GROUP_PARTITIONS, MAX_GROUPS, MAX_NAME_LENGTH } from './group.ts';
-import { MAX_SESSION_TIMEOUT_MS, MIN_SESSION_TIMEOUT_MS } from './group.ts';
+import { MAX_GROUP_MEMBERS, MAX_GROUP_PARTITIONS, MAX_GROUPS } from './group.ts';
+import { anyMember as member, group, name, sessionTimeoutMs } from './group.ts';
 import { boolean, integer, list, nullable, object, oneOf, optional, text } from './shape.ts';
 import type { Infer } from './shape.ts';
 
 export const MAX_COMMIT_METADATA_LENGTH = 4096;
 
-const name = text(MAX_NAME_LENGTH);
-const group = name;
-const member = text(2 * MAX_NAME_LENGTH);
 /** Bytes that only the members understand, in base64. */
 const opaque = text(2 ** 26);
 const generation = integer(-(2 ** 31), 2 ** 31 - 1);
@@ -54,7 +51,7 @@ export const classicMessages = {
       maySkipAssignment: boolean,
       clientId: name,
       host: name,
-      sessionTimeoutMs: integer(MIN_SESSION_TIMEOUT_MS, MAX_SESSION_TIMEOUT_MS),
+      sessionTimeoutMs,
       rebalanceTimeoutMs: integer(0, 2 ** 31 - 1),
       protocolType: name,
       /** In the order of preference. */
@@ -161,7 +158,7 @@ export const kafkaListenerMessages = {
       id: optional(topicId),
       coordinator: optional(broker),
       brokers: list(broker, MAX_BROKERS),
-      /** Those of `brokers`, beside this one, that are in no in-sync set. */
+      /** Those of `brokers`, beside this one, that are in no ISR. */
       away: list(broker, MAX_BROKERS),
       makesTopics: boolean,
     }),

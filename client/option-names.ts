@@ -4,7 +4,7 @@ import type { ConsumeOptions } from './consumer/consumer.ts';
 import type { FetchOptions } from './consumer/fetcher.ts';
 import type { TableOptions } from './consumer/table.ts';
 import type { GroupConsumeOptions } from './group/options.ts';
-import { signature } from './mistakes.ts';
+import { nameCheck } from './mistakes.ts';
 import type { Names } from './mistakes.ts';
 import type { ProducerOptions } from './producer/options.ts';
 import type { RetryOptions, WorkOptions } from './work/options.ts';
@@ -41,8 +41,8 @@ const NEEDS_GROUP = 'To read as a member of a group, call work or consumeGroup.'
 const MANUAL = "Commits are automatic unless you set commit: 'manual'.";
 const ALWAYS_COMMITS = 'A worker commits what is done. For manual commits, call consumeGroup.';
 
-export const SIGNATURES = {
-  connect: signature<ClusterOptions & Record<'token' | 'tokenFile' | 'tls', unknown>>(
+export const NAME_CHECKS = {
+  connect: nameCheck<ClusterOptions & Record<'token' | 'tokenFile' | 'tls', unknown>>(
     'connect has no option',
     {
       url: true,
@@ -57,7 +57,7 @@ export const SIGNATURES = {
     },
     { brokers: 'Use url.', servers: 'Use url.', host: 'Use url.', port: 'Use url.', ssl: 'Use a wss:// url, and tls.' },
   ),
-  producer: signature<ProducerOptions>(
+  producer: nameCheck<ProducerOptions>(
     'producer has no option',
     {
       topic: true,
@@ -74,12 +74,12 @@ export const SIGNATURES = {
     },
     { batchSize: 'Use batchBytes.', timeout: 'Use deliveryTimeoutMs.', retries: 'Use deliveryTimeoutMs.' },
   ),
-  consume: signature<ConsumeOptions>(
+  consume: nameCheck<ConsumeOptions>(
     'consume has no option',
     { ...reading, ...batches, partitions: true, offsets: true, topicId: true },
     { ...readingAdvice, group: NEEDS_GROUP, groupId: NEEDS_GROUP, commit: NEEDS_GROUP, autoCommit: NEEDS_GROUP },
   ),
-  consumeGroup: signature<GroupConsumeOptions>(
+  consumeGroup: nameCheck<GroupConsumeOptions>(
     'consumeGroup has no option',
     { ...membership, ...batches, commit: true },
     {
@@ -89,7 +89,7 @@ export const SIGNATURES = {
       concurrency: 'To handle records concurrently, call work.',
     },
   ),
-  work: signature<WorkOptions>(
+  work: nameCheck<WorkOptions>(
     'work has no option',
     { ...membership, concurrency: true, order: true, retry: true, deadLetter: true, schema: true, onError: true },
     {
@@ -102,10 +102,10 @@ export const SIGNATURES = {
       dlq: 'Use deadLetter.',
     },
   ),
-  retry: signature<RetryOptions>(
+  retry: nameCheck<RetryOptions>(
     'retry has no option',
     { attempts: true, delayMs: true, maxDelayMs: true },
     { retries: 'Use attempts.', backoff: 'Use delayMs and maxDelayMs.' },
   ),
-  table: signature<TableOptions>('table has no option', { topic: true, onChange: true, signal: true }),
+  table: nameCheck<TableOptions>('table has no option', { topic: true, onChange: true, signal: true }),
 } as const;
