@@ -59,7 +59,7 @@ export function peekFrame(message: Uint8Array): { id: number; header: Uint8Array
   return { id: readUint32(message, 1), header: message.subarray(PREFIX_BYTES, PREFIX_BYTES + readUint32(message, 5)) };
 }
 
-export function decodeFrame(message: Uint8Array): Frame {
+export function decodeFrame(message: Uint8Array, parse: (json: string) => unknown = JSON.parse): Frame {
   if (message.length < PREFIX_BYTES) throw malformed(`it has ${message.length} bytes, fewer than its prefix`);
   const kind = message[0] as Kind;
   if (kind < Kind.request || kind > Kind.cancel) throw malformed(`its kind is ${kind}`);
@@ -70,7 +70,7 @@ export function decodeFrame(message: Uint8Array): Frame {
   }
   let header: unknown;
   try {
-    header = JSON.parse(decoder.decode(message.subarray(PREFIX_BYTES, end)));
+    header = parse(decoder.decode(message.subarray(PREFIX_BYTES, end)));
   } catch (error) {
     throw malformed(`its header is not JSON in UTF-8 (${messageOf(error)})`);
   }

@@ -7,6 +7,10 @@ import { LogtopicError } from '../errors.ts';
 export interface Shape<T> {
   /** What is wrong with the value, or `undefined` if nothing is. */
   readonly fault: (value: unknown) => string | undefined;
+  /** What an object or a list may hold. */
+  readonly fields?: Fields;
+  readonly item?: Shape<unknown>;
+  readonly maxLength?: number;
   /** Never set; it only carries the type. */
   readonly type?: { readonly is: T };
 }
@@ -46,15 +50,17 @@ export function oneOf<const T extends string>(...choices: T[]): Shape<T> {
 }
 
 export function optional<T>(shape: Shape<T>): Shape<T | undefined> {
-  return { fault: (value) => (value === undefined ? undefined : shape.fault(value)) };
+  return { ...shape, fault: (value) => (value === undefined ? undefined : shape.fault(value)) };
 }
 
 export function nullable<T>(shape: Shape<T>): Shape<T | null> {
-  return { fault: (value) => (value === null ? undefined : shape.fault(value)) };
+  return { ...shape, fault: (value) => (value === null ? undefined : shape.fault(value)) };
 }
 
 export function list<T>(item: Shape<T>, maxLength: number): Shape<readonly T[]> {
   return {
+    item,
+    maxLength,
     fault(value) {
       if (!Array.isArray(value) || value.length > maxLength) return ` must be a list of at most ${maxLength} items`;
       for (let index = 0; index < value.length; index++) {
@@ -69,6 +75,7 @@ export function list<T>(item: Shape<T>, maxLength: number): Shape<readonly T[]> 
 export function object<F extends Fields>(fields: F): Shape<ObjectOf<F>> {
   const entries = Object.entries(fields);
   return {
+    fields,
     fault(value) {
       if (typeof value !== 'object' || value === null || Array.isArray(value)) return ' must be an object';
       for (const [name, shape] of entries) {

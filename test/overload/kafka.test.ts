@@ -63,7 +63,16 @@ test('requests with the most items and the most bytes: one of each, ten at once,
   const crowd = kafkaCrowd(rig);
   const partitions = listOf(MAX_ITEMS - 1, () => ({ partition: 0, timestamp: -1 }));
   const tiny = batchOf(1);
+  const small = batchOf(680);
   const requests = [
+    encodeRequest(
+      'produce',
+      12,
+      writeOf(
+        'orders',
+        listOf(MAX_ITEMS - 1, () => small),
+      ),
+    ),
     encodeRequest(
       'produce',
       12,

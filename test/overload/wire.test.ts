@@ -52,7 +52,10 @@ test('the largest message: one, ten at once, one of ten times the size, and head
   expect(answers.filter((answer) => !/baseOffset|short of memory/.test(answer))).toEqual([]);
   expect(await send(frameHead(10 * MAX_MESSAGE_BYTES))).toContain('\x03\xf1');
   const objects = wireRequest(1, { op: 'ping', pad: Array.from({ length: MAX_HEADER_BYTES / 3 - 100 }, () => ({})) });
-  for (const answer of await times(10, () => send(objects))) expect(answer).toContain('short of memory');
+  const pong = '\x02\0\0\0\x01\0\0\0\x02{}';
+  expect(await send(objects)).toContain(pong);
+  const pongs = await times(10, () => send(objects));
+  expect(pongs.filter((answer) => !answer.includes(pong) && !answer.includes('short of memory'))).toEqual([]);
   await rig.serves();
   crowd.leave();
   await rig.recovers();

@@ -246,9 +246,9 @@ function describesGroups({ name }: Header, request: unknown): boolean {
 
 /** Of a decoded request, until it is answered. The batches of a write are counted as received bytes. */
 function priceOf(name: ApiName, items: number, frameBytes: number): number {
-  if (name === 'produce') return items * PRICES.kafkaWrite;
+  // Both have a cap, so that the largest request fits beside its own frame.
+  if (name === 'produce') return Math.min(items * PRICES.kafkaWrite, MAX_ITEMS * PRICES.kafkaWrite - frameBytes);
   const listing = name === 'listGroups' || name === 'describeGroups' ? PRICES.listing : 0;
-  // With a cap, so that the largest request fits beside its own frame.
   const texts = Math.min(2 * frameBytes, MAX_MESSAGE_BYTES);
   return Math.max(PRICES.request, listing + items * PRICES.kafkaItem + texts);
 }

@@ -13,7 +13,7 @@ import type { Frame } from '../../../protocol/frame.ts';
 import { isOperation, operations } from '../../../protocol/messages/operations.ts';
 import type { Reply } from '../../../protocol/messages/operations.ts';
 import { peerMessages } from '../../../protocol/messages/peer.ts';
-import { check } from '../../../protocol/messages/shape.ts';
+import { check, object, text } from '../../../protocol/messages/shape.ts';
 import type { Shape } from '../../../protocol/messages/shape.ts';
 import { cancel, newCancellation } from '../../service/session.ts';
 import type { Cancellation, Session } from '../../service/session.ts';
@@ -21,6 +21,7 @@ import type { FileSlice } from '../../system/disk.ts';
 import { REPLICAS } from '../../net/memory-budget.ts';
 import type { Account } from '../../net/memory-budget.ts';
 import { countJsonValues, jsonPrice, PRICES } from '../../net/prices.ts';
+import { parseKnownFields } from './known-fields.ts';
 
 /**
  * Ordinary long polls count for nothing, so that replicas, readers and heartbeats are never held up. What headers have
@@ -33,6 +34,7 @@ const FREE_EXCESS_BYTES = 256 * 1024;
 const SMALL_HEADER_BYTES = 64 * 1024;
 /** The price of a request covers a header of this size. */
 const PLAIN_HEADER_BYTES = 256;
+const NAMED = object({ op: text(100) });
 const LISTINGS = new Set<unknown>(['metadata', 'inspect', 'groupList', 'groupDescribe', 'groupLag', 'groupReset']);
 
 /** Where a connection's answers go. */
@@ -71,15 +73,16 @@ export class WireSession {
     if (this.#closed) return;
     try {
       const { id, header } = peekFrame(message);
-      const price =
-        PRICES.request + (header.length > PLAIN_HEADER_BYTES ? jsonPrice(header.length, countJsonValues(header)) : 0);
+      let price = priceOf(header, header.length > PLAIN_HEADER_BYTES ? countJsonValues(header) : 0);
       const { budget } = this.#account;
-      if (header.length > SMALL_HEADER_BYTES && !budget.allows(this.#account, 'requests', price)) {
+      const fitsWhole = header.length <= SMALL_HEADER_BYTES || budget.allows(this.#account, 'requests', price);
+      if (!fitsWhole && !budget.allows(this.#account, 'requests', priceOf(header, 0))) {
         // A write must not be passed over, and this may be one.
         if (message.length - header.length > PREFIX_BYTES) throw budget.refuse('requests');
         return this.#outlet.send(encodeError(id, budget.refuse('requests')));
       }
-      const frame = decodeFrame(message);
+      const frame = decodeFrame(message, fitsWhole ? JSON.parse : parseRequest);
+      if (!fitsWhole) price = priceOf(header, countValues(frame.header));
       if (frame.kind === Kind.cancel) return cancel(this.#open.get(frame.id));
       if (frame.kind !== Kind.request) throw new LogtopicError('BAD_REQUEST', 'A broker takes requests, not answers.');
       if (this.#open.has(frame.id)) throw new LogtopicError('BAD_REQUEST', `Request id ${frame.id} is still in use.`);
@@ -172,4 +175,20 @@ export class WireSession {
     if (this.#closed) this.#account.add('unanswered', payloadBytes);
     else this.#outlet.hold?.(this.#payloadBytes + Math.max(0, this.#excessBytes - FREE_EXCESS_BYTES));
   }
+}
+
+function priceOf({ length }: Uint8Array, values: number): number {
+  return PRICES.request + (length > PLAIN_HEADER_BYTES ? jsonPrice(length, values) : 0);
+}
+
+/** A header of the allowed size can take more than the whole budget once parsed, but not the fields that we know. */
+function parseRequest(json: string): unknown {
+  const named = parseKnownFields(json, NAMED) as { op?: unknown } | null;
+  return isOperation(named?.op)
+    ? { ...named, ...(parseKnownFields(json, operations[named.op].request) as object) }
+    : named;
+}
+
+function countValues(value: unknown): number {
+  return value instanceof Object ? Object.values(value).reduce((sum: number, each) => sum + countValues(each), 1) : 1;
 }

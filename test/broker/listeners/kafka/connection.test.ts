@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { createNetContext } from '../../../../broker/net/context.ts';
+import { MAX_ITEMS } from '../../../../broker/listeners/kafka/codec/bytes.ts';
 import { Code } from '../../../../broker/listeners/kafka/codec/errors.ts';
 import { KafkaListener } from '../../../../broker/listeners/kafka/listener.ts';
 import type { Limits } from '../../../../broker/net/limits.ts';
@@ -74,6 +75,12 @@ test('writes reach the log without waiting for each other, and are answered in t
   for (const ack of acks.reverse()) ack();
   expect((await answers).map(({ baseOffset }) => baseOffset)).toEqual([0, 1, 2]);
   expect((await versions).error).toBe(0);
+});
+
+test('the smallest broker takes a write that has both the most partitions and the most bytes', async () => {
+  const { wire } = await start(() => ({ reply: { baseOffset: 0 } }), { memoryBytes: 128 * MIB });
+  const partitions = Array(MAX_ITEMS - 1).fill({ partition: 0, records: new Uint8Array(750) });
+  expect(await write(wire, 0, 0, { topics: [{ name: 't', partitions }] })).toMatchObject({ error: Code.NONE });
 });
 
 test('a producer that outruns the log is not read, and loses nothing', async () => {
