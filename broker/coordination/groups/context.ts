@@ -10,7 +10,6 @@ export interface GroupContext {
   readonly system: Pick<System, 'clock' | 'logger'>;
   readonly partitions: Partitions;
   readonly map: GroupMap;
-  readonly ended: AbortSignal;
   readonly timers: Timers;
   readonly nextGeneration: () => string;
 }

@@ -3,7 +3,6 @@ import type { classicMessages } from '../../../protocol/messages/kafka.ts';
 import type { GroupLagRow, groupMessages } from '../../../protocol/messages/group.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
 import { MapLoader } from '../replicated-map/loader.ts';
-import type { Takeover } from '../replicated-map/loader.ts';
 import type { MapMemory as GroupMemory } from '../replicated-map/replicated-map.ts';
 import { Admin } from './admin.ts';
 import type { Caller, GroupContext } from './context.ts';
@@ -48,7 +47,7 @@ export function startGroups(options: GroupsOptions): Groups {
     ...options,
     topic: OFFSETS_TOPIC,
     contents: 'group offsets',
-    build: (takeover) => coordinate(options, takeover),
+    build: (map, startedAt) => coordinate(options, map, startedAt),
   });
   const serve =
     <Q, R>(handle: (coordinator: Coordinator, request: Q, caller: Caller) => Promise<R>) =>
@@ -85,12 +84,12 @@ export function startGroups(options: GroupsOptions): Groups {
   };
 }
 
-function coordinate({ system, partitions }: GroupsOptions, takeover: Takeover<GroupSchema>): Coordinator {
-  const { map, epoch, startedAt, ended } = takeover;
+function coordinate({ system, partitions }: GroupsOptions, map: GroupMap, startedAt: number): Coordinator {
+  const { epoch, openedAt, ended } = map;
   let generations = 0;
   // A restarted leader may resume its epoch. Base 36 keeps the three within the wire's 32 characters.
-  const nextGeneration = (): string => [epoch, map.openedAt, ++generations].map((part) => part.toString(36)).join('.');
-  const context = { system, partitions, map, ended, timers: new Timers(system.clock, ended), nextGeneration };
+  const nextGeneration = (): string => [epoch, openedAt, ++generations].map((part) => part.toString(36)).join('.');
+  const context = { system, partitions, map, timers: new Timers(system.clock, ended), nextGeneration };
   const registry = new Registry(context);
   const native = new NativeCoordinator(context, registry);
   const classic = new ClassicCoordinator(context, registry);

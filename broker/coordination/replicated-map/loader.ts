@@ -10,15 +10,8 @@ export interface LoaderOptions<S extends Schema, T> extends Omit<MapOptions, 'le
   readonly partitions: Pick<Partitions, 'leadership' | 'onEstablished'>;
   /** Its one partition holds the map. */
   readonly topic: string;
-  /** Makes what serves from the map until `ended` aborts. */
-  readonly build: (takeover: Takeover<S>) => T;
-}
-
-export interface Takeover<S extends Schema> {
-  readonly map: ReplicatedMap<S>;
-  readonly epoch: number;
-  readonly startedAt: number;
-  readonly ended: AbortSignal;
+  /** Makes what serves from the map until it has ended. */
+  readonly build: (map: ReplicatedMap<S>, startedAt: number) => T;
 }
 
 interface Load<T> {
@@ -87,18 +80,20 @@ export class MapLoader<S extends Schema, T> {
   async #run(load: Load<T>): Promise<void> {
     const { system, contents, build } = this.#options;
     const { leadership } = load;
-    const { epoch } = leadership;
     const ended = load.end.signal;
     while (!ended.aborted) {
       try {
         const startedAt = system.clock.elapsed();
         const map = await ReplicatedMap.open<S>({ ...this.#options, leadership, ended });
-        if (!ended.aborted) load.built = build({ map, epoch, startedAt, ended });
+        if (!ended.aborted) load.built = build(map, startedAt);
         return;
       } catch (error) {
         if (ended.aborted) return;
         if (messageOf(error) !== messageOf(load.failure)) {
-          system.logger.warn({ epoch, error: messageOf(error) }, `cannot load ${contents}; trying again`);
+          system.logger.warn(
+            { epoch: leadership.epoch, error: messageOf(error) },
+            `cannot load ${contents}; trying again`,
+          );
         }
         load.failure = error;
         await sleep(system.clock, RELOAD_MS, ended).catch(() => undefined);

@@ -1,6 +1,7 @@
 import { batchesIn, endOffset } from '../../../protocol/records/batch.ts';
 import { hasCode, LogtopicError } from '../../../protocol/errors.ts';
 import type { Leadership } from '../../partition/leadership.ts';
+import { readSlice } from '../../system/slice.ts';
 import { CHECKPOINT_KEY, decodeInto } from './format.ts';
 import type { Checkpoint, Entries } from './format.ts';
 
@@ -49,13 +50,7 @@ export async function replay(leadership: Leadership, from: number, to: number): 
 async function read(leadership: Leadership, offset: number, verify: boolean): Promise<Uint8Array> {
   const found = await leadership.fetch({ offset, maxBytes: READ_BYTES, waitMs: 0, verify });
   if (!found) throw new LogtopicError('LEADER_NOT_READY', `Offset ${offset} of its log cannot be read yet.`);
-  const { slice } = found;
-  try {
-    const bytes = new Uint8Array(slice.size);
-    const size = await slice.file.read(bytes, slice.position);
-    if (size > 0 && size === bytes.length) return bytes;
-    throw new LogtopicError('CORRUPT_BATCH', `Its log ends early after offset ${offset}.`);
-  } finally {
-    slice.release();
-  }
+  const bytes = await readSlice(found.slice);
+  if (bytes.length > 0) return bytes;
+  throw new LogtopicError('CORRUPT_BATCH', `Its log ends early after offset ${offset}.`);
 }

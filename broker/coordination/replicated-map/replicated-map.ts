@@ -35,7 +35,9 @@ type Waiter = (error?: LogtopicError) => void;
 export class ReplicatedMap<S extends Schema> {
   /** The log's end once it had committed its first record. No two maps share it, even within one epoch. */
   readonly openedAt: number;
-  readonly #options: MapOptions;
+  readonly epoch: number;
+  readonly ended: AbortSignal;
+  readonly #memory: MapMemory | undefined;
   readonly #journal: Journal;
   readonly #entries: Entries;
   readonly #waiters = new Set<Waiter>();
@@ -44,14 +46,16 @@ export class ReplicatedMap<S extends Schema> {
   #writing = false;
   #bytes = 0;
 
-  private constructor(options: MapOptions, journal: Journal) {
-    this.#options = options;
+  private constructor({ leadership, ended, memory }: MapOptions, journal: Journal) {
+    this.epoch = leadership.epoch;
+    this.ended = ended;
+    this.#memory = memory;
     this.#journal = journal;
     this.#entries = journal.entries;
     this.openedAt = journal.endOffset;
     for (const [key, value] of this.#entries) this.#count(key, undefined, value);
-    options.ended.addEventListener('abort', () => {
-      options.memory?.add(-this.#bytes);
+    ended.addEventListener('abort', () => {
+      memory?.add(-this.#bytes);
       this.#rejectAll(deposed());
     });
   }
@@ -119,21 +123,20 @@ export class ReplicatedMap<S extends Schema> {
 
   /** Throws OVERLOADED unless there is memory for so many more entries. */
   requireRoom(entries: number, forExisting: boolean): void {
-    this.#options.memory?.require(entries * ENTRY_BYTES, forExisting);
+    this.#memory?.require(entries * ENTRY_BYTES, forExisting);
   }
 
   throwIfEnded(): void {
-    if (this.#options.ended.aborted) throw deposed();
+    if (this.ended.aborted) throw deposed();
   }
 
   #count(key: string, before: object | undefined, after: object | undefined): void {
-    const { memory, ended } = this.#options;
-    if (!memory || ended.aborted) return;
+    if (!this.#memory || this.ended.aborted) return;
     const sizeOf = (value: object | undefined): number =>
       value ? ENTRY_BYTES + Buffer.byteLength(key + JSON.stringify(value)) : 0;
     const bytes = sizeOf(after) - sizeOf(before);
     this.#bytes += bytes;
-    memory.add(bytes);
+    this.#memory.add(bytes);
   }
 
   #start(): void {
@@ -144,7 +147,7 @@ export class ReplicatedMap<S extends Schema> {
   }
 
   async #writeRounds(): Promise<void> {
-    while (this.#next.keys.size + this.#next.waiters.size > 0 && !this.#options.ended.aborted) {
+    while (this.#next.keys.size + this.#next.waiters.size > 0 && !this.ended.aborted) {
       const { keys, waiters } = this.#next;
       this.#next = { keys: new Set(), waiters: new Set() };
       await this.#journal.write(keys, this.#rejectAll);

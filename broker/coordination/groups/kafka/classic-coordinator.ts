@@ -139,7 +139,7 @@ export class ClassicCoordinator {
         cancellation.onCancel = undefined;
         resolve(value);
       };
-      const forget = onAbort(this.#context.ended, () => answer(undefined));
+      const forget = onAbort(this.#context.map.ended, () => answer(undefined));
       cancellation.onCancel = () => {
         answer(undefined);
         group.classic?.withdraw(answer, this.#now());

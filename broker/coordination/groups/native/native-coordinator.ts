@@ -31,7 +31,7 @@ export class NativeCoordinator {
   async heartbeat(request: Request<'groupHeartbeat'>, caller: Caller): Promise<Reply<'groupHeartbeat'>> {
     const { member: id, name, known } = request;
     const { cancellation } = caller;
-    const { system, map, ended, nextGeneration } = this.#context;
+    const { system, map, nextGeneration } = this.#context;
     const holder = this.#registry.groups.get(request.group)?.native.named(name);
     const replaces = holder !== undefined && holder.id !== id;
     if (replaces && known !== undefined) throw await map.confirm(cancellation, nameTaken(request));
@@ -46,7 +46,7 @@ export class NativeCoordinator {
       const ms = Math.min(request.waitMs, request.sessionTimeoutMs / 2);
       cancellation.onCancel = member.news.notify;
       try {
-        await member.news.wait(ended, { clock: system.clock, ms });
+        await member.news.wait(map.ended, { clock: system.clock, ms });
       } finally {
         cancellation.onCancel = undefined;
         map.throwIfEnded();
@@ -61,13 +61,9 @@ export class NativeCoordinator {
     });
   }
 
-  commit(request: Request<'groupCommit'>): Reply<'groupCommit'> {
-    const group = this.#registry.groups.get(request.group);
-    const fenced: number[] = [];
-    request.offsets.forEach((commit, index) => {
-      if (!group?.native.commit(request.member, request.sequence, commit)) fenced.push(index);
-    });
-    return { fenced };
+  commit({ group, member, sequence, offsets }: Request<'groupCommit'>): Reply<'groupCommit'> {
+    const native = this.#registry.groups.get(group)?.native;
+    return { fenced: offsets.flatMap((commit, index) => (native?.commit(member, sequence, commit) ? [] : index)) };
   }
 
   leave(request: Request<'groupLeave'>): Reply<'groupLeave'> {

@@ -166,7 +166,7 @@ describe('a loader', () => {
     let leadership = log.elect();
     let established;
     const partitions = { leadership: () => leadership, onEstablished: (listener) => (established = listener) };
-    const loader = new MapLoader({ ...log, partitions, topic: 'stock', contents: 'stock', build: (built) => built });
+    const loader = new MapLoader({ ...log, partitions, topic: 'stock', contents: 'stock', build: (map) => map });
     return { loader, elect: (topic = 'stock') => established(topic, 0, (leadership = log.elect())) };
   }
 
