@@ -123,21 +123,18 @@ export class Admin {
 
   /** Groups with members come first, so that abandoned ones cannot crowd them out. */
   #offsets(): (GroupOffset & { group: string })[] {
+    const { partitions, system } = this.#context;
     const groups = [...this.#registry.groups.values()];
     groups.sort((a, b) => Math.sign(b.memberCount) - Math.sign(a.memberCount));
     const rows: (GroupOffset & { group: string })[] = [];
     for (const group of groups) {
       for (const position of this.#current(group)) {
-        if (!this.#context.partitions.topic(position.record.topic)) continue;
-        if (rows.length < MAX_LAG_ROWS) {
-          rows.push({ group: group.name, ...offsetOf(position) });
-          continue;
-        }
-        if (!this.#warned)
-          this.#context.system.logger.warn({ limit: MAX_LAG_ROWS }, 'lag metrics leave out some groups');
-        this.#warned = true;
-        return rows;
+        if (partitions.topic(position.record.topic)) rows.push({ group: group.name, ...offsetOf(position) });
       }
+      if (rows.length <= MAX_LAG_ROWS) continue;
+      if (!this.#warned) system.logger.warn({ limit: MAX_LAG_ROWS }, 'lag metrics leave out some groups');
+      this.#warned = true;
+      return rows.slice(0, MAX_LAG_ROWS);
     }
     return rows;
   }

@@ -23,3 +23,7 @@ export interface Caller {
 export function groupError(code: ErrorCode, group: string, message: string, details?: object): LogtopicError {
   return new LogtopicError(code, message, { details: { group, ...details } });
 }
+
+export function noRoom(group: string, reason: string): LogtopicError {
+  return groupError('TOO_LARGE', group, `No room for group ${JSON.stringify(group)}: ${reason}`);
+}

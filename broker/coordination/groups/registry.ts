@@ -1,7 +1,7 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { TopicPartition } from '../../../protocol/messages/fields.ts';
 import { MAX_GROUP_PARTITIONS, MAX_GROUPS, MAX_NAME_LENGTH } from '../../../protocol/messages/group.ts';
-import { groupError } from './context.ts';
+import { groupError, noRoom } from './context.ts';
 import type { GroupContext } from './context.ts';
 import { Group } from './group.ts';
 
@@ -44,20 +44,19 @@ export class Registry {
   /** Gives the group, made if need be, unless the limits leave no room for these positions and so many more members. */
   admit(name: string, positions: readonly TopicPartition[], members = 0): Group {
     const existing = this.#groups.get(name);
-    const refuse = (reason: string): LogtopicError =>
-      groupError('TOO_LARGE', name, `No room for group ${JSON.stringify(name)}: ${reason}`);
     const tidy = 'Delete unused groups with "logtopic groups delete", and give short-lived ones an expiry.';
-    if (!existing && this.#groups.size >= MAX_GROUPS) throw refuse(`a broker set has at most ${MAX_GROUPS}. ${tidy}`);
+    if (!existing && this.#groups.size >= MAX_GROUPS)
+      throw noRoom(name, `a broker set has at most ${MAX_GROUPS}. ${tidy}`);
     const added = positions.filter((at) => !existing?.positions.get(at)).length;
     const span = (existing?.positions.size ?? 0) + added;
     if (span > MAX_GROUP_PARTITIONS) {
-      throw refuse(`it would span ${span} partitions, and the limit is ${MAX_GROUP_PARTITIONS}. Split it up.`);
+      throw noRoom(name, `it would span ${span} partitions, and the limit is ${MAX_GROUP_PARTITIONS}. Split it up.`);
     }
     // Members get some headroom, so that the groups there are can still restart when no new one fits.
     const limit = existing && added === 0 ? MAX_RECORDS * 1.1 : MAX_RECORDS;
     const records = added + members + (existing ? 0 : 1);
     if (records > 0 && this.#context.map.size + records > limit) {
-      throw refuse(`a broker set keeps at most ${MAX_RECORDS} groups, members and offsets together. ${tidy}`);
+      throw noRoom(name, `a broker set keeps at most ${MAX_RECORDS} groups, members and offsets together. ${tidy}`);
     }
     if (records > 0) this.#context.map.requireRoom(records, limit > MAX_RECORDS);
     if (existing) return existing;

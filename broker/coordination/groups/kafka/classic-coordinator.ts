@@ -1,9 +1,8 @@
 import { onAbort } from '../../../../util/abort.ts';
 import type { ClassicFault } from '../../../../protocol/messages/kafka.ts';
-import type { LogtopicError } from '../../../../protocol/errors.ts';
 import type { Reply, Request } from '../../../../protocol/messages/operations.ts';
 import { ClassicGroup } from './classic-group.ts';
-import { groupError } from '../context.ts';
+import { noRoom } from '../context.ts';
 import type { Caller, GroupContext } from '../context.ts';
 import type { Group } from '../group.ts';
 import type { ClassicMemberRecord } from '../records.ts';
@@ -74,11 +73,9 @@ export class ClassicCoordinator {
 
   leave(request: Request<'classicLeave'>): Reply<'classicLeave'> {
     const group = this.#registry.groups.get(request.group);
-    const classic = group?.classic;
-    const faults = request.members.map((who) =>
-      classic ? (classic.leave(who, this.#now()) ?? null) : 'UNKNOWN_MEMBER_ID',
-    );
-    if (group && classic) this.#schedule(group);
+    if (!group?.classic) return { faults: request.members.map(() => 'UNKNOWN_MEMBER_ID') };
+    const faults = request.members.map((who) => group.classic!.leave(who, this.#now()) ?? null);
+    this.#schedule(group);
     return { faults };
   }
 
@@ -179,11 +176,12 @@ export class ClassicCoordinator {
   /** Throws TOO_LARGE unless there is room to keep each of these. */
   #reserve(group: string, values: readonly unknown[]): void {
     if (values.length === 0) return;
-    const refuse = (why: string): LogtopicError =>
-      groupError('TOO_LARGE', group, `No room in group ${JSON.stringify(group)}: ${why}`);
     const sizes = values.map(sizeOf);
     if (sizes.some((size) => size > MAX_MEMBER_BYTES)) {
-      throw refuse(`a subscription or an assignment may take ${MAX_MEMBER_BYTES} bytes. Read fewer topics in it.`);
+      throw noRoom(
+        group,
+        `a subscription or an assignment may take ${MAX_MEMBER_BYTES} bytes. Read fewer topics in it.`,
+      );
     }
     const bytes = sizes.reduce((sum, size) => sum + size, 0);
     if (this.#heldBytes + bytes > MAX_HELD_BYTES && this.#now() - this.#countedAt > 1000) {
@@ -195,7 +193,7 @@ export class ClassicCoordinator {
       }
     }
     if (this.#heldBytes + bytes > MAX_HELD_BYTES) {
-      throw refuse(`Kafka groups may keep ${MAX_HELD_BYTES} bytes of metadata in all. Delete unused groups.`);
+      throw noRoom(group, `Kafka groups may keep ${MAX_HELD_BYTES} bytes of metadata in all. Delete unused groups.`);
     }
     this.#context.map.requireRoom(values.length, true);
     this.#heldBytes += bytes;

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { TopicPartition } from '../../../../protocol/messages/fields.ts';
 import type { GroupGrant, GroupTarget } from '../../../../protocol/messages/group.ts';
 import type { Request } from '../../../../protocol/messages/operations.ts';
@@ -7,9 +8,7 @@ import type { GroupContext } from '../context.ts';
 import type { Position, Positions } from '../offsets/positions.ts';
 import type { MemberRecord } from '../records.ts';
 
-export interface TopicShape {
-  readonly topic: string;
-  readonly topicId: string;
+export interface TopicShape extends Omit<TopicPartition, 'partition'> {
   readonly partitions: number;
 }
 
@@ -219,10 +218,5 @@ export function partitionsOf({ topic, topicId, partitions }: TopicShape): TopicP
 }
 
 function sameMember(a: MemberRecord, b: MemberRecord): boolean {
-  return (
-    a.name === b.name &&
-    a.sessionTimeoutMs === b.sessionTimeoutMs &&
-    a.topics.length === b.topics.length &&
-    a.topics.every((topic, index) => topic === b.topics[index])
-  );
+  return a.name === b.name && a.sessionTimeoutMs === b.sessionTimeoutMs && isDeepStrictEqual(a.topics, b.topics);
 }

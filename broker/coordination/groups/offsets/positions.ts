@@ -1,9 +1,7 @@
 import type { TopicPartition } from '../../../../protocol/messages/fields.ts';
 import type { GroupMap, PositionRecord } from '../records.ts';
 
-export interface Position {
-  readonly topicId: string;
-  readonly partition: number;
+export interface Position extends Omit<TopicPartition, 'topic'> {
   record: PositionRecord;
   /** Which native member should own it. Not stored: it follows from the members and the owners. */
   target?: string | undefined;
