@@ -24,6 +24,8 @@ const LATENCY_BUCKETS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0
 const LOOP_PROBE_MS = 100;
 const ELECTION_CAUSES = ['failover', 'hand-over', 'survey', 'recover'];
 
+const inSeconds = (ms: number | undefined): number | null => (ms === undefined ? null : ms / 1000);
+
 const BROKER: Column<Observed>[] = [
   ['ready', 'Whether the broker is ready, as /readyz says.', ({ report }) => report?.ready ?? false],
   ['disk_size_bytes', 'Size of the data volume.', ({ report }) => report?.disk.totalBytes ?? null],
@@ -31,7 +33,7 @@ const BROKER: Column<Observed>[] = [
   [
     'clock_skew_seconds',
     "How far the wall clock is ahead of the other brokers', or of running time where there are none.",
-    ({ report }) => (report?.clock ? report.clock.skewMs / 1000 : null),
+    ({ report }) => inSeconds(report?.clock?.skewMs),
   ],
   ['clock_trusted', 'Whether data ages by the wall clock.', ({ report }) => report?.clock?.trusted ?? null],
   ['inbound_buffered_bytes', 'Received and not yet answered.', ({ inboundBytes }) => inboundBytes ?? null],
@@ -39,12 +41,12 @@ const BROKER: Column<Observed>[] = [
   [
     'certificate_start_timestamp_seconds',
     'When the TLS certificate in use became valid, since 1970.',
-    ({ certificateStartsAt }) => (certificateStartsAt === undefined ? null : certificateStartsAt / 1000),
+    ({ certificateStartsAt }) => inSeconds(certificateStartsAt),
   ],
   [
     'certificate_expiry_timestamp_seconds',
     'When the TLS certificate in use expires, since 1970.',
-    ({ certificateExpiresAt }) => (certificateExpiresAt === undefined ? null : certificateExpiresAt / 1000),
+    ({ certificateExpiresAt }) => inSeconds(certificateExpiresAt),
   ],
   ['process_resident_memory_bytes', 'Resident memory of the process.', () => process.memoryUsage.rss()],
   ['process_peak_resident_memory_bytes', 'Most resident memory so far.', () => process.resourceUsage().maxRSS * 1024],

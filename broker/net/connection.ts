@@ -27,7 +27,7 @@ export abstract class Connection {
   #releaseBudget: (() => void) | undefined;
   #framer: Framer | undefined;
   #ending = false;
-  readonly #ticks = { silent: 0, stalled: 0, finishing: 0, ending: 0 };
+  readonly #ticks = { silent: 0, stalled: 0, ending: 0 };
   #unblockedAtLastTick = 0;
 
   constructor(context: NetContext, socket: Socket, account: Account) {
@@ -78,11 +78,10 @@ export abstract class Connection {
     const fault = this.paused ? undefined : this.faultOfSilence(isReading);
     ticks.silent = fault ? ticks.silent + 1 : 0;
     ticks.stalled = blocked && !isReading ? ticks.stalled + 1 : 0;
-    ticks.finishing = this.budget.isFinishing(this.#share) ? ticks.finishing + 1 : 0;
     if (this.#ending && ++ticks.ending * limits.tickMs > limits.handshakeMs) this.socket.destroy();
     else if (ticks.stalled > limits.silenceTicks) this.drop('stalled', 'it has stopped reading');
     else if (ticks.silent > limits.silenceTicks) this.drop('silent', fault!);
-    else if (ticks.finishing > limits.lastTurnTicks) this.drop('stalled', 'others wait for its unfinished message');
+    else if (this.budget.overstays(this.#share)) this.drop('stalled', 'others wait for its unfinished message');
   }
 
   /** Starts with `head`, which was read before the protocol took over. */

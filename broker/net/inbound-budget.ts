@@ -16,6 +16,7 @@ export class InboundShare {
   readonly account: Account;
   /** False for a socket that is read without a stream. */
   readsAhead = true;
+  finishingTicks = 0;
   #aheadBytes = 0;
 
   constructor(account: Account, wake: () => void) {
@@ -116,8 +117,10 @@ export class InboundBudget {
     return this.bytes < this.#limit && this.#arriving + bytes <= this.#limit / 4;
   }
 
-  isFinishing(share: InboundShare): boolean {
-    return this.#finishing === share && this.#waiting.size > 0;
+  /** Call it once a tick. It says whether others have waited too long for the share's unfinished message. */
+  overstays(share: InboundShare): boolean {
+    share.finishingTicks = this.#finishing === share && this.#waiting.size > 0 ? share.finishingTicks + 1 : 0;
+    return share.finishingTicks > this.#limits.lastTurnTicks;
   }
 
   /** Records the share's new size, and says whether its connection may be read. */

@@ -1,7 +1,7 @@
 import type { EventEmitter } from 'node:events';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { PRICES } from './prices.ts';
-import { WorkQueue } from './work-queue.ts';
+import { tally, WorkQueue } from './work-queue.ts';
 import type { Reservation } from './work-queue.ts';
 
 /** What callers can make a broker hold. */
@@ -180,8 +180,8 @@ export class MemoryBudget {
 
   /** For a connection that has shown who it is. */
   reassign(account: Account, caller: string): void {
-    this.#count(account.caller, -account.bytes);
-    this.#count((account.caller = caller), account.bytes);
+    tally(this.#byCaller, account.caller, -account.bytes);
+    tally(this.#byCaller, (account.caller = caller), account.bytes);
   }
 
   /** Counts a refusal, and gives the error for it. */
@@ -213,7 +213,7 @@ export class MemoryBudget {
     account.bytes += bytes;
     this.#bytes += bytes;
     this.#byUse[use] += bytes;
-    this.#count(account.caller, bytes);
+    tally(this.#byCaller, account.caller, bytes);
     if (use === 'arriving' || use === 'unsent') {
       const was = account.sheddable > SHED_FROM_BYTES;
       const is = (account.sheddable += bytes) > SHED_FROM_BYTES;
@@ -226,12 +226,6 @@ export class MemoryBudget {
     this.#shedAbove = Infinity;
     // Not at once, since the caller may be in the middle of a write.
     queueMicrotask(() => this.#shed());
-  }
-
-  #count(caller: string, bytes: number): void {
-    const total = (this.#byCaller.get(caller) ?? 0) + bytes;
-    if (total === 0) this.#byCaller.delete(caller);
-    else this.#byCaller.set(caller, total);
   }
 
   #discard(bytes: number): void {

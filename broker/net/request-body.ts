@@ -32,11 +32,7 @@ export async function withBody<T>(
         throttle();
       };
       account.shed = () => reject(memory.refuse('arriving'));
-      let finishingTicks = 0;
-      watch = setInterval(() => {
-        finishingTicks = budget.isFinishing(share) ? finishingTicks + 1 : 0;
-        if (finishingTicks > limits.lastTurnTicks) request.destroy();
-      }, limits.tickMs);
+      watch = setInterval(() => budget.overstays(share) && request.destroy(), limits.tickMs);
       const lost = (): void => reject(new LogtopicError('CONNECTION_LOST', 'The request ended before its body did.'));
       if (request.destroyed) return lost();
       request.on('data', receive).on('end', resolve).on('close', lost);

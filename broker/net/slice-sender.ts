@@ -77,8 +77,7 @@ export class SliceSender {
     const direct = this.#sendfile && source !== 'unknown' && !('encrypted' in sink.socket);
     if (!direct) await copy(sink, head, slice);
     // Read-ahead makes much of a replay look cached, but it still has no claim on the event loop.
-    else if (source === 'cache' && !slice.old) await sendCached(sink, head, slice);
-    else await sendCold(sink, head, slice);
+    else await sendFile(sink, head, slice, source === 'cache' && !slice.old);
     this.#meter.sent(direct ? 'sendfile' : 'copy', source, slice.size, (performance.now() - startedAt) / 1000);
     if (slice.old) await forget(slice);
   }
@@ -134,36 +133,27 @@ function fileOf(slice: FileSlice): number {
   return slice.file.descriptor;
 }
 
-async function sendCached(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
-  const taken = sendAhead(descriptorOf(sink.socket), head);
+async function sendFile(sink: Sink, head: Uint8Array, slice: FileSlice, onEventLoop: boolean): Promise<void> {
+  const taken = onEventLoop ? sendAhead(descriptorOf(sink.socket), head) : 'full';
   if (taken !== head.length) await sink.write(head.subarray(taken === 'full' ? 0 : taken));
   const end = slice.position + slice.size;
   for (let at = slice.position; at < end;) {
-    const sent = sendFileNow(descriptorOf(sink.socket), fileOf(slice), at, end - at);
+    const sent = onEventLoop
+      ? sendFileNow(descriptorOf(sink.socket), fileOf(slice), at, end - at)
+      : await sendCold(sink.socket, slice, at, end - at);
     if (sent !== 'full') at += sent;
     if (at === end) return;
     const nudge = Buffer.allocUnsafe(Math.min(NUDGE_BYTES, end - at));
-    if (readSync(fileOf(slice), nudge, 0, nudge.length, at) < nudge.length) throw new ShortFileError(slice);
-    at += nudge.length;
+    const count = onEventLoop ? readSync(fileOf(slice), nudge, 0, nudge.length, at) : await slice.file.read(nudge, at);
+    if (count < nudge.length) throw new ShortFileError(slice);
+    at += count;
     await sink.write(nudge);
   }
 }
 
-async function sendCold(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
-  await sink.write(head);
-  const end = slice.position + slice.size;
-  for (let at = slice.position; at < end;) {
-    // After a failure the plain read goes on: it needs no descriptor, and tells the log if the disk is at fault.
-    const sent = await coldLimiter.run(() =>
-      sendOnCopies(descriptorOf(sink.socket), fileOf(slice), at, end - at).catch((): Sent => 0),
-    );
-    if (sent !== 'full') at += sent;
-    if (at === end) return;
-    const nudge = Buffer.allocUnsafe(Math.min(NUDGE_BYTES, end - at));
-    if ((await slice.file.read(nudge, at)) < nudge.length) throw new ShortFileError(slice);
-    at += nudge.length;
-    await sink.write(nudge);
-  }
+/** After a failure the plain read goes on: it needs no descriptor, and tells the log if the disk is at fault. */
+function sendCold(socket: Socket, slice: FileSlice, at: number, size: number): Promise<Sent> {
+  return coldLimiter.run(() => sendOnCopies(descriptorOf(socket), fileOf(slice), at, size).catch((): Sent => 0));
 }
 
 /** The other thread gets descriptors of its own, which still name the same socket and file if ours are closed. */

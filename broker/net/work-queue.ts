@@ -50,6 +50,13 @@ export class Reservation {
   }
 }
 
+/** A caller that holds nothing has no entry. */
+export function tally(byCaller: Map<string, number>, caller: string, bytes: number): void {
+  const total = (byCaller.get(caller) ?? 0) + bytes;
+  if (total === 0) byCaller.delete(caller);
+  else byCaller.set(caller, total);
+}
+
 /** Jobs of one size class: those that wait, by caller, and what the running ones hold. */
 class Jobs {
   /** The caller that was served last is at the end. */
@@ -58,9 +65,7 @@ class Jobs {
   bytes = 0;
 
   count(caller: string, bytes: number): void {
-    const total = (this.held.get(caller) ?? 0) + bytes;
-    if (total === 0) this.held.delete(caller);
-    else this.held.set(caller, total);
+    tally(this.held, caller, bytes);
     this.bytes += bytes;
   }
 

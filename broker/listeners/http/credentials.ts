@@ -8,12 +8,11 @@ import type { Upgrade } from './responses.ts';
 
 const CLOSING_MS = 2000;
 /** The page may have sent its first request by the time it is told. */
-const refusing = new WebSocketServer({
-  noServer: true,
-  clientTracking: false,
-  maxPayload: 16 * 1024,
-  handleProtocols: chooseSubprotocol,
-});
+const refusing = webSocketServer(16 * 1024);
+
+export function webSocketServer(maxPayload: number): WebSocketServer {
+  return new WebSocketServer({ noServer: true, clientTracking: false, maxPayload, handleProtocols: chooseSubprotocol });
+}
 
 /** Never from the URL, which ends up in logs and histories. */
 export function tokenIn(headers: IncomingHttpHeaders): string | undefined {

@@ -1,7 +1,7 @@
 import { createServer } from 'node:http';
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { WebSocketServer } from 'ws';
+import type { WebSocketServer } from 'ws';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../../protocol/frame.ts';
 import { Acceptor } from '../../net/acceptor.ts';
@@ -18,7 +18,7 @@ import type { Serve } from '../websocket/connection.ts';
 import { pipeTo } from '../wire/pipe.ts';
 import { WireSession } from '../wire/session.ts';
 import { serveConsole } from './console.ts';
-import { chooseSubprotocol, isFromPage, refuseOverWebSocket, tokenIn } from './credentials.ts';
+import { isFromPage, refuseOverWebSocket, tokenIn, webSocketServer } from './credentials.ts';
 import { serveHealth } from './health.ts';
 import type { OriginPolicy } from './origins.ts';
 import {
@@ -53,9 +53,7 @@ export class HttpListener {
     this.#context = context;
     this.#origins = origins;
     this.#readerLimits = { ...limits, outboundPauseBytes: limits.jsonReaderPauseBytes };
-    const accepting = (maxPayload: number): WebSocketServer =>
-      new WebSocketServer({ noServer: true, clientTracking: false, maxPayload, handleProtocols: chooseSubprotocol });
-    this.#webSockets = { binary: accepting(MAX_MESSAGE_BYTES), text: accepting(limits.jsonMessageBytes) };
+    this.#webSockets = { binary: webSocketServer(MAX_MESSAGE_BYTES), text: webSocketServer(limits.jsonMessageBytes) };
     this.#server = createServer({
       headersTimeout: limits.handshakeMs,
       requestTimeout: limits.requestMs,
@@ -144,10 +142,10 @@ export class HttpListener {
     const json = await this.#jsonRoutes(backend);
     if (request.socket.destroyed) return;
     const exchange = exchangeOf(request, response);
-    const authenticated = new AuthenticatedSession(backend, caller, request, exchange, this.#context);
+    const client = new AuthenticatedSession(backend, caller, request, exchange, this.#context);
     exchange.on('close', this.#acceptor.pending.pass(request.socket));
     exchange.on('close', this.#context.meter.connected('post'));
-    await json.post(authenticated, target, request, response);
+    await json.post(client, target, request, response);
   }
 
   async #upgrade(upgrade: Upgrade): Promise<void> {
@@ -158,24 +156,18 @@ export class HttpListener {
       return refuseUpgrade(upgrade.socket, error, 404);
     }
     const backend = this.#admit();
-    const authenticated = await this.#openSession(backend, upgrade);
-    if (!authenticated) return;
+    const client = await this.#openSession(backend, upgrade);
+    if (!client) return;
     if (target.route !== 'wire') {
       const json = await this.#jsonRoutes(backend);
       const serve =
-        target.route === 'produce'
-          ? json.produce(authenticated, target)
-          : await json.consume(authenticated, target, upgrade.socket);
-      return this.#accept(target.route, authenticated, upgrade, serve);
+        target.route === 'produce' ? json.produce(client, target) : await json.consume(client, target, upgrade.socket);
+      return this.#accept(target.route, client, upgrade, serve);
     }
     const asked = target.query.get('broker');
     if (asked === null || asked === String(backend.broker)) {
-      return this.#accept(
-        'wire',
-        authenticated,
-        upgrade,
-        (connection) => new WireSession(authenticated.session, authenticated.account, connection),
-      );
+      const { session, account } = client;
+      return this.#accept('wire', client, upgrade, (connection) => new WireSession(session, account, connection));
     }
     const url = /^\d{1,4}$/.test(asked) ? backend.urlOf(Number(asked)) : undefined;
     if (url === undefined) {
@@ -183,7 +175,7 @@ export class HttpListener {
       throw new LogtopicError('BAD_REQUEST', message);
     }
     upgrade.socket.on('close', this.#context.meter.connected('pipe'));
-    pipeTo(Number(asked), url, upgrade, authenticated);
+    pipeTo(Number(asked), url, upgrade, client);
   }
 
   /** Gives nothing if the caller has gone, or has been refused already. */
@@ -192,9 +184,9 @@ export class HttpListener {
     try {
       const caller = await this.#authenticate(backend, request);
       if (socket.destroyed) return undefined;
-      const authenticated = new AuthenticatedSession(backend, caller, request, socket, this.#context);
+      const client = new AuthenticatedSession(backend, caller, request, socket, this.#context);
       this.#acceptor.pending.pass(socket);
-      return authenticated;
+      return client;
     } catch (cause) {
       if (!isFromPage(request.headers)) throw cause;
       refuseOverWebSocket(upgrade, this.#refused(cause));
@@ -202,16 +194,16 @@ export class HttpListener {
     }
   }
 
-  #accept(route: Route, authenticated: AuthenticatedSession, upgrade: Upgrade, serve: Serve): void {
+  #accept(route: Route, client: AuthenticatedSession, upgrade: Upgrade, serve: Serve): void {
     if (upgrade.socket.destroyed) return;
     this.#admit();
-    const { context } = authenticated;
+    const { context } = client;
     const limits = route === 'consume' ? this.#readerLimits : context.limits;
-    const connection = new WebSocketConnection({ ...context, limits }, upgrade.socket, authenticated.account);
+    const connection = new WebSocketConnection({ ...context, limits }, upgrade.socket, client.account);
     upgrade.socket.on('close', context.meter.connected(route));
     this.#acceptor.watch(connection);
     connection.accept(this.#webSockets[route === 'wire' ? 'binary' : 'text'], upgrade, route === 'wire', serve);
-    authenticated.onEnded((error) => {
+    client.onEnded((error) => {
       if (route !== 'wire') connection.sendTexts([JSON.stringify(errorBody(error))]);
       connection.fail(error);
     });
