@@ -1,5 +1,4 @@
 import { giveBack, takeBuffer } from '../../util/buffer-pool.ts';
-import type { Intake } from './socket-internals.ts';
 
 const BLOCK_BYTES = 32 * 1024;
 /** A longer message is rare enough to be copied once more. */
@@ -10,7 +9,7 @@ const MAX_RESERVED_BYTES = 4 * 1024 * 1024;
  * Where there is memory to spare a message gets its whole buffer at once, so that the socket can read straight into it.
  * Otherwise it gets a block at a time: a length that is only claimed costs little.
  */
-export abstract class Framer implements Intake {
+export abstract class Framer {
   readonly #mayReserve: (bytes: number) => boolean;
   /** Empty between messages. */
   #blocks: Uint8Array[] = [];
@@ -33,15 +32,18 @@ export abstract class Framer implements Intake {
     return this.#capacity;
   }
 
+  /** Where the next read may go directly, if anywhere. */
   room(): Uint8Array | undefined {
     const free = this.#capacity - this.#filled;
     return free >= BLOCK_BYTES ? this.#blocks.at(-1)!.subarray(-free) : undefined;
   }
 
+  /** This many bytes were put at the start of `room()`. */
   filled(count: number): void {
     if (!this.#ignoring) this.#advance(count);
   }
 
+  /** The bytes are good only during this call. */
   received(bytes: Uint8Array): void {
     for (let at = 0; at < bytes.length && !this.#ignoring;)
       at = this.#blocks.length === 0 ? this.readHeader(bytes, at) : this.#copy(bytes, at);

@@ -38,7 +38,10 @@ export class InboundShare {
   }
 }
 
-interface Totals {
+/** What the budgets of all identities have in common. */
+interface Shared {
+  readonly limits: Limits;
+  readonly memory: MemoryBudget;
   bytes: number;
   /** How many budgets hold any. */
   busy: number;
@@ -51,24 +54,21 @@ const LEAST_PART = 1 / 16;
 
 /** One budget for each identity, each an equal part of the whole, so that one that stalls holds up only itself. */
 export class InboundBudgets {
-  readonly #limits: Limits;
-  readonly #memory: MemoryBudget;
-  readonly #totals: Totals = { bytes: 0, busy: 0 };
+  readonly #shared: Shared;
   readonly #byName = new Map<string | undefined, { budget: InboundBudget; users: number }>();
 
   constructor(limits: Limits, memory: MemoryBudget) {
-    this.#memory = memory;
-    this.#limits = limits;
+    this.#shared = { limits, memory, bytes: 0, busy: 0 };
   }
 
   get bytes(): number {
-    return this.#totals.bytes;
+    return this.#shared.bytes;
   }
 
   /** Callers without a name share one. */
   lease(name: string | undefined): { budget: InboundBudget; release: () => void } {
     const entry = this.#byName.get(name) ?? {
-      budget: new InboundBudget(this.#limits, this.#memory, this.#totals, name !== undefined),
+      budget: new InboundBudget(this.#shared, name !== undefined),
       users: 0,
     };
     this.#byName.set(name, entry);
@@ -85,9 +85,7 @@ export class InboundBudgets {
 
 /** Decides which connections may be read, so that received bytes stay bounded for each and for the broker. */
 export class InboundBudget {
-  readonly #limits: Limits;
-  readonly #memory: MemoryBudget;
-  readonly #totals: Totals;
+  readonly #shared: Shared;
   readonly #ofOneCaller: boolean;
   readonly #waiting = new Set<InboundShare>();
   #arriving = 0;
@@ -95,10 +93,8 @@ export class InboundBudget {
   /** Half-received messages alone can fill the budget. Then one at a time gets to finish, or none ever would. */
   #finishing: InboundShare | undefined;
 
-  constructor(limits: Limits, memory: MemoryBudget, totals: Totals, ofOneCaller: boolean) {
-    this.#memory = memory;
-    this.#limits = limits;
-    this.#totals = totals;
+  constructor(shared: Shared, ofOneCaller: boolean) {
+    this.#shared = shared;
     this.#ofOneCaller = ofOneCaller;
   }
 
@@ -107,9 +103,9 @@ export class InboundBudget {
   }
 
   get #limit(): number {
-    const { limit, bytes } = this.#memory;
-    const room = Math.max(LEVELS.roomy * limit - (bytes - this.#totals.bytes), LEAST_PART * limit);
-    return Math.min(this.#limits.inboundBytes, room) / Math.max(1, this.#totals.busy);
+    const { limits, memory, bytes, busy } = this.#shared;
+    const room = Math.max(LEVELS.roomy * memory.limit - (memory.bytes - bytes), LEAST_PART * memory.limit);
+    return Math.min(limits.inboundBytes, room) / Math.max(1, busy);
   }
 
   /** Memory that is set aside for what has yet to arrive must leave room for those who do send. */
@@ -120,7 +116,7 @@ export class InboundBudget {
   /** Call it once a tick. It says whether others have waited too long for the share's unfinished message. */
   overstays(share: InboundShare): boolean {
     share.finishingTicks = this.#finishing === share && this.#waiting.size > 0 ? share.finishingTicks + 1 : 0;
-    return share.finishingTicks > this.#limits.lastTurnTicks;
+    return share.finishingTicks > this.#shared.limits.lastTurnTicks;
   }
 
   /** Records the share's new size, and says whether its connection may be read. */
@@ -130,15 +126,15 @@ export class InboundBudget {
     const before = this.bytes;
     this.#arriving += arriving - share.arriving;
     this.#pending += pending - share.pending;
-    this.#totals.bytes += this.bytes - before;
-    this.#totals.busy += Math.sign(this.bytes) - Math.sign(before);
+    this.#shared.bytes += this.bytes - before;
+    this.#shared.busy += Math.sign(this.bytes) - Math.sign(before);
     share.resize(arriving, pending);
     if (freed) this.#wakeOthers(share);
 
-    const { inboundBytesPerConnection, inboundReserveBytes } = this.#limits;
+    const { inboundBytesPerConnection, inboundReserveBytes } = this.#shared.limits;
     const full = pending >= inboundBytesPerConnection;
     // The reserve shields connections from other callers. It must not let one caller's many connections add up.
-    const small = this.#ofOneCaller || this.#memory.isAbove('bulk');
+    const small = this.#ofOneCaller || this.#shared.memory.isAbove('bulk');
     const reserve = small ? Math.min(SMALL_RESERVE_BYTES, inboundReserveBytes) : inboundReserveBytes;
     const admitted = !full && ((pending === 0 && arriving <= reserve) || this.#admits(share));
     if (admitted || full) this.#waiting.delete(share);

@@ -136,8 +136,8 @@ export class Outbox implements Sink {
   }
 }
 
-function release(part: Part): void {
-  if (!(part instanceof Uint8Array)) part.release();
+export function release(part: Part | undefined): void {
+  if (!(part instanceof Uint8Array)) part?.release();
 }
 
 /** Joins the small parts from `start` on. Gives their bytes, and the index of the first part left out. */

@@ -1,15 +1,6 @@
 // All that the broker uses of a socket beyond Node's public interface. Its test fails if Node changes any of it.
 import type { Socket } from 'node:net';
-
-/** What a socket is read for. */
-export interface Intake {
-  /** Where the next read may go directly. It must stay so until the next call of either method below. */
-  room(): Uint8Array | undefined;
-  /** This many bytes were put at the start of `room()`. */
-  filled(count: number): void;
-  /** The next bytes, which are good only during this call. */
-  received(bytes: Uint8Array): void;
-}
+import type { Framer } from './framer.ts';
 
 /** All sockets share it, since each read is dealt with before the next is made. */
 const scratch = new Uint8Array(64 * 1024);
@@ -21,9 +12,13 @@ type WithHandle = Socket & { _handle?: { fd?: number; useUserBuffer?: (buffer: U
  * offers that as `onread`, but only for sockets that it dials, so this sets the same fields on an accepted one. Under
  * TLS, or where they have changed, it takes `data` events and gives false.
  */
-export function readInto(socket: Socket, intake: Intake, afterRead: () => void): boolean {
+export function readInto(
+  socket: Socket,
+  framer: Pick<Framer, 'room' | 'filled' | 'received'>,
+  afterRead: () => void,
+): boolean {
   const received = (bytes: Uint8Array): void => {
-    intake.received(bytes);
+    framer.received(bytes);
     afterRead();
   };
   const handle = (socket as WithHandle)._handle;
@@ -38,11 +33,11 @@ export function readInto(socket: Socket, intake: Intake, afterRead: () => void):
   for (let chunk; socket.readableLength > 0 && (chunk = socket.read() as Buffer | null);) received(chunk);
   const fields = socket as unknown as Record<symbol, unknown>;
   fields[callback] = (count: number, into: Uint8Array): void => {
-    if (into === scratch) intake.received(scratch.subarray(0, count));
-    else intake.filled(count);
+    if (into === scratch) framer.received(scratch.subarray(0, count));
+    else framer.filled(count);
     afterRead();
   };
-  fields[next] = (): Uint8Array => intake.room() ?? scratch;
+  fields[next] = (): Uint8Array => framer.room() ?? scratch;
   fields[buffer] = scratch;
   handle.useUserBuffer(scratch);
   // These start and stop the reads themselves from now on.

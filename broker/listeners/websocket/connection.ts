@@ -3,6 +3,7 @@ import type { WebSocket, WebSocketServer } from 'ws';
 import type { LogtopicError } from '../../../protocol/errors.ts';
 import { WIRE_PATH } from '../../../protocol/frame.ts';
 import { Connection } from '../../net/connection.ts';
+import { release } from '../../net/outbox.ts';
 import type { Part } from '../../net/outbox.ts';
 import type { Upgrade } from '../http/responses.ts';
 import { BinaryFrames } from './binary-frames.ts';
@@ -115,13 +116,11 @@ export class WebSocketConnection extends Connection {
 
   send(head: Uint8Array, payload?: Part): void {
     const payloadBytes = payload instanceof Uint8Array ? payload.length : (payload?.size ?? 0);
-    const sending = this.open;
-    if (sending) {
-      this.outbox.add(binaryHeader(head.length + payloadBytes));
-      this.outbox.add(head);
-    }
-    if (sending && payload && payloadBytes > 0) this.outbox.add(payload);
-    else if (payload && !(payload instanceof Uint8Array)) payload.release();
+    if (!this.open) return release(payload);
+    this.outbox.add(binaryHeader(head.length + payloadBytes));
+    this.outbox.add(head);
+    if (payloadBytes > 0) this.outbox.add(payload!);
+    else release(payload);
     this.#checkBacklog();
   }
 

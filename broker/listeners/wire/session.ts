@@ -17,9 +17,10 @@ import { check, object, text } from '../../../protocol/messages/shape.ts';
 import type { Shape } from '../../../protocol/messages/shape.ts';
 import { cancel, newCancellation } from '../../service/session.ts';
 import type { Cancellation, Session } from '../../service/session.ts';
-import type { FileSlice } from '../../system/disk.ts';
 import { REPLICAS } from '../../net/memory-budget.ts';
 import type { Account } from '../../net/memory-budget.ts';
+import { release } from '../../net/outbox.ts';
+import type { Part } from '../../net/outbox.ts';
 import { countJsonValues, jsonPrice, PRICES } from '../../net/prices.ts';
 import { parseKnownFields } from './known-fields.ts';
 
@@ -40,7 +41,7 @@ const LISTINGS = new Set<unknown>(['metadata', 'inspect', 'groupList', 'groupDes
 /** Where a connection's answers go. */
 export interface Outlet {
   /** Sends one message. The outlet releases a slice, sent or not. */
-  send(head: Uint8Array, payload?: Uint8Array | FileSlice): void;
+  send(head: Uint8Array, payload?: Part): void;
   /** The peer does not speak the protocol: end the connection. */
   fail(error: LogtopicError): void;
   /** How many received bytes are still unanswered, for back-pressure. */
@@ -141,7 +142,7 @@ export class WireSession {
       // An acknowledged batch has been written. After a refusal, its write may still be queued.
       if (op === 'produce') giveBack(payload);
       if (!this.#closed) this.#outlet.send(encodeHead(Kind.reply, id, outcome.reply), outcome.payload);
-      else if (outcome.payload && !(outcome.payload instanceof Uint8Array)) outcome.payload.release();
+      else release(outcome.payload);
     } catch (error) {
       if (!this.#closed) this.#outlet.send(encodeError(id, toLogtopicError(error)));
     } finally {

@@ -22,13 +22,13 @@ async function socketPair() {
 function read(socket: Socket) {
   const reads: string[] = [];
   const state = { room: undefined as Buffer | undefined, reads };
-  const intake = {
+  const framer = {
     room: () => state.room,
     filled: (count: number) => reads.push(`in place: ${state.room!.toString('latin1', 0, count)}`),
     received: (bytes: Uint8Array) => reads.push(Buffer.from(bytes).toString()),
   };
   expect(
-    readInto(socket, intake, () => {}),
+    readInto(socket, framer, () => {}),
     `Node ${process.version} has changed a socket's private fields`,
   ).toBe(true);
   return state;
