@@ -1,4 +1,5 @@
-import type { Appended, LogRead, RecordAge } from '../log/log.ts';
+import type { Reply } from '../../protocol/messages/operations.ts';
+import type { Appended, LogRead } from '../log/log.ts';
 import type { StoredPartition } from '../store/store.ts';
 
 /** Tells a waiting operation that its caller has gone. Far cheaper than an `AbortSignal` for every request. */
@@ -48,12 +49,4 @@ export interface Partitions {
   recordAt(topic: string, partition: number, offset: number): Promise<PartitionOffsets>;
 }
 
-export interface PartitionOffsets {
-  readonly startOffset: number;
-  readonly endOffset: number;
-  /** Of the leader's log. */
-  readonly sizeBytes?: number | undefined;
-  readonly found?: { readonly offset: number; readonly timestamp: number } | undefined;
-  /** Of a record found by its offset. A leader of release 0.1.0 gives none. */
-  readonly age?: RecordAge | undefined;
-}
+export type PartitionOffsets = Reply<'offsets'>;

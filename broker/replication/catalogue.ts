@@ -40,10 +40,6 @@ export class Catalogue {
     return this.#byName.get(name);
   }
 
-  partition(topic: string, partition: number): StoredPartition | undefined {
-    return this.#topics.get(topic)?.partitions.get(partition);
-  }
-
   all(): Iterable<StoredPartition> {
     return this.#byName.values();
   }

@@ -1,5 +1,6 @@
 import { within } from '../../util/clock.ts';
 import type { Timer } from '../../util/clock.ts';
+import { Limiter } from '../../util/limiter.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
@@ -11,7 +12,6 @@ import { partitionName } from '../store/store.ts';
 import type { PartitionStatus, StoredPartition } from '../store/store.ts';
 import { noRestartCache } from '../system/restart-cache.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
-import { Limiter } from '../../util/limiter.ts';
 import { Catalogue } from './catalogue.ts';
 import type { Context } from './context.ts';
 import { Peers } from './peers.ts';
@@ -21,7 +21,7 @@ import { StoreEntry } from './replica/store-entry.ts';
 import type { Leader } from './roles/leader.ts';
 import { Survey } from './roles/survey.ts';
 import { newIncarnation } from './rules/replica-state.ts';
-import { holders } from './rules/statuses.ts';
+import { mayDelete } from './rules/statuses.ts';
 
 const DEFAULT_TIMEOUT_MS = 2_000;
 const TICKS_PER_TIMEOUT = 20;
@@ -223,7 +223,7 @@ export class Replicas implements Partitions {
 
   #find({ topic, topicId, partition }: Named): StoredPartition {
     this.requireListed();
-    const stored = this.#catalogue.partition(topic, partition);
+    const stored = this.#catalogue.get(partitionName(topic, partition));
     const all = this.topic(topic);
     const currentId = (stored ?? all?.[0])?.spec.topicId;
     const name = JSON.stringify(topic);
@@ -254,10 +254,8 @@ export class Replicas implements Partitions {
     const name = partitionName(spec.topic, spec.partition);
     this.#catalogue.set(stored);
     this.#changed = true;
-    const assigned = spec.replicas.find((replica) => replica.broker === broker);
-    // An in-sync replica goes only together with the whole partition.
-    const needed = holders(spec).length > 0 && status?.inSync.some((replica) => replica.broker === broker);
-    if (assigned?.state === 'delete' && !needed) return this.#release(name, () => directory.remove(spec));
+    if (mayDelete(spec, status, broker)) return this.#release(name, () => directory.remove(spec));
+    const assigned = spec.replicas.some((replica) => replica.broker === broker);
     if (!assigned || this.#assignments.get(name)?.entry.spec.topicId !== spec.topicId) this.#release(name);
     const assignment = this.#assignments.get(name);
     if (assignment) assignment.update(stored);

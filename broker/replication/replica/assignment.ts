@@ -1,4 +1,6 @@
+import { backoffMs } from '../../../util/backoff.ts';
 import { sleep, within } from '../../../util/clock.ts';
+import { deferred } from '../../../util/deferred.ts';
 import { hasCode, messageOf } from '../../../protocol/errors.ts';
 import type { Reply } from '../../../protocol/messages/operations.ts';
 import { refusals } from '../../partition/refusals.ts';
@@ -146,8 +148,8 @@ export class Assignment {
         // With peers, stay away long enough for one with a better disk to lead.
         const { spec } = this.entry;
         const firstMs = spec.settings.failoverTimeoutMs * (holders(spec).length > 1 ? 1.5 : 0.1);
-        const waitMs = hasCode(error, 'DATA_MISMATCH') ? LONGEST_RETRY_MS : firstMs * 2 ** (failures - 1);
-        await sleep(clock, Math.min(waitMs, LONGEST_RETRY_MS), signal).catch(() => undefined);
+        const waitMs = backoffMs(failures - 1, firstMs, LONGEST_RETRY_MS);
+        await sleep(clock, hasCode(error, 'DATA_MISMATCH') ? LONGEST_RETRY_MS : waitMs, signal).catch(() => undefined);
       }
     }
   }
@@ -159,12 +161,12 @@ export class Assignment {
     const { signal } = this.#stopped;
     let working: Working | undefined;
     let failure: { error: unknown } | undefined;
-    let wake: (() => void) | undefined;
+    const over = deferred();
     const end = (): void => {
       const why = failure && `Its replica is offline. ${messageOf(failure.error)}`;
       working?.replica.end(refusals.notLeader(entry.name, context.broker, why));
       if (this.#working === working) this.#working = undefined;
-      wake?.();
+      over.resolve();
     };
     const host: ReplicaHost = {
       context,
@@ -187,10 +189,8 @@ export class Assignment {
     if (!failure && !signal.aborted) {
       working = this.#working = { replica, elector: new Elector(replica) };
       signal.addEventListener('abort', end);
-      await new Promise<void>((resolve) => {
-        wake = resolve;
-        this.#start(replica).catch(reported);
-      });
+      this.#start(replica).catch(reported);
+      await over.promise;
       signal.removeEventListener('abort', end);
     }
     await replica.close(!failure).catch((error: unknown) => (failure ??= { error }));

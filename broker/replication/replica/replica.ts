@@ -1,3 +1,4 @@
+import { Limiter } from '../../../util/limiter.ts';
 import type { LogtopicError } from '../../../protocol/errors.ts';
 import type { SurveyAnswer } from '../../../protocol/messages/peer.ts';
 import type { Log, LogEvents } from '../../log/log.ts';
@@ -48,13 +49,13 @@ export class Replica {
   retiring = false;
   appendedBytes = 0;
   readonly #host: ReplicaHost;
+  readonly #queue = new Limiter(1);
   #state: ReplicaState;
   /** The highest epoch it has heard of or been asked to promise, stored or not. No role of an older one may start. */
   #newestEpoch = 0;
   #ended = false;
   #hasCaughtUp = false;
   #becomingDurable = false;
-  #queue: Promise<unknown> = Promise.resolve();
   #tasks = 0;
   #taskStartedAt: number | undefined;
 
@@ -186,7 +187,7 @@ export class Replica {
   /** Runs tasks one at a time, in order. Whatever saves the state or truncates the log goes through here. */
   exclusive<T>(task: () => Promise<T>): Promise<T> {
     this.#tasks++;
-    const result = this.#queue.then(async () => {
+    return this.#queue.run(async () => {
       this.#taskStartedAt = this.context.system.clock.elapsed();
       try {
         return await task();
@@ -195,8 +196,6 @@ export class Replica {
         this.#tasks--;
       }
     });
-    this.#queue = result.catch(() => undefined);
-    return result;
   }
 
   /** `state` shows the change only once it is durable. */

@@ -1,11 +1,12 @@
+import { backoffMs } from '../../../util/backoff.ts';
 import { giveBack } from '../../../util/buffer-pool.ts';
 import type { Answer } from '../../../protocol/channel.ts';
 import { sleep } from '../../../util/clock.ts';
 import { hasCode, LogtopicError, messageOf, toLogtopicError } from '../../../protocol/errors.ts';
 import type { Operation, Reply, Request } from '../../../protocol/messages/operations.ts';
 import type { PartitionStatus } from '../../store/store.ts';
-import { align, wentBackInTime } from '../rules/alignment.ts';
-import { VETO_TIMEOUTS } from '../rules/election/failover.ts';
+import { align, mayMissTombstones, mustAlignAgain, wentBackInTime } from '../rules/alignment.ts';
+import { suspects, vetoes } from '../rules/election/failover.ts';
 import { mayHaveRemovedEarly, removedEarly } from '../rules/expiry.ts';
 import { sameHistory } from '../rules/epochs.ts';
 import type { Replica, Role } from '../replica/replica.ts';
@@ -48,12 +49,12 @@ export class Follower implements Role {
   }
 
   seesLeader(now: number): boolean {
-    return this.#heardAt > now - VETO_TIMEOUTS * this.#replica.timeoutMs;
+    return vetoes(now - this.#heardAt, this.#replica.timeoutMs);
   }
 
   suspectsLeader(now: number): boolean {
     this.#vouchedAt = Math.max(this.#vouchedAt, this.#heardAt);
-    return this.leaderRefuses || now - this.#vouchedAt > this.#replica.timeoutMs;
+    return suspects(now - this.#vouchedAt, this.leaderRefuses, this.#replica.timeoutMs);
   }
 
   async leave(): Promise<void> {
@@ -86,7 +87,7 @@ export class Follower implements Role {
         }
         this.problem = problem;
         const longestMs = this.#replica.timeoutMs / (routine ? 16 : 2);
-        await sleep(context.system.clock, Math.min(FIRST_RETRY_MS * 2 ** this.#failures++, longestMs), signal);
+        await sleep(context.system.clock, backoffMs(this.#failures++, FIRST_RETRY_MS, longestMs), signal);
       }
     }
   }
@@ -96,8 +97,7 @@ export class Follower implements Role {
     const replica = this.#replica;
     const { reply } = await this.#call('follow', this.#request());
     await replica.adopt(reply.status);
-    await replica.exclusive(async () => {
-      this.#stopped.signal.throwIfAborted();
+    await this.#exclusive(async () => {
       await replica.log.sync();
       await this.#align(reply);
       replica.log.adoptAppendAges(reply.appendAges);
@@ -142,7 +142,7 @@ export class Follower implements Role {
         : this.#fetch(matched));
       this.#failures = 0;
       this.problem = undefined;
-      if ((reply.open && !matched) || (log.damaged.length > 0 && !reply.damaged)) return;
+      if (mustAlignAgain(reply, matched, log.damaged)) return;
       if (!this.#startChecked && mayHaveRemovedEarly(replica, reply)) await this.#recopyIfRemovedEarly();
       if (behind) await this.#throttle(payload.length);
     }
@@ -156,8 +156,7 @@ export class Follower implements Role {
       answer = await this.#call('replicate', this.#confirmation(matched));
       const { sparse = false } = answer.reply;
       this.#stopped.signal.throwIfAborted();
-      // The gap that it was about to copy may be where a tombstone was, so nothing that it holds can be trusted.
-      if (sparse && replica.state.rolledBack && !answer.reply.damaged) {
+      if (mayMissTombstones(answer.reply, replica.state.rolledBack)) {
         await this.#startAfresh('it is from before a compaction', answer.reply.startOffset);
         return answer;
       }
@@ -244,23 +243,15 @@ export class Follower implements Role {
 
   /** Batches that retention or compaction removed never reach this replica, but their producers may still retry. */
   async #learnProducers(): Promise<void> {
-    const replica = this.#replica;
-    const { reply, payload } = await this.#call('producers', {
-      ...this.#request(),
-      offset: replica.log.endOffset,
-      all: true,
-    });
-    await replica.exclusive(async () => {
-      this.#stopped.signal.throwIfAborted();
-      await replica.log.importProducers(payload, reply.forgottenAgoMs);
-    });
+    const { log } = this.#replica;
+    const { reply, payload } = await this.#call('producers', { ...this.#request(), offset: log.endOffset, all: true });
+    await this.#exclusive(() => log.importProducers(payload, reply.forgottenAgoMs));
     this.#knowsProducers = true;
   }
 
   async #startAfresh(reason: string, offset: number): Promise<void> {
     const replica = this.#replica;
-    await replica.exclusive(async () => {
-      this.#stopped.signal.throwIfAborted();
+    await this.#exclusive(async () => {
       await replica.renew(`${reason}, and will be copied again`, { blank: true });
       await replica.log.restartAt(offset);
       await replica.save({ rolledBack: undefined, expiresByMajority: true });
@@ -269,10 +260,9 @@ export class Follower implements Role {
   }
 
   async #skipDamaged(offset: number): Promise<void> {
-    const replica = this.#replica;
-    await replica.exclusive(async () => {
-      this.#stopped.signal.throwIfAborted();
-      if (offset > replica.log.endOffset) await replica.log.skipDamaged(offset);
+    const { log } = this.#replica;
+    await this.#exclusive(async () => {
+      if (offset > log.endOffset) await log.skipDamaged(offset);
     });
     this.#knowsProducers = false;
   }
@@ -288,6 +278,14 @@ export class Follower implements Role {
   async #throttle(bytes: number): Promise<void> {
     const limit = this.#bytesPerSecond();
     if (limit) await sleep(this.#replica.context.system.clock, (1000 * bytes) / limit, this.#stopped.signal);
+  }
+
+  /** The role may end while the task waits for its turn. */
+  #exclusive(task: () => Promise<void>): Promise<void> {
+    return this.#replica.exclusive(() => {
+      this.#stopped.signal.throwIfAborted();
+      return task();
+    });
   }
 
   #request(): Request<'follow'> {

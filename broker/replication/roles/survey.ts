@@ -5,7 +5,14 @@ import type { SurveyAnswer } from '../../../protocol/messages/peer.ts';
 import type { PartitionStatus, StoredPartition } from '../../store/store.ts';
 import type { Context } from '../context.ts';
 import type { StoreEntry } from '../replica/store-entry.ts';
-import { canFailOver, elect, nextEpoch, planRecovery, silentAmong } from '../rules/election/all-replicas.ts';
+import {
+  allPromised,
+  canFailOver,
+  elect,
+  nextEpoch,
+  planRecovery,
+  silentAmong,
+} from '../rules/election/all-replicas.ts';
 import { holders } from '../rules/statuses.ts';
 
 /** This broker's own answer. It rejects if there is no working replica here. */
@@ -43,10 +50,7 @@ export class Survey {
     return answers.filter((answer) => answer !== undefined);
   }
 
-  /**
-   * Has every answering replica promise a new epoch, and gives the status that makes the best of them its leader.
-   * Gives `undefined` if one of them would not promise, or has become another replica since it answered.
-   */
+  /** Asks the replicas to promise a new epoch and, if all do, gives the status that makes the best its leader. */
   async propose(
     seen: StoredPartition,
     answers: readonly SurveyAnswer[],
@@ -55,8 +59,7 @@ export class Survey {
     const epoch = nextEpoch(seen.status, answers, forced);
     const brokers = answers.map((answer) => answer.broker);
     const promised = await this.ask(brokers, this.#patienceMs, epoch);
-    const steady = answers.every((answer, i) => promised[i]?.incarnation === answer.incarnation);
-    return steady ? elect(seen.spec, seen.status, promised, { epoch, forced }) : undefined;
+    return allPromised(answers, promised) ? elect(seen.spec, seen.status, promised, { epoch, forced }) : undefined;
   }
 
   /** What `logtopic recover` would do and, with `confirm`, does. */

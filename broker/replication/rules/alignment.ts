@@ -61,3 +61,15 @@ export function wentBackInTime(
   const { status, endOffset } = self;
   return status?.revision === leader.status.revision && inIsr(status, self) && endOffset < leader.highWatermark;
 }
+
+type Fetched = Pick<Reply<'replicate'>, 'open' | 'damaged' | 'sparse'>;
+
+/** Whether the leader's epoch has opened since the follower was aligned, or the leader can repair its damage. */
+export function mustAlignAgain(leader: Fetched, matched: boolean, damaged: readonly OffsetRange[]): boolean {
+  return (leader.open && !matched) || (damaged.length > 0 && !leader.damaged);
+}
+
+/** A gap in the batches may be where a tombstone was, so nothing that a replica from an earlier time holds is safe. */
+export function mayMissTombstones(leader: Fetched, rolledBack = false): boolean {
+  return rolledBack && leader.sparse === true && !leader.damaged;
+}

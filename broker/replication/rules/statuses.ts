@@ -30,6 +30,12 @@ export function staying(spec: PartitionSpec): number[] {
   return holders(spec).flatMap((replica) => (replica.state === 'leaving' ? [] : [replica.broker]));
 }
 
+/** A broker deletes its replica only when told to, and an in-sync one only together with the whole partition. */
+export function mayDelete(spec: PartitionSpec, status: PartitionStatus | undefined, broker: number): boolean {
+  const needed = holders(spec).length > 0 && status?.inSync.some((replica) => replica.broker === broker);
+  return !needed && spec.replicas.find((replica) => replica.broker === broker)?.state === 'delete';
+}
+
 function includes(isr: readonly Member[], replica: Member): boolean {
   return isr.some((other) => sameReplica(other, replica) && other.since === replica.since);
 }

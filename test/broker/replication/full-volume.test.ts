@@ -1,5 +1,4 @@
 import { expect, test } from 'vitest';
-import { chooseSuccessor } from '../../../broker/replication/rules/election/hand-over.ts';
 import type { SimBroker } from '../../sim/broker.ts';
 import { NAME, scenario, thrice } from '../../sim/scenario.ts';
 
@@ -72,11 +71,4 @@ test('replicas that fill up together commit all that the leader took', async () 
   }
   expect(outcome).toMatchObject({ code: 'DISK_FULL', details: { mayBeStored: false } });
   expect([log(0).highWatermark, status().inSyncBrokers]).toEqual([log(0).endOffset, '0,1,2']);
-});
-
-test('a full leader does not hand over to a broker of the first release, which cannot say that it has room', () => {
-  const self = { broker: 0, failing: false, damaged: false, full: true };
-  const silent = { broker: 1, intact: true, reached: true };
-  expect(chooseSuccessor(self, [silent, { ...silent, broker: 2 }], [0, 1, 2], 2)).toBeUndefined();
-  expect(chooseSuccessor(self, [silent, { ...silent, broker: 2, full: false }], [0, 1, 2], 2)?.to).toBe(2);
 });

@@ -79,6 +79,11 @@ export function nextEpoch(
   return Math.max(status?.epoch ?? 0, ...answers.map((answer) => answer.promisedEpoch)) + (jump ? RECOVERY_JUMP : 1);
 }
 
+/** Whether every replica that answered has also promised, and has not become another incarnation in between. */
+export function allPromised(answers: readonly SurveyAnswer[], promised: readonly SurveyAnswer[]): boolean {
+  return answers.every((answer, i) => promised[i]?.incarnation === answer.incarnation);
+}
+
 /** The status that makes the best of the replicas, which have all promised `epoch`, the whole ISR. */
 export function elect(
   spec: PartitionSpec,

@@ -4,9 +4,6 @@ import type { PartitionSpec, PartitionStatus } from '../../../store/store.ts';
 import { holders, inIsr, isUsable, makeStatus, predatesLoss, sameStatus } from '../statuses.ts';
 import type { Known, ReplicaId } from '../statuses.ts';
 
-/** Less than a full timeout, so that peers who began to suspect the leader at about the same time do not veto. */
-export const VETO_TIMEOUTS = 0.75;
-
 /** Whether a replica may build the next epoch on `from`, given what the store has now. */
 export function mayLead(
   self: ReplicaId,
@@ -34,6 +31,16 @@ export function takeOver(
     inSync: status.inSync.filter((replica) => !drop || replica.broker !== status.leader),
     minInSync,
   });
+}
+
+/** Whether a follower begins a failover, when its leader has not vouched for the partition for `silentMs`. */
+export function suspects(silentMs: number, refusesConnections: boolean, timeoutMs: number): boolean {
+  return refusesConnections || silentMs > timeoutMs;
+}
+
+/** Less than a full timeout, so that peers who began to suspect the leader at about the same time do not veto. */
+export function vetoes(silentMs: number, timeoutMs: number): boolean {
+  return silentMs < 0.75 * timeoutMs;
 }
 
 export interface Trouble {

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
-import { agreedOffset, removedEarly } from '../../../broker/replication/rules/expiry.ts';
-import { specOf } from '../../support/partitions.ts';
+import { agreedOffset, mayHaveRemovedEarly, removedEarly } from '../../../../broker/replication/rules/expiry.ts';
+import { firstState } from '../../../../broker/replication/rules/replica-state.ts';
+import { members, specOf, statusOf } from '../../../support/partitions.ts';
 
 const ages = { retentionMs: 100, minCompactionLagMs: 100, tombstoneRetentionMs: 100 };
 const { settings } = specOf({ settings: { cleanup: 'compact-and-delete', ...ages } });
@@ -41,4 +42,16 @@ test.each([
 ])('a replica that lacks $name removed it early: $early', ({ early, ...leader }) => {
   const replica = { startOffset: 10, now: 1_000 };
   expect(removedEarly({ ...settings, retentionBytes: 50 }, replica, { sizeBytes: 49, ...leader })).toBe(early);
+});
+
+test.each([
+  { name: 'of the first release that starts after its leader', want: true },
+  { name: 'that has always waited for the majority', own: { expiresByMajority: true }, want: false },
+  { name: 'that starts with its leader', theirs: { startOffset: 9 }, want: false },
+  { name: 'whose leader is damaged', theirs: { damaged: true }, want: false },
+  { name: 'that the ISR cannot spare', own: { status: statusOf({ inSync: members(0, 1) }) }, want: false },
+])('a follower $name checks its start: $want', ({ own, theirs, want }) => {
+  const state = { ...firstState('a', 'claim', []), status: statusOf(), expiresByMajority: undefined, ...own };
+  const self = { id: { broker: 1, incarnation: 'a' }, state, log: { startOffset: 9 } };
+  expect(mayHaveRemovedEarly(self, { open: true, damaged: false, startOffset: 0, ...theirs })).toBe(want);
 });
