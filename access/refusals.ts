@@ -20,7 +20,7 @@ export function expired(expiresAt: number): LogtopicError {
   return unauthenticated('expired', `The token expired at ${new Date(expiresAt).toISOString()}. Get a new one.`);
 }
 
-/** A stranger's text, made safe and short for a message. */
+/** An unauthenticated caller's text, made safe and short for a message. */
 export function quoted(value: unknown): string {
   const text = JSON.stringify(value) ?? 'missing';
   return text.length > 120 ? `${text.slice(0, 120)}…` : text;

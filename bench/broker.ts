@@ -20,7 +20,7 @@ export interface BrokerOptions {
   /** More flags for `serve`. */
   readonly args?: readonly string[];
   readonly env?: Record<string, string>;
-  /** Default 1. Each topic has a copy on each. */
+  /** Default 1. Each topic has a replica on each. */
   readonly brokers?: number;
   readonly kafkaListener?: boolean;
 }
@@ -30,7 +30,7 @@ export interface Broker {
   readonly client: Client;
   readonly url: string;
   /** By number. An entry is replaced when its broker is restarted. */
-  readonly members: readonly { pid: number; url: string }[];
+  readonly processes: readonly { pid: number; url: string }[];
   /** Empty without `kafkaListener`. */
   readonly kafkaBootstrap: string;
   /** The logs are in its `data`. */
@@ -57,23 +57,23 @@ export async function startBroker(bench: Bench, options: BrokerOptions): Promise
   const server = new Server(bench, process.execPath, [...nodeFlags, ...args], env);
   // Node writes a profile only at a clean exit.
   if (nodeFlags.length > 0) bench.defer(() => server.stop());
-  const members: { pid: number; url: string; metricsUrl: string }[] = [];
+  const processes: { pid: number; url: string; metricsUrl: string }[] = [];
   const kafkaAddresses: string[] = [];
   server.onLine((line) => {
     const started = /broker (\d+) pid (\d+) at (\S+), metrics at (\S+)/.exec(line);
-    if (started) members[Number(started[1])] = { pid: Number(started[2]), url: started[3]!, metricsUrl: started[4]! };
+    if (started) processes[Number(started[1])] = { pid: Number(started[2]), url: started[3]!, metricsUrl: started[4]! };
     const kafka = /broker (\d+) takes Kafka clients at (\S+)/.exec(line);
     if (kafka) kafkaAddresses[Number(kafka[1])] = kafka[2]!;
   });
   await server.printed(/logtopic: ready at /);
-  const { url, metricsUrl } = members[0]!;
-  const client = connect({ url: members.map((member) => member.url) });
+  const { url, metricsUrl } = processes[0]!;
+  const client = connect({ url: processes.map((broker) => broker.url) });
   bench.defer(() => client.close({ signal: AbortSignal.abort() }));
   return {
     server,
     client,
     url,
-    members,
+    processes,
     kafkaBootstrap: kafkaAddresses.join(),
     directory,
     async apply(topics) {

@@ -13,7 +13,7 @@ import type { Cluster, KafkaProtocolCluster, Topic, Work } from './systems/syste
 export type BySystem<T> = Partial<Record<SystemName, T>>;
 export type Standings<Name extends string> = BySystem<Record<Name, number[]>>;
 
-export const copiesText = (copies: number): string => (copies === 1 ? '1 copy' : `${copies} copies`);
+export const replicasText = (replicas: number): string => (replicas === 1 ? '1 copy' : `${replicas} copies`);
 export const sizeText = (size: number): string => (size === 1024 ? '1 KiB' : `${size} B`);
 
 export function workOf(bench: Bench, size: number, changes: Partial<Work> = {}): Work {
@@ -23,9 +23,9 @@ export function workOf(bench: Bench, size: number, changes: Partial<Work> = {}):
 }
 
 /** logtopic, and Kafka unless it is left out of this run. */
-export async function startLogs(bench: Bench, copies: number): Promise<BySystem<KafkaProtocolCluster>> {
-  const kafka = bench.settings.systems.includes('Kafka') && { Kafka: await startKafka(bench, copies) };
-  return { logtopic: await startLogtopic(bench, copies), ...kafka };
+export async function startLogs(bench: Bench, replicas: number): Promise<BySystem<KafkaProtocolCluster>> {
+  const kafka = bench.settings.systems.includes('Kafka') && { Kafka: await startKafka(bench, replicas) };
+  return { logtopic: await startLogtopic(bench, replicas), ...kafka };
 }
 
 /** Gives each system its turns. Those that compile as they run need several to reach their speed. */
@@ -81,11 +81,11 @@ async function roundTrip(cluster: Cluster<Topic>, work: Work): Promise<Record<Ro
 }
 
 /** Each system's top rates with its own client. Several scenarios draw on these, so they are measured once in a run. */
-export function topRates(bench: Bench, size: number, copies: number, nats = false): Promise<Standings<RoundTrip>> {
-  return bench.keep(`top rates, ${size} B, ${copies}`, () =>
+export function topRates(bench: Bench, size: number, replicas: number, nats = false): Promise<Standings<RoundTrip>> {
+  return bench.keep(`top rates, ${size} B, ${replicas}`, () =>
     bench.scope(async () => {
-      const clusters: BySystem<Cluster<Topic>> = await startLogs(bench, copies);
-      if (nats && bench.settings.systems.includes('NATS')) clusters.NATS = await startNats(bench, copies);
+      const clusters: BySystem<Cluster<Topic>> = await startLogs(bench, replicas);
+      if (nats && bench.settings.systems.includes('NATS')) clusters.NATS = await startNats(bench, replicas);
       const versions = Object.entries(clusters).map(([name, { version }]) => `${name} ${version}`);
       bench.note(`Versions: ${versions.join(', ')}.`);
       const work = workOf(bench, size);

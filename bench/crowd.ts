@@ -19,17 +19,17 @@ const AT_ONCE = 20;
 const AGAIN_MS = 100;
 
 const { kind, count, url, token, topic } = JSON.parse(process.env.CROWD!) as CrowdOptions;
-const place = { topic, partition: 0 };
-const produce = { op: 'produce', ...place, acks: 'all' };
-const fetch = { op: 'fetch', ...place, offset: 0, maxBytes: 1024 * KiB, waitMs: 0 };
+const target = { topic, partition: 0 };
+const produce = { op: 'produce', ...target, acks: 'all' };
+const fetch = { op: 'fetch', ...target, offset: 0, maxBytes: 1024 * KiB, waitMs: 0 };
 const unfinished = Buffer.alloc(512 * KiB);
 let nextId = 1;
 
 /** Resolves once connected, and calls `ended` when it is no more. */
-type Member = (ended: () => void) => Promise<void>;
+type Misbehaviour = (ended: () => void) => Promise<void>;
 
 const overWebSocket =
-  (path: string, behave: (socket: WebSocket) => void): Member =>
+  (path: string, behave: (socket: WebSocket) => void): Misbehaviour =>
   (ended) =>
     new Promise((resolve, reject) => {
       const socket = new WebSocket(url + path, {
@@ -46,7 +46,7 @@ function send(socket: WebSocket, request: object, payload: Uint8Array = new Uint
 }
 
 /** Asks again as soon as it is answered, even if that is with a refusal. */
-const insisting = (inFlight: number, request: object, payload?: Uint8Array): Member =>
+const insisting = (inFlight: number, request: object, payload?: Uint8Array): Misbehaviour =>
   overWebSocket('/v1/wire', (socket) => {
     socket.on('message', () => send(socket, request, payload));
     for (let sent = 0; sent < inFlight; sent++) send(socket, request, payload);
@@ -54,7 +54,7 @@ const insisting = (inFlight: number, request: object, payload?: Uint8Array): Mem
 
 const batchOf = (bytes: number): Uint8Array => buildBatch([{ key: null, value: new Uint8Array(bytes) }]);
 
-const MEMBERS: Record<CrowdOptions['kind'], Member[]> = {
+const CLIENTS: Record<CrowdOptions['kind'], Misbehaviour[]> = {
   stalled: [
     (ended) =>
       new Promise((resolve, reject) => {
@@ -75,10 +75,10 @@ const MEMBERS: Record<CrowdOptions['kind'], Member[]> = {
   ],
 };
 
-function join(member: Member): Promise<void> {
-  return member(() => setTimeout(() => void join(member).catch(() => {}), AGAIN_MS));
+function join(client: Misbehaviour): Promise<void> {
+  return client(() => setTimeout(() => void join(client).catch(() => {}), AGAIN_MS));
 }
 
-const members = Array.from({ length: count }, (_, index) => MEMBERS[kind][index % MEMBERS[kind].length]!);
-while (members.length > 0) await Promise.all(members.splice(0, AT_ONCE).map(join));
+const clients = Array.from({ length: count }, (_, index) => CLIENTS[kind][index % CLIENTS[kind].length]!);
+while (clients.length > 0) await Promise.all(clients.splice(0, AT_ONCE).map(join));
 console.log('gathered');

@@ -13,7 +13,7 @@ export interface Settings {
   /** A directory on the disk under test. */
   readonly root: string;
   readonly systems: readonly SystemName[];
-  readonly copies: readonly number[];
+  readonly replicas: readonly number[];
   readonly recordSizes: readonly number[];
   readonly rounds: number | undefined;
   /** Records a second, for the latency scenario. */
@@ -62,9 +62,9 @@ const SETTLE_MS: Record<Mode, number> = { full: 1500, quick: 400, smoke: 0 };
 
 export function percentile(samples: ArrayLike<number>, share: number): number {
   const sorted = Float64Array.from(samples).sort();
-  const place = share * (sorted.length - 1);
-  const [below, above] = [sorted[Math.floor(place)]!, sorted[Math.ceil(place)]!];
-  return below + (above - below) * (place % 1);
+  const rank = share * (sorted.length - 1);
+  const [below, above] = [sorted[Math.floor(rank)]!, sorted[Math.ceil(rank)]!];
+  return below + (above - below) * (rank % 1);
 }
 
 export const median = (samples: ArrayLike<number>): number => percentile(samples, 0.5);

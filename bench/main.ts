@@ -79,7 +79,7 @@ function settingsFor(root: string, name: string): Settings {
     mode,
     root,
     systems: options.systems ?? SYSTEMS,
-    copies: options.copies?.map(Number) ?? [1, 3],
+    replicas: options.copies?.map(Number) ?? [1, 3],
     recordSizes: options.sizes?.map(Number) ?? (mode === 'full' ? [100, 1024] : [1024]),
     rounds: options.rounds,
     rate: options.rate,

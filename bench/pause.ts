@@ -56,14 +56,14 @@ export async function preparePauses(
   partitions: number,
 ): Promise<(signal: Fault) => Promise<{ pauseMs: number }>> {
   const broker = await startBroker(bench, { topics: { [topic]: { partitions } }, brokers: 3 });
-  const { client, members, server } = broker;
+  const { client, processes, server } = broker;
   const counts = Array<number>(partitions).fill(0);
   await untilInSync(broker, topic);
   return async (signal) => {
     const leaders = (await client.describe(topic)).partitions.map(({ leader }) => leader);
-    const led = members.map((_, number) => leaders.filter((leader) => leader === number).length);
+    const led = processes.map((_, number) => leaders.filter((leader) => leader === number).length);
     const victim = led.indexOf(Math.max(...led));
-    const { pid } = members[victim]!;
+    const { pid } = processes[victim]!;
     const writer = new SteadyWriter(client, counts);
     await writer.advance();
     writer.longestMs = 0;
@@ -88,7 +88,7 @@ export async function preparePauses(
       thaw();
       process.kill(server.pid, 'SIGCONT');
     }
-    if (signal !== 'SIGSTOP') await until('the broker to start again', () => members[victim]!.pid !== pid);
+    if (signal !== 'SIGSTOP') await until('the broker to start again', () => processes[victim]!.pid !== pid);
     await untilInSync(broker, topic);
     await checkAll(client, counts);
     return { pauseMs: writer.longestMs };

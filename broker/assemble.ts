@@ -44,11 +44,11 @@ export interface RunOptions {
   /** For either port, 0 takes a free one. */
   readonly port: number;
   readonly metricsPort: number;
-  /** Where a member of the set is reached, such as `ws://host:9480`. */
+  /** Where a broker of the set is reached, such as `ws://host:9480`. */
   readonly brokerUrl: (broker: number) => string;
-  /** Opens a port for Kafka's clients, which are told to reach each member at its `address`. */
+  /** Opens a port for Kafka's clients, which are told to reach each broker at its `address`. */
   readonly kafka?: { readonly port: number; readonly address: (broker: number) => KafkaAddress } | undefined;
-  /** Brokers below this number count as members even while they hold no copy of anything. */
+  /** Brokers below this number belong to the set even while they hold no replica of anything. */
   readonly brokerCount?: number;
   readonly allowOrigins?: readonly string[];
   readonly allowHosts?: readonly string[] | undefined;
@@ -106,7 +106,7 @@ async function start(
   const access = await startAccess(options.access, origins, logger);
   undo.push(access.stop);
   const { authority, tls } = access;
-  const brokerUrl = (member: number): string => access.secured(options.brokerUrl(member));
+  const brokerUrl = (peer: number): string => access.secured(options.brokerUrl(peer));
   const metrics = new Metrics();
   const { meter } = metrics;
   undo.push(() => metrics.stop());
@@ -176,7 +176,7 @@ async function start(
     requireRead: (identity, topic) => service.requireRead(identity, topic),
     inflate: (batch, identity) => service.inflate(batch, identity),
     openSession: (identity, sessionOptions) => service.openSession(identity, sessionOptions),
-    urlOf: (member) => (member < brokerCount || service.brokers.includes(member) ? brokerUrl(member) : undefined),
+    urlOf: (peer) => (peer < brokerCount || service.brokers.includes(peer) ? brokerUrl(peer) : undefined),
   });
   undo.push(async () => {
     logger.info({}, 'stopping');

@@ -85,7 +85,7 @@ export const definitions: readonly Definition[] = [
     'lp',
     z
       .object({ spec: partitionSpecSchema, status: partitionStatusSchema.optional() })
-      .describe('One partition of a LogTopic: its brokers, its leader, and which copies are in sync.'),
+      .describe('One partition of a LogTopic: its brokers, its leader, and which replicas are in sync.'),
     {},
     [
       column('Topic', 'string', '.spec.topic'),

@@ -49,7 +49,7 @@ export const partitionSpecSchema = z
   )
   .describe('Written by the operator. Edit the LogTopic instead.') satisfies z.ZodType<PartitionSpec>;
 
-const member = z.object({
+const inSyncReplica = z.object({
   broker: broker("The broker's number."),
   incarnation: text('Changes whenever the replica may lack something that it once confirmed.'),
   since: count('The revision at which it joined.'),
@@ -60,7 +60,7 @@ export const partitionStatusSchema = z
     revision: count('Raised by every write.'),
     epoch: count('Raised by every change of leader.'),
     leader: broker('The broker that takes writes.'),
-    inSync: z.array(member).describe('The ISR: the replicas that have every committed record.'),
+    inSync: z.array(inSyncReplica).describe('The ISR: the replicas that have every committed record.'),
     minInSync: count('The minimum in force: a raised one applies once the ISR has reached it.'),
     inSyncBrokers: text('The brokers of inSync, as text.'),
     possibleLoss: z

@@ -38,7 +38,7 @@ export interface AssignedReplica {
   readonly broker: number;
   /**
    * `joining`: added by a move, so it copies under the throttle. `leaving`: the leader drops it from the in-sync
-   * set once all the others are in it. `delete`: the broker removes its copy.
+   * set once all the others are in it. `delete`: the broker removes its replica.
    */
   readonly state?: 'joining' | 'leaving' | 'delete';
 }
@@ -59,7 +59,7 @@ export interface Member {
   readonly broker: number;
   /** Changes whenever the replica may lack something it once confirmed. */
   readonly incarnation: string;
-  /** The revision at which it joined the set. */
+  /** The revision at which it joined the ISR. */
   readonly since: number;
 }
 
@@ -69,7 +69,7 @@ export interface PartitionStatus {
   readonly epoch: number;
   readonly leader: number;
   readonly inSync: readonly Member[];
-  /** The minimum in force: a raised one applies once the set has reached it. */
+  /** The minimum in force: a raised one applies once the ISR has reached it. */
   readonly minInSync: number;
   /** The brokers of `inSync` as text, such as `0,1,2`, for `kubectl get`. */
   readonly inSyncBrokers: string;

@@ -14,7 +14,7 @@ export interface PlacementInput {
   readonly brokers: number;
   /** The brokers that hold each partition now. As few as possible are changed. */
   readonly current?: readonly (readonly number[] | undefined)[];
-  /** By broker. Keeping a partition's copies on different nodes and zones comes before evenness. */
+  /** By broker. Keeping a partition's replicas on different nodes and zones comes before evenness. */
   readonly sites?: readonly (Site | undefined)[];
   /** Brokers that are down. One gets or keeps a replica only if no other can take it. */
   readonly down?: ReadonlySet<number>;
@@ -22,7 +22,7 @@ export interface PlacementInput {
   readonly first?: number;
 }
 
-/** How much a copy on `broker` would share the fate of those on `others`. A shared node is worse than a zone. */
+/** How much a replica on `broker` would share the fate of those on `others`. A shared node is worse than a zone. */
 function crowding(sites: PlacementInput['sites'], broker: number, others: readonly number[]): number {
   const site = sites?.[broker];
   if (!site) return 0;
@@ -43,7 +43,7 @@ export function place(input: PlacementInput): number[][] {
   const load = new Array<number>(brokers).fill(0);
   for (const row of rows) for (const broker of row) load[broker]!++;
 
-  /** Lower is better. The broker's own copy of this partition must not be counted in `load`. */
+  /** Lower is better. The broker's own replica of this partition must not be counted in `load`. */
   const cost = (broker: number, others: readonly number[]): number =>
     down?.has(broker) ? Number.MAX_VALUE : crowding(sites, broker, others) * (partitions + 1) + load[broker]!;
   const cheapest = (others: readonly number[]): number => {
@@ -122,7 +122,7 @@ export function firstBrokerOf(topic: string, brokers: number): number {
 export interface SpecOptions {
   readonly brokers: number;
   readonly topicId: string;
-  /** The topic's stored partitions. They keep every copy they have, and gain some if they have too few. */
+  /** The topic's stored partitions. They keep every replica they have, and gain some if they have too few. */
   readonly existing?: readonly PartitionSpec[];
 }
 

@@ -28,7 +28,7 @@ export interface ResolvedTopic {
   readonly settings: PartitionSettings;
   /** `writeRate` is in bytes a second. */
   readonly traffic: { readonly writeRate: number; readonly readers: number; readonly cacheWindowMs: number };
-  /** The size of one copy of the whole topic, and the sum that gave it. */
+  /** The size of one replica of the whole topic, and the sum that gave it. */
   readonly kept: { readonly bytes: number; readonly sum: string };
   /** Inputs of the sizing that the spec does not state, with the values taken. */
   readonly assumed: readonly string[];
@@ -192,7 +192,7 @@ function notesOf({ cleanup = 'delete', retention, compaction }: TopicSpec): stri
   return [];
 }
 
-/** For local mode: the topic with no more copies than there are brokers. Compare `replicas` to say so. */
+/** For local mode: the topic with no more replicas than there are brokers. Compare `replicas` to say so. */
 export function capReplicas(topic: ResolvedTopic, brokers: number): ResolvedTopic {
   if (topic.replicas <= brokers) return topic;
   const minInSync = Math.min(topic.spec.minInSync ?? majorityOf(brokers), brokers);

@@ -5,9 +5,9 @@ import { formatDuration, formatSize, GiB, MiB, millicoresOf, parseSize, roundUp,
 
 /** The part of a volume that the data is meant to fill. */
 export const DISK_FILL = 0.8;
-/** The broker process itself: heap, buffers and workers. It grows by a step for every so many copies. */
+/** The broker process itself: heap, buffers and workers. It grows by a step for every so many replicas. */
 const PROCESS_BYTES = 384 * MiB;
-const COPIES_PER_STEP = 256;
+const REPLICAS_PER_STEP = 256;
 /** A broker's records are in buffers, so V8's default room for young objects costs memory and gains no speed. */
 export const YOUNG_HEAP_FLAG = '--max-semi-space-size=4';
 /** Memory moves in steps, so that a small change of traffic or one more small guest restarts nothing. */
@@ -46,7 +46,7 @@ export function memoryEnv({ heapBytes }: Sizing): Record<string, string> {
   };
 }
 
-/** The cores that all copies of a topic keep busy between them. */
+/** The cores that all replicas of a topic keep busy between them. */
 function coresOf({ traffic: { writeRate, readers }, replicas }: ResolvedTopic): number {
   return (writeRate * replicas) / STORED_PER_CORE + (writeRate * (readers + replicas - 1)) / SENT_PER_CORE;
 }
@@ -63,13 +63,13 @@ export function brokerCount(topics: readonly ResolvedTopic[]): number {
 
 /** What a guest adds to each of the host's volumes, before any broker is added for its sake. */
 export function guestDiskBytes(host: ResolvedTopic, { partitions, replicas, kept, settings }: ResolvedTopic): number {
-  const copies = Math.ceil((partitions * replicas) / Math.max(brokerCount([host]), replicas));
+  const held = Math.ceil((partitions * replicas) / Math.max(brokerCount([host]), replicas));
   const each = kept.bytes / partitions;
-  return Math.ceil((copies * (each + roomBeside(each, settings))) / DISK_FILL);
+  return Math.ceil((held * (each + roomBeside(each, settings))) / DISK_FILL);
 }
 
 /**
- * Sizes the brokers of a host and its guests. `held` gives, by topic, the most copies that one broker really has;
+ * Sizes the brokers of a host and its guests. `held` gives, by topic, the most replicas that one broker really has;
  * zones or a move under way can make that more than an even share.
  */
 export function sizeBrokerSet(
@@ -79,19 +79,19 @@ export function sizeBrokerSet(
 ): Sizing {
   const topics = [host, ...guests];
   const brokers = brokerCount(topics);
-  const copiesOf = ({ name, partitions, replicas }: ResolvedTopic): number =>
+  const heldOf = ({ name, partitions, replicas }: ResolvedTopic): number =>
     Math.max(Math.ceil((partitions * replicas) / brokers), held.get(name) ?? 0);
-  const shareOf = (topic: ResolvedTopic): number => copiesOf(topic) / topic.partitions;
+  const shareOf = (topic: ResolvedTopic): number => heldOf(topic) / topic.partitions;
   const dataOf = (topic: ResolvedTopic): number => shareOf(topic) * topic.kept.bytes;
   const roomOf = (topic: ResolvedTopic): number =>
-    copiesOf(topic) * roomBeside(topic.kept.bytes / topic.partitions, topic.settings);
+    heldOf(topic) * roomBeside(topic.kept.bytes / topic.partitions, topic.settings);
   const cacheOf = (topic: ResolvedTopic): number =>
     Math.ceil((shareOf(topic) * topic.traffic.writeRate * topic.traffic.cacheWindowMs) / SECOND);
 
   const offsets = offsetsTopic(topics);
   const room = sum(topics, roomOf) + dataOf(offsets) + roomOf(offsets);
   const cache = sum(topics, cacheOf);
-  const allowance = PROCESS_BYTES + Math.floor(sum(topics, copiesOf) / COPIES_PER_STEP) * MEMORY_STEP;
+  const allowance = PROCESS_BYTES + Math.floor(sum(topics, heldOf) / REPLICAS_PER_STEP) * MEMORY_STEP;
   const needed = {
     diskBytes: roundUp((sum(topics, dataOf) + room) / DISK_FILL, GiB),
     memoryBytes: roundUp(allowance + cache, MEMORY_STEP),
@@ -115,7 +115,7 @@ export function sizeBrokerSet(
     stated === undefined ? '' : `; ${field} sets ${formatSize(bytes)}`;
   const sums = [
     `kept = ${host.kept.sum} = ${formatSize(host.kept.bytes)}`,
-    `share = ${copiesOf(host)} of ${host.partitions} partitions on the busiest of ${brokers} brokers = ${share}`,
+    `share = ${heldOf(host)} of ${host.partitions} partitions on the busiest of ${brokers} brokers = ${share}`,
     `disk = (${share} × ${formatSize(host.kept.bytes)}${forGuests(dataOf)} + ${formatSize(room)} for open segments, ` +
       `compaction and group offsets) / ${DISK_FILL}, rounded up = ${formatSize(needed.diskBytes)}` +
       instead(statedDisk, 'storage.size', diskBytes),

@@ -15,7 +15,7 @@ import { OperatorMetrics } from './run/metrics.ts';
 import { WorkQueue } from './run/queue.ts';
 import { Reconciler } from './run/reconciler.ts';
 import type { ReconcilerOptions } from './run/reconciler.ts';
-import { Writer } from './run/writer.ts';
+import { ObjectWriter } from './run/writer.ts';
 import type { BrokerDefaults } from './snapshot.ts';
 
 /** A pass mostly waits, for the API or for a broker that is down. */
@@ -101,7 +101,7 @@ async function work(
     kube,
     operatorNamespace: options.lease?.namespace,
     cluster,
-    writer: new Writer({ kube, cluster, metrics, logger, signal }),
+    writer: new ObjectWriter({ kube, cluster, metrics, logger, signal }),
   });
   const queue: WorkQueue = new WorkQueue({
     clock: systemClock,

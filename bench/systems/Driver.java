@@ -110,11 +110,11 @@ public class Driver {
 
   /** Partition p is led by the broker `leader` + p. */
   Object create() throws Exception {
-    int copies = (int) number("copies"), leader = (int) number("leader");
+    int replicas = (int) number("replicas"), leader = (int) number("leader");
     var placement = new HashMap<Integer, List<Integer>>();
     for (int partition = 0; partition < partitions; partition++) {
       int first = leader + partition;
-      placement.put(partition, IntStream.range(first, first + copies).mapToObj(broker -> broker % copies).toList());
+      placement.put(partition, IntStream.range(first, first + replicas).mapToObj(broker -> broker % replicas).toList());
     }
     Map<String, String> configs = args.get("durability").equals("fsync") ? Map.of("flush.messages", "1") : Map.of();
     admin().createTopics(List.of(new NewTopic(topic, placement).configs(configs))).all().get();

@@ -56,13 +56,13 @@ export async function createTopic(
 ): Promise<Arguments> {
   const driver = await javaDriver(bench);
   const name = `bench-${topics++}`;
-  const topic = { bootstrap: kafka.bootstrap, topic: name, copies: kafka.brokers.length, ...settings };
+  const topic = { bootstrap: kafka.bootstrap, topic: name, replicas: kafka.brokers.length, ...settings };
   const onDisk = (): number =>
     kafka.brokers
       .flatMap((_, node) => readdirSync(join(kafka.directory, `broker-${node}`)))
       .filter((folder) => folder.startsWith(`${name}-`)).length;
   await driver.ask('create', topic);
-  await until(`Kafka to make ${name}`, () => onDisk() === topic.copies * topic.partitions);
+  await until(`Kafka to make ${name}`, () => onDisk() === topic.replicas * topic.partitions);
   bench.defer(async () => {
     await driver.ask('delete', topic);
     await until(`Kafka to delete ${name}`, () => onDisk() === 0);

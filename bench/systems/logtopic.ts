@@ -17,10 +17,10 @@ const { version } = JSON.parse(readFileSync(new URL('../../package.json', import
 export const LARGE_SEGMENTS = { segment: { size: '1Gi' } };
 const EXPIRED = { retention: { time: '1ms' }, segment: { time: '1ms' } };
 
-export function untilInSync({ client, members }: Broker, topic: string): Promise<void> {
-  return until(`the copies of ${topic} to be in sync`, async () => {
+export function untilInSync({ client, processes }: Broker, topic: string): Promise<void> {
+  return until(`the replicas of ${topic} to be in sync`, async () => {
     const { partitions } = await client.describe(topic);
-    return partitions.every(({ inSync, endOffset }) => inSync.length === members.length && endOffset !== null);
+    return partitions.every(({ inSync, endOffset }) => inSync.length === processes.length && endOffset !== null);
   });
 }
 
@@ -30,7 +30,7 @@ export async function startLogtopic(bench: Bench, brokers: number): Promise<Kafk
   return {
     version,
     bootstrap: broker.kafkaBootstrap,
-    pids: () => broker.members.map(({ pid }) => pid),
+    pids: () => broker.processes.map(({ pid }) => pid),
     async topic(durability) {
       const name = `bench-${Object.keys(topics).length}`;
       topics[name] = { partitions: PARTITIONS, durability, ...LARGE_SEGMENTS };

@@ -82,14 +82,14 @@ function topicOf(name: string, streams: Stream[]): Topic {
   };
 }
 
-export async function startNats(bench: Bench, copies: number): Promise<Cluster<Topic>> {
-  const routes = (await freePorts(copies)).map((port) => `nats://127.0.0.1:${port}`);
+export async function startNats(bench: Bench, replicas: number): Promise<Cluster<Topic>> {
+  const routes = (await freePorts(replicas)).map((port) => `nats://127.0.0.1:${port}`);
   const servers: Server[] = [];
   const connections: NatsConnection[] = [];
   for (const [node, route] of routes.entries()) {
     const args = ['--jetstream', '--store_dir', await bench.directory(), '--addr', '127.0.0.1', '--port', '-1'];
     args.push('--name', `${node}`);
-    if (copies > 1) args.push('--cluster_name', 'bench', '--cluster', route, '--routes', routes.join());
+    if (replicas > 1) args.push('--cluster_name', 'bench', '--cluster', route, '--routes', routes.join());
     // Debian installs it in /usr/sbin, which only root has on its path.
     const server = new Server(bench, 'nats-server', args, { PATH: `${process.env.PATH}:/usr/sbin` });
     const [, address] = await server.printed(/client connections on (\S+)[^]*Server is ready/);
@@ -98,16 +98,16 @@ export async function startNats(bench: Bench, copies: number): Promise<Cluster<T
     servers.push(server);
     connections.push(connection);
   }
-  if (copies > 1) await Promise.any(servers.map((server) => server.printed(/metadata leader/)));
+  if (replicas > 1) await Promise.any(servers.map((server) => server.printed(/metadata leader/)));
   const manager = await jetstreamManager(connections[0]!, { checkAPI: false, timeout: 3000 });
 
   async function addStream(name: string, partition: number): Promise<Stream> {
-    const settings = { name, subjects: [name], storage: StorageType.File, num_replicas: copies };
+    const settings = { name, subjects: [name], storage: StorageType.File, num_replicas: replicas };
     let leader: string | undefined;
     // A new cluster refuses streams until it has heard from all of its servers.
     await until(`NATS to make ${name}`, async () => {
       const info = await manager.streams.add(settings).catch(() => undefined);
-      leader = info && (copies === 1 ? '0' : info.cluster?.leader);
+      leader = info && (replicas === 1 ? '0' : info.cluster?.leader);
       return Boolean(leader);
     });
     return new Stream(connections[Number(leader)]!, name, partition);

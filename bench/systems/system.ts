@@ -20,7 +20,7 @@ export interface Timed {
 
 export const rateOf = ({ count, seconds }: Timed): number => count / seconds;
 
-/** A new topic, with a copy on every broker. Record i goes to partition i modulo their number. */
+/** A new topic, with a replica on every broker. Record i goes to partition i modulo their number. */
 export interface Topic {
   readonly name: string;
   /** Writes as fast as it can, and waits for every acknowledgement. An untimed record opens each partition first. */

@@ -1,10 +1,10 @@
 /** The entry point of a broker process that `logtopic serve --brokers N` starts. */
 import { messageOf } from '../../protocol/errors.ts';
 import type { FromChild, ToChild } from './children.ts';
-import { runMember } from './member.ts';
-import type { MemberConfig } from './member.ts';
+import { runLocalBroker } from './broker.ts';
+import type { BrokerConfig } from './broker.ts';
 
-const config = JSON.parse(process.argv[2]!) as MemberConfig;
+const config = JSON.parse(process.argv[2]!) as BrokerConfig;
 
 function tell(message: FromChild): Promise<void> {
   return new Promise((resolve) => process.send!(message, () => resolve()));
@@ -17,10 +17,10 @@ if (!process.connected) process.exit(1);
 process.on('SIGINT', () => {});
 
 try {
-  const broker = await runMember(config, async (addresses) => {
+  const broker = await runLocalBroker(config, async (addresses) => {
     const told = new Promise<ToChild>((resolve) => process.on('message', resolve));
     await tell({ type: 'listening', ...addresses });
-    return (await told).members;
+    return (await told).peers;
   });
   const stopAsked = new Promise((resolve) => process.on('SIGTERM', resolve));
   void broker

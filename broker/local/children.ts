@@ -8,7 +8,7 @@ import { deferred } from '../../util/deferred.ts';
 import type { Deferred } from '../../util/deferred.ts';
 import type { Addresses } from '../assemble.ts';
 import { BROKER_THREADS } from '../system/thread-pool.ts';
-import type { MemberConfig } from './member.ts';
+import type { BrokerConfig } from './broker.ts';
 
 export type FromChild =
   | ({ type: 'listening' } & Addresses)
@@ -17,16 +17,16 @@ export type FromChild =
   | { type: 'failed'; message: string };
 
 export interface ToChild {
-  members: Addresses[];
+  peers: Addresses[];
 }
 
-export interface MemberEvents {
+export interface BrokerEvents {
   /** Also called after each restart. */
-  started(member: Addresses & { broker: number; pid: number }): void;
+  started(broker: Addresses & { broker: number; pid: number }): void;
   note(text: string): void;
 }
 
-export interface Members {
+export interface LocalBrokers {
   /** Resolves with true once records can be written, or with false if stopped first. */
   readonly ready: Promise<boolean>;
   stop(): Promise<void>;
@@ -39,7 +39,7 @@ const LONGEST_RESTART_MS = 5000;
 const STOP_MS = 20_000;
 
 interface Slot {
-  config: MemberConfig;
+  config: BrokerConfig;
   child?: ChildProcess | undefined;
   addresses?: Addresses;
   ready: boolean;
@@ -48,16 +48,16 @@ interface Slot {
   restart?: NodeJS.Timeout;
 }
 
-/** Keeps one process running for each member of a local set. */
-export class Children implements Members {
+/** Keeps one process running for each broker of a local set. */
+export class Children implements LocalBrokers {
   readonly #slots: Slot[];
-  readonly #events: MemberEvents;
+  readonly #events: BrokerEvents;
   /** Until all have been ready. */
   #settle: Deferred<boolean> | undefined = deferred();
   readonly ready = this.#settle!.promise;
   #stopping: Promise<void> | undefined;
 
-  constructor(configs: readonly MemberConfig[], events: MemberEvents) {
+  constructor(configs: readonly BrokerConfig[], events: BrokerEvents) {
     this.#events = events;
     this.#slots = configs.map((config) => ({ config, ready: false, restarts: 0 }));
     for (const slot of this.#slots) this.#start(slot);
@@ -122,9 +122,9 @@ export class Children implements Members {
       kafkaPort,
     };
     this.#events.started({ broker, pid, ...slot.addresses });
-    const members = this.#slots.flatMap((each) => each.addresses ?? []);
-    if (members.length < this.#slots.length) return;
-    for (const { child } of this.#slots) child?.send({ members } satisfies ToChild, () => {});
+    const peers = this.#slots.flatMap((each) => each.addresses ?? []);
+    if (peers.length < this.#slots.length) return;
+    for (const { child } of this.#slots) child?.send({ peers } satisfies ToChild, () => {});
   }
 }
 

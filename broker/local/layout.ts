@@ -81,8 +81,8 @@ export async function tendReserve(root: string): Promise<void> {
 }
 
 async function recordedCount(root: string): Promise<number | undefined> {
-  const members = (await readdir(root)).filter((name) => /^broker-\d+$/.test(name));
-  const counts = await Promise.all([root, ...members.map((name) => join(root, name))].map(countIn));
+  const directories = (await readdir(root)).filter((name) => /^broker-\d+$/.test(name));
+  const counts = await Promise.all([root, ...directories.map((name) => join(root, name))].map(countIn));
   return counts.find((count) => count !== undefined);
 }
 

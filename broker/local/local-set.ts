@@ -6,9 +6,9 @@ import { listLogs } from '../log/directory/offline.ts';
 import { FileStore } from '../store/file.ts';
 import { nodeDisk } from '../system/node-disk.ts';
 import { publishPolicy } from './access.ts';
-import type { MemberEvents, Members } from './children.ts';
+import type { BrokerEvents, LocalBrokers } from './children.ts';
 import { brokerDirectory, claimRoot, prepareBroker, storeDirectory, tendReserve } from './layout.ts';
-import type { MemberConfig } from './member.ts';
+import type { BrokerConfig } from './broker.ts';
 import { applyTopics } from './topics.ts';
 import type { Found } from './topics.ts';
 
@@ -16,16 +16,16 @@ import type { Found } from './topics.ts';
 export const PORT_STEP = 10;
 
 export interface LocalSetOptions extends Pick<
-  MemberConfig,
+  BrokerConfig,
   'brokers' | 'port' | 'metricsPort' | 'kafkaPort' | 'allowOrigins' | 'log' | 'host' | 'allowHosts' | 'access'
 > {
   readonly dataDir: string;
   /** Absent: topics are made on first use. */
   readonly topics: readonly ResolvedTopic[] | undefined;
-  readonly events: MemberEvents;
+  readonly events: BrokerEvents;
 }
 
-export interface LocalSet extends Members {
+export interface LocalSet extends LocalBrokers {
   /** Makes these the declared topics. If it rejects them, nothing has changed. */
   apply(topics: readonly ResolvedTopic[]): Promise<void>;
 }
@@ -45,11 +45,11 @@ export async function startLocalSet(options: LocalSetOptions): Promise<LocalSet>
     if (access.tokens) await ensureKeyFile(root);
     await apply(options.topics, await findLogs(root, brokers));
     const configs = range(brokers).map((broker) => configOf(options, root, broker));
-    const members =
+    const running =
       brokers === 1
         ? await runHere(configs[0]!, events)
         : new (await import('./children.ts')).Children(configs, events);
-    return { ready: members.ready, apply, stop: () => members.stop().finally(() => lock.release()) };
+    return { ready: running.ready, apply, stop: () => running.stop().finally(() => lock.release()) };
   } catch (error) {
     await lock.release();
     throw error;
@@ -66,7 +66,7 @@ async function findLogs(root: string, brokers: number): Promise<Found[]> {
   return found;
 }
 
-function configOf(options: LocalSetOptions, root: string, broker: number): MemberConfig {
+function configOf(options: LocalSetOptions, root: string, broker: number): BrokerConfig {
   const { brokers, allowOrigins, log, host, allowHosts, access } = options;
   const shifted = (port: number): number => (port === 0 ? 0 : port + PORT_STEP * broker);
   const kafkaPort = options.kafkaPort && shifted(options.kafkaPort);
@@ -85,9 +85,9 @@ function configOf(options: LocalSetOptions, root: string, broker: number): Membe
   };
 }
 
-async function runHere(config: MemberConfig, events: MemberEvents): Promise<Members> {
-  const { runMember } = await import('./member.ts');
-  const broker = await runMember(config, (own) => Promise.resolve([own]));
+async function runHere(config: BrokerConfig, events: BrokerEvents): Promise<LocalBrokers> {
+  const { runLocalBroker } = await import('./broker.ts');
+  const broker = await runLocalBroker(config, (own) => Promise.resolve([own]));
   const { url, metricsUrl, kafkaPort } = broker;
   events.started({ broker: 0, pid: process.pid, url, metricsUrl, kafkaPort });
   return { ready: broker.whenReady((why) => events.note(`not ready yet: ${why}`)), stop: () => broker.stop() };

@@ -81,8 +81,8 @@ function knownPartitions({ stored, found }: PlanInput): Map<string, PartitionSpe
     if (topic !== OFFSETS_TOPIC && topicNameProblem(topic)) continue;
     const specs = of(topic);
     if (specs.some((spec) => spec.partition === partition)) continue;
-    const copies = found.filter((log) => log.topic === topic && log.partition === partition);
-    const ids = new Set([...specs.slice(0, 1), ...copies].map((each) => each.topicId));
+    const logs = found.filter((log) => log.topic === topic && log.partition === partition);
+    const ids = new Set([...specs.slice(0, 1), ...logs].map((each) => each.topicId));
     if (ids.size > 1) {
       throw new LogtopicError(
         'DATA_MISMATCH',
@@ -90,7 +90,7 @@ function knownPartitions({ stored, found }: PlanInput): Map<string, PartitionSpe
           `Move the ${topic}-N directories of all but one out of the way.`,
       );
     }
-    const replicas = copies.map(({ broker }) => ({ broker }));
+    const replicas = logs.map(({ broker }) => ({ broker }));
     specs.push({ topic, topicId, partition, partitions: partition + 1, replicas, settings });
   }
   return known;
@@ -106,7 +106,7 @@ function notesOn(topic: ResolvedTopic, existing: readonly PartitionSpec[], broke
         `Set spec.partitions to ${partitions} or more.`,
     );
   }
-  const copies = existing.reduce((most, spec) => Math.max(most, spec.replicas.length), 0);
+  const kept = existing.reduce((most, spec) => Math.max(most, spec.replicas.length), 0);
   const notes = [...topic.notes];
   if (topic.replicas > brokers) {
     const running = brokers === 1 ? 'one broker runs' : `${brokers} brokers run`;
@@ -114,7 +114,7 @@ function notesOn(topic: ResolvedTopic, existing: readonly PartitionSpec[], broke
       `replicas is capped at ${brokers}, since ${running}. For ${topic.replicas}, use --brokers ${topic.replicas}.`,
     );
   }
-  if (topic.replicas < copies) notes.push(`it keeps its ${copies} copies, since local mode removes none.`);
+  if (topic.replicas < kept) notes.push(`it keeps its ${kept} replicas, since local mode removes none.`);
   const { storage, brokers: set, hostedBy } = topic.spec;
   const clusterOnly = [
     ...(storage ? ['storage'] : []),

@@ -40,7 +40,7 @@ export class RemoteLog {
         this.view,
         this.number,
         'fetch',
-        (place) => ({ ...place, ...request }),
+        (target) => ({ ...target, ...request }),
         this.wait,
       );
       try {

@@ -16,7 +16,7 @@ Examples:
 export function register(program: Command): void {
   const command = program
     .command('describe')
-    .description("show a topic's partitions: leaders, in-sync copies and offsets")
+    .description("show a topic's partitions: leaders, in-sync replicas and offsets")
     .argument('[topic]', 'without it, the topics are listed')
     .option('--json', 'print JSON')
     .addHelpText('after', EXAMPLES)

@@ -22,7 +22,7 @@ export function register(program: Command): void {
   const format =
     'lines: each line is a value; json: each document is, on lines or in one array; csv: each row is, as a JSON object; ' +
     'jsonl: each line is {"key", "value", "headers", "timestamp"}';
-  const acks = 'wait for all in-sync copies, for the leader to store it, or only for its offsets';
+  const acks = 'wait for all in-sync replicas, for the leader to store it, or only for its offsets';
   const command = program
     .command('produce')
     .description('write records from a file or standard input')

@@ -4,8 +4,8 @@ import { addConnectionOptions } from '../connection/connect.ts';
 import type { RecoverFlags } from '../repair/recover.ts';
 
 const EXAMPLES = `
-Use it only when every in-sync copy of a partition is gone for good: if one may
-come back, wait, and nothing is lost. It makes the best remaining copy the
+Use it only when every in-sync replica of a partition is gone for good: if one may
+come back, wait, and nothing is lost. It makes the best remaining replica the
 leader. It says what that loses, and asks before it changes anything.
 
 Examples:
@@ -15,7 +15,7 @@ Examples:
 export function register(program: Command): void {
   const command = program
     .command('recover')
-    .description('bring back partitions that have no in-sync copy left, accepting a loss')
+    .description('bring back partitions that have no in-sync replica left, accepting a loss')
     .argument('<topic>')
     .option('--partition <number>', 'only this partition; default: all that need it', parseWholeNumber)
     .option('--yes', 'accept the loss without being asked')

@@ -42,7 +42,7 @@ export async function askBrokers(cluster: Cluster, only: string | undefined): Pr
       lag = (await cluster.callBroker(broker, 'groupLag', {}, signal).catch(() => undefined))?.reply.rows ?? [];
     }),
   );
-  // Brokers leave out the copies of other topics, which would look like their loss.
+  // Brokers leave out the replicas of other topics, which would look like their loss.
   const administers = (name: string): boolean =>
     caller.rights.some(({ topic = name, can }) => topic === name && can.includes('admin'));
   if (only !== undefined && !administers(only)) {

@@ -90,8 +90,8 @@ function claims(snapshot: Snapshot, expected: readonly number[], brokers: Broker
         problem: lost ? 'Its volume no longer exists.' : `It was deleted, and goes as soon as pod ${pod} stops.`,
         data: alone ? 'at-risk' : 'safe',
         because: alone
-          ? 'Some of its partitions have no other copy in sync.'
-          : 'Each of its partitions has another copy in sync.',
+          ? 'Some of its partitions have no other replica in sync.'
+          : 'Each of its partitions has another replica in sync.',
         advice: alone
           ? `Do not delete pod ${pod}. Back up what can still be read.`
           : `${lost ? `Run ${shell.logtopic('replace', pod)}` : `Delete pod ${pod}`}, and it copies its records again onto a new volume.`,
@@ -116,7 +116,7 @@ function weigh({ type, status, reason }: Condition): Pick<Finding, 'severity' | 
   if (type === 'Progressing' && reason !== 'UpToDate')
     return reason === 'Paused' ? warning : { ...warning, severity: 'fault' };
   if (type === 'Spread' && reason === 'SharedNode') {
-    return { ...warning, data: 'at-risk', because: 'One node holds more than one copy.' };
+    return { ...warning, data: 'at-risk', because: 'One node holds more than one replica.' };
   }
   return ['Spread', 'StorageReady', 'AccessReady', 'WithinSpec'].includes(type) && !SEEN_FIRST_HAND.includes(reason)
     ? warning

@@ -12,25 +12,27 @@ const FILLING = 0.85;
 const FULL = 0.97;
 const OVERTAKEN_SOON_SECONDS = 3_600;
 
-type Copy = ReplicaReport & { readonly broker: number };
+type Replica = ReplicaReport & { readonly broker: number };
 type Verdict = Omit<Finding, 'subject'>;
 
-/** A partition with the copies that answered. `working` are in sync by their own word and by the stored set's. */
+/** A partition with the replicas that answered. `working` are in sync by their own word and by the stored ISR. */
 interface Case extends ObservedPartition {
-  readonly copies: readonly Copy[];
-  readonly working: readonly Copy[];
-  /** Members of the stored set that did not answer. */
+  readonly answered: readonly Replica[];
+  readonly working: readonly Replica[];
+  /** Replicas of the stored ISR that did not answer. */
   readonly away: readonly number[];
 }
 
 export function diagnose(observed: Observed, commands: Commands): Finding[] {
-  const all = [...observed.reports].flatMap(([broker, { replicas }]) => replicas.map((copy) => ({ ...copy, broker })));
+  const all = [...observed.reports].flatMap(([broker, { replicas }]) =>
+    replicas.map((replica) => ({ ...replica, broker })),
+  );
   const keyOf = ({ topicId, partition }: { topicId: string; partition: number }): string => `${topicId}/${partition}`;
   const byPartition = groupBy(all, keyOf);
   const cases = observed.partitions.map((partition): Case => {
-    const copies = byPartition.get(keyOf(partition)) ?? [];
-    const working = copies.filter((copy) => copy.inSync && partition.inSync.includes(copy.broker));
-    return { ...partition, copies, working, away: partition.inSync.filter((one) => !observed.reports.has(one)) };
+    const answered = byPartition.get(keyOf(partition)) ?? [];
+    const working = answered.filter((replica) => replica.inSync && partition.inSync.includes(replica.broker));
+    return { ...partition, answered, working, away: partition.inSync.filter((one) => !observed.reports.has(one)) };
   });
   const asked = cases.filter(({ topic }) => topic === OFFSETS_TOPIC || topic === (observed.only ?? topic));
   const verdicts = asked.flatMap((one) =>
@@ -54,21 +56,22 @@ function merge(findings: readonly Finding[]): Finding[] {
 }
 
 function redundancy({ working, replicas }: Case): Pick<Finding, 'data' | 'because'> {
-  if (working.length === 0) return { data: 'unknown', because: 'No copy that is known to be whole answers.' };
-  if (working.length > 1) return { data: 'safe', because: `${working.length} copies have every acknowledged record.` };
-  const why = replicas.length === 1 ? 'The topic has only one copy.' : 'Only one copy that answers is in sync.';
+  if (working.length === 0) return { data: 'unknown', because: 'No replica that is known to be whole answers.' };
+  if (working.length > 1)
+    return { data: 'safe', because: `${working.length} replicas have every acknowledged record.` };
+  const why = replicas.length === 1 ? 'The topic has only one replica.' : 'Only one replica that answers is in sync.';
   return { data: 'at-risk', because: `${why} Keep the volume of broker ${working[0]!.broker}.` };
 }
 
 function availability(one: Case, commands: Commands): Verdict | undefined {
-  const { copies, working, away, replicas, minInSync = 1 } = one;
+  const { answered, working, away, replicas, minInSync = 1 } = one;
   const leader = working.find(({ role }) => role === 'leader');
-  const lacking = replicas.filter((broker) => !working.some((copy) => copy.broker === broker));
+  const lacking = replicas.filter((broker) => !working.some((replica) => replica.broker === broker));
   const look = commands.broker(away[0] ?? lacking[0] ?? leader?.broker ?? replicas[0] ?? 0);
   if (!leader) return leaderless(one, look, commands);
   if (leader.problem !== undefined || working.length < minInSync) {
     const why =
-      leader.problem ?? `It has ${working.length} of the ${minInSync} in-sync copies that minInSync asks for.`;
+      leader.problem ?? `It has ${working.length} of the ${minInSync} in-sync replicas that minInSync asks for.`;
     return {
       severity: 'fault',
       code: 'WritesRefused',
@@ -79,44 +82,48 @@ function availability(one: Case, commands: Commands): Verdict | undefined {
   }
   if (lacking.length === 0) return undefined;
   const reasons = lacking.map((broker) => {
-    const copy = copies.find((each) => each.broker === broker);
-    return copy ? `Broker ${broker}: ${copy.problem ?? 'it is catching up.'}` : `Broker ${broker} reports no copy.`;
+    const replica = answered.find((each) => each.broker === broker);
+    return replica
+      ? `Broker ${broker}: ${replica.problem ?? 'it is catching up.'}`
+      : `Broker ${broker} reports no replica.`;
   });
   const catchingUp = lacking.every((broker) =>
-    copies.some((copy) => copy.broker === broker && copy.role === 'follower' && copy.problem === undefined),
+    answered.some(
+      (replica) => replica.broker === broker && replica.role === 'follower' && replica.problem === undefined,
+    ),
   );
   return {
     severity: catchingUp && working.length > 1 ? 'warning' : 'fault',
     code: 'UnderReplicated',
-    problem: `${working.length} of ${replicas.length} copies are in sync. ${reasons.join(' ')}`,
+    problem: `${working.length} of ${replicas.length} replicas are in sync. ${reasons.join(' ')}`,
     ...redundancy(one),
     next: look,
   };
 }
 
 function leaderless(one: Case, look: string, commands: Commands): Verdict {
-  const { topic, copies, working, away, inSync } = one;
-  const reason = copies.find(({ problem }) => problem !== undefined)?.problem ?? 'An election may be under way.';
+  const { topic, answered, working, away, inSync } = one;
+  const reason = answered.find(({ problem }) => problem !== undefined)?.problem ?? 'An election may be under way.';
   const base = { severity: 'fault', code: 'NoLeader' } as const;
-  const problem = `No leader, so no reads or writes.${copies.length > 0 ? ` ${reason}` : ''}`;
+  const problem = `No leader, so no reads or writes.${answered.length > 0 ? ` ${reason}` : ''}`;
   const recover = commands.logtopic('recover', topic);
-  const returning = [...away, ...copies.filter(({ role }) => role === 'offline').map(({ broker }) => broker)];
+  const returning = [...away, ...answered.filter(({ role }) => role === 'offline').map(({ broker }) => broker)];
   if (working.length > 0) return { ...base, problem, ...redundancy(one), next: look };
   if (inSync.length === 0) {
     return { ...base, problem, data: 'unknown', because: 'No leader has been elected yet.', next: look };
   }
   if (returning.length > 0) {
-    const because = `The copies that were in sync are out of reach, on broker ${listOf(returning)}. Keep their volumes.`;
+    const because = `The replicas that were in sync are out of reach, on broker ${listOf(returning)}. Keep their volumes.`;
     const advice = `Bring one back, and nothing is lost. Only if they are gone for good: ${recover}`;
     return { ...base, problem, data: 'at-risk', because, advice, next: look };
   }
-  const because = 'No broker still has a copy that was in sync.';
+  const because = 'No broker still has a replica that was in sync.';
   const advice = 'This shows what would be lost, and asks before it changes anything.';
   return { ...base, problem, data: 'at-risk', because, advice, next: recover };
 }
 
-function damage({ topic, copies, working, replicas }: Case, commands: Commands): Verdict | undefined {
-  const damaged = copies.filter((copy) => copy.damaged.length > 0);
+function damage({ topic, answered, working, replicas }: Case, commands: Commands): Verdict | undefined {
+  const damaged = answered.filter((replica) => replica.damaged.length > 0);
   const range = damaged[0]?.damaged[0];
   if (!range) return undefined;
   const where = `broker ${listOf(damaged.map(({ broker }) => broker))}`;
@@ -125,26 +132,27 @@ function damage({ topic, copies, working, replicas }: Case, commands: Commands):
     code: 'DataDamaged',
     problem: `Stored records are damaged on ${where}, first at offsets ${range.from} to ${range.to - 1}.`,
   } as const;
-  const whole = working.find((copy) => copy.damaged.length === 0);
+  const whole = working.find((replica) => replica.damaged.length === 0);
   if (whole) {
-    const because = `Broker ${whole.broker} has a whole copy, from which the damage is repaired.`;
+    const because = `Broker ${whole.broker} has a whole replica, from which the damage is repaired.`;
     return { ...base, data: 'safe', because, advice: 'Check that disk.', next: commands.broker(damaged[0]!.broker) };
   }
-  const lostIn = (copy: Copy): boolean => copy.damaged.some(({ from, to }) => from < range.to && range.from < to);
-  const hope = replicas.find((broker) => !damaged.some((copy) => copy.broker === broker && lostIn(copy)));
+  const lostIn = (replica: Replica): boolean =>
+    replica.damaged.some(({ from, to }) => from < range.to && range.from < to);
+  const hope = replicas.find((broker) => !damaged.some((replica) => replica.broker === broker && lostIn(replica)));
   if (hope !== undefined) {
-    const because = `No whole copy is in sync. Broker ${hope} may have those records: keep its volume.`;
+    const because = `No whole replica is in sync. Broker ${hope} may have those records: keep its volume.`;
     return { ...base, data: 'at-risk', because, next: commands.broker(hope) };
   }
   const advice = 'Restore a backup into a new topic, or read past the damage.';
   const next = commands.logtopic('consume', topic, '--skip-damaged', '--until-end');
-  return { ...base, data: 'lost', because: 'Every copy is damaged there.', advice, next };
+  return { ...base, data: 'lost', because: 'Every replica is damaged there.', advice, next };
 }
 
 function pastLoss({ topic, possibleLoss, working }: Case, commands: Commands): Verdict | undefined {
   // Once retention has passed the place, it no longer matters.
   if (!possibleLoss || working.some(({ startOffset }) => startOffset > possibleLoss.offset)) return undefined;
-  const cause = possibleLoss.cause === 'recover' ? 'it was recovered' : 'every copy restarted without syncing';
+  const cause = possibleLoss.cause === 'recover' ? 'it was recovered' : 'every replica restarted without syncing';
   return {
     severity: 'warning',
     code: 'PossibleLoss',
@@ -160,9 +168,9 @@ function silentBrokers({ silent }: Observed, cases: readonly Case[], commands: C
     const risks = cases.filter(({ replicas }) => replicas.includes(broker)).map(redundancy);
     const data = worstRisk(risks);
     const because = {
-      safe: risks.length > 0 ? 'Each of its partitions has two or more copies in sync.' : 'It holds no partition.',
-      unknown: 'Some of its partitions have no whole copy that answers. Keep its volume.',
-      'at-risk': 'Some of its partitions are down to one copy that answers. Keep every volume.',
+      safe: risks.length > 0 ? 'Each of its partitions has two or more replicas in sync.' : 'It holds no partition.',
+      unknown: 'Some of its partitions have no whole replica that answers. Keep its volume.',
+      'at-risk': 'Some of its partitions are down to one replica that answers. Keep every volume.',
     }[data === 'lost' ? 'at-risk' : data];
     const subject = `broker ${broker}`;
     return { severity: 'fault', code: 'BrokerDown', subject, problem, data, because, next: commands.broker(broker) };

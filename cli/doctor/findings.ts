@@ -28,7 +28,7 @@ export interface ObservedPartition {
   readonly partition: number;
   /** The brokers that should be in sync. */
   readonly replicas: readonly number[];
-  /** The stored set, which may keep a dead member. */
+  /** The stored ISR, which may keep a dead replica. */
   readonly inSync: readonly number[];
   /** Known only on a cluster. */
   readonly minInSync?: number | undefined;

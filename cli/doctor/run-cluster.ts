@@ -44,11 +44,11 @@ async function examine(kube: Namespace, only: string | undefined, flags: Connect
     const refusal = [...facts.failures.values()].find(isRefusal);
     if (refusal)
       throw new LogtopicError(refusal.code, `The doctor cannot ask the brokers of ${set}. ${refusal.message}`);
-    const member = [...objects.LogTopic.keys()][0]!;
+    const anyTopic = [...objects.LogTopic.keys()][0]!;
     const shell: ClusterCommands = {
       kubectl: (...words) => kubectl(...words, '-n', kube.namespace),
       logtopic(...words) {
-        const which = several && (words[0] === 'groups' || words.includes(OFFSETS_TOPIC)) ? ['--set', member] : [];
+        const which = several && (words[0] === 'groups' || words.includes(OFFSETS_TOPIC)) ? ['--set', anyTopic] : [];
         return ownCommand(words, ['-n', kube.namespace, ...which, ...where]);
       },
     };

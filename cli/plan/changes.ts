@@ -50,10 +50,10 @@ export function planChanges(snapshot: Snapshot, edits: readonly Edit[]): Changes
   const refused = edits.flatMap((edit) => refusalOf(live.get(edit.name), edit) ?? []);
   const topics = new Map([...live, ...edits.map((edit) => [edit.name, edited(snapshot, edit)] as const)]);
   const before = planSet(snapshot);
-  const image = before.membership.host?.spec.brokers?.image === undefined ? snapshot.image : UNPINNED;
+  const image = before.hosting.host?.spec.brokers?.image === undefined ? snapshot.image : UNPINNED;
   const after = planSet({ ...snapshot, image, objects: { ...snapshot.objects, LogTopic: topics } });
   const notes: string[] = [];
-  for (const { object, held } of after.membership.members) {
+  for (const { object, held } of after.hosting.logTopics) {
     if (!held || !edits.some(({ name }) => name === nameOf(object))) continue;
     (held.reason === 'Paused' ? notes : refused).push(`${nameOf(object)}: ${held.message}`);
   }
@@ -118,8 +118,8 @@ function differences(from: unknown, to: unknown, field: string): { field: string
   return Object.keys({ ...a, ...b }).flatMap((key) => differences(a[key], b[key], `${field}.${key}`));
 }
 
-function creations({ objects, set }: Snapshot, { sizing, membership }: Plan, edits: readonly Edit[]): string[] {
-  const topics = membership.members.flatMap(({ topic }) =>
+function creations({ objects, set }: Snapshot, { sizing, hosting }: Plan, edits: readonly Edit[]): string[] {
+  const topics = hosting.logTopics.flatMap(({ topic }) =>
     topic && !objects.LogTopic.has(topic.name) && edits.some(({ name }) => name === topic.name)
       ? [
           `topic ${topic.name}: ${formatCount(topic.partitions, 'partition')} × ${formatCount(topic.replicas, 'replica')}`,
@@ -139,12 +139,12 @@ function resizes({ objects, set }: Snapshot, plan: Plan): Pick<Changes, 'grows' 
   };
   const brokers = objects.StatefulSet.get(set)?.spec?.replicas;
   compare('brokers', brokers, plan.sizing?.brokers, '; replicas move under the throttle, and no volume is deleted');
-  for (const { topic } of plan.membership.members) {
+  for (const { topic } of plan.hosting.logTopics) {
     const existing = (topic && plan.partitions.get(topic.name)) ?? [];
     if (!topic || !existing[0]) continue;
     const partitions = Math.max(existing.length, topic.partitions);
     compare(`partitions of ${topic.name}`, existing.length, partitions, '; keys may then go to other partitions');
-    compare(`copies of ${topic.name}`, stayingBrokers(existing[0].spec.replicas).length, topic.replicas);
+    compare(`replicas of ${topic.name}`, stayingBrokers(existing[0].spec.replicas).length, topic.replicas);
   }
   const { pending, steps = [] } = plan.growth ?? {};
   if (pending) {
@@ -181,7 +181,7 @@ function restarts({ objects, set }: Snapshot, { note, stages }: Plan): string[] 
 }
 
 function deletions(plan: Plan): Deletion[] {
-  return plan.membership.members.flatMap(({ topic }): Deletion[] => {
+  return plan.hosting.logTopics.flatMap(({ topic }): Deletion[] => {
     if (!topic) return [];
     const partitions = (plan.partitions.get(topic.name) ?? []).map(({ spec }) => spec);
     const causes = new Set(partitions.flatMap(({ settings }) => deletedBy(settings, topic.settings)));

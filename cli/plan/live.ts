@@ -91,7 +91,7 @@ async function count(
   const cutOff = retentionMs === undefined ? 'earliest' : new Date((after ? Date.parse(after) : now) - retentionMs);
   const rows = await forEachLimited(partitions, async ({ partition }) => {
     const { offset, startOffset, endOffset } = await locate(cluster, view, partition, cutOff, ASK);
-    const { sizeBytes = 0 } = (await cluster.callLeader(view, partition, 'offsets', (place) => place, ASK)).reply;
+    const { sizeBytes = 0 } = (await cluster.callLeader(view, partition, 'offsets', (target) => target, ASK)).reply;
     const excess = Math.max(0, sizeBytes - (retentionBytes ?? Infinity));
     return { offsets: endOffset - startOffset, expired: offset - startOffset, sizeBytes, excess };
   });

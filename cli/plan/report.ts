@@ -3,7 +3,7 @@ import type { Changes, Deletion } from './changes.ts';
 
 /** Figures are null where the brokers could not be asked, or the limit is not set. */
 export interface MeasuredDeletion extends Pick<Deletion, 'topic' | 'what' | 'after'> {
-  /** One copy of the topic, now. */
+  /** One replica of the topic, now. */
   readonly holds: { readonly offsets: number; readonly bytes: number } | null;
   /** Those that will be past the time limit when it takes effect. */
   readonly expiredOffsets: number | null;

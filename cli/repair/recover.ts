@@ -48,7 +48,7 @@ async function plan(client: Client, topic: string, only: number | undefined): Pr
 
 export function explain(name: string, { leader, endOffset, knownCommitted, copies, silent }: RecoveryPlan): string {
   const rows = [
-    ...copies.map((copy) => [copy.broker, copy.startOffset, copy.endOffset, copy.wasInSync ? 'was in sync' : 'behind']),
+    ...copies.map((one) => [one.broker, one.startOffset, one.endOffset, one.wasInSync ? 'was in sync' : 'behind']),
     ...silent.map((broker) => [broker, null, null, 'does not answer']),
   ];
   const known = knownCommitted - endOffset;
@@ -56,7 +56,7 @@ export function explain(name: string, { leader, endOffset, knownCommitted, copie
     known > 0
       ? `At least ${known} acknowledged ${known === 1 ? 'record' : 'records'} (offsets ${endOffset} to ` +
         `${knownCommitted - 1}) will be lost, and any after them.`
-      : `Any records acknowledged from offset ${endOffset} on will be lost; no copy that answers knows how many there are.`;
+      : `Any records acknowledged from offset ${endOffset} on will be lost; no replica that answers knows how many there are.`;
   return (
     `${name}\n${formatTable(['BROKER', 'START', 'END', 'COPY'], rows)}` +
     `Broker ${leader} will lead, and its log ends at offset ${endOffset}. ${loss}\n` +

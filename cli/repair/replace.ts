@@ -71,7 +71,7 @@ async function check(kube: Namespace, { pod, set, broker }: Target): Promise<Cla
   const snapshot = { ...seen, ...clusterWide };
   const plan = planSet(snapshot);
   const refusal = (because: string): LogtopicError => usageError(`${pod} is not replaced, because ${because}`);
-  const { host } = plan.membership;
+  const { host } = plan.hosting;
   if (!host || !plan.growth) throw refusal(`the operator leaves its set alone. ${plan.note?.message ?? ''}`.trim());
   const hazard = hazardOf({ ...plan, snapshot, host, diskBytes: plan.growth.diskBytes }, broker);
   if (hazard === undefined) return plan.brokers.claim(broker)!;

@@ -76,7 +76,7 @@ async function check(path: string, progressed: (bytes: number) => void): Promise
 }
 
 /**
- * Past the last checkpoint, a broker takes any bad bytes for a torn write and cuts the log there. If sound batches
+ * Past the last checkpoint, a broker takes any bad bytes for a torn write and truncates the log there. If sound batches
  * follow them, those may have been acknowledged, and people should hear of it while the file is still whole.
  */
 async function beforeSoundBatches(logPath: string, report: LogReport): Promise<FoundDamage[]> {

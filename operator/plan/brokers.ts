@@ -18,15 +18,15 @@ export function isRunning(pod: V1Pod): boolean {
   return pod.status?.containerStatuses?.find(({ name }) => name === 'broker')?.state?.running !== undefined;
 }
 
-/** The brokers that hold a copy and are meant to keep it. */
+/** The brokers that hold a replica and are meant to keep it. */
 export function settledBrokers({ replicas }: PartitionSpec): number[] {
   return replicas.filter(({ state }) => state === undefined).map(({ broker }) => broker);
 }
 
-/** What the pods, the claims, the stored in-sync sets and the brokers' own answers say together. */
+/** What the pods, the claims, the stored ISRs and the brokers' own answers say together. */
 export class Brokers {
   readonly #snapshot: Snapshot;
-  readonly #copies = new Map<string, ReplicaReport>();
+  readonly #replicas = new Map<string, ReplicaReport>();
   readonly #unassigned = new Set<string>();
   /** By broker: partitions that it should be in sync for, and is not. */
   readonly #behind = new Map<number, LogPartition[]>();
@@ -34,8 +34,8 @@ export class Brokers {
   constructor(snapshot: Snapshot) {
     this.#snapshot = snapshot;
     for (const [broker, { replicas, unassigned }] of snapshot.reports) {
-      for (const copy of replicas) this.#copies.set(keyOf(broker, copy), copy);
-      for (const copy of unassigned) this.#unassigned.add(keyOf(broker, copy));
+      for (const replica of replicas) this.#replicas.set(keyOf(broker, replica), replica);
+      for (const replica of unassigned) this.#unassigned.add(keyOf(broker, replica));
     }
     for (const partition of snapshot.objects.LogPartition.values()) {
       for (const broker of settledBrokers(partition.spec).filter((one) => !this.isInSync(one, partition))) {
@@ -86,30 +86,30 @@ export class Brokers {
     return pod !== undefined && isRunning(pod) && !this.report(broker) && this.downSince(broker) === undefined;
   }
 
-  copy(broker: number, spec: PartitionSpec): ReplicaReport | undefined {
-    return this.#copies.get(keyOf(broker, spec));
+  replica(broker: number, spec: PartitionSpec): ReplicaReport | undefined {
+    return this.#replicas.get(keyOf(broker, spec));
   }
 
   /** Of one replica of each, as their leaders have it. Absent unless all of those answered. */
   sizeOf(partitions: readonly LogPartition[]): number | undefined {
-    const sizes = partitions.map(({ spec, status }) => status && this.copy(status.leader, spec)?.sizeBytes);
+    const sizes = partitions.map(({ spec, status }) => status && this.replica(status.leader, spec)?.sizeBytes);
     return sizes.every((size) => size !== undefined) ? sum(sizes, (size) => size) : undefined;
   }
 
   /** True only if the broker itself has just said so. */
   holdsNothingOf(broker: number, spec: PartitionSpec): boolean {
     const key = keyOf(broker, spec);
-    return this.report(broker) !== undefined && !this.#copies.has(key) && !this.#unassigned.has(key);
+    return this.report(broker) !== undefined && !this.#replicas.has(key) && !this.#unassigned.has(key);
   }
 
-  /** The stored set may keep a dead member, and a broker may not know that it was dropped, so both must agree. */
+  /** The stored ISR may keep a dead replica, and a broker may not know that it was dropped, so both must agree. */
   isInSync(broker: number, { spec, status }: LogPartition): boolean {
-    return (status?.inSync.some((member) => member.broker === broker) && this.copy(broker, spec)?.inSync) ?? false;
+    return (status?.inSync.some((one) => one.broker === broker) && this.replica(broker, spec)?.inSync) ?? false;
   }
 
   takesWrites(partition: LogPartition): boolean {
     const { spec, status } = partition;
-    if (!status || !status.inSync.some(({ broker }) => this.copy(broker, spec)?.role === 'leader')) return false;
+    if (!status || !status.inSync.some(({ broker }) => this.replica(broker, spec)?.role === 'leader')) return false;
     return status.inSync.filter(({ broker }) => this.isInSync(broker, partition)).length >= status.minInSync;
   }
 
@@ -143,7 +143,7 @@ export class Brokers {
     if (absence) return absence;
     const spec = this.#behind.get(broker)?.[0]?.spec;
     if (!spec) return this.report(broker)?.ready && isReady(this.pod(broker)!) ? undefined : `pod ${name} is not ready`;
-    const problem = this.copy(broker, spec)?.problem?.replace(/\.$/, '');
+    const problem = this.replica(broker, spec)?.problem?.replace(/\.$/, '');
     return `pod ${name} is not in sync for ${partitionName(spec.topic, spec.partition)}${problem ? ` (${problem})` : ''}`;
   }
 }

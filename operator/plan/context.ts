@@ -5,7 +5,7 @@ import type { Snapshot } from '../snapshot.ts';
 import { Brokers } from './brokers.ts';
 import type { Note } from './steps.ts';
 
-export interface Member {
+export interface HostedTopic {
   readonly object: LogTopic;
   /** Absent if its spec cannot be used. */
   readonly topic: ResolvedTopic | undefined;
@@ -17,9 +17,9 @@ export interface Member {
   readonly sizedAs?: ResolvedTopic;
 }
 
-export interface Membership {
+export interface Hosting {
   /** By name, the host first. */
-  readonly members: readonly Member[];
+  readonly logTopics: readonly HostedTopic[];
   /** What the brokers are made from: the host's spec, or the last valid one. Absent if there has been none. */
   readonly host: ResolvedTopic | undefined;
   readonly hostObject: LogTopic | undefined;
@@ -31,7 +31,7 @@ export interface Membership {
 export interface SetContext {
   readonly snapshot: Snapshot;
   readonly brokers: Brokers;
-  readonly membership: Membership;
+  readonly hosting: Hosting;
   readonly host: ResolvedTopic;
   /** As they are now, by topic. */
   readonly partitions: ReadonlyMap<string, readonly LogPartition[]>;

@@ -6,7 +6,7 @@ import type { LogTopic } from '../../kube/kinds.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { HOST, PAUSED } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
-import type { Member, Membership } from './context.ts';
+import type { HostedTopic, Hosting } from './context.ts';
 import { limitGuests } from './partitions/guest-limit.ts';
 import { POD_SPEC_FIELDS } from './workload/pod-template.ts';
 
@@ -19,7 +19,7 @@ function resolve(name: string, spec: TopicSpec): ResolvedTopic {
   return resolveTopic(name, spec);
 }
 
-function judge(object: LogTopic): Pick<Member, 'topic' | 'held'> {
+function judge(object: LogTopic): Pick<HostedTopic, 'topic' | 'held'> {
   try {
     const topic = resolve(object.metadata.name, object.spec);
     if (annotationOf(object, PAUSED) !== 'true') return { topic, held: undefined };
@@ -41,19 +41,19 @@ function rememberedHost({ objects, set }: Pick<Snapshot, 'objects' | 'set'>): Re
   }
 }
 
-export function membershipOf(snapshot: Pick<Snapshot, 'objects' | 'set' | 'hostsHost'>): Membership {
+export function hostingOf(snapshot: Pick<Snapshot, 'objects' | 'set' | 'hostsHost'>): Hosting {
   const objects = [...snapshot.objects.LogTopic.values()]
     .filter((object) => !isTerminating(object))
     .sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));
   const hostObject = objects.find((object) => object.spec.hostedBy === undefined);
-  const hostMember = hostObject && { object: hostObject, ...judge(hostObject), owner: true };
-  const host = hostMember?.topic ?? rememberedHost(snapshot);
+  const hostTopic = hostObject && { object: hostObject, ...judge(hostObject), owner: true };
+  const host = hostTopic?.topic ?? rememberedHost(snapshot);
   const served = new Set([...snapshot.objects.LogPartition.values()].map(({ spec }) => spec.topic));
 
-  const admit = (object: LogTopic): Member => {
+  const admit = (object: LogTopic): HostedTopic => {
     const { name } = object.metadata;
     const { hostedBy = '', replicas = 3 } = object.spec;
-    const refuse = (reason: string, message: string): Member => ({
+    const refuse = (reason: string, message: string): HostedTopic => ({
       object,
       topic: undefined,
       held: { reason, message },
@@ -79,16 +79,16 @@ export function membershipOf(snapshot: Pick<Snapshot, 'objects' | 'set' | 'hosts
     const { topic, held } = judge(object);
     // Timing and throttling belong to the brokers.
     const { failoverTimeoutMs, moveBytesPerSecond } = host.settings;
-    const hosted = topic && { ...topic, settings: { ...topic.settings, failoverTimeoutMs, moveBytesPerSecond } };
-    return { object, topic: hosted, held, owner: topic !== undefined || served.has(name) };
+    const timed = topic && { ...topic, settings: { ...topic.settings, failoverTimeoutMs, moveBytesPerSecond } };
+    return { object, topic: timed, held, owner: topic !== undefined || served.has(name) };
   };
 
   const admitted = objects.filter((object) => object.spec.hostedBy !== undefined).map(admit);
   const guests = limitGuests(host, admitted, [...snapshot.objects.LogPartition.values()]);
-  const members = hostMember ? [hostMember, ...guests] : guests;
+  const logTopics = hostTopic ? [hostTopic, ...guests] : guests;
   return {
-    members,
-    owners: members.filter(({ owner }) => owner).map(({ object }) => object),
+    logTopics,
+    owners: logTopics.filter(({ owner }) => owner).map(({ object }) => object),
     host,
     hostObject,
     guests: guests.flatMap(({ topic, sizedAs }) => sizedAs ?? topic ?? []),

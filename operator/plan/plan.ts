@@ -12,7 +12,7 @@ import { groupBy, range } from '../../util/collections.ts';
 import { brokerOf, PAUSED } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
 import type { AccessPlan } from './access/access.ts';
-import type { Membership } from './context.ts';
+import type { Hosting } from './context.ts';
 import { awaitedAnswers, brokersToAsk } from './partitions/adoption.ts';
 import { Brokers } from './brokers.ts';
 import { planOwnership } from './volumes/claims.ts';
@@ -27,7 +27,7 @@ import {
   buildServices,
 } from './workload/manifests.ts';
 import type { SetIdentity } from './workload/manifests.ts';
-import { membershipOf } from './hosting.ts';
+import { hostingOf } from './hosting.ts';
 import { isCopying, MAX_COPYING, stayingBrokers } from './partitions/moves.ts';
 import { isGivenUp, noteOutages, outagesOf } from './outages.ts';
 import type { Outage } from './outages.ts';
@@ -42,7 +42,7 @@ import type { Note, Step } from './steps.ts';
 export interface Plan {
   /** In order. The steps of one stage may run together, and a stage starts only if all before it succeeded. */
   readonly stages: readonly (readonly Step[])[];
-  readonly membership: Membership;
+  readonly hosting: Hosting;
   readonly brokers: Brokers;
   /** As they are now, by topic. */
   readonly partitions: ReadonlyMap<string, LogPartition[]>;
@@ -69,12 +69,12 @@ const REMOVING: Note = {
 /** `access` is planned beforehand, since it takes Secrets and signatures. */
 export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
   const { set, objects } = snapshot;
-  const membership = membershipOf(snapshot);
-  const { host, hostObject, owners } = membership;
+  const hosting = hostingOf(snapshot);
+  const { host, hostObject, owners } = hosting;
   const live = objects.StatefulSet.get(set);
   const idle: Plan = {
     stages: [],
-    membership,
+    hosting,
     brokers: new Brokers(snapshot),
     partitions: groupBy(objects.LogPartition.values(), ({ spec }) => spec.topic),
     topics: new Map(),
@@ -111,10 +111,10 @@ interface Served {
 
 function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
   const { namespace, set, objects } = snapshot;
-  const { membership, brokers } = base;
+  const { hosting, brokers } = base;
   const { host, owners, living } = served;
   const identity: SetIdentity = { namespace, set, owners: owners.map((owner) => referenceTo('LogTopic', owner)) };
-  const count = brokerCount([host, ...membership.guests]);
+  const count = brokerCount([host, ...hosting.guests]);
   const { topics, departures } = planPartitions(snapshot, base, served, count);
   const plans = [...topics.values()];
   const retained = planRetained(snapshot, { ...base, topics }, { identity, host });
@@ -128,8 +128,8 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
   ];
   const replicas = needed.reduce((most, broker) => Math.max(most, broker + 1), count);
 
-  const held = new Map([...topics].map(([name, plan]) => [name, mostCopies(plan.specs)]));
-  const sizing = sizeBrokerSet(host, membership.guests, held);
+  const held = new Map([...topics].map(([name, plan]) => [name, mostReplicas(plan.specs)]));
+  const sizing = sizeBrokerSet(host, hosting.guests, held);
   const claims = { ...base, snapshot, host, living, replicas, diskBytes: sizing.diskBytes };
   const growth = planGrowth(claims);
   const moving = plans.some((plan) => plan.moving > 0);
@@ -180,7 +180,7 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
 
 function planPartitions(
   snapshot: Snapshot,
-  { membership, brokers, partitions }: Plan,
+  { hosting, brokers, partitions }: Plan,
   { host, owners, living }: Served,
   count: number,
 ): { topics: Map<string, TopicPlan>; departures: Step[] } {
@@ -192,7 +192,7 @@ function planPartitions(
     partitions.has(OFFSETS_TOPIC) &&
     topic !== OFFSETS_TOPIC &&
     down.has(broker) &&
-    (inventoryOf(brokers.claim(broker)!)?.every((holding) => holding.topic !== topic) ?? false);
+    (inventoryOf(brokers.claim(broker)!)?.every((stored) => stored.topic !== topic) ?? false);
   const context: PartitionContext = {
     snapshot,
     brokers,
@@ -214,9 +214,9 @@ function planPartitions(
     });
 
   const topics = new Map<string, TopicPlan>();
-  topics.set(OFFSETS_TOPIC, plan(offsetsTopic([host, ...membership.guests]), undefined, owners));
-  const doomed = retainedOf(snapshot, membership).filter(({ removing }) => removing);
-  for (const { object, topic, held } of membership.members) {
+  topics.set(OFFSETS_TOPIC, plan(offsetsTopic([host, ...hosting.guests]), undefined, owners));
+  const doomed = retainedOf(snapshot, hosting).filter(({ removing }) => removing);
+  for (const { object, topic, held } of hosting.logTopics) {
     if (!topic || held) continue;
     const removing = partitions.get(topic.name)?.some(isBeingDeleted) ?? doomed.some((one) => one.topic === topic.name);
     topics.set(
@@ -233,11 +233,11 @@ function planPartitions(
   return { topics, departures };
 }
 
-/** The most copies of a topic that are to stay on one broker. */
-function mostCopies(specs: readonly PartitionSpec[]): number {
-  const copies = groupBy(
+/** The most replicas of a topic that are to stay on one broker. */
+function mostReplicas(specs: readonly PartitionSpec[]): number {
+  const byBroker = groupBy(
     specs.flatMap(({ replicas }) => stayingBrokers(replicas)),
     String,
   );
-  return Math.max(0, ...[...copies.values()].map(({ length }) => length));
+  return Math.max(0, ...[...byBroker.values()].map(({ length }) => length));
 }

@@ -18,7 +18,7 @@ import { refreshIfReplacing } from './fresh.ts';
 import { probe } from './probe.ts';
 import { WriteRates } from './write-rates.ts';
 import { inParallel } from './writer.ts';
-import type { Logger, Writer } from './writer.ts';
+import type { Logger, ObjectWriter } from './writer.ts';
 
 /** Brokers send no events, so a set that is changing is asked this often. */
 const BUSY_POLL_MS = 1_000;
@@ -33,7 +33,7 @@ export interface ReconcilerOptions extends BrokerDefaults {
   readonly kube: KubeClient;
   readonly operatorNamespace: string | undefined;
   readonly cluster: ClusterView;
-  readonly writer: Writer;
+  readonly writer: ObjectWriter;
   readonly logger: Logger;
   readonly maxConcurrentUpgrades: number;
   readonly resyncMs: number;
@@ -83,9 +83,9 @@ export class Reconciler {
     const outcome = await writer.apply(snapshot, plan.stages).finally(() => this.#upgrading.delete(key));
 
     const failure = typeof outcome === 'object' ? outcome : undefined;
-    const reports = plan.membership.members.map((member) => {
-      const status = statusOf(snapshot, plan, member, failure);
-      return { object: member.object, status, doubtful: mayBeHandOver(snapshot, member.object.status, status) };
+    const reports = plan.hosting.logTopics.map((hosted) => {
+      const status = statusOf(snapshot, plan, hosted, failure);
+      return { object: hosted.object, status, doubtful: mayBeHandOver(snapshot, hosted.object.status, status) };
     });
     memory.doubtSince = reports.some(({ doubtful }) => doubtful) ? (memory.doubtSince ?? performance.now()) : undefined;
     const patient = performance.now() - (memory.doubtSince ?? 0) < HAND_OVER_MS;

@@ -9,16 +9,16 @@ interface Interval {
   readonly bytes: ReadonlyMap<string, number>;
 }
 
-/** Only these count: a copy that catches up appends what was written long ago. */
-function copiesInSync(reports: ReadonlyMap<number, BrokerReport>): (ReplicaReport & { key: string })[] {
+/** Only these count: a replica that catches up appends what was written long ago. */
+function replicasInSync(reports: ReadonlyMap<number, BrokerReport>): (ReplicaReport & { key: string })[] {
   return [...reports].flatMap(([broker, { replicas }]) =>
     replicas
       .filter(({ inSync }) => inSync)
-      .map((copy) => ({ ...copy, key: `${broker}/${copy.topicId}/${copy.partition}` })),
+      .map((replica) => ({ ...replica, key: `${broker}/${replica.topicId}/${replica.partition}` })),
   );
 }
 
-/** One broker set's recent write rates, from how far its copies' counters move between reports. */
+/** One broker set's recent write rates, from how far its replicas' counters move between reports. */
 export class WriteRates {
   #counters = new Map<string, number>();
   #sampledAt: number | undefined;
@@ -27,8 +27,8 @@ export class WriteRates {
   /** Bytes a second, by topic. Empty until the samples span long enough to mean something. */
   update(reports: ReadonlyMap<number, BrokerReport>, now: number): Map<string, number> {
     if (reports.size > 0 && now - (this.#sampledAt ?? -Infinity) >= SAMPLE_EVERY_MS) this.#sample(reports, now);
-    // The next sample may be a whole resync away, and must not miss what a new copy takes until then.
-    for (const { key, appendedBytes } of copiesInSync(reports)) {
+    // The next sample may be a whole resync away, and must not miss what a new replica takes until then.
+    for (const { key, appendedBytes } of replicasInSync(reports)) {
       if (!this.#counters.has(key)) this.#counters.set(key, appendedBytes);
     }
     const spanMs = (this.#sampledAt ?? 0) - (this.#intervals[0]?.from ?? Infinity);
@@ -42,7 +42,7 @@ export class WriteRates {
   #sample(reports: ReadonlyMap<number, BrokerReport>, now: number): void {
     const counters = new Map<string, number>();
     const bytes = new Map<string, number>();
-    for (const { key, topic, role, appendedBytes } of copiesInSync(reports)) {
+    for (const { key, topic, role, appendedBytes } of replicasInSync(reports)) {
       counters.set(key, appendedBytes);
       const grown = Math.max(0, appendedBytes - (this.#counters.get(key) ?? appendedBytes));
       if (role === 'leader') bytes.set(topic, (bytes.get(topic) ?? 0) + grown);

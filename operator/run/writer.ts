@@ -20,7 +20,7 @@ export type Logger = Record<'debug' | 'info' | 'warn', (fields: object, message:
 /** `stale`: the cluster has moved on since the plan was made. A Note says what went wrong. */
 export type Outcome = 'done' | 'stale' | Note;
 
-export interface WriterOptions {
+export interface ObjectWriterOptions {
   readonly kube: KubeClient;
   readonly cluster: ClusterView;
   readonly metrics: OperatorMetrics;
@@ -60,10 +60,10 @@ function send(
   }
 }
 
-export class Writer {
-  readonly #options: WriterOptions;
+export class ObjectWriter {
+  readonly #options: ObjectWriterOptions;
 
-  constructor(options: WriterOptions) {
+  constructor(options: ObjectWriterOptions) {
     this.#options = options;
   }
 

@@ -22,7 +22,7 @@ async function kafka(bench: Bench, work: Work): Promise<{ ms: number }> {
   const { bootstrap, startedAt } = await launchKafka(bench, 1);
   const launchedAt = Date.now() - (performance.now() - startedAt);
   const args = { ...(await driver.argumentsFor(work)), bootstrap, topic };
-  await driver.ask('create', { ...args, copies: 1, leader: 0, durability: 'replicated' });
+  await driver.ask('create', { ...args, replicas: 1, leader: 0, durability: 'replicated' });
   const [acknowledgedAt] = await driver.ask('first', args);
   await driver.ask('survey', { ...args, count: 1 });
   return { ms: acknowledgedAt! - launchedAt };

@@ -20,7 +20,7 @@ export const scenario: Scenario = {
     await produce(client, { topic: 'bench', to: count }, (i) => ({ key: `order-${i % KEYS}`, value: values.at(i) }));
 
     let groups = 0;
-    const place = (): { group: string; topic: string } => ({ group: `group-${groups++}`, topic: 'bench' });
+    const newGroup = (): { group: string; topic: string } => ({ group: `group-${groups++}`, topic: 'bench' });
     const whole = async (read: (tally: () => void) => Promise<void>): Promise<{ rate: number }> => {
       let seen = 0;
       const seconds = await timed(() => read(() => seen++));
@@ -30,10 +30,11 @@ export const scenario: Scenario = {
     const empty = {
       loop: () =>
         whole(async (tally) => {
-          for await (const { records } of client.consumeGroup({ ...place(), untilEnd: true })) records.forEach(tally);
+          for await (const { records } of client.consumeGroup({ ...newGroup(), untilEnd: true }))
+            records.forEach(tally);
         }),
       work: () =>
-        whole((tally) => client.work({ ...place(), untilEnd: true }, () => Promise.resolve(tally())).finished),
+        whole((tally) => client.work({ ...newGroup(), untilEnd: true }, () => Promise.resolve(tally())).finished),
     };
     await bench.warmUp(empty);
     const { loop, work } = await bench.compare(empty);
@@ -43,7 +44,7 @@ export const scenario: Scenario = {
 
     const slow = async (concurrency: number): Promise<{ rate: number }> => {
       let handled = 0;
-      const worker = client.work({ ...place(), concurrency }, () => delay(HANDLER_MS).then(() => handled++));
+      const worker = client.work({ ...newGroup(), concurrency }, () => delay(HANDLER_MS).then(() => handled++));
       await worker.ready();
       const before = handled;
       const seconds = await timed(() => delay(slowMs));

@@ -71,7 +71,7 @@ async function reconcile(
   const names = Array.from({ length: count }, (_, index) => `topic${index}`);
   await inParallel(names, (name) => kube.create('LogTopic', manifest(name, {})));
 
-  // A topic shows its copies once its objects exist and a later pass has seen them.
+  // A topic shows its replicas once its objects exist and a later pass has seen them.
   const done = new Set<string>();
   const changed = ({ metadata, status }: LogTopic): unknown => status?.observed && done.add(metadata.name);
   const stop = new AbortController();

@@ -1,5 +1,5 @@
 import { startBroker } from '../../broker.ts';
-import { copiesText, report, topRates } from '../../contest.ts';
+import { replicasText, report, topRates } from '../../contest.ts';
 import type { BySystem } from '../../contest.ts';
 import type { Bench, Scenario } from '../../harness.ts';
 import { idleMiB } from '../../resident.ts';
@@ -7,27 +7,27 @@ import { sharedKafka } from '../../systems/kafka.ts';
 
 const goals = { Kafka: { atMost: 0.25 } };
 
-async function idle(bench: Bench, copies: number): Promise<void> {
+async function idle(bench: Bench, replicas: number): Promise<void> {
   const sides: BySystem<() => Promise<{ memory: number }>> = {
     async logtopic() {
-      const { members } = await startBroker(bench, { topics: { bench: {} }, brokers: copies });
-      return { memory: await idleMiB(bench, members) };
+      const { processes } = await startBroker(bench, { topics: { bench: {} }, brokers: replicas });
+      return { memory: await idleMiB(bench, processes) };
     },
   };
   if (bench.settings.systems.includes('Kafka')) {
-    sides.Kafka = async () => ({ memory: (await sharedKafka(bench, copies)).idleMiB });
+    sides.Kafka = async () => ({ memory: (await sharedKafka(bench, replicas)).idleMiB });
   }
   const standings = await bench.compare(sides, 1);
-  report(bench, standings, 'memory', { label: `Brokers' memory, idle, ${copiesText(copies)}`, unit: 'MiB', goals });
+  report(bench, standings, 'memory', { label: `Brokers' memory, idle, ${replicasText(replicas)}`, unit: 'MiB', goals });
 }
 
 export const scenario: Scenario = {
   title: "The brokers' summed resident memory",
   async run(bench) {
-    for (const copies of bench.settings.copies) {
-      await idle(bench, copies);
-      const label = `Brokers' memory, under load, ${copiesText(copies)}`;
-      report(bench, await topRates(bench, 1024, copies), 'memory', { label, unit: 'MiB', goals });
+    for (const replicas of bench.settings.replicas) {
+      await idle(bench, replicas);
+      const label = `Brokers' memory, under load, ${replicasText(replicas)}`;
+      report(bench, await topRates(bench, 1024, replicas), 'memory', { label, unit: 'MiB', goals });
     }
     bench.note(
       'Idle is shortly after a first start, measured once. Under load is the highest reading in each turn of the ' +

@@ -1,4 +1,4 @@
-import { contest, copiesText, noteMethod, report, startLogs, workOf } from '../../contest.ts';
+import { contest, replicasText, noteMethod, report, startLogs, workOf } from '../../contest.ts';
 import type { Scenario } from '../../harness.ts';
 import { rateOf } from '../../systems/system.ts';
 
@@ -7,17 +7,17 @@ export const scenario: Scenario = {
   async run(bench) {
     const producers = bench.size({ full: 64, quick: 64, smoke: 6 });
     const work = workOf(bench, 100, { batchBytes: 16 * 1024, lingerMs: 0 });
-    for (const copies of bench.settings.copies) {
+    for (const replicas of bench.settings.replicas) {
       const standings = await bench.scope(async () =>
         contest(
           bench,
-          await startLogs(bench, copies),
+          await startLogs(bench, replicas),
           async (cluster) => ({ rate: rateOf(await (await cluster.topic('fsync')).crowd(work, producers)) }),
           // Single records run code that large batches have left cold.
           bench.size({ full: 4, quick: 2, smoke: 0 }),
         ),
       );
-      const label = `Produce with fsync, ${producers} small producers, ${copiesText(copies)}`;
+      const label = `Produce with fsync, ${producers} small producers, ${replicasText(replicas)}`;
       report(bench, standings, 'rate', { label, unit: 'records/s', goals: { Kafka: { atLeast: 2 } } });
     }
     noteMethod(bench, work);

@@ -1,4 +1,4 @@
-import { contest, copiesText, noteMethod, report, sizeText, startLogs, workOf } from '../../contest.ts';
+import { contest, replicasText, noteMethod, report, sizeText, startLogs, workOf } from '../../contest.ts';
 import type { Bench, Scenario } from '../../harness.ts';
 import { Values } from '../../records.ts';
 import { javaDriver } from '../../systems/driver.ts';
@@ -10,8 +10,8 @@ const goals = { Kafka: { atLeast: 1 } };
 const POOL_BYTES = 2 * 2 ** 20;
 
 /** The tools take a number of records, not a time. This many take about as long as a turn elsewhere. */
-function countFor(bench: Bench, size: number, copies: number): number {
-  const count = (size < 1000 ? 2_000_000 : 600_000) / (copies > 1 ? 2 : 1);
+function countFor(bench: Bench, size: number, replicas: number): number {
+  const count = (size < 1000 ? 2_000_000 : 600_000) / (replicas > 1 ? 2 : 1);
   return Math.round(count * bench.size({ full: 1, quick: 0.3, smoke: 0.002 }));
 }
 
@@ -36,14 +36,14 @@ async function turn(
 export const scenario: Scenario = {
   title: "Kafka's performance tools, against Kafka and against logtopic's Kafka listener",
   async run(bench) {
-    for (const copies of bench.settings.copies) {
+    for (const replicas of bench.settings.replicas) {
       await bench.scope(async () => {
-        const clusters = await startLogs(bench, copies);
+        const clusters = await startLogs(bench, replicas);
         for (const size of bench.settings.recordSizes) {
           const work = workOf(bench, size, { values: new Values(size, Math.ceil(POOL_BYTES / size)) });
-          const count = countFor(bench, size, copies);
+          const count = countFor(bench, size, replicas);
           const standings = await contest(bench, clusters, (cluster) => turn(bench, cluster, work, count));
-          const what = `${sizeText(size)}, ${copiesText(copies)}`;
+          const what = `${sizeText(size)}, ${replicasText(replicas)}`;
           report(bench, standings, 'produce', { label: `Kafka's producer tool, ${what}`, unit: 'records/s', goals });
           report(bench, standings, 'consume', { label: `Kafka's consumer tool, ${what}`, unit: 'records/s', goals });
           bench.note(`${what}: ${count} records a turn.`);

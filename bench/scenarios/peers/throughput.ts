@@ -1,4 +1,4 @@
-import { copiesText, noteMethod, report, sizeText, topRates, workOf } from '../../contest.ts';
+import { replicasText, noteMethod, report, sizeText, topRates, workOf } from '../../contest.ts';
 import type { Scenario } from '../../harness.ts';
 import { NATS_WINDOW } from '../../systems/nats.ts';
 
@@ -7,10 +7,10 @@ const goals = { Kafka: { atLeast: 1.2 }, NATS: { atLeast: 5 } };
 export const scenario: Scenario = {
   title: 'Producing and consuming, each system with its own client',
   async run(bench) {
-    for (const copies of bench.settings.copies) {
+    for (const replicas of bench.settings.replicas) {
       for (const size of bench.settings.recordSizes) {
-        const standings = await topRates(bench, size, copies, true);
-        const what = `${sizeText(size)}, ${copiesText(copies)}`;
+        const standings = await topRates(bench, size, replicas, true);
+        const what = `${sizeText(size)}, ${replicasText(replicas)}`;
         report(bench, standings, 'produce', { label: `Produce, ${what}`, unit: 'records/s', goals });
         report(bench, standings, 'consume', { label: `Consume, ${what}`, unit: 'records/s', goals });
         report(bench, standings, 'produceCpu', { label: `Brokers' CPU to produce, ${what}`, unit: 's/GB' });

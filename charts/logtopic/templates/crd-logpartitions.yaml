@@ -285,5 +285,5 @@ spec:
               description: Written by the brokers, by compare-and-swap.
           required:
             - spec
-          description: "One partition of a LogTopic: its brokers, its leader, and which copies are in sync."
+          description: "One partition of a LogTopic: its brokers, its leader, and which replicas are in sync."
 {{- end }}

@@ -16,7 +16,7 @@ import { endpointOf, kafkaBootstrapOf, PAUSED } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import { headOf } from '../workload/manifests.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
-import { membershipOf } from '../hosting.ts';
+import { hostingOf } from '../hosting.ts';
 import { planNetworkPolicy } from './network-policy.ts';
 import { clashOf, ensureSecret, isOwn } from './secrets.ts';
 import type { Secrets } from './secrets.ts';
@@ -51,7 +51,7 @@ function publishedOf({ set, objects }: Seen): PublishedAccess | undefined {
 
 /** The only Secrets that the operator reads. */
 export function secretsNeeded(seen: Seen): string[] {
-  const { host, owners: topics } = membershipOf(seen);
+  const { host, owners: topics } = hostingOf(seen);
   if (!host || topics.length === 0) return [];
   const inUse = publishedOf(seen)?.tls?.secret;
   const connections = topics.map((topic) => connectionSecretName(nameOf(topic)));
@@ -87,7 +87,7 @@ export function credentialsOf(seen: Seen, secrets: Secrets): BrokerCredentials {
 
 export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPlan | undefined> {
   const { namespace, set, objects, now } = seen;
-  const { host, owners: topics } = membershipOf(seen);
+  const { host, owners: topics } = hostingOf(seen);
   if (!host || topics.length === 0) return undefined;
   const identity = { namespace, set, owners: topics.map((topic) => referenceTo('LogTopic', topic)) };
   const live = publishedOf(seen);

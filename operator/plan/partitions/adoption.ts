@@ -43,20 +43,20 @@ export function awaitedAnswers(
   return { reason: 'InspectingVolumes', message };
 }
 
-/** With `topicId`, copies of other topics of that name are of no interest. */
-export function findCopies({ reports }: Snapshot, topic: string, topicId: string | undefined): Found | Note {
+/** With `topicId`, replicas of other topics of that name are of no interest. */
+export function findReplicas({ reports }: Snapshot, topic: string, topicId: string | undefined): Found | Note {
   const holders = new Map<number, number[]>();
   const brokersOfId = new Map<string, Set<number>>();
   for (const [broker, report] of [...reports].sort(([a], [b]) => a - b)) {
-    for (const copy of logsIn(report)) {
-      if (copy.topic !== topic || copy.topicId !== (topicId ?? copy.topicId)) continue;
-      holders.set(copy.partition, [...new Set(holders.get(copy.partition)).add(broker)]);
-      brokersOfId.set(copy.topicId, (brokersOfId.get(copy.topicId) ?? new Set<number>()).add(broker));
+    for (const log of logsIn(report)) {
+      if (log.topic !== topic || log.topicId !== (topicId ?? log.topicId)) continue;
+      holders.set(log.partition, [...new Set(holders.get(log.partition)).add(broker)]);
+      brokersOfId.set(log.topicId, (brokersOfId.get(log.topicId) ?? new Set<number>()).add(broker));
     }
   }
   if (brokersOfId.size <= 1) return { topicId: [...brokersOfId.keys()][0], holders };
-  const places = [...brokersOfId].map(([id, holding]) => `${id} on brokers ${[...holding].join(', ')}`);
-  const message = `The volumes hold different topics named ${topic}: ${places.join('; ')}. Replace the volumes of the one that you do not want.`;
+  const where = [...brokersOfId].map(([id, found]) => `${id} on brokers ${[...found].join(', ')}`);
+  const message = `The volumes hold different topics named ${topic}: ${where.join('; ')}. Replace the volumes of the one that you do not want.`;
   return { reason: 'ConflictingData', message };
 }
 

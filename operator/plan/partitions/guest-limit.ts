@@ -4,13 +4,13 @@ import { guestDiskBytes } from '../../../crds/sizing.ts';
 import { formatSize, parseSize } from '../../../crds/units.ts';
 import { conditionOf } from '../../../kube/fields.ts';
 import type { LogPartition } from '../../../kube/kinds.ts';
-import type { Member } from '../context.ts';
+import type { HostedTopic } from '../context.ts';
 import { stayingBrokers } from './moves.ts';
 
 const EXCEEDED = 'GuestLimitExceeded';
 
 /** Whether the operator has already taken on the spec as it is now. */
-function wasAccepted({ object: { metadata, status } }: Member): boolean {
+function wasAccepted({ object: { metadata, status } }: HostedTopic): boolean {
   const progress = conditionOf(status, 'Progressing');
   const current = progress?.observedGeneration === metadata.generation;
   return status?.topicId !== undefined && current && progress?.reason !== EXCEEDED;
@@ -32,24 +32,24 @@ function standIn(topic: ResolvedTopic, existing: readonly LogPartition[]): Resol
 /** Those that were accepted come first, so a guest that is new or edited never displaces another. */
 export function limitGuests(
   host: ResolvedTopic | undefined,
-  guests: readonly Member[],
+  guests: readonly HostedTopic[],
   partitions: readonly LogPartition[],
-): readonly Member[] {
+): readonly HostedTopic[] {
   const limit = host?.spec.storage?.guestLimit;
   if (!host || limit === undefined) return guests;
   const asks = guests
-    .flatMap((member) => (member.topic ? [{ member, bytes: guestDiskBytes(host, member.topic) }] : []))
-    .sort((a, b) => Number(wasAccepted(b.member)) - Number(wasAccepted(a.member)) || a.bytes - b.bytes);
+    .flatMap((hosted) => (hosted.topic ? [{ hosted, bytes: guestDiskBytes(host, hosted.topic) }] : []))
+    .sort((a, b) => Number(wasAccepted(b.hosted)) - Number(wasAccepted(a.hosted)) || a.bytes - b.bytes);
   let left = parseSize(limit);
-  const over = new Map<Member, number>();
-  for (const { member, bytes } of asks) {
-    if (bytes > left) over.set(member, bytes);
+  const over = new Map<HostedTopic, number>();
+  for (const { hosted, bytes } of asks) {
+    if (bytes > left) over.set(hosted, bytes);
     else left -= bytes;
   }
-  return guests.map((member) => {
-    const { object, topic } = member;
-    const bytes = over.get(member);
-    if (!topic || bytes === undefined) return member;
+  return guests.map((hosted) => {
+    const { object, topic } = hosted;
+    const bytes = over.get(hosted);
+    if (!topic || bytes === undefined) return hosted;
     const existing = partitions.filter(({ spec }) => spec.topic === topic.name);
     const served = existing.length > 0;
     const message =
@@ -58,7 +58,7 @@ export function limitGuests(
       'Lower traffic.writeRate or retention here, or raise the limit there.';
     const held = { reason: EXCEEDED, message };
     return served
-      ? { ...member, held, sizedAs: standIn(topic, existing) }
+      ? { ...hosted, held, sizedAs: standIn(topic, existing) }
       : { object, topic: undefined, held, owner: false };
   });
 }

@@ -41,8 +41,8 @@ export function advance(partition: LogPartition, brokers: Brokers): AssignedRepl
   return spec.replicas.flatMap((replica): AssignedReplica[] => {
     const { broker, state } = replica;
     if (state === 'joining' && brokers.isInSync(broker, partition)) return [{ broker }];
-    // The write is conditional on this status, so the leader cannot have taken the copy back meanwhile.
-    const dropped = status !== undefined && !status.inSync.some((member) => member.broker === broker);
+    // The write is conditional on this status, so the leader cannot have taken the replica back meanwhile.
+    const dropped = status !== undefined && !status.inSync.some((one) => one.broker === broker);
     if (state === 'leaving' && replaced && dropped) return [{ broker, state: 'delete' }];
     return state === 'delete' && brokers.holdsNothingOf(broker, spec) ? [] : [replica];
   });
@@ -71,7 +71,7 @@ export function copiedPercent(partitions: readonly LogPartition[], brokers: Brok
     const { spec } = partition;
     const whole = brokers.sizeOf([partition]) ?? 0;
     for (const { broker } of spec.replicas.filter(({ state }) => state === 'joining')) {
-      copied += Math.min(whole, brokers.copy(broker, spec)?.sizeBytes ?? 0);
+      copied += Math.min(whole, brokers.replica(broker, spec)?.sizeBytes ?? 0);
       total += whole;
     }
   }

@@ -12,7 +12,7 @@ import type { LogPartition, LogTopic } from '../../../kube/kinds.ts';
 import { range } from '../../../util/collections.ts';
 import { ON_DELETE } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import { findCopies, newTopicId } from './adoption.ts';
+import { findReplicas, newTopicId } from './adoption.ts';
 import type { Found } from './adoption.ts';
 import type { Brokers } from '../brokers.ts';
 import { pendingDeletion } from './deletion-delay.ts';
@@ -74,7 +74,7 @@ export function planTopic(context: PartitionContext, input: TopicInput): TopicPl
   // A partition that the topic once had, or any partition of a topic that is new to us, may lie on the volumes.
   const mustAsk = stored.size < Math.max(known, 1);
   const answer = mustAsk
-    ? (context.awaited(topic.name) ?? findCopies(snapshot, topic.name, existing[0]?.spec.topicId))
+    ? (context.awaited(topic.name) ?? findReplicas(snapshot, topic.name, existing[0]?.spec.topicId))
     : undefined;
   const [waiting, found] =
     answer && 'reason' in answer ? [answer, NOTHING_FOUND] : [undefined, answer ?? NOTHING_FOUND];

@@ -26,19 +26,19 @@ function troubleOf({ plan }: Subject): string | undefined {
 /** The leader's own word counts too: it knows of trouble that the stored ISR does not show. */
 function takesWrites({ plan: { brokers } }: Subject, partition: LogPartition): boolean {
   const { spec, status } = partition;
-  return brokers.takesWrites(partition) && brokers.copy(status!.leader, spec)?.writable !== false;
+  return brokers.takesWrites(partition) && brokers.replica(status!.leader, spec)?.writable !== false;
 }
 
-/** A topic turns Ready for the first time once all its copies are in sync. From then on, Ready means writable. */
+/** A topic turns Ready for the first time once all its replicas are in sync. From then on, Ready means writable. */
 function ready(subject: Subject): Verdict {
-  const { plan, member, partitions, failure } = subject;
-  const planned = plan.topics.get(nameOf(member.object));
+  const { plan, hosted, partitions, failure } = subject;
+  const planned = plan.topics.get(nameOf(hosted.object));
   const no = (note: Note): Verdict => verdict('Ready', false, note);
-  if (member.held && !member.topic) return no(member.held);
+  if (hosted.held && !hosted.topic) return no(hosted.held);
   if (planned?.waiting) return no(planned.waiting);
   if (plan.note?.reason === 'RemovingPrevious') return no(plan.note);
 
-  const last = conditionOf(member.object.status, 'Ready');
+  const last = conditionOf(hosted.object.status, 'Ready');
   const started =
     last?.status === 'True' || ['Unavailable', 'DiskFull', 'AddingPartitions'].includes(last?.reason ?? '');
   const trouble = troubleOf(subject);
@@ -60,7 +60,7 @@ function ready(subject: Subject): Verdict {
   if (started && onlyAdded && !failure) {
     return no({ reason: 'AddingPartitions', message: `The new partitions are not served yet${because}.` });
   }
-  const certificate = plan.access?.problems.get(nameOf(member.object));
+  const certificate = plan.access?.problems.get(nameOf(hosted.object));
   if (started && stalled.length > 0 && certificate?.reason === 'CertificateUnusable') {
     const message = `${certificate.message} Until then, new connections may fail. ${namesOf(stalled)} cannot take writes${because}.`;
     return no({ reason: 'Unavailable', message });
@@ -73,14 +73,14 @@ function ready(subject: Subject): Verdict {
     reason: started ? 'Unavailable' : 'Starting',
     message: `Not every partition is served yet${because}.`,
   };
-  const unpublished = started ? undefined : plan.access?.problems.get(nameOf(member.object));
-  return no(failure ?? member.held ?? unpublished ?? (plan.note?.reason === 'Paused' ? plan.note : waiting));
+  const unpublished = started ? undefined : plan.access?.problems.get(nameOf(hosted.object));
+  return no(failure ?? hosted.held ?? unpublished ?? (plan.note?.reason === 'Paused' ? plan.note : waiting));
 }
 
 function activity(subject: Subject): Note | undefined {
-  const { snapshot, plan, member } = subject;
-  const planned = plan.topics.get(nameOf(member.object));
-  const isHost = member.object === plan.membership.hostObject;
+  const { snapshot, plan, hosted } = subject;
+  const planned = plan.topics.get(nameOf(hosted.object));
+  const isHost = hosted.object === plan.hosting.hostObject;
   const plans = isHost ? [...plan.topics.values()] : planned ? [planned] : [];
   const moving = sum(plans, (one) => one.moving);
   const trouble = troubleOf(subject);
@@ -101,8 +101,8 @@ function activity(subject: Subject): Note | undefined {
 
 /** False with the reason UpToDate once there is nothing left to do. */
 function progressing(subject: Subject): Verdict {
-  const { plan, member, failure } = subject;
-  const stopped = member.held ?? failure ?? (plan.note?.reason === 'Paused' ? plan.note : undefined);
+  const { plan, hosted, failure } = subject;
+  const stopped = hosted.held ?? failure ?? (plan.note?.reason === 'Paused' ? plan.note : undefined);
   if (stopped) return verdict('Progressing', false, stopped);
   const note = activity(subject);
   return verdict(
@@ -113,15 +113,15 @@ function progressing(subject: Subject): Verdict {
 }
 
 function degraded(subject: Subject): Verdict {
-  const { snapshot, plan, member, partitions } = subject;
+  const { snapshot, plan, hosted, partitions } = subject;
   const { brokers } = plan;
   const yes = (reason: string, message: string): Verdict => verdict('Degraded', true, { reason, message });
   const doctor = `See: ${doctorCommand(subject)}`;
   // The groups' offsets have no LogTopic, so the host answers for their replicas.
   const offsets = (plan.partitions.get(OFFSETS_TOPIC) ?? []).filter(({ status }) => status);
-  const own = member.object === plan.membership.hostObject ? [...partitions, ...offsets] : partitions;
+  const own = hosted.object === plan.hosting.hostObject ? [...partitions, ...offsets] : partitions;
   const damaged = own.filter(({ spec }) =>
-    spec.replicas.some(({ broker }) => brokers.copy(broker, spec)?.damaged.length),
+    spec.replicas.some(({ broker }) => brokers.replica(broker, spec)?.damaged.length),
   );
   if (damaged.length > 0) return yes('DataDamaged', `${namesOf(damaged)}: stored records are damaged. ${doctor}`);
 
@@ -133,7 +133,7 @@ function degraded(subject: Subject): Verdict {
   const missing = short.flatMap(lagging);
   const remedy = (plan.outages.find(({ nodeDown }) => nodeDown) ?? plan.outages[0])?.remedy ?? doctor;
   if (missing.some((broker) => isDown(brokers.node(broker)))) return yes('NodeDown', `${outOfSync} ${remedy}`);
-  if (short.length === 0 && plan.topics.get(nameOf(member.object))?.short) {
+  if (short.length === 0 && plan.topics.get(nameOf(hosted.object))?.short) {
     const reason = plan.outages.some(({ nodeDown }) => nodeDown) ? 'NodeDown' : 'UnderReplicated';
     return yes(reason, `It has fewer replicas than its spec says, ${because}. ${remedy}`);
   }
@@ -143,11 +143,11 @@ function degraded(subject: Subject): Verdict {
   )
     return yes('GroupsUnavailable', `Consumer groups cannot join or commit, ${because}. ${doctor}`);
   if (short.length > 0) return yes('UnderReplicated', `${outOfSync} ${doctor}`);
-  if (!plan.membership.hostObject) {
-    const host = member.object.spec.hostedBy;
+  if (!plan.hosting.hostObject) {
+    const host = hosted.object.spec.hostedBy;
     const message =
       `${host} was deleted. Its brokers stay for their guests, but cannot be changed. ` +
-      `Apply the LogTopic ${host} again in ${snapshot.namespace}. ${describeRetained(retainedOf(snapshot, plan.membership))}`;
+      `Apply the LogTopic ${host} again in ${snapshot.namespace}. ${describeRetained(retainedOf(snapshot, plan.hosting))}`;
     return yes('HostDeleted', message.trim());
   }
   return verdict('Degraded', false, { reason: 'AllInSync', message: 'No copy has fallen behind.' });
@@ -161,13 +161,13 @@ function spread({ snapshot, plan, partitions }: Subject): Verdict | undefined {
     ['zone', 'SharedZone'],
   ] as const) {
     const crowded = partitions.filter((_, index) => {
-      const places = sites[index]!.flatMap((site) => site?.[level] ?? []);
-      return new Set(places).size < places.length;
+      const domains = sites[index]!.flatMap((site) => site?.[level] ?? []);
+      return new Set(domains).size < domains.length;
     });
     if (!crowded[0]) continue;
     const holders = settledBrokers(crowded[0].spec);
-    const places = holders.map((broker) => plan.brokers.site(broker)?.[level]);
-    const second = holders.find((_, index) => places[index] !== undefined && places.indexOf(places[index]) < index)!;
+    const domains = holders.map((broker) => plan.brokers.site(broker)?.[level]);
+    const second = holders.find((_, index) => domains[index] !== undefined && domains.indexOf(domains[index]) < index)!;
     const message =
       `${namesOf(crowded)}: some copies share a ${level}, because the brokers run on too few ${level}s. Losing it loses them together. ` +
       `Once another ${level} has room: ${replaceCommand(snapshot, second)}`;
@@ -176,9 +176,9 @@ function spread({ snapshot, plan, partitions }: Subject): Verdict | undefined {
   return verdict('Spread', true, { reason: 'Apart', message: 'No two copies of a partition share a node or a zone.' });
 }
 
-function access({ plan, member }: Subject): Verdict | undefined {
+function access({ plan, hosted }: Subject): Verdict | undefined {
   if (!plan.access) return undefined;
-  const name = nameOf(member.object);
+  const name = nameOf(hosted.object);
   const problem = plan.access.problems.get(name);
   const message = `Applications connect with the Secret ${connectionSecretName(name)}, or as access.grants allows.`;
   return verdict('AccessReady', !problem, problem ?? { reason: 'Published', message });

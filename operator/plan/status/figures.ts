@@ -33,7 +33,7 @@ export function observe(
 ): Observed {
   const { name } = object.metadata;
   const last = object.status?.observed ?? {};
-  const copies = partitions.flatMap((one) => settledBrokers(one.spec).map((broker) => brokers.isInSync(broker, one)));
+  const inSync = partitions.flatMap((one) => settledBrokers(one.spec).map((broker) => brokers.isInSync(broker, one)));
   const shares = [...snapshot.reports.values()].map(usedShare);
   const used = shares.length > 0 ? Math.round(100 * Math.max(...shares)) : undefined;
 
@@ -48,7 +48,7 @@ export function observe(
   const flicker = worst && last.worstLag === 0 && worst[1] <= 1000;
   const worstLag = noGroups ? undefined : flicker ? 0 : settle(last.worstLag, worst?.[1], 0.5, 1000);
   return {
-    inSync: `${copies.filter(Boolean).length}/${copies.length}`,
+    inSync: `${inSync.filter(Boolean).length}/${inSync.length}`,
     writeRate: settleSize(last.writeRate, snapshot.writeRates.get(name), 0.25, KiB),
     size: settleSize(last.size, brokers.sizeOf(partitions), 0.1, MiB),
     diskUsedPercent: settle(last.diskUsedPercent, used, 0, 2),

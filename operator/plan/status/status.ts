@@ -8,7 +8,7 @@ import type { LogPartition } from '../../../kube/kinds.ts';
 import { range } from '../../../util/collections.ts';
 import { endpointOf, kafkaBootstrapOf } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import type { Member } from '../context.ts';
+import type { HostedTopic } from '../context.ts';
 import { judgeConditions } from './conditions.ts';
 import { observe } from './figures.ts';
 import { copiedPercent } from '../partitions/moves.ts';
@@ -20,7 +20,7 @@ import type { Note } from '../steps.ts';
 
 function sizingOf(
   sizing: Sizing,
-  { topic, object }: Member,
+  { topic, object }: HostedTopic,
   partitions: readonly LogPartition[],
 ): TopicStatus['sizing'] {
   const [stated, actual] = [topic?.partitions ?? Infinity, partitions.length];
@@ -47,16 +47,16 @@ function sizingOf(
 }
 
 /** The whole status of one of the set's topics. While nothing changes, it equals the one that the topic has. */
-export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure?: Note): TopicStatus {
+export function statusOf(snapshot: Snapshot, plan: Plan, hosted: HostedTopic, failure?: Note): TopicStatus {
   const { namespace, set } = snapshot;
-  const { object } = member;
+  const { object } = hosted;
   const { name, generation: observedGeneration } = object.metadata;
   const last = object.status ?? {};
   const planned = plan.topics.get(name);
-  const partitions = (member.owner && plan.partitions.get(name)) || [];
+  const partitions = (hosted.owner && plan.partitions.get(name)) || [];
   const observed = partitions.length > 0 ? observe(snapshot, plan.brokers, object, partitions) : undefined;
 
-  const verdicts = judgeConditions({ snapshot, plan, member, partitions, observed, failure });
+  const verdicts = judgeConditions({ snapshot, plan, hosted, partitions, observed, failure });
   const conditions = Object.entries(verdicts).flatMap(([type, verdict]): Condition[] => {
     const earlier = conditionOf(last, type);
     if (!verdict) return earlier ? [earlier] : [];
@@ -65,7 +65,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
     return [{ ...verdict, lastTransitionTime, observedGeneration }];
   });
   const { reason: state, message } = stateOf(conditions);
-  if (!member.owner || !plan.membership.host || failure?.reason === 'NameConflict')
+  if (!hosted.owner || !plan.hosting.host || failure?.reason === 'NameConflict')
     return { observedGeneration, state, message, conditions };
 
   const status: TopicStatus = {
@@ -74,21 +74,21 @@ export function statusOf(snapshot: Snapshot, plan: Plan, member: Member, failure
     message,
     conditions,
     endpoint: endpointOf(namespace, set, plan.access?.tls),
-    kafkaBootstrap: kafkaBootstrapOf(namespace, set, plan.membership.host.spec),
+    kafkaBootstrap: kafkaBootstrapOf(namespace, set, plan.hosting.host.spec),
     audience: audienceOf(namespace, set),
     topicId: partitions[0]?.spec.topicId ?? last.topicId,
     brokerSet: set,
     brokers: snapshot.objects.Pod.size,
     readyBrokers: range(plan.replicas).filter((broker) => plan.brokers.trouble(broker) === undefined).length,
     selector: `${SET_LABEL}=${set}`,
-    sizing: plan.sizing ? sizingOf(plan.sizing, member, partitions) : last.sizing,
+    sizing: plan.sizing ? sizingOf(plan.sizing, hosted, partitions) : last.sizing,
     observed,
     moves: planned?.moving
       ? { partitions: planned.moving, copiedPercent: copiedPercent(partitions, plan.brokers) }
       : undefined,
     pendingDeletion: planned?.pendingDeletion,
     pendingGrowth: plan.growth?.pending && { after: plan.growth.pending.after, size: plan.growth.pending.size },
-    retained: object === plan.membership.hostObject ? listRetained(retainedOf(snapshot, plan.membership)) : undefined,
+    retained: object === plan.hosting.hostObject ? listRetained(retainedOf(snapshot, plan.hosting)) : undefined,
   };
   // As it will read back: without the fields that are undefined.
   return JSON.parse(JSON.stringify(status)) as TopicStatus;

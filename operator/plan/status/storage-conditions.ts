@@ -9,7 +9,7 @@ import { usedShare } from '../../snapshot.ts';
 import type { BrokerReport } from '../../snapshot.ts';
 import { settledBrokers } from '../brokers.ts';
 import { canExpand, volumeBytes } from '../volumes/claims.ts';
-import { boundClaims, holdingsOn, resumesRetention } from '../volumes/inventory.ts';
+import { boundClaims, notesOn, resumesRetention } from '../volumes/inventory.ts';
 import { replaceCommand } from '../volumes/replace.ts';
 import { elsewhereNote, retainedNote } from '../volumes/retained.ts';
 import type { Note } from '../steps.ts';
@@ -29,7 +29,7 @@ export function lacksRoom({ plan: { brokers } }: Subject, partition: LogPartitio
   const { spec, status } = partition;
   if (!status) return false;
   const isFull = (broker: number): boolean => refuses(brokers.report(broker), spec.topic);
-  const leader = brokers.copy(status.leader, spec);
+  const leader = brokers.replica(status.leader, spec);
   if (leader?.role !== 'leader') return false;
   return isFull(status.leader) || (leader.writable === false && settledBrokers(spec).some(isFull));
 }
@@ -40,15 +40,15 @@ function claimsWhere({ snapshot, plan }: Subject, test: (report: BrokerReport) =
 }
 
 function isAtLimit({ plan }: Subject, claim: Claim): boolean {
-  const limit = plan.membership.host?.spec.storage?.growUpTo;
+  const limit = plan.hosting.host?.spec.storage?.growUpTo;
   return limit !== undefined && volumeBytes(claim) >= parseSize(limit);
 }
 
 /** How these claims get more room, as things stand. */
 function roomAdvice(subject: Subject, claims: readonly Claim[]): string {
   const { snapshot, plan } = subject;
-  const { host, hostObject } = plan.membership;
-  const retained = retainedNote(snapshot, plan.membership)
+  const { host, hostObject } = plan.hosting;
+  const retained = retainedNote(snapshot, plan.hosting)
     ? ` Deleted topics take room too: see RecordsRetained on ${host?.name}.`
     : '';
   const problem = plan.growth?.problem;
@@ -69,7 +69,7 @@ function roomAdvice(subject: Subject, claims: readonly Claim[]): string {
 
 /** Absent unless some volume refuses the topic's records. */
 export function diskFull(subject: Subject): Note | undefined {
-  const name = nameOf(subject.member.object);
+  const name = nameOf(subject.hosted.object);
   const claims = claimsWhere(subject, (report) => refuses(report, name));
   if (claims.length === 0) return undefined;
   const state =
@@ -111,7 +111,7 @@ export function storage(subject: Subject): Verdict | undefined {
   const problem = diskFull(subject) ?? volumeInDanger(subject) ?? growth?.problem ?? limitReached(subject);
   if (problem) return verdict('StorageReady', false, problem);
   if (!growth || !sizing) {
-    const last = conditionOf(subject.member.object.status, 'StorageReady');
+    const last = conditionOf(subject.hosted.object.status, 'StorageReady');
     const isOver = ['DiskFull', 'VolumeLost', 'VolumeBeingDeleted', 'GrowthLimitReached'].includes(last?.reason ?? '');
     return isOver
       ? verdict('StorageReady', true, { reason: 'HasRoom', message: 'No volume refuses records.' })
@@ -140,10 +140,10 @@ export function storage(subject: Subject): Verdict | undefined {
 
 /** A filling disk comes first, since it will stop writes. */
 export function withinSpec(subject: Subject): Verdict | undefined {
-  const { member, observed } = subject;
-  if (!member.topic || !observed) return undefined;
+  const { hosted, observed } = subject;
+  if (!hosted.topic || !observed) return undefined;
   const no = (reason: string, message: string): Verdict => verdict('WithinSpec', false, { reason, message });
-  const [rate, declared] = [quantityValue(observed.writeRate ?? 0), member.topic.traffic.writeRate];
+  const [rate, declared] = [quantityValue(observed.writeRate ?? 0), hosted.topic.traffic.writeRate];
   const tooFast =
     rate > declared * RATE_TOLERANCE &&
     `The topic takes ${observed.writeRate} a second, and is sized for ${formatSize(declared)}. Set spec.traffic.writeRate: ${formatSize(Math.ceil(rate * 1.25))}`;
@@ -165,12 +165,12 @@ export function withinSpec(subject: Subject): Verdict | undefined {
   });
 }
 
-function deletion({ snapshot, plan, member: { object, topic }, observed }: Subject): Verdict | undefined {
+function deletion({ snapshot, plan, hosted: { object, topic }, observed }: Subject): Verdict | undefined {
   const planned = plan.topics.get(nameOf(object));
   const pending = planned?.pendingDeletion;
   if (!pending || !topic) return undefined;
   const { name, namespace, generation } = object.metadata;
-  const noted = holdingsOn(boundClaims(snapshot));
+  const noted = notesOn(boundClaims(snapshot));
   // Partitions that were added meanwhile have the wanted settings already.
   const held = planned.specs.filter(({ settings }) => settings !== topic.settings);
   if (
@@ -189,10 +189,10 @@ function deletion({ snapshot, plan, member: { object, topic }, observed }: Subje
 
 /** Conditions that are present only while they are true. */
 export function notices(subject: Subject): Verdict[] {
-  const { snapshot, plan, member } = subject;
-  const retained = member.object === plan.membership.hostObject && retainedNote(snapshot, plan.membership);
-  const growth = member.owner && plan.growth?.pending;
-  const elsewhere = elsewhereNote(snapshot, nameOf(member.object));
+  const { snapshot, plan, hosted } = subject;
+  const retained = hosted.object === plan.hosting.hostObject && retainedNote(snapshot, plan.hosting);
+  const growth = hosted.owner && plan.growth?.pending;
+  const elsewhere = elsewhereNote(snapshot, nameOf(hosted.object));
   return [
     deletion(subject),
     growth && verdict('GrowthPending', true, { reason: 'GrowthPending', message: growth.message }),

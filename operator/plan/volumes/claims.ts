@@ -39,16 +39,16 @@ export interface Resize {
 export function resizeOf(claim: Claim): Resize | undefined {
   const { phase, conditions = [], allocatedResourceStatuses } = claim.status ?? {};
   if (phase !== 'Bound') return undefined;
-  const holding = (pattern: RegExp): (typeof conditions)[number] | undefined =>
+  const active = (pattern: RegExp): (typeof conditions)[number] | undefined =>
     conditions.find(({ type, status }) => status === 'True' && pattern.test(type));
-  const error = holding(/ResizeError$/);
+  const error = active(/ResizeError$/);
   const message = error?.message?.slice(0, 300);
   // Before Kubernetes 1.31, the word was Failed.
   if (/Resize(Infeasible|Failed)$/.test(allocatedResourceStatuses?.storage ?? '')) return { state: 'refused', message };
   if (error) return { state: 'failing', message };
-  const awaited = holding(/^FileSystemResizePending$/);
+  const awaited = active(/^FileSystemResizePending$/);
   if (awaited) return { state: 'awaitingNode', since: timeOf(awaited.lastTransitionTime) };
-  return holding(/^Resizing$/) || capacityBytes(claim) < requestedBytes(claim) ? { state: 'running' } : undefined;
+  return active(/^Resizing$/) || capacityBytes(claim) < requestedBytes(claim) ? { state: 'running' } : undefined;
 }
 
 /** Without a name, the cluster's default class. */
@@ -66,8 +66,8 @@ export function claimsOf({ snapshot, living }: ClaimContext): Claim[] {
 
 /** A claim has owners, and so goes with them, only while it holds nothing that anyone asked to keep. */
 export function planOwnership(context: ClaimContext): Step[] {
-  const { snapshot, membership, replicas } = context;
-  const topics = membership.owners;
+  const { snapshot, hosting, replicas } = context;
+  const topics = hosting.owners;
   const names = new Set([OFFSETS_TOPIC, ...topics.map(nameOf)]);
   const allSayDelete = topics.every(({ spec }) => spec.storage?.onDelete === 'delete');
 

@@ -42,8 +42,8 @@ function isFilling({ reports, writeRates }: Snapshot): boolean {
 }
 
 /** The size that is asked for without anyone having vouched for it. A guest can vouch only for its own part. */
-function unvouchedBytes({ snapshot, membership, host, diskBytes }: ClaimContext): number {
-  const { hostObject, guests } = membership;
+function unvouchedBytes({ snapshot, hosting, host, diskBytes }: ClaimContext): number {
+  const { hostObject, guests } = hosting;
   const skips = (value: string | undefined): boolean => value === 'true' || quantityValue(value ?? '') >= diskBytes;
   if (skips(annotationOf(hostObject, SKIP_GROWTH_DELAY))) return 0;
   const vouches = ({ name }: ResolvedTopic): boolean =>
@@ -63,7 +63,7 @@ function notedWait(claims: readonly Claim[], bytes: number): string | undefined 
 
 /** The note stays on the claims until one has the size, which in a class that cannot expand is when it is replaced. */
 export function delayGrowth(context: ClaimContext): GrowthDelay {
-  const { snapshot, membership, host, diskBytes } = context;
+  const { snapshot, hosting, host, diskBytes } = context;
   const claims = claimsOf(context);
   const note = (text: string | undefined): Step[] => claims.flatMap((claim) => annotate(claim, { [GROWTH]: text }));
   // The largest counts: a new claim starts at the template's size, and catching up with the others is no news.
@@ -78,7 +78,7 @@ export function delayGrowth(context: ClaimContext): GrowthDelay {
   const steps = note(`${size} after ${after}`);
   if (Date.parse(after) <= snapshot.now) return { diskBytes, pending: undefined, steps };
 
-  const largest = [host, ...membership.guests].reduce((a, b) => (b.kept.bytes > a.kept.bytes ? b : a));
+  const largest = [host, ...hosting.guests].reduce((a, b) => (b.kept.bytes > a.kept.bytes ? b : a));
   const cause =
     host.spec.storage?.size === undefined
       ? `The largest part is for ${largest.name} (${largest.kept.sum} = ${formatSize(largest.kept.bytes)}).`
@@ -86,7 +86,7 @@ export function delayGrowth(context: ClaimContext): GrowthDelay {
   const message =
     `At ${after}, each volume grows from ${formatSize(present)} to ${formatSize(diskBytes)}, and volumes cannot shrink. ` +
     `${cause} If that is a mistake, correct the spec before then. To go ahead now: kubectl annotate ` +
-    `-n ${snapshot.namespace} logtopic ${membership.hostObject ? host.name : largest.name} --overwrite ${SKIP_GROWTH_DELAY}=${size}`;
+    `-n ${snapshot.namespace} logtopic ${hosting.hostObject ? host.name : largest.name} --overwrite ${SKIP_GROWTH_DELAY}=${size}`;
   // New claims, too, are made no larger than those that exist.
   const held = Math.max(...claims.map(requestedBytes));
   return { diskBytes: held, pending: { after, size, message }, steps };

@@ -48,13 +48,13 @@ const noteSchema = z.object({
   removing: z.literal(true).optional(),
 });
 
-export type Holding = z.infer<typeof noteSchema> & { readonly topicId: string };
+export type StoredTopic = z.infer<typeof noteSchema> & { readonly topicId: string };
 
-const parsed = new WeakMap<Claim, readonly Holding[]>();
+const parsed = new WeakMap<Claim, readonly StoredTopic[]>();
 
 /** A note that cannot be read is no note, so its records are kept until someone removes them. */
-export function holdingsOf(claim: Claim): readonly Holding[] {
-  const read = ([key, text]: [string, string]): Holding[] => {
+export function notesOf(claim: Claim): readonly StoredTopic[] {
+  const read = ([key, text]: [string, string]): StoredTopic[] => {
     try {
       return key.startsWith(HOLDS) ? [{ ...noteSchema.parse(JSON.parse(text)), topicId: key.slice(HOLDS.length) }] : [];
     } catch {
@@ -66,10 +66,10 @@ export function holdingsOf(claim: Claim): readonly Holding[] {
 }
 
 /** Everything on the volume, or `undefined` if the notes may lack something. */
-export function inventoryOf(claim: Claim): readonly Holding[] | undefined {
+export function inventoryOf(claim: Claim): readonly StoredTopic[] | undefined {
   const keys = Object.keys(claim.metadata?.annotations ?? {});
-  const readable = keys.filter((key) => key.startsWith(HOLDS)).length === holdingsOf(claim).length;
-  return keys.includes(COMPLETE) && readable ? holdingsOf(claim) : undefined;
+  const readable = keys.filter((key) => key.startsWith(HOLDS)).length === notesOf(claim).length;
+  return keys.includes(COMPLETE) && readable ? notesOf(claim) : undefined;
 }
 
 export function boundClaims({ objects }: Pick<Snapshot, 'objects'>): Claim[] {
@@ -77,8 +77,8 @@ export function boundClaims({ objects }: Pick<Snapshot, 'objects'>): Claim[] {
 }
 
 /** By topic id. Where claims disagree, the note that keeps the records longest counts. */
-export function holdingsOn(claims: readonly Claim[]): Map<string, Holding> {
-  const merge = (notes: Holding[]): Holding => {
+export function notesOn(claims: readonly Claim[]): Map<string, StoredTopic> {
+  const merge = (notes: StoredTopic[]): StoredTopic => {
     const longest = notes.reduce((best, one) => (keptMs(one) > keptMs(best) ? one : best));
     const times = notes.flatMap(({ since }) => since ?? []).sort();
     return {
@@ -88,17 +88,17 @@ export function holdingsOn(claims: readonly Claim[]): Map<string, Holding> {
       removing: notes.some(({ removing }) => removing) || undefined,
     };
   };
-  const byId = groupBy(claims.flatMap(holdingsOf), ({ topicId }) => topicId);
+  const byId = groupBy(claims.flatMap(notesOf), ({ topicId }) => topicId);
   return new Map([...byId].map(([topicId, notes]) => [topicId, merge(notes)]));
 }
 
-export function keptMs({ keeps }: Holding): number {
+export function keptMs({ keeps }: StoredTopic): number {
   return keeps?.cleanup === 'compact' ? Infinity : (keeps?.retentionMs ?? Infinity);
 }
 
 /** Whether a topic that was brought back waits only to go on with a retention that it already had. */
 export function resumesRetention(
-  noted: Holding | undefined,
+  noted: StoredTopic | undefined,
   inForce: PartitionSettings,
   wanted: PartitionSettings,
 ): boolean {
@@ -106,12 +106,12 @@ export function resumesRetention(
   return deletedBy({ ...withoutRetention(wanted), ...noted.keeps }, wanted).length === 0;
 }
 
-export interface Seen extends Pick<SetContext, 'membership' | 'brokers' | 'partitions'> {
+export interface Seen extends Pick<SetContext, 'hosting' | 'brokers' | 'partitions'> {
   readonly topics: ReadonlyMap<string, TopicPlan>;
 }
 
 interface Wanted {
-  readonly holding: Holding;
+  readonly stored: StoredTopic;
   /** Those that the topic is assigned to, whatever they have said. */
   readonly brokers: ReadonlySet<number>;
 }
@@ -122,25 +122,29 @@ export function clocksOf({ now, apiNow = now }: Snapshot): { earlier: number; la
 }
 
 /** What every claim that holds a topic should say of it, by topic id. */
-function wantedHoldings(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<string, Holding>): Map<string, Wanted> {
-  const { membership, partitions, topics } = seen;
-  const host = membership.host?.name ?? snapshot.set;
-  const members = new Set(membership.members.map(({ object }) => nameOf(object)));
+function wantedNotes(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<string, StoredTopic>): Map<string, Wanted> {
+  const { hosting, partitions, topics } = seen;
+  const host = hosting.host?.name ?? snapshot.set;
+  const names = new Set(hosting.logTopics.map(({ object }) => nameOf(object)));
   const since = toTimestamp(clocksOf(snapshot).later + 1000);
   const wanted = new Map<string, Wanted>();
-  const unassigned = (holding: Holding): void => {
+  const unassigned = (stored: StoredTopic): void => {
     // A topic of this name may be about to take the records back, or they are on their way out.
-    const waits = members.has(holding.topic) || partitions.has(holding.topic);
-    wanted.set(holding.topicId, {
-      holding: waits ? holding : { ...holding, since: holding.since ?? since },
+    const waits = names.has(stored.topic) || partitions.has(stored.topic);
+    wanted.set(stored.topicId, {
+      stored: waits ? stored : { ...stored, since: stored.since ?? since },
       brokers: new Set(),
     });
   };
-  const assigned = (specs: readonly PartitionSpec[], settings: PartitionSettings, more?: Partial<Holding>): void => {
+  const assigned = (
+    specs: readonly PartitionSpec[],
+    settings: PartitionSettings,
+    more?: Partial<StoredTopic>,
+  ): void => {
     const { topic, topicId, partitions: count } = specs.at(-1)!;
     const { cleanup, retentionMs, retentionBytes } = settings;
     wanted.set(topicId, {
-      holding: { topic, topicId, host, partitions: count, keeps: { cleanup, retentionMs, retentionBytes }, ...more },
+      stored: { topic, topicId, host, partitions: count, keeps: { cleanup, retentionMs, retentionBytes }, ...more },
       brokers: new Set(specs.flatMap(({ replicas }) => replicas.map(({ broker }) => broker))),
     });
   };
@@ -153,7 +157,7 @@ function wantedHoldings(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<strin
   }
   noted.forEach(unassigned);
   for (const [name, existing] of partitions) {
-    if (name === OFFSETS_TOPIC || members.has(name)) continue;
+    if (name === OFFSETS_TOPIC || names.has(name)) continue;
     if (existing.some(isBeingDeleted) || existing.every((one) => saidDelete(snapshot, one))) continue;
     const specs = existing.map(({ spec }) => spec);
     const earlier = noted.get(specs[0]!.topicId);
@@ -165,7 +169,7 @@ function wantedHoldings(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<strin
       bytes: earlier?.bytes ?? seen.brokers.sizeOf(existing),
     });
   }
-  for (const { topic } of membership.members) {
+  for (const { topic } of hosting.logTopics) {
     const plan = topic && topics.get(topic.name);
     const first = plan?.specs[0];
     if (!topic || !first) continue;
@@ -175,7 +179,7 @@ function wantedHoldings(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<strin
   return wanted;
 }
 
-export interface HoldingSteps {
+export interface InventorySteps {
   /** About deleted topics. They must succeed before any LogPartition is made or removed. */
   readonly first: Step[];
   /** These need hold nothing up. */
@@ -183,27 +187,27 @@ export interface HoldingSteps {
 }
 
 /** `doomed` are the ids of the deleted topics whose records are now to go. */
-export function planHoldings(snapshot: Snapshot, seen: Seen, doomed: ReadonlySet<string>): HoldingSteps {
+export function planInventory(snapshot: Snapshot, seen: Seen, doomed: ReadonlySet<string>): InventorySteps {
   const claims = boundClaims(snapshot);
-  const wanted = [...wantedHoldings(snapshot, seen, holdingsOn(claims)).values()];
-  const steps: HoldingSteps = { first: [], last: [] };
+  const wanted = [...wantedNotes(snapshot, seen, notesOn(claims)).values()];
+  const steps: InventorySteps = { first: [], last: [] };
   for (const claim of claims) {
     const broker = brokerOf(nameOf(claim));
     const report = snapshot.reports.get(broker);
-    const had = new Map(holdingsOf(claim).map((holding) => [holding.topicId, holding]));
+    const had = new Map(notesOf(claim).map((stored) => [stored.topicId, stored]));
     const unheard = annotationOf(claim, EMPTIED) === undefined ? [...had.values()] : [];
     const held = new Set((report ? logsIn(report) : unheard).map(({ topicId }) => topicId));
-    const holdings = wanted
-      .filter(({ holding, brokers }) => brokers.has(broker) || held.has(holding.topicId))
-      .map(({ holding }): Holding =>
-        holding.since && doomed.has(holding.topicId) ? { ...holding, removing: true } : holding,
+    const own = wanted
+      .filter(({ stored, brokers }) => brokers.has(broker) || held.has(stored.topicId))
+      .map(({ stored }): StoredTopic =>
+        stored.since && doomed.has(stored.topicId) ? { ...stored, removing: true } : stored,
       );
 
     const annotations: Record<string, string | null> = Object.fromEntries(
       [...had.keys()].map((id) => [HOLDS + id, null]),
     );
     let [room, urgent] = [MAX_NOTED_BYTES, false];
-    for (const { topicId, ...note } of holdings) {
+    for (const { topicId, ...note } of own) {
       const [key, text] = [HOLDS + topicId, JSON.stringify(note)];
       if ((room -= key.length + text.length) < 0 && !had.has(topicId)) continue;
       const same = isDeepStrictEqual({ ...JSON.parse(text), topicId }, had.get(topicId));

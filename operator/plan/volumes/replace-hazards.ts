@@ -8,7 +8,7 @@ import { podName } from '../../names.ts';
 import { logsIn } from '../../snapshot.ts';
 import type { SetContext } from '../context.ts';
 import { canExpand, requestedBytes } from './claims.ts';
-import { COMPLETE, HOLDS, holdingsOf, inventoryOf } from './inventory.ts';
+import { COMPLETE, HOLDS, notesOf, inventoryOf } from './inventory.ts';
 import { stayingBrokers } from '../partitions/moves.ts';
 import { isDown } from '../nodes.ts';
 import { isBeingDeleted, saidDelete } from '../partitions/partitions.ts';
@@ -42,9 +42,9 @@ function stillRunning({ brokers }: SetContext, broker: number): string | undefin
 function soundReplicas({ brokers }: SetContext, broker: number, partition: LogPartition): number[] {
   const { spec, status } = partition;
   // A follower is the last to hear that it was dropped, so the status must still be the leader's.
-  if (!status || (brokers.copy(status.leader, spec)?.inSyncCopies ?? Infinity) < status.inSync.length) return [];
+  if (!status || (brokers.replica(status.leader, spec)?.inSyncCopies ?? Infinity) < status.inSync.length) return [];
   return stayingBrokers(spec.replicas).filter((other) => {
-    const [replica, claim] = [brokers.copy(other, spec), brokers.claim(other)];
+    const [replica, claim] = [brokers.replica(other, spec), brokers.claim(other)];
     const lasts = claim !== undefined && !isTerminating(claim) && claim.status?.phase !== 'Lost';
     const answers = brokers.absence(other) === undefined && !isDown(brokers.node(other));
     const whole = brokers.isInSync(other, partition) && replica?.epoch === status.epoch && replica.damaged.length === 0;
@@ -77,7 +77,7 @@ function tooFewReplicas(context: SetContext, broker: number): string | undefined
 
 /** Records that no LogTopic serves are not copied again, so their replica would be lost for good. */
 function retainedRecords(context: SetContext, broker: number, claim: Claim): string | undefined {
-  const { snapshot, brokers, membership, partitions, host } = context;
+  const { snapshot, brokers, hosting, partitions, host } = context;
   const report = brokers.report(broker);
   const annotate = `kubectl annotate -n ${snapshot.namespace} pvc ${nameOf(claim)}`;
   const known = report ? logsIn(report) : inventoryOf(claim);
@@ -87,8 +87,8 @@ function retainedRecords(context: SetContext, broker: number, claim: Claim): str
   const assigned = [...partitions.values()]
     .flat()
     .flatMap(({ spec }) => (spec.replicas.some((replica) => replica.broker === broker) ? [spec] : []));
-  const served = new Set(membership.owners.map(nameOf));
-  const removed = new Set(holdingsOf(claim).flatMap(({ topicId, removing }) => (removing ? [topicId] : [])));
+  const served = new Set(hosting.owners.map(nameOf));
+  const removed = new Set(notesOf(claim).flatMap(({ topicId, removing }) => (removing ? [topicId] : [])));
   const topics = new Map([...known, ...assigned].map(({ topic, topicId }) => [topicId, topic]));
   const kept = [...topics].filter(([topicId, topic]) => {
     if (topic === OFFSETS_TOPIC || removed.has(topicId)) return false;

@@ -9,10 +9,10 @@ import type { Claim } from '../../../kube/kinds.ts';
 import { listOf, range } from '../../../util/collections.ts';
 import { brokerOf, digest, REMOVE_RETAINED } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import type { Membership } from '../context.ts';
+import type { Hosting } from '../context.ts';
 import { patchClaim } from '../steps.ts';
-import { boundClaims, clocksOf, holdingsOf, holdingsOn, keptMs, planHoldings } from './inventory.ts';
-import type { Holding, HoldingSteps, Seen } from './inventory.ts';
+import { boundClaims, clocksOf, notesOf, notesOn, keptMs, planInventory } from './inventory.ts';
+import type { StoredTopic, InventorySteps, Seen } from './inventory.ts';
 import { headOf } from '../workload/manifests.ts';
 import type { SetIdentity } from '../workload/manifests.ts';
 import { isBeingDeleted } from '../partitions/partitions.ts';
@@ -22,32 +22,32 @@ import type { Note, Step } from '../steps.ts';
 const DESCRIBED = 3;
 
 /** Oldest first. The records of a topic that has been applied again are its own, unless their removal has begun. */
-export function retainedOf(snapshot: Snapshot, { members }: Membership): Holding[] {
-  const names = new Set(members.map(({ object }) => nameOf(object)));
-  return [...holdingsOn(boundClaims(snapshot)).values()]
+export function retainedOf(snapshot: Snapshot, { logTopics }: Hosting): StoredTopic[] {
+  const names = new Set(logTopics.map(({ object }) => nameOf(object)));
+  return [...notesOn(boundClaims(snapshot)).values()]
     .filter(({ topic, since, removing }) => since !== undefined && (removing ?? !names.has(topic)))
     .sort((a, b) => `${a.since}${a.topic}`.localeCompare(`${b.since}${b.topic}`));
 }
 
 /** It names one deletion, so an annotation that is left behind removes nothing later. */
-function keyOf({ topic, since }: Holding): string {
+function keyOf({ topic, since }: StoredTopic): string {
   return `${topic}@${since}`;
 }
 
 /** When the newest record has outlived the retention. */
-function expiryOf(holding: Holding): number {
-  return Date.parse(holding.since!) + keptMs(holding);
+function expiryOf(stored: StoredTopic): number {
+  return Date.parse(stored.since!) + keptMs(stored);
 }
 
-function expiresOf(holding: Holding): string | undefined {
-  return Number.isNaN(new Date(expiryOf(holding)).getTime()) ? undefined : toTimestamp(expiryOf(holding));
+function expiresOf(stored: StoredTopic): string | undefined {
+  return Number.isNaN(new Date(expiryOf(stored)).getTime()) ? undefined : toTimestamp(expiryOf(stored));
 }
 
-function askedOf({ hostObject }: Membership): string[] {
+function askedOf({ hostObject }: Hosting): string[] {
   return (annotationOf(hostObject, REMOVE_RETAINED) ?? '').split(',').map((key) => key.trim());
 }
 
-export interface RetainedPlan extends HoldingSteps {
+export interface RetainedPlan extends InventorySteps {
   /** LogPartitions that tell the brokers to delete their replicas. */
   readonly removals: Step[];
   readonly specs: PartitionSpec[];
@@ -58,14 +58,14 @@ export function planRetained(
   seen: Seen,
   { identity, host }: { identity: SetIdentity; host: ResolvedTopic },
 ): RetainedPlan {
-  const { membership, partitions, brokers } = seen;
-  const asked = askedOf(membership);
-  const retained = retainedOf(snapshot, membership).filter(({ topic }) =>
+  const { hosting, partitions, brokers } = seen;
+  const asked = askedOf(hosting);
+  const retained = retainedOf(snapshot, hosting).filter(({ topic }) =>
     (partitions.get(topic) ?? []).every(isBeingDeleted),
   );
-  const isAsked = (holding: Holding): boolean => asked.includes(keyOf(holding));
+  const isAsked = (stored: StoredTopic): boolean => asked.includes(keyOf(stored));
   const due = retained.filter((one) => !one.removing && (isAsked(one) || expiryOf(one) <= clocksOf(snapshot).earlier));
-  const { first, last } = planHoldings(snapshot, seen, new Set(due.map(({ topicId }) => topicId)));
+  const { first, last } = planInventory(snapshot, seen, new Set(due.map(({ topicId }) => topicId)));
   if (due.length > 0 && first[0]) {
     const causes = due.map((one) => `${one.topic} (${isAsked(one) ? 'as asked' : 'past its retention'})`);
     const message = `Removing the records of deleted topics: ${listOf(causes)}.`;
@@ -76,7 +76,7 @@ export function planRetained(
     .filter(({ removing }) => removing)
     .flatMap(({ topic, topicId, partitions: count }) => {
       const holders = boundClaims(snapshot)
-        .filter((claim) => holdingsOf(claim).some((one) => one.topicId === topicId))
+        .filter((claim) => notesOf(claim).some((one) => one.topicId === topicId))
         .map((claim) => brokerOf(nameOf(claim)));
       return range(count).map((partition): PartitionSpec => {
         const spec = { topic, topicId, partition, partitions: count, replicas: [], settings: host.settings };
@@ -99,7 +99,7 @@ export function planRetained(
   return { first, last, removals, specs };
 }
 
-export function listRetained(retained: readonly Holding[]): TopicStatus['retained'] {
+export function listRetained(retained: readonly StoredTopic[]): TopicStatus['retained'] {
   if (retained.length === 0) return undefined;
   return retained.map((one) => ({
     topic: one.topic,
@@ -109,30 +109,30 @@ export function listRetained(retained: readonly Holding[]): TopicStatus['retaine
   }));
 }
 
-function describe(holding: Holding): string {
-  const size = holding.bytes === undefined ? '' : `${formatSize(holding.bytes)}, `;
-  const expires = expiresOf(holding);
-  const fate = holding.removing ? 'being removed' : expires ? `kept until ${expires}` : 'kept until removed';
-  return `${holding.topic} (${size}${fate})`;
+function describe(stored: StoredTopic): string {
+  const size = stored.bytes === undefined ? '' : `${formatSize(stored.bytes)}, `;
+  const expires = expiresOf(stored);
+  const fate = stored.removing ? 'being removed' : expires ? `kept until ${expires}` : 'kept until removed';
+  return `${stored.topic} (${size}${fate})`;
 }
 
-function removalCommand(namespace: string, host: string, holding: Holding): string {
-  return `kubectl annotate -n ${namespace} logtopic ${host} --overwrite ${REMOVE_RETAINED}=${keyOf(holding)}`;
+function removalCommand(namespace: string, host: string, stored: StoredTopic): string {
+  return `kubectl annotate -n ${namespace} logtopic ${host} --overwrite ${REMOVE_RETAINED}=${keyOf(stored)}`;
 }
 
 /** Empty if the volumes hold nothing of a deleted topic. */
-export function describeRetained(retained: readonly Holding[]): string {
+export function describeRetained(retained: readonly StoredTopic[]): string {
   if (retained.length === 0) return '';
   const more = retained.length > DESCRIBED ? ` and ${retained.length - DESCRIBED} more` : '';
   return `The volumes hold records of deleted topics: ${retained.slice(0, DESCRIBED).map(describe).join(', ')}${more}.`;
 }
 
 /** For the host's condition. */
-export function retainedNote(snapshot: Snapshot, membership: Membership): Note | undefined {
-  const retained = retainedOf(snapshot, membership);
+export function retainedNote(snapshot: Snapshot, hosting: Hosting): Note | undefined {
+  const retained = retainedOf(snapshot, hosting);
   if (retained.length === 0) return undefined;
   const list = describeRetained(retained);
-  const asked = askedOf(membership);
+  const asked = askedOf(hosting);
   const waiting = retained.filter(({ removing }) => !removing);
   const misnamed = waiting.find(
     (one) => !asked.includes(keyOf(one)) && asked.some((key) => key.split('@')[0] === one.topic),
@@ -142,7 +142,7 @@ export function retainedNote(snapshot: Snapshot, membership: Membership): Note |
   const hint = misnamed
     ? `${REMOVE_RETAINED} does not name this deletion of ${next.topic}, so it removes nothing. `
     : '';
-  const command = removalCommand(snapshot.namespace, membership.host?.name ?? next.host, next);
+  const command = removalCommand(snapshot.namespace, hosting.host?.name ?? next.host, next);
   const message = `${list} Applying a topic again brings its records back. ${hint}To remove those of ${next.topic} for good: ${command}`;
   return { reason: 'RecordsRetained', message };
 }
@@ -150,22 +150,22 @@ export function retainedNote(snapshot: Snapshot, membership: Membership): Note |
 /** For a topic that once ran on other brokers, whose volumes still have its records. */
 export function elsewhereNote({ namespace, otherClaims = [] }: Snapshot, name: string): Note | undefined {
   const isHolder = (claim: Claim): boolean =>
-    !isTerminating(claim) && holdingsOf(claim).some(({ topic }) => topic === name);
+    !isTerminating(claim) && notesOf(claim).some(({ topic }) => topic === name);
   const set = otherClaims.find(isHolder)?.metadata?.labels?.[SET_LABEL];
   if (set === undefined) return undefined;
-  const all = [...holdingsOn(otherClaims.filter(({ metadata }) => metadata?.labels?.[SET_LABEL] === set)).values()];
-  const holding = all.find(({ topic }) => topic === name)!;
-  if (holding.removing) return undefined;
-  const { host, since } = holding;
+  const all = [...notesOn(otherClaims.filter(({ metadata }) => metadata?.labels?.[SET_LABEL] === set)).values()];
+  const stored = all.find(({ topic }) => topic === name)!;
+  if (stored.removing) return undefined;
+  const { host, since } = stored;
   const [where, how] =
     host === name ? ['its own former brokers', 'without hostedBy'] : [host, `with hostedBy: ${host}`];
   const removal =
     since && host !== name
-      ? `To remove them for good: ${removalCommand(namespace, host, holding)}`
+      ? `To remove them for good: ${removalCommand(namespace, host, stored)}`
       : all.length === 1
         ? `To remove them for good: kubectl delete pvc -n ${namespace} -l ${SET_LABEL}=${set}`
         : 'Those volumes hold other topics too.';
-  const until = since && expiresOf(holding) ? `, until ${expiresOf(holding)}` : '';
+  const until = since && expiresOf(stored) ? `, until ${expiresOf(stored)}` : '';
   const message =
     `The records of an earlier ${name} are not in this topic. They are on the volumes of ${where}${until}. ` +
     `To read them, delete this LogTopic and apply it again ${how}. ${removal}`;

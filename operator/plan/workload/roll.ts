@@ -27,12 +27,12 @@ export interface RollPlan {
 }
 
 /** It goes by annotations, since an admission controller may change anything else in a pod. */
-function isOutdated(pod: V1Pod, { template, membership }: RollContext): boolean {
+function isOutdated(pod: V1Pod, { template, hosting }: RollContext): boolean {
   if (annotationOf(pod, TEMPLATE_HASH) !== annotationOf(template, TEMPLATE_HASH)) return true;
   const [has = '', wants = ''] = [pod, template].map((object) => annotationOf(object, SIZED_FOR));
   const memoryOf = (sizedFor: string): number => quantityValue(sizedFor.split(',')[0]!);
   // Guests come and go, and that must not restart the brokers that others share.
-  return membership.guests.length > 0 ? memoryOf(has) < memoryOf(wants) : has !== wants;
+  return hosting.guests.length > 0 ? memoryOf(has) < memoryOf(wants) : has !== wants;
 }
 
 /** Some drivers grow a file system only when it is mounted again. One restart for each resize is enough. */

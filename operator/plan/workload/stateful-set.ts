@@ -68,13 +68,13 @@ function needsNewClaimTemplate({ snapshot, host, sizing }: StatefulSetContext, l
 }
 
 export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
-  const { snapshot, identity, membership, host, sizing, replicas } = context;
+  const { snapshot, identity, hosting, host, sizing, replicas } = context;
   const { set, objects } = snapshot;
   const live = objects.StatefulSet.get(set);
   const { image, upgrading, note } = chooseImage(context, live);
   // Taking the annotation off again is no reason for another restart.
   const earlier = live?.spec?.template ?? [...objects.Pod.values()][0];
-  const restart = annotationOf(membership.hostObject, RESTART) ?? annotationOf(earlier, RESTART);
+  const restart = annotationOf(hosting.hostObject, RESTART) ?? annotationOf(earlier, RESTART);
   const template = buildPodTemplate({ ...snapshot, host, sizing, image, restart });
   const wanted = buildStatefulSet(identity, {
     replicas,
@@ -90,7 +90,7 @@ export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
   const steps = ensure('StatefulSet', objects.StatefulSet, wanted);
 
   // Only while there is a host to make it from, and once the API server has accepted all else that it will say.
-  const hostIsValid = membership.members[0]?.topic === host;
+  const hostIsValid = hosting.logTopics[0]?.topic === host;
   const outdated = live !== undefined && hostIsValid && needsNewClaimTemplate(context, live);
   if (outdated && steps.length === 0) steps.push(removalOf('orphan', 'StatefulSet', live));
   const observed = live !== undefined && live.status?.observedGeneration === live.metadata?.generation;

@@ -16,11 +16,11 @@ test('replicas are capped at the broker count, with a note', () => {
   expect(notes).toEqual([expect.stringContaining('orders: replicas is capped at 1')]);
 });
 
-test('with no topics yet, offsets get as many copies as a topic made on first use', () => {
+test('with no topics yet, offsets get as many replicas as a topic made on first use', () => {
   expect(plan({}).specs).toMatchObject([{ topic: OFFSETS_TOPIC, replicas: { length: 3 }, settings: { minInSync: 2 } }]);
 });
 
-test('a topic that is no longer declared keeps its id, copies and settings', () => {
+test('a topic that is no longer declared keeps its id, replicas and settings', () => {
   const other = resolveTopic('other', { replicas: 1 });
   const stored = plan({ declared: [resolveTopic('orders', { partitions: 2, cleanup: 'compact' }), other] }).specs;
   const { specs, notes } = plan({ declared: [other], stored, newId: () => 'newer' });

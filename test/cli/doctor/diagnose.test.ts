@@ -15,17 +15,17 @@ const shell = {
 const commands = { ...shell, broker: (broker: number) => `look at ${broker}`, disk: () => 'look at the disk' };
 
 /** Three brokers. `null` is one that does not answer. */
-function observed(copies: (Partial<ReplicaReport> | null)[], rest: Partial<Observed> = {}, full = false): Observed {
+function observed(replicas: (Partial<ReplicaReport> | null)[], rest: Partial<Observed> = {}, full = false): Observed {
   const offsets = { epoch: 1, startOffset: 0, endOffset: 9, highWatermark: 9, sizeBytes: 1, appendedBytes: 1 };
-  const reports = copies.flatMap((copy, broker) => {
-    const replica = { ...PLACE, ...offsets, role: 'follower' as const, inSync: true, damaged: [], ...copy };
+  const reports = replicas.flatMap((said, broker) => {
+    const replica = { ...PLACE, ...offsets, role: 'follower' as const, inSync: true, damaged: [], ...said };
     const disk = { totalBytes: 100, freeBytes: full ? 1 : 50, full };
-    return copy ? [[broker, { broker, ready: true, disk, replicas: [replica], unassigned: [] }] as const] : [];
+    return said ? [[broker, { broker, ready: true, disk, replicas: [replica], unassigned: [] }] as const] : [];
   });
   return {
     partitions: [{ ...PLACE, replicas: [0, 1, 2], inSync: [0, 1, 2], minInSync: 2 }],
     reports: new Map(reports),
-    silent: new Map(copies.flatMap((copy, broker) => (copy ? [] : [[broker, 'It does not answer.'] as const]))),
+    silent: new Map(replicas.flatMap((said, broker) => (said ? [] : [[broker, 'It does not answer.'] as const]))),
     lag: [],
     ...rest,
   };
@@ -40,20 +40,20 @@ const damaged = { damaged: [{ from: 3, to: 5 }] };
 
 describe("the brokers' answers", () => {
   test.each([
-    { name: 'all in sync', copies: [leader, {}, {}], want: [] },
+    { name: 'all in sync', replicas: [leader, {}, {}], want: [] },
     {
       name: 'one broker down',
-      copies: [leader, {}, null],
+      replicas: [leader, {}, null],
       want: ['fault BrokerDown safe: look at 2', 'fault UnderReplicated safe: look at 2'],
     },
     {
       name: 'one catching up',
-      copies: [leader, {}, { inSync: false }],
+      replicas: [leader, {}, { inSync: false }],
       want: ['warning UnderReplicated safe: look at 2'],
     },
     {
       name: 'two down',
-      copies: [leader, null, null],
+      replicas: [leader, null, null],
       want: [
         'fault BrokerDown at-risk: look at 1',
         'fault BrokerDown at-risk: look at 2',
@@ -61,28 +61,28 @@ describe("the brokers' answers", () => {
       ],
     },
     {
-      name: 'the last in-sync copy away, which is no case for recover yet',
-      copies: [blank, blank, null],
+      name: 'the last in-sync replica away, which is no case for recover yet',
+      replicas: [blank, blank, null],
       want: ['fault BrokerDown unknown: look at 2', 'fault NoLeader at-risk: look at 2'],
     },
     {
       name: 'every volume lost',
-      copies: [blank, blank, blank],
+      replicas: [blank, blank, blank],
       want: ['fault NoLeader at-risk: logtopic recover orders'],
     },
-    { name: 'one copy damaged', copies: [leader, damaged, {}], want: ['fault DataDamaged safe: look at 1'] },
+    { name: 'one replica damaged', replicas: [leader, damaged, {}], want: ['fault DataDamaged safe: look at 1'] },
     {
-      name: 'copies damaged in different places',
-      copies: [{ ...leader, ...damaged }, damaged, { damaged: [{ from: 7, to: 8 }] }],
+      name: 'replicas damaged in different places',
+      replicas: [{ ...leader, ...damaged }, damaged, { damaged: [{ from: 7, to: 8 }] }],
       want: ['fault DataDamaged at-risk: look at 2'],
     },
     {
-      name: 'every copy damaged',
-      copies: [{ ...leader, ...damaged }, damaged, damaged],
+      name: 'every replica damaged',
+      replicas: [{ ...leader, ...damaged }, damaged, damaged],
       want: ['fault DataDamaged lost: logtopic consume orders --skip-damaged --until-end'],
     },
-  ])('$name', ({ copies, want }) => {
-    expect(brief(diagnose(observed(copies), commands))).toEqual(want);
+  ])('$name', ({ replicas, want }) => {
+    expect(brief(diagnose(observed(replicas), commands))).toEqual(want);
   });
 
   test('a full disk', () => {
@@ -125,7 +125,7 @@ describe('on a cluster', () => {
     expect(findings().length).toBeLessThan(6);
   });
 
-  test('a deleted claim is safe to let go only while other copies are in sync', () => {
+  test('a deleted claim is safe to let go only while other replicas are in sync', () => {
     const { world, findings } = settled();
     world.claims()[0]!.metadata!.deletionTimestamp = new Date();
     const risk = () => findings().find(({ code }) => code === 'VolumeBeingDeleted')?.data;

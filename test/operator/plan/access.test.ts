@@ -244,7 +244,7 @@ test('brokers that fall silent as their certificate expires are reported with th
   world.now += 2 * DAY;
   const snapshot = { ...world.snapshot(), reports: new Map() };
   const planned = planSet(snapshot, await plan());
-  const { conditions } = statusOf(snapshot, planned, planned.membership.members[0]!);
+  const { conditions } = statusOf(snapshot, planned, planned.hosting.logTopics[0]!);
   expect(conditions!.find(({ type }) => type === 'Ready')?.message).toMatch(
     /^Secret given holds a certificate that expired/,
   );

@@ -14,11 +14,11 @@ const layout = (world: World) =>
 const sizes = (world: World) => world.claims().map(({ spec }) => spec?.resources?.requests?.storage);
 const images = (world: World) => [...world.objects.Pod].sort().map(([, pod]) => pod.spec?.containers[0]?.image);
 
-/** From now on, no partition that exists may have fewer live copies in sync than this. */
+/** From now on, no partition that exists may have fewer live replicas in sync than this. */
 function demandCopies(world: World, least: number) {
   const names = [...world.objects.LogPartition.keys()];
   world.check = () => {
-    const short = names.find((name) => world.liveCopies(world.objects.LogPartition.get(name)!) < least);
+    const short = names.find((name) => world.liveReplicas(world.objects.LogPartition.get(name)!) < least);
     if (short) throw new Error(`${short} has fewer than ${least} copies after: ${world.writes.at(-1)}`);
   };
 }
@@ -49,7 +49,7 @@ describe('a new topic', () => {
     expect(world.settle().writes).toEqual([]);
   });
 
-  test('is not Ready until every copy is in sync, and then stays Ready with one down', () => {
+  test('is not Ready until every replica is in sync, and then stays Ready with one down', () => {
     const world = new World().apply('orders', {});
     world.behind.add(1);
     expect(world.settle().condition('Ready')).toMatchObject({
@@ -81,13 +81,13 @@ describe('a new topic', () => {
     for (const broker of silent) world.silent.add(broker);
     const snapshot = world.snapshot();
     const plan = planSet(snapshot);
-    const next = statusOf(snapshot, plan, plan.membership.members[0]!);
+    const next = statusOf(snapshot, plan, plan.hosting.logTopics[0]!);
     expect(next.conditions?.[0]).toMatchObject({ type: 'Ready', reason: 'Unavailable' });
     expect(mayBeHandOver(snapshot, world.status(), next)).toBe(expected);
     expect(mayBeHandOver(snapshot, next, next)).toBe(false);
   });
 
-  test('runs on one node, and says that its copies share it', () => {
+  test('runs on one node, and says that its replicas share it', () => {
     const world = new World().apply('orders', {});
     world.nodeOf = () => 'only';
     expect([world.settle().condition('Ready')?.status, world.condition('Spread')?.reason]).toEqual([
@@ -96,7 +96,7 @@ describe('a new topic', () => {
     ]);
   });
 
-  test('gets its copies moved apart once it is known where the brokers run', () => {
+  test('gets its replicas moved apart once it is known where the brokers run', () => {
     const world = new World().apply('orders', { partitions: 6, replicas: 2, brokers: { count: 4 } });
     world.nodeOf = (broker) => `node${broker >> 1}`;
     expect(world.settle().condition('Spread')?.status).toBe('True');
@@ -203,7 +203,7 @@ describe('a roll', () => {
 });
 
 describe('scaling', () => {
-  test('to five brokers and back evens the load, restarts nothing, and never lacks a copy', () => {
+  test('to five brokers and back evens the load, restarts nothing, and never lacks a replica', () => {
     const world = running({ partitions: 10 });
     const pods = world.podUids();
     demandCopies(world, 3);
@@ -225,7 +225,7 @@ describe('scaling', () => {
     expect([world.podUids(), world.volumeOf(3)?.size, world.volumeOf(4)?.size]).toEqual([pods, 0, 0]);
   });
 
-  test('keeps a pod whose copies cannot be replaced yet, and copies only a few partitions at a time', () => {
+  test('keeps a pod whose replicas cannot be replaced yet, and copies only a few partitions at a time', () => {
     const world = running({ partitions: 20, replicas: 1, brokers: { count: 2 } });
     world.behind.add(0);
     world.apply('orders', { partitions: 20, replicas: 1, brokers: { count: 1 } }).settle();

@@ -15,7 +15,7 @@ const ask = (world: World, ...brokers: number[]) => {
   return world;
 };
 const deletions = (world: World) => world.writes.filter((write) => /^(delete|force|evict) (Pod|Pers)/.test(write));
-const copies = (world: World, topic = 'orders') => world.partitions(topic).map((one) => world.liveCopies(one));
+const live = (world: World, topic = 'orders') => world.partitions(topic).map((one) => world.liveReplicas(one));
 const progress = (world: World) => world.condition('Progressing')!;
 const remedy = (world: World) => planSet(world.snapshot()).outages[0]?.remedy;
 const guest = { hostedBy: 'orders' };
@@ -23,7 +23,7 @@ const unattended = { partitions: 2, brokers: { replaceAfter: '30m' } };
 
 function demandCopies(world: World, least: number) {
   world.check = () => {
-    const fewest = Math.min(...[...world.objects.LogPartition.values()].map((one) => world.liveCopies(one)));
+    const fewest = Math.min(...[...world.objects.LogPartition.values()].map((one) => world.liveReplicas(one)));
     if (fewest < least) throw new Error(`Only ${fewest} replicas are left after: ${world.writes.slice(-3).join(', ')}`);
   };
   return world;
@@ -44,12 +44,12 @@ describe('a node that stays dead', () => {
 
   test('has its replicas moved to a spare broker after ten minutes, and gets them back when it returns', () => {
     const world = later(running(spare).killNode('node1'), 10 * MINUTE - 1000);
-    expect([copies(world).sort(), remedy(world)]).toEqual([
+    expect([live(world).sort(), remedy(world)]).toEqual([
       [2, 2, 2, 3],
       expect.stringContaining('From 2030-01-01T00:10:00Z on, its replicas move to spare brokers'),
     ]);
     later(demandCopies(world, 2), 1000);
-    expect([copies(world), copies(world, '__consumer_offsets')]).toEqual([[3, 3, 3, 3], [3]]);
+    expect([live(world), live(world, '__consumer_offsets')]).toEqual([[3, 3, 3, 3], [3]]);
     expect([world.status().moves, deletions(world)]).toEqual([undefined, []]);
 
     demandCopies(world, 3).deadNodes.clear();
@@ -64,15 +64,15 @@ describe('a node that stays dead', () => {
     const world = later(running(spare).killNode('node1'), 9 * MINUTE);
     world.deadNodes.clear();
     later(world.settle().killNode('node1'), 9 * MINUTE).removedNodes.add('node1');
-    expect(copies(world.settle())).toContain(2);
-    expect(copies(later(world, MINUTE))).toEqual([3, 3, 3, 3]);
+    expect(live(world.settle())).toContain(2);
+    expect(live(later(world, MINUTE))).toEqual([3, 3, 3, 3]);
   });
 
   test('is healed by a broker that is added, and until then nothing is changed', () => {
     const world = later(running().killNode('node1'), 60 * MINUTE);
-    expect([copies(world), deletions(world), world.status().moves]).toEqual([[2], [], undefined]);
+    expect([live(world), deletions(world), world.status().moves]).toEqual([[2], [], undefined]);
     expect(remedy(world)).toMatch(/raising brokers.count.*kubectl logtopic replace orders-1 -n shop$/);
-    expect(copies(world.apply('orders', { brokers: { count: 4 } }).settle())).toEqual([3]);
+    expect(live(world.apply('orders', { brokers: { count: 4 } }).settle())).toEqual([3]);
   });
 
   test('keeps a partition that has no other replica, and does not hold up those that have', () => {
@@ -81,26 +81,26 @@ describe('a node that stays dead', () => {
     const before = world.partitions().map(({ spec }) => spec.replicas.map(({ broker }) => broker).includes(1));
     later(world.killNode('node1'), 10 * MINUTE);
     expect(world.partitions().map(({ spec }) => JSON.stringify(spec.replicas) === '[{"broker":1}]')).toEqual(before);
-    expect(copies(world, 'audit')).toEqual([3, 3, 3, 3]);
+    expect(live(world, 'audit')).toEqual([3, 3, 3, 3]);
   });
 
   test('is never the reason why a partition gives up a replica', () => {
     const world = later(running(spare).killNode('node1'), 10 * MINUTE);
     demandCopies(world, 3).apply('orders', { ...spare, brokers: { count: 3 } });
-    expect([copies(world.settle()), world.objects.Pod.size]).toEqual([[3, 3, 3, 3], 4]);
+    expect([live(world.settle()), world.objects.Pod.size]).toEqual([[3, 3, 3, 3], 4]);
   });
 
   test('does not stop a guest or a partition from being added, which get their last replica later', () => {
     const world = running().killNode('node1').settle();
     world.apply('audit', guest).apply('orders', { partitions: 2 }).settle();
-    expect([copies(world, 'audit'), copies(world)]).toEqual([[2], [2, 2]]);
+    expect([live(world, 'audit'), live(world)]).toEqual([[2], [2, 2]]);
     expect([world.condition('Ready', 'audit')?.status, world.condition('Degraded', 'audit')?.status]).toEqual([
       'True',
       'True',
     ]);
-    expect(copies(later(world, 10 * MINUTE), 'audit')).toEqual([2]);
+    expect(live(later(world, 10 * MINUTE), 'audit')).toEqual([2]);
     world.deadNodes.clear();
-    expect([copies(world.settle(), 'audit'), copies(world)]).toEqual([[3], [3, 3]]);
+    expect([live(world.settle(), 'audit'), live(world)]).toEqual([[3], [3, 3]]);
   });
 
   test('gets no new partition in the minute before Kubernetes notices', () => {
@@ -109,7 +109,7 @@ describe('a node that stays dead', () => {
     world.apply('audit', guest).apply('orders', { partitions: 2 }).settle();
     expect(world.condition('Ready')?.status).toBe('True');
     world.killNode('node1').settle();
-    expect([copies(world, 'audit'), copies(world)]).toEqual([[2], [2, 2]]);
+    expect([live(world, 'audit'), live(world)]).toEqual([[2], [2, 2]]);
   });
 
   test('stops a guest whose records may be on its volume from starting empty', () => {
@@ -151,7 +151,7 @@ describe('brokers.replaceAfter', () => {
       [],
       expect.stringContaining('From 2030-01-01T00:30:00Z on, brokers.replaceAfter'),
     ]);
-    expect([copies(later(world, 1000)), progress(world).reason]).toEqual([[3, 3], 'UpToDate']);
+    expect([live(later(world, 1000)), progress(world).reason]).toEqual([[3, 3], 'UpToDate']);
     expect(deletions(later(world, 120 * MINUTE))).toEqual(['delete PersistentVolumeClaim logtopic-orders-1', removal]);
   });
 
@@ -182,7 +182,7 @@ describe('brokers.replaceAfter', () => {
     world.killNode('node0').settle().behind.add(0);
     expect(later(demandCopies(world, 2), MINUTE).destroyed).toEqual(['logtopic-orders-0']);
     world.behind.clear();
-    expect([world.settle().destroyed.length, copies(world)]).toEqual([2, [3, 3, 3, 3]]);
+    expect([world.settle().destroyed.length, live(world)]).toEqual([2, [3, 3, 3, 3]]);
   });
 
   test('leaves alone a broker that is down on a working node, and a paused set', () => {
@@ -219,13 +219,13 @@ describe('brokers.replaceAfter', () => {
     world.now += 30 * MINUTE;
     runUntil(world, 'delete PersistentVolumeClaim logtopic-orders-1').deadNodes.clear();
     world.killNode('node2').apply('orders', unattended, { 'logtopic.dev/restart': 'now' }).settle();
-    expect([world.destroyed, copies(world), progress(world).message]).toEqual([
+    expect([world.destroyed, live(world), progress(world).message]).toEqual([
       [],
       [2, 2],
       expect.stringContaining('Do not delete the pod'),
     ]);
     demandCopies(world, 2).deadNodes.clear();
-    expect([world.settle().destroyed, copies(world)]).toEqual([['logtopic-orders-1'], [3, 3]]);
+    expect([world.settle().destroyed, live(world)]).toEqual([['logtopic-orders-1'], [3, 3]]);
   });
 });
 
@@ -409,7 +409,7 @@ describe('a replacement that was asked for', () => {
         'logtopic-orders-2',
       ]);
       expect(world.destroyed.length).toBeLessThanOrEqual(3);
-      expect([copies(world), progress(world).reason]).toEqual([[3], 'UpToDate']);
+      expect([live(world), progress(world).reason]).toEqual([[3], 'UpToDate']);
     },
   );
 });

@@ -123,8 +123,8 @@ export class World {
     return this.volumes.get(this.objects.PersistentVolumeClaim.get(claimName('orders', broker))?.metadata?.uid ?? '');
   }
 
-  /** The members of the stored in-sync set that are running and have the partition on their volume. */
-  liveCopies({ spec, status }: LogPartition) {
+  /** The replicas of the stored ISR that are running and have the partition on their volume. */
+  liveReplicas({ spec, status }: LogPartition) {
     const has = (broker: number) => this.volumeOf(broker)?.has(partitionName(spec.topic, spec.partition));
     return status?.inSync.filter(({ broker }) => this.#isUp(broker) && has(broker)).length ?? 0;
   }
@@ -171,14 +171,14 @@ export class World {
       const outcomes = stage.map((step) => limit-- > 0 && this.#write(step));
       if (outcomes.includes(false)) break;
     }
-    for (const member of limit > 0 ? plan.membership.members : []) {
-      const status = statusOf(snapshot, plan, member);
-      if (JSON.stringify(status) === JSON.stringify(member.object.status)) continue;
+    for (const hosted of limit > 0 ? plan.hosting.logTopics : []) {
+      const status = statusOf(snapshot, plan, hosted);
+      if (JSON.stringify(status) === JSON.stringify(hosted.object.status)) continue;
       this.#write({
         action: 'update',
         kind: 'LogTopic',
-        name: member.object.metadata.name,
-        body: { ...member.object, status },
+        name: hosted.object.metadata.name,
+        body: { ...hosted.object, status },
       });
     }
   }
@@ -359,7 +359,7 @@ export class World {
     return running !== undefined && !this.silent.has(broker) && !this.#isOnDeadNode(podName('orders', broker));
   }
 
-  /** A broker needs a round to open its copy, and another to catch up. */
+  /** A broker needs a round to open its replica, and another to catch up. */
   #replicate(partition: LogPartition) {
     const { topic, topicId, partition: number, replicas, settings } = partition.spec;
     const name = partitionName(topic, number);
@@ -377,11 +377,11 @@ export class World {
       else if (volume?.has(name) === false)
         this.#counter += volume.set(name, { topic, topicId, partition: number }).size;
     }
-    const members = inSync.map(({ broker }) => ({ broker, incarnation: '', since: 0 }));
+    const logTopics = inSync.map(({ broker }) => ({ broker, incarnation: '', since: 0 }));
     // The first election needs an answer from every replica, and nothing can be copied without an in-sync one.
     const blocked = partition.status ? !wereIn.some(caughtUp) : !staying.every(({ broker }) => this.#isUp(broker));
-    const status = { epoch: 1, leader: members[0]?.broker, inSync: members, minInSync: settings.minInSync };
-    if (members.length > 0 && !blocked && JSON.stringify(status) !== JSON.stringify(partition.status))
+    const status = { epoch: 1, leader: logTopics[0]?.broker, inSync: logTopics, minInSync: settings.minInSync };
+    if (logTopics.length > 0 && !blocked && JSON.stringify(status) !== JSON.stringify(partition.status))
       this.#put('LogPartition', { ...partition, status });
   }
 
@@ -404,7 +404,7 @@ export class World {
         damaged: this.damaged.has(broker) ? [{ from: 0, to: 1 }] : [],
       },
       role: status?.leader === broker ? ('leader' as const) : ('follower' as const),
-      inSync: !this.behind.has(broker) && (status?.inSync.some((member) => member.broker === broker) ?? false),
+      inSync: !this.behind.has(broker) && (status?.inSync.some((hosted) => hosted.broker === broker) ?? false),
     }));
     const totalBytes = quantityValue(
       this.objects.PersistentVolumeClaim.get(claimName('orders', broker))?.status?.capacity?.storage ?? 0,

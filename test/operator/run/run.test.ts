@@ -62,7 +62,7 @@ test('the write rate counts a partition once, and not what a restarted or recopi
   expect(rates.update(report(['follower', true, 0], ['leader', true, 900_000]), 40_000).get('orders')).toBe(500);
 });
 
-test('the write rate counts what a copy takes from the moment it is first seen in sync', () => {
+test('the write rate counts what a replica takes from the moment it is first seen in sync', () => {
   const report = (inSync: boolean, appendedBytes: number) => {
     const replicas = [{ topic: 'orders', topicId: 'id', partition: 0, role: 'leader', inSync, appendedBytes }];
     return new Map([[0, { replicas } as unknown as BrokerReport]]);

@@ -12,7 +12,7 @@ import { createOnFirstUse } from './topics.ts';
 const HOST = '127.0.0.1';
 
 /** Plain data, since it is sent to child processes. */
-export interface MemberConfig {
+export interface BrokerConfig {
   readonly root: string;
   readonly brokers: number;
   readonly broker: number;
@@ -28,19 +28,19 @@ export interface MemberConfig {
   readonly log: Pick<LoggerOptions, 'level' | 'defaultLevel'>;
 }
 
-/** Runs one broker of a local set in this process. `meet` gives every member's addresses, once all of them listen. */
-export async function runMember(
-  config: MemberConfig,
+/** Runs one broker of a local set in this process. `meet` gives every broker's addresses, once all of them listen. */
+export async function runLocalBroker(
+  config: BrokerConfig,
   meet: (own: Addresses) => Promise<Addresses[]>,
 ): Promise<RunningBroker> {
   const { root, brokers, broker, port, metricsPort, kafkaPort, allowOrigins, allowHosts, host = HOST } = config;
   const logger = createLogger({ ...config.log, fields: { broker } });
   const directory = brokerDirectory(root, brokers, broker);
   const store = await FileStore.open(storeDirectory(root));
-  let members: Addresses[] = [];
+  let peers: Addresses[] = [];
   // Kafka's clients go wherever they are told, so on every address they are told a name that others can reach.
   const kafkaHost = ['0.0.0.0', '::'].includes(host) ? (allowHosts?.at(-1) ?? HOST) : host;
-  const address = (member: number): KafkaAddress => ({ host: kafkaHost, port: members[member]!.kafkaPort! });
+  const address = (peer: number): KafkaAddress => ({ host: kafkaHost, port: peers[peer]!.kafkaPort! });
   return runBroker({
     store,
     broker,
@@ -53,12 +53,12 @@ export async function runMember(
     allowHosts,
     access: await localAccess(root, config.access ?? {}, logger),
     logger,
-    brokerUrl: (member) => members[member]!.url,
+    brokerUrl: (peer) => peers[peer]!.url,
     kafka: kafkaPort === undefined ? undefined : { port: kafkaPort, address },
     brokerCount: brokers,
     createTopic: config.createsTopics ? (name) => createOnFirstUse(store, brokers, name) : undefined,
     async listening(own) {
-      members = await meet(own);
+      peers = await meet(own);
     },
   });
 }
