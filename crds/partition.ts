@@ -55,7 +55,7 @@ export interface PartitionSpec {
   readonly settings: PartitionSettings;
 }
 
-export interface Member {
+export interface InSyncReplica {
   readonly broker: number;
   /** Changes whenever the replica may lack something it once confirmed. */
   readonly incarnation: string;
@@ -68,7 +68,7 @@ export interface PartitionStatus {
   readonly revision: number;
   readonly epoch: number;
   readonly leader: number;
-  readonly inSync: readonly Member[];
+  readonly inSync: readonly InSyncReplica[];
   /** The minimum in force: a raised one applies once the ISR has reached it. */
   readonly minInSync: number;
   /** The brokers of `inSync` as text, such as `0,1,2`, for `kubectl get`. */

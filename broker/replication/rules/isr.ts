@@ -1,5 +1,5 @@
 /** Who joins the in-sync replicas (ISR), and who leaves. */
-import type { Member, PartitionSpec, PartitionStatus } from '../../store/store.ts';
+import type { InSyncReplica, PartitionSpec, PartitionStatus } from '../../store/store.ts';
 import { hasConfirmed } from './progress.ts';
 import type { LeaderView, Progress } from './progress.ts';
 import { holders, inIsr, makeStatus, sameReplica, staying } from './statuses.ts';
@@ -28,7 +28,7 @@ export function reviseIsr(
   const revision = status.revision + 1;
   const stay = staying(spec);
   const isLagging = (replica: ReplicaId): boolean => followers.lagging.some((other) => sameReplica(other, replica));
-  const settled = (isr: readonly Member[]): boolean =>
+  const settled = (isr: readonly InSyncReplica[]): boolean =>
     stay.every((broker) => isr.some((replica) => replica.broker === broker && !isLagging(replica)));
 
   const welcome = settled(status.inSync) ? stay : holders(spec).map((replica) => replica.broker);

@@ -1,4 +1,4 @@
-import type { AssignedReplica, Member, PartitionSpec, PartitionStatus } from '../../store/store.ts';
+import type { AssignedReplica, InSyncReplica, PartitionSpec, PartitionStatus } from '../../store/store.ts';
 
 /** A broker that lost data and came back holds another replica. */
 export interface ReplicaId {
@@ -36,7 +36,7 @@ export function mayDelete(spec: PartitionSpec, status: PartitionStatus | undefin
   return !needed && spec.replicas.find((replica) => replica.broker === broker)?.state === 'delete';
 }
 
-function includes(isr: readonly Member[], replica: Member): boolean {
+function includes(isr: readonly InSyncReplica[], replica: InSyncReplica): boolean {
   return isr.some((other) => sameReplica(other, replica) && other.since === replica.since);
 }
 
