@@ -11,9 +11,7 @@ export interface Cancellation {
 
 export interface FetchOptions {
   readonly offset: number;
-  /** With 0, it only waits. */
   readonly maxBytes: number;
-  readonly waitMs: number;
   readonly verify?: boolean | undefined;
 }
 
@@ -30,8 +28,8 @@ export interface Leadership {
    * the bytes. After a retriable rejection the batch may still be committed.
    */
   produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none'): Promise<Appended>;
-  /** Committed batches, or `undefined` if none came in time. The caller releases the slice. */
-  fetch(options: FetchOptions, cancellation?: Cancellation): Promise<LogRead | undefined>;
+  /** Committed batches, or `undefined` if there are none. The caller releases the slice. */
+  fetch(options: FetchOptions): Promise<LogRead | undefined>;
 }
 
 /** A broker set's partitions, as one of its brokers sees them. */

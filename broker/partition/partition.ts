@@ -8,10 +8,10 @@ import type { ScanAsker } from '../log/scan/scan-scheduler.ts';
 import type { Meter } from '../system/meter.ts';
 import type { System } from '../system/system.ts';
 import { firstRecordFrom } from './first-record.ts';
-import type { Cancellation, FetchOptions, Leadership } from './leadership.ts';
+import type { FetchOptions, Leadership } from './leadership.ts';
 import { refusals } from './refusals.ts';
 import { appendRestored, startAt } from './restore.ts';
-import { Acknowledgements, Polls } from './waiting.ts';
+import { Acknowledgements, Polls, waitForNews } from './waiting.ts';
 
 type Epochs = Reply<'follow'>['history'];
 
@@ -56,7 +56,7 @@ export class Partition implements Leadership {
   readonly #ended = new AbortController();
   readonly ended: AbortSignal = this.#ended.signal;
   readonly #acks = { all: new Acknowledgements(), leader: new Acknowledgements(), none: new Acknowledgements() };
-  readonly #readers: Polls;
+  readonly readers = new Polls();
 
   constructor(local: Local, replication: Replication) {
     this.epoch = replication.epoch;
@@ -64,7 +64,6 @@ export class Partition implements Leadership {
     this.#local = local;
     this.#log = local.log;
     this.#replication = replication;
-    this.#readers = new Polls(local.context.system.clock);
   }
 
   get established(): boolean {
@@ -130,25 +129,23 @@ export class Partition implements Leadership {
     if (this.#replication.syncs) this.#log.sync().catch(ignore);
   }
 
-  async fetch(options: FetchOptions, cancellation?: Cancellation): Promise<LogRead | undefined> {
-    const { offset, maxBytes, waitMs } = options;
-    const log = this.#log;
+  /** A leader that has been deposed unawares must not tell a reader that its position is wrong. */
+  isPastTheEnd(offset: number): boolean {
+    return offset > this.#log.endOffset && this.established && this.#replication.knowsEnd;
+  }
+
+  async fetch(options: FetchOptions): Promise<LogRead | undefined> {
+    const { offset, maxBytes } = options;
+    const { highWatermark } = this.#log;
     this.ended.throwIfAborted();
-    // A leader that has been deposed unawares must not tell a reader that its position is wrong.
-    if (offset > log.endOffset && this.established && this.#replication.knowsEnd) {
-      throw refusals.pastTheEnd(this.#local.name, offset, log.highWatermark);
-    }
-    if (offset >= log.highWatermark && waitMs > 0) {
-      await this.#readers.wait(() => offset < log.highWatermark, waitMs, cancellation);
-      this.ended.throwIfAborted();
-    }
-    if (offset >= log.highWatermark || maxBytes === 0 || cancellation?.cancelled) return undefined;
-    return this.read(options, log.highWatermark, this.#replication.mayBeRepaired);
+    if (this.isPastTheEnd(offset)) throw refusals.pastTheEnd(this.#local.name, offset, highWatermark);
+    if (offset >= highWatermark || maxBytes === 0) return undefined;
+    return this.read(options, highWatermark, this.#replication.mayBeRepaired);
   }
 
   /** Batches below `limit`. At damage that is `repairable`, the reader is told to wait rather than to skip records. */
   async read(
-    { offset, maxBytes, verify }: Omit<FetchOptions, 'waitMs'>,
+    { offset, maxBytes, verify }: FetchOptions,
     limit: number,
     repairable: () => boolean,
   ): Promise<LogRead | undefined> {
@@ -183,7 +180,7 @@ export class Partition implements Leadership {
   commit(offset: number, confirmedOffset: number, writtenOffset: number): void {
     if (offset > this.#log.highWatermark) {
       this.#log.commit(offset);
-      this.#readers.check();
+      this.readers.check();
     }
     this.#acks.all.releaseBelow(this.#log.highWatermark);
     this.#acks.leader.releaseBelow(confirmedOffset);
@@ -197,14 +194,14 @@ export class Partition implements Leadership {
 
   /** Resolves once all that was appended is committed, or after `waitMs`. */
   async drain(waitMs: number): Promise<void> {
-    const drained = (): boolean => this.#log.highWatermark >= this.#log.endOffset;
-    if (!drained()) await this.#readers.wait(drained, waitMs);
+    const hasNews = (): boolean => this.#log.highWatermark >= this.#log.endOffset;
+    await waitForNews(this.#local.context.system.clock, [{ polls: this.readers, hasNews }], waitMs);
   }
 
   end(error: LogtopicError): void {
     this.#ended.abort(error);
     for (const waiting of Object.values(this.#acks)) waiting.rejectAll(error);
-    this.#readers.wakeAll();
+    this.readers.wakeAll();
   }
 
   #requireWritable(): void {

@@ -1,5 +1,5 @@
 import type { Clock } from '../../util/clock.ts';
-import type { Appended } from '../log/log.ts';
+import type { Appended, LogRead } from '../log/log.ts';
 import type { Cancellation } from './leadership.ts';
 
 // What waits here is bounded by each connection's limit on open requests.
@@ -29,36 +29,52 @@ export class Acknowledgements {
   }
 }
 
-/** Long polls, each of which waits until its own condition holds. */
-export class Polls {
-  readonly #clock: Clock;
-  readonly #waiting = new Map<() => void, () => boolean>();
+/** Something that a long poll waits for. */
+interface Watched {
+  /** Whose `check` follows each change. It may be absent while there is news. */
+  readonly polls: Polls | undefined;
+  hasNews(): boolean;
+}
 
-  constructor(clock: Clock) {
-    this.#clock = clock;
-  }
+/** One partition of a fetch, by a consumer or by a follower. */
+export interface PartitionFetch extends Watched {
+  /** With 0, it only waits. */
+  readonly maxBytes: number;
+  /** Never waits for records. It fails this partition alone by setting `failed`, and the whole fetch by rejecting. */
+  read(maxBytes: number): Promise<LogRead | undefined> | undefined;
+  readonly failed?: boolean;
+  /** Its part of the reply. Whoever takes it releases the slice. */
+  found?: LogRead | undefined;
+}
 
-  /** Resolves when `ready` holds at a `check`, when the time is up, or when the caller has gone. */
-  wait(ready: () => boolean, waitMs: number, cancellation?: Cancellation): Promise<void> {
-    return new Promise((resolve) => {
-      if (cancellation?.cancelled) return resolve();
-      const wake = (): void => {
-        this.#waiting.delete(wake);
-        timer.cancel();
-        if (cancellation) cancellation.onCancel = undefined;
-        resolve();
-      };
-      const timer = this.#clock.after(waitMs, wake);
-      if (cancellation) cancellation.onCancel = wake;
-      this.#waiting.set(wake, ready);
-    });
-  }
-
+/** One partition's long polls, by how to wake each. */
+export class Polls extends Map<() => void, Watched> {
   check(): void {
-    for (const [wake, ready] of this.#waiting) if (ready()) wake();
+    for (const [wake, watched] of this) if (watched.hasNews()) wake();
   }
 
   wakeAll(): void {
-    for (const wake of this.#waiting.keys()) wake();
+    for (const wake of this.keys()) wake();
   }
+}
+
+/** Resolves when any has news, when the time is up, or when the caller has gone. Gives no promise if that is now. */
+export function waitForNews(
+  clock: Clock,
+  all: readonly Watched[],
+  waitMs: number,
+  cancellation?: Cancellation,
+): Promise<void> | undefined {
+  if (waitMs <= 0 || cancellation?.cancelled || all.some((watched) => watched.hasNews())) return undefined;
+  return new Promise((resolve) => {
+    const wake = (): void => {
+      for (const { polls } of all) polls?.delete(wake);
+      timer.cancel();
+      if (cancellation) cancellation.onCancel = undefined;
+      resolve();
+    };
+    const timer = clock.after(waitMs, wake);
+    if (cancellation) cancellation.onCancel = wake;
+    for (const watched of all) watched.polls?.set(wake, watched);
+  });
 }

@@ -5,6 +5,8 @@ import type { Operation, Reply, Request } from '../../protocol/messages/operatio
 import type { GroupOperation, Groups } from '../coordination/groups/groups.ts';
 import type { Replicas, ReplicasOptions } from '../replication/replicas.ts';
 import { partitionName } from '../store/store.ts';
+import { fetch } from './fetch/consumer.ts';
+import { replicate } from './fetch/follower.ts';
 import { kafkaMetadata, metadata } from './metadata.ts';
 import type { MetadataOptions } from './metadata.ts';
 import type { Principal } from './principals.ts';
@@ -28,26 +30,7 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
     produce,
     produceAt: produce,
     restore,
-    async fetch(request, { cancellation, connection }) {
-      const { principal } = connection;
-      const rate = principal?.usage.reads.bytesPerSecond;
-      const leader = replicas.leadership(request);
-      const wanted =
-        rate === undefined ? request : { ...request, maxBytes: Math.min(request.maxBytes, Math.ceil(rate / 4)) };
-      const read = await leader.fetch(wanted, cancellation);
-      const { startOffset, highWatermark } = leader;
-      connection.requireLive(read?.slice);
-      try {
-        await principal?.usage.reads.take(read?.slice.size ?? 0, principal);
-      } catch (error) {
-        read?.slice.release();
-        throw error;
-      }
-      return {
-        reply: { startOffset, highWatermark, sparse: read?.sparse || undefined, thinned: read?.thinned || undefined },
-        payload: read?.slice,
-      };
-    },
+    fetch,
     offsets: async (request, call) => ({
       reply: await replicas.leadership(request).offsets(request, askerOf(call, 'reads')),
     }),
@@ -63,10 +46,7 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
 
     heartbeat: (request) => ({ reply: replicas.heartbeat(request) }),
     follow: (request) => ({ reply: replicas.leader(request).follow() }),
-    async replicate(request, { cancellation }) {
-      const { reply, read } = await replicas.leader(request).replicate(request, cancellation);
-      return { reply, payload: read?.slice };
-    },
+    replicate,
     producers: (request) => replicas.leader(request).exportProducers(request),
     async leave(request) {
       await replicas.leader(request).letLeave(request.from);

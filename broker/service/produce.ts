@@ -6,8 +6,9 @@ import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import { check } from '../../protocol/messages/shape.ts';
 import type { Appended } from '../log/log.ts';
 import { withdrawn } from '../log/scan/scan-scheduler.ts';
-import type { Leadership } from '../partition/leadership.ts';
+import type { Partition } from '../partition/partition.ts';
 import { scanRestored } from '../partition/restore.ts';
+import { waitForNews } from '../partition/waiting.ts';
 import { askerOf } from './session.ts';
 import type { Call, Cancellation, Outcome, Session } from './session.ts';
 
@@ -31,7 +32,7 @@ export function produceAll(
   writes: readonly Write[],
   cancellation: Cancellation,
   timeoutMs?: number,
-): Promise<{ overdue: Promise<unknown> } | void> {
+): Promise<{ overdue: Promise<unknown> } | undefined> {
   const started = writes.map(async (write) => {
     try {
       check(operations.produce.request, write.request, 'produce');
@@ -39,14 +40,15 @@ export function produceAll(
     } catch (cause) {
       await write.refused(cause);
     }
+    return undefined;
   });
-  const ended = started.length === 1 ? started[0]! : Promise.all(started).then(() => {});
+  const ended = started.length === 1 ? started[0]! : Promise.all(started).then(() => undefined);
   if (timeoutMs === undefined) return ended;
   return new Promise((resolve) => {
     const timer = session.context.system.clock.after(timeoutMs, () => resolve({ overdue: ended }));
     void ended.then(() => {
       timer.cancel();
-      resolve();
+      resolve(undefined);
     });
   });
 }
@@ -123,11 +125,18 @@ function refuseOffsetsTopic({ topic }: { topic: string }): void {
 }
 
 /** The end that a conflict names must be committed, or a failover could still take it back. */
-async function confirmConflict(error: unknown, partition: Leadership, { cancellation }: Call): Promise<never> {
+async function confirmConflict(
+  error: unknown,
+  partition: Partition,
+  { connection, cancellation }: Call,
+): Promise<never> {
   if (!hasCode(error, 'OFFSET_CONFLICT')) throw error;
   const endOffset = Number(error.details.endOffset);
   if (partition.highWatermark < endOffset) {
-    await partition.fetch({ offset: endOffset - 1, maxBytes: 0, waitMs: CONFLICT_WAIT_MS }, cancellation);
+    const hasNews = (): boolean => partition.ended.aborted || partition.highWatermark >= endOffset;
+    const { clock } = connection.context.system;
+    await waitForNews(clock, [{ polls: partition.readers, hasNews }], CONFLICT_WAIT_MS, cancellation);
+    partition.ended.throwIfAborted();
   }
   if (partition.highWatermark >= endOffset) throw error;
   throw new LogtopicError('LEADER_NOT_READY', 'The last records are not committed yet. Try again shortly.');

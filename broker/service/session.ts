@@ -1,6 +1,7 @@
 import type { Identity } from '../../access/rights.ts';
 import { LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
 import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
+import type { LogRead } from '../log/log.ts';
 import type { ScanAsker } from '../log/scan/scan-scheduler.ts';
 import type { Cancellation } from '../partition/leadership.ts';
 import type { Replicas, ReplicasOptions } from '../replication/replicas.ts';
@@ -89,6 +90,18 @@ export class Session {
     if (!this.principal?.over) return;
     if (!(payload instanceof Uint8Array)) payload?.release();
     throw this.principal.over;
+  }
+
+  /** Waits until the quota of reads lets these records out. It releases them if it rejects. */
+  async payFor(found: LogRead): Promise<LogRead> {
+    try {
+      this.requireLive();
+      await this.principal?.usage.reads.take(found.slice.size, this.principal);
+      return found;
+    } catch (error) {
+      found.slice.release();
+      throw error;
+    }
   }
 
   /** Counts a failure, and logs one that is the broker's own fault. */

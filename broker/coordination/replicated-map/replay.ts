@@ -48,7 +48,7 @@ export async function replay(leadership: Leadership, from: number, to: number): 
 }
 
 async function read(leadership: Leadership, offset: number, verify: boolean): Promise<Uint8Array> {
-  const found = await leadership.fetch({ offset, maxBytes: READ_BYTES, waitMs: 0, verify });
+  const found = await leadership.fetch({ offset, maxBytes: READ_BYTES, verify });
   if (!found) throw new LogtopicError('LEADER_NOT_READY', `Offset ${offset} of its log cannot be read yet.`);
   const bytes = await readSlice(found.slice);
   if (bytes.length > 0) return bytes;

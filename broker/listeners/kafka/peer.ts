@@ -4,7 +4,7 @@ import type { Operation, Reply, Request } from '../../../protocol/messages/opera
 import { check } from '../../../protocol/messages/shape.ts';
 import type { Shape } from '../../../protocol/messages/shape.ts';
 import { cancel, newCancellation } from '../../service/session.ts';
-import type { Cancellation, Outcome, Session } from '../../service/session.ts';
+import type { Session } from '../../service/session.ts';
 import type { ApiName, Header, KafkaRequest, KafkaResponse } from './codec/apis.ts';
 import { NO_BYTES } from './codec/schema.ts';
 
@@ -23,42 +23,33 @@ export type KafkaHandlers<Names extends ApiName> = {
 export class Peer {
   readonly host: string;
   readonly addressOf: (broker: number) => KafkaAddress;
-  readonly #session: Session;
-  readonly #open = new Set<Cancellation>();
-  #closed = false;
+  readonly session: Session;
+  /** One serves them all, since a connection's writes are checked one at a time. */
+  readonly writes = newCancellation();
+  readonly #open = new Set([this.writes]);
 
   constructor(session: Session, host: string, addressOf: Peer['addressOf']) {
-    this.#session = session;
+    this.session = session;
     this.host = host;
     this.addressOf = addressOf;
   }
 
-  /** Reaches the service before it returns, so calls keep their order. A value out of range is a BAD_REQUEST. */
-  async call<O extends Operation>(
-    op: O,
-    request: Request<O>,
-    payload = NO_BYTES,
-    cancellation = newCancellation(),
-  ): Promise<Outcome<O>> {
+  /** A value out of range is a BAD_REQUEST. */
+  async ask<O extends Operation>(op: O, request: Request<O>): Promise<Reply<O>> {
     check(operations[op].request as Shape<unknown>, request, op);
-    if (this.#closed) cancel(cancellation);
+    const cancellation = newCancellation();
+    cancellation.cancelled = this.writes.cancelled;
     this.#open.add(cancellation);
     try {
-      return await this.#session.call(op, request, payload, cancellation);
+      return (await this.session.call(op, request, NO_BYTES, cancellation)).reply;
     } finally {
       this.#open.delete(cancellation);
     }
   }
 
-  async ask<O extends Operation>(op: O, request: Request<O>): Promise<Reply<O>> {
-    return (await this.call(op, request)).reply;
-  }
-
   close(): void {
-    if (this.#closed) return;
-    this.#closed = true;
     for (const cancellation of this.#open) cancel(cancellation);
-    this.#session.close();
+    this.session.close();
   }
 }
 

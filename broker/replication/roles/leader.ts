@@ -6,6 +6,7 @@ import { Partition } from '../../partition/partition.ts';
 import type { Replication } from '../../partition/partition.ts';
 import { refusals } from '../../partition/refusals.ts';
 import { Polls } from '../../partition/waiting.ts';
+import type { PartitionFetch } from '../../partition/waiting.ts';
 import type { PartitionSpec, PartitionStatus } from '../../store/store.ts';
 import type { Replica, Role } from '../replica/replica.ts';
 import { admit, needsIsrChange } from '../rules/admission.ts';
@@ -29,6 +30,13 @@ const IDLE_POLL_TIMEOUTS = 5;
 
 const FIRST_RELEASE_PRODUCERS = 1_000;
 
+interface FollowerFetch extends PartitionFetch {
+  readonly waitMs: number;
+  reply(read: LogRead | undefined): Reply<'replicate'>;
+  /** Must follow, with or without a reply. */
+  end(): void;
+}
+
 /**
  * Leads a partition for one epoch. The epoch opens, and takes writes, only once the whole ISR has stored its status.
  * Until then no replica records its start, so an epoch taken on a stale store leaves no trace in any election.
@@ -46,7 +54,7 @@ export class Leader implements Role, Replication {
   readonly #progress: Progress;
   readonly #expiry: Expiry;
   readonly #changes: IsrChanges;
-  readonly #polls: Polls;
+  readonly #polls = new Polls();
   /** By follower, when it was given the batches that it has yet to confirm. */
   readonly #givenAt = new Map<number, number>();
   #phase: 'closed' | 'opening' | 'open' = 'closed';
@@ -72,7 +80,6 @@ export class Leader implements Role, Replication {
     this.#changes = new IsrChanges(replica, this);
     this.#progress = new Progress(clock.elapsed());
     this.#expiry = new Expiry(replica);
-    this.#polls = new Polls(clock);
   }
 
   get open(): boolean {
@@ -130,12 +137,10 @@ export class Leader implements Role, Replication {
     return { status, history, startOffset, endOffset, highWatermark, damaged: damaged.length > 0, appendAges };
   }
 
-  async replicate(
-    request: Request<'replicate'>,
-    cancellation: Cancellation,
-  ): Promise<{ reply: Reply<'replicate'>; read: LogRead | undefined }> {
+  /** Takes what the request confirms. The service's scheduler then waits and reads for it. */
+  replicate(request: Request<'replicate'>, cancellation: Cancellation): FollowerFetch {
     const { name, log, notes, context, timeoutMs } = this.#replica;
-    const { offset, from } = request;
+    const { offset, from, verify } = request;
     if (offset > log.writtenOffset || request.syncedOffset > offset) {
       throw refusals.pastTheEnd(name, offset, log.writtenOffset);
     }
@@ -145,40 +150,36 @@ export class Leader implements Role, Replication {
     this.#expiry.heard(request);
     const givenAt = this.#givenAt.get(from);
     if (this.#givenAt.delete(from)) context.meter.replicated((askedAt - givenAt!) / 1000);
+    const end = (): void => this.#progress.answered(from, log.writtenOffset, this.#now());
     try {
       this.advance();
       if (!inIsr(this.status, { broker: from, incarnation: request.incarnation })) void this.#changes.review();
       if (this.#lagging.length > 0 || request.full || this.#admission.noRoom) this.#judge();
-      const hasNews = (): boolean =>
+    } catch (error) {
+      end();
+      throw error;
+    }
+    return {
+      polls: this.#polls,
+      waitMs: IDLE_POLL_TIMEOUTS * timeoutMs,
+      maxBytes: request.maxBytes,
+      found: undefined,
+      hasNews: () =>
         offset < log.writtenOffset ||
         request.revision < this.status.revision ||
         (this.open && !request.matched) ||
         (this.syncs && request.syncedOffset < offset) ||
-        (this.#ticking && this.#hasSlowNews(request, askedAt, expiredOffset));
-      if (!hasNews()) await this.#polls.wait(hasNews, IDLE_POLL_TIMEOUTS * timeoutMs, cancellation);
-      this.partition.ended.throwIfAborted();
-      // A follower takes no record of this epoch before it has stored where the epoch starts.
-      const limit = request.matched ? log.writtenOffset : this.#firstOffsetOfEpoch();
-      const wanted = offset < limit && !cancellation.cancelled;
-      const read = wanted ? await this.partition.read(request, limit, this.#hasIntactSuccessor) : undefined;
-      if (read) this.#givenAt.set(from, this.#now());
-      const reply = {
-        startOffset: log.startOffset,
-        highWatermark: log.highWatermark,
-        cleanedEverywhere: this.#cleanedEverywhere(),
-        expiredOffset: this.#expiry.expiredOffset,
-        compactableOffset: this.#expiry.compactableOffset,
-        open: this.open,
-        sync: this.syncs,
-        damaged: log.damaged.length > 0,
-        status: request.revision < this.status.revision ? this.status : undefined,
-        sparse: read?.sparse || undefined,
-        appendTime: read && context.directory.clock.latest(),
-      };
-      return { reply, read };
-    } finally {
-      this.#progress.answered(from, log.writtenOffset, this.#now());
-    }
+        (this.#ticking && this.#hasSlowNews(request, askedAt, expiredOffset)),
+      read: (maxBytes) => {
+        this.partition.ended.throwIfAborted();
+        // A follower takes no record of this epoch before it has stored where the epoch starts.
+        const limit = request.matched ? log.writtenOffset : this.#firstOffsetOfEpoch();
+        const wanted = offset < limit && !cancellation.cancelled;
+        return wanted ? this.partition.read({ offset, maxBytes, verify }, limit, this.#hasIntactSuccessor) : undefined;
+      },
+      reply: (read) => this.#replyTo(request, read),
+      end,
+    };
   }
 
   exportProducers({ offset, all }: Request<'producers'>): { reply: Reply<'producers'>; payload: Uint8Array } {
@@ -288,6 +289,25 @@ export class Leader implements Role, Replication {
       highWatermark,
       timeoutMs: this.#replica.timeoutMs,
       peers: this.#replica.context.peers,
+    };
+  }
+
+  #replyTo({ from, revision }: Request<'replicate'>, read: LogRead | undefined): Reply<'replicate'> {
+    const { log, context } = this.#replica;
+    if (read) this.#givenAt.set(from, this.#now());
+    else this.partition.ended.throwIfAborted();
+    return {
+      startOffset: log.startOffset,
+      highWatermark: log.highWatermark,
+      cleanedEverywhere: this.#cleanedEverywhere(),
+      expiredOffset: this.#expiry.expiredOffset,
+      compactableOffset: this.#expiry.compactableOffset,
+      open: this.open,
+      sync: this.syncs,
+      damaged: log.damaged.length > 0,
+      status: revision < this.status.revision ? this.status : undefined,
+      sparse: read?.sparse || undefined,
+      appendTime: read && context.directory.clock.latest(),
     };
   }
 

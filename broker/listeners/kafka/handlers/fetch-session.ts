@@ -1,14 +1,38 @@
 import { randomInt } from 'node:crypto';
-import { topic } from '../../../../protocol/messages/fields.ts';
+import { MAX_PARTITIONS, topic as topicName } from '../../../../protocol/messages/fields.ts';
 import { matches } from '../../../../protocol/messages/shape.ts';
+import { FetchCursor } from '../../../service/fetch/cursor.ts';
+import type { Session } from '../../../service/session.ts';
 import type { KafkaRequest } from '../codec/apis.ts';
 import { Code } from '../codec/errors.ts';
-import { FetchPartition } from './fetch-partition.ts';
 
-/** For one connection. It bounds the long polls that are kept open for it. */
+/** For one connection. */
 export const MAX_FETCH_PARTITIONS = 16_384;
 
 const LAST_EPOCH = 0x7fffffff;
+
+export class SessionPartition extends FetchCursor {
+  /** What the last reply said, for a session's replies leave out what has not changed. */
+  told: { highWatermark: number; startOffset: number } | undefined;
+
+  /** As the request names the topic: by name or by id. */
+  get label(): string {
+    return this.request.topicId ?? this.request.topic;
+  }
+
+  /** False while no topic is known by its id. */
+  get named(): boolean {
+    return this.request.topicId === undefined || this.request.topic !== '';
+  }
+
+  /** The error for what Kafka's protocol can say, but the service cannot be asked. */
+  get refusal(): number {
+    const { partition, offset } = this.request;
+    if (!this.named) return Code.UNKNOWN_TOPIC_ID;
+    if (offset < 0 || !Number.isSafeInteger(offset)) return Code.OFFSET_OUT_OF_RANGE;
+    return partition >= 0 && partition < MAX_PARTITIONS ? Code.NONE : Code.UNKNOWN_TOPIC_OR_PARTITION;
+  }
+}
 
 /**
  * The partitions that one connection reads. With a fetch session, requests and replies name only those that have
@@ -17,19 +41,24 @@ const LAST_EPOCH = 0x7fffffff;
 export class FetchSession {
   /** 0 for none. */
   id = 0;
+  readonly #session: Session;
   /** In the order in which they get their share of a reply. */
-  #places = new Map<string, FetchPartition>();
+  #partitions = new Map<string, SessionPartition>();
   #nextEpoch = 0;
   #byId = false;
 
-  get places(): FetchPartition[] {
-    return [...this.#places.values()];
+  constructor(session: Session) {
+    this.#session = session;
+  }
+
+  get partitions(): SessionPartition[] {
+    return [...this.#partitions.values()];
   }
 
   /** Gives the error for the whole request, if any. */
   update(request: KafkaRequest<'fetch'>, byId: boolean): number {
     // Each partition's key holds a copy of the name, so a small request could otherwise take a gigabyte.
-    if (![...request.topics, ...request.forgotten].every(({ name }) => matches(topic, name)))
+    if (![...request.topics, ...request.forgotten].every(({ name }) => matches(topicName, name)))
       return Code.INVALID_REQUEST;
     const incremental = request.sessionEpoch > 0;
     if (incremental) {
@@ -43,39 +72,40 @@ export class FetchSession {
     this.#byId = byId;
     this.#nextEpoch = (request.sessionEpoch % LAST_EPOCH) + 1;
 
-    const before = this.#places;
-    const places = (this.#places = incremental ? before : new Map<string, FetchPartition>());
+    const before = this.#partitions;
+    const kept = (this.#partitions = incremental ? before : new Map<string, SessionPartition>());
     for (const { name, topicId, partitions } of request.topics) {
       const label = byId ? topicId : name;
-      for (const asked of partitions) {
-        const key = keyOf(label, asked.partition);
-        const place = before.get(key) ?? new FetchPartition(label, asked.partition, byId);
-        places.set(key, place);
-        place.aim(asked);
+      for (const { partition, offset, maxBytes, currentEpoch } of partitions) {
+        const key = keyOf(label, partition);
+        const cursor = before.get(key) ?? this.#open(label, partition);
+        kept.set(key, cursor);
+        // Kafka's first batch comes whatever the limit is, and the service takes 0 to mean no records.
+        cursor.seek(offset, Math.max(1, maxBytes), currentEpoch < 0 ? undefined : currentEpoch);
       }
     }
-    if (!incremental) for (const [key, place] of before) if (!places.has(key)) place.unwatch();
     for (const { name, topicId, partitions } of incremental ? request.forgotten : []) {
-      for (const key of partitions.map((partition) => keyOf(byId ? topicId : name, partition))) {
-        places.get(key)?.unwatch();
-        places.delete(key);
-      }
+      for (const partition of partitions) kept.delete(keyOf(byId ? topicId : name, partition));
     }
-    if (places.size <= MAX_FETCH_PARTITIONS) return Code.NONE;
+    if (kept.size <= MAX_FETCH_PARTITIONS) return Code.NONE;
     this.clear();
     return Code.INVALID_REQUEST;
   }
 
   /** One that has had records goes to the back, so that none starves when replies are full. */
-  served(place: FetchPartition): void {
-    const key = keyOf(place.label, place.partition);
-    if (this.#places.delete(key)) this.#places.set(key, place);
+  served(cursor: SessionPartition): void {
+    const key = keyOf(cursor.label, cursor.request.partition);
+    if (this.#partitions.delete(key)) this.#partitions.set(key, cursor);
   }
 
   clear(): void {
-    for (const place of this.#places.values()) place.unwatch();
-    this.#places = new Map();
+    this.#partitions = new Map();
     this.id = 0;
+  }
+
+  #open(label: string, partition: number): SessionPartition {
+    const [topic, topicId] = this.#byId ? ['', label] : [label, undefined];
+    return new SessionPartition(this.#session, { topic, topicId, partition, offset: 0, maxBytes: 0, waitMs: 0 });
   }
 }
 

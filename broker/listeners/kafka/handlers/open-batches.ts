@@ -1,3 +1,4 @@
+import { BoundedMap } from '../../../../util/bounded-map.ts';
 import * as batch from '../../../../protocol/records/batch.ts';
 import type { Request } from '../../../../protocol/messages/operations.ts';
 
@@ -28,7 +29,7 @@ export interface OpenBatch {
 export class OpenBatches {
   readonly #unanswered = new Map<string, number>();
   /** Each producer's earliest, by partition, oldest first. */
-  readonly #refused = new Map<string, Refusal>();
+  readonly #refused = new BoundedMap<string, Refusal>(MAX_REFUSALS);
 
   /** Gives `undefined` unless the batch has a producer. Else `stored` or `refused` must follow. */
   open(topic: string, partition: number, bytes: Uint8Array): OpenBatch | undefined {
@@ -57,9 +58,7 @@ export class OpenBatches {
       if (epoch < earlier.epoch) return undefined;
       if (compare(open, earlier) > 0) return earlier;
     }
-    this.#refused.delete(key);
     this.#refused.set(key, { epoch, sequence, retriable, at: performance.now() });
-    if (this.#refused.size > MAX_REFUSALS) this.#refused.delete(this.#refused.keys().next().value!);
     return undefined;
   }
 

@@ -1,22 +1,25 @@
 import { randomBytes } from 'node:crypto';
 import { hasCode, LogtopicError, messageOf } from '../../../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../../../protocol/messages/group.ts';
+import { produceAll } from '../../../service/produce.ts';
+import type { Write } from '../../../service/produce.ts';
 import type { Header, KafkaRequest, KafkaResponse } from '../codec/apis.ts';
 import { Code, NO_TRANSACTIONS, PRODUCE_ERRORS, translate } from '../codec/errors.ts';
-import type { OpenBatches } from './open-batches.ts';
+import type { OpenBatch, OpenBatches } from './open-batches.ts';
 import type { Peer } from '../peer.ts';
 import { NO_BYTES } from '../codec/schema.ts';
 
 type Request = KafkaRequest<'produce'>;
 type Batch = Request['topics'][number]['partitions'][number];
+type Acks = Write['request']['acks'];
 
 interface Answer {
   readonly partition: number;
-  readonly error: number;
-  readonly message?: string;
-  readonly baseOffset?: number;
-  readonly appendTime?: number | undefined;
-  readonly startOffset?: number | undefined;
+  error: number;
+  message?: string;
+  baseOffset?: number;
+  appendTime?: number | undefined;
+  startOffset?: number | undefined;
 }
 
 interface Produced {
@@ -24,17 +27,17 @@ interface Produced {
   /** Whether every batch was acknowledged. */
   readonly stored: boolean;
   /** Given if time ran out first. It resolves when every write has ended. */
-  readonly overdue?: Promise<unknown>;
+  readonly overdue?: Promise<unknown> | undefined;
 }
 
 const TIMED_OUT = { error: Code.REQUEST_TIMED_OUT };
 const BAD_ACKS = { error: Code.INVALID_REQUIRED_ACKS };
-const ACKS: Partial<Record<number, 'all' | 'leader' | 'none'>> = { [-1]: 'all', 0: 'none', 1: 'leader' };
+const ACKS: Partial<Record<number, Acks>> = { [-1]: 'all', 0: 'none', 1: 'leader' };
 const MAX_MESSAGE_LENGTH = 1000;
 /** For a client that gives no timeout, or one too short to mean what it says. */
 const LEAST_TIMEOUT_MS = 1000;
 
-/** One connection's writes. */
+/** Translates one connection's writes for the service. */
 export class Producer {
   readonly #peer: Peer;
   readonly #batches: OpenBatches;
@@ -45,74 +48,73 @@ export class Producer {
   }
 
   /** Every batch has reached the service when this returns. With acks=0, it gives no response, or rejects. */
-  produce(request: Request, { version }: Header): Promise<Produced> {
+  async produce(request: Request, { version }: Header): Promise<Produced> {
     const acks = ACKS[request.acks];
     const refusal = refusalOf(request, version) ?? (acks ? undefined : BAD_ACKS);
-    const writes: Promise<void>[] = [];
-    // Each answer says that time ran out, until its write has a better one.
-    const topics = request.topics.map(({ name, partitions }) => {
-      const answers = partitions.map(({ partition }): Answer => ({ partition, ...(refusal ?? TIMED_OUT) }));
-      if (!refusal) {
-        partitions.forEach((batch, index) => {
-          writes.push(this.#write(name, batch, acks!, version).then((answer) => void (answers[index] = answer)));
-        });
-      }
-      return { name, partitions: answers };
-    });
-    const written = writes.length === 1 ? writes[0]! : Promise.all(writes);
-    if (acks === 'none') return written.then(() => requireStored(topics));
-    const response = { topics };
-    if (acks !== 'all') return written.then(() => ({ response, stored: !firstFailure(topics) }));
-    return new Promise((resolve) => {
-      const waitMs = Math.max(request.timeoutMs, LEAST_TIMEOUT_MS);
-      const timer = setTimeout(resolve, waitMs, { response, stored: false, overdue: written });
-      void written.then(() => {
-        clearTimeout(timer);
-        resolve({ response, stored: !firstFailure(topics) });
-      });
-    });
+    const writes: Write[] = [];
+    const topics = request.topics.map(({ name, partitions }) => ({
+      name,
+      partitions: partitions.map((batch) => {
+        // Each answer says that time ran out, until its write has a better one.
+        const answer: Answer = { partition: batch.partition, ...(refusal ?? TIMED_OUT) };
+        if (!refusal) writes.push(this.#writeOf(name, batch, acks!, version, answer));
+        return answer;
+      }),
+    }));
+    const timeoutMs = acks === 'all' ? Math.max(request.timeoutMs, LEAST_TIMEOUT_MS) : undefined;
+    const late = await produceAll(this.#peer.session, writes, this.#peer.writes, timeoutMs);
+    const failed = firstFailure(topics);
+    if (acks !== 'none') return { response: { topics }, stored: !late && !failed, overdue: late?.overdue };
+    // The end of its connection is the only sign that a producer with acks=0 gets, and makes it ask for metadata.
+    if (failed) throw new LogtopicError('CLOSED', `A write with acks=0 was refused. ${failed.message}`);
+    return { stored: true };
   }
 
-  async #write(topic: string, batch: Batch, acks: 'all' | 'leader' | 'none', version: number): Promise<Answer> {
-    const { partition, records } = batch;
+  #writeOf(topic: string, { partition, records }: Batch, acks: Acks, version: number, answer: Answer): Write {
     const open = records ? this.#batches.open(topic, partition, records) : undefined;
-    try {
-      const request = { topic, partition, acks, resume: open?.resume };
-      const { reply } = await this.#peer.call('produce', request, records ?? NO_BYTES);
-      if (open) this.#batches.stored(open);
-      return { partition, error: Code.NONE, baseOffset: reply.baseOffset, appendTime: reply.appendTime };
-    } catch (cause) {
-      const message = messageOf(cause).slice(0, MAX_MESSAGE_LENGTH);
-      const error = translate(cause, PRODUCE_ERRORS);
-      const unknown = hasCode(cause, 'UNKNOWN_PRODUCER');
-      const earlier =
-        open && this.#batches.refused(open, unknown || (cause instanceof LogtopicError && cause.retriable));
-      if (unknown) {
-        // A client repeats its oldest batch first. So if this one comes again, none is before it, and it may go on.
-        if (!earlier) return { partition, error: Code.NOT_LEADER_OR_FOLLOWER, message };
-        // The earlier batch will come again. UNKNOWN_PRODUCER_ID would make it renumber what it only has to repeat.
-        if (earlier.retriable) return { partition, error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER, message };
-        // Without a start offset, the Java client would repeat the batch until its time is up.
-        const leader = await this.#peer.ask('leaderEpoch', { topic, partition }).catch(() => undefined);
-        return { partition, error, message, startOffset: leader?.startOffset };
-      }
-      if (topic === COORDINATOR_TOPIC) return { partition, error: Code.INVALID_TOPIC_EXCEPTION, message };
-      const tooNew = error === Code.KAFKA_STORAGE_ERROR && version < 4;
-      return { partition, error: tooNew ? Code.NOT_LEADER_OR_FOLLOWER : error, message };
+    return {
+      request: { topic, partition, acks, resume: open?.resume },
+      batch: records ?? NO_BYTES,
+      stored: ({ baseOffset, appendTime }) => {
+        if (open) this.#batches.stored(open);
+        answer.error = Code.NONE;
+        answer.baseOffset = baseOffset;
+        answer.appendTime = appendTime;
+      },
+      refused: async (cause) => {
+        const refusal = await this.#translate(cause, { topic, partition }, open, version);
+        Object.assign(answer, refusal, { message: messageOf(cause).slice(0, MAX_MESSAGE_LENGTH) });
+      },
+    };
+  }
+
+  async #translate(
+    cause: unknown,
+    target: { topic: string; partition: number },
+    open: OpenBatch | undefined,
+    version: number,
+  ): Promise<Pick<Answer, 'error' | 'startOffset'>> {
+    const error = translate(cause, PRODUCE_ERRORS);
+    const unknown = hasCode(cause, 'UNKNOWN_PRODUCER');
+    const earlier = open && this.#batches.refused(open, unknown || (cause instanceof LogtopicError && cause.retriable));
+    if (unknown) {
+      // A client repeats its oldest batch first. So if this one comes again, none is before it, and it may go on.
+      if (!earlier) return { error: Code.NOT_LEADER_OR_FOLLOWER };
+      // The earlier batch will come again. UNKNOWN_PRODUCER_ID would make it renumber what it only has to repeat.
+      if (earlier.retriable) return { error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER };
+      // Without a start offset, the Java client would repeat the batch until its time is up.
+      const leader = await this.#peer.ask('leaderEpoch', target).catch(() => undefined);
+      return { error, startOffset: leader?.startOffset };
     }
+    if (target.topic === COORDINATOR_TOPIC) return { error: Code.INVALID_TOPIC_EXCEPTION };
+    const tooNew = error === Code.KAFKA_STORAGE_ERROR && version < 4;
+    return { error: tooNew ? Code.NOT_LEADER_OR_FOLLOWER : error };
   }
 }
 
 function firstFailure(topics: readonly { partitions: Answer[] }[]): Answer | undefined {
   for (const { partitions } of topics) for (const answer of partitions) if (answer.error !== Code.NONE) return answer;
   return undefined;
-}
-
-/** The end of its connection is the only sign that a producer with acks=0 gets, and makes it ask for metadata. */
-function requireStored(topics: readonly { partitions: Answer[] }[]): Produced {
-  const failed = firstFailure(topics);
-  if (failed) throw new LogtopicError('CLOSED', `A write with acks=0 was refused. ${failed.message}`);
-  return { stored: true };
 }
 
 function refusalOf({ transactionalId }: Request, version: number): { error: number; message: string } | undefined {

@@ -1,21 +1,24 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { createNetContext } from '../../../../broker/net/context.ts';
 import { MAX_ITEMS } from '../../../../broker/listeners/kafka/codec/bytes.ts';
 import { Code } from '../../../../broker/listeners/kafka/codec/errors.ts';
 import { KafkaListener } from '../../../../broker/listeners/kafka/listener.ts';
 import type { Limits } from '../../../../broker/net/limits.ts';
-import type { Cancellation, Identity, Session } from '../../../../broker/service/session.ts';
+import { Polls } from '../../../../broker/partition/waiting.ts';
+import { Session } from '../../../../broker/service/session.ts';
+import type { Call, Identity } from '../../../../broker/service/session.ts';
 import { createLogger } from '../../../../broker/system/node-system.ts';
 import { buildBatch } from '../../../../protocol/records/batch-builder.ts';
 import { LogtopicError } from '../../../../protocol/errors.ts';
 import type { ErrorCode } from '../../../../protocol/errors.ts';
+import { systemClock } from '../../../../util/clock.ts';
 import { KafkaWire } from '../../../support/kafka-wire.ts';
 import { MIB, patternFile } from '../harness.ts';
 
 type Asked = Record<string, number>;
-type Steer = (op: string, request: Asked, cancellation: Cancellation, payload: Uint8Array) => unknown;
+type Steer = (op: string, request: Asked, payload?: Uint8Array) => unknown;
 
-/** The real listener on a real socket, before a session that the test steers. */
+/** The real listener on a real socket, before a session whose handlers and partitions the test steers. */
 async function start(steer: Steer, limits: Partial<Limits> = {}, guarded = false) {
   const seen = { sessions: 0, dropped: [] as string[] };
   const ignore = () => {};
@@ -30,11 +33,21 @@ async function start(steer: Steer, limits: Partial<Limits> = {}, guarded = false
   const listener = new KafkaListener(net);
   const port = await listener.listen('127.0.0.1', 0);
   onTestFinished(() => listener.close());
+  const polls: Polls[] = [];
+  const leadership = () => ({
+    ended: new AbortController().signal,
+    startOffset: 0,
+    highWatermark: 0,
+    readers: polls[polls.push(new Polls()) - 1],
+    isPastTheEnd: () => false,
+    fetch: async (options: Asked) => await steer('fetch', options),
+  });
+  const handle = (request: Asked, { op, payload }: Call) => steer(op, request, payload);
+  const handlers = new Proxy({}, { get: () => handle });
   const openSession = () => {
     seen.sessions++;
-    const call = async (op: string, request: Asked, payload: Uint8Array, cancellation: Cancellation) =>
-      await steer(op, request, cancellation, payload);
-    return { call, close: () => seen.sessions-- } as unknown as Session;
+    const shared = { meter, system: { clock: systemClock }, replicas: { leadership }, handlers };
+    return new Session(shared as never, undefined, () => seen.sessions--);
   };
   const service = { guarded, authenticate: (name?: string) => Promise.resolve({ name } as Identity), openSession };
   listener.serve({ service, addressOf: () => ({ host: '127.0.0.1', port }) });
@@ -43,7 +56,7 @@ async function start(steer: Steer, limits: Partial<Limits> = {}, guarded = false
     onTestFinished(() => wire.close());
     return wire;
   };
-  return { wire: await open(), open, seen, budget: net.budgets, memory: net.memory };
+  return { wire: await open(), open, seen, polls, budget: net.budgets, memory: net.memory };
 }
 
 const writeOf = (partition = 0, size = 1, more = {}) => ({
@@ -141,9 +154,9 @@ test('a fetch session keeps no name that is too long for a topic', async () => {
 
 test('a request is not overwritten by later ones while any batch of it may still be written', async () => {
   const kept: Uint8Array[] = [];
-  const { wire } = await start((_, { partition }, _cancellation, batch) => {
+  const { wire } = await start((_, { partition }, batch) => {
     if (partition === 0) return { reply: { baseOffset: 0 } };
-    kept.push(batch);
+    kept.push(batch!);
     return refusal('NOT_ENOUGH_REPLICAS');
   });
   for (const fill of [1, 2, 3]) {
@@ -222,22 +235,15 @@ test('a leader that is not established gives no offset and no end of an epoch, b
 });
 
 test('quiet partitions cost a fetch no call, and their polls end with the connection', async () => {
-  const polls = new Set<object>();
   let calls = 0;
-  const reply = { startOffset: 0, highWatermark: 0 };
-  const { wire, seen } = await start((_, { waitMs }, cancellation) => {
-    calls++;
-    if (waitMs === 0) return { reply };
-    polls.add(cancellation);
-    return new Promise((resolve) => (cancellation.onCancel = () => polls.delete(cancellation) && resolve({ reply })));
-  });
+  const { wire, seen, polls } = await start(() => void calls++);
+  const watched = () => polls.filter(({ size }) => size > 0).length;
   for (let round = 0; round < 5; round++) await wire.call('fetch', 12, readOf(100, { maxWaitMs: 1 }));
-  expect([calls, polls.size]).toEqual([200, 100]);
-  await wire.call('fetch', 12, readOf(10));
-  expect(polls.size).toBe(10);
+  expect([calls, polls.length, watched()]).toEqual([100, 100, 0]);
   wire.send('fetch', 12, readOf(10, { maxWaitMs: 60_000 }));
+  await expect.poll(watched).toBe(10);
   wire.socket.end();
-  await expect.poll(() => [polls.size, seen.sessions]).toEqual([0, 0]);
+  await expect.poll(() => [watched(), seen.sessions]).toEqual([0, 0]);
 });
 
 test('a consumer that stops reading holds one reply, and is dropped with every file released', async () => {
@@ -246,8 +252,7 @@ test('a consumer that stops reading holds one reply, and is dropped with every f
   const steer = () => {
     slices.open++;
     slices.made++;
-    const payload = { file, position: 0, size: 8 * MIB, old: false, release: () => slices.open-- };
-    return { reply: { startOffset: 0, highWatermark: 1 }, payload };
+    return { slice: { file, position: 0, size: 8 * MIB, old: false, release: () => slices.open-- } };
   };
   const { wire, seen } = await start(steer, { tickMs: 10, silenceTicks: 10 });
   wire.socket.pause();
@@ -265,12 +270,12 @@ test('a client that stops in the middle of a request is dropped', async () => {
 });
 
 test('with no memory for a session, a fetch is answered without one and watches nothing', async () => {
-  const asked: Asked[] = [];
-  const steer: Steer = (_op, request) => (asked.push(request), { reply: { highWatermark: 0, startOffset: 0 } });
-  const { wire, memory } = await start(steer, { memoryBytes: 4 * MIB });
+  const watch = vi.spyOn(Polls.prototype, 'set');
+  onTestFinished(() => watch.mockRestore());
+  const { wire, memory } = await start(() => {}, { memoryBytes: 4 * MIB });
   const answer = await wire.call('fetch', 12, readOf(1000, { sessionEpoch: 0, maxWaitMs: 60_000 }));
   expect([answer.error, answer.sessionId, answer.topics[0]!.partitions.length]).toEqual([Code.NONE, 0, 1000]);
-  expect(asked.filter(({ waitMs }) => waitMs !== 0)).toEqual([]);
+  expect(watch).not.toHaveBeenCalled();
   wire.close();
   await expect.poll(() => memory.bytes).toBe(0);
 });

@@ -1,6 +1,6 @@
-import * as batch from '../../../../protocol/records/batch.ts';
-import { giveBack, takeBuffer } from '../../../../util/buffer-pool.ts';
-import type { FileSlice } from '../../../system/disk.ts';
+import * as batch from '../../../protocol/records/batch.ts';
+import { giveBack, takeBuffer } from '../../../util/buffer-pool.ts';
+import type { FileSlice } from '../../system/disk.ts';
 
 const WINDOW_BYTES = 64 * 1024;
 
