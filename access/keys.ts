@@ -2,6 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { LogtopicError } from '../protocol/errors.ts';
 import { list, matches, object, text } from '../protocol/messages/shape.ts';
+import { jsonOf } from '../util/json.ts';
 
 export interface SigningKey {
   /** What people call it. */
@@ -47,12 +48,7 @@ export function secretOf({ secret }: SigningKey): Uint8Array {
 
 /** The error never quotes the text, which is secret. */
 export function parseKeyRing(json: string, where: string): KeyRing {
-  let ring: unknown;
-  try {
-    ring = JSON.parse(json);
-  } catch {
-    ring = undefined;
-  }
+  const ring = jsonOf(json);
   if (
     matches(ringShape, ring) &&
     ring.keys.length > 0 &&

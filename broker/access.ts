@@ -45,22 +45,18 @@ export interface BrokerAccess {
   readonly stop: () => void;
 }
 
-/** Without a source, or without keys in it, the broker is open, and the token library is never loaded. */
-export async function startAccess(
-  source: AccessSource | undefined,
-  origins: OriginPolicy,
-  logger: Logger,
-): Promise<BrokerAccess> {
+/** Without keys in the source, the broker is open, and the token library is never loaded. */
+export async function startAccess(source: AccessSource, origins: OriginPolicy, logger: Logger): Promise<BrokerAccess> {
   const tls = new Tls();
-  let applied = source?.current;
-  tls.configure(applied?.certificate);
-  if (applied) origins.configure(applied.policy);
-  const authority = applied?.ring && (await startAuthority(source!, applied.ring, applied.policy, logger));
+  let applied = source.current;
+  tls.configure(applied.certificate);
+  origins.configure(applied.policy);
+  const authority = applied.ring && (await startAuthority(source, applied.ring, applied.policy, logger));
 
   const follow = (): void => {
-    const { policy, ring, certificate } = source!.current;
-    const before = applied!;
-    applied = source!.current;
+    const { policy, ring, certificate } = source.current;
+    const before = applied;
+    applied = source.current;
     // Each part stands alone: a bad certificate must not hold up the withdrawal of a right.
     const attempt = (part: string, same: boolean, apply: () => void): void => {
       if (same) return;
@@ -80,8 +76,8 @@ export async function startAccess(
     attempt('origins', samePolicy, () => origins.configure(policy));
     attempt('certificate', isDeepStrictEqual(certificate, before.certificate), () => tls.configure(certificate));
   };
-  const unwatch = source?.watch(follow);
-  if (source) follow();
+  const unwatch = source.watch(follow);
+  follow();
 
   const secured = (url: string): string => url.replace(/^wss?:/, tls.enabled ? 'wss:' : 'ws:');
   const transportFor = (token: TokenSource | undefined): Transport => {
@@ -89,7 +85,7 @@ export async function startAccess(
     return { connect: (url, events, signal) => transport.connect(secured(url), events, signal) };
   };
   const stop = (): void => {
-    unwatch?.();
+    unwatch();
     authority?.stop();
   };
   return {

@@ -19,7 +19,7 @@ import { startService } from './service/service.ts';
 import type { Service, ServiceOptions } from './service/service.ts';
 import { partitionName } from './store/store.ts';
 import type { Store } from './store/store.ts';
-import { createLogger, nodeSystem } from './system/node-system.ts';
+import { nodeSystem } from './system/node-system.ts';
 import type { RestartCache } from './system/restart-cache.ts';
 import type { Logger } from './system/system.ts';
 
@@ -52,9 +52,8 @@ export interface RunOptions {
   readonly brokerCount?: number;
   readonly allowOrigins?: readonly string[];
   readonly allowHosts?: readonly string[] | undefined;
-  /** Without it, anyone may do anything. */
-  readonly access?: AccessSource | undefined;
-  readonly logger?: Logger;
+  readonly access: AccessSource;
+  readonly logger: Logger;
   readonly createTopic?: ((topic: string) => Promise<void>) | undefined;
   /** Awaited once the ports are open, and before `brokerUrl` is first called. */
   readonly listening?: (addresses: Addresses) => Promise<void>;
@@ -99,8 +98,7 @@ async function start(
   options: RunOptions,
   undo: (() => Promise<void> | void)[],
 ): Promise<Addresses & { service: Service }> {
-  const { store, broker, volumeId, host, createTopic, brokerCount = 0 } = options;
-  const logger = options.logger ?? createLogger({ fields: { broker } });
+  const { store, broker, volumeId, host, logger, createTopic, brokerCount = 0 } = options;
   const system = nodeSystem(logger);
   const origins = new OriginPolicy(host, options.allowOrigins ?? [], options.allowHosts);
   const access = await startAccess(options.access, origins, logger);

@@ -1,9 +1,6 @@
 import * as z from 'zod';
 import { RIGHTS } from './access.ts';
-import { count, duration, freeForm, listedRate, rules, text } from './schema-parts.ts';
-
-const LABEL = '[a-z0-9]([-a-z0-9]*[a-z0-9])?';
-const DNS_NAME = `${LABEL}(\\.${LABEL})*`;
+import { count, DNS_NAME, duration, freeForm, LABEL, listedRate, rules, text } from './schema-parts.ts';
 
 function matching(pattern: string, error: string, max = 253): z.ZodString {
   return z.string().max(max).regex(new RegExp(pattern), { error });

@@ -1,6 +1,6 @@
 /** What an API server refuses in a LogTopic that local mode would take. */
 import * as z from 'zod';
-import { sizeLimitsOf } from './schema-parts.ts';
+import { DNS_NAME, LABEL, sizeLimitsOf } from './schema-parts.ts';
 import type { JsonSchema } from './schema-parts.ts';
 import { KiB, quantityValue } from './units.ts';
 
@@ -9,11 +9,9 @@ export interface Problem {
   readonly why: string;
 }
 
-const LABEL = '[a-z0-9]([-a-z0-9]*[a-z0-9])?';
-const SUBDOMAIN = `${LABEL}(\\.${LABEL})*`;
 const WORD = '[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?';
 const WORD_RULE = 'up to 63 letters, digits, "-", "_" and ".", with a letter or digit at each end';
-const KEY = `((?=[^/]{1,253}/)${SUBDOMAIN}/)?${WORD}`;
+const KEY = `((?=[^/]{1,253}/)${DNS_NAME}/)?${WORD}`;
 const KEY_RULE = `a key is ${WORD_RULE}, and may have a prefix like example.com/`;
 const MAX_ANNOTATION_BYTES = 256 * KiB;
 
@@ -32,7 +30,7 @@ const metadataSchema = z
   .strictObject({
     ...Object.fromEntries(setByServer),
     name: matching(
-      SUBDOMAIN,
+      DNS_NAME,
       'use lower-case letters, digits, "-" and ".", with a letter or digit at each end of each part',
     ),
     generateName: text,

@@ -3,6 +3,9 @@ import * as z from 'zod';
 import { CPU_PATTERN, DURATION_PATTERN, SIZE_PATTERN } from './units.ts';
 import type { Quantity } from './units.ts';
 
+export const LABEL = '[a-z0-9]([-a-z0-9]*[a-z0-9])?';
+export const DNS_NAME = `${LABEL}(\\.${LABEL})*`;
+
 export interface Rule {
   readonly rule: string;
   readonly message: string;

@@ -4,7 +4,7 @@ import type { V1Lease } from '@kubernetes/client-node';
 import { sleep, within } from '../util/clock.ts';
 import type { Clock } from '../util/clock.ts';
 import { statusOf } from './api.ts';
-import { KubeClient } from './client.ts';
+import type { KubeClient } from './client.ts';
 
 const DURATION_SECONDS = 15;
 /** The holder gives up well before another may take over. */

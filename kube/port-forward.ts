@@ -8,7 +8,7 @@ import type { AddressInfo, Socket } from 'node:net';
 import { WebSocket } from 'ws';
 import type { ClientOptions } from 'ws';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
-import { KubeClient } from './client.ts';
+import type { KubeClient } from './client.ts';
 import { pathOf } from './kinds.ts';
 
 const DATA = Uint8Array.of(0);

@@ -2,7 +2,7 @@
 import { STALE } from '../../crds/names.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { statusOf } from '../../kube/api.ts';
-import { KubeClient } from '../../kube/client.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import { toTimestamp } from '../../kube/fields.ts';
 import { sleep } from '../../util/clock.ts';
 import type { Clock } from '../../util/clock.ts';

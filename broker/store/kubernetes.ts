@@ -1,6 +1,7 @@
 import { API_VERSION, partitionObjectName, SET_LABEL } from '../../crds/names.ts';
 import { absentOn } from '../../kube/api.ts';
-import { KubeClient, ofSet } from '../../kube/client.ts';
+import { ofSet } from '../../kube/client.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import type { LogPartition } from '../../kube/kinds.ts';
 import { partitionName } from './store.ts';
 import type { PartitionStatus, Store, StoredPartition, StoreWatcher } from './store.ts';

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import type { Client, Producer } from '../../client/index.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { groupBy } from '../../util/collections.ts';
 import { withClient } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
 import { usageError } from '../terminal/messages.ts';
@@ -123,12 +124,7 @@ async function write(producer: Producer, values: Values, flags: BenchFlags, coun
   };
   await Promise.all(Array.from({ length: Math.min(inFlight, records) }, sendInTurn));
 
-  const byPartition = new Map<number, number[]>();
-  partitions.forEach((partition, index) => {
-    if (!byPartition.has(partition)) byPartition.set(partition, []);
-    byPartition.get(partition)!.push(index);
-  });
-  return { byPartition, offsets, latenciesMs };
+  return { byPartition: groupBy(partitions.keys(), (index) => partitions[index]!), offsets, latenciesMs };
 }
 
 /** Gives the number of records checked. Those of other producers may lie between them, and are passed over. */

@@ -12,7 +12,7 @@ import type { LogtopicError } from '../../protocol/errors.ts';
 import type { Credentials, Route } from '../connection/route.ts';
 import { causeOf } from '../doctor/ask.ts';
 import { overRoute } from '../connection/route.ts';
-import { Namespace } from './namespace.ts';
+import type { Namespace } from './namespace.ts';
 import { reach } from './reach.ts';
 
 const ASK_MS = 10_000;

@@ -12,7 +12,8 @@ import { directRoute } from '../connection/route.ts';
 import type { Credentials, Route } from '../connection/route.ts';
 import { PROGRAM } from '../flags/cluster.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
-import { Namespace, withNamespace } from './namespace.ts';
+import { withNamespace } from './namespace.ts';
+import type { Namespace } from './namespace.ts';
 import { Tunnel } from './tunnel.ts';
 
 const TOKEN_MS = 3_600_000;

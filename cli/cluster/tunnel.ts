@@ -8,7 +8,7 @@ import { isRunning } from '../../operator/plan/brokers.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Link, Transport } from '../../protocol/transport.ts';
 import { forward } from '../../kube/port-forward.ts';
-import { Namespace } from './namespace.ts';
+import type { Namespace } from './namespace.ts';
 
 /**
  * Reaches a broker set's addresses from outside its cluster. Each connection gets a port-forward of its own, straight

@@ -1,7 +1,7 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
+import { lazily } from '../flags/lazily.ts';
 import { parseDuration } from '../flags/values.ts';
-import type { BackupFlags } from '../backup/run.ts';
 import { addConnectionOptions } from '../connection/connect.ts';
 
 const EXAMPLES = `
@@ -30,8 +30,6 @@ export function register(program: Command): void {
     .argument('<directory>', 'one for each topic')
     .option('--accept <code>', 'accept what the backup lacks; the run that names it prints the code')
     .addHelpText('after', EXAMPLES)
-    .action(async (topic: string, directory: string, flags: BackupFlags) => {
-      await (await import('../backup/run.ts')).runBackup(topic, directory, flags);
-    });
+    .action(lazily(() => import('../backup/run.ts'), 'runBackup'));
   addTransferOptions(command);
 }

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import type { BenchFlags } from '../bench/run.ts';
 import { addConnectionOptions } from '../connection/connect.ts';
+import { lazily } from '../flags/lazily.ts';
 import { between } from '../flags/values.ts';
 
 const EXAMPLES = `
@@ -24,8 +24,6 @@ export function register(program: Command): void {
     .option('--append', 'go on even if the topic already holds records')
     .option('--json', 'print JSON')
     .addHelpText('after', EXAMPLES)
-    .action(async (topic: string, flags: BenchFlags) => {
-      await (await import('../bench/run.ts')).bench(topic, flags);
-    });
+    .action(lazily(() => import('../bench/run.ts'), 'bench'));
   addConnectionOptions(command);
 }

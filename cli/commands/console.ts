@@ -1,7 +1,7 @@
 import { InvalidArgumentError } from 'commander';
 import type { Command } from 'commander';
 import { addConnectionOptions } from '../connection/connect.ts';
-import type { ConsoleFlags } from '../console/run.ts';
+import { lazily } from '../flags/lazily.ts';
 
 const EXAMPLES = `
 Given a token, a CA, a cluster or --port, it serves the page on 127.0.0.1 and passes its connections on until Ctrl-C.
@@ -25,8 +25,6 @@ export function register(program: Command): void {
     .option('--port <port>', 'serve the page from this port of 127.0.0.1 (default: a free one)', parsePort)
     .option('--no-open', 'only print the link')
     .addHelpText('after', EXAMPLES)
-    .action(async (topic: string | undefined, flags: ConsoleFlags) => {
-      await (await import('../console/run.ts')).runConsole(topic, flags);
-    });
+    .action(lazily(() => import('../console/run.ts'), 'runConsole'));
   addConnectionOptions(command);
 }

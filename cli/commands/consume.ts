@@ -1,8 +1,8 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
+import { lazily } from '../flags/lazily.ts';
 import { parseLimit, parsePattern, parsePosition, parseWholeNumber } from '../flags/values.ts';
 import { addConnectionOptions } from '../connection/connect.ts';
-import type { ConsumeFlags } from '../consume/run.ts';
 
 const EXAMPLES = `
 Records are in order within each partition. Without --until, --until-end or --count
@@ -49,8 +49,6 @@ export function register(program: Command): void {
     .option('--skip-expired', 'go on past records that retention deleted before they were read')
     .option('--skip-damaged', 'go on past records that a disk damaged')
     .addHelpText('after', EXAMPLES)
-    .action(async (topic: string, flags: ConsumeFlags) => {
-      await (await import('../consume/run.ts')).consume(topic, flags);
-    });
+    .action(lazily(() => import('../consume/run.ts'), 'consume'));
   addConnectionOptions(command);
 }

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { addConnectionOptions } from '../connection/connect.ts';
-import type { DoctorFlags } from '../doctor/run.ts';
+import { lazily } from '../flags/lazily.ts';
 
 const EXAMPLES = `
 It changes nothing. It exits with 1 if it finds a fault; warnings alone give 0.
@@ -18,8 +18,6 @@ export function register(program: Command): void {
     .argument('[topic]', 'default: every topic of the namespace, or of the broker set at --url')
     .option('--json', 'print JSON')
     .addHelpText('after', EXAMPLES)
-    .action(async (topic: string | undefined, flags: DoctorFlags) => {
-      await (await import('../doctor/run.ts')).doctor(topic, flags);
-    });
+    .action(lazily(() => import('../doctor/run.ts'), 'doctor'));
   addConnectionOptions(command);
 }

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { DumpOptions } from '../storage/dump.ts';
+import { lazily } from '../flags/lazily.ts';
 
 export function register(program: Command): void {
   program
@@ -18,5 +18,5 @@ Examples:
   logtopic dump data/orders-0
   logtopic dump --records data/orders-0/00000000000000000000.log`,
     )
-    .action(async (paths: string[], options: DumpOptions) => (await import('../storage/dump.ts')).dump(paths, options));
+    .action(lazily(() => import('../storage/dump.ts'), 'dump'));
 }

@@ -1,9 +1,9 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
 import { CODECS } from '../../protocol/codecs/codecs.ts';
+import { lazily } from '../flags/lazily.ts';
 import { parseDelimiter, parseDuration, parseHeader, parseWholeNumber } from '../flags/values.ts';
 import { addConnectionOptions } from '../connection/connect.ts';
-import type { ProduceFlags } from '../produce/run.ts';
 
 const EXAMPLES = `
 It exits with 0 only when every record is acknowledged. At a bad line it stops,
@@ -45,8 +45,6 @@ export function register(program: Command): void {
     .option('--delimiter <character>', 'csv: what separates cells, if it cannot be told', parseDelimiter)
     .option('--header-line <number>', "csv: the line with the columns' names, if it cannot be told", parseWholeNumber)
     .addHelpText('after', EXAMPLES)
-    .action(async (topic: string, file: string | undefined, flags: ProduceFlags) => {
-      await (await import('../produce/run.ts')).produce(topic, file, flags);
-    });
+    .action(lazily(() => import('../produce/run.ts'), 'produce'));
   addConnectionOptions(command);
 }

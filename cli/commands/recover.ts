@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
+import { lazily } from '../flags/lazily.ts';
 import { parseWholeNumber } from '../flags/values.ts';
 import { addConnectionOptions } from '../connection/connect.ts';
-import type { RecoverFlags } from '../repair/recover.ts';
 
 const EXAMPLES = `
 Use it only when every in-sync replica of a partition is gone for good: if one may
@@ -20,8 +20,6 @@ export function register(program: Command): void {
     .option('--partition <number>', 'only this partition; default: all that need it', parseWholeNumber)
     .option('--yes', 'accept the loss without being asked')
     .addHelpText('after', EXAMPLES)
-    .action(async (topic: string, flags: RecoverFlags) => {
-      await (await import('../repair/recover.ts')).recover(topic, flags);
-    });
+    .action(lazily(() => import('../repair/recover.ts'), 'recover'));
   addConnectionOptions(command);
 }

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { Option } from 'commander';
 import { addClusterOptions } from '../flags/cluster.ts';
-import type { ReplaceFlags } from '../repair/replace.ts';
+import { lazily } from '../flags/lazily.ts';
 
 const EXAMPLES = `
 It deletes the broker's volume, and a new pod copies every replica again. Use it
@@ -24,8 +24,6 @@ export function register(program: Command): void {
     .option('--no-wait', 'leave the request with the operator, and return')
     .addOption(new Option('--cancel', 'take back a request that has not been carried out').conflicts('dryRun'))
     .addHelpText('after', EXAMPLES)
-    .action(async (pods: string[], flags: ReplaceFlags) => {
-      await (await import('../repair/replace.ts')).replace(pods, flags);
-    });
+    .action(lazily(() => import('../repair/replace.ts'), 'replace'));
   addClusterOptions(command);
 }

@@ -1,6 +1,6 @@
 import { Option } from 'commander';
 import type { Command } from 'commander';
-import type { RestoreFlags } from '../backup/run.ts';
+import { lazily } from '../flags/lazily.ts';
 import { addTransferOptions } from './backup.ts';
 
 const EXAMPLES = `
@@ -31,8 +31,6 @@ export function register(program: Command): void {
       ]),
     )
     .addHelpText('after', EXAMPLES)
-    .action(async (directory: string, topic: string | undefined, flags: RestoreFlags) => {
-      await (await import('../backup/run.ts')).runRestore(directory, topic, flags);
-    });
+    .action(lazily(() => import('../backup/run.ts'), 'runRestore'));
   addTransferOptions(command);
 }

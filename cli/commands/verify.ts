@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { lazily } from '../flags/lazily.ts';
 
 export function register(program: Command): void {
   program
@@ -16,7 +17,5 @@ Examples:
   logtopic verify data
   logtopic verify data/orders-0 --json`,
     )
-    .action(async (directory: string, options: { json?: true }) => {
-      await (await import('../storage/verify.ts')).verify(directory, options);
-    });
+    .action(lazily(() => import('../storage/verify.ts'), 'verify'));
 }

@@ -1,10 +1,11 @@
 /** `logtopic plan` without a cluster: what the topics in some files would get. */
+import { deletedBy, withoutRetention } from '../../crds/deletion.ts';
 import { readTopics } from '../../crds/read.ts';
 import type { TopicFile } from '../../crds/read.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { sizeBrokerSet } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
-import { formatDuration, formatSize } from '../../crds/units.ts';
+import { formatSize } from '../../crds/units.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { formatCount, section } from '../terminal/format.ts';
 import { note } from '../terminal/messages.ts';
@@ -53,13 +54,8 @@ function toJsonLine(plan: SetPlan): string {
   return `${JSON.stringify({ ...names, ...figures, sums, assumed, notes: notesOf(plan) })}\n`;
 }
 
-function deletesOf({ settings: { retentionMs, retentionBytes, cleanup } }: ResolvedTopic): string {
-  const causes = [
-    retentionMs !== undefined && `records older than ${formatDuration(retentionMs)}`,
-    retentionBytes !== undefined && `all but the newest ${formatSize(retentionBytes)} of each partition`,
-    cleanup !== 'delete' && 'all but the latest record of each key',
-  ];
-  return causes.filter(Boolean).join(', and ') || 'nothing';
+function deletesOf({ settings }: ResolvedTopic): string {
+  return deletedBy({ ...withoutRetention(settings), cleanup: 'delete' }, settings).join(', and ') || 'nothing';
 }
 
 function toText(plan: SetPlan): string {

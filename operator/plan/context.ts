@@ -2,7 +2,7 @@
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import type { LogPartition, LogTopic } from '../../kube/kinds.ts';
 import type { Snapshot } from '../snapshot.ts';
-import { Brokers } from './brokers.ts';
+import type { Brokers } from './brokers.ts';
 import type { Note } from './steps.ts';
 
 export interface HostedTopic {

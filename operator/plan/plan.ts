@@ -99,21 +99,20 @@ export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
   if (live && isAbandoned(live, living)) return { ...idle, note: REMOVING };
   if (live?.metadata?.uid) living.add(live.metadata.uid);
   if ([...objects.LogPartition.values()].some((one) => isAbandoned(one, living))) return { ...idle, note: REMOVING };
-  return planLiving(snapshot, idle, { host, owners, living });
+  return planLiving(snapshot, idle, { host, living });
 }
 
 interface Served {
   readonly host: ResolvedTopic;
-  readonly owners: readonly LogTopic[];
-  /** The UIDs of those and of the StatefulSet. */
+  /** The UIDs of the set's topics and of the StatefulSet. */
   readonly living: ReadonlySet<string>;
 }
 
 function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
   const { namespace, set, objects } = snapshot;
   const { hosting, brokers } = base;
-  const { host, owners, living } = served;
-  const identity: SetIdentity = { namespace, set, owners: owners.map((owner) => referenceTo('LogTopic', owner)) };
+  const { host, living } = served;
+  const identity: SetIdentity = { namespace, set, owners: hosting.owners.map((one) => referenceTo('LogTopic', one)) };
   const count = brokerCount([host, ...hosting.guests]);
   const { topics, departures } = planPartitions(snapshot, base, served, count);
   const plans = [...topics.values()];
@@ -181,7 +180,7 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
 function planPartitions(
   snapshot: Snapshot,
   { hosting, brokers, partitions }: Plan,
-  { host, owners, living }: Served,
+  { host, living }: Served,
   count: number,
 ): { topics: Map<string, TopicPlan>; departures: Step[] } {
   const claimed = [...snapshot.objects.PersistentVolumeClaim.keys()].map(brokerOf);
@@ -214,7 +213,7 @@ function planPartitions(
     });
 
   const topics = new Map<string, TopicPlan>();
-  topics.set(OFFSETS_TOPIC, plan(offsetsTopic([host, ...hosting.guests]), undefined, owners));
+  topics.set(OFFSETS_TOPIC, plan(offsetsTopic([host, ...hosting.guests]), undefined, hosting.owners));
   const doomed = retainedOf(snapshot, hosting).filter(({ removing }) => removing);
   for (const { object, topic, held } of hosting.logTopics) {
     if (!topic || held) continue;
@@ -224,7 +223,7 @@ function planPartitions(
       removing ? { steps: [], specs: [], waiting: REMOVING, moving: 0 } : plan(topic, object, [object]),
     );
   }
-  const staying = new Set([OFFSETS_TOPIC, ...owners.map(nameOf)]);
+  const staying = new Set([OFFSETS_TOPIC, ...hosting.owners.map(nameOf)]);
   // By id, so that the removal of an earlier topic never spreads to a later one of the same name.
   const byId = groupBy(snapshot.objects.LogPartition.values(), ({ spec }) => `${spec.topic}/${spec.topicId}`);
   const departures = [...byId.values()]

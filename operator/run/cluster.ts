@@ -1,5 +1,5 @@
 import { SET_LABEL } from '../../crds/names.ts';
-import { KubeClient } from '../../kube/client.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import { KINDS } from '../../kube/kinds.ts';
 import type { AnyObject, Kind, LogTopic, Objects } from '../../kube/kinds.ts';
 import { sleep, systemClock } from '../../util/clock.ts';

@@ -1,5 +1,6 @@
 /** Reads past the watches, which may each be behind by any amount, before a volume is deleted. */
-import { KubeClient, ofSet } from '../../kube/client.ts';
+import { ofSet } from '../../kube/client.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import { annotationOf, byName } from '../../kube/fields.ts';
 import { KINDS } from '../../kube/kinds.ts';
 import type { Kind, Objects } from '../../kube/kinds.ts';

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { KubeClient } from '../../kube/client.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import { annotationOf, byName, conditionOf } from '../../kube/fields.ts';
 import type { LogTopic } from '../../kube/kinds.ts';
 import type { Secrets } from '../plan/access/secrets.ts';

@@ -1,5 +1,5 @@
 /** Carries out steps, and writes statuses and Events. */
-import { KubeClient } from '../../kube/client.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import { toTimestamp } from '../../kube/fields.ts';
 import type { AnyObject, LogTopic } from '../../kube/kinds.ts';
 import { Limiter } from '../../util/limiter.ts';
