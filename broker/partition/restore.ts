@@ -13,7 +13,7 @@ import { firstRecordFrom } from './first-record.ts';
 /** The original producers may still be writing, and their sequences must not be judged by these old batches. */
 const NO_PRODUCER = { idHigh: -1, idLow: -1, epoch: -1, sequence: -1 };
 
-export interface Restoring {
+interface Restoring {
   readonly name: string;
   /** Where the caller takes the log to end. */
   readonly offset: number;

@@ -7,7 +7,7 @@ import type { Operation, Request } from '../../protocol/messages/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
 import type { Liveness } from './rules/progress.ts';
 
-export interface PeersOptions {
+interface PeersOptions {
   readonly broker: number;
   readonly clock: Clock;
   readonly transport: Transport;

@@ -4,7 +4,7 @@ import { Limiter } from '../../util/limiter.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
-import type { Leadership, PartitionOffsets, Partitions } from '../partition/leadership.ts';
+import type { PartitionOffsets, Partitions } from '../partition/leadership.ts';
 import type { Partition } from '../partition/partition.ts';
 import { refusals } from '../partition/refusals.ts';
 import { withRestartCache } from '../store/cached.ts';
@@ -43,8 +43,6 @@ export interface ReplicasOptions extends Pick<
 /** How a request names a partition. With `epoch`, its leader must be in that one or a later one. */
 type Named = Pick<Request<'fetch'>, 'topic' | 'topicId' | 'partition' | 'epoch'>;
 
-type EstablishedListener = (topic: string, partition: number, leadership: Leadership) => void;
-
 /** One broker's replicas: it watches the store, opens and closes them as assigned, and drives their time. */
 export class Replicas implements Partitions {
   readonly #context: Context;
@@ -54,7 +52,7 @@ export class Replicas implements Partitions {
   readonly #leaving = new Map<string, Promise<void>>();
   /** When to try again each deletion that failed. */
   readonly #undeleted = new Map<string, number>();
-  readonly #listeners: EstablishedListener[] = [];
+  readonly #listeners: Context['established'][] = [];
   readonly #stopWatch: () => void;
   #timer: Timer | undefined;
   #timeoutMs = DEFAULT_TIMEOUT_MS;
@@ -137,7 +135,7 @@ export class Replicas implements Partitions {
     return own && own.revision > (status?.revision ?? 0) ? own : status;
   }
 
-  onEstablished(listener: EstablishedListener): void {
+  onEstablished(listener: Context['established']): void {
     this.#listeners.push(listener);
   }
 

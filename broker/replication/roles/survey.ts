@@ -16,7 +16,7 @@ import {
 import { holders } from '../rules/statuses.ts';
 
 /** This broker's own answer. It rejects if there is no working replica here. */
-export type AskSelf = (promise: number | undefined) => Promise<SurveyAnswer>;
+type AskSelf = (promise: number | undefined) => Promise<SurveyAnswer>;
 
 /** Asks a partition's replicas where they stand, and elects among them when no in-sync replica can take over. */
 export class Survey {

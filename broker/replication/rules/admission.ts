@@ -12,7 +12,7 @@ export function needsIsrChange(view: LeaderView, progress: Progress, lagging: re
   return short || possibleIsr(view, progress).some((replica) => progress.lags(replica, view));
 }
 
-export interface IsrHealth {
+interface IsrHealth {
   readonly lagging: readonly ReplicaId[];
   /** The followers whose volumes refuse the partition's records. */
   readonly full: readonly number[];

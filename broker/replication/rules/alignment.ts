@@ -26,7 +26,7 @@ export function sharedEnd(ours: LogShape, theirs: LogShape): number {
   return 0;
 }
 
-export type Alignment =
+type Alignment =
   /** The leader lacks committed records from `offset` on. */
   | { readonly action: 'refuse'; readonly offset: number }
   /** `repair` means that confirmed records go too, to be copied again. */

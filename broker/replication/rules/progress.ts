@@ -37,7 +37,7 @@ interface Due {
   readonly revision: number;
 }
 
-export interface FollowerProgress extends ReplicaId {
+interface FollowerProgress extends ReplicaId {
   last: Request<'replicate'>;
   /** When it last asked, or was last answered. */
   activeAt: number;

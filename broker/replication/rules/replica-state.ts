@@ -53,7 +53,7 @@ export function firstState(incarnation: string, volumeId: string, history: Histo
   return { incarnation, volumeId, promisedEpoch, history, blank, lossy: !blank, expiresByMajority: true };
 }
 
-export interface Restart {
+interface Restart {
   readonly volumeId: string;
   readonly bootId: string;
   readonly tail: Log['tail'];

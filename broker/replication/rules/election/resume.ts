@@ -17,7 +17,7 @@ export interface EpochNote {
   readonly followers: readonly number[];
 }
 
-export interface Restarted {
+interface Restarted {
   readonly broker: number;
   readonly bootId: string;
   readonly state: ReplicaState;
