@@ -1,41 +1,18 @@
-import { createRequire } from 'node:module';
-import { Worker } from 'node:worker_threads';
+import type { Worker } from 'node:worker_threads';
+import { idleWorker } from '../../system/idle-worker.ts';
 import type { Cleaned, Cleaner, CleanHooks, CleanJob, CleanOutcome } from './cleaner.ts';
 
 export type ToWorker = { kind: 'run'; job: CleanJob } | { kind: 'swapped' } | { kind: 'abort' };
 export type FromWorker =
   { kind: 'swap'; cleaned: Cleaned } | { kind: 'ended'; outcome: CleanOutcome } | { kind: 'failed'; message: string };
 
-/** Compacts in a worker thread, on the real disk. The thread starts with the first job, and ends after `idleMs` of none. */
+/** Compacts in a worker thread, on the real disk. */
 export function threadCleaner({ idleMs = 10_000 } = {}): Cleaner {
-  let worker: Worker | undefined;
-  let idle: NodeJS.Timeout | undefined;
-
-  function start(): Worker {
-    const script = createRequire(import.meta.url).resolve('#built/broker/log/compaction/cleaner-worker.js');
-    // The parent's options, such as loaders, are not for this script; and its garbage is all short-lived.
-    const started = new Worker(script, { execArgv: [], resourceLimits: { maxYoungGenerationSizeMb: 8 } });
-    const forget = (): void => void (worker === started && (worker = undefined));
-    return started.on('error', forget).on('exit', forget);
-  }
-
-  async function close(): Promise<void> {
-    clearTimeout(idle);
-    const ending = worker;
-    worker = undefined;
-    await ending?.terminate();
-  }
-
+  const { use, close } = idleWorker('#built/broker/log/compaction/cleaner-worker.js', { idleMs, youngMb: 8 });
   async function run(job: CleanJob, hooks: CleanHooks): Promise<CleanOutcome> {
     hooks.signal.throwIfAborted();
-    clearTimeout(idle);
-    try {
-      return await runIn((worker ??= start()), job, hooks);
-    } finally {
-      idle = setTimeout(() => void close(), idleMs).unref();
-    }
+    return use((worker) => runIn(worker, job, hooks));
   }
-
   return { run, close };
 }
 
