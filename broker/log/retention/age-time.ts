@@ -2,6 +2,7 @@
  * The time by which a broker ages data. It is the wall clock for as long as that can be believed, and otherwise goes
  * on by monotonic time. No I/O and no clock.
  */
+import type { LogTunables } from '../tunables.ts';
 
 const MAX_LEAPS = 32;
 
@@ -44,14 +45,7 @@ export interface ClockReading {
   readonly skews: readonly number[];
 }
 
-export interface ClockLimits {
-  /** Clocks that are no further apart agree, and a smaller step is no jump. */
-  readonly clockToleranceMs: number;
-  /** How long a broker that hears no peer's clock doubts its own after a jump. */
-  readonly clockDoubtMs: number;
-  /** How often the age time is stored. A start more than twice that after the stored time counts as a jump. */
-  readonly clockSaveMs: number;
-}
+export type ClockLimits = Pick<LogTunables, 'clockToleranceMs' | 'clockDoubtMs' | 'clockSaveMs'>;
 
 export function resumeAgeTime(stored: StoredAgeTime | undefined, reading: ClockReading, limits: ClockLimits): AgeTime {
   const { wall, elapsed } = reading;
