@@ -32,6 +32,11 @@ export interface OffsetRange {
   readonly to: number;
 }
 
+export interface TimedOffset {
+  readonly offset: number;
+  readonly timestamp: number;
+}
+
 export interface LogEvents {
   /** `writtenOffset` or `syncedOffset` has moved on. */
   progressed(): void;
@@ -161,9 +166,9 @@ export interface Log {
   /** Checks the stored batches that the same `read` would give, and records any damage. */
   verify(offset: number, maxBytes: number): Promise<void>;
   /** The first record below `limit` whose timestamp is at least `time`. */
-  findTime(time: number, limit: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined>;
+  findTime(time: number, limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined>;
   /** Of a record in the log, whatever its timestamp. It is an estimate, whose error is small beside the age. */
-  ageOf(record: { offset: number; timestamp: number }): RecordAge;
+  ageOf(record: TimedOffset): RecordAge;
   /** What `ageOf` rests on, for a follower. */
   appendAges(): AppendAge[];
   /** Takes the leader's in place of its own, so that records that it copies late do not seem new. */

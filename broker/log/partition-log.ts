@@ -1,140 +1,146 @@
-import * as batch from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { checkCopied, checkProduced } from './write/validation.ts';
-import { appendTimeOf, fitToSegments, forgetFrom, MAX_APPEND_RUNS, noteAppend } from './retention/append-times.ts';
-import type { AppendRun } from './retention/append-times.ts';
-import type { LogContext } from './context.ts';
-import { MAX_SEGMENT_SPAN, storageError, unlessFull } from './directory/layout.ts';
-import { closedError, LogState } from './state/log-state.ts';
-import type { StateParts } from './state/log-state.ts';
-import type { Ages, Appended, AppendOptions, CopySource, Log, LogRead, LogSettings, OffsetRange } from './log.ts';
-import type { AppendAge, RecordAge } from './log.ts';
-import type { MirroredFile } from './state/mirrored-file.ts';
-import { Reader } from './read/reader.ts';
-import { WIDE_GAP } from './recovery/recovery.ts';
+import * as batch from '../../protocol/records/batch.ts';
+import { unlessFull } from './directory/layout.ts';
+import { segmentBytesOn } from './directory/space-plan.ts';
+import type { LogUsage } from './directory/space-plan.ts';
+import type { Ages, AppendAge, Appended, AppendOptions, CopySource, Log, LogRead, LogSettings } from './log.ts';
+import type { OffsetRange, RecordAge, TimedOffset } from './log.ts';
+import type { Given } from './parts.ts';
+import type { Reader } from './read/reader.ts';
+import type { AppendTimes } from './retention/append-times.ts';
 import { agesOf, isDueToRoll } from './retention/retention.ts';
 import type { ScanAsker } from './scan/scan-scheduler.ts';
-import { Segment } from './segment/segment.ts';
-import { Limiter } from '../../util/limiter.ts';
+import { closedError } from './state/lifecycle.ts';
+import type { ReplicaFile } from './state/replica-file.ts';
+import type { Truncator } from './write/truncator.ts';
+import { checkCopied, checkProduced } from './write/validation.ts';
 
-export interface LogParts extends StateParts {
-  readonly replicaFile: MirroredFile;
-  readonly replicaState: string | undefined;
-}
-
-export class PartitionLog implements Log {
-  readonly state: LogState;
-  readonly tail: Log['tail'];
-  replicaState: string | undefined;
-  closing: Promise<void> | undefined;
+type Needs = Given<
+  'clock' | 'files' | 'identity' | 'name' | 'space' | 'tunables',
+  {
+    checkpointer: 'save' | 'saveToClose';
+    lifecycle: 'assertUsable' | 'close' | 'exclusively' | 'idle' | 'stopped';
+    offsets: 'advanceStart' | 'commit' | 'highWatermark' | 'startOffset';
+    producers: 'check' | 'export' | 'exportLatest' | 'forgottenAgoMs' | 'import' | 'leave' | 'noteForgotten' | 'record';
+    progress: 'abort' | 'allowCompaction' | 'allowTombstoneRemoval' | 'cleanedOffset' | 'stored';
+    segments: 'active' | 'all' | 'damaged' | 'retireAll' | 'sizeBytes' | 'summaries';
+    writer: 'admit' | 'append' | 'close' | 'flush' | 'roll' | 'sync' | 'syncedOffset' | 'writtenOffset';
+  }
+> & {
+  readonly appendTimes: AppendTimes;
+  readonly reader: Reader;
+  readonly replicaFile: ReplicaFile;
+  readonly truncator: Truncator;
   /** Awaited as the log closes, once no more work can start. */
-  onClose: () => Promise<void> = () => Promise.resolve();
-  readonly #reader: Reader;
-  /** The array that the checkpoint stores. */
-  readonly #appendTimes: AppendRun[];
-  readonly #replicaFile: MirroredFile;
-  readonly #replicaSaves = new Limiter(1);
-  /** Truncations and the like that have been asked for and are not done. */
-  #cuts = 0;
+  onClosed(): Promise<void>;
+};
 
-  constructor(context: LogContext, parts: LogParts) {
-    const state = (this.state = new LogState(context, parts));
-    this.tail = state.marks.tail;
-    this.replicaState = parts.replicaState;
-    this.#reader = new Reader(context, state.segments, state.access, state);
-    this.#replicaFile = parts.replicaFile;
-    this.#appendTimes = state.marks.appendTimes ??= [];
-    const summaries = state.segments.all.map(({ summary }) => summary);
-    fitToSegments(this.#appendTimes, summaries, context.clock.now());
+/** A log as replication sees it. It owns the settings, and decides what may be appended. */
+export class PartitionLog implements Log {
+  readonly tail: Log['tail'];
+  readonly #needs: Needs;
+  #settings: LogSettings;
+  #closing: Promise<void> | undefined;
+
+  constructor(settings: LogSettings, needs: Needs) {
+    this.#settings = settings;
+    this.#needs = needs;
+    this.tail = needs.replicaFile.tail;
   }
 
   get startOffset(): number {
-    return this.state.startOffset;
+    return this.#needs.offsets.startOffset;
   }
 
   get endOffset(): number {
-    return this.state.segments.active.endOffset;
+    return this.#needs.segments.active.endOffset;
   }
 
   get writtenOffset(): number {
-    return this.state.writer.writtenOffset;
+    return this.#needs.writer.writtenOffset;
   }
 
   get syncedOffset(): number {
-    return this.state.writer.syncedOffset;
+    return this.#needs.writer.syncedOffset;
   }
 
   get highWatermark(): number {
-    return this.state.marks.highWatermark;
+    return this.#needs.offsets.highWatermark;
   }
 
   get cleanedOffset(): number {
-    return this.state.cleanedOffset;
+    return this.#needs.progress.cleanedOffset;
   }
 
   get sizeBytes(): number {
-    return this.state.segments.sizeBytes;
+    return this.#needs.segments.sizeBytes;
   }
 
   get segmentCount(): number {
-    return this.state.segments.all.length;
+    return this.#needs.segments.all.length;
   }
 
   get full(): boolean {
-    return this.state.context.space.refuses(this.state.identity.topic);
+    return this.#needs.space.refuses(this.#needs.identity.topic);
   }
 
   get damaged(): readonly OffsetRange[] {
-    const { segments, startOffset } = this.state;
-    const { damaged } = segments;
+    const { startOffset } = this;
+    const { damaged } = this.#needs.segments;
     if (damaged.length === 0 || damaged[0]!.from >= startOffset) return damaged;
     return damaged.flatMap(({ from, to }) => (to > startOffset ? [{ from: Math.max(from, startOffset), to }] : []));
   }
 
-  /** Stores what recovery found, where that cannot wait. */
-  async finishRecovery(needsTruncation: boolean, needsCheckpoint: boolean): Promise<void> {
-    const { state } = this;
-    if (needsTruncation) await state.change({ kind: 'cut' }, []);
-    else if (needsCheckpoint) await state.checkpoint('both');
+  get usage(): LogUsage {
+    const { identity, progress, segments } = this.#needs;
+    const { settings, sizeBytes } = this;
+    const { compactedOffset } = progress.stored;
+    const summaries = settings.cleanup === 'delete' ? [] : segments.summaries;
+    return { topic: identity.topic, settings, sizeBytes, compactedOffset, segments: summaries };
+  }
+
+  get settings(): LogSettings {
+    return this.#settings;
   }
 
   configure(settings: LogSettings): void {
-    const { cleanup, minCompactionLagMs, tombstoneRetentionMs } = this.state.settings;
+    const { cleanup, minCompactionLagMs, tombstoneRetentionMs } = this.#settings;
     const removesLess =
       settings.cleanup !== cleanup ||
       settings.minCompactionLagMs > minCompactionLagMs ||
       settings.tombstoneRetentionMs > tombstoneRetentionMs;
-    if (removesLess) this.state.compaction?.abort();
-    this.state.settings = settings;
+    if (removesLess) this.#needs.progress.abort();
+    this.#settings = settings;
   }
 
   append(sent: Uint8Array, epoch: number, options: AppendOptions = {}): Appended {
-    const { context, identity, producers, settings } = this.state;
+    const { appendTimes, clock, identity, name, producers, segments, tunables, writer } = this.#needs;
+    const settings = this.#settings;
     this.#assertAppendable();
-    const now = context.clock.now();
-    const latestTime = context.clock.latest() + context.tunables.maxFutureMs;
+    const now = clock.now();
+    const latestTime = clock.latest() + tunables.maxFutureMs;
     const bytes = checkProduced(sent, options.scanned, { topic: identity.topic, settings, latestTime });
     const original = producers.check(bytes, options);
     if (original) return original;
     const baseOffset = this.endOffset;
     const { expectOffset = baseOffset } = options;
     if (expectOffset !== baseOffset) {
-      const message = `${context.name} ends at offset ${baseOffset}, not ${expectOffset}. Read up to there, and decide again.`;
+      const message = `${name} ends at offset ${baseOffset}, not ${expectOffset}. Read up to there, and decide again.`;
       const details = { topic: identity.topic, partition: identity.partition, expectOffset, endOffset: baseOffset };
       throw new LogtopicError('OFFSET_CONFLICT', message, { details });
     }
     if (!Number.isSafeInteger(baseOffset + batch.recordCount(bytes))) {
-      throw new LogtopicError('INVALID_BATCH', `${context.name} has used all offsets below 2^53. Use a new topic.`);
+      throw new LogtopicError('INVALID_BATCH', `${name} has used all offsets below 2^53. Use a new topic.`);
     }
-    this.#admit(bytes.length);
+    writer.admit(bytes.length, false);
     batch.stampBaseOffset(bytes, 0, baseOffset);
     batch.stampLeaderEpoch(bytes, 0, epoch);
-    const appendTime = settings.timestamps === 'append' ? context.clock.wall() : undefined;
+    const appendTime = settings.timestamps === 'append' ? clock.wall() : undefined;
     if (appendTime !== undefined) batch.stampAppendTime(bytes, 0, appendTime);
-    this.#rollIfDue(now);
+    if (isDueToRoll(segments.active, settings, now)) writer.roll();
     // A leader that this replica once followed may have had more.
-    forgetFrom(this.#appendTimes, baseOffset);
-    this.#queue(bytes, now);
+    appendTimes.forgetFrom(baseOffset);
+    this.#store(bytes, now);
     return { baseOffset, endOffset: this.endOffset, appendTime };
   }
 
@@ -142,255 +148,162 @@ export class PartitionLog implements Log {
     this.#assertAppendable();
     const checked = checkCopied(batches, this.endOffset, source);
     if (checked.length === 0) return;
-    this.#admit(batches.length, source.owed);
-    const now = this.state.context.clock.now();
-    for (const bytes of checked) this.#queue(bytes, now);
+    this.#needs.writer.admit(batches.length, source.owed ?? false);
+    const now = this.#needs.clock.now();
+    for (const bytes of checked) this.#store(bytes, now);
   }
 
   skipDamaged(offset: number): Promise<void> {
-    return this.#cut(async ({ segments, context }) => {
-      const { active } = segments;
-      if (offset <= active.endOffset) return;
-      const kept = new Segment({ ...active.summary }, active.index);
-      kept.summary.appendTime ||= context.clock.now();
-      kept.addDamage({ from: active.endOffset, to: offset, position: active.size, resume: active.size });
-      await this.state.cut(segments.all.length - 1, kept, offset);
-      this.state.progressed();
-    });
+    return this.#needs.truncator.skipDamaged(offset);
   }
 
   flush(): Promise<void> {
-    return this.state.writer.flush();
+    return this.#needs.writer.flush();
   }
 
   sync(): Promise<void> {
-    return this.state.writer.sync();
+    return this.#needs.writer.sync();
   }
 
   read(offset: number, limit: number, maxBytes: number): Promise<LogRead | undefined> {
-    return this.#reader.read(offset, limit, maxBytes);
+    return this.#needs.reader.read(offset, limit, maxBytes);
   }
 
   async verify(offset: number, maxBytes: number): Promise<void> {
-    const { state } = this;
-    const known = state.segments.damaged;
-    await this.#reader.verify(offset, maxBytes);
-    if (state.segments.damaged !== known) await state.exclusively(() => state.checkpoint('both')).catch(unlessFull);
+    const { checkpointer, lifecycle, reader, segments } = this.#needs;
+    const known = segments.damaged;
+    await reader.verify(offset, maxBytes);
+    if (segments.damaged !== known) await lifecycle.exclusively(() => checkpointer.save('both')).catch(unlessFull);
   }
 
-  findTime(time: number, limit: number, asker?: ScanAsker): Promise<{ offset: number; timestamp: number } | undefined> {
-    return this.#reader.findTime(time, limit, asker);
+  findTime(time: number, limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined> {
+    return this.#needs.reader.findTime(time, limit, asker);
   }
 
-  ageOf({ offset, timestamp }: { offset: number; timestamp: number }): RecordAge {
-    const { clock, tunables } = this.state.context;
+  ageOf({ offset, timestamp }: TimedOffset): RecordAge {
+    const { appendTimes, clock, tunables } = this.#needs;
     const now = clock.now();
-    const appendedAt = Math.min(now, appendTimeOf(this.#appendTimes, offset, timestamp) ?? now);
+    const appendedAt = Math.min(now, appendTimes.timeOf(offset, timestamp) ?? now);
     const aheadMs = Math.min(Math.max(0, timestamp - appendedAt), tunables.maxFutureMs);
     return { waitedMs: Math.round(now - appendedAt), aheadMs: Math.round(aheadMs) };
   }
 
   appendAges(): AppendAge[] {
-    const now = this.state.context.clock.now();
-    return this.#appendTimes.map(([from, to, first, last]) => ({
-      from,
-      to,
-      oldestMs: now - first,
-      newestMs: now - last,
-    }));
+    return this.#needs.appendTimes.ages(this.#needs.clock.now());
   }
 
   adoptAppendAges(ages: readonly AppendAge[] | undefined): void {
-    if (!ages) return forgetFrom(this.#appendTimes, this.endOffset);
-    const now = this.state.context.clock.now();
-    const runs = ages.map(({ from, to, oldestMs, newestMs }): AppendRun => [from, to, now - oldestMs, now - newestMs]);
-    this.#appendTimes.splice(0, Infinity, ...runs.slice(-MAX_APPEND_RUNS));
+    const { appendTimes, clock } = this.#needs;
+    if (ages) appendTimes.adopt(ages, clock.now());
+    else appendTimes.forgetFrom(this.endOffset);
   }
 
   /** The segments' summaries were made from their batches, so none needs reading again. */
-  scanEpochs(): Promise<{ epoch: number; startOffset: number }[]> {
-    const starts: { epoch: number; startOffset: number }[] = [];
-    for (const { summary } of this.state.segments.all) {
-      for (const [epoch, startOffset] of summary.epochs) {
-        if (starts.at(-1)?.epoch !== epoch) starts.push({ epoch, startOffset });
-      }
-    }
-    return Promise.resolve(starts);
+  scanEpochs(): ReturnType<Log['scanEpochs']> {
+    const all = this.#needs.segments.summaries.flatMap(({ epochs }) => epochs);
+    const starts = all.filter(([epoch], index) => all[index - 1]?.[0] !== epoch);
+    return Promise.resolve(starts.map(([epoch, startOffset]) => ({ epoch, startOffset })));
   }
 
   commit(offset: number): void {
-    this.#raise('highWatermark', Math.min(offset, this.writtenOffset));
+    this.#needs.offsets.commit(Math.min(offset, this.writtenOffset));
   }
 
   ages(): Ages {
-    const { context, marks, segments, settings } = this.state;
-    const { clock, tunables } = context;
-    const { highWatermark, cleanings } = marks;
+    const { clock, progress, segments, tunables } = this.#needs;
+    const { settings, highWatermark } = this;
     const time = { now: clock.now(), receipt: clock.receipt, maxFutureMs: tunables.maxFutureMs };
-    return agesOf(segments.all, { settings, highWatermark, cleanings, ...time });
+    return agesOf(segments.all, { settings, highWatermark, cleanings: progress.stored.cleanings, ...time });
   }
 
   allowCompaction(offset: number): void {
-    this.state.compactionLimit = offset;
+    this.#needs.progress.allowCompaction(offset);
   }
 
   allowTombstoneRemoval(offset: number): void {
-    if (offset < this.state.tombstoneLimit) this.state.compaction?.abort();
-    this.state.tombstoneLimit = offset;
+    this.#needs.progress.allowTombstoneRemoval(offset);
   }
 
   advanceStart(offset: number): void {
-    this.#raise('startOffset', Math.min(offset, this.highWatermark));
+    this.#needs.offsets.advanceStart(offset);
   }
 
   truncate(offset: number): Promise<void> {
-    return this.#cut(async (state) => {
-      if (offset >= this.endOffset) return;
-      const { index, kept, endOffset } = await this.#reader.planTruncation(offset);
-      await state.cut(index, kept, endOffset);
-    });
+    return this.#needs.truncator.truncate(offset);
   }
 
   restartAt(offset: number): Promise<void> {
-    return this.#cut(async (state) => {
-      Object.assign(state.marks, { startOffset: offset, highWatermark: offset, compactedOffset: 0, cleanings: [] });
-      state.tombstoneLimit = 0;
-      state.producers.truncate(0);
-      await state.cut(0, undefined, offset);
-      state.progressed();
-    });
+    return this.#needs.truncator.restartAt(offset);
   }
 
   get producersForgottenAgoMs(): number | undefined {
-    return this.state.producers.forgottenAgoMs;
+    return this.#needs.producers.forgottenAgoMs;
   }
 
   exportProducers(offset: number, most?: number): Uint8Array {
-    const { producers } = this.state;
+    const { producers } = this.#needs;
     return most === undefined ? producers.export(offset) : producers.exportLatest(offset, most);
   }
 
   async importProducers(exported: Uint8Array, forgottenAgoMs?: number): Promise<void> {
-    const { state } = this;
-    await state.exclusively(() => {
-      state.producers.import(exported, this.endOffset);
-      state.producers.noteForgotten(forgottenAgoMs);
-      return state.checkpoint('both');
+    const { checkpointer, lifecycle, producers } = this.#needs;
+    await lifecycle.exclusively(() => {
+      producers.import(exported, this.endOffset);
+      producers.noteForgotten(forgottenAgoMs);
+      return checkpointer.save('both');
     });
   }
 
-  async saveReplicaState(text: string): Promise<void> {
-    const { state } = this;
-    await this.#replicaSaves.run(async () => {
-      const { path, space } = state.context;
-      state.assertUsable();
-      try {
-        await space.withReserve(() => this.#replicaFile.save(JSON.stringify(text)));
-      } catch (error) {
-        throw state.fail(storageError(path, error));
-      }
-      this.replicaState = text;
-    });
-    // Until now, every opening had to report the tail again: replication had not stored what follows from it.
-    if (state.marks.tail === 'whole') return;
-    state.marks.tail = 'whole';
-    await state.exclusively(() => state.checkpoint('one')).catch(unlessFull);
+  get replicaState(): string | undefined {
+    return this.#needs.replicaFile.text;
+  }
+
+  saveReplicaState(text: string): Promise<void> {
+    return this.#needs.replicaFile.save(text);
+  }
+
+  get closing(): Promise<void> | undefined {
+    return this.#closing;
   }
 
   close(): Promise<void> {
-    return (this.closing ??= this.#close());
+    return (this.#closing ??= this.#close());
   }
 
   /** Lets go of everything without storing anything. */
   async abandon(): Promise<void> {
-    const { state } = this;
-    state.reporting = false;
-    state.stop(closedError(state.context.name));
-    await Promise.all([state.idle(), this.#replicaSaves.idle(), state.writer.close()]);
-    state.segments.retireAll();
-    state.context.producerBudget.leave(state.producers);
-    await state.context.files.settled();
-    await this.onClose();
+    const { files, lifecycle, producers, replicaFile, segments, writer } = this.#needs;
+    lifecycle.close();
+    await Promise.all([lifecycle.idle(), replicaFile.idle(), writer.close()]);
+    segments.retireAll();
+    producers.leave();
+    await files.settled();
+    await this.#needs.onClosed();
   }
 
   async #close(): Promise<void> {
-    const { state } = this;
-    state.compaction?.abort();
+    const { checkpointer, lifecycle, progress, replicaFile } = this.#needs;
+    progress.abort();
     try {
-      await this.#replicaSaves.idle();
-      await state.idle();
-      if (state.stopped) return;
-      await state.exclusively(async () => {
-        await state.writer.sync();
-        if (state.segments.changed || state.halfSaved) await state.checkpoint('both').catch(unlessFull);
-      });
+      await replicaFile.idle();
+      await lifecycle.idle();
+      if (!lifecycle.stopped) await lifecycle.exclusively(() => checkpointer.saveToClose());
     } finally {
       await this.abandon();
     }
   }
 
-  #raise(mark: 'highWatermark' | 'startOffset', offset: number): void {
-    const { marks, segments } = this.state;
-    if (offset <= marks[mark]) return;
-    marks[mark] = offset;
-    segments.changed = true;
-  }
-
   #assertAppendable(): void {
-    const { name } = this.state.context;
-    this.state.assertUsable();
-    if (this.closing) throw closedError(name);
-    if (this.#cuts > 0) throw new LogtopicError('INTERNAL', `${name} was appended to while it was being truncated.`);
+    const { lifecycle, name, truncator } = this.#needs;
+    lifecycle.assertUsable();
+    if (this.#closing) throw closedError(name);
+    if (truncator.busy) throw new LogtopicError('INTERNAL', `${name} was appended to while it was being truncated.`);
   }
 
-  #admit(bytes: number, owed = false): void {
-    const { context, identity, writer } = this.state;
-    if (writer.queuedBytes > context.tunables.maxQueuedBytes) {
-      const message = `The disk is ${writer.queuedBytes} bytes behind on ${context.name}. Try again shortly.`;
-      throw new LogtopicError('OVERLOADED', message);
-    }
-    context.space.admit(identity.topic, bytes, owed);
-  }
-
-  #rollIfDue(now: number): void {
-    if (isDueToRoll(this.state.segments.active, this.state.settings, now)) this.state.roll();
-  }
-
-  #queue(bytes: Uint8Array, now: number): void {
-    const { state } = this;
-    let segment = state.segments.active;
-    const baseOffset = batch.baseOffset(bytes);
-    const wasSparse = segment.summary.sparse;
-    const gap = baseOffset - segment.endOffset;
-    if (gap >= WIDE_GAP) {
-      Object.assign(segment.summary, { endOffset: baseOffset, sparse: true });
-      segment = state.roll();
-      segment.summary.sparse = true;
-    } else if (segment.size > 0) {
-      const tooLarge = segment.size + bytes.length > Math.min(state.segmentBytes, MAX_SEGMENT_SPAN);
-      if (tooLarge || batch.endOffset(bytes) - segment.baseOffset > MAX_SEGMENT_SPAN) segment = state.roll();
-    }
-    const hasFirstGap = gap > 0 && (segment.size === 0 || !wasSparse);
-    if (segment.size === 0) segment.summary.firstAppendTime = now;
-    segment.summary.appendTime = Math.max(segment.summary.appendTime, now);
-    segment.addRecent(bytes, state.context.tunables.indexIntervalBytes);
-    noteAppend(this.#appendTimes, baseOffset, segment.endOffset, now);
-    state.producers.record(bytes);
-    state.segments.changed = true;
-    state.writer.push(segment, bytes, hasFirstGap);
-  }
-
-  /** Runs a job that moves the end of the log, once all that was appended is synced. */
-  async #cut(job: (state: LogState) => Promise<void>): Promise<void> {
-    const { state } = this;
-    this.#cuts++;
-    try {
-      await state.exclusively(async () => {
-        await state.writer.sync();
-        await job(state);
-      });
-    } finally {
-      this.#cuts--;
-    }
+  #store(bytes: Uint8Array, now: number): void {
+    const { appendTimes, producers, space, writer } = this.#needs;
+    writer.append(bytes, now, segmentBytesOn(space.totalBytes, this.#settings));
+    appendTimes.note(batch.baseOffset(bytes), this.endOffset, now);
+    producers.record(bytes);
   }
 }

@@ -44,9 +44,11 @@ export interface File {
   close(): Promise<void>;
 }
 
+export type ReadableFile = Pick<File, 'descriptor' | 'read' | 'size' | 'dropCache'>;
+
 /** A run of a file's bytes on its way to a reader. The file stays open, even if deleted, until `release`. */
 export interface FileSlice {
-  readonly file: File;
+  readonly file: ReadableFile;
   readonly position: number;
   readonly size: number;
   /** It lies behind the part of the log that the cache is sized for: once sent, its pages should be dropped. */

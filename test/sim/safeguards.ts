@@ -34,7 +34,7 @@ export const SAFEGUARDS: Safeguard[] = [
   {
     name: 'fsync before the acknowledgement',
     file: 'broker/log/write/segment-writer.ts',
-    find: 'await this.#lease!.file.sync();',
+    find: 'await syncer.sync(this.#lease!.file);',
     replace: '',
   },
   {

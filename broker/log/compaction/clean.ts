@@ -1,12 +1,13 @@
 import * as batch from '../../../protocol/records/batch.ts';
-import type { Clock } from '../../../util/clock.ts';
 import { hasCode } from '../../../protocol/errors.ts';
 import { filterBatch, RecordCursor } from '../../../protocol/records/records.ts';
 import type { Disk } from '../../system/disk.ts';
+import type { System } from '../../system/system.ts';
 import { CleanedFile } from './cleaned-file.ts';
-import type { CleanHooks, CleanJob, CleanOutcome } from './cleaner.ts';
+import type { CleanHooks, CleanJob, CleanOutcome, CleanSource } from './cleaner.ts';
 import { planFor } from '../recovery/inspection.ts';
-import { isUnreadable, MAX_SEGMENT_SPAN, openExisting, segmentPath, SPILL_FILE } from '../directory/layout.ts';
+import { CLEANED_FILE, isUnreadable, MAX_SEGMENT_SPAN, openExisting } from '../directory/layout.ts';
+import { segmentPath, SPILL_FILE } from '../directory/layout.ts';
 import { pacer } from '../../../util/pacer.ts';
 import { scan } from '../recovery/scanner.ts';
 import { addToDigest } from '../segment/segment.ts';
@@ -14,9 +15,7 @@ import type { SegmentSummary } from '../segment/segment.ts';
 import { Survivors } from './survivors.ts';
 
 /** A segment to clean, and what the first reading found. */
-interface Source {
-  readonly summary: SegmentSummary;
-  readonly old: boolean;
+interface Source extends CleanSource {
   /** The number of its first record, and how many it has. */
   readonly first: number;
   records: number;
@@ -36,7 +35,7 @@ class DamageFound extends Error {
 
 /** Reads the job's segments once to find each key's newest record, and again to rewrite those that need it. */
 export async function clean(
-  system: { readonly disk: Disk; readonly clock: Clock },
+  system: Pick<System, 'disk' | 'clock'>,
   job: CleanJob,
   hooks: CleanHooks,
 ): Promise<CleanOutcome> {
@@ -60,7 +59,7 @@ class Pass {
   #output: CleanedFile | undefined;
   #tombstonesBelow: number;
 
-  constructor({ disk, clock }: { disk: Disk; clock: Clock }, job: CleanJob, { signal, swap }: CleanHooks) {
+  constructor({ disk, clock }: Pick<System, 'disk' | 'clock'>, job: CleanJob, { signal, swap }: CleanHooks) {
     this.#disk = disk;
     this.#job = job;
     this.#swap = swap;
@@ -109,7 +108,8 @@ class Pass {
         untouched.push([summary.baseOffset, source.tombstoneOffset]);
         continue;
       }
-      this.#output ??= await CleanedFile.create(this.#disk, this.#job, source, this.#pace);
+      const path = `${this.#job.path}/${CLEANED_FILE}`;
+      this.#output ??= new CleanedFile(await this.#disk.open(path, 'create'), this.#job, source, this.#pace);
       await this.#copy(source, this.#output);
     }
     await this.#finishOutput();

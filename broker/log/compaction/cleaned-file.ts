@@ -1,9 +1,11 @@
 import * as batch from '../../../protocol/records/batch.ts';
-import type { Disk, File } from '../../system/disk.ts';
-import type { Cleaned, CleanJob } from './cleaner.ts';
-import { CLEANED_FILE } from '../directory/layout.ts';
-import { Segment } from '../segment/segment.ts';
+import type { File } from '../../system/disk.ts';
+import type { Cleaned, CleanJob, CleanSource } from './cleaner.ts';
+import { SegmentIndex } from '../segment/segment-index.ts';
+import { emptySummary, Segment } from '../segment/segment.ts';
 import type { SegmentSummary } from '../segment/segment.ts';
+
+type Pace = (bytes: number) => Promise<void>;
 
 const WRITE_BYTES = 512 * 1024;
 /** Small syncs along the way, since one large one would hold up the syncs that producers wait for. */
@@ -11,9 +13,11 @@ const SYNC_BYTES = 2 * 1024 * 1024;
 
 /** The scratch file that takes what survives of some neighbouring segments. */
 export class CleanedFile {
+  /** So far. Its `endOffset` is that of its last batch; `reach` gives that of its sources. */
+  readonly summary: SegmentSummary;
   readonly #file: File;
   readonly #job: CleanJob;
-  readonly #pace: (bytes: number) => Promise<void>;
+  readonly #pace: Pace;
   readonly #segment: Segment;
   #parts: Uint8Array[] = [];
   #written = 0;
@@ -21,36 +25,16 @@ export class CleanedFile {
   /** The last batch, if it is empty. It stays only if none follows, to carry a reader on to the next segment. */
   #trailer: Uint8Array | undefined;
   #endOffset: number;
-  /** Whether it lies behind what the page cache is for. */
   readonly #old: boolean;
 
-  private constructor(
-    file: File,
-    job: CleanJob,
-    { summary: first, old }: CleanJob['segments'][number],
-    pace: (bytes: number) => Promise<void>,
-  ) {
+  constructor(file: File, job: CleanJob, { summary: first, old }: CleanSource, pace: Pace) {
     this.#old = old;
     this.#file = file;
     this.#job = job;
     this.#pace = pace;
-    this.#segment = Segment.empty(first.baseOffset, first.firstAppendTime);
-    this.#segment.summary.sparse = true;
+    this.summary = { ...emptySummary(first.baseOffset, first.firstAppendTime), sparse: true };
+    this.#segment = new Segment(this.summary, new SegmentIndex(first.baseOffset));
     this.#endOffset = first.baseOffset;
-  }
-
-  static async create(
-    disk: Disk,
-    job: CleanJob,
-    first: CleanJob['segments'][number],
-    pace: (bytes: number) => Promise<void>,
-  ): Promise<CleanedFile> {
-    return new CleanedFile(await disk.open(`${job.path}/${CLEANED_FILE}`, 'create'), job, first, pace);
-  }
-
-  /** So far. Its `endOffset` is that of its last batch; `reach` gives that of its sources. */
-  get summary(): SegmentSummary {
-    return this.#segment.summary;
   }
 
   get reach(): SegmentSummary {
@@ -68,7 +52,7 @@ export class CleanedFile {
   /** After the last batch of each source. */
   absorb(source: SegmentSummary): void {
     this.#endOffset = source.endOffset;
-    this.summary.appendTime = Math.max(this.summary.appendTime, source.appendTime);
+    this.#segment.noteAppendTime(source.appendTime);
   }
 
   async finish(): Promise<Cleaned> {

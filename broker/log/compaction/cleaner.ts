@@ -1,11 +1,17 @@
 import type { SegmentSummary } from '../segment/segment.ts';
 
+export interface CleanSource {
+  readonly summary: SegmentSummary;
+  /** Whether it lies behind what the page cache is for. */
+  readonly old: boolean;
+}
+
 /** One compaction of one log. Plain data, so that it can go to another thread. */
 export interface CleanJob {
   /** The log's directory. */
   readonly path: string;
-  /** Closed, committed and whole, in order. `old` ones lie behind what the page cache is for. */
-  readonly segments: readonly { readonly summary: SegmentSummary; readonly old: boolean }[];
+  /** Closed, committed and whole, in order. */
+  readonly segments: readonly CleanSource[];
   /** Tombstones below it are dropped. */
   readonly tombstonesBelow: number;
   /** Neighbours are merged up to this size, if their appends lie within `mergeMs` of each other. */

@@ -1,22 +1,29 @@
-import type { System } from '../../system/system.ts';
-import { clean } from './clean.ts';
-import type { Cleaned, Cleaner, CleanJob, CleanOutcome } from './cleaner.ts';
-import { addCleaning, dirtyBytesOf, planCompaction, rollsToCompact } from './compaction-plan.ts';
-import type { CompactionPlan, Pressure } from './compaction-plan.ts';
+import type { Given } from '../parts.ts';
 import { CLEANED_FILE, createEmpty, segmentPath, SPILL_FILE } from '../directory/layout.ts';
-import type { LogState } from '../state/log-state.ts';
+import { segmentBytesOn } from '../directory/space-plan.ts';
 import { compacts, retentionMsOf } from '../retention/retention.ts';
 import { SegmentIndex } from '../segment/segment-index.ts';
 import { Segment } from '../segment/segment.ts';
+import type { Cleaned, Cleaner, CleanJob, CleanOutcome } from './cleaner.ts';
+import { dirtyBytesOf, planCompaction, rollsToCompact } from './compaction-plan.ts';
+import type { CompactionPlan, Pressure } from './compaction-plan.ts';
 
-export function inProcessCleaner(system: Pick<System, 'disk' | 'clock'>): Cleaner {
-  return { run: (job, hooks) => clean(system, job, hooks), close: () => Promise.resolve() };
-}
+type Needs = Given<
+  'clock' | 'disk' | 'identity' | 'logger' | 'meter' | 'name' | 'path' | 'settings' | 'space' | 'tunables',
+  {
+    access: 'check';
+    checkpointer: 'changeFiles' | 'save';
+    lifecycle: 'exclusively' | 'fail' | 'stopped';
+    offsets: 'startOffset' | 'highWatermark';
+    progress: 'advance' | 'begin' | 'end' | 'limits' | 'signal' | 'stored';
+    segments: 'active' | 'all' | 'at' | 'bytesAfter' | 'indexOf' | 'replace';
+    writer: 'roll' | 'sync' | 'syncedOffset';
+  }
+> & { readonly cleaner: Cleaner };
 
 /** One log's side of compaction: it decides when, hands the job to the cleaner, and swaps in what comes back. */
 export class Compaction {
-  readonly #state: LogState;
-  readonly #cleaner: Cleaner;
+  readonly #needs: Needs;
   #running: Promise<void> | undefined;
   #retryAt = -Infinity;
   /** Until then, pressure starts no compaction for a few new bytes, such as the trickle of groups' commits. */
@@ -25,9 +32,8 @@ export class Compaction {
   #rolled = false;
   #reclaimedBytes = 0;
 
-  constructor(state: LogState, cleaner: Cleaner) {
-    this.#state = state;
-    this.#cleaner = cleaner;
+  constructor(needs: Needs) {
+    this.#needs = needs;
   }
 
   isDue(): boolean {
@@ -46,70 +52,75 @@ export class Compaction {
     await this.#running;
   }
 
+  get isRunning(): boolean {
+    return this.#needs.progress.signal !== undefined;
+  }
+
   /** What the compaction under way takes of the volume. */
   async scratchBytes(): Promise<number> {
-    const { disk, path } = this.#state.context;
+    const { disk, path } = this.#needs;
     return ((await disk.size(`${path}/${CLEANED_FILE}`)) ?? 0) + ((await disk.size(`${path}/${SPILL_FILE}`)) ?? 0);
   }
 
   get #mayRun(): boolean {
-    const { context, settings, stopped } = this.#state;
-    return compacts(settings) && !stopped && context.clock.elapsed() >= this.#retryAt;
+    const { clock, lifecycle, settings } = this.#needs;
+    return compacts(settings()) && !lifecycle.stopped && clock.elapsed() >= this.#retryAt;
   }
 
   get #pressure(): Pressure {
-    const { context, identity, marks, segments } = this.#state;
-    const { clock, space } = context;
+    const { clock, identity, progress, segments, space } = this.#needs;
     const full = space.refuses(identity.topic);
     if (!full && !space.pressed) return 'none';
-    const few = dirtyBytesOf(segments.all, marks.compactedOffset) < space.minFreeBytes / 8;
+    const few = dirtyBytesOf(segments.all, progress.stored.compactedOffset) < space.minFreeBytes / 8;
     if (few && clock.elapsed() < this.#restsUntil) return 'none';
     return full ? 'full' : 'pressed';
   }
 
   #rollIsDue(): boolean {
-    const { segments, marks } = this.#state;
-    return this.#mayRun && !this.#rolled && rollsToCompact(segments.all, marks.compactedOffset, this.#pressure);
+    const { progress, segments } = this.#needs;
+    const { compactedOffset } = progress.stored;
+    return this.#mayRun && !this.#rolled && rollsToCompact(segments.all, compactedOffset, this.#pressure);
   }
 
   #roll(): Promise<void> {
-    const state = this.#state;
+    const { lifecycle, segments, writer } = this.#needs;
     this.#rolled = true;
-    return state.exclusively(() => {
-      if (state.segments.active.size > 0) state.roll();
-      return state.writer.sync();
+    return lifecycle.exclusively(() => {
+      if (segments.active.size > 0) writer.roll();
+      return writer.sync();
     });
   }
 
   #plan(): CompactionPlan | undefined {
-    const state = this.#state;
-    const { context, settings, marks, segments } = state;
     if (!this.#mayRun) return undefined;
-    const agedOffset = settings.minCompactionLagMs > 0 ? state.compactionLimit : Infinity;
+    const { clock, offsets, progress, segments, writer } = this.#needs;
+    const { agedOffset, tombstoneLimit } = progress.limits;
+    const settings = this.#needs.settings();
+    const lagLimit = settings.minCompactionLagMs > 0 ? agedOffset : Infinity;
     return planCompaction(segments.all, {
-      ...marks,
+      ...progress.stored,
       settings,
       pressure: this.#pressure,
-      now: context.clock.now(),
-      safeOffset: Math.min(marks.highWatermark, state.writer.syncedOffset, agedOffset),
-      tombstoneLimit: Math.min(state.tombstoneLimit, state.cleanedOffset),
+      now: clock.now(),
+      startOffset: offsets.startOffset,
+      safeOffset: Math.min(offsets.highWatermark, writer.syncedOffset, lagLimit),
+      tombstoneLimit,
     });
   }
 
   /** Never rejects. */
   async #run(plan: CompactionPlan): Promise<void> {
-    const state = this.#state;
-    const { clock, disk, logger, meter, name, path, tunables } = state.context;
-    const { signal } = (state.compaction = new AbortController());
+    const { cleaner, clock, disk, identity, lifecycle, logger, meter, name, path, progress, tunables } = this.#needs;
+    const signal = progress.begin();
     const started = clock.elapsed();
     const report = (outcome: 'done' | 'failed'): void =>
-      meter.compacted(state.identity.topic, outcome, this.#reclaimedBytes, (clock.elapsed() - started) / 1000);
+      meter.compacted(identity.topic, outcome, this.#reclaimedBytes, (clock.elapsed() - started) / 1000);
     this.#reclaimedBytes = 0;
     try {
-      const swap = (cleaned: Cleaned): Promise<void> => state.exclusively(() => this.#swap(cleaned, plan, signal));
-      const outcome = await this.#cleaner.run(this.#job(plan), { signal, swap });
+      const swap = (cleaned: Cleaned): Promise<void> => lifecycle.exclusively(() => this.#swap(cleaned, plan, signal));
+      const outcome = await cleaner.run(this.#job(plan), { signal, swap });
       if (outcome.kind === 'damaged') await this.#checkDamage(outcome.baseOffset, signal);
-      else await state.exclusively(() => this.#finish(plan, outcome, signal));
+      else await lifecycle.exclusively(() => this.#finish(plan, outcome, signal));
       report('done');
       this.#rolled = false;
       this.#restsUntil = clock.elapsed() + tunables.compactionRetryMs;
@@ -120,24 +131,24 @@ export class Compaction {
         report('failed');
       }
       // After a failure in mid-swap, the next start needs the cleaned file.
-      for (const scratch of state.stopped ? [] : [CLEANED_FILE, SPILL_FILE]) {
-        await disk.remove(`${path}/${scratch}`).catch((error: unknown) => state.fail(error));
+      for (const scratch of lifecycle.stopped ? [] : [CLEANED_FILE, SPILL_FILE]) {
+        await disk.remove(`${path}/${scratch}`).catch((error: unknown) => lifecycle.fail(error));
       }
     } finally {
-      state.compaction = undefined;
+      progress.end();
     }
   }
 
-  #job({ segments, tombstonesBelow }: CompactionPlan): CleanJob {
-    const state = this.#state;
-    const { settings } = state;
-    const { path, tunables } = state.context;
+  #job(plan: CompactionPlan): CleanJob {
+    const { path, segments, space, tunables } = this.#needs;
+    const settings = this.#needs.settings();
+    const isOld = (segment: Segment): boolean => segments.bytesAfter(segment) > settings.cacheBytes;
     const retentionMs = retentionMsOf(settings);
     return {
       path,
-      segments: segments.map((segment) => ({ summary: { ...segment.summary }, old: state.isOld(segment) })),
-      tombstonesBelow,
-      segmentBytes: state.segmentBytes,
+      segments: plan.segments.map((segment) => ({ summary: { ...segment.summary }, old: isOld(segment) })),
+      tombstonesBelow: plan.tombstonesBelow,
+      segmentBytes: segmentBytesOn(space.totalBytes, settings),
       // A segment expires by its newest record, so merging must not keep old ones much longer than rolling would.
       mergeMs: retentionMs === Infinity ? Infinity : Math.min(settings.segmentMs, retentionMs),
       indexIntervalBytes: tunables.indexIntervalBytes,
@@ -148,14 +159,13 @@ export class Compaction {
 
   async #checkDamage(baseOffset: number, signal: AbortSignal): Promise<never> {
     signal.throwIfAborted();
-    const { access, segments } = this.#state;
+    const { access, segments } = this.#needs;
     await access.check(segments.at(baseOffset));
     throw new Error(`The segment at offset ${baseOffset} is damaged; the next compaction leaves it as it is`);
   }
 
   async #swap({ summary, index }: Cleaned, plan: CompactionPlan, signal: AbortSignal): Promise<void> {
-    const state = this.#state;
-    const { disk, path } = state.context;
+    const { checkpointer, disk, path, segments } = this.#needs;
     const { baseOffset, endOffset } = summary;
     signal.throwIfAborted();
     const sources = plan.segments.filter((each) => each.baseOffset >= baseOffset && each.baseOffset < endOffset);
@@ -167,23 +177,16 @@ export class Compaction {
       throw new Error('A segment was found damaged while it was being compacted');
     }
     const cleaned = new Segment(summary, SegmentIndex.unsaved(baseOffset, index));
-    state.segments.replace(state.segments.indexOf(baseOffset), sources.length, [cleaned]);
-    await state.change({ kind: 'swap', baseOffset, endOffset }, [cleaned]);
+    segments.replace(segments.indexOf(baseOffset), sources.length, [cleaned]);
+    await checkpointer.changeFiles({ kind: 'swap', baseOffset, endOffset }, [cleaned]);
     this.#reclaimedBytes += Math.max(0, sources.reduce((sum, source) => sum + source.size, 0) - summary.size);
   }
 
   async #finish(plan: CompactionPlan, outcome: CleanOutcome & { kind: 'done' }, signal: AbortSignal): Promise<void> {
+    const { checkpointer, clock, progress, segments, settings } = this.#needs;
     signal.throwIfAborted();
-    const state = this.#state;
-    const { marks, segments, settings } = state;
-    for (const [baseOffset, tombstone] of outcome.tombstones)
-      segments.at(baseOffset).summary.tombstoneOffset = tombstone;
-    marks.compactedOffset = Math.max(marks.compactedOffset, plan.endOffset);
-    const cleaning = {
-      offset: Math.min(marks.compactedOffset, segments.uncleanedOffset),
-      time: state.context.clock.now(),
-    };
-    marks.cleanings = addCleaning(marks.cleanings, cleaning, settings.tombstoneRetentionMs);
-    await state.checkpoint('both');
+    for (const [baseOffset, tombstone] of outcome.tombstones) segments.at(baseOffset).noteFirstTombstone(tombstone);
+    progress.advance({ offset: plan.endOffset, time: clock.now() }, settings().tombstoneRetentionMs);
+    await checkpointer.save('both');
   }
 }

@@ -2,9 +2,10 @@ import type { Timer } from '../../../util/clock.ts';
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { Meter } from '../../system/meter.ts';
 import type { System } from '../../system/system.ts';
+import type { OpenLog } from '../assemble.ts';
 import { AgeClock } from '../retention/age-clock.ts';
 import type { Cleaner } from '../compaction/cleaner.ts';
-import { Compaction, inProcessCleaner } from '../compaction/compaction.ts';
+import { clean } from '../compaction/clean.ts';
 import type { DirectoryContext } from '../context.ts';
 import { FilePool } from '../segment/file-pool.ts';
 import { beginRemoval, finishRemoval, listLogs, logName, readLogIdentity } from './identity.ts';
@@ -12,17 +13,16 @@ import { IndexCache } from '../segment/index-cache.ts';
 import { LOCK_FILE, REMOVING_FILE, storageError } from './layout.ts';
 import type { Log, LogDirectory, LogEvents, LogIdentity, LogSettings } from '../log.ts';
 import { openLog } from '../recovery/open-log.ts';
-import type { PartitionLog } from '../partition-log.ts';
 import { patientDisk } from './patient-disk.ts';
 import { ProducerBudget } from '../producers/producer-budget.ts';
-import { Rereading } from '../read/rereading.ts';
 import { inProcessScanThread, ScanScheduler } from '../scan/scan-scheduler.ts';
 import type { ScanThread } from '../scan/scan-scheduler.ts';
-import { scrubRound } from '../recovery/scrub.ts';
+import { Scrubber } from '../recovery/scrubber.ts';
 import { Space } from './space.ts';
 import { DEFAULT_TUNABLES } from '../tunables.ts';
 import type { LogTunables } from '../tunables.ts';
-import { Upkeep } from '../retention/upkeep.ts';
+import { syncEachFile } from '../write/syncer.ts';
+import type { Syncer } from '../write/syncer.ts';
 
 export interface LogDirectoryOptions extends Partial<LogTunables> {
   /** It must exist. */
@@ -33,15 +33,23 @@ export interface LogDirectoryOptions extends Partial<LogTunables> {
   readonly cleaner?: Cleaner;
   /** Where large batches are inflated. By default in this thread; a broker passes `workerScanThread()`. */
   readonly scanThread?: ScanThread;
+  readonly syncer?: Syncer;
 }
 
 /** Rejects with DATA_LOCKED if another broker has the directory open. */
 export async function openLogDirectory(options: LogDirectoryOptions): Promise<LogDirectory> {
-  const { path, system, meter, cleaner = inProcessCleaner(system), scanThread, ...overrides } = options;
+  const {
+    path,
+    system,
+    meter,
+    cleaner = inProcessCleaner(system),
+    scanThread,
+    syncer = syncEachFile,
+    ...overrides
+  } = options;
   const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
   const tunables: LogTunables = { ...DEFAULT_TUNABLES, ...Object.fromEntries(given) };
-  const { disk, logger, random, bootId } = system;
-  const lock = await disk.lock(`${path}/${LOCK_FILE}`).catch((error: unknown) => {
+  const lock = await system.disk.lock(`${path}/${LOCK_FILE}`).catch((error: unknown) => {
     throw storageError(path, error);
   });
   if (!lock) {
@@ -67,28 +75,12 @@ export async function openLogDirectory(options: LogDirectoryOptions): Promise<Lo
     hastyDisk: patientDisk(system, { shed, giveUp: AbortSignal.abort() }),
   };
   const files = new FilePool(disks.disk, tunables.maxOpenFiles);
-  const context = {
-    ...disks,
-    clock,
-    logger,
-    random,
-    bootId,
-    meter,
-    tunables,
-    space,
-    files,
-    indexes,
-    scans,
-    producerBudget,
-  };
+  const context = { ...system, ...disks, clock, syncer, meter, tunables, space, files, indexes, scans, producerBudget };
   return new Directory(path, context, { cleaner, lock, stop });
 }
 
-interface OpenLog {
-  readonly log: PartitionLog;
-  readonly upkeep: Upkeep;
-  readonly compaction: Compaction;
-  readonly rereading: Rereading;
+function inProcessCleaner(system: System): Cleaner {
+  return { run: (job, hooks) => clean(system, job, hooks), close: () => Promise.resolve() };
 }
 
 interface Parts {
@@ -139,16 +131,13 @@ class Directory implements LogDirectory {
 
   open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log> {
     return this.#withClosedLog(identity, async (name, path) => {
-      const log = await openLog({ ...this.#context, name, path }, { dataPath: this.#path, identity, settings, events });
-      const compaction = new Compaction(log.state, this.#cleaner);
-      this.#logs.set(name, { log, compaction, upkeep: new Upkeep(log.state), rereading: new Rereading(log.state) });
-      log.onClose = async () => {
-        await compaction.idle();
-        this.#logs.delete(name);
-      };
-      log.state.reporting = true;
+      const { topic, topicId, partition } = identity;
+      const context = { ...this.#context, identity: { topic, topicId, partition }, name, path };
+      const onClosed = (): void => void this.#logs.delete(name);
+      const open = await openLog(context, { dataPath: this.#path, settings, events, cleaner: this.#cleaner, onClosed });
+      this.#logs.set(name, open);
       this.#planSpace();
-      return log;
+      return open.log;
     });
   }
 
@@ -220,24 +209,24 @@ class Directory implements LogDirectory {
     this.#planSpace();
     this.#start('measure', () => space.measure(() => this.#scratchBytes()));
     if (clock.saveIsDue) this.#start('clock', () => clock.save());
-    for (const { log } of this.#logs.values()) log.state.producers.expire();
+    for (const { producers } of this.#logs.values()) producers.expire();
     this.#start('upkeep', () => this.#runDue(({ upkeep }) => upkeep));
     this.#start('compact', () => this.#runDue(({ compaction }) => compaction));
-    this.#start('reread', () => this.#runDue(({ rereading }) => rereading));
+    this.#start('reread', () => this.#runDue(({ scrubber }) => scrubber));
     if (clock.elapsed() < this.#scrubDueAt) return;
     this.#start('scrub', async () => {
-      const logs = [...this.#logs.values()].map(({ log }) => log.state);
-      await scrubRound(this.#context, logs, this.#stop.signal);
+      const scrubbers = [...this.#logs.values()].map(({ scrubber }) => scrubber);
+      await Scrubber.round(this.#context, scrubbers, this.#stop.signal);
       this.#scrubDueAt = clock.elapsed() + tunables.scrubRestMs;
     });
   }
 
   #planSpace(): void {
-    this.#context.space.plan([...this.#logs.values()].map(({ log }) => log.state.usage));
+    this.#context.space.plan([...this.#logs.values()].map(({ log }) => log.usage));
   }
 
   async #scratchBytes(): Promise<number> {
-    const compacting = [...this.#logs.values()].find(({ log }) => log.state.compaction);
+    const compacting = [...this.#logs.values()].find(({ compaction }) => compaction.isRunning);
     return (await compacting?.compaction.scratchBytes()) ?? 0;
   }
 

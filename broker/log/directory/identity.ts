@@ -1,7 +1,7 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { Disk } from '../../system/disk.ts';
 import { checkFormat, FORMAT, parseCheckpoint } from '../state/checkpoint.ts';
-import { CHECKPOINT_FILE, CLEANED_FILE, hasErrno, IDENTITY_FILE, NEW_IDENTITY_FILE } from './layout.ts';
+import { CHECKPOINT_FILE, CLEANED_FILE, createEmpty, hasErrno, IDENTITY_FILE, NEW_IDENTITY_FILE } from './layout.ts';
 import { isProducerFile, parseSegmentName, REMOVING_FILE, REPLICA_FILE, SPILL_FILE, withFile } from './layout.ts';
 import type { LogIdentity } from '../log.ts';
 import { MirroredFile, mirrorNames } from '../state/mirrored-file.ts';
@@ -90,7 +90,7 @@ export async function writeIdentity(disk: Disk, path: string, identity: LogIdent
 export async function beginRemoval(disk: Disk, path: string): Promise<void> {
   const hasIdentity = (await disk.size(`${path}/${IDENTITY_FILE}`)) !== undefined;
   if (hasIdentity) await disk.rename(`${path}/${IDENTITY_FILE}`, `${path}/${REMOVING_FILE}`);
-  else await (await disk.open(`${path}/${REMOVING_FILE}`, 'create')).close();
+  else await createEmpty(disk, `${path}/${REMOVING_FILE}`);
 }
 
 /** Leaves only strays, and gives whether there are any. */

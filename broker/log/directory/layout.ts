@@ -96,7 +96,7 @@ export function storageError(path: string, error: unknown): LogtopicError {
     : new LogtopicError('STORAGE_FAILED', `Cannot use ${path}: ${messageOf(error)}. Check its volume.`, options);
 }
 
-export async function withFile<T>(opening: Promise<File>, use: (file: File) => Promise<T>): Promise<T> {
+export async function withFile<T>(opening: File | Promise<File>, use: (file: File) => Promise<T>): Promise<T> {
   const file = await opening;
   try {
     return await use(file);

@@ -10,10 +10,10 @@ import { IDENTITY_FILE, segmentPath, withFile } from './layout.ts';
 import type { SegmentFiles } from './layout.ts';
 import type { OffsetRange } from '../log.ts';
 import { MirroredFile } from '../state/mirrored-file.ts';
-import { WIDE_GAP } from '../recovery/recovery.ts';
 import { scan } from '../recovery/scanner.ts';
 import type { ScannedBatch, ScannedDamage } from '../recovery/scanner.ts';
 import { OFFSET_ENTRY_BYTES, SegmentIndex, TIME_ENTRY_BYTES } from '../segment/segment-index.ts';
+import { WIDE_GAP } from '../segment/segment.ts';
 import type { SegmentSummary } from '../segment/segment.ts';
 import { DEFAULT_TUNABLES } from '../tunables.ts';
 
@@ -157,7 +157,7 @@ class Verifier {
       if (!truncating || stored.next !== undefined) report.damage.push(missing);
       return;
     }
-    await withFile(Promise.resolve(opened), async (file) => {
+    await withFile(opened, async (file) => {
       const size = await file.size();
       report.bytes += size;
       if (summary) {

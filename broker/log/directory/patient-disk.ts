@@ -1,8 +1,10 @@
+import { backoffMs } from '../../../util/backoff.ts';
 import { sleep } from '../../../util/clock.ts';
 import { isOutOfDescriptors } from '../../system/descriptors.ts';
 import type { Disk } from '../../system/disk.ts';
 import type { System } from '../../system/system.ts';
 
+const FIRST_WAIT_MS = 5;
 const LONGEST_WAIT_MS = 200;
 const WARN_EVERY_MS = 60_000;
 
@@ -20,18 +22,19 @@ export interface Patience {
 export function patientDisk({ disk, clock, logger }: System, { shed, giveUp }: Patience): Disk {
   let warnedAt = -Infinity;
   async function patiently<T>(call: () => Promise<T>): Promise<T> {
-    for (let waitMs = 0; ; waitMs = Math.min(2 * waitMs + 5, LONGEST_WAIT_MS)) {
+    for (let retries = 0; ; retries++) {
       try {
         return await call();
       } catch (err) {
-        if (!isOutOfDescriptors(err) || (giveUp.aborted && waitMs > 0)) throw err;
+        if (!isOutOfDescriptors(err) || (giveUp.aborted && retries > 0)) throw err;
         if (clock.elapsed() - warnedAt >= WARN_EVERY_MS) {
           warnedAt = clock.elapsed();
           logger.warn({ err }, 'Out of file descriptors; waiting for some. Raise the limit on open files');
         }
       }
       await shed();
-      if (waitMs > 0) await sleep(clock, waitMs);
+      if (retries > 0)
+        await sleep(clock, backoffMs(retries, FIRST_WAIT_MS, LONGEST_WAIT_MS + FIRST_WAIT_MS) - FIRST_WAIT_MS);
     }
   }
   return {

@@ -1,9 +1,16 @@
 import { readInt32, writeInt32 } from '../../../protocol/bytes.ts';
 import { crc32c } from '../../../protocol/records/crc32c.ts';
 import type { Checkpoint, ProducerFileExtent } from '../state/checkpoint.ts';
-import type { LogContext } from '../context.ts';
+import type { Uses } from '../context.ts';
 import { planFor } from '../recovery/inspection.ts';
-import { isOutOfSpace, isProducerFile, producerFileName, segmentPath, withFile } from '../directory/layout.ts';
+import {
+  hasErrno,
+  isOutOfSpace,
+  isProducerFile,
+  producerFileName,
+  segmentPath,
+  withFile,
+} from '../directory/layout.ts';
 import { endOffsetAt, ENTRY_BYTES } from './producer-table.ts';
 import { below, Producers } from './producers.ts';
 import { scan } from '../recovery/scanner.ts';
@@ -11,6 +18,7 @@ import type { Segment } from '../segment/segment.ts';
 
 const CHUNK_HEADER_BYTES = 8;
 
+type Needs = Uses<'disk' | 'path' | 'tunables'>;
 type Stored = Pick<Checkpoint, 'producers' | 'producerAges' | 'producerFile'>;
 
 export interface ProducerSnapshot {
@@ -30,14 +38,16 @@ export interface ProducerSnapshot {
  * has been truncated within it, the next generation takes its place.
  */
 export class ProducerFile {
-  readonly #context: LogContext;
+  readonly #needs: Needs;
+  readonly #producers: Producers;
   #extent: ProducerFileExtent | undefined;
   #generation = 0;
   /** Generations that a copy of the checkpoint may still name. */
   #replaced: number[] = [];
 
-  constructor(context: LogContext) {
-    this.#context = context;
+  constructor(producers: Producers, needs: Needs) {
+    this.#producers = producers;
+    this.#needs = needs;
   }
 
   /** Whether both copies of the checkpoint should be stored, so that a file can go. */
@@ -45,23 +55,24 @@ export class ProducerFile {
     return this.#replaced.length > 0;
   }
 
-  /** Fills `producers` from the checkpoint. Gives false if those in the file are lost. */
-  async load(checkpoint: Checkpoint | undefined, producers: Producers): Promise<boolean> {
+  /** Fills the producers from the checkpoint. Gives false if those in the file are lost. */
+  async load(checkpoint: Checkpoint | undefined): Promise<boolean> {
     if (!checkpoint) return true;
     const extent = checkpoint.producerFile;
     const older = extent ? await this.#read(extent) : [];
     this.#generation = extent?.generation ?? 0;
     this.#extent = extent;
     if (!older) this.#replace(undefined);
-    producers.restore([...(older ?? []), Buffer.from(checkpoint.producers, 'base64')], checkpoint.producerAges);
+    this.#producers.restore([...(older ?? []), Buffer.from(checkpoint.producers, 'base64')], checkpoint.producerAges);
     return older !== undefined;
   }
 
-  snapshot(producers: Producers): ProducerSnapshot {
+  snapshot(): ProducerSnapshot {
+    const producers = this.#producers;
     producers.expire();
-    const { changedFrom, entries } = producers;
-    producers.changedFrom = Infinity;
-    const most = this.#context.tunables.checkpointProducerEntries;
+    const { entries } = producers;
+    const changedFrom = producers.takeChangedFrom();
+    const most = this.#needs.tunables.checkpointProducerEntries;
     if (this.#extent && (changedFrom === 0 || entries <= most / 2)) this.#replace(undefined);
     if (this.#extent && changedFrom < this.#extent.endOffset)
       this.#extent = { ...this.#extent, endOffset: changedFrom, sealed: true };
@@ -84,7 +95,7 @@ export class ProducerFile {
       try {
         await this.#write(next.generation, chunk, position);
       } catch (error) {
-        if (!grows) await this.#context.disk.remove(this.#path(next.generation));
+        if (!grows) await this.#needs.disk.remove(this.#path(next.generation));
         if (isOutOfSpace(error)) return inline();
         throw error;
       }
@@ -97,7 +108,7 @@ export class ProducerFile {
 
   /** Call it once both copies of the checkpoint are stored. */
   async removeReplaced(): Promise<void> {
-    for (const generation of this.#replaced.splice(0)) await this.#context.disk.remove(this.#path(generation));
+    for (const generation of this.#replaced.splice(0)) await this.#needs.disk.remove(this.#path(generation));
   }
 
   #replace(next: ProducerFileExtent | undefined): void {
@@ -106,11 +117,11 @@ export class ProducerFile {
   }
 
   #path(generation: number): string {
-    return `${this.#context.path}/${producerFileName(generation)}`;
+    return `${this.#needs.path}/${producerFileName(generation)}`;
   }
 
   async #write(generation: number, entries: Uint8Array, position: number): Promise<void> {
-    const { disk, path } = this.#context;
+    const { disk, path } = this.#needs;
     const chunk = new Uint8Array(CHUNK_HEADER_BYTES + entries.length);
     writeInt32(chunk, 4, entries.length);
     chunk.set(entries, CHUNK_HEADER_BYTES);
@@ -123,8 +134,8 @@ export class ProducerFile {
   }
 
   async #read(extent: ProducerFileExtent): Promise<Uint8Array[] | undefined> {
-    const bytes = await this.#context.disk.readFile(this.#path(extent.generation)).catch((error: unknown) => {
-      if ((error as NodeJS.ErrnoException).code !== 'EIO') throw error;
+    const bytes = await this.#needs.disk.readFile(this.#path(extent.generation)).catch((error: unknown) => {
+      if (!hasErrno(error, 'EIO')) throw error;
     });
     if (!bytes || bytes.length < extent.bytes) return undefined;
     const chunks: Uint8Array[] = [];
@@ -146,7 +157,7 @@ export function unnamedProducerFiles(names: readonly string[], checkpoint: Check
 
 /** Makes up for a lost file from the batches that are still there. */
 export async function relearnProducers(
-  context: LogContext,
+  context: Uses<'clock' | 'disk' | 'logger' | 'name' | 'path' | 'producerBudget' | 'tunables'>,
   segments: readonly Segment[],
   producers: Producers,
 ): Promise<void> {

@@ -2,8 +2,8 @@ import * as batch from '../../../protocol/records/batch.ts';
 import { concat } from '../../../protocol/bytes.ts';
 import { LogtopicError } from '../../../protocol/errors.ts';
 import { ArrivalTimes } from '../retention/arrival-times.ts';
-import type { StoredAge } from '../retention/arrival-times.ts';
-import type { DirectoryContext } from '../context.ts';
+import type { ProducerAges } from '../state/checkpoint.ts';
+import type { Uses } from '../context.ts';
 import type { Appended, AppendOptions } from '../log.ts';
 import type { ProducerShare } from './producer-budget.ts';
 import { baseOffsetAt, endOffsetAt, ENTRY_BYTES, ProducerTable, readEntry } from './producer-table.ts';
@@ -13,30 +13,21 @@ const MAX_ENTRIES = 400_000;
 /** For the time that a retry spends on its way, which its sender cannot count. */
 const TRANSIT_MS = 60_000;
 
-/** What a checkpoint holds of producers beside their batches. */
-export interface ProducerAges {
-  readonly ages: readonly StoredAge[];
-  /** Producers whose latest batch ends before it are forgotten. */
-  readonly oldestOffset: number | undefined;
-  readonly forgottenAgoMs: number | undefined;
-}
-
-type Context = Pick<DirectoryContext, 'clock' | 'tunables' | 'producerBudget'>;
+type Needs = Uses<'clock' | 'producerBudget' | 'tunables'>;
 
 /** The latest batches of a log's idempotent producers, and the rules for what each may send next. */
 export class Producers implements ProducerShare {
-  /** The lowest offset at which entries have changed since whoever stores them last reset this. */
-  changedFrom = Infinity;
-  /** No truncation is expected below it. */
-  committedOffset = (): number => Infinity;
-  readonly #context: Context;
+  readonly #needs: Needs;
   readonly #arrivals = new ArrivalTimes();
   #table = new ProducerTable();
   /** No producer that is forgotten wrote after this time. */
   #forgottenAt = -Infinity;
+  #changedFrom = Infinity;
+  /** No truncation is expected below its high watermark. */
+  #log = { highWatermark: Infinity };
 
-  constructor(context: Context) {
-    this.#context = context;
+  constructor(needs: Needs) {
+    this.#needs = needs;
   }
 
   get producers(): number {
@@ -55,6 +46,23 @@ export class Producers implements ProducerShare {
   /** At least this long has passed since any forgotten producer wrote. Absent if none is forgotten. */
   get forgottenAgoMs(): number | undefined {
     return this.#forgottenAt === -Infinity ? undefined : Math.max(0, Math.floor(this.#now() - this.#forgottenAt));
+  }
+
+  /** From now until `leave`, they count against the broker's budget. */
+  join(log: { readonly highWatermark: number }): void {
+    this.#log = log;
+    this.#needs.producerBudget.join(this);
+  }
+
+  leave(): void {
+    this.#needs.producerBudget.leave(this);
+  }
+
+  /** The lowest offset at which entries have changed since the last call. */
+  takeChangedFrom(): number {
+    const offset = this.#changedFrom;
+    this.#changedFrom = Infinity;
+    return offset;
   }
 
   /** Gives the original's offsets for a repeat, and `undefined` for a batch that comes next. Else it throws. */
@@ -89,19 +97,19 @@ export class Producers implements ProducerShare {
     };
     this.#table.add(entry);
     this.#arrivals.note(entry.endOffset, this.#now());
-    this.changedFrom = Math.min(this.changedFrom, entry.baseOffset);
+    this.#changedFrom = Math.min(this.#changedFrom, entry.baseOffset);
     this.#bound();
   }
 
   /** Forgets the producers that have been silent for longer than they are kept. */
   expire(): void {
-    while (this.longestSilenceMs > this.#context.tunables.producerKeepMs) this.forgetQuietest();
+    while (this.longestSilenceMs > this.#needs.tunables.producerKeepMs) this.forgetQuietest();
   }
 
   forgetQuietest(): void {
     this.noteForgotten(this.longestSilenceMs);
     this.#table.forgetOldest();
-    this.#context.producerBudget.shrank(this);
+    this.#needs.producerBudget.shrank(this);
   }
 
   noteForgotten(agoMs: number | undefined): void {
@@ -111,17 +119,17 @@ export class Producers implements ProducerShare {
   thin(): void {
     const { entries, producers } = this;
     const wanted = Math.ceil((entries - producers) / 8);
-    this.#table.dropEarlier(wanted, this.committedOffset());
+    this.#table.dropEarlier(wanted, this.#log.highWatermark);
     this.#table.dropEarlier(wanted - (entries - this.entries), Infinity);
-    this.#context.producerBudget.shrank(this);
+    this.#needs.producerBudget.shrank(this);
   }
 
   /** Forgets the batches from `offset` on. */
   truncate(offset: number): void {
     this.#table.truncate(offset);
     this.#arrivals.truncate(offset);
-    this.changedFrom = Math.min(this.changedFrom, offset);
-    this.#context.producerBudget.shrank(this);
+    this.#changedFrom = Math.min(this.#changedFrom, offset);
+    this.#needs.producerBudget.shrank(this);
   }
 
   /** The batches that end after `from`, up to `to`. */
@@ -153,14 +161,14 @@ export class Producers implements ProducerShare {
     const oldest = stored ? (stored.oldestOffset ?? Infinity) : 0;
     while ((this.#table.oldestOffset ?? Infinity) < oldest) this.#table.forgetOldest();
     this.#bound();
-    this.changedFrom = Infinity;
+    this.#changedFrom = Infinity;
   }
 
   #checkNewcomer(sequence: number, { sentAgoMs, resumes }: AppendOptions): void {
     if (sequence !== 0 && !resumes) throw unknownProducer(sequence);
     if (sentAgoMs !== undefined && this.#forgottenAt >= this.#now() - sentAgoMs - TRANSIT_MS) throw tooLate(sentAgoMs);
-    if (!this.#context.producerBudget.hasRoom(this))
-      throw crowded(this.producers, this.#context.tunables.producerSilenceMs);
+    if (!this.#needs.producerBudget.hasRoom(this))
+      throw crowded(this.producers, this.#needs.tunables.producerSilenceMs);
   }
 
   #merge(parts: readonly Uint8Array[]): void {
@@ -173,16 +181,16 @@ export class Producers implements ProducerShare {
     for (const index of order) this.#table.add(readEntry(bytes, index * ENTRY_BYTES));
     // What comes before a batch that this replica received reached the leader no later, so it may share that time.
     if (order.length > 0) this.#arrivals.note(endOffsetAt(bytes, order.at(-1)! * ENTRY_BYTES), this.#now());
-    this.changedFrom = 0;
+    this.#changedFrom = 0;
   }
 
   #bound(): void {
-    this.#context.producerBudget.grew(this);
+    this.#needs.producerBudget.grew(this);
     while (this.entries > Math.max(MAX_ENTRIES, this.producers)) this.thin();
   }
 
   #now(): number {
-    return this.#context.clock.elapsed();
+    return this.#needs.clock.elapsed();
   }
 }
 

@@ -1,5 +1,5 @@
 import * as batch from '../../../protocol/records/batch.ts';
-import type { File } from '../../system/disk.ts';
+import type { ReadableFile } from '../../system/disk.ts';
 import { planFor } from '../recovery/inspection.ts';
 import { scan } from '../recovery/scanner.ts';
 import type { ScannedBatch } from '../recovery/scanner.ts';
@@ -7,6 +7,8 @@ import { Outdated } from '../segment/segment-access.ts';
 import type { SegmentAccess } from '../segment/segment-access.ts';
 import { firstWhere } from '../segment/segment-index.ts';
 import type { Boundaries, Segment } from '../segment/segment.ts';
+
+type Access = Pick<SegmentAccess, 'check' | 'index'>;
 
 /** Where a walk can start: `offset` is at most that of the batch at `position`. */
 export interface Start {
@@ -33,16 +35,16 @@ export interface Span {
 /** Finds batch boundaries in one open segment, with as little I/O as it can. Any call may throw `Outdated`. */
 export class Locator {
   readonly stretch: Stretch;
-  readonly #access: SegmentAccess;
+  readonly #access: Access;
   readonly #segment: Segment;
-  readonly #file: File;
+  readonly #file: ReadableFile;
   readonly #chunkBytes: number;
 
-  constructor(access: SegmentAccess, place: { segment: Segment; file: File; stretch: Stretch }, chunkBytes: number) {
+  constructor(access: Access, open: { segment: Segment; file: ReadableFile; stretch: Stretch }, chunkBytes: number) {
     this.#access = access;
-    this.#segment = place.segment;
-    this.#file = place.file;
-    this.stretch = place.stretch;
+    this.#segment = open.segment;
+    this.#file = open.file;
+    this.stretch = open.stretch;
     this.#chunkBytes = chunkBytes;
   }
 

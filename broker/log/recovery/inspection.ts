@@ -1,5 +1,5 @@
-import type { File } from '../../system/disk.ts';
-import type { DirectoryContext } from '../context.ts';
+import type { ReadableFile } from '../../system/disk.ts';
+import type { Uses } from '../context.ts';
 import { Salvage } from './salvage.ts';
 import type { Readable } from './salvage.ts';
 import { scan } from './scanner.ts';
@@ -43,14 +43,14 @@ export async function inspect(file: Readable, summary: SegmentSummary, options: 
 export async function inspectSalvaging(
   file: Readable,
   summary: SegmentSummary,
-  context: Pick<DirectoryContext, 'clock' | 'tunables'>,
+  context: Uses<'clock' | 'tunables'>,
   pace?: ScanPlan['pace'],
 ): Promise<Segment> {
   const salvage = new Salvage(file, context);
   const found = await inspect(salvage, summary, { indexIntervalBytes: context.tunables.indexIntervalBytes, pace });
   const known = (damage: Damage): Damage | undefined =>
     summary.damage?.find(({ position, from }) => position === damage.position && from === damage.from);
-  found.summary.damage &&= found.damage.map((damage) => known(damage) ?? salvage.explain(damage));
+  found.setDamage(found.damage.map((damage) => known(damage) ?? salvage.explain(damage)));
   return found;
 }
 
@@ -59,7 +59,7 @@ export async function inspectSalvaging(
  * the summary is the stale one (of a checkpoint from before a compaction), and this gives the file's own.
  */
 export async function inspectAsCompacted(
-  file: File,
+  file: ReadableFile,
   stale: SegmentSummary,
   endOffset: number,
   indexIntervalBytes: number,
@@ -73,7 +73,8 @@ export async function inspectAsCompacted(
   }
   if (found.endOffset !== endOffset || size === 0) return undefined;
   found.indexTime();
-  found.writtenBytes = size;
-  Object.assign(found.summary, { sparse: true, appendTime: stale.appendTime, tombstoneOffset: stale.baseOffset });
+  found.markSparse();
+  found.noteAppendTime(stale.appendTime);
+  found.noteFirstTombstone(stale.baseOffset);
   return found;
 }

@@ -1,3 +1,5 @@
+import { assembleLog } from '../assemble.ts';
+import type { Materials, OpenLog } from '../assemble.ts';
 import { parseCheckpoint } from '../state/checkpoint.ts';
 import type { LogContext } from '../context.ts';
 import {
@@ -9,24 +11,20 @@ import {
 } from '../directory/identity.ts';
 import { CHECKPOINT_FILE, CLEANED_FILE, createEmpty, IDENTITY_FILE, REMOVING_FILE } from '../directory/layout.ts';
 import { REPLICA_FILE, segmentFilesIn, segmentName, SPILL_FILE, unlessFull } from '../directory/layout.ts';
-import type { LogEvents, LogIdentity, LogSettings } from '../log.ts';
+import type { LogEvents } from '../log.ts';
 import { MirroredFile } from '../state/mirrored-file.ts';
-import { PartitionLog } from '../partition-log.ts';
 import { applyPending } from './pending.ts';
 import { unnamedProducerFiles } from '../producers/producer-file.ts';
 import { Recovery } from './recovery.ts';
 
-export interface OpenRequest {
+export interface OpenRequest extends Pick<Materials, 'cleaner' | 'onClosed' | 'settings'> {
   readonly dataPath: string;
-  readonly identity: LogIdentity;
-  readonly settings: LogSettings;
   readonly events: LogEvents;
 }
 
 /** Makes a log or recovers it. A power cut at any point leaves something that the next call can finish. */
-export async function openLog(context: LogContext, request: OpenRequest): Promise<PartitionLog> {
-  const { disk, path, space, logger, name } = context;
-  const { identity, settings } = request;
+export async function openLog(context: LogContext, request: OpenRequest): Promise<OpenLog> {
+  const { disk, identity, path, space, logger, name } = context;
   await space.withReserve(() => disk.makeDirectory(path));
   let names = await disk.list(path);
   if (names.includes(REMOVING_FILE)) {
@@ -55,24 +53,22 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
     if (names.includes(scratch)) await disk.remove(`${path}/${scratch}`);
 
   const files = segmentFilesIn(names);
-  const foreignGaps = !owner && hasSegments && settings.cleanup !== 'delete';
+  const foreignGaps = !owner && hasSegments && request.settings.cleanup !== 'delete';
   const replaceable = request.events.replaceable?.() ?? false;
   const recovered = await new Recovery(context, { checkpoint, files, foreignGaps, replaceable }).run();
-  const log = new PartitionLog(context, {
-    ...request,
-    recovered,
-    checkpointFile,
-    replicaFile,
-    replicaState: replicaText ? (JSON.parse(replicaText) as string) : undefined,
-  });
+  const materials = { ...request, recovered, checkpointFile, replicaFile, replicaText };
+  const { checkpointer, lifecycle, ...open } = assembleLog(context, materials);
   try {
-    await log.finishRecovery(recovered.needsTruncation, checkpoint === undefined || checkpoint.pending !== undefined);
+    // What recovery found is stored now, where that cannot wait.
+    if (recovered.needsTruncation) await checkpointer.changeFiles({ kind: 'cut' }, []);
+    else if (!checkpoint || checkpoint.pending) await checkpointer.save('both');
     // Made now, so that the first real save needs no space.
     if (replicaText === undefined) await space.withReserve(() => replicaFile.save('')).catch(unlessFull);
     if (!named) await space.withReserve(() => writeIdentity(disk, path, identity));
   } catch (error) {
-    await log.abandon();
+    await open.log.abandon();
     throw error;
   }
-  return log;
+  lifecycle.reportTo(request.events);
+  return open;
 }

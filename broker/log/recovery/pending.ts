@@ -1,5 +1,5 @@
 import type { Checkpoint } from '../state/checkpoint.ts';
-import type { LogContext } from '../context.ts';
+import type { Uses } from '../context.ts';
 import {
   CLEANED_FILE,
   createEmpty,
@@ -10,7 +10,10 @@ import {
 } from '../directory/layout.ts';
 
 /** Durably makes the segment files what the checkpoint says. It can be repeated until the checkpoint is replaced. */
-export async function applyPending({ disk, path, space }: LogContext, checkpoint: Checkpoint): Promise<void> {
+export async function applyPending(
+  { disk, path, space }: Uses<'disk' | 'path' | 'space'>,
+  checkpoint: Checkpoint,
+): Promise<void> {
   const { pending, segments } = checkpoint;
   if (!pending) return;
   const names = await disk.list(path);
@@ -29,7 +32,7 @@ export async function applyPending({ disk, path, space }: LogContext, checkpoint
     const truncated = segments.at(-2);
     const file = truncated && (await openExisting(disk, segmentPath(path, truncated.baseOffset, 'log'), 'write'));
     if (file) {
-      await withFile(Promise.resolve(file), async () => {
+      await withFile(file, async () => {
         if ((await file.size()) > truncated.size) await file.truncate(truncated.size);
         await file.sync();
       });

@@ -1,6 +1,6 @@
 import type { File } from '../../system/disk.ts';
 import type { Checkpoint, PartitionOffsets } from '../state/checkpoint.ts';
-import type { LogContext } from '../context.ts';
+import type { Uses } from '../context.ts';
 import { inspectAsCompacted, inspectSalvaging } from './inspection.ts';
 import { createEmpty, segmentName, segmentPath, storageError, withFile } from '../directory/layout.ts';
 import type { SegmentFiles, SegmentKind } from '../directory/layout.ts';
@@ -9,11 +9,10 @@ import { Producers } from '../producers/producers.ts';
 import { Salvage } from './salvage.ts';
 import { scan } from './scanner.ts';
 import { SegmentIndex } from '../segment/segment-index.ts';
-import { Segment } from '../segment/segment.ts';
+import { Segment, WIDE_GAP } from '../segment/segment.ts';
 import type { SegmentSummary } from '../segment/segment.ts';
 
-/** A segment starts where the last one ends, unless a copied gap is this wide: its index could not reach across. */
-export const WIDE_GAP = 2 ** 30;
+type Needs = Uses<'clock' | 'disk' | 'logger' | 'name' | 'path' | 'producerBudget' | 'space' | 'tunables'>;
 
 export interface Recovered {
   readonly segments: Segment[];
@@ -40,7 +39,7 @@ export interface Found {
  * are a torn tail only in the last segment, beyond the checkpoint; anywhere else they had been synced, and are damage.
  */
 export class Recovery {
-  readonly #context: LogContext;
+  readonly #needs: Needs;
   readonly #found: Found;
   readonly #producers: Producers;
   readonly #producerFile: ProducerFile;
@@ -48,16 +47,16 @@ export class Recovery {
   #tail: PartitionOffsets['tail'] = 'whole';
   #changed = false;
 
-  constructor(context: LogContext, found: Found) {
-    this.#context = context;
+  constructor(needs: Needs, found: Found) {
+    this.#needs = needs;
     this.#found = found;
-    this.#producers = new Producers(context);
-    this.#producerFile = new ProducerFile(context);
+    this.#producers = new Producers(needs);
+    this.#producerFile = new ProducerFile(this.#producers, needs);
   }
 
   async run(): Promise<Recovered> {
     const { checkpoint, files } = this.#found;
-    const knowsProducers = await this.#producerFile.load(checkpoint, this.#producers);
+    const knowsProducers = await this.#producerFile.load(checkpoint);
     const known = new Map(checkpoint?.segments.map((summary) => [summary.baseOffset, summary]));
     const first = checkpoint?.segments[0]!.baseOffset ?? 0;
     const present: number[] = [];
@@ -79,19 +78,19 @@ export class Recovery {
       else await this.#recover({ baseOffset, summary, kinds, next, nextFile: present.find((at) => at > baseOffset) });
     }
     if (!knowsProducers) {
-      await relearnProducers(this.#context, this.#segments, this.#producers);
+      await relearnProducers(this.#needs, this.#segments, this.#producers);
       this.#changed = true;
     }
     return this.#finish();
   }
 
   async #removeExpired(baseOffset: number, kinds: SegmentFiles): Promise<void> {
-    const { disk, path } = this.#context;
+    const { disk, path } = this.#needs;
     for (const kind of Object.keys(kinds)) await disk.remove(segmentPath(path, baseOffset, kind as SegmentKind));
   }
 
   async #recover(found: FoundSegment): Promise<void> {
-    const { disk, path, space, logger, name } = this.#context;
+    const { disk, path, space, logger, name } = this.#needs;
     const { baseOffset, kinds, next } = found;
     const filePath = segmentPath(path, baseOffset, 'log');
     if (!kinds.log) {
@@ -110,7 +109,7 @@ export class Recovery {
       const { endOffset, size } = segment;
       const { files, foreignGaps } = this.#found;
       const meant = foreignGaps || (next - endOffset >= WIDE_GAP && files.get(next)?.sparse);
-      if (endOffset < next && meant) Object.assign(segment.summary, { endOffset: next, sparse: true });
+      if (endOffset < next && meant) segment.markSparse(next);
       else if (endOffset < next) segment.addDamage({ from: endOffset, to: next, position: size, resume: size });
       segment.indexTime();
     }
@@ -118,13 +117,12 @@ export class Recovery {
       const fields = { log: name, segment: baseOffset, from, to };
       logger.error(fields, 'Stored records are damaged; the file is kept, and the rest is served');
     }
-    segment.writtenBytes = segment.size;
     segment.measured = true;
     this.#segments.push(segment);
   }
 
   async #load(file: File, found: FoundSegment): Promise<Segment> {
-    const { clock, tunables } = this.#context;
+    const { clock, tunables } = this.#needs;
     const { baseOffset, summary, kinds, next, nextFile } = found;
     const size = await file.size();
     if (next === undefined && size > (summary?.size ?? 0)) {
@@ -145,31 +143,31 @@ export class Recovery {
   }
 
   async #loadKnown(file: File, size: number, summary: SegmentSummary): Promise<Segment> {
-    const { disk, path } = this.#context;
+    const { disk, path } = this.#needs;
     const index = await SegmentIndex.load(disk, path, summary.baseOffset, summary.index);
     if (index?.saved === false) this.#changed = true;
     if (index && size >= summary.size) return new Segment({ ...summary }, index);
     this.#changed = true;
-    const { damage, index: rebuilt } = await inspectSalvaging(file, summary, this.#context);
+    const { damage, index: rebuilt } = await inspectSalvaging(file, summary, this.#needs);
     return new Segment({ ...summary, damage: damage.length > 0 ? damage : undefined }, rebuilt);
   }
 
   /** Adds what the file holds beyond the checkpoint. */
   async #scanOn(file: File, size: number, segment: Segment, { kinds, next }: FoundSegment): Promise<void> {
-    const { clock, logger, name, tunables } = this.#context;
+    const { clock, logger, name, tunables } = this.#needs;
     const { checkpoint, foreignGaps, replaceable } = this.#found;
-    const salvage = replaceable ? new Salvage(file, this.#context) : undefined;
+    const salvage = replaceable ? new Salvage(file, this.#needs) : undefined;
     const { size: position, endOffset: offset, summary } = segment;
     const sparse = kinds.sparse === true || summary.sparse === true || foreignGaps;
     // With no checkpoint nobody knows what was synced, so only what no good batch follows is truncated.
     const stopAtDamage = next === undefined && checkpoint !== undefined;
     this.#changed = true;
-    if (position === 0) summary.firstAppendTime = clock.now();
+    segment.beginIfEmpty(clock.now());
     for await (const item of scan(salvage ?? file, { position, offset, size, endOffset: next, sparse, stopAtDamage })) {
       if (item.kind === 'batch') {
         segment.add(item.bytes, tunables.indexIntervalBytes);
         this.#producers.record(item.bytes);
-        summary.appendTime = Math.max(summary.appendTime, clock.now());
+        segment.noteAppendTime(clock.now());
       } else if (next !== undefined || item.resume < size) {
         segment.addDamage(item);
       } else {
@@ -179,7 +177,7 @@ export class Recovery {
         if (this.#tail === 'whole') this.#tail = 'cut';
       }
     }
-    if (kinds.sparse) summary.sparse = true;
+    if (kinds.sparse) segment.markSparse();
   }
 
   #finish(): Recovered {
@@ -190,7 +188,7 @@ export class Recovery {
     if (needsTruncation) {
       if (endOffset === last.baseOffset) segments.pop();
       else last.indexTime();
-      segments.push(Segment.empty(endOffset, this.#context.clock.now()));
+      segments.push(Segment.empty(endOffset, this.#needs.clock.now()));
     }
     const stored = this.#found.checkpoint?.marks;
     const startOffset = Math.min(Math.max(stored?.startOffset ?? 0, segments[0]!.baseOffset), endOffset);

@@ -1,6 +1,6 @@
 import { sleep } from '../../../util/clock.ts';
-import type { File } from '../../system/disk.ts';
-import type { DirectoryContext } from '../context.ts';
+import type { ReadableFile } from '../../system/disk.ts';
+import type { Uses } from '../context.ts';
 import { isUnreadable } from '../directory/layout.ts';
 import type { Damage } from '../segment/segment.ts';
 
@@ -8,15 +8,15 @@ const PAGE_BYTES = 4096;
 /** A tick apart. An error that outlasts them is the disk's last word for now. */
 const RETRIES = 3;
 
-export type Readable = Pick<File, 'read'>;
+export type Readable = Pick<ReadableFile, 'read'>;
 
 /** Reads what the disk still gives of a file. In place of the rest come bytes that a scan takes for damage. */
 export class Salvage implements Readable {
   readonly holes: { readonly position: number; readonly resume: number }[] = [];
   readonly #file: Readable;
-  readonly #context: Pick<DirectoryContext, 'clock' | 'tunables'>;
+  readonly #context: Uses<'clock' | 'tunables'>;
 
-  constructor(file: Readable, context: Pick<DirectoryContext, 'clock' | 'tunables'>) {
+  constructor(file: Readable, context: Uses<'clock' | 'tunables'>) {
     this.#file = file;
     this.#context = context;
   }
@@ -67,7 +67,7 @@ export class Salvage implements Readable {
 }
 
 /** The same file, but `unreadable` hears of each read that the disk fails, whoever makes it. */
-export function watchReads(file: File, unreadable: () => void): File {
+export function watchReads(file: ReadableFile, unreadable: () => void): ReadableFile {
   const failed = (error: unknown): never => {
     if (isUnreadable(error)) unreadable();
     throw error;
@@ -78,10 +78,6 @@ export function watchReads(file: File, unreadable: () => void): File {
     },
     read: (into, position) => file.read(into, position).catch(failed),
     size: () => file.size().catch(failed),
-    write: (parts, position) => file.write(parts, position),
-    sync: () => file.sync(),
-    truncate: (size) => file.truncate(size),
     dropCache: (position, length) => file.dropCache(position, length),
-    close: () => file.close(),
   };
 }

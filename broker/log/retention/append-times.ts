@@ -1,7 +1,4 @@
-/**
- * When a log's records were appended. Their timestamps cannot tell, since producers choose those. It is kept as a few
- * runs of offsets, each spanning a time that is short beside its age.
- */
+import type { AppendAge } from '../log.ts';
 import type { SegmentSummary } from '../segment/segment.ts';
 
 /** The offsets from `from` up to `to` were appended between the two times. */
@@ -10,45 +7,70 @@ export type AppendRun = [from: number, to: number, firstTime: number, lastTime: 
 export const MAX_APPEND_RUNS = 64;
 const SHORTEST_RUN_MS = 1_000;
 
-/** Offsets that the runs already reach keep their time: a follower has that from its leader. */
-export function noteAppend(runs: AppendRun[], from: number, to: number, now: number): void {
-  const last = runs.at(-1);
-  if (last && to <= last[1]) return;
-  if (last && now >= last[3] && now - last[2] < SHORTEST_RUN_MS) {
-    last[1] = to;
-    last[3] = now;
-  } else addRun(runs, [Math.max(from, last?.[1] ?? 0), to, now, now], now);
-}
+/**
+ * When a log's records were appended. Their timestamps cannot tell, since producers choose those. It is kept as a few
+ * runs of offsets, each spanning a time that is short beside its age.
+ */
+export class AppendTimes {
+  #runs: AppendRun[];
 
-export function forgetFrom(runs: AppendRun[], offset: number): void {
-  while (runs.length > 0 && runs.at(-1)![0] >= offset) runs.pop();
-  const last = runs.at(-1);
-  if (last && last[1] > offset) last[1] = offset;
-}
-
-/** Makes the runs end where the log does. After a crash, or in data of release 0.1.0, only the segments know more. */
-export function fitToSegments(
-  runs: AppendRun[],
-  segments: readonly Pick<SegmentSummary, 'baseOffset' | 'endOffset' | 'firstAppendTime' | 'appendTime'>[],
-  now: number,
-): void {
-  forgetFrom(runs, segments.at(-1)!.endOffset);
-  for (const { baseOffset, endOffset, firstAppendTime, appendTime } of segments) {
-    const [, reached = 0, , reachedAt = 0] = runs.at(-1) ?? [];
-    if (endOffset <= Math.max(baseOffset, reached)) continue;
-    const lastTime = appendTime || firstAppendTime;
-    const firstTime = Math.min(reached > baseOffset ? reachedAt : firstAppendTime, lastTime);
-    addRun(runs, [Math.max(baseOffset, reached), endOffset, firstTime, lastTime], now);
+  constructor(stored: readonly AppendRun[] = []) {
+    this.#runs = [...stored];
   }
-}
 
-/** Within its run, the record's own timestamp is the best guess if it fits, and otherwise an even flow is assumed. */
-export function appendTimeOf(runs: readonly AppendRun[], offset: number, timestamp: number): number | undefined {
-  const run = runs.find(([, to]) => to > offset);
-  if (!run) return undefined;
-  const [from, to, firstTime, lastTime] = run;
-  if (timestamp >= firstTime && timestamp <= lastTime) return timestamp;
-  return firstTime + ((lastTime - firstTime) * Math.max(0, offset - from)) / Math.max(1, to - 1 - from);
+  get runs(): readonly AppendRun[] {
+    return this.#runs;
+  }
+
+  /** Offsets that the runs already reach keep their time: a follower has that from its leader. */
+  note(from: number, to: number, now: number): void {
+    const last = this.#runs.at(-1);
+    if (last && to <= last[1]) return;
+    if (last && now >= last[3] && now - last[2] < SHORTEST_RUN_MS) {
+      last[1] = to;
+      last[3] = now;
+    } else addRun(this.#runs, [Math.max(from, last?.[1] ?? 0), to, now, now], now);
+  }
+
+  forgetFrom(offset: number): void {
+    const runs = this.#runs;
+    while (runs.length > 0 && runs.at(-1)![0] >= offset) runs.pop();
+    const last = runs.at(-1);
+    if (last && last[1] > offset) last[1] = offset;
+  }
+
+  /** Makes the runs end where the log does. After a crash, or in data of release 0.1.0, only the segments know more. */
+  fitTo(
+    segments: readonly Pick<SegmentSummary, 'baseOffset' | 'endOffset' | 'firstAppendTime' | 'appendTime'>[],
+    now: number,
+  ): void {
+    this.forgetFrom(segments.at(-1)!.endOffset);
+    for (const { baseOffset, endOffset, firstAppendTime, appendTime } of segments) {
+      const [, reached = 0, , reachedAt = 0] = this.#runs.at(-1) ?? [];
+      if (endOffset <= Math.max(baseOffset, reached)) continue;
+      const lastTime = appendTime || firstAppendTime;
+      const firstTime = Math.min(reached > baseOffset ? reachedAt : firstAppendTime, lastTime);
+      addRun(this.#runs, [Math.max(baseOffset, reached), endOffset, firstTime, lastTime], now);
+    }
+  }
+
+  /** Within its run, the record's own timestamp is the best guess if it fits, and otherwise an even flow is assumed. */
+  timeOf(offset: number, timestamp: number): number | undefined {
+    const run = this.#runs.find(([, to]) => to > offset);
+    if (!run) return undefined;
+    const [from, to, firstTime, lastTime] = run;
+    if (timestamp >= firstTime && timestamp <= lastTime) return timestamp;
+    return firstTime + ((lastTime - firstTime) * Math.max(0, offset - from)) / Math.max(1, to - 1 - from);
+  }
+
+  ages(now: number): AppendAge[] {
+    return this.#runs.map(([from, to, first, last]) => ({ from, to, oldestMs: now - first, newestMs: now - last }));
+  }
+
+  adopt(ages: readonly AppendAge[], now: number): void {
+    const latest = ages.slice(-MAX_APPEND_RUNS);
+    this.#runs = latest.map(({ from, to, oldestMs, newestMs }) => [from, to, now - oldestMs, now - newestMs]);
+  }
 }
 
 /** Past the limit, it joins the two neighbours that together blur their age the least. */

@@ -4,8 +4,8 @@ import type { Disk, File } from '../../system/disk.ts';
 import { segmentPath } from '../directory/layout.ts';
 import type { Segment } from './segment.ts';
 
-export interface Lease {
-  readonly file: File;
+export interface Lease<Held = File> {
+  readonly file: Held;
   /** Call exactly once. */
   readonly release: () => void;
 }

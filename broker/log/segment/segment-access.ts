@@ -1,12 +1,13 @@
-import type { File } from '../../system/disk.ts';
-import type { LogContext } from '../context.ts';
+import type { ReadableFile } from '../../system/disk.ts';
+import type { Uses } from '../context.ts';
 import type { Lease } from './file-pool.ts';
 import { inspectAsCompacted, inspectSalvaging } from '../recovery/inspection.ts';
-import { hasErrno, isUnreadable, segmentName, segmentPath, unlessUnreadable } from '../directory/layout.ts';
+import { hasErrno, isUnreadable, segmentName, unlessUnreadable } from '../directory/layout.ts';
 import { watchReads } from '../recovery/salvage.ts';
 import type { ScanPlan } from '../recovery/scanner.ts';
 import { SegmentIndex } from './segment-index.ts';
 import type { SegmentList } from './segment-list.ts';
+import type { SegmentSource } from './segment-source.ts';
 import type { Damage, Segment, SegmentSummary } from './segment.ts';
 
 /** Thrown when what was known of a segment has just changed, so that the work should start over. */
@@ -19,42 +20,33 @@ interface CheckOptions {
   readonly clearing?: () => void;
 }
 
+interface Needs extends Uses<'clock' | 'identity' | 'indexes' | 'logger' | 'meter' | 'name' | 'tunables'> {
+  readonly segments: Pick<SegmentList, 'active' | 'all' | 'replace' | 'setDamage'>;
+  readonly source: Pick<SegmentSource, 'isSparse' | 'loadIndex' | 'open'>;
+  readonly writer: { readonly writtenOffset: number };
+  onChange(): void;
+}
+
 const wasUnreadable = (damage: Damage): boolean => damage.unreadableAt !== undefined;
 
 /** Opens a live log's segments and indexes, and checks them when there is cause. */
 export class SegmentAccess {
+  readonly #needs: Needs;
   /** Segments that the disk has failed to read, and that are still to be checked. */
-  readonly suspects = new Set<Segment>();
-  readonly #watched = new WeakMap<File, File>();
-  readonly #context: LogContext;
-  readonly #segments: SegmentList;
-  readonly #written: { readonly writtenOffset: number };
-  readonly #unreadable: () => void;
+  readonly #suspects = new Set<Segment>();
+  readonly #watched = new WeakMap<ReadableFile, ReadableFile>();
   readonly #checks = new Map<Segment, Promise<void>>();
 
-  /** `unreadable` hears of each new range that the disk keeps failing to read. */
-  constructor(
-    context: LogContext,
-    segments: SegmentList,
-    written: { readonly writtenOffset: number },
-    unreadable: () => void,
-  ) {
-    this.#unreadable = unreadable;
-    this.#context = context;
-    this.#segments = segments;
-    this.#written = written;
+  constructor(needs: Needs) {
+    this.#needs = needs;
   }
 
-  /** The segment as far as it is written. */
-  written(segment: Segment): SegmentSummary {
-    const { summary, writtenBytes: size } = segment;
-    if (size === summary.size) return { ...summary };
-    const endOffset = Math.max(summary.baseOffset, this.#written.writtenOffset);
-    return { ...summary, size, endOffset, digest: undefined };
+  get hasSuspects(): boolean {
+    return this.#suspects.size > 0;
   }
 
   /** May throw `Outdated`. A start does not look at closed segments, so each one's size is checked on first use. */
-  async open(segment: Segment): Promise<Lease> {
+  async open(segment: Segment): Promise<Lease<ReadableFile>> {
     const lease = await this.#watchedLease(segment);
     if (segment.measured) return lease;
     try {
@@ -75,14 +67,15 @@ export class SegmentAccess {
 
   /** May throw `Outdated`. */
   async index(segment: Segment): Promise<SegmentIndex> {
-    const index = segment.index ?? (await this.#loadIndex(segment));
+    const { indexes, segments, source } = this.#needs;
+    const index = segment.index ?? (await source.loadIndex(segment));
     if (segment.retired) throw new Outdated();
     if (!index) {
       await this.check(segment);
       throw new Outdated();
     }
     segment.index ??= index;
-    if (segment !== this.#segments.active) this.#context.indexes.touch(segment);
+    if (segment !== segments.active) indexes.touch(segment);
     return segment.index;
   }
 
@@ -91,6 +84,10 @@ export class SegmentAccess {
     let check = this.#checks.get(segment);
     if (!check) this.#checks.set(segment, (check = this.#check(segment).finally(() => this.#checks.delete(segment))));
     return check;
+  }
+
+  async checkSuspects(): Promise<void> {
+    for (const segment of [...this.#suspects]) await this.check(segment).finally(() => this.#suspects.delete(segment));
   }
 
   /** As `check`, slowly. With `cold` it leaves nothing in the page cache. */
@@ -108,8 +105,8 @@ export class SegmentAccess {
   }
 
   async #check(segment: Segment, { cold, pace, clearing }: CheckOptions = {}): Promise<void> {
-    const closed = segment !== this.#segments.active && segment.writtenBytes === segment.size;
-    const summary = this.written(segment);
+    const closed = segment !== this.#needs.segments.active && segment.writtenBytes === segment.size;
+    const summary = this.#written(segment);
     if (summary.size === 0) return void (segment.index ??= new SegmentIndex(segment.baseOffset));
     const retried = clearing ? segment.damage.filter(wasUnreadable) : [];
     summary.damage &&= summary.damage.filter((damage) => !retried.includes(damage));
@@ -121,7 +118,7 @@ export class SegmentAccess {
         return count;
       });
     try {
-      const found = await inspectSalvaging({ read }, summary, this.#context, pace);
+      const found = await inspectSalvaging({ read }, summary, this.#needs, pace);
       const newDamage = found.damage.length > segment.damage.length || found.damage[0]?.resume === summary.size;
       const mayBeStale = closed && newDamage && !found.damage.some(wasUnreadable);
       if (mayBeStale && (await this.#using(segment, (file) => this.#replaceIfCompacted(segment, file)))) return;
@@ -138,16 +135,15 @@ export class SegmentAccess {
 
   /** Takes the index of `found`, since one that was rebuilt meanwhile lacks the bytes that could not be read. */
   #clear(segment: Segment, cleared: readonly Damage[], found: Segment | undefined): void {
+    const { logger, name, segments } = this.#needs;
     const left = segment.damage.filter((damage) => !cleared.includes(damage));
-    segment.summary.damage = left.length > 0 ? left : undefined;
     found?.indexTime();
     segment.index = found?.index ?? segment.index;
-    this.#segments.damageChanged();
-    const { logger, name } = this.#context;
+    segments.setDamage(segment, left);
     logger.info({ log: name, segment: segment.baseOffset }, 'The disk reads a segment again where it had failed to');
   }
 
-  async #using<T>(segment: Segment, use: (file: File) => Promise<T>): Promise<T> {
+  async #using<T>(segment: Segment, use: (file: ReadableFile) => Promise<T>): Promise<T> {
     const { file, release } = await this.#lease(segment);
     try {
       return await use(file);
@@ -157,35 +153,34 @@ export class SegmentAccess {
   }
 
   /** Whoever is given the file, a listener included, makes its segment a suspect by failing to read it. */
-  async #watchedLease(segment: Segment): Promise<Lease> {
+  async #watchedLease(segment: Segment): Promise<Lease<ReadableFile>> {
     try {
       const { file, release } = await this.#lease(segment);
       let watched = this.#watched.get(file);
-      if (!watched) this.#watched.set(file, (watched = watchReads(file, () => this.suspects.add(segment))));
+      if (!watched) this.#watched.set(file, (watched = watchReads(file, () => this.#suspects.add(segment))));
       return { file: watched, release };
     } catch (error) {
-      if (isUnreadable(error)) this.suspects.add(segment);
+      if (isUnreadable(error)) this.#suspects.add(segment);
       throw error;
     }
   }
 
-  async #replaceIfCompacted(segment: Segment, file: File): Promise<boolean> {
-    const { disk, path, tunables } = this.#context;
-    const marked = (await disk.size(segmentPath(path, segment.baseOffset, 'sparse'))) !== undefined;
-    if (!marked || (await file.size()) === segment.size) return false;
+  async #replaceIfCompacted(segment: Segment, file: ReadableFile): Promise<boolean> {
+    const { segments, source, tunables } = this.#needs;
+    if (!(await source.isSparse(segment)) || (await file.size()) === segment.size) return false;
     const actual = await inspectAsCompacted(file, segment.summary, segment.endOffset, tunables.indexIntervalBytes);
-    if (actual && !segment.retired) this.#segments.replace(this.#segments.all.indexOf(segment), 1, [actual]);
+    if (actual && !segment.retired) segments.replace(segments.all.indexOf(segment), 1, [actual]);
     return actual !== undefined;
   }
 
   async #adoptIndex(segment: Segment, found: Segment): Promise<void> {
+    const { logger, name, source } = this.#needs;
     const unsaved = (): boolean => segment.index?.saved === false;
-    if (unsaved() || (await this.#loadIndex(segment)) || unsaved() || segment.retired) return;
-    const { logger, name } = this.#context;
+    if (unsaved() || (await source.loadIndex(segment)) || unsaved() || segment.retired) return;
     logger.warn({ log: name, segment: segment.baseOffset }, 'Rebuilt an index that did not match its segment');
     found.indexTime();
     segment.index = found.index;
-    this.#segments.changed = true;
+    this.#needs.onChange();
   }
 
   /** `damage` is all that there is below `size`. */
@@ -194,32 +189,34 @@ export class SegmentAccess {
       inner.position >= outer.position && inner.resume <= outer.resume && inner.to <= outer.to;
     const fresh = damage.filter((each) => !segment.damage.some((known) => within(each, known)));
     if (fresh.length === 0 || segment.retired) return;
-    const { logger, name } = this.#context;
-    const place = { log: name, segment: segment.baseOffset, file: segmentName(segment.baseOffset, 'log') };
+    const { identity, logger, meter, name, segments } = this.#needs;
+    const where = { log: name, segment: segment.baseOffset, file: segmentName(segment.baseOffset, 'log') };
     for (const { from, to, position, resume, unreadableAt } of fresh) {
-      const fields = { ...place, from, to, position, bytes: resume - position, size, unreadableAt };
+      const fields = { ...where, from, to, position, bytes: resume - position, size, unreadableAt };
       logger.error(fields, 'Stored records are damaged; the file is kept, and the rest is served');
-      if (unreadableAt !== undefined) this.#unreadable();
+      if (unreadableAt !== undefined) meter.storageFailed(identity.topic);
     }
     const kept = segment.damage.filter((known) => !fresh.some((each) => within(known, each)));
-    segment.summary.damage = [...kept, ...fresh].sort((a, b) => a.position - b.position || a.from - b.from);
-    this.#segments.damageChanged();
+    const all = [...kept, ...fresh].sort((a, b) => a.position - b.position || a.from - b.from);
+    segments.setDamage(segment, all);
   }
 
-  #loadIndex({ baseOffset, summary }: Segment): Promise<SegmentIndex | undefined> {
-    // The caller may hold a descriptor, so it must not wait for another.
-    return SegmentIndex.load(this.#context.hastyDisk, this.#context.path, baseOffset, summary.index);
+  /** The segment as far as it is written. */
+  #written({ summary, writtenBytes: size }: Segment): SegmentSummary {
+    if (size === summary.size) return { ...summary };
+    const endOffset = Math.max(summary.baseOffset, this.#needs.writer.writtenOffset);
+    return { ...summary, size, endOffset, digest: undefined };
   }
 
-  async #lease(segment: Segment): Promise<Lease> {
+  async #lease(segment: Segment): Promise<Lease<ReadableFile>> {
     if (segment.arriving) await segment.arriving;
     try {
-      const lease = await this.#context.files.lease(this.#context.path, segment);
+      const lease = await this.#needs.source.open(segment);
       if (!segment.retired) return lease;
       lease.release();
     } catch (error) {
       if (!segment.retired && !hasErrno(error, 'ENOENT')) throw error;
-      const { baseOffset: from, endOffset: to, size } = this.written(segment);
+      const { baseOffset: from, endOffset: to, size } = this.#written(segment);
       this.#record(segment, [{ from, to, position: 0, resume: size }], size);
     }
     throw new Outdated();

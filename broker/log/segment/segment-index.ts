@@ -56,7 +56,7 @@ class Table {
     if (saved === size) return;
     const existing = saved === undefined ? undefined : await openExisting(disk, path, 'write');
     const from = existing ? saved! : 0;
-    await withFile(existing ? Promise.resolve(existing) : disk.open(path, 'create'), async (file) => {
+    await withFile(existing ?? disk.open(path, 'create'), async (file) => {
       if (size > from) await file.write([this.bytes.subarray(from, size)], from);
     });
     this.saved = size;

@@ -1,26 +1,34 @@
-import type { LogContext } from '../context.ts';
+import type { Uses } from '../context.ts';
 import type { OffsetRange } from '../log.ts';
 import { firstWhere } from './segment-index.ts';
-import type { Segment } from './segment.ts';
+import type { SegmentSource } from './segment-source.ts';
+import type { Damage, Segment, SegmentSummary } from './segment.ts';
+
+interface Needs extends Uses<'indexes'> {
+  readonly source: Pick<SegmentSource, 'forget'>;
+  onChange(): void;
+}
 
 /** A log's segments in order, each starting where the last ends. There is always one; the last takes the appends. */
 export class SegmentList {
-  /** Whether the checkpoint is behind. */
-  changed = false;
-  readonly #context: LogContext;
-  #all: Segment[] = [];
+  readonly #needs: Needs;
+  readonly #all: Segment[];
   #damaged: readonly OffsetRange[] = [];
   #firstDamaged: Segment | undefined;
   #uncleanedOffset = Infinity;
 
-  constructor(context: LogContext, segments: Segment[]) {
-    this.#context = context;
+  constructor(segments: Segment[], needs: Needs) {
+    this.#needs = needs;
     this.#all = segments;
     this.#recount();
   }
 
   get all(): readonly Segment[] {
     return this.#all;
+  }
+
+  get summaries(): Readonly<SegmentSummary>[] {
+    return this.#all.map(({ summary }) => summary);
   }
 
   get active(): Segment {
@@ -56,26 +64,36 @@ export class SegmentList {
     return this.#all[this.indexOf(offset)]!;
   }
 
+  damageAt(offset: number): OffsetRange | undefined {
+    return this.#damaged.find(({ from, to }) => from <= offset && offset < to);
+  }
+
+  /** How far a position lies behind the end of the log. */
+  bytesAfter(segment: Segment, position = segment.size): number {
+    return this.sizeBytes - segment.bytesBefore - position;
+  }
+
   /** Closes the active segment, and goes on in this one. */
   roll(next: Segment): void {
     this.active.indexTime();
-    this.#context.indexes.touch(this.active);
+    this.#needs.indexes.touch(this.active);
     next.bytesBefore = this.sizeBytes;
     this.#all.push(next);
-    const old = this.#all.at(-3);
-    if (old) old.recent = undefined;
-    this.changed = true;
+    this.#all.at(-3)?.forgetRecent();
+    this.#needs.onChange();
   }
 
   /** Retires `count` segments from `index` on, and puts these in their place. */
   replace(index: number, count: number, segments: readonly Segment[]): void {
     for (const old of this.#all.splice(index, count, ...segments)) this.#retire(old);
-    this.damageChanged();
+    this.#recount();
+    this.#needs.onChange();
   }
 
-  damageChanged(): void {
+  setDamage(segment: Segment, damage: readonly Damage[]): void {
+    segment.setDamage(damage);
     this.#recount();
-    this.changed = true;
+    this.#needs.onChange();
   }
 
   retireAll(): void {
@@ -83,9 +101,9 @@ export class SegmentList {
   }
 
   #retire(segment: Segment): void {
-    segment.retired = true;
-    this.#context.files.forget(segment);
-    this.#context.indexes.forget(segment);
+    segment.retire();
+    this.#needs.source.forget(segment);
+    this.#needs.indexes.forget(segment);
   }
 
   #recount(): void {

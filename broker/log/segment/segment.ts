@@ -1,4 +1,5 @@
 import * as batch from '../../../protocol/records/batch.ts';
+import type { Disk } from '../../system/disk.ts';
 import type { OffsetRange } from '../log.ts';
 import { EMPTY_INDEX, SegmentIndex } from './segment-index.ts';
 import type { IndexChecksums } from './segment-index.ts';
@@ -60,6 +61,9 @@ export function addToDigest(digest: number, baseOffset: number): number {
   return (Math.imul(digest, 0x01000193) + (baseOffset | 0)) | 0;
 }
 
+/** A segment starts where the last one ends, unless a copied gap is this wide: its index could not reach across. */
+export const WIDE_GAP = 2 ** 30;
+
 const NO_DAMAGE: readonly Damage[] = [];
 const MAX_RECENT_BATCHES = 1024;
 
@@ -71,25 +75,20 @@ export interface Boundaries {
 
 /** One `.log` file, in memory. Once its file is replaced, truncated or removed, it is retired and another takes its place. */
 export class Segment {
-  /** Includes what is queued. */
-  readonly summary: SegmentSummary;
-  /** How much of it can be read. */
-  writtenBytes: number;
-  /** The log's bytes before it. */
+  /** Its `SegmentList` counts the log's bytes before it. */
   bytesBefore = 0;
-  /** Always there while it can be appended to, and while the index files are behind. */
+  /** Loaded on demand. Always there while it can be appended to, and while the index files are behind. */
   index: SegmentIndex | undefined;
-  /** Lets readers at the tail do without the disk. */
-  recent: Boundaries | undefined;
   /** Whether the file's size has been compared with the summary's. */
   measured = false;
-  retired = false;
-  /** Until it settles, the file under its name is still the one that it replaces. */
-  arriving: Promise<void> | undefined;
+  readonly #summary: SegmentSummary;
+  #queuedBytes = 0;
+  #recent: Boundaries | undefined;
+  #retired = false;
+  #arriving: Promise<void> | undefined;
 
   constructor(summary: SegmentSummary, index?: SegmentIndex) {
-    this.summary = summary;
-    this.writtenBytes = summary.size;
+    this.#summary = summary;
     this.index = index;
   }
 
@@ -99,25 +98,60 @@ export class Segment {
     return segment;
   }
 
+  /** Includes what is queued. */
+  get summary(): Readonly<SegmentSummary> {
+    return this.#summary;
+  }
+
   get baseOffset(): number {
-    return this.summary.baseOffset;
+    return this.#summary.baseOffset;
   }
 
   get endOffset(): number {
-    return this.summary.endOffset;
+    return this.#summary.endOffset;
   }
 
   get size(): number {
-    return this.summary.size;
+    return this.#summary.size;
+  }
+
+  /** How much of it can be read. */
+  get writtenBytes(): number {
+    return this.size - this.#queuedBytes;
   }
 
   get damage(): readonly Damage[] {
-    return this.summary.damage ?? NO_DAMAGE;
+    return this.#summary.damage ?? NO_DAMAGE;
+  }
+
+  /** Lets readers at the tail do without the disk. */
+  get recent(): Boundaries | undefined {
+    return this.#recent;
+  }
+
+  get retired(): boolean {
+    return this.#retired;
+  }
+
+  /** Until it settles, the file under its name is still the one that it replaces. */
+  get arriving(): Promise<void> | undefined {
+    return this.#arriving;
+  }
+
+  arrivesWith(filesChanged: Promise<void>): void {
+    this.#arriving = filesChanged.then(
+      () => (this.#arriving = undefined),
+      () => this.retire(),
+    );
+  }
+
+  retire(): void {
+    this.#retired = true;
   }
 
   /** Takes note of the batch that comes next in the file. */
   add(bytes: Uint8Array, indexIntervalBytes: number): void {
-    const { summary } = this;
+    const summary = this.#summary;
     const index = this.index!;
     const baseOffset = batch.baseOffset(bytes);
     const endOffset = batch.endOffset(bytes);
@@ -139,9 +173,12 @@ export class Segment {
     summary.endOffset = endOffset;
   }
 
-  /** As `add`, for a batch that readers may be waiting for. */
-  addRecent(bytes: Uint8Array, indexIntervalBytes: number): void {
-    const recent = (this.recent ??= { offsets: [this.endOffset], positions: [this.size] });
+  /** As `add`, for a batch that is still to be written, and that readers may be waiting for. */
+  append(bytes: Uint8Array, now: number, indexIntervalBytes: number): void {
+    const recent = (this.#recent ??= { offsets: [this.endOffset], positions: [this.size] });
+    this.beginIfEmpty(now);
+    this.noteAppendTime(now);
+    this.#queuedBytes += bytes.length;
     this.add(bytes, indexIntervalBytes);
     recent.offsets.push(this.endOffset);
     if (recent.positions.push(this.size) <= MAX_RECENT_BATCHES) return;
@@ -149,11 +186,41 @@ export class Segment {
     recent.positions.splice(0, MAX_RECENT_BATCHES / 2);
   }
 
+  wrote(bytes: number): void {
+    this.#queuedBytes -= bytes;
+  }
+
+  forgetRecent(): void {
+    this.#recent = undefined;
+  }
+
+  beginIfEmpty(now: number): void {
+    if (this.size === 0) this.#summary.firstAppendTime = now;
+  }
+
+  noteAppendTime(time: number): void {
+    this.#summary.appendTime = Math.max(this.#summary.appendTime, time);
+  }
+
+  noteFirstTombstone(offset: number | undefined): void {
+    this.#summary.tombstoneOffset = offset;
+  }
+
+  /** Its gaps are meant, and so is one at its end up to `endOffset`. */
+  markSparse(endOffset = this.endOffset): void {
+    this.#summary.endOffset = endOffset;
+    this.#summary.sparse = true;
+  }
+
+  setDamage(damage: readonly Damage[]): void {
+    this.#summary.damage = damage.length > 0 ? damage : undefined;
+  }
+
   /** Takes note of damage that comes next in the file. */
   addDamage({ from, to, position, resume }: Damage): void {
-    this.summary.damage = [...this.damage, { from, to, position, resume }];
-    this.summary.size = resume;
-    this.summary.endOffset = to;
+    this.setDamage([...this.damage, { from, to, position, resume }]);
+    this.#summary.size = resume;
+    this.#summary.endOffset = to;
   }
 
   /** Kafka expects a closed segment's time index to end with its largest timestamp. */
@@ -184,9 +251,16 @@ export class Segment {
     );
   }
 
+  async saveIndex(disk: Disk, path: string): Promise<void> {
+    const index = this.index!;
+    await index.save(disk, path);
+    // It may have grown since the snapshot, and once saved it may be unloaded.
+    this.#summary.index = index.checksums;
+  }
+
   /** The summary, with the index as it is now. */
-  snapshot(): SegmentSummary {
-    if (this.index && !this.index.saved) this.summary.index = this.index.checksums;
+  snapshot(): Readonly<SegmentSummary> {
+    if (this.index && !this.index.saved) this.#summary.index = this.index.checksums;
     return this.summary;
   }
 }

@@ -1,7 +1,7 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { AppendRun } from '../retention/append-times.ts';
 import type { Log, LogIdentity } from '../log.ts';
-import type { ProducerAges } from '../producers/producers.ts';
+import type { StoredAge } from '../retention/arrival-times.ts';
 import type { SegmentSummary } from '../segment/segment.ts';
 
 /** The version of everything in a log's directory. */
@@ -15,14 +15,14 @@ export interface Cleaning {
 
 /** What a log knows about itself that its segments do not show. */
 export interface PartitionOffsets {
-  startOffset: number;
-  highWatermark: number;
+  readonly startOffset: number;
+  readonly highWatermark: number;
   /** How far compaction has come, skipping damaged segments. */
-  compactedOffset: number;
-  cleanings: readonly Cleaning[];
+  readonly compactedOffset: number;
+  readonly cleanings: readonly Cleaning[];
   /** Absent from the checkpoints of release 0.1.0. */
-  appendTimes?: AppendRun[] | undefined;
-  tail: Log['tail'];
+  readonly appendTimes?: readonly AppendRun[] | undefined;
+  readonly tail: Log['tail'];
 }
 
 /** A change to the segment files that was decided, and may be half done. */
@@ -31,6 +31,14 @@ export type Pending =
   | { readonly kind: 'cut' }
   /** The cleaned file is to replace this segment. Unlisted ones below `endOffset` go. */
   | { readonly kind: 'swap'; readonly baseOffset: number; readonly endOffset: number };
+
+/** What a checkpoint holds of producers beside their batches. */
+export interface ProducerAges {
+  readonly ages: readonly StoredAge[];
+  /** Producers whose latest batch ends before it are forgotten. */
+  readonly oldestOffset: number | undefined;
+  readonly forgottenAgoMs: number | undefined;
+}
 
 /** The first `bytes` of this generation's file have the producers' batches that end by `endOffset`. */
 export interface ProducerFileExtent {
@@ -48,7 +56,7 @@ export interface ProducerFileExtent {
 export interface Checkpoint {
   readonly format: number;
   readonly identity: LogIdentity;
-  readonly marks: Readonly<PartitionOffsets>;
+  readonly marks: PartitionOffsets;
   readonly segments: readonly SegmentSummary[];
   /** `Producers.export`, in base64, of the batches that `producerFile` does not have. */
   readonly producers: string;

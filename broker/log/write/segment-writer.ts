@@ -1,9 +1,22 @@
-import type { LogtopicError } from '../../../protocol/errors.ts';
-import type { LogContext } from '../context.ts';
-import type { Lease } from '../segment/file-pool.ts';
-import { createEmpty, segmentPath } from '../directory/layout.ts';
-import type { Segment } from '../segment/segment.ts';
+import { LogtopicError } from '../../../protocol/errors.ts';
+import * as batch from '../../../protocol/records/batch.ts';
+import { deferred } from '../../../util/deferred.ts';
+import type { Deferred } from '../../../util/deferred.ts';
 import { Limiter } from '../../../util/limiter.ts';
+import type { Uses } from '../context.ts';
+import { createEmpty, MAX_SEGMENT_SPAN, segmentPath } from '../directory/layout.ts';
+import type { Lease } from '../segment/file-pool.ts';
+import type { SegmentList } from '../segment/segment-list.ts';
+import { Segment, WIDE_GAP } from '../segment/segment.ts';
+import type { Lifecycle } from '../state/lifecycle.ts';
+
+interface Needs extends Uses<
+  'clock' | 'disk' | 'files' | 'identity' | 'meter' | 'name' | 'path' | 'space' | 'syncer' | 'tunables'
+> {
+  readonly lifecycle: Pick<Lifecycle, 'fail' | 'progressed' | 'stopped'>;
+  readonly segments: Pick<SegmentList, 'active' | 'roll'>;
+  onChange(): void;
+}
 
 /** Queued work for one segment, done as one write. */
 interface Run {
@@ -20,14 +33,7 @@ interface Run {
 /** All who wait for the same run share one promise. */
 interface Waiter {
   readonly number: number;
-  readonly promise: Promise<void>;
-  readonly resolve: () => void;
-  readonly reject: (error: LogtopicError) => void;
-}
-
-export interface WriterEvents {
-  progressed(): void;
-  failed(error: unknown): void;
+  readonly done: Deferred<void>;
 }
 
 /**
@@ -35,17 +41,17 @@ export interface WriterEvents {
  * one sync is covered by the next. A segment is synced before its successor is made, so only the last can be torn.
  */
 export class SegmentWriter {
-  writtenOffset: number;
-  syncedOffset: number;
-  queuedBytes = 0;
-  readonly #context: LogContext;
-  readonly #events: WriterEvents;
+  readonly #needs: Needs;
   /** The kernel reports a failure to only one of two syncs that overlap; the other would then vouch for lost data. */
   readonly #syncs = new Limiter(1);
   #segment: Segment;
   /** Held while anything is unsynced, so that the sync hears of every failure. */
   #lease: Lease | undefined;
   #queue: Run[] = [];
+  #queuedBytes = 0;
+  #writtenOffset: number;
+  #syncedOffset: number;
+  /** The numbers of the last runs that came so far. */
   #queued = 0;
   #written = 0;
   #synced = 0;
@@ -53,38 +59,69 @@ export class SegmentWriter {
   #syncWaiters: Waiter[] = [];
   #writing: Promise<void> | undefined;
   #syncing: Promise<void> | undefined;
-  #stopped: LogtopicError | undefined;
 
-  /** The segment's file must exist and be synced. */
-  constructor(context: LogContext, segment: Segment, events: WriterEvents) {
-    this.#context = context;
-    this.#events = events;
-    this.#segment = segment;
-    this.writtenOffset = this.syncedOffset = segment.endOffset;
+  /** The active segment's file must exist and be synced. */
+  constructor(needs: Needs) {
+    this.#needs = needs;
+    this.#segment = needs.segments.active;
+    this.#writtenOffset = this.#syncedOffset = this.#segment.endOffset;
+  }
+
+  get writtenOffset(): number {
+    return this.#writtenOffset;
+  }
+
+  get syncedOffset(): number {
+    return this.#syncedOffset;
   }
 
   /** Goes on in another segment, as a new writer would. Everything must be synced. */
   moveTo(segment: Segment): void {
     this.#release();
     this.#segment = segment;
-    this.writtenOffset = this.syncedOffset = segment.endOffset;
+    this.#writtenOffset = this.#syncedOffset = segment.endOffset;
   }
 
-  /** Queues bytes that the segment has taken note of; with none, only the making of its file. */
-  push(segment: Segment, bytes?: Uint8Array, hasFirstGap = false): void {
-    let run = this.#queue.at(-1);
-    if (run?.segment !== segment) {
-      run = { segment, parts: [], bytes: 0, endOffset: 0, hasFirstGap, number: ++this.#queued };
-      this.#queue.push(run);
+  /** Throws unless the queue and the volume have room for these bytes, which must then be appended. */
+  admit(bytes: number, owed: boolean): void {
+    const { identity, name, space, tunables } = this.#needs;
+    if (this.#queuedBytes > tunables.maxQueuedBytes) {
+      const message = `The disk is ${this.#queuedBytes} bytes behind on ${name}. Try again shortly.`;
+      throw new LogtopicError('OVERLOADED', message);
     }
+    space.admit(identity.topic, bytes, owed);
+  }
+
+  /** Queues a stamped batch, in a new segment if the active one cannot hold it. */
+  append(bytes: Uint8Array, now: number, segmentBytes: number): void {
+    let segment = this.#needs.segments.active;
+    const wasSparse = segment.summary.sparse;
+    const gap = batch.baseOffset(bytes) - segment.endOffset;
+    if (gap >= WIDE_GAP) {
+      segment.markSparse(batch.baseOffset(bytes));
+      segment = this.roll();
+      segment.markSparse();
+    } else if (segment.size > 0) {
+      const tooLarge = segment.size + bytes.length > Math.min(segmentBytes, MAX_SEGMENT_SPAN);
+      if (tooLarge || batch.endOffset(bytes) - segment.baseOffset > MAX_SEGMENT_SPAN) segment = this.roll();
+    }
+    const run = this.#runFor(segment);
+    run.hasFirstGap ||= gap > 0 && (segment.size === 0 || !wasSparse);
+    segment.append(bytes, now, this.#needs.tunables.indexIntervalBytes);
     run.endOffset = segment.endOffset;
-    run.hasFirstGap ||= hasFirstGap;
-    if (bytes) {
-      run.parts.push(bytes);
-      run.bytes += bytes.length;
-      this.queuedBytes += bytes.length;
-    }
-    this.#writing ??= this.#writeAll();
+    run.parts.push(bytes);
+    run.bytes += bytes.length;
+    this.#queuedBytes += bytes.length;
+    this.#needs.onChange();
+  }
+
+  /** Closes the active segment, and queues the making of the next one's file. */
+  roll(): Segment {
+    const { clock, segments } = this.#needs;
+    const next = Segment.empty(segments.active.endOffset, clock.now());
+    segments.roll(next);
+    this.#runFor(next);
+    return next;
   }
 
   flush(): Promise<void> {
@@ -97,11 +134,10 @@ export class SegmentWriter {
     return promise;
   }
 
-  /** Drops what is queued, and rejects all who wait, now and later. */
+  /** Drops what is queued, and rejects all who wait. */
   stop(error: LogtopicError): void {
-    this.#stopped ??= error;
     for (const run of this.#queue.splice(0)) this.#settle(run);
-    for (const waiter of [...this.#flushWaiters.splice(0), ...this.#syncWaiters.splice(0)]) waiter.reject(error);
+    for (const waiter of [...this.#flushWaiters.splice(0), ...this.#syncWaiters.splice(0)]) waiter.done.reject(error);
   }
 
   /** After `stop`: waits for the calls under way. */
@@ -111,44 +147,52 @@ export class SegmentWriter {
     this.#release();
   }
 
-  #wait(waiters: Waiter[], done: number): Promise<void> {
-    if (this.#stopped) return Promise.reject(this.#stopped);
-    if (done === this.#queued) return Promise.resolve();
-    const last = waiters.at(-1);
-    if (last?.number === this.#queued) return last.promise;
-    let settlers!: Pick<Waiter, 'resolve' | 'reject'>;
-    const promise = new Promise<void>((resolve, reject) => (settlers = { resolve, reject }));
-    waiters.push({ number: this.#queued, promise, ...settlers });
-    return promise;
+  #runFor(segment: Segment): Run {
+    let run = this.#queue.at(-1);
+    if (run?.segment !== segment) {
+      run = { segment, parts: [], bytes: 0, endOffset: segment.endOffset, hasFirstGap: false, number: ++this.#queued };
+      this.#queue.push(run);
+    }
+    this.#writing ??= this.#writeAll();
+    return run;
+  }
+
+  #wait(waiters: Waiter[], reached: number): Promise<void> {
+    const { stopped } = this.#needs.lifecycle;
+    if (stopped) return Promise.reject(stopped);
+    if (reached === this.#queued) return Promise.resolve();
+    if (waiters.at(-1)?.number !== this.#queued) waiters.push({ number: this.#queued, done: deferred() });
+    return waiters.at(-1)!.done.promise;
   }
 
   async #writeAll(): Promise<void> {
+    const { lifecycle } = this.#needs;
     // Lets the rest of this turn's batches join the first.
     await Promise.resolve();
     while (this.#queue.length > 0) {
       const run = this.#queue.shift()!;
       try {
         await this.#write(run).finally(() => this.#settle(run));
-        if (this.#stopped) break;
-        run.segment.writtenBytes += run.bytes;
+        if (lifecycle.stopped) break;
+        run.segment.wrote(run.bytes);
         this.#written = run.number;
-        this.writtenOffset = run.endOffset;
+        this.#writtenOffset = run.endOffset;
         this.#startSync();
         wake(this.#flushWaiters, this.#written);
-        this.#events.progressed();
+        lifecycle.progressed();
       } catch (error) {
-        this.#events.failed(error);
+        lifecycle.fail(error);
       }
     }
     this.#writing = undefined;
   }
 
   async #write({ segment, parts, hasFirstGap }: Run): Promise<void> {
-    const { disk, files, path, space } = this.#context;
+    const { disk, files, lifecycle, path, space } = this.#needs;
     const rolls = segment !== this.#segment;
     if (rolls) {
       await this.#syncWritten();
-      if (this.#stopped) return;
+      if (lifecycle.stopped) return;
       this.#release();
       this.#segment = segment;
     }
@@ -161,8 +205,8 @@ export class SegmentWriter {
   }
 
   #settle(run: Run): void {
-    this.queuedBytes -= run.bytes;
-    this.#context.space.settle(run.bytes);
+    this.#queuedBytes -= run.bytes;
+    this.#needs.space.settle(run.bytes);
   }
 
   #syncIsDue(): boolean {
@@ -182,22 +226,22 @@ export class SegmentWriter {
   /** Never rejects: a failure stops the writer before the next sync can start. */
   #syncWritten(): Promise<void> {
     return this.#syncs.run(async () => {
-      const { clock, meter } = this.#context;
+      const { clock, lifecycle, meter, syncer } = this.#needs;
       const number = this.#written;
-      const offset = this.writtenOffset;
-      if (number === this.#synced || this.#stopped) return;
+      const offset = this.#writtenOffset;
+      if (number === this.#synced || lifecycle.stopped) return;
       try {
         const started = clock.elapsed();
-        await this.#lease!.file.sync();
+        await syncer.sync(this.#lease!.file);
         meter.synced((clock.elapsed() - started) / 1000);
-        if (this.#stopped) return;
+        if (lifecycle.stopped) return;
         this.#synced = number;
-        this.syncedOffset = offset;
+        this.#syncedOffset = offset;
         if (number === this.#queued) this.#release();
         wake(this.#syncWaiters, number);
-        this.#events.progressed();
+        lifecycle.progressed();
       } catch (error) {
-        this.#events.failed(error);
+        lifecycle.fail(error);
       }
     });
   }
@@ -209,5 +253,5 @@ export class SegmentWriter {
 }
 
 function wake(waiters: Waiter[], number: number): void {
-  while (waiters.length > 0 && waiters[0]!.number <= number) waiters.shift()!.resolve();
+  while (waiters.length > 0 && waiters[0]!.number <= number) waiters.shift()!.done.resolve();
 }

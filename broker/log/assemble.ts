@@ -1,0 +1,102 @@
+import type { Cleaner } from './compaction/cleaner.ts';
+import { CompactionProgress } from './compaction/compaction-progress.ts';
+import { Compaction } from './compaction/compaction.ts';
+import type { LogContext } from './context.ts';
+import type { LogSettings } from './log.ts';
+import { PartitionLog } from './partition-log.ts';
+import type { Producers } from './producers/producers.ts';
+import { Reader } from './read/reader.ts';
+import type { Recovered } from './recovery/recovery.ts';
+import { Scrubber } from './recovery/scrubber.ts';
+import { AppendTimes } from './retention/append-times.ts';
+import { Upkeep } from './retention/upkeep.ts';
+import { SegmentAccess } from './segment/segment-access.ts';
+import { SegmentList } from './segment/segment-list.ts';
+import { localSegments } from './segment/segment-source.ts';
+import { Checkpointer } from './state/checkpointer.ts';
+import { Lifecycle } from './state/lifecycle.ts';
+import type { MirroredFile } from './state/mirrored-file.ts';
+import { LogOffsets } from './state/offsets.ts';
+import { ReplicaFile } from './state/replica-file.ts';
+import { SegmentWriter } from './write/segment-writer.ts';
+import { Truncator } from './write/truncator.ts';
+
+export interface Materials {
+  readonly recovered: Recovered;
+  readonly checkpointFile: MirroredFile;
+  readonly replicaFile: MirroredFile;
+  readonly replicaText: string | undefined;
+  readonly settings: LogSettings;
+  readonly cleaner: Cleaner;
+  readonly onClosed: () => void;
+}
+
+/** A log, and the background work that its directory runs for it. */
+export interface OpenLog {
+  readonly log: PartitionLog;
+  readonly upkeep: Upkeep;
+  readonly compaction: Compaction;
+  readonly scrubber: Scrubber;
+  readonly producers: Pick<Producers, 'expire'>;
+}
+
+/** Connects the parts of one log. Each owns its state, and its `Needs` say all that it may ask of the others. */
+export function assembleLog(
+  context: LogContext,
+  materials: Materials,
+): OpenLog & { checkpointer: Checkpointer; lifecycle: Lifecycle } {
+  const { recovered, cleaner } = materials;
+  const { producers, producerFile, offsets: stored } = recovered;
+  const settings = (): LogSettings => log.settings;
+  const onChange = (): void => checkpointer.noteChange();
+  const lifecycle = new Lifecycle({
+    ...context,
+    onStop(error) {
+      writer.stop(error);
+      progress.abort();
+    },
+  });
+  const source = localSegments(context);
+  const segments = new SegmentList(recovered.segments, { ...context, source, onChange });
+  const offsets = new LogOffsets(stored, onChange);
+  const progress = new CompactionProgress(stored, { offsets, segments });
+  const appendTimes = new AppendTimes(stored.appendTimes);
+  const writer = new SegmentWriter({ ...context, lifecycle, segments, onChange });
+  const parts = { ...context, lifecycle, offsets, producers, progress, segments, settings, source, writer };
+
+  const access = new SegmentAccess({ ...parts, onChange });
+  const reader = new Reader({ ...parts, access });
+  const checkpointer: Checkpointer = new Checkpointer({
+    ...parts,
+    file: materials.checkpointFile,
+    producerFile,
+    offsets: () => ({
+      startOffset: offsets.startOffset,
+      highWatermark: offsets.highWatermark,
+      ...progress.stored,
+      appendTimes: appendTimes.runs,
+      tail: replicaFile.tail,
+    }),
+  });
+  const replicaFile = new ReplicaFile(materials.replicaText, stored.tail, {
+    ...parts,
+    checkpointer,
+    file: materials.replicaFile,
+  });
+  const compaction = new Compaction({ ...parts, access, checkpointer, cleaner });
+  const log: PartitionLog = new PartitionLog(materials.settings, {
+    ...parts,
+    appendTimes,
+    checkpointer,
+    reader,
+    replicaFile,
+    truncator: new Truncator({ ...parts, checkpointer, reader }),
+    onClosed: () => compaction.idle().then(materials.onClosed),
+  });
+
+  if (recovered.changed) onChange();
+  producers.join(offsets);
+  appendTimes.fitTo(segments.summaries, context.clock.now());
+  const upkeep = new Upkeep({ ...parts, checkpointer });
+  return { log, upkeep, compaction, scrubber: new Scrubber({ ...parts, access }), producers, checkpointer, lifecycle };
+}
