@@ -81,9 +81,9 @@ export class InnerClients {
     this.#backend = backend;
   }
 
-  lease(visit: AuthenticatedSession): InnerClient {
-    const client = this.#clients.get(visit.caller.token) ?? this.#make(visit);
-    client.caller = visit.caller;
+  lease(session: AuthenticatedSession): InnerClient {
+    const client = this.#clients.get(session.caller.token) ?? this.#make(session);
+    client.caller = session.caller;
     client.users++;
     this.#idle.delete(client);
     if (this.#closed) client.close();
@@ -95,9 +95,9 @@ export class InnerClients {
     for (const client of this.#clients.values()) client.close();
   }
 
-  #make(visit: AuthenticatedSession): InnerClient {
-    const client: InnerClient = new InnerClient(this.#backend, visit, this.#releaser(visit.caller.token));
-    this.#clients.set(visit.caller.token, client);
+  #make(session: AuthenticatedSession): InnerClient {
+    const client: InnerClient = new InnerClient(this.#backend, session, this.#releaser(session.caller.token));
+    this.#clients.set(session.caller.token, client);
     return client;
   }
 

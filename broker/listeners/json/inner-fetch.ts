@@ -43,7 +43,7 @@ export async function fetchOnce(client: InnerClient, wanted: Wanted): Promise<Fe
     await client.viewOf(wanted),
     partition,
     'fetch',
-    (place) => ({ ...place, offset, maxBytes: FETCH_BYTES, waitMs: 0, verify }),
+    (target) => ({ ...target, offset, maxBytes: FETCH_BYTES, waitMs: 0, verify }),
     { signal: attempt.signal, onFailure: () => attempt.abort(TRY_LATER) },
   );
   const { highWatermark, sparse = false } = reply;

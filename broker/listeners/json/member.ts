@@ -75,7 +75,7 @@ export class JsonMember {
 
   async commit(bytes: Uint8Array): Promise<object> {
     const commit = parseCommit(bytes);
-    const { jsonTimeoutMs } = this.#stream.visit.context.limits;
+    const { jsonTimeoutMs } = this.#stream.session.context.limits;
     const stored = this.#consumer.commit(commit).then(() => true);
     if (!(await within(systemClock, jsonTimeoutMs, stored))) {
       throw new LogtopicError('TIMEOUT', `The commit was not stored within ${jsonTimeoutMs} ms. It may still be.`);
@@ -90,7 +90,7 @@ export class JsonMember {
   #add(partition: number, from: Position): Reading {
     const stream = this.#stream;
     stream.add(partition, from);
-    stream.visit.account.add('json', PRICES.groupPartition);
+    stream.session.account.add('json', PRICES.groupPartition);
     let last: number | undefined;
     const offset = (): number => last ?? stream.offsetOf(partition);
     this.#held.set(partition, () => (last = offset()));
@@ -106,7 +106,7 @@ export class JsonMember {
 
   #remove(partition: number): void {
     this.#held.get(partition)?.();
-    if (this.#held.delete(partition)) this.#stream.visit.account.add('json', -PRICES.groupPartition);
+    if (this.#held.delete(partition)) this.#stream.session.account.add('json', -PRICES.groupPartition);
     this.#stream.remove(partition);
   }
 

@@ -21,7 +21,7 @@ const STOPPING = new LogtopicError('SHUTTING_DOWN', 'The broker is stopping.');
 /** One connection to `/v1/topics/TOPIC/consume`. */
 export class JsonReader implements StreamOwner {
   readonly #context: StreamContext;
-  readonly #visit: AuthenticatedSession;
+  readonly #session: AuthenticatedSession;
   readonly #topic: string;
   readonly #group: string | null;
   readonly #partition: number | undefined;
@@ -35,7 +35,7 @@ export class JsonReader implements StreamOwner {
   #closing: Promise<void> | undefined;
 
   /** Throws if the query is wrong. */
-  constructor(context: StreamContext, visit: AuthenticatedSession, { topic, query }: TopicTarget) {
+  constructor(context: StreamContext, session: AuthenticatedSession, { topic, query }: TopicTarget) {
     checkParameters(query, ['from', 'partition', 'group']);
     const from = positionFromText(query.get('from') ?? 'earliest', Date.now());
     if (from === undefined) {
@@ -48,14 +48,14 @@ export class JsonReader implements StreamOwner {
       throw new LogtopicError('INVALID_ARGUMENT', 'Give group or partition, not both: a group picks the partitions.');
     }
     this.#context = context;
-    this.#visit = visit;
+    this.#session = session;
     this.#topic = topic;
     this.#from = from;
   }
 
   /** Resolves once every partition's position is fixed. After a rejection, the reader has ended. */
   async open(): Promise<void> {
-    const client = this.#context.clients.lease(this.#visit);
+    const client = this.#context.clients.lease(this.#session);
     try {
       const { signal } = (this.#lookingUp = new AbortController());
       // All of a topic that was waited for is later than the reader's start.
@@ -66,7 +66,7 @@ export class JsonReader implements StreamOwner {
       signal.throwIfAborted();
       const partition = this.#partition;
       if (partition !== undefined && !view.partitions[partition]) throw view.noSuchPartition(partition);
-      const stream = (this.#stream = new JsonStream(this.#context, this.#visit, view, this));
+      const stream = (this.#stream = new JsonStream(this.#context, this.#session, view, this));
       if (this.#connection) stream.serve(this.#connection);
       if (this.#group !== null) return await this.#join(stream, this.#group);
       for (const each of partition === undefined ? view.partitions.keys() : [partition]) stream.add(each, this.#from);
@@ -148,9 +148,9 @@ export class JsonReader implements StreamOwner {
   }
 
   #join(stream: JsonStream, group: string): Promise<void> {
-    const { account } = this.#visit;
+    const { account } = this.#session;
     if (!account.budget.allows(account, 'json', PRICES.groupMember)) throw account.budget.refuse('json');
-    const client = this.#context.clients.lease(this.#visit);
+    const client = this.#context.clients.lease(this.#session);
     account.add('json', PRICES.groupMember);
     const release = (): void => {
       account.add('json', -PRICES.groupMember);

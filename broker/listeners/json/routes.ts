@@ -49,7 +49,7 @@ export class JsonRoutes {
   }
 
   async post(
-    visit: AuthenticatedSession,
+    session: AuthenticatedSession,
     target: TopicTarget,
     request: IncomingMessage,
     response: ServerResponse,
@@ -58,19 +58,19 @@ export class JsonRoutes {
     if (encoding !== 'identity') {
       throw new LogtopicError('UNSUPPORTED', `The body is in ${JSON.stringify(encoding)}. Send it uncompressed.`);
     }
-    const { writer, close } = this.#writer(visit, target);
-    await withBody(request, visit, (body, hold) => {
+    const { writer, close } = this.#writer(session, target);
+    await withBody(request, session, (body, hold) => {
       hold(body.length + PRICES.jsonMessage);
-      const written = this.#write(visit, writer, body, POST_TURN_MS, hold).then(({ verdict }) => verdict);
+      const written = this.#write(session, writer, body, POST_TURN_MS, hold).then(({ verdict }) => verdict);
       return this.#track(written.then((verdict) => respond(response, verdict.status, verdict.body)));
     }).finally(close);
-    countUnread(visit, response);
+    countUnread(session, response);
   }
 
-  produce(visit: AuthenticatedSession, target: TopicTarget): Serve {
+  produce(session: AuthenticatedSession, target: TopicTarget): Serve {
     return (connection) => {
       try {
-        return this.#takeRecords(visit, target, connection);
+        return this.#takeRecords(session, target, connection);
       } catch (error) {
         return refusing(error)(connection);
       }
@@ -78,10 +78,10 @@ export class JsonRoutes {
   }
 
   /** It resolves once the positions are fixed, so a page that reads from `latest` misses nothing after `open`. */
-  async consume(visit: AuthenticatedSession, target: TopicTarget, socket: Socket): Promise<Serve> {
+  async consume(session: AuthenticatedSession, target: TopicTarget, socket: Socket): Promise<Serve> {
     try {
       if (this.#stopping) throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Connect again.');
-      const reader = this.#reader(visit, target, socket);
+      const reader = this.#reader(session, target, socket);
       await within(systemClock, SETTLE_MS, reader.open());
       return (connection) => reader.serve(connection);
     } catch (error) {
@@ -103,17 +103,17 @@ export class JsonRoutes {
     await within(systemClock, STOP_MS, Promise.all(this.#writes));
   }
 
-  #reader(visit: AuthenticatedSession, target: TopicTarget, socket: Socket): JsonReader {
-    const reader = new JsonReader(this.#reading, visit, target);
+  #reader(session: AuthenticatedSession, target: TopicTarget, socket: Socket): JsonReader {
+    const reader = new JsonReader(this.#reading, session, target);
     if (socket.destroyed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
     this.#readers.add(reader);
     socket.once('close', () => void reader.close().then(() => this.#readers.delete(reader)));
     return reader;
   }
 
-  #takeRecords(visit: AuthenticatedSession, target: TopicTarget, connection: WebSocketConnection): Handler {
-    const { writer, close } = this.#writer(visit, target);
-    const { budget, limits } = visit.context;
+  #takeRecords(session: AuthenticatedSession, target: TopicTarget, connection: WebSocketConnection): Handler {
+    const { writer, close } = this.#writer(session, target);
+    const { budget, limits } = session.context;
     /** Records that were received are stored even if their sender leaves, and count until they are. */
     let leftBehind: InboundShare | undefined;
     let pendingBytes = 0;
@@ -132,7 +132,7 @@ export class JsonRoutes {
           hold(more);
         };
         add(bytes.length + PRICES.jsonMessage);
-        const written = turn.then(() => this.#write(visit, writer, bytes, limits.jsonTimeoutMs, add));
+        const written = turn.then(() => this.#write(session, writer, bytes, limits.jsonTimeoutMs, add));
         turn = written.then(() => {});
         replied = this.#track(
           replied.then(async () => {
@@ -142,17 +142,17 @@ export class JsonRoutes {
         );
       },
       close() {
-        leftBehind = new InboundShare(visit.account, () => {});
+        leftBehind = new InboundShare(session.account, () => {});
         hold(0);
         void replied.then(close);
       },
     };
   }
 
-  #writer(visit: AuthenticatedSession, { topic, query }: TopicTarget): { writer: JsonWriter; close: () => void } {
+  #writer(session: AuthenticatedSession, { topic, query }: TopicTarget): { writer: JsonWriter; close: () => void } {
     checkParameters(query, ['partition']);
     const partition = partitionIn(query);
-    const { producers, release } = this.#clients.lease(visit);
+    const { producers, release } = this.#clients.lease(session);
     const writer = new JsonWriter(producers, topic, partition);
     const close = (): void => {
       writer.close();
@@ -163,13 +163,13 @@ export class JsonRoutes {
 
   /** Resolves once the records have their place in the writer's order. It never rejects. */
   async #write(
-    visit: AuthenticatedSession,
+    session: AuthenticatedSession,
     writer: JsonWriter,
     body: Uint8Array,
     waitMs: number,
     hold: (bytes: number) => void,
   ): Promise<Written> {
-    const { account, context } = visit;
+    const { account, context } = session;
     const { memory, limits } = context;
     let job: Reservation | undefined;
     try {

@@ -32,7 +32,7 @@ export interface Delivery {
 export class JsonSender {
   readonly #backend: Backend;
   readonly #slow: SlowReaders;
-  readonly #visit: AuthenticatedSession;
+  readonly #session: AuthenticatedSession;
   readonly #connection: WebSocketConnection;
   #job: Reservation | undefined;
   /** Counted as the connection's own, so that a slow peer keeps nobody from their turn. */
@@ -40,16 +40,16 @@ export class JsonSender {
   /** For how long others have waited while this waited for its peer. */
   #blockingMs = 0;
 
-  constructor(backend: Backend, slow: SlowReaders, visit: AuthenticatedSession, connection: WebSocketConnection) {
+  constructor(backend: Backend, slow: SlowReaders, session: AuthenticatedSession, connection: WebSocketConnection) {
     this.#backend = backend;
     this.#slow = slow;
-    this.#visit = visit;
+    this.#session = session;
     this.#connection = connection;
   }
 
   /** Waits for the memory to fetch in. Gives nothing if there is none for now. */
   async fetch(mostBytes: number, fetch: () => Promise<Fetched>): Promise<Fetched | undefined> {
-    const { account, caller } = this.#visit;
+    const { account, caller } = this.#session;
     if (!this.#backend.limitsReads(caller.identity)) {
       await this.#reserve(mostBytes);
       const fetched = await fetch();
@@ -69,7 +69,7 @@ export class JsonSender {
     if (inflatedBytes === 0) return this.#sendRecords(span, delivery);
     if (inflatedBytes > SMALL_INFLATED_BYTES || !this.#job) await this.#reserve(inflatedBytes);
     else this.#job.resize(this.#job.bytes + inflatedBytes);
-    const bytes = await this.#backend.inflate(span.bytes, this.#visit.caller.identity);
+    const bytes = await this.#backend.inflate(span.bytes, this.#session.caller.identity);
     this.#job?.resize(Math.max(0, this.#job.bytes - inflatedBytes) + bytes.length);
     const whole = await this.#sendRecords({ ...span, bytes }, delivery);
     if (this.#job) this.#job.resize(Math.max(0, this.#job.bytes - bytes.length));
@@ -124,7 +124,7 @@ export class JsonSender {
         connection.sendFragment(chunk, false);
         [chunk, pieces] = ['', 0];
         await setImmediate();
-        if (!(await this.#waitForPeer(false))) throw this.#visit.context.memory.refusal;
+        if (!(await this.#waitForPeer(false))) throw this.#session.context.memory.refusal;
       }
       connection.sendFragment(chunk, true);
     } finally {
@@ -137,7 +137,7 @@ export class JsonSender {
     const connection = this.#connection;
     if (connection.congested) await setImmediate();
     if (!connection.congested || !connection.open) return connection.open;
-    const { account, context } = this.#visit;
+    const { account, context } = this.#session;
     const { memory, limits } = context;
     const room = connection.room().then(() => true);
     const bytes = this.#job?.bytes ?? 0;
@@ -157,7 +157,7 @@ export class JsonSender {
   }
 
   async #reserve(bytes: number): Promise<void> {
-    const { account, context } = this.#visit;
+    const { account, context } = this.#session;
     this.#endTurn();
     if (!this.#connection.open) throw context.memory.refusal;
     this.#job = context.memory.work.reserve(account.caller, bytes);
@@ -172,6 +172,6 @@ export class JsonSender {
 
   #keep(bytes: number): void {
     this.#keptBytes += bytes;
-    this.#visit.account.add('unsent', bytes);
+    this.#session.account.add('unsent', bytes);
   }
 }

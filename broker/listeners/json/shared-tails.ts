@@ -24,8 +24,8 @@ const CALLER = 'shared tails';
 const STOPPED = new LogtopicError('CLOSED', 'The partition is no longer being read.');
 
 /** A JSON reader, which has shown that it may read the topic, and is ended as soon as it may not. */
-export interface Follower {
-  readonly visit: AuthenticatedSession;
+export interface Subscriber {
+  readonly session: AuthenticatedSession;
   /** The offset that it needs next. NaN if it does not read the partition, or does not know yet where to start. */
   offsetOf(partition: number): number;
   /** Whether it has room for records that were fetched for all. */
@@ -67,21 +67,21 @@ export class SharedTails {
     this.#context = context;
   }
 
-  join(view: TopicView, follower: Follower): TopicTails {
+  join(view: TopicView, subscriber: Subscriber): TopicTails {
     const { topicId } = view;
     const tails = this.#topics.get(topicId) ?? new TopicTails(this.#context, view, () => this.#topics.delete(topicId));
     this.#topics.set(topicId, tails);
-    tails.followers.add(follower);
+    tails.subscribers.add(subscriber);
     return tails;
   }
 }
 
-/** It ends with its last follower. */
+/** It ends with its last subscriber. */
 export class TopicTails {
   readonly topic: string;
   readonly topicId: string;
   readonly context: TailsContext;
-  readonly followers = new Set<Follower>();
+  readonly subscribers = new Set<Subscriber>();
   maxBatchBytes: number;
   partitions: number;
   readonly #account: Account;
@@ -99,7 +99,7 @@ export class TopicTails {
     this.#onEnded = onEnded;
   }
 
-  /** Up to where followers read by themselves. NaN until it is known. */
+  /** Up to where subscribers read by themselves. NaN until it is known. */
   endOf(partition: number): number {
     return this.#tails[partition]?.end ?? NaN;
   }
@@ -116,26 +116,26 @@ export class TopicTails {
     this.#tails[partition] = new Tail(this, partition);
   }
 
-  /** The follower hears where `from` lies, perhaps at once. */
-  watch(partition: number, follower: Follower, from: Position): void {
-    this.#tails[partition]!.add(follower, from);
+  /** The subscriber hears where `from` lies, perhaps at once. */
+  watch(partition: number, subscriber: Subscriber, from: Position): void {
+    this.#tails[partition]!.add(subscriber, from);
   }
 
-  unwatch(partition: number, follower: Follower): void {
-    if (this.#tails[partition]!.remove(follower) > 0) return;
+  unwatch(partition: number, subscriber: Subscriber): void {
+    if (this.#tails[partition]!.remove(subscriber) > 0) return;
     this.#tails[partition] = undefined;
     this.#account.add('json', -PRICES.tail);
   }
 
   /** After it has stopped watching every partition. */
-  leave(follower: Follower): void {
-    this.followers.delete(follower);
-    const [first] = this.followers;
+  leave(subscriber: Subscriber): void {
+    this.subscribers.delete(subscriber);
+    const [first] = this.subscribers;
     const watcher = this.#watcher;
     if (!first) {
       this.#dismiss();
       this.#onEnded();
-    } else if (watcher && first.visit.caller.token !== watcher.token) {
+    } else if (watcher && first.session.caller.token !== watcher.token) {
       watcher.notice ??= setTimeout(() => this.#dismiss(), NOTICE_MS);
     }
   }
@@ -160,17 +160,18 @@ export class TopicTails {
         if (!hasCode(error, 'UNAUTHENTICATED', 'FORBIDDEN', 'TIMEOUT')) throw error;
         this.#dismiss();
         if (error.code === 'TIMEOUT') continue;
-        for (const follower of this.followers) if (follower.visit.caller.token === watcher.token) follower.fail(error);
+        for (const subscriber of this.subscribers)
+          if (subscriber.session.caller.token === watcher.token) subscriber.fail(error);
       } finally {
         for (const each of forget) each();
       }
     }
   }
 
-  /** The follower that has been there longest is the least likely to leave. */
+  /** The subscriber that has been there longest is the least likely to leave. */
   #appoint(): Watcher {
-    const [{ visit }] = this.followers as unknown as [Follower];
-    const client = this.context.clients.lease(visit);
+    const [{ session }] = this.subscribers as unknown as [Subscriber];
+    const client = this.context.clients.lease(session);
     const end = new AbortController();
     const view = client.viewOf(this).then((known) => {
       watcher.known = known;
@@ -181,7 +182,7 @@ export class TopicTails {
       this.#grow(known);
       return known;
     });
-    const watcher: Watcher = { token: visit.caller.token, client, view, end };
+    const watcher: Watcher = { token: session.caller.token, client, view, end };
     return watcher;
   }
 
@@ -196,7 +197,7 @@ export class TopicTails {
   #grow({ partitions: { length } }: TopicView): void {
     if (length <= this.partitions) return;
     this.partitions = length;
-    for (const follower of this.followers) follower.grew(length);
+    for (const subscriber of this.subscribers) subscriber.grew(length);
   }
 }
 
@@ -206,9 +207,9 @@ class Tail {
   readonly #topic: TopicTails;
   readonly #partition: number;
   readonly #stop = new AbortController();
-  readonly #unlocated = new Map<Follower, Position>();
+  readonly #unlocated = new Map<Subscriber, Position>();
   /** Those whose answer is on its way. */
-  #asking = new Map<Follower, Position>();
+  #asking = new Map<Subscriber, Position>();
   #watchers = 0;
   #locating = false;
   #start = 0;
@@ -220,19 +221,19 @@ class Tail {
     this.#partition = partition;
   }
 
-  add(follower: Follower, from: Position): void {
+  add(subscriber: Subscriber, from: Position): void {
     this.#watchers++;
     const known =
       from === 'earliest' ? this.#start : from === 'latest' ? this.end : typeof from === 'number' ? from : NaN;
-    if (this.#current && known <= this.end) return follower.located(this.#partition, known, this.end);
-    this.#unlocated.set(follower, from);
+    if (this.#current && known <= this.end) return subscriber.located(this.#partition, known, this.end);
+    this.#unlocated.set(subscriber, from);
     if (!this.#locating) this.#locate().catch((error) => this.#fail(error));
   }
 
   /** Gives how many are left. */
-  remove(follower: Follower): number {
-    this.#unlocated.delete(follower);
-    this.#asking.delete(follower);
+  remove(subscriber: Subscriber): number {
+    this.#unlocated.delete(subscriber);
+    this.#asking.delete(subscriber);
     if (--this.#watchers === 0) this.#stop.abort(STOPPED);
     return this.#watchers;
   }
@@ -241,17 +242,18 @@ class Tail {
   async #locate(): Promise<void> {
     this.#locating = true;
     for (const [asker, first] of this.#unlocated) {
-      const untimed = (): [Follower, Position][] => [...this.#unlocated].filter(([, from]) => typeof from !== 'object');
+      const untimed = (): [Subscriber, Position][] =>
+        [...this.#unlocated].filter(([, from]) => typeof from !== 'object');
       const asking = (this.#asking = new Map(typeof first === 'object' ? [[asker, first]] : untimed()));
-      for (const follower of asking.keys()) this.#unlocated.delete(follower);
+      for (const subscriber of asking.keys()) this.#unlocated.delete(subscriber);
       const startOnly = [...asking.values()].every((from) => from === 'earliest');
       const { offset, startOffset, endOffset } = await this.#find(first, startOnly);
       this.#start = startOffset;
       if (Number.isNaN(this.end)) this.#follow(endOffset).catch((error) => this.#fail(error));
-      for (const [follower, from] of asking) {
+      for (const [subscriber, from] of asking) {
         const found =
           from === 'earliest' ? startOffset : from === 'latest' ? endOffset : typeof from === 'number' ? from : offset;
-        follower.located(this.#partition, found, endOffset);
+        subscriber.located(this.#partition, found, endOffset);
       }
       asking.clear();
     }
@@ -281,7 +283,7 @@ class Tail {
         const doubt = (): void => void (this.#current = false);
         this.#current = true;
         return cluster
-          .callLeader(view, this.#partition, 'fetch', (place) => ({ ...place, ...request }), {
+          .callLeader(view, this.#partition, 'fetch', (target) => ({ ...target, ...request }), {
             signal,
             onFailure: doubt,
           })
@@ -293,20 +295,20 @@ class Tail {
       if (!hasCode(error, 'OFFSET_OUT_OF_RANGE')) throw error;
       // A recovery has lost records. Only those who had read them cannot go on.
       const known = Number(error.details.endOffset);
-      for (const follower of this.#topic.followers)
-        if (follower.offsetOf(this.#partition) > known) follower.fail(error);
+      for (const subscriber of this.#topic.subscribers)
+        if (subscriber.offsetOf(this.#partition) > known) subscriber.fail(error);
       return (this.end = known);
     }
   }
 
   /** Fetches for those who have caught up, and says whether it gave them all that it got. */
   async #share(to: number): Promise<boolean> {
-    const { topic, topicId, followers, context } = this.#topic;
-    const sharers: Follower[] = [];
-    for (const follower of followers) if (this.#shares(follower) && sharers.push(follower) === 2) break;
+    const { topic, topicId, subscribers, context } = this.#topic;
+    const sharers: Subscriber[] = [];
+    for (const subscriber of subscribers) if (this.#shares(subscriber) && sharers.push(subscriber) === 2) break;
     if (sharers.length < 2) return false;
     const job = context.memory.work.reserve(CALLER, mostFetched(this.#topic));
-    const client = context.clients.lease(sharers[0]!.visit);
+    const client = context.clients.lease(sharers[0]!.session);
     try {
       await job.granted;
       const { spans, nextOffset, bytes } = await fetchOnce(client, {
@@ -330,9 +332,9 @@ class Tail {
   }
 
   /** A quota counts fetches, so it would count a shared one only once. */
-  #shares(follower: Follower): boolean {
-    if (follower.offsetOf(this.#partition) !== this.end || !follower.receptive) return false;
-    return !this.#topic.context.backend.limitsReads(follower.visit.caller.identity);
+  #shares(subscriber: Subscriber): boolean {
+    if (subscriber.offsetOf(this.#partition) !== this.end || !subscriber.receptive) return false;
+    return !this.#topic.context.backend.limitsReads(subscriber.session.caller.identity);
   }
 
   async #framesOf(span: Span): Promise<Uint8Array | undefined> {
@@ -351,9 +353,9 @@ class Tail {
 
   async #deliver(frames: Uint8Array, nextOffset: number): Promise<void> {
     let given = 0;
-    for (const follower of this.#topic.followers) {
-      if (this.#stop.signal.aborted || !this.#shares(follower)) continue;
-      follower.take(this.#partition, frames, nextOffset);
+    for (const subscriber of this.#topic.subscribers) {
+      if (this.#stop.signal.aborted || !this.#shares(subscriber)) continue;
+      subscriber.take(this.#partition, frames, nextOffset);
       if ((given += frames.length) < DELIVERY_BYTES) continue;
       given = 0;
       await setImmediate();
@@ -362,13 +364,14 @@ class Tail {
   }
 
   #wakeThoseBehind(): void {
-    for (const follower of this.#topic.followers) if (follower.offsetOf(this.#partition) < this.end) follower.wake();
+    for (const subscriber of this.#topic.subscribers)
+      if (subscriber.offsetOf(this.#partition) < this.end) subscriber.wake();
   }
 
   #fail(cause: unknown): void {
     if (this.#stop.signal.aborted) return;
-    const reads = (follower: Follower): boolean =>
-      this.#asking.has(follower) || this.#unlocated.has(follower) || follower.offsetOf(this.#partition) >= 0;
-    for (const follower of this.#topic.followers) if (reads(follower)) follower.fail(toLogtopicError(cause));
+    const reads = (subscriber: Subscriber): boolean =>
+      this.#asking.has(subscriber) || this.#unlocated.has(subscriber) || subscriber.offsetOf(this.#partition) >= 0;
+    for (const subscriber of this.#topic.subscribers) if (reads(subscriber)) subscriber.fail(toLogtopicError(cause));
   }
 }

@@ -8,7 +8,7 @@ import { fetchOnce, mostFetched } from './inner-fetch.ts';
 import type { Fetched } from './inner-fetch.ts';
 import { JsonSender } from './sender.ts';
 import { PRICES } from '../../net/prices.ts';
-import type { Follower, SharedTails, TailsContext, TopicTails } from './shared-tails.ts';
+import type { Subscriber, SharedTails, TailsContext, TopicTails } from './shared-tails.ts';
 import type { SlowReaders } from './slow-readers.ts';
 import type { AuthenticatedSession } from '../authenticated-session.ts';
 
@@ -45,8 +45,8 @@ interface Setback {
 }
 
 /** Where one JSON reader is in each of its partitions. It fetches by itself, one at a time, those where it is behind. */
-export class JsonStream implements Follower {
-  readonly visit: AuthenticatedSession;
+export class JsonStream implements Subscriber {
+  readonly session: AuthenticatedSession;
   /** Set while a record is being sent in pieces. */
   occupied: Promise<void> | undefined;
   readonly #context: StreamContext;
@@ -65,11 +65,11 @@ export class JsonStream implements Follower {
   #closed = false;
 
   /** Throws unless the caller may read the topic. */
-  constructor(context: StreamContext, visit: AuthenticatedSession, view: TopicView, owner: StreamOwner) {
+  constructor(context: StreamContext, session: AuthenticatedSession, view: TopicView, owner: StreamOwner) {
     const { length } = view.partitions;
-    context.backend.requireRead(visit.caller.identity, view.topic);
-    if (!visit.account.take('json', length * PRICES.readPartition)) throw context.memory.refuse('json');
-    this.visit = visit;
+    context.backend.requireRead(session.caller.identity, view.topic);
+    if (!session.account.take('json', length * PRICES.readPartition)) throw context.memory.refuse('json');
+    this.session = session;
     this.#context = context;
     this.#owner = owner;
     this.#offsets = new Array<number>(length).fill(NaN);
@@ -98,7 +98,7 @@ export class JsonStream implements Follower {
   add(partition: number, from: Position): void {
     if (this.#closed || this.#states[partition]) return;
     while (this.#states.length <= partition) {
-      this.visit.account.add('json', PRICES.readPartition);
+      this.session.account.add('json', PRICES.readPartition);
       this.#offsets.push(NaN);
       this.#states.push(State.unread);
     }
@@ -126,7 +126,7 @@ export class JsonStream implements Follower {
     if (this.#closed) return;
     this.#closed = true;
     for (const partition of this.#states.keys()) this.remove(partition);
-    this.visit.account.add('json', -this.#states.length * PRICES.readPartition);
+    this.session.account.add('json', -this.#states.length * PRICES.readPartition);
     [this.#offsets, this.#states] = [[], []];
     this.#tails.leave(this);
     this.#sender?.withdraw();
@@ -191,7 +191,7 @@ export class JsonStream implements Follower {
 
   async #read(connection: WebSocketConnection, partition: number): Promise<void> {
     const { backend, slow } = this.#context;
-    const sender = (this.#sender = new JsonSender(backend, slow, this.visit, connection));
+    const sender = (this.#sender = new JsonSender(backend, slow, this.session, connection));
     this.#current = partition;
     const isCurrent = (): boolean => this.#current === partition;
     const delivery = {
@@ -221,7 +221,7 @@ export class JsonStream implements Follower {
     const { topic, topicId } = this.#tails;
     const range = { from: this.#offsets[partition]!, to: this.#tails.endOf(partition) };
     const verify = this.#setback?.badReplies.has(partition) || undefined;
-    const client = this.#context.clients.lease(this.visit);
+    const client = this.#context.clients.lease(this.session);
     return fetchOnce(client, { topic, topicId, partition, ...range, verify }).finally(client.release);
   }
 

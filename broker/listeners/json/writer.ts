@@ -14,7 +14,7 @@ export interface Verdict {
   readonly body: object;
 }
 
-interface Outcome {
+interface Stored {
   readonly offsets: (Acknowledgement | null)[];
   readonly failure: LogtopicError | undefined;
 }
@@ -54,13 +54,13 @@ export class JsonWriter {
     this.#lease = undefined;
   }
 
-  async #send(posted: readonly PostedRecord[]): Promise<{ outcome: Promise<Outcome> }> {
+  async #send(posted: readonly PostedRecord[]): Promise<{ outcome: Promise<Stored> }> {
     const { client, timeoutMs } = this.#pool;
     // A refusal may rest on settings that have changed since, so it is only made on fresh ones.
-    let records = this.#lease ? this.#place(this.#lease.view, posted) : [];
+    let records = this.#lease ? this.#route(this.#lease.view, posted) : [];
     if (!this.#lease || this.#lease.view.replaced || firstRefusal(this.#lease.view, records)) {
       const view = await client.lookUp(this.#topic, { create: true, timeoutMs });
-      records = this.#place(view, posted);
+      records = this.#route(view, posted);
       const refusal = firstRefusal(view, records);
       if (refusal) throw refusal;
       if (this.#lease?.view !== view) {
@@ -80,7 +80,7 @@ export class JsonWriter {
   }
 
   /** As `logtopic produce` does: records read from a wider topic are folded, which keeps each partition's order. */
-  #place({ partitions: { length } }: TopicView, records: readonly PostedRecord[]): ParsedRecord[] {
+  #route({ partitions: { length } }: TopicView, records: readonly PostedRecord[]): ParsedRecord[] {
     return records.map((record) => {
       const own = record.readBack && record.partition !== undefined ? record.partition % length : record.partition;
       const partition = this.#partition ?? own;
@@ -90,8 +90,8 @@ export class JsonWriter {
 }
 
 /** A record under way costs far more memory than its text, so a long list goes in rounds, up to the first failure. */
-async function sendInRounds(producer: Producer, records: readonly ParsedRecord[]): Promise<Outcome> {
-  const offsets: Outcome['offsets'] = [];
+async function sendInRounds(producer: Producer, records: readonly ParsedRecord[]): Promise<Stored> {
+  const offsets: Stored['offsets'] = [];
   let failure: LogtopicError | undefined;
   while (offsets.length < records.length && !failure) {
     const round = records.slice(offsets.length, offsets.length + ROUND_RECORDS);
@@ -132,7 +132,7 @@ function refusalOf(view: TopicView, record: ParsedRecord): LogtopicError | undef
   return new LogtopicError('TOO_LARGE', message, { details: { sizeBytes, maxBatchBytes } });
 }
 
-function verdictOf({ offsets, failure }: Outcome): Verdict {
+function verdictOf({ offsets, failure }: Stored): Verdict {
   if (!failure) return { status: 200, body: { offsets } };
   const stored = offsets.some((offset) => offset !== null) ? { stored: offsets } : {};
   return { status: statusOf(failure), body: { error: { ...errorBody(failure).error, ...stored } } };

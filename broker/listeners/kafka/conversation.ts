@@ -24,7 +24,7 @@ import { initProducerId, Producer } from './handlers/produce.ts';
 import { MECHANISMS, tokenIn } from './handlers/sasl.ts';
 import { NO_BYTES } from './codec/schema.ts';
 
-/** The broker behind the door. */
+/** The broker behind the listener. */
 export interface KafkaBackend {
   readonly service: Pick<Service, 'guarded' | 'authenticate' | 'openSession'>;
   readonly addressOf: (broker: number) => KafkaAddress;

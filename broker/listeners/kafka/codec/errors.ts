@@ -67,7 +67,7 @@ export function translate(cause: unknown, table: Translation): number {
   return table[code] ?? (retriable ? table.retriable : Code.UNKNOWN_SERVER_ERROR);
 }
 
-const PLACE_ERRORS = {
+const PARTITION_ERRORS = {
   UNKNOWN_TOPIC: Code.UNKNOWN_TOPIC_OR_PARTITION,
   UNKNOWN_PARTITION: Code.UNKNOWN_TOPIC_OR_PARTITION,
   // A name or a number that no partition can have.
@@ -79,7 +79,7 @@ const PLACE_ERRORS = {
 
 /** Whatever may pass must be a code that producers retry with the same sequence: any other risks a duplicate. */
 export const PRODUCE_ERRORS: Translation = {
-  ...PLACE_ERRORS,
+  ...PARTITION_ERRORS,
   // Either may come after the append, and clients take plain NOT_ENOUGH_REPLICAS to mean that nothing was stored.
   NOT_ENOUGH_REPLICAS: Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
   STORE_UNAVAILABLE: Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
@@ -102,7 +102,7 @@ export const PRODUCE_ERRORS: Translation = {
 
 /** The Java consumer throws on most codes in a fetch, even on LEADER_NOT_AVAILABLE. It retries NOT_LEADER_OR_FOLLOWER. */
 export const READ_ERRORS: Translation = {
-  ...PLACE_ERRORS,
+  ...PARTITION_ERRORS,
   OFFSET_EXPIRED: Code.OFFSET_OUT_OF_RANGE,
   OFFSET_OUT_OF_RANGE: Code.OFFSET_OUT_OF_RANGE,
   // Not OFFSET_OUT_OF_RANGE, on which a consumer would skip records or start again without a word.
@@ -110,7 +110,7 @@ export const READ_ERRORS: Translation = {
 };
 
 export const TOPIC_ERRORS: Translation = {
-  ...PLACE_ERRORS,
+  ...PARTITION_ERRORS,
   BAD_REQUEST: Code.INVALID_TOPIC_EXCEPTION,
   INVALID_ARGUMENT: Code.INVALID_TOPIC_EXCEPTION,
   INVALID_CONFIG: Code.INVALID_TOPIC_EXCEPTION,

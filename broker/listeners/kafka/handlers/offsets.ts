@@ -64,9 +64,10 @@ async function listOffset(
   const leader = await peer.ask('leaderEpoch', { topic, partition, history: true });
   const error = fence(currentEpoch, leader.epoch);
   if (error !== Code.NONE) return { error };
-  const place = timestamp === LATEST ? { offset: endOffset } : timestamp === EARLIEST ? { offset: startOffset } : found;
-  if (!place) return {};
-  return { ...place, epoch: leader.history?.findLast((entry) => entry.startOffset <= place.offset)?.epoch };
+  const position =
+    timestamp === LATEST ? { offset: endOffset } : timestamp === EARLIEST ? { offset: startOffset } : found;
+  if (!position) return {};
+  return { ...position, epoch: leader.history?.findLast((entry) => entry.startOffset <= position.offset)?.epoch };
 }
 
 /** A new leader's end may be behind what consumers have read, so until it knows better it gives none. */
