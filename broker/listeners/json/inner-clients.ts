@@ -2,6 +2,7 @@ import { Cluster } from '../../../client/cluster/cluster.ts';
 import { secureRandom } from '../../../client/environment.ts';
 import { topicReplaced } from '../../../client/cluster/topic-view.ts';
 import type { TopicView } from '../../../client/cluster/topic-view.ts';
+import { BoundedMap } from '../../../util/bounded-map.ts';
 import { systemClock } from '../../../util/clock.ts';
 import { INNER_URL, innerTransport } from './inner-transport.ts';
 import type { Account } from '../../net/memory-budget.ts';
@@ -74,7 +75,10 @@ export class InnerClient {
 export class InnerClients {
   readonly #backend: Backend;
   readonly #clients = new Map<string | undefined, InnerClient>();
-  readonly #idle = new Set<InnerClient>();
+  readonly #idle = new BoundedMap<string | undefined, InnerClient>(MAX_IDLE, (client, token) => {
+    this.#clients.delete(token);
+    client.close();
+  });
   #closed = false;
 
   constructor(backend: Backend) {
@@ -85,7 +89,7 @@ export class InnerClients {
     const client = this.#clients.get(session.caller.token) ?? this.#make(session);
     client.caller = session.caller;
     client.users++;
-    this.#idle.delete(client);
+    this.#idle.delete(session.caller.token);
     if (this.#closed) client.close();
     return client;
   }
@@ -96,19 +100,11 @@ export class InnerClients {
   }
 
   #make(session: AuthenticatedSession): InnerClient {
-    const client: InnerClient = new InnerClient(this.#backend, session, this.#releaser(session.caller.token));
-    this.#clients.set(session.caller.token, client);
+    const { token } = session.caller;
+    const client = new InnerClient(this.#backend, session, () => {
+      if (--client.users === 0) this.#idle.set(token, client);
+    });
+    this.#clients.set(token, client);
     return client;
-  }
-
-  #releaser(token: string | undefined): () => void {
-    return () => {
-      const client = this.#clients.get(token)!;
-      if (--client.users > 0 || this.#idle.add(client).size <= MAX_IDLE) return;
-      const oldest = this.#idle.values().next().value!;
-      this.#idle.delete(oldest);
-      this.#clients.delete(oldest.caller.token);
-      oldest.close();
-    };
   }
 }

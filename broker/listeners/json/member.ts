@@ -1,4 +1,3 @@
-import type { Cluster } from '../../../client/cluster/cluster.ts';
 import type { Reading, Readings } from '../../../client/consumer/fetcher.ts';
 import { GroupConsumer } from '../../../client/group/group-consumer.ts';
 import type { Position } from '../../../client/consumer/position.ts';
@@ -7,6 +6,7 @@ import { systemClock, within } from '../../../util/clock.ts';
 import { LogtopicError, messageOf } from '../../../protocol/errors.ts';
 import { MAX_PARTITIONS, offset, partition } from '../../../protocol/messages/fields.ts';
 import { check, list, object } from '../../../protocol/messages/shape.ts';
+import type { InnerClient, InnerClients } from './inner-clients.ts';
 import type { JsonStream } from './stream.ts';
 import { PRICES } from '../../net/prices.ts';
 
@@ -20,6 +20,7 @@ const commitShape = object({ commit: list(object({ partition, offset }), MAX_PAR
 /** A JSON reader's place in its group. The client library holds the partitions, and the stream reads them. */
 export class JsonMember {
   readonly #stream: JsonStream;
+  readonly #client: InnerClient;
   readonly #consumer: GroupConsumer;
   /** By partition, the offset after the last record sent, until that is committed. */
   readonly #uncommitted = new Map<number, number>();
@@ -28,8 +29,12 @@ export class JsonMember {
   readonly #commits = new Notifier();
   #member!: { trustedUntil(): number; onNews(): void };
 
-  constructor(cluster: Cluster, stream: JsonStream, options: { topic: string; group: string; from: Position }) {
+  /** Throws OVERLOADED if there is no memory for it. */
+  constructor(clients: InnerClients, stream: JsonStream, options: { topic: string; group: string; from: Position }) {
+    const { account } = stream.session;
+    if (!account.take('json', PRICES.groupMember)) throw account.budget.refuse('json');
     this.#stream = stream;
+    const { cluster } = (this.#client = clients.lease(stream.session));
     const readings: Readings = {
       add: (_view, partition, from) => this.#add(partition, from),
       remove: (_topic, partition) => this.#remove(partition),
@@ -37,10 +42,15 @@ export class JsonMember {
       poll: () => void stream.wake(),
     };
     const onRevoked = (partitions: readonly { partition: number }[]): Promise<void> => this.#awaitCommits(partitions);
-    this.#consumer = new GroupConsumer(cluster, { ...options, commit: 'manual', onRevoked }, undefined, (member) => {
-      this.#member = member;
-      return readings;
-    });
+    try {
+      this.#consumer = new GroupConsumer(cluster, { ...options, commit: 'manual', onRevoked }, undefined, (member) => {
+        this.#member = member;
+        return readings;
+      });
+    } catch (error) {
+      this.#release();
+      throw error;
+    }
   }
 
   /** False once the coordinator may have given its partitions to others. */
@@ -71,6 +81,7 @@ export class JsonMember {
     this.#uncommitted.clear();
     this.#commits.notify();
     await this.#consumer.leave().catch(() => {});
+    this.#release();
   }
 
   async commit(bytes: Uint8Array): Promise<object> {
@@ -85,6 +96,11 @@ export class JsonMember {
     }
     this.#commits.notify();
     return { committed: commit };
+  }
+
+  #release(): void {
+    this.#stream.session.account.add('json', -PRICES.groupMember);
+    this.#client.release();
   }
 
   #add(partition: number, from: Position): Reading {

@@ -8,7 +8,8 @@ import type { WebSocketConnection, Handler } from '../websocket/connection.ts';
 import { errorBody } from '../http/responses.ts';
 import { JsonMember } from './member.ts';
 import { JsonStream } from './stream.ts';
-import type { StreamContext, StreamOwner } from './stream.ts';
+import type { StreamOwner } from './stream.ts';
+import type { ReadContext } from './shared-tails.ts';
 import { PRICES } from '../../net/prices.ts';
 import { checkParameters, partitionIn } from '../http/routes.ts';
 import type { TopicTarget } from '../http/routes.ts';
@@ -20,7 +21,7 @@ const STOPPING = new LogtopicError('SHUTTING_DOWN', 'The broker is stopping.');
 
 /** One connection to `/v1/topics/TOPIC/consume`. */
 export class JsonReader implements StreamOwner {
-  readonly #context: StreamContext;
+  readonly #context: ReadContext;
   readonly #session: AuthenticatedSession;
   readonly #topic: string;
   readonly #group: string | null;
@@ -29,13 +30,13 @@ export class JsonReader implements StreamOwner {
   #lookingUp: AbortController | undefined;
   #located: Deferred<void> | undefined;
   #stream: JsonStream | undefined;
-  #member: { readonly seat: JsonMember; readonly release: () => void } | undefined;
+  #member: JsonMember | undefined;
   #connection: WebSocketConnection | undefined;
   #failure: LogtopicError | undefined;
   #closing: Promise<void> | undefined;
 
   /** Throws if the query is wrong. */
-  constructor(context: StreamContext, session: AuthenticatedSession, { topic, query }: TopicTarget) {
+  constructor(context: ReadContext, session: AuthenticatedSession, { topic, query }: TopicTarget) {
     checkParameters(query, ['from', 'partition', 'group']);
     const from = positionFromText(query.get('from') ?? 'earliest', Date.now());
     if (from === undefined) {
@@ -85,7 +86,7 @@ export class JsonReader implements StreamOwner {
     let pendingBytes = 0;
     let replied: Promise<void> | undefined;
     this.#connection = connection;
-    if (this.#failure) this.#hangUp(connection, this.#failure);
+    if (this.#failure) hangUp(connection, this.#failure);
     else this.#stream?.serve(connection);
     return {
       receive: (bytes) => {
@@ -109,18 +110,18 @@ export class JsonReader implements StreamOwner {
   }
 
   mayDeliver(): boolean {
-    return !this.#failure && (this.#member?.seat.trusted ?? true);
+    return !this.#failure && (this.#member?.trusted ?? true);
   }
 
   located(): void {
-    this.#member?.seat.located();
+    this.#member?.located();
     if (!this.#stream!.isLocated) return;
     this.#located?.resolve();
     this.#located = undefined;
   }
 
   sent(partition: number, offset: number): void {
-    this.#member?.seat.sent(partition, offset);
+    this.#member?.sent(partition, offset);
   }
 
   /** Partitions that are added later are read from their start. */
@@ -136,50 +137,37 @@ export class JsonReader implements StreamOwner {
   fail(error: LogtopicError): void {
     if (this.#failure) return;
     this.#failure = error;
-    this.#closing = this.#member?.seat.leave().then(this.#member.release) ?? Promise.resolve();
+    this.#closing = this.#member?.leave() ?? Promise.resolve();
     this.#lookingUp?.abort(error);
     this.#located?.reject(error);
     this.#stream?.close();
     const connection = this.#connection;
     if (!connection) return;
     // A page that connects again at once must find that this member has left.
-    if (error === STOPPING) void this.#closing.then(() => this.#hangUp(connection, error));
-    else this.#hangUp(connection, error);
+    if (error === STOPPING) void this.#closing.then(() => hangUp(connection, error));
+    else hangUp(connection, error);
   }
 
   #join(stream: JsonStream, group: string): Promise<void> {
-    const { account } = this.#session;
-    if (!account.budget.allows(account, 'json', PRICES.groupMember)) throw account.budget.refuse('json');
-    const client = this.#context.clients.lease(this.#session);
-    account.add('json', PRICES.groupMember);
-    const release = (): void => {
-      account.add('json', -PRICES.groupMember);
-      client.release();
-    };
-    let seat: JsonMember;
-    try {
-      seat = new JsonMember(client.cluster, stream, { topic: this.#topic, group, from: this.#from });
-    } catch (error) {
-      release();
-      throw error;
-    }
-    this.#member = { seat, release };
-    seat.run().then(
+    const options = { topic: this.#topic, group, from: this.#from };
+    const member = (this.#member = new JsonMember(this.#context.clients, stream, options));
+    member.run().then(
       () => this.close(),
       (error) => this.fail(toLogtopicError(error)),
     );
-    return seat.ready();
+    return member.ready();
   }
 
   async #commit(bytes: Uint8Array): Promise<object> {
-    if (this.#member) return this.#member.seat.commit(bytes);
+    if (this.#member) return this.#member.commit(bytes);
     if (this.#group !== null) throw new LogtopicError('LEADER_NOT_READY', 'This reader has yet to join its group.');
     throw new LogtopicError('BAD_REQUEST', 'This connection takes no messages. To commit offsets, add ?group=NAME.');
   }
+}
 
-  #hangUp(connection: WebSocketConnection, error: LogtopicError): void {
-    if (error === STOPPING) return connection.close(CloseCode.goingAway, error.message);
-    connection.sendTexts([JSON.stringify(errorBody(error))]);
-    connection.fail(error);
-  }
+/** A browser shows a page nothing of a failed handshake, so the error goes over the open connection. */
+export function hangUp(connection: WebSocketConnection, error: LogtopicError): void {
+  if (error === STOPPING) return connection.close(CloseCode.goingAway, error.message);
+  connection.sendTexts([JSON.stringify(errorBody(error))]);
+  connection.fail(error);
 }

@@ -1,29 +1,25 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { systemClock, within } from '../../../util/clock.ts';
+import { Limiter } from '../../../util/limiter.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import type { NetContext } from '../../net/context.ts';
 import type { Handler, Serve, WebSocketConnection } from '../websocket/connection.ts';
-import { errorBody, exchangeOf, respond } from '../http/responses.ts';
+import { exchangeOf, respond } from '../http/responses.ts';
 import { InboundShare } from '../../net/inbound-budget.ts';
 import { InnerClients } from './inner-clients.ts';
 import { parsedPrice, parseRecords, parsingPrice } from './body.ts';
-import { JsonReader } from './reader.ts';
-import type { StreamContext } from './stream.ts';
+import { hangUp, JsonReader } from './reader.ts';
 import { failed, JsonWriter } from './writer.ts';
 import type { Verdict } from './writer.ts';
 import { PRICES } from '../../net/prices.ts';
 import { withBody } from '../../net/request-body.ts';
 import { checkParameters, partitionIn } from '../http/routes.ts';
 import type { TopicTarget } from '../http/routes.ts';
-import { SharedTails } from './shared-tails.ts';
+import type { ReadContext } from './shared-tails.ts';
 import { SlowReaders } from './slow-readers.ts';
 import type { Backend, AuthenticatedSession } from '../authenticated-session.ts';
 import type { Reservation } from '../../net/work-queue.ts';
-
-interface Written {
-  readonly verdict: Verdict | Promise<Verdict>;
-}
 
 /** A message up to this size is parsed without waiting for a turn. */
 const SMALL_BYTES = 64 * 1024;
@@ -35,17 +31,15 @@ const STOP_MS = 2000;
 
 /** The JSON and HTTP routes: the client library, run inside the broker under the caller's identity. */
 export class JsonRoutes {
-  readonly #clients: InnerClients;
-  readonly #reading: StreamContext;
+  readonly #context: ReadContext;
   readonly #readers = new Set<JsonReader>();
   readonly #writes = new Set<Promise<unknown>>();
   #stopping = false;
   #closed = false;
 
   constructor(backend: Backend, { limits, memory }: NetContext) {
-    this.#clients = new InnerClients(backend);
-    const context = { backend, memory, clients: this.#clients };
-    this.#reading = { ...context, tails: new SharedTails(context), slow: new SlowReaders(limits.slowJsonReaders) };
+    const [clients, slow] = [new InnerClients(backend), new SlowReaders(limits.slowJsonReaders)];
+    this.#context = { backend, memory, clients, slow, tails: new Map() };
   }
 
   async post(
@@ -72,7 +66,7 @@ export class JsonRoutes {
       try {
         return this.#takeRecords(session, target, connection);
       } catch (error) {
-        return refusing(error)(connection);
+        return refuse(connection, error);
       }
     };
   }
@@ -81,11 +75,14 @@ export class JsonRoutes {
   async consume(session: AuthenticatedSession, target: TopicTarget, socket: Socket): Promise<Serve> {
     try {
       if (this.#stopping) throw new LogtopicError('SHUTTING_DOWN', 'The broker is stopping. Connect again.');
-      const reader = this.#reader(session, target, socket);
+      const reader = new JsonReader(this.#context, session, target);
+      if (socket.destroyed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
+      this.#readers.add(reader);
+      socket.once('close', () => void reader.close().then(() => this.#readers.delete(reader)));
       await within(systemClock, SETTLE_MS, reader.open());
       return (connection) => reader.serve(connection);
     } catch (error) {
-      return refusing(error);
+      return (connection) => refuse(connection, error);
     }
   }
 
@@ -99,16 +96,8 @@ export class JsonRoutes {
   async close(): Promise<void> {
     this.#closed = true;
     await within(systemClock, STOP_MS, Promise.all(this.#writes));
-    this.#clients.close();
+    this.#context.clients.close();
     await within(systemClock, STOP_MS, Promise.all(this.#writes));
-  }
-
-  #reader(session: AuthenticatedSession, target: TopicTarget, socket: Socket): JsonReader {
-    const reader = new JsonReader(this.#reading, session, target);
-    if (socket.destroyed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
-    this.#readers.add(reader);
-    socket.once('close', () => void reader.close().then(() => this.#readers.delete(reader)));
-    return reader;
   }
 
   #takeRecords(session: AuthenticatedSession, target: TopicTarget, connection: WebSocketConnection): Handler {
@@ -117,7 +106,7 @@ export class JsonRoutes {
     /** Records that were received are stored even if their sender leaves, and count until they are. */
     let leftBehind: InboundShare | undefined;
     let pendingBytes = 0;
-    let turn = Promise.resolve();
+    const turns = new Limiter(1);
     let replied = Promise.resolve();
     const hold = (bytes: number): void => {
       pendingBytes += bytes;
@@ -132,8 +121,7 @@ export class JsonRoutes {
           hold(more);
         };
         add(bytes.length + PRICES.jsonMessage);
-        const written = turn.then(() => this.#write(session, writer, bytes, limits.jsonTimeoutMs, add));
-        turn = written.then(() => {});
+        const written = turns.run(() => this.#write(session, writer, bytes, limits.jsonTimeoutMs, add));
         replied = this.#track(
           replied.then(async () => {
             connection.sendTexts([JSON.stringify((await (await written).verdict).body)]);
@@ -152,7 +140,7 @@ export class JsonRoutes {
   #writer(session: AuthenticatedSession, { topic, query }: TopicTarget): { writer: JsonWriter; close: () => void } {
     checkParameters(query, ['partition']);
     const partition = partitionIn(query);
-    const { producers, release } = this.#clients.lease(session);
+    const { producers, release } = this.#context.clients.lease(session);
     const writer = new JsonWriter(producers, topic, partition);
     const close = (): void => {
       writer.close();
@@ -168,7 +156,7 @@ export class JsonRoutes {
     body: Uint8Array,
     waitMs: number,
     hold: (bytes: number) => void,
-  ): Promise<Written> {
+  ): Promise<{ verdict: Verdict | Promise<Verdict> }> {
     const { account, context } = session;
     const { memory, limits } = context;
     let job: Reservation | undefined;
@@ -216,12 +204,7 @@ function countUnread({ account, context }: AuthenticatedSession, response: Serve
   exchangeOf(response.req, response).once('close', () => account.add('unsent', -bytes));
 }
 
-/** A browser shows a page nothing of a failed handshake, so the error goes over the open connection. */
-function refusing(cause: unknown): Serve {
-  const error = toLogtopicError(cause);
-  return (connection) => {
-    connection.sendTexts([JSON.stringify(errorBody(error))]);
-    connection.fail(error);
-    return { receive: () => {}, close: () => {} };
-  };
+function refuse(connection: WebSocketConnection, cause: unknown): Handler {
+  hangUp(connection, toLogtopicError(cause));
+  return { receive: () => {}, close: () => {} };
 }

@@ -6,8 +6,8 @@ import type { WebSocketConnection } from '../websocket/connection.ts';
 import { inflatedSize } from './inner-fetch.ts';
 import type { Fetched } from './inner-fetch.ts';
 import { recordsIn, textPieces, wholeText } from './texts.ts';
-import type { SlowReaders } from './slow-readers.ts';
-import type { Backend, AuthenticatedSession } from '../authenticated-session.ts';
+import type { ReadContext } from './shared-tails.ts';
+import type { AuthenticatedSession } from '../authenticated-session.ts';
 import type { Reservation } from '../../net/work-queue.ts';
 
 const CHUNK_CHARACTERS = 64 * 1024;
@@ -30,8 +30,7 @@ export interface Delivery {
 
 /** One fetch of one JSON reader: the memory for it, and its records' way to the peer. */
 export class JsonSender {
-  readonly #backend: Backend;
-  readonly #slow: SlowReaders;
+  readonly #context: ReadContext;
   readonly #session: AuthenticatedSession;
   readonly #connection: WebSocketConnection;
   #job: Reservation | undefined;
@@ -40,9 +39,8 @@ export class JsonSender {
   /** For how long others have waited while this waited for its peer. */
   #blockingMs = 0;
 
-  constructor(backend: Backend, slow: SlowReaders, session: AuthenticatedSession, connection: WebSocketConnection) {
-    this.#backend = backend;
-    this.#slow = slow;
+  constructor(context: ReadContext, session: AuthenticatedSession, connection: WebSocketConnection) {
+    this.#context = context;
     this.#session = session;
     this.#connection = connection;
   }
@@ -50,7 +48,7 @@ export class JsonSender {
   /** Waits for the memory to fetch in. Gives nothing if there is none for now. */
   async fetch(mostBytes: number, fetch: () => Promise<Fetched>): Promise<Fetched | undefined> {
     const { account, caller } = this.#session;
-    if (!this.#backend.limitsReads(caller.identity)) {
+    if (!this.#context.backend.limitsReads(caller.identity)) {
       await this.#reserve(mostBytes);
       const fetched = await fetch();
       this.#job?.resize(fetched.bytes);
@@ -69,7 +67,7 @@ export class JsonSender {
     if (inflatedBytes === 0) return this.#sendRecords(span, delivery);
     if (inflatedBytes > SMALL_INFLATED_BYTES || !this.#job) await this.#reserve(inflatedBytes);
     else this.#job.resize(this.#job.bytes + inflatedBytes);
-    const bytes = await this.#backend.inflate(span.bytes, this.#session.caller.identity);
+    const bytes = await this.#context.backend.inflate(span.bytes, this.#session.caller.identity);
     this.#job?.resize(Math.max(0, this.#job.bytes - inflatedBytes) + bytes.length);
     const whole = await this.#sendRecords({ ...span, bytes }, delivery);
     if (this.#job) this.#job.resize(Math.max(0, this.#job.bytes - bytes.length));
@@ -144,7 +142,7 @@ export class JsonSender {
     if (bytes <= KEPT_PART * memory.limit) {
       if (betweenRecords && bytes > 0 && !memory.allows(account, 'unsent', bytes)) return false;
       this.#endTurn();
-      return (betweenRecords ? await this.#slow.keepUntil(room) : await room) && connection.open;
+      return (betweenRecords ? await this.#context.slow.keepUntil(room) : await room) && connection.open;
     }
     const allowedMs = (betweenRecords ? 1 : limits.lastTurnTicks) * limits.tickMs;
     for (let roomy: boolean | undefined; !roomy;) {

@@ -7,6 +7,7 @@ import { onAbort } from '../../../util/abort.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import type { InnerClient, InnerClients } from './inner-clients.ts';
 import { fetchOnce, inflatedSize, mostFetched } from './inner-fetch.ts';
+import type { SlowReaders } from './slow-readers.ts';
 import { recordsIn, wholeText } from './texts.ts';
 import type { Account, MemoryBudget } from '../../net/memory-budget.ts';
 import { textFrames } from '../websocket/outgoing-frames.ts';
@@ -38,10 +39,14 @@ export interface Subscriber {
   fail(error: LogtopicError): void;
 }
 
-export interface TailsContext {
+/** What all JSON readers of a broker share. */
+export interface ReadContext {
   readonly backend: Backend;
   readonly clients: InnerClients;
   readonly memory: MemoryBudget;
+  readonly slow: SlowReaders;
+  /** By topic id, for as long as each has a subscriber. */
+  readonly tails: Map<string, TopicTails>;
 }
 
 /** The client that watches a topic for all, under the token of one of them. It never reads a record. */
@@ -59,44 +64,25 @@ interface Watcher {
  * Those that have caught up also share one fetch and one encoding. All that is out of the ordinary (a slow peer, a
  * large batch, a quota, most errors) is left to each reader.
  */
-export class SharedTails {
-  readonly #context: TailsContext;
-  readonly #topics = new Map<string, TopicTails>();
-
-  constructor(context: TailsContext) {
-    this.#context = context;
-  }
-
-  join(view: TopicView, subscriber: Subscriber): TopicTails {
-    const { topicId } = view;
-    const tails = this.#topics.get(topicId) ?? new TopicTails(this.#context, view, () => this.#topics.delete(topicId));
-    this.#topics.set(topicId, tails);
-    tails.subscribers.add(subscriber);
-    return tails;
-  }
-}
-
-/** It ends with its last subscriber. */
 export class TopicTails {
   readonly topic: string;
   readonly topicId: string;
-  readonly context: TailsContext;
+  readonly context: ReadContext;
   readonly subscribers = new Set<Subscriber>();
   maxBatchBytes: number;
   partitions: number;
   readonly #account: Account;
-  readonly #onEnded: () => void;
   readonly #tails: (Tail | undefined)[] = [];
   #watcher: Watcher | undefined;
 
-  constructor(context: TailsContext, { topic, topicId, maxBatchBytes, partitions }: TopicView, onEnded: () => void) {
+  constructor(context: ReadContext, { topic, topicId, maxBatchBytes, partitions }: TopicView) {
     this.context = context;
     this.topic = topic;
     this.topicId = topicId;
     this.maxBatchBytes = maxBatchBytes;
     this.partitions = partitions.length;
     this.#account = context.memory.open(CALLER);
-    this.#onEnded = onEnded;
+    context.tails.set(topicId, this);
   }
 
   /** Up to where subscribers read by themselves. NaN until it is known. */
@@ -134,7 +120,7 @@ export class TopicTails {
     const watcher = this.#watcher;
     if (!first) {
       this.#dismiss();
-      this.#onEnded();
+      this.context.tails.delete(this.topicId);
     } else if (watcher && first.session.caller.token !== watcher.token) {
       watcher.notice ??= setTimeout(() => this.#dismiss(), NOTICE_MS);
     }
@@ -223,8 +209,7 @@ class Tail {
 
   add(subscriber: Subscriber, from: Position): void {
     this.#watchers++;
-    const known =
-      from === 'earliest' ? this.#start : from === 'latest' ? this.end : typeof from === 'number' ? from : NaN;
+    const known = offsetOf(from, this.#start, this.end) ?? NaN;
     if (this.#current && known <= this.end) return subscriber.located(this.#partition, known, this.end);
     this.#unlocated.set(subscriber, from);
     if (!this.#locating) this.#locate().catch((error) => this.#fail(error));
@@ -247,23 +232,17 @@ class Tail {
       const asking = (this.#asking = new Map(typeof first === 'object' ? [[asker, first]] : untimed()));
       for (const subscriber of asking.keys()) this.#unlocated.delete(subscriber);
       const startOnly = [...asking.values()].every((from) => from === 'earliest');
-      const { offset, startOffset, endOffset } = await this.#find(first, startOnly);
+      const { offset, startOffset, endOffset } = await this.#topic.ask(this.#stop.signal, ({ cluster }, view, signal) =>
+        locate(cluster, view, this.#partition, first, { signal, startOnly }),
+      );
       this.#start = startOffset;
       if (Number.isNaN(this.end)) this.#follow(endOffset).catch((error) => this.#fail(error));
       for (const [subscriber, from] of asking) {
-        const found =
-          from === 'earliest' ? startOffset : from === 'latest' ? endOffset : typeof from === 'number' ? from : offset;
-        subscriber.located(this.#partition, found, endOffset);
+        subscriber.located(this.#partition, offsetOf(from, startOffset, endOffset) ?? offset, endOffset);
       }
       asking.clear();
     }
     this.#locating = false;
-  }
-
-  #find(from: Position, startOnly: boolean): ReturnType<typeof locate> {
-    return this.#topic.ask(this.#stop.signal, ({ cluster }, view, signal) =>
-      locate(cluster, view, this.#partition, from, { signal, startOnly }),
-    );
   }
 
   async #follow(end: number): Promise<void> {
@@ -374,4 +353,15 @@ class Tail {
       this.#asking.has(subscriber) || this.#unlocated.has(subscriber) || subscriber.offsetOf(this.#partition) >= 0;
     for (const subscriber of this.#topic.subscribers) if (reads(subscriber)) subscriber.fail(toLogtopicError(cause));
   }
+}
+
+/** Only the leader knows where a time lies. */
+function offsetOf(from: Position, startOffset: number, endOffset: number): number | undefined {
+  return from === 'earliest'
+    ? startOffset
+    : from === 'latest'
+      ? endOffset
+      : typeof from === 'number'
+        ? from
+        : undefined;
 }

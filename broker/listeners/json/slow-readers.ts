@@ -1,13 +1,14 @@
+import { BoundedMap } from '../../../util/bounded-map.ts';
+
 /**
  * The JSON readers that wait for their peers with records in memory. Only so many may: the one that has waited longest
  * must then drop its records, and read them again when its peer has caught up.
  */
 export class SlowReaders {
-  readonly #limit: number;
-  readonly #waiting = new Set<() => void>();
+  readonly #waiting: BoundedMap<() => void, void>;
 
   constructor(limit: number) {
-    this.#limit = limit;
+    this.#waiting = new BoundedMap(limit, (_, end) => end());
   }
 
   /** True once `room` has come, or false if the reader must let go before that. */
@@ -17,9 +18,8 @@ export class SlowReaders {
         this.#waiting.delete(end);
         resolve(kept);
       };
-      this.#waiting.add(end);
+      this.#waiting.set(end);
       void room.then(() => end(true));
-      if (this.#waiting.size > this.#limit) this.#waiting.values().next().value!();
     });
   }
 }

@@ -2,14 +2,15 @@ import { lost } from '../../../client/consumer/partition-reader.ts';
 import type { Position } from '../../../client/consumer/position.ts';
 import type { TopicView } from '../../../client/cluster/topic-view.ts';
 import { failoverRetryMs } from '../../../client/transport/retry-delay.ts';
+import { deferred } from '../../../util/deferred.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import type { WebSocketConnection } from '../websocket/connection.ts';
 import { fetchOnce, mostFetched } from './inner-fetch.ts';
 import type { Fetched } from './inner-fetch.ts';
 import { JsonSender } from './sender.ts';
 import { PRICES } from '../../net/prices.ts';
-import type { Subscriber, SharedTails, TailsContext, TopicTails } from './shared-tails.ts';
-import type { SlowReaders } from './slow-readers.ts';
+import { TopicTails } from './shared-tails.ts';
+import type { ReadContext, Subscriber } from './shared-tails.ts';
 import type { AuthenticatedSession } from '../authenticated-session.ts';
 
 const MAX_BAD_REPLIES = 5;
@@ -20,11 +21,6 @@ const State = {
   floating: 1,
   fixed: 2,
 } as const;
-
-export interface StreamContext extends TailsContext {
-  readonly tails: SharedTails;
-  readonly slow: SlowReaders;
-}
 
 export interface StreamOwner {
   /** False while nothing may be sent. Call `wake` when that ends. */
@@ -49,7 +45,7 @@ export class JsonStream implements Subscriber {
   readonly session: AuthenticatedSession;
   /** Set while a record is being sent in pieces. */
   occupied: Promise<void> | undefined;
-  readonly #context: StreamContext;
+  readonly #context: ReadContext;
   readonly #owner: StreamOwner;
   readonly #tails: TopicTails;
   #offsets: number[];
@@ -65,7 +61,7 @@ export class JsonStream implements Subscriber {
   #closed = false;
 
   /** Throws unless the caller may read the topic. */
-  constructor(context: StreamContext, session: AuthenticatedSession, view: TopicView, owner: StreamOwner) {
+  constructor(context: ReadContext, session: AuthenticatedSession, view: TopicView, owner: StreamOwner) {
     const { length } = view.partitions;
     context.backend.requireRead(session.caller.identity, view.topic);
     if (!session.account.take('json', length * PRICES.readPartition)) throw context.memory.refuse('json');
@@ -74,7 +70,8 @@ export class JsonStream implements Subscriber {
     this.#owner = owner;
     this.#offsets = new Array<number>(length).fill(NaN);
     this.#states = new Array<number>(length).fill(State.unread);
-    this.#tails = context.tails.join(view, this);
+    this.#tails = context.tails.get(view.topicId) ?? new TopicTails(context, view);
+    this.#tails.subscribers.add(this);
   }
 
   /** As many as any reader of the topic has heard of. */
@@ -190,8 +187,7 @@ export class JsonStream implements Subscriber {
   }
 
   async #read(connection: WebSocketConnection, partition: number): Promise<void> {
-    const { backend, slow } = this.#context;
-    const sender = (this.#sender = new JsonSender(backend, slow, this.session, connection));
+    const sender = (this.#sender = new JsonSender(this.#context, this.session, connection));
     this.#current = partition;
     const isCurrent = (): boolean => this.#current === partition;
     const delivery = {
@@ -262,11 +258,11 @@ export class JsonStream implements Subscriber {
   }
 
   #occupy(): () => void {
-    let vacate!: () => void;
-    this.occupied = new Promise((resolve) => (vacate = resolve));
+    const { promise, resolve } = deferred();
+    this.occupied = promise;
     return () => {
       this.occupied = undefined;
-      vacate();
+      resolve();
     };
   }
 }

@@ -2,6 +2,7 @@ import type { Acknowledgement } from '../../../client/producer/outgoing-batch.ts
 import type { Producer } from '../../../client/producer/producer.ts';
 import type { TopicView } from '../../../client/cluster/topic-view.ts';
 import { buildBatch } from '../../../protocol/records/batch-builder.ts';
+import { Limiter } from '../../../util/limiter.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import type { ParsedRecord } from '../../../protocol/records/record-json.ts';
 import { errorBody, statusOf } from '../http/responses.ts';
@@ -33,7 +34,7 @@ export class JsonWriter {
   readonly #topic: string;
   readonly #partition: number | undefined;
   #lease: Lease | undefined;
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Limiter(1);
 
   constructor(pool: ProducerPool, topic: string, partition: number | undefined) {
     this.#pool = pool;
@@ -43,8 +44,7 @@ export class JsonWriter {
 
   /** Never rejects. */
   write(records: readonly PostedRecord[]): Promise<Verdict> {
-    const sent = this.#turn.then(() => this.#send(records));
-    this.#turn = sent.catch(() => {});
+    const sent = this.#turns.run(() => this.#send(records));
     return sent.then(({ outcome }) => outcome).then(verdictOf, failed);
   }
 

@@ -1,4 +1,4 @@
-import { toLogtopicError } from '../../../../protocol/errors.ts';
+import { messageOf, toLogtopicError } from '../../../../protocol/errors.ts';
 import type { ErrorCode } from '../../../../protocol/errors.ts';
 
 /** Kafka's error codes, under its names. */
@@ -65,6 +65,11 @@ export type Translation = Partial<Record<ErrorCode, number>> & { readonly retria
 export function translate(cause: unknown, table: Translation): number {
   const { code, retriable } = toLogtopicError(cause);
   return table[code] ?? (retriable ? table.retriable : Code.UNKNOWN_SERVER_ERROR);
+}
+
+/** For an answer that has room for the reason too. */
+export function explain(cause: unknown, table: Translation): { error: number; message: string } {
+  return { error: translate(cause, table), message: messageOf(cause).slice(0, 1000) };
 }
 
 const PARTITION_ERRORS = {

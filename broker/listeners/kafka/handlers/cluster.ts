@@ -1,8 +1,8 @@
-import { LogtopicError, messageOf } from '../../../../protocol/errors.ts';
+import { LogtopicError } from '../../../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../../../protocol/messages/group.ts';
 import type { Reply } from '../../../../protocol/messages/operations.ts';
 import type { KafkaRequest, KafkaResponse } from '../codec/apis.ts';
-import { Code, NO_TRANSACTIONS, TOPIC_ERRORS, translate } from '../codec/errors.ts';
+import { Code, explain, NO_TRANSACTIONS, TOPIC_ERRORS, translate } from '../codec/errors.ts';
 import { inTurn } from '../peer.ts';
 import type { KafkaAddress, KafkaHandlers, Peer } from '../peer.ts';
 
@@ -46,10 +46,7 @@ export const clusterHandlers: KafkaHandlers<'metadata' | 'findCoordinator' | 'de
   createTopics: async ({ topics, validateOnly }, _header, peer) => ({
     topics: await inTurn(topics, async (topic) => ({
       name: topic.name,
-      ...(await createTopic(peer, topic, validateOnly).catch((cause: unknown) => ({
-        error: translate(cause, TOPIC_ERRORS),
-        message: messageOf(cause).slice(0, 1000),
-      }))),
+      ...(await createTopic(peer, topic, validateOnly).catch((cause: unknown) => explain(cause, TOPIC_ERRORS))),
     })),
   }),
 };

@@ -1,7 +1,6 @@
-import { messageOf } from '../../../../protocol/errors.ts';
 import type { Reply } from '../../../../protocol/messages/operations.ts';
 import type { KafkaRequest, KafkaResponse } from '../codec/apis.ts';
-import { Code, TOPIC_ERRORS, translate } from '../codec/errors.ts';
+import { Code, explain, TOPIC_ERRORS } from '../codec/errors.ts';
 import { inTurn } from '../peer.ts';
 import type { KafkaHandlers, Peer } from '../peer.ts';
 
@@ -69,10 +68,7 @@ export const configHandlers: KafkaHandlers<'describeConfigs'> = {
     const results = await inTurn([...distinct.values()], async (resource) => ({
       type: resource.type,
       name: resource.name,
-      ...(await describe(peer, resource, request).catch((cause: unknown) => ({
-        error: translate(cause, TOPIC_ERRORS),
-        message: messageOf(cause).slice(0, 1000),
-      }))),
+      ...(await describe(peer, resource, request).catch((cause: unknown) => explain(cause, TOPIC_ERRORS))),
     }));
     return { results };
   },

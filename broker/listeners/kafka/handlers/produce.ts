@@ -1,10 +1,10 @@
 import { randomBytes } from 'node:crypto';
-import { hasCode, LogtopicError, messageOf } from '../../../../protocol/errors.ts';
+import { hasCode, LogtopicError } from '../../../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../../../protocol/messages/group.ts';
 import { produceAll } from '../../../service/produce.ts';
 import type { Write } from '../../../service/produce.ts';
 import type { Header, KafkaRequest, KafkaResponse } from '../codec/apis.ts';
-import { Code, NO_TRANSACTIONS, PRODUCE_ERRORS, translate } from '../codec/errors.ts';
+import { Code, explain, NO_TRANSACTIONS, PRODUCE_ERRORS, translate } from '../codec/errors.ts';
 import type { OpenBatch, OpenBatches } from './open-batches.ts';
 import type { Peer } from '../peer.ts';
 import { NO_BYTES } from '../codec/schema.ts';
@@ -33,7 +33,6 @@ interface Produced {
 const TIMED_OUT = { error: Code.REQUEST_TIMED_OUT };
 const BAD_ACKS = { error: Code.INVALID_REQUIRED_ACKS };
 const ACKS: Partial<Record<number, Acks>> = { [-1]: 'all', 0: 'none', 1: 'leader' };
-const MAX_MESSAGE_LENGTH = 1000;
 /** For a client that gives no timeout, or one too short to mean what it says. */
 const LEAST_TIMEOUT_MS = 1000;
 
@@ -82,19 +81,23 @@ export class Producer {
         answer.appendTime = appendTime;
       },
       refused: async (cause) => {
-        const refusal = await this.#translate(cause, { topic, partition }, open, version);
-        Object.assign(answer, refusal, { message: messageOf(cause).slice(0, MAX_MESSAGE_LENGTH) });
+        Object.assign(
+          answer,
+          explain(cause, PRODUCE_ERRORS),
+          await this.#amend(cause, topic, partition, open, version),
+        );
       },
     };
   }
 
-  async #translate(
+  /** Where Kafka's clients need another answer than the error's own code. */
+  async #amend(
     cause: unknown,
-    target: { topic: string; partition: number },
+    topic: string,
+    partition: number,
     open: OpenBatch | undefined,
     version: number,
-  ): Promise<Pick<Answer, 'error' | 'startOffset'>> {
-    const error = translate(cause, PRODUCE_ERRORS);
+  ): Promise<Partial<Answer>> {
     const unknown = hasCode(cause, 'UNKNOWN_PRODUCER');
     const earlier = open && this.#batches.refused(open, unknown || (cause instanceof LogtopicError && cause.retriable));
     if (unknown) {
@@ -103,12 +106,12 @@ export class Producer {
       // The earlier batch will come again. UNKNOWN_PRODUCER_ID would make it renumber what it only has to repeat.
       if (earlier.retriable) return { error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER };
       // Without a start offset, the Java client would repeat the batch until its time is up.
-      const leader = await this.#peer.ask('leaderEpoch', target).catch(() => undefined);
-      return { error, startOffset: leader?.startOffset };
+      const leader = await this.#peer.ask('leaderEpoch', { topic, partition }).catch(() => undefined);
+      return { startOffset: leader?.startOffset };
     }
-    if (target.topic === COORDINATOR_TOPIC) return { error: Code.INVALID_TOPIC_EXCEPTION };
-    const tooNew = error === Code.KAFKA_STORAGE_ERROR && version < 4;
-    return { error: tooNew ? Code.NOT_LEADER_OR_FOLLOWER : error };
+    if (topic === COORDINATOR_TOPIC) return { error: Code.INVALID_TOPIC_EXCEPTION };
+    const tooNew = version < 4 && translate(cause, PRODUCE_ERRORS) === Code.KAFKA_STORAGE_ERROR;
+    return tooNew ? { error: Code.NOT_LEADER_OR_FOLLOWER } : {};
   }
 }
 
