@@ -17,10 +17,9 @@ import { Fetcher } from './handlers/fetch.ts';
 import { groupAdminHandlers } from './handlers/group-admin.ts';
 import { membershipHandlers } from './handlers/membership.ts';
 import { offsetHandlers } from './handlers/offsets.ts';
-import { openBatchesOf } from './handlers/open-batches.ts';
 import { Peer } from './peer.ts';
 import type { KafkaAddress } from './peer.ts';
-import { initProducerId, Producer } from './handlers/produce.ts';
+import { initProducerId, produce } from './handlers/produce.ts';
 import { MECHANISMS, tokenIn } from './handlers/sasl.ts';
 import { NO_BYTES } from './codec/schema.ts';
 
@@ -65,7 +64,6 @@ const statelessHandlers = {
 interface Admitted {
   readonly identity: Identity | undefined;
   readonly peer: Peer;
-  readonly producer: Producer;
   readonly fetcher: Fetcher;
 }
 
@@ -138,8 +136,8 @@ export class Conversation {
     if (header.name === 'saslHandshake') return this.#handshake(request as KafkaRequest<'saslHandshake'>, header);
     if (header.name === 'saslAuthenticate') return this.#token(request as KafkaRequest<'saslAuthenticate'>, header);
     if (header.name === 'produce') {
-      const { producer } = this.#caller();
-      const { response, stored, overdue } = await producer.produce(request as KafkaRequest<'produce'>, header);
+      const { peer } = this.#caller();
+      const { response, stored, overdue } = await produce(request as KafkaRequest<'produce'>, header, peer);
       // An acknowledged batch has been written. After a refusal, its write may still be queued.
       if (stored) giveBack(frame);
       return { parts: response ? encodeResponse(header, response) : [], overdue };
@@ -220,20 +218,15 @@ export class Conversation {
 
   #admit(identity: Identity | undefined): Admitted {
     if (this.#closed) throw new LogtopicError('CONNECTION_LOST', 'The connection has ended.');
-    const { service, addressOf } = this.#backend;
-    const peer = new Peer(service.openSession(identity, { ended: this.#events.ended }), this.#host, addressOf);
+    const session = this.#backend.service.openSession(identity, { ended: this.#events.ended });
+    const peer = new Peer(session, this.#host, this.#backend);
     try {
       this.#events.admitted(identity);
     } catch (error) {
       peer.close();
       throw error;
     }
-    return (this.#admitted = {
-      identity,
-      peer,
-      producer: new Producer(peer, openBatchesOf(this.#backend)),
-      fetcher: new Fetcher(peer, this.#account),
-    });
+    return (this.#admitted = { identity, peer, fetcher: new Fetcher(peer, this.#account) });
   }
 }
 

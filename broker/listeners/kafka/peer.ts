@@ -7,8 +7,11 @@ import { cancel, newCancellation } from '../../service/session.ts';
 import type { Session } from '../../service/session.ts';
 import type { ApiName, Header, KafkaRequest, KafkaResponse } from './codec/apis.ts';
 import { NO_BYTES } from './codec/schema.ts';
+import { OpenBatches } from './handlers/open-batches.ts';
 
 const AT_ONCE = 16;
+/** By broker, for all its connections. */
+const openBatches = new WeakMap<object, OpenBatches>();
 
 export interface KafkaAddress {
   readonly host: string;
@@ -24,14 +27,17 @@ export class Peer {
   readonly host: string;
   readonly addressOf: (broker: number) => KafkaAddress;
   readonly session: Session;
+  readonly batches: OpenBatches;
   /** One serves them all, since a connection's writes are checked one at a time. */
   readonly writes = newCancellation();
   readonly #open = new Set([this.writes]);
 
-  constructor(session: Session, host: string, addressOf: Peer['addressOf']) {
+  constructor(session: Session, host: string, backend: Pick<Peer, 'addressOf'>) {
     this.session = session;
     this.host = host;
-    this.addressOf = addressOf;
+    this.addressOf = backend.addressOf;
+    this.batches = openBatches.get(backend) ?? new OpenBatches();
+    openBatches.set(backend, this.batches);
   }
 
   /** A value out of range is a BAD_REQUEST. */

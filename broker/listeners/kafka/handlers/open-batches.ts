@@ -78,10 +78,3 @@ export class OpenBatches {
 function compare(a: Pick<Refusal, 'epoch' | 'sequence'>, b: Refusal): number {
   return a.epoch - b.epoch || ((a.sequence - b.sequence) << 1) >> 1;
 }
-
-const byBroker = new WeakMap<object, OpenBatches>();
-
-export function openBatchesOf(broker: object): OpenBatches {
-  if (!byBroker.has(broker)) byBroker.set(broker, new OpenBatches());
-  return byBroker.get(broker)!;
-}

@@ -5,7 +5,7 @@ import { produceAll } from '../../../service/produce.ts';
 import type { Write } from '../../../service/produce.ts';
 import type { Header, KafkaRequest, KafkaResponse } from '../codec/apis.ts';
 import { Code, explain, NO_TRANSACTIONS, PRODUCE_ERRORS, translate } from '../codec/errors.ts';
-import type { OpenBatch, OpenBatches } from './open-batches.ts';
+import type { OpenBatch } from './open-batches.ts';
 import type { Peer } from '../peer.ts';
 import { NO_BYTES } from '../codec/schema.ts';
 
@@ -36,83 +36,76 @@ const ACKS: Partial<Record<number, Acks>> = { [-1]: 'all', 0: 'none', 1: 'leader
 /** For a client that gives no timeout, or one too short to mean what it says. */
 const LEAST_TIMEOUT_MS = 1000;
 
-/** Translates one connection's writes for the service. */
-export class Producer {
-  readonly #peer: Peer;
-  readonly #batches: OpenBatches;
+/** Every batch has reached the service when this returns. With acks=0, it gives no response, or rejects. */
+export async function produce(request: Request, { version }: Header, peer: Peer): Promise<Produced> {
+  const acks = ACKS[request.acks];
+  const refusal = refusalOf(request, version) ?? (acks ? undefined : BAD_ACKS);
+  const writes: Write[] = [];
+  const topics = request.topics.map(({ name, partitions }) => ({
+    name,
+    partitions: partitions.map((batch) => {
+      // Each answer says that time ran out, until its write has a better one.
+      const answer: Answer = { partition: batch.partition, ...(refusal ?? TIMED_OUT) };
+      if (!refusal) writes.push(writeOf(peer, name, batch, acks!, version, answer));
+      return answer;
+    }),
+  }));
+  const timeoutMs = acks === 'all' ? Math.max(request.timeoutMs, LEAST_TIMEOUT_MS) : undefined;
+  const late = await produceAll(peer.session, writes, peer.writes, timeoutMs);
+  const failed = firstFailure(topics);
+  if (acks !== 'none') return { response: { topics }, stored: !late && !failed, overdue: late?.overdue };
+  // The end of its connection is the only sign that a producer with acks=0 gets, and makes it ask for metadata.
+  if (failed) throw new LogtopicError('CLOSED', `A write with acks=0 was refused. ${failed.message}`);
+  return { stored: true };
+}
 
-  constructor(peer: Peer, batches: OpenBatches) {
-    this.#peer = peer;
-    this.#batches = batches;
-  }
+function writeOf(
+  peer: Peer,
+  topic: string,
+  { partition, records }: Batch,
+  acks: Acks,
+  version: number,
+  answer: Answer,
+): Write {
+  const open = records ? peer.batches.open(topic, partition, records) : undefined;
+  return {
+    request: { topic, partition, acks, resume: open?.resume },
+    batch: records ?? NO_BYTES,
+    stored: ({ baseOffset, appendTime }) => {
+      if (open) peer.batches.stored(open);
+      answer.error = Code.NONE;
+      answer.baseOffset = baseOffset;
+      answer.appendTime = appendTime;
+    },
+    refused: async (cause) => {
+      Object.assign(answer, explain(cause, PRODUCE_ERRORS), await amend(peer, cause, topic, partition, open, version));
+    },
+  };
+}
 
-  /** Every batch has reached the service when this returns. With acks=0, it gives no response, or rejects. */
-  async produce(request: Request, { version }: Header): Promise<Produced> {
-    const acks = ACKS[request.acks];
-    const refusal = refusalOf(request, version) ?? (acks ? undefined : BAD_ACKS);
-    const writes: Write[] = [];
-    const topics = request.topics.map(({ name, partitions }) => ({
-      name,
-      partitions: partitions.map((batch) => {
-        // Each answer says that time ran out, until its write has a better one.
-        const answer: Answer = { partition: batch.partition, ...(refusal ?? TIMED_OUT) };
-        if (!refusal) writes.push(this.#writeOf(name, batch, acks!, version, answer));
-        return answer;
-      }),
-    }));
-    const timeoutMs = acks === 'all' ? Math.max(request.timeoutMs, LEAST_TIMEOUT_MS) : undefined;
-    const late = await produceAll(this.#peer.session, writes, this.#peer.writes, timeoutMs);
-    const failed = firstFailure(topics);
-    if (acks !== 'none') return { response: { topics }, stored: !late && !failed, overdue: late?.overdue };
-    // The end of its connection is the only sign that a producer with acks=0 gets, and makes it ask for metadata.
-    if (failed) throw new LogtopicError('CLOSED', `A write with acks=0 was refused. ${failed.message}`);
-    return { stored: true };
+/** Where Kafka's clients need another answer than the error's own code. */
+async function amend(
+  peer: Peer,
+  cause: unknown,
+  topic: string,
+  partition: number,
+  open: OpenBatch | undefined,
+  version: number,
+): Promise<Partial<Answer>> {
+  const unknown = hasCode(cause, 'UNKNOWN_PRODUCER');
+  const earlier = open && peer.batches.refused(open, unknown || (cause instanceof LogtopicError && cause.retriable));
+  if (unknown) {
+    // A client repeats its oldest batch first. So if this one comes again, none is before it, and it may go on.
+    if (!earlier) return { error: Code.NOT_LEADER_OR_FOLLOWER };
+    // The earlier batch will come again. UNKNOWN_PRODUCER_ID would make it renumber what it only has to repeat.
+    if (earlier.retriable) return { error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER };
+    // Without a start offset, the Java client would repeat the batch until its time is up.
+    const leader = await peer.ask('leaderEpoch', { topic, partition }).catch(() => undefined);
+    return { startOffset: leader?.startOffset };
   }
-
-  #writeOf(topic: string, { partition, records }: Batch, acks: Acks, version: number, answer: Answer): Write {
-    const open = records ? this.#batches.open(topic, partition, records) : undefined;
-    return {
-      request: { topic, partition, acks, resume: open?.resume },
-      batch: records ?? NO_BYTES,
-      stored: ({ baseOffset, appendTime }) => {
-        if (open) this.#batches.stored(open);
-        answer.error = Code.NONE;
-        answer.baseOffset = baseOffset;
-        answer.appendTime = appendTime;
-      },
-      refused: async (cause) => {
-        Object.assign(
-          answer,
-          explain(cause, PRODUCE_ERRORS),
-          await this.#amend(cause, topic, partition, open, version),
-        );
-      },
-    };
-  }
-
-  /** Where Kafka's clients need another answer than the error's own code. */
-  async #amend(
-    cause: unknown,
-    topic: string,
-    partition: number,
-    open: OpenBatch | undefined,
-    version: number,
-  ): Promise<Partial<Answer>> {
-    const unknown = hasCode(cause, 'UNKNOWN_PRODUCER');
-    const earlier = open && this.#batches.refused(open, unknown || (cause instanceof LogtopicError && cause.retriable));
-    if (unknown) {
-      // A client repeats its oldest batch first. So if this one comes again, none is before it, and it may go on.
-      if (!earlier) return { error: Code.NOT_LEADER_OR_FOLLOWER };
-      // The earlier batch will come again. UNKNOWN_PRODUCER_ID would make it renumber what it only has to repeat.
-      if (earlier.retriable) return { error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER };
-      // Without a start offset, the Java client would repeat the batch until its time is up.
-      const leader = await this.#peer.ask('leaderEpoch', { topic, partition }).catch(() => undefined);
-      return { startOffset: leader?.startOffset };
-    }
-    if (topic === COORDINATOR_TOPIC) return { error: Code.INVALID_TOPIC_EXCEPTION };
-    const tooNew = version < 4 && translate(cause, PRODUCE_ERRORS) === Code.KAFKA_STORAGE_ERROR;
-    return tooNew ? { error: Code.NOT_LEADER_OR_FOLLOWER } : {};
-  }
+  if (topic === COORDINATOR_TOPIC) return { error: Code.INVALID_TOPIC_EXCEPTION };
+  const tooNew = version < 4 && translate(cause, PRODUCE_ERRORS) === Code.KAFKA_STORAGE_ERROR;
+  return tooNew ? { error: Code.NOT_LEADER_OR_FOLLOWER } : {};
 }
 
 function firstFailure(topics: readonly { partitions: Answer[] }[]): Answer | undefined {
