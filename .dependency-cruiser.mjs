@@ -11,6 +11,7 @@ const LAYERS = {
   'broker/partition/': ['broker/log/', 'broker/store/'],
   'broker/replication/': ['broker/(log|store|partition)/'],
   'broker/coordination/': ['broker/partition/', 'crds/partition'],
+  'broker/coordination/replicated-map/': ['broker/partition/'],
   'broker/service/': ['broker/(log|store|partition|replication|coordination)/', 'crds/(partition|access)', 'access/'],
   'broker/net/': ['client/transport/node-trust'],
   'broker/metrics/': [],
