@@ -3,7 +3,7 @@ import { getHeapStatistics } from 'node:v8';
 const KIB = 1024;
 const MIB = 1024 * KIB;
 
-/** Every bound on the listeners. docs/reference/http-api.md states them for users. */
+/** Every bound on the listeners. docs/reference/limits.md states them for users. */
 export const LIMITS = {
   /** All that callers can make the broker hold. A pod's heap is capped at half of its process allowance. */
   memoryBytes: Math.ceil((getHeapStatistics().heap_size_limit * 5) / 8 / MIB) * MIB,
