@@ -120,7 +120,7 @@ export class Outbox implements Sink {
           }
           for (const end = slice ? after + 1 : after; next < end; next++) {
             this.#hold(-costOf(parts[next]!));
-            release(parts[next]!);
+            release(parts[next]);
           }
           this.#events.drained();
         }
