@@ -1,7 +1,8 @@
 /** Opening a WebSocket from Node, and saying why that failed. */
 import { createHash } from 'node:crypto';
+import dns from 'node:dns';
 import { connect as connectTcp, isIP } from 'node:net';
-import type { OnReadOpts, Socket } from 'node:net';
+import type { LookupFunction, OnReadOpts, Socket } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import type { ConnectionOptions } from 'node:tls';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
@@ -9,12 +10,29 @@ import { refusalIn } from './credentials.ts';
 
 const ACCEPT_SUFFIX = '258EAFA5-E914-47DA-95CA-C5AB0DC85B11';
 
+const lookups = new Map<string, Parameters<LookupFunction>[2][]>();
+
+/**
+ * Dials of one name share a lookup. None can be cancelled and only two run at a time, so with DNS slower than a dial's
+ * timeout, each retry would otherwise queue behind the abandoned ones, and none would ever connect.
+ */
+const lookup: LookupFunction = (host, options, callback) => {
+  const key = JSON.stringify([host, options]);
+  if (lookups.has(key)) return void lookups.get(key)!.push(callback);
+  const waiting = [callback];
+  lookups.set(key, waiting);
+  dns.lookup(host, options, (...answer) => {
+    lookups.delete(key);
+    for (const each of waiting) each(...answer);
+  });
+};
+
 export function openSocket(url: URL, tls: ConnectionOptions | undefined, onread: OnReadOpts): Socket {
   const host = url.hostname.replace(/^\[(.*)\]$/, '$1');
-  if (url.protocol !== 'wss:') return connectTcp({ host, port: Number(url.port || 80), onread });
+  if (url.protocol !== 'wss:') return connectTcp({ host, port: Number(url.port || 80), lookup, onread });
   const options = { host, port: Number(url.port || 443), servername: isIP(host) ? undefined : host, ...tls, onread };
   // A CA that was given is trusted even if it is an intermediate.
-  return connectTls({ allowPartialTrustChain: Boolean(tls?.ca), ...options });
+  return connectTls({ allowPartialTrustChain: Boolean(tls?.ca), lookup, ...options });
 }
 
 export function socketError(url: URL, cause: NodeJS.ErrnoException): LogtopicError {

@@ -1,3 +1,4 @@
+import dns from 'node:dns';
 import { once } from 'node:events';
 import { createServer as createHttpServer } from 'node:http';
 import { createServer } from 'node:net';
@@ -180,4 +181,31 @@ describe('the frame reader', () => {
   ])('refuses $name', ({ bytes, said }) => {
     expect(() => feed(Buffer.from(bytes), 4096)).toThrow(said);
   });
+});
+
+test('a dial gets the answer to a slow lookup that an abandoned dial began', async () => {
+  const server = new WebSocketServer({ host: '127.0.0.1', port: 0 });
+  onTestFinished(() => server.close());
+  await once(server, 'listening');
+  const url = urlOf(server).replace('127.0.0.1', 'localhost');
+  const real = dns.lookup;
+  const held: (() => void)[] = [];
+  const slow = vi.spyOn(dns, 'lookup').mockImplementation((...args) => held.push(() => real(...args)));
+  onTestFinished(() => slow.mockRestore());
+
+  const impatient = new AbortController();
+  const abandoned = dial(nodeTransport, url, impatient.signal);
+  await expect.poll(() => held).toHaveLength(1);
+  impatient.abort(new Error('too slow'));
+  await expect(abandoned).rejects.toThrow('too slow');
+  const retry = dial(nodeTransport, url);
+  await new Promise(setImmediate);
+  expect(held).toHaveLength(1);
+  held[0]!();
+  await retry;
+  // The answer is not kept, since a pod's address changes.
+  const next = dial(nodeTransport, url);
+  await expect.poll(() => held).toHaveLength(2);
+  held[1]!();
+  await next;
 });
