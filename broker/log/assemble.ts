@@ -2,7 +2,7 @@ import type { Cleaner } from './compaction/cleaner.ts';
 import { CompactionProgress } from './compaction/compaction-progress.ts';
 import { Compaction } from './compaction/compaction.ts';
 import type { LogContext } from './context.ts';
-import type { LogSettings } from './log.ts';
+import type { Log, LogSettings } from './log.ts';
 import { PartitionLog } from './partition-log.ts';
 import type { Producers } from './producers/producers.ts';
 import { Reader } from './read/reader.ts';
@@ -31,23 +31,22 @@ export interface Materials {
   readonly onClosed: () => void;
 }
 
-/** A log, and the background work that its directory runs for it. */
+/** A log, and what its directory needs to finish opening it and to run its background work. */
 export interface OpenLog {
-  readonly log: PartitionLog;
+  readonly log: Log & Pick<PartitionLog, 'abandon' | 'closing' | 'usage'>;
   readonly upkeep: Upkeep;
   readonly compaction: Compaction;
   readonly scrubber: Scrubber;
   readonly producers: Pick<Producers, 'expire'>;
+  readonly checkpointer: Pick<Checkpointer, 'changeFiles' | 'save'>;
+  readonly lifecycle: Pick<Lifecycle, 'reportTo'>;
 }
 
 /** Connects the parts of one log. Each owns its state, and its `Needs` say all that it may ask of the others. */
-export function assembleLog(
-  context: LogContext,
-  materials: Materials,
-): OpenLog & { checkpointer: Checkpointer; lifecycle: Lifecycle } {
+export function assembleLog(context: LogContext, materials: Materials): OpenLog {
   const { recovered, cleaner } = materials;
   const { producers, producerFile, offsets: stored } = recovered;
-  const settings = (): LogSettings => log.settings;
+  const settings = (): LogSettings => core.settings;
   const onChange = (): void => checkpointer.noteChange();
   const lifecycle = new Lifecycle({
     ...context,
@@ -84,14 +83,17 @@ export function assembleLog(
     file: materials.replicaFile,
   });
   const compaction = new Compaction({ ...parts, access, checkpointer, cleaner });
-  const log: PartitionLog = new PartitionLog(materials.settings, {
-    ...parts,
-    appendTimes,
-    checkpointer,
-    reader,
-    replicaFile,
-    truncator: new Truncator({ ...parts, checkpointer, reader }),
-    onClosed: () => compaction.idle().then(materials.onClosed),
+  const truncator = new Truncator({ ...parts, checkpointer, reader });
+  const onClosed = (): Promise<void> => compaction.idle().then(materials.onClosed);
+  const needs = { ...parts, appendTimes, checkpointer, onClosed, reader, replicaFile, truncator };
+  const core: PartitionLog = new PartitionLog(materials.settings, needs);
+  const log = Object.assign(core, {
+    ...methodsOf(writer, 'flush', 'sync'),
+    ...methodsOf(reader, 'read', 'findTime'),
+    ...methodsOf(truncator, 'truncate', 'restartAt', 'skipDamaged'),
+    ...methodsOf(progress, 'allowCompaction', 'allowTombstoneRemoval'),
+    ...methodsOf(offsets, 'advanceStart'),
+    ...methodsOf(replicaFile, 'saveReplicaState'),
   });
 
   if (recovered.changed) onChange();
@@ -99,4 +101,12 @@ export function assembleLog(
   appendTimes.fitTo(segments.summaries, context.clock.now());
   const upkeep = new Upkeep({ ...parts, checkpointer });
   return { log, upkeep, compaction, scrubber: new Scrubber({ ...parts, access }), producers, checkpointer, lifecycle };
+}
+
+/** So that a call which is one part's alone goes straight to it. */
+function methodsOf<Part extends Record<Name, (...args: never[]) => unknown>, Name extends string>(
+  part: Part,
+  ...names: Name[]
+) {
+  return Object.fromEntries(names.map((name) => [name, part[name].bind(part)])) as unknown as Pick<Part, Name>;
 }

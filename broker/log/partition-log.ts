@@ -3,16 +3,13 @@ import * as batch from '../../protocol/records/batch.ts';
 import { unlessFull } from './directory/layout.ts';
 import { segmentBytesOn } from './directory/space-plan.ts';
 import type { LogUsage } from './directory/space-plan.ts';
-import type { Ages, AppendAge, Appended, AppendOptions, CopySource, Log, LogRead, LogSettings } from './log.ts';
+import type { Ages, AppendAge, Appended, AppendOptions, CopySource, Log, LogSettings } from './log.ts';
 import type { OffsetRange, RecordAge, TimedOffset } from './log.ts';
 import type { Given } from './parts.ts';
-import type { Reader } from './read/reader.ts';
 import type { AppendTimes } from './retention/append-times.ts';
 import { agesOf, isDueToRoll } from './retention/retention.ts';
-import type { ScanAsker } from './scan/scan-scheduler.ts';
 import { closedError } from './state/lifecycle.ts';
 import type { ReplicaFile } from './state/replica-file.ts';
-import type { Truncator } from './write/truncator.ts';
 import { checkCopied, checkProduced } from './write/validation.ts';
 
 type Needs = Given<
@@ -20,23 +17,23 @@ type Needs = Given<
   {
     checkpointer: 'save' | 'saveToClose';
     lifecycle: 'assertUsable' | 'close' | 'exclusively' | 'idle' | 'stopped';
-    offsets: 'advanceStart' | 'commit' | 'highWatermark' | 'startOffset';
+    offsets: 'commit' | 'highWatermark' | 'startOffset';
     producers: 'check' | 'export' | 'exportLatest' | 'forgottenAgoMs' | 'import' | 'leave' | 'noteForgotten' | 'record';
-    progress: 'abort' | 'allowCompaction' | 'allowTombstoneRemoval' | 'cleanedOffset' | 'stored';
+    progress: 'abort' | 'cleanedOffset' | 'stored';
     segments: 'active' | 'all' | 'damaged' | 'retireAll' | 'sizeBytes' | 'summaries';
-    writer: 'admit' | 'append' | 'close' | 'flush' | 'roll' | 'sync' | 'syncedOffset' | 'writtenOffset';
+    writer: 'admit' | 'append' | 'close' | 'roll' | 'syncedOffset' | 'writtenOffset';
   }
 > & {
   readonly appendTimes: AppendTimes;
-  readonly reader: Reader;
+  readonly reader: Pick<Log, 'verify'>;
   readonly replicaFile: ReplicaFile;
-  readonly truncator: Truncator;
+  readonly truncator: { readonly busy: boolean };
   /** Awaited as the log closes, once no more work can start. */
   onClosed(): Promise<void>;
 };
 
-/** A log as replication sees it. It owns the settings, and decides what may be appended. */
-export class PartitionLog implements Log {
+/** What of a `Log` takes more than one of its parts. It owns the settings, and decides what may be appended. */
+export class PartitionLog implements Partial<Log> {
   readonly tail: Log['tail'];
   readonly #needs: Needs;
   #settings: LogSettings;
@@ -153,31 +150,11 @@ export class PartitionLog implements Log {
     for (const bytes of checked) this.#store(bytes, now);
   }
 
-  skipDamaged(offset: number): Promise<void> {
-    return this.#needs.truncator.skipDamaged(offset);
-  }
-
-  flush(): Promise<void> {
-    return this.#needs.writer.flush();
-  }
-
-  sync(): Promise<void> {
-    return this.#needs.writer.sync();
-  }
-
-  read(offset: number, limit: number, maxBytes: number): Promise<LogRead | undefined> {
-    return this.#needs.reader.read(offset, limit, maxBytes);
-  }
-
   async verify(offset: number, maxBytes: number): Promise<void> {
     const { checkpointer, lifecycle, reader, segments } = this.#needs;
     const known = segments.damaged;
     await reader.verify(offset, maxBytes);
     if (segments.damaged !== known) await lifecycle.exclusively(() => checkpointer.save('both')).catch(unlessFull);
-  }
-
-  findTime(time: number, limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined> {
-    return this.#needs.reader.findTime(time, limit, asker);
   }
 
   ageOf({ offset, timestamp }: TimedOffset): RecordAge {
@@ -216,26 +193,6 @@ export class PartitionLog implements Log {
     return agesOf(segments.all, { settings, highWatermark, cleanings: progress.stored.cleanings, ...time });
   }
 
-  allowCompaction(offset: number): void {
-    this.#needs.progress.allowCompaction(offset);
-  }
-
-  allowTombstoneRemoval(offset: number): void {
-    this.#needs.progress.allowTombstoneRemoval(offset);
-  }
-
-  advanceStart(offset: number): void {
-    this.#needs.offsets.advanceStart(offset);
-  }
-
-  truncate(offset: number): Promise<void> {
-    return this.#needs.truncator.truncate(offset);
-  }
-
-  restartAt(offset: number): Promise<void> {
-    return this.#needs.truncator.restartAt(offset);
-  }
-
   get producersForgottenAgoMs(): number | undefined {
     return this.#needs.producers.forgottenAgoMs;
   }
@@ -256,10 +213,6 @@ export class PartitionLog implements Log {
 
   get replicaState(): string | undefined {
     return this.#needs.replicaFile.text;
-  }
-
-  saveReplicaState(text: string): Promise<void> {
-    return this.#needs.replicaFile.save(text);
   }
 
   get closing(): Promise<void> | undefined {

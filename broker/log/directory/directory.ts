@@ -10,7 +10,7 @@ import type { DirectoryContext } from '../context.ts';
 import { FilePool } from '../segment/file-pool.ts';
 import { beginRemoval, finishRemoval, listLogs, logName, readLogIdentity } from './identity.ts';
 import { IndexCache } from '../segment/index-cache.ts';
-import { LOCK_FILE, REMOVING_FILE, storageError } from './layout.ts';
+import { asStorageError, LOCK_FILE, REMOVING_FILE, storageError } from './layout.ts';
 import type { Log, LogDirectory, LogEvents, LogIdentity, LogSettings } from '../log.ts';
 import { openLog } from '../recovery/open-log.ts';
 import { patientDisk } from './patient-disk.ts';
@@ -38,20 +38,11 @@ export interface LogDirectoryOptions extends Partial<LogTunables> {
 
 /** Rejects with DATA_LOCKED if another broker has the directory open. */
 export async function openLogDirectory(options: LogDirectoryOptions): Promise<LogDirectory> {
-  const {
-    path,
-    system,
-    meter,
-    cleaner = inProcessCleaner(system),
-    scanThread,
-    syncer = syncEachFile,
-    ...overrides
-  } = options;
+  const { path, system, meter, cleaner: ownCleaner, scanThread, syncer = syncEachFile, ...overrides } = options;
+  const cleaner = ownCleaner ?? { run: (job, hooks) => clean(system, job, hooks), close: () => Promise.resolve() };
   const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
   const tunables: LogTunables = { ...DEFAULT_TUNABLES, ...Object.fromEntries(given) };
-  const lock = await system.disk.lock(`${path}/${LOCK_FILE}`).catch((error: unknown) => {
-    throw storageError(path, error);
-  });
+  const lock = await system.disk.lock(`${path}/${LOCK_FILE}`).catch(asStorageError(path));
   if (!lock) {
     const message = `Another broker has ${path} open. Stop it, or give this one a data directory of its own.`;
     throw new LogtopicError('DATA_LOCKED', message, { details: { path } });
@@ -76,14 +67,11 @@ export async function openLogDirectory(options: LogDirectoryOptions): Promise<Lo
   };
   const files = new FilePool(disks.disk, tunables.maxOpenFiles);
   const context = { ...system, ...disks, clock, syncer, meter, tunables, space, files, indexes, scans, producerBudget };
-  return new Directory(path, context, { cleaner, lock, stop });
+  return new Directory(context, { path, cleaner, lock, stop });
 }
 
-function inProcessCleaner(system: System): Cleaner {
-  return { run: (job, hooks) => clean(system, job, hooks), close: () => Promise.resolve() };
-}
-
-interface Parts {
+interface Held {
+  readonly path: string;
   readonly cleaner: Cleaner;
   readonly lock: { release(): Promise<void> };
   /** Aborted as the directory closes. */
@@ -93,25 +81,19 @@ interface Parts {
 type Job = 'measure' | 'clock' | 'upkeep' | 'compact' | 'reread' | 'scrub';
 
 class Directory implements LogDirectory {
-  readonly #path: string;
   readonly #context: DirectoryContext;
-  readonly #cleaner: Cleaner;
-  readonly #lock: { release(): Promise<void> };
+  readonly #held: Held;
   readonly #logs = new Map<string, OpenLog>();
   /** The last opening or removal that was asked for, by log, until it is done. */
   readonly #turns = new Map<string, Promise<unknown>>();
   readonly #jobs = new Map<Job, Promise<void>>();
-  readonly #stop: AbortController;
   #timer: Timer;
   #scrubDueAt: number;
   #closing: Promise<void> | undefined;
 
-  constructor(path: string, context: DirectoryContext, { cleaner, lock, stop }: Parts) {
-    this.#path = path;
+  constructor(context: DirectoryContext, held: Held) {
     this.#context = context;
-    this.#cleaner = cleaner;
-    this.#lock = lock;
-    this.#stop = stop;
+    this.#held = held;
     this.#scrubDueAt = context.clock.elapsed() + context.tunables.scrubDelayMs;
     this.#timer = context.clock.after(context.tunables.tickMs, () => this.#tick());
   }
@@ -134,19 +116,16 @@ class Directory implements LogDirectory {
       const { topic, topicId, partition } = identity;
       const context = { ...this.#context, identity: { topic, topicId, partition }, name, path };
       const onClosed = (): void => void this.#logs.delete(name);
-      const open = await openLog(context, { dataPath: this.#path, settings, events, cleaner: this.#cleaner, onClosed });
+      const { cleaner, path: dataPath } = this.#held;
+      const open = await openLog(context, { cleaner, dataPath, settings, events, onClosed });
       this.#logs.set(name, open);
       this.#planSpace();
       return open.log;
     });
   }
 
-  async list(): Promise<LogIdentity[]> {
-    try {
-      return await listLogs(this.#context.disk, this.#path);
-    } catch (error) {
-      throw storageError(this.#path, error);
-    }
+  list(): Promise<LogIdentity[]> {
+    return listLogs(this.#context.disk, this.#held.path).catch(asStorageError(this.#held.path));
   }
 
   remove(identity: LogIdentity): Promise<void> {
@@ -158,7 +137,7 @@ class Directory implements LogDirectory {
       }
       if (await finishRemoval(disk, path)) return;
       await disk.removeDirectory(path);
-      await disk.syncDirectory(this.#path);
+      await disk.syncDirectory(this.#held.path);
     });
   }
 
@@ -168,23 +147,24 @@ class Directory implements LogDirectory {
 
   async #close(): Promise<void> {
     this.#timer.cancel();
-    this.#stop.abort();
+    this.#held.stop.abort();
     await Promise.all(this.#turns.values());
     const outcomes = await Promise.allSettled([...this.#logs.values()].map(({ log }) => log.close()));
     await Promise.all(this.#jobs.values());
     // Without it, the next start only takes longer to trust the wall clock.
     await this.clock.save().catch(() => {});
     await this.#context.files.settled();
-    await this.#cleaner.close();
+    await this.#held.cleaner.close();
     await this.#context.scans.close();
-    await this.#lock.release();
+    await this.#held.lock.release();
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
   }
 
   async #withClosedLog<T>(identity: LogIdentity, job: (name: string, path: string) => Promise<T>): Promise<T> {
     const name = logName(identity);
-    const path = `${this.#path}/${name}`;
-    if (this.#closing) throw new LogtopicError('SHUTTING_DOWN', `${this.#path} is closed. Try again after a restart.`);
+    const path = `${this.#held.path}/${name}`;
+    if (this.#closing)
+      throw new LogtopicError('SHUTTING_DOWN', `${this.#held.path} is closed. Try again after a restart.`);
     const result = (this.#turns.get(name) ?? Promise.resolve()).then(async () => {
       await this.#logs.get(name)?.log.closing?.catch(() => {});
       if (this.#logs.has(name)) throw new LogtopicError('INTERNAL', `${path} is still open. Close it first.`);
@@ -216,7 +196,7 @@ class Directory implements LogDirectory {
     if (clock.elapsed() < this.#scrubDueAt) return;
     this.#start('scrub', async () => {
       const scrubbers = [...this.#logs.values()].map(({ scrubber }) => scrubber);
-      await Scrubber.round(this.#context, scrubbers, this.#stop.signal);
+      await Scrubber.round(this.#context, scrubbers, this.#held.stop.signal);
       this.#scrubDueAt = clock.elapsed() + tunables.scrubRestMs;
     });
   }
@@ -242,7 +222,7 @@ class Directory implements LogDirectory {
   #start(job: Job, work: () => Promise<void>): void {
     if (this.#jobs.has(job)) return;
     const running = work()
-      .catch((err: unknown) => this.#context.logger.warn({ path: this.#path, job, err }, 'Background work failed'))
+      .catch((err: unknown) => this.#context.logger.warn({ path: this.#held.path, job, err }, 'Background work failed'))
       .finally(() => this.#jobs.delete(job));
     this.#jobs.set(job, running);
   }

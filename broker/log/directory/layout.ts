@@ -96,6 +96,8 @@ export function storageError(path: string, error: unknown): LogtopicError {
     : new LogtopicError('STORAGE_FAILED', `Cannot use ${path}: ${messageOf(error)}. Check its volume.`, options);
 }
 
+export const asStorageError = (path: string) => (error: unknown) => Promise.reject(storageError(path, error));
+
 export async function withFile<T>(opening: File | Promise<File>, use: (file: File) => Promise<T>): Promise<T> {
   const file = await opening;
   try {

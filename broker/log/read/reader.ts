@@ -1,6 +1,5 @@
 import * as batch from '../../../protocol/records/batch.ts';
 import { LogtopicError } from '../../../protocol/errors.ts';
-import type { ReadableFile } from '../../system/disk.ts';
 import type { Given } from '../parts.ts';
 import type { Lease } from '../segment/file-pool.ts';
 import { segmentName, storageError } from '../directory/layout.ts';
@@ -142,7 +141,7 @@ export class Reader {
   /** Gives up the lease if it throws. */
   async #span(
     segment: Segment,
-    lease: Lease<ReadableFile>,
+    lease: Lease,
     stretch: Stretch,
     { offset, limit, maxBytes }: { offset: number; limit: number; maxBytes: number },
   ): Promise<Span | undefined> {
@@ -162,12 +161,7 @@ export class Reader {
     }
   }
 
-  #found(
-    segment: Segment,
-    { file, release }: Lease<ReadableFile>,
-    { position, size }: Span,
-    skipped: boolean,
-  ): LogRead {
+  #found(segment: Segment, { file, release }: Lease, { position, size }: Span, skipped: boolean): LogRead {
     const old = this.#needs.segments.bytesAfter(segment, position + size) > this.#needs.settings().cacheBytes;
     const { sparse, records } = segment.summary;
     const thinned = sparse === true || records !== segment.endOffset - segment.baseOffset;
@@ -186,7 +180,7 @@ export class Reader {
     }
   }
 
-  #locator(segment: Segment, { file }: Lease<ReadableFile>, stretch: Stretch): Locator {
+  #locator(segment: Segment, { file }: Lease, stretch: Stretch): Locator {
     const chunkBytes = this.#needs.tunables.indexIntervalBytes + 2 * batch.BATCH_HEADER_BYTES;
     return new Locator(this.#needs.access, { segment, file, stretch }, chunkBytes);
   }

@@ -56,12 +56,11 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
   const foreignGaps = !owner && hasSegments && request.settings.cleanup !== 'delete';
   const replaceable = request.events.replaceable?.() ?? false;
   const recovered = await new Recovery(context, { checkpoint, files, foreignGaps, replaceable }).run();
-  const materials = { ...request, recovered, checkpointFile, replicaFile, replicaText };
-  const { checkpointer, lifecycle, ...open } = assembleLog(context, materials);
+  const open = assembleLog(context, { ...request, recovered, checkpointFile, replicaFile, replicaText });
   try {
     // What recovery found is stored now, where that cannot wait.
-    if (recovered.needsTruncation) await checkpointer.changeFiles({ kind: 'cut' }, []);
-    else if (!checkpoint || checkpoint.pending) await checkpointer.save('both');
+    if (recovered.needsTruncation) await open.checkpointer.changeFiles({ kind: 'cut' }, []);
+    else if (!checkpoint || checkpoint.pending) await open.checkpointer.save('both');
     // Made now, so that the first real save needs no space.
     if (replicaText === undefined) await space.withReserve(() => replicaFile.save('')).catch(unlessFull);
     if (!named) await space.withReserve(() => writeIdentity(disk, path, identity));
@@ -69,6 +68,6 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
     await open.log.abandon();
     throw error;
   }
-  lifecycle.reportTo(request.events);
+  open.lifecycle.reportTo(request.events);
   return open;
 }

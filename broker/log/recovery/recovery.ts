@@ -2,7 +2,7 @@ import type { File } from '../../system/disk.ts';
 import type { Checkpoint, PartitionOffsets } from '../state/checkpoint.ts';
 import type { Uses } from '../context.ts';
 import { inspectAsCompacted, inspectSalvaging } from './inspection.ts';
-import { createEmpty, segmentName, segmentPath, storageError, withFile } from '../directory/layout.ts';
+import { asStorageError, createEmpty, segmentName, segmentPath, withFile } from '../directory/layout.ts';
 import type { SegmentFiles, SegmentKind } from '../directory/layout.ts';
 import { ProducerFile, relearnProducers } from '../producers/producer-file.ts';
 import { Producers } from '../producers/producers.ts';
@@ -99,11 +99,8 @@ export class Recovery {
       await disk.syncDirectory(path);
       if (next === undefined) this.#tail = 'damaged';
     }
-    const segment = await withFile(disk.open(filePath, 'write'), (file) => this.#load(file, found)).catch(
-      (error: unknown) => {
-        throw storageError(filePath, error);
-      },
-    );
+    const loading = withFile(disk.open(filePath, 'write'), (file) => this.#load(file, found));
+    const segment = await loading.catch(asStorageError(filePath));
     if (next !== undefined) {
       this.#changed = true;
       const { endOffset, size } = segment;

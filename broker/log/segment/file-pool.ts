@@ -1,10 +1,10 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import { shareDescriptors } from '../../system/descriptors.ts';
-import type { Disk, File } from '../../system/disk.ts';
+import type { Disk, File, ReadableFile } from '../../system/disk.ts';
 import { segmentPath } from '../directory/layout.ts';
 import type { Segment } from './segment.ts';
 
-export interface Lease<Held = File> {
+export interface Lease<Held = ReadableFile> {
   readonly file: Held;
   /** Call exactly once. */
   readonly release: () => void;
@@ -52,7 +52,7 @@ export class FilePool {
   }
 
   /** If the segment is retired by the time this resolves, the file may be its successor's. */
-  async lease(directory: string, segment: Segment, mode: 'write' | 'create' = 'write'): Promise<Lease> {
+  async lease(directory: string, segment: Segment, mode: 'write' | 'create' = 'write'): Promise<Lease<File>> {
     let pooled = this.#open.get(segment);
     if (!pooled) {
       pooled = { opening: this.#disk.open(segmentPath(directory, segment.baseOffset, 'log'), mode), users: 0 };

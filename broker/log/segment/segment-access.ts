@@ -46,7 +46,7 @@ export class SegmentAccess {
   }
 
   /** May throw `Outdated`. A start does not look at closed segments, so each one's size is checked on first use. */
-  async open(segment: Segment): Promise<Lease<ReadableFile>> {
+  async open(segment: Segment): Promise<Lease> {
     const lease = await this.#watchedLease(segment);
     if (segment.measured) return lease;
     try {
@@ -153,7 +153,7 @@ export class SegmentAccess {
   }
 
   /** Whoever is given the file, a listener included, makes its segment a suspect by failing to read it. */
-  async #watchedLease(segment: Segment): Promise<Lease<ReadableFile>> {
+  async #watchedLease(segment: Segment): Promise<Lease> {
     try {
       const { file, release } = await this.#lease(segment);
       let watched = this.#watched.get(file);
@@ -208,7 +208,7 @@ export class SegmentAccess {
     return { ...summary, size, endOffset, digest: undefined };
   }
 
-  async #lease(segment: Segment): Promise<Lease<ReadableFile>> {
+  async #lease(segment: Segment): Promise<Lease> {
     if (segment.arriving) await segment.arriving;
     try {
       const lease = await this.#needs.source.open(segment);

@@ -1,4 +1,3 @@
-import type { ReadableFile } from '../../system/disk.ts';
 import type { Uses } from '../context.ts';
 import { segmentPath } from '../directory/layout.ts';
 import type { Lease } from './file-pool.ts';
@@ -10,7 +9,7 @@ export interface SegmentSource {
   /** Throws OVERLOADED if a reader that can wait should not open the segment now. */
   requireRoomFor(segment: Segment): void;
   /** Rejects with ENOENT if the segment is lost. */
-  open(segment: Segment): Promise<Lease<ReadableFile>>;
+  open(segment: Segment): Promise<Lease>;
   /** Gives `undefined` unless the stored index is the one that the summary describes. */
   loadIndex(segment: Segment): Promise<SegmentIndex | undefined>;
   /** Whether it is stored as one whose gaps are meant, whatever its summary says. */

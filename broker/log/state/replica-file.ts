@@ -1,11 +1,11 @@
 import { Limiter } from '../../../util/limiter.ts';
 import type { Given } from '../parts.ts';
-import { storageError, unlessFull } from '../directory/layout.ts';
+import { unlessFull } from '../directory/layout.ts';
 import type { Log } from '../log.ts';
 import type { MirroredFile } from './mirrored-file.ts';
 
 type Needs = Given<
-  'path' | 'space',
+  'space',
   {
     checkpointer: 'save';
     lifecycle: 'assertUsable' | 'exclusively' | 'fail';
@@ -34,14 +34,14 @@ export class ReplicaFile {
     return this.#tail;
   }
 
-  async save(text: string): Promise<void> {
-    const { checkpointer, file, lifecycle, path, space } = this.#needs;
+  async saveReplicaState(text: string): Promise<void> {
+    const { checkpointer, file, lifecycle, space } = this.#needs;
     await this.#saves.run(async () => {
       lifecycle.assertUsable();
       try {
         await space.withReserve(() => file.save(JSON.stringify(text)));
       } catch (error) {
-        throw lifecycle.fail(storageError(path, error));
+        throw lifecycle.fail(error);
       }
       this.#text = text;
     });

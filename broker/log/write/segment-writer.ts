@@ -3,6 +3,7 @@ import * as batch from '../../../protocol/records/batch.ts';
 import { deferred } from '../../../util/deferred.ts';
 import type { Deferred } from '../../../util/deferred.ts';
 import { Limiter } from '../../../util/limiter.ts';
+import type { File } from '../../system/disk.ts';
 import type { Uses } from '../context.ts';
 import { createEmpty, MAX_SEGMENT_SPAN, segmentPath } from '../directory/layout.ts';
 import type { Lease } from '../segment/file-pool.ts';
@@ -46,12 +47,12 @@ export class SegmentWriter {
   readonly #syncs = new Limiter(1);
   #segment: Segment;
   /** Held while anything is unsynced, so that the sync hears of every failure. */
-  #lease: Lease | undefined;
+  #lease: Lease<File> | undefined;
   #queue: Run[] = [];
   #queuedBytes = 0;
   #writtenOffset: number;
   #syncedOffset: number;
-  /** The numbers of the last runs that came so far. */
+  /** The numbers of the last run that was queued, written and synced. */
   #queued = 0;
   #written = 0;
   #synced = 0;

@@ -4,7 +4,7 @@ import { LogtopicError } from '../../../protocol/errors.ts';
 import { MAX_BATCH_BYTES } from '../../../protocol/frame.ts';
 import { scanWhole, valueOf } from '../scan/batch-scan.ts';
 import type { Scanned } from '../scan/batch-scan.ts';
-import type { LogSettings } from '../log.ts';
+import type { CopySource, LogSettings } from '../log.ts';
 
 /** Gives what to store of a producer's batch, or throws. `latestTime` is the latest timestamp allowed. */
 export function checkProduced(
@@ -44,11 +44,7 @@ export function checkProduced(
 }
 
 /** Gives each of a leader's batches. Throws CORRUPT_BATCH unless they can all follow `endOffset`. */
-export function checkCopied(
-  bytes: Uint8Array,
-  endOffset: number,
-  source: { epoch: number; sparse: boolean },
-): Uint8Array[] {
+export function checkCopied(bytes: Uint8Array, endOffset: number, source: CopySource): Uint8Array[] {
   const batches = [...batch.batchesIn(bytes)];
   let expected = endOffset;
   for (const each of batches) {
