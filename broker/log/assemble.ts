@@ -107,6 +107,6 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
 function methodsOf<Part extends Record<Name, (...args: never[]) => unknown>, Name extends string>(
   part: Part,
   ...names: Name[]
-) {
+): Pick<Part, Name> {
   return Object.fromEntries(names.map((name) => [name, part[name].bind(part)])) as unknown as Pick<Part, Name>;
 }

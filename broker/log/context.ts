@@ -21,7 +21,7 @@ export interface DirectoryContext extends System {
   readonly tunables: LogTunables;
   readonly files: FilePool;
   readonly indexes: IndexCache;
-  readonly space: Space;
+  readonly space: Readonly<Space>;
   readonly producerBudget: ProducerBudget;
   readonly scans: ScanScheduler;
 }

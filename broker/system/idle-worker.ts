@@ -1,8 +1,14 @@
 import { createRequire } from 'node:module';
 import { Worker } from 'node:worker_threads';
 
+export interface IdleWorker {
+  /** One job at a time. */
+  readonly use: <T>(job: (worker: Worker, ended: AbortSignal) => Promise<T>) => Promise<T>;
+  readonly close: () => Promise<void>;
+}
+
 /** A worker thread that starts with the first job. After `idleMs` of none it ends, and frees its memory. */
-export function idleWorker(script: string, { idleMs, youngMb }: { idleMs: number; youngMb: number }) {
+export function idleWorker(script: string, { idleMs, youngMb }: { idleMs: number; youngMb: number }): IdleWorker {
   let running: { worker: Worker; ended: AbortController } | undefined;
   let idle: NodeJS.Timeout | undefined;
 
@@ -25,8 +31,7 @@ export function idleWorker(script: string, { idleMs, youngMb }: { idleMs: number
     await ending?.terminate();
   }
 
-  /** One job at a time. */
-  async function use<T>(job: (worker: Worker, ended: AbortSignal) => Promise<T>): Promise<T> {
+  const use: IdleWorker['use'] = async (job) => {
     clearTimeout(idle);
     try {
       const { worker, ended } = (running ??= start());
@@ -34,7 +39,7 @@ export function idleWorker(script: string, { idleMs, youngMb }: { idleMs: number
     } finally {
       idle = setTimeout(() => void close(), idleMs).unref();
     }
-  }
+  };
 
   return { use, close };
 }

@@ -14,21 +14,6 @@ export interface Meter {
   elected(topic: string, cause: 'failover' | 'hand-over' | 'survey' | 'recover'): void;
 }
 
-const ignore = (): void => {};
-
-export const noMeter: Meter = {
-  produced: ignore,
-  refused: ignore,
-  synced: ignore,
-  replicated: ignore,
-  located: ignore,
-  compacted: ignore,
-  expired: ignore,
-  scrubbed: ignore,
-  storageFailed: ignore,
-  elected: ignore,
-};
-
 export type Route = 'wire' | 'pipe' | 'produce' | 'consume' | 'post' | 'kafka';
 export type SendPath = 'sendfile' | 'copy';
 export type SendSource = 'cache' | 'disk' | 'unknown';

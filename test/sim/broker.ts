@@ -8,7 +8,7 @@ import { inProcessScanThread } from '../../broker/log/scan/scan-scheduler.ts';
 import { parseState } from '../../broker/replication/rules/replica-state.ts';
 import { startService } from '../../broker/service/service.ts';
 import type { Service } from '../../broker/service/service.ts';
-import { noMeter } from '../../broker/system/meter.ts';
+import { noMeter } from '../support/meter.ts';
 import type { Logger } from '../../broker/system/system.ts';
 import type { ProcessClock } from './fakes/clock.ts';
 import type { Cluster } from './cluster.ts';

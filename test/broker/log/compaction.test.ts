@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { threadCleaner } from '../../../broker/log/compaction/cleaner-thread.ts';
 import { addCleaning } from '../../../broker/log/compaction/compaction-plan.ts';
-import { noMeter } from '../../../broker/system/meter.ts';
+import { noMeter } from '../../support/meter.ts';
 import { buildBatch } from '../../../protocol/records/batch-builder.ts';
 import * as batch from '../../../protocol/records/batch.ts';
 import { CODECS } from '../../../protocol/codecs/codecs.ts';

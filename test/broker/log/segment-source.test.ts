@@ -6,7 +6,7 @@ import { SegmentList } from '../../../broker/log/segment/segment-list.ts';
 import type { SegmentSource } from '../../../broker/log/segment/segment-source.ts';
 import { Segment } from '../../../broker/log/segment/segment.ts';
 import { DEFAULT_TUNABLES } from '../../../broker/log/tunables.ts';
-import { noMeter } from '../../../broker/system/meter.ts';
+import { noMeter } from '../../support/meter.ts';
 import { concat } from '../../../protocol/bytes.ts';
 import { buildBatch } from '../../../protocol/records/batch-builder.ts';
 import { stampBaseOffset } from '../../../protocol/records/batch.ts';

@@ -4,7 +4,7 @@ import { segmentName } from '../../../broker/log/directory/layout.ts';
 import type { SegmentKind } from '../../../broker/log/directory/layout.ts';
 import type { Log, LogDirectory, LogRead, LogSettings } from '../../../broker/log/log.ts';
 import type { Disk } from '../../../broker/system/disk.ts';
-import { noMeter } from '../../../broker/system/meter.ts';
+import { noMeter } from '../../support/meter.ts';
 import type { Meter } from '../../../broker/system/meter.ts';
 import { nodeDisk } from '../../../broker/system/node-disk.ts';
 import { buildBatch } from '../../../protocol/records/batch-builder.ts';

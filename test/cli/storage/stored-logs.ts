@@ -4,7 +4,7 @@ import { pino } from 'pino';
 import { expect } from 'vitest';
 import { openLogDirectory } from '../../../broker/log/directory/directory.ts';
 import type { Log, LogSettings } from '../../../broker/log/log.ts';
-import { noMeter } from '../../../broker/system/meter.ts';
+import { noMeter } from '../../support/meter.ts';
 import { nodeDisk } from '../../../broker/system/node-disk.ts';
 import { nodeSystem } from '../../../broker/system/node-system.ts';
 import { buildBatch } from '../../../protocol/records/batch-builder.ts';
