@@ -10,6 +10,7 @@ const LAYERS = {
   'broker/store/': ['crds/', 'kube/'],
   'broker/partition/': ['broker/log/', 'broker/store/'],
   'broker/replication/': ['broker/(log|store|partition)/'],
+  'broker/replication/rules/': ['broker/(log|store)/', 'broker/partition/refusals'],
   'broker/coordination/': ['broker/partition/', 'crds/partition'],
   'broker/coordination/replicated-map/': ['broker/partition/'],
   'broker/service/': ['broker/(log|store|partition|replication|coordination)/', 'crds/(partition|access)', 'access/'],
@@ -34,6 +35,13 @@ const layerRules = Object.entries(LAYERS).map(([folder, allowed]) => {
 export default {
   forbidden: [
     ...layerRules,
+    {
+      name: 'no-cycles',
+      comment: 'Type imports count too. Move what both modules need into a third.',
+      severity: 'error',
+      from: {},
+      to: { circular: true },
+    },
     {
       name: 'heavy-kubernetes-client',
       comment: 'It takes a second and 100 MiB to load, which no broker or application should pay.',
