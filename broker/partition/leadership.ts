@@ -1,4 +1,4 @@
-import type { Reply } from '../../protocol/messages/operations.ts';
+import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Appended, LogRead } from '../log/log.ts';
 import type { StoredPartition } from '../store/store.ts';
 
@@ -9,11 +9,7 @@ export interface Cancellation {
   onCancel?: (() => void) | undefined;
 }
 
-export interface FetchOptions {
-  readonly offset: number;
-  readonly maxBytes: number;
-  readonly verify?: boolean | undefined;
-}
+export type FetchOptions = Pick<Request<'fetch'>, 'offset' | 'maxBytes' | 'verify'>;
 
 /** One broker's leadership of one partition in one epoch. Once `ended` has aborted, every call rejects with NOT_LEADER. */
 export interface Leadership {
@@ -42,9 +38,7 @@ export interface Partitions {
   /** Calls back whenever a leadership taken by this broker becomes established. */
   onEstablished(listener: (topic: string, partition: number, leadership: Leadership) => void): void;
   /** Asks the partition's leader, here or on another broker. Rejects if it cannot be reached promptly. */
-  offsets(topic: string, partition: number, time?: number): Promise<PartitionOffsets>;
-  /** Likewise, with the first committed record at or after `offset`, and its age. */
-  recordAt(topic: string, partition: number, offset: number): Promise<PartitionOffsets>;
+  offsets(request: Request<'offsets'>): Promise<PartitionOffsets>;
 }
 
 export type PartitionOffsets = Reply<'offsets'>;

@@ -8,7 +8,7 @@ import type { ScanAsker } from '../log/scan/scan-scheduler.ts';
 import type { Meter } from '../system/meter.ts';
 import type { System } from '../system/system.ts';
 import { firstRecordFrom } from './first-record.ts';
-import type { FetchOptions, Leadership } from './leadership.ts';
+import type { Cancellation, FetchOptions, Leadership } from './leadership.ts';
 import { refusals } from './refusals.ts';
 import { appendRestored, startAt } from './restore.ts';
 import { Acknowledgements, Polls, waitForNews } from './waiting.ts';
@@ -192,10 +192,10 @@ export class Partition implements Leadership {
     this.#acks.all.rejectAll(error);
   }
 
-  /** Resolves once all that was appended is committed, or after `waitMs`. */
-  async drain(waitMs: number): Promise<void> {
-    const hasNews = (): boolean => this.#log.highWatermark >= this.#log.endOffset;
-    await waitForNews(this.#local.context.system.clock, [{ polls: this.readers, hasNews }], waitMs);
+  /** Resolves once all below `offset` is committed, the leadership ends, the time is up or the caller has gone. */
+  async waitForCommit(offset: number, waitMs: number, cancellation?: Cancellation): Promise<void> {
+    const hasNews = (): boolean => this.ended.aborted || this.highWatermark >= offset;
+    await waitForNews(this.#local.context.system.clock, [{ polls: this.readers, hasNews }], waitMs, cancellation);
   }
 
   end(error: LogtopicError): void {

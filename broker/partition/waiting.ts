@@ -6,7 +6,7 @@ import type { Cancellation } from './leadership.ts';
 
 /** Appended batches that wait, in order, for an offset to pass them. */
 export class Acknowledgements {
-  #queue: { appended: Appended; resolve: (appended: Appended) => void; reject: (error: Error) => void }[] = [];
+  readonly #queue: { appended: Appended; resolve: (appended: Appended) => void; reject: (error: Error) => void }[] = [];
 
   wait(appended: Appended): Promise<Appended> {
     return new Promise((resolve, reject) => this.#queue.push({ appended, resolve, reject }));
@@ -23,9 +23,7 @@ export class Acknowledgements {
   }
 
   rejectAll(error: Error): void {
-    const queue = this.#queue;
-    this.#queue = [];
-    for (const { reject } of queue) reject(error);
+    for (const { reject } of this.#queue.splice(0)) reject(error);
   }
 }
 

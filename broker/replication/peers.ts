@@ -31,11 +31,12 @@ class Peer implements Liveness {
   #failures = 0;
   #nextAt = -Infinity;
   #beating = false;
-  #calledAt = -Infinity;
   /** Whose heartbeats reach it. The first release does not say. */
   #callers: readonly number[] | undefined;
   #listId: string | undefined;
   #leading = new Map<string, number>();
+  /** When its heartbeat last reached this broker. */
+  calledAt = -Infinity;
   refusedAt: number | undefined;
 
   constructor(options: PeersOptions, broker: number) {
@@ -46,20 +47,11 @@ class Peer implements Liveness {
   }
 
   get heardAt(): number {
-    return Math.max(this.#calledAt, this.#channel?.heardAt ?? -Infinity);
+    return Math.max(this.calledAt, this.#channel?.heardAt ?? -Infinity);
   }
 
   get connected(): boolean {
     return this.#channel !== undefined;
-  }
-
-  /** It is up and has never called, as when it still resolves our name to the address of an earlier pod. */
-  get missesUs(): boolean {
-    return this.connected && this.#calledAt === -Infinity;
-  }
-
-  calledSince(time: number): boolean {
-    return this.#calledAt > time;
   }
 
   isCalledBy(broker: number): boolean {
@@ -73,7 +65,7 @@ class Peer implements Liveness {
 
   /** It has called us, so it is up. */
   called(): void {
-    this.#calledAt = this.#options.clock.elapsed();
+    this.calledAt = this.#options.clock.elapsed();
     this.refusedAt = undefined;
     if (!this.#channel) this.#dial();
   }
@@ -191,7 +183,7 @@ export class Peers {
   /** The brokers whose heartbeats reach this one. */
   callers(now: number): number[] {
     const since = now - this.#options.failoverTimeoutMs() / 2;
-    return [...this.#peers].flatMap(([broker, peer]) => (peer.calledSince(since) ? [broker] : []));
+    return [...this.#peers].flatMap(([broker, peer]) => (peer.calledAt > since ? [broker] : []));
   }
 
   /** The brokers that this one reaches, but whose heartbeats do not reach it. */
@@ -202,7 +194,8 @@ export class Peers {
 
   /** Whether every peer that we can reach has reached us. Until then, a failover to this broker could stall. */
   get mutual(): boolean {
-    return ![...this.#peers.values()].some((peer) => peer.missesUs);
+    // One that is up and has never called may still resolve our name to the address of an earlier pod.
+    return [...this.#peers.values()].every((peer) => !peer.connected || peer.calledAt > -Infinity);
   }
 
   /** Connects to these brokers, and hangs up on all others. */

@@ -7,7 +7,7 @@ import type { Transport } from '../../protocol/transport.ts';
 import type { PartitionOffsets, Partitions } from '../partition/leadership.ts';
 import type { Partition } from '../partition/partition.ts';
 import { refusals } from '../partition/refusals.ts';
-import { withRestartCache } from '../store/cached.ts';
+import { watchCached } from '../store/cached.ts';
 import { partitionName } from '../store/store.ts';
 import type { PartitionStatus, StoredPartition } from '../store/store.ts';
 import { noRestartCache } from '../system/restart-cache.ts';
@@ -75,7 +75,7 @@ export class Replicas implements Partitions {
       copying: new Limiter(COPYING_AT_ONCE),
       established: (...event) => this.#listeners.forEach((listener) => listener(...event)),
     };
-    this.#stopWatch = withRestartCache(store, restartCache, system).watch({
+    this.#stopWatch = watchCached(store, restartCache, system, {
       changed: (stored) => this.#apply(stored),
       removed: (name) => {
         this.#catalogue.delete(name);
@@ -159,12 +159,13 @@ export class Replicas implements Partitions {
     return this.#assignment(request).working().replica.answerSurvey(request.promise);
   }
 
-  offsets(topic: string, partition: number, time?: number): Promise<PartitionOffsets> {
-    return this.#askLeader({ topic, partition, time });
-  }
-
-  recordAt(topic: string, partition: number, offset: number): Promise<PartitionOffsets> {
-    return this.#askLeader({ topic, partition, offset });
+  async offsets(request: Request<'offsets'>): Promise<PartitionOffsets> {
+    const { broker, peers, system } = this.#context;
+    const leader = this.statusOf(this.#find(request))?.leader ?? broker;
+    if (leader === broker) return this.leadership(request).offsets(request);
+    const answer = await within(system.clock, this.#timeoutMs, peers.get(leader).call('offsets', request));
+    if (answer) return answer.reply;
+    throw new LogtopicError('TIMEOUT', `Broker ${leader} did not answer within ${this.#timeoutMs} ms.`);
   }
 
   heartbeat({ from, seen }: Request<'heartbeat'>): Reply<'heartbeat'> {
@@ -183,7 +184,7 @@ export class Replicas implements Partitions {
   }
 
   recover(request: Request<'recover'>): Promise<Reply<'recover'>> {
-    const entry = new StoreEntry(this.#context.store, this.#find(request), () => undefined);
+    const entry = new StoreEntry(this.#context, this.#find(request), () => undefined);
     const survey = new Survey(this.#context, entry, async (promise) => this.survey({ ...request, promise }));
     return survey.recover(request.confirm);
   }
@@ -235,15 +236,6 @@ export class Replicas implements Partitions {
     if (stored) return stored;
     const message = `Topic ${name} has no partition ${partition}; its partitions are 0 to ${all!.length - 1}.`;
     throw new LogtopicError('UNKNOWN_PARTITION', message);
-  }
-
-  async #askLeader(request: Request<'offsets'>): Promise<PartitionOffsets> {
-    const { broker, peers, system } = this.#context;
-    const leader = this.statusOf(this.#find(request))?.leader ?? broker;
-    if (leader === broker) return this.leadership(request).offsets(request);
-    const answer = await within(system.clock, this.#timeoutMs, peers.get(leader).call('offsets', request));
-    if (answer) return answer.reply;
-    throw new LogtopicError('TIMEOUT', `Broker ${leader} did not answer within ${this.#timeoutMs} ms.`);
   }
 
   #apply(stored: StoredPartition): void {

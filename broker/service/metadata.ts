@@ -80,7 +80,7 @@ function describeTopic(replicas: Replicas, topic: string): Reply<'metadata'>['to
         partition: stored.spec.partition,
         leader: status?.leader ?? null,
         epoch: status?.epoch ?? 0,
-        replicas: holders(stored.spec).map((replica) => replica.broker),
+        replicas: holders(stored.spec),
         inSync: status?.inSync.map(({ broker }) => broker) ?? [],
       };
     }),

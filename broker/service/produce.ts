@@ -8,7 +8,6 @@ import type { Appended } from '../log/log.ts';
 import { withdrawn } from '../log/scan/scan-scheduler.ts';
 import type { Partition } from '../partition/partition.ts';
 import { scanRestored } from '../partition/restore.ts';
-import { waitForNews } from '../partition/waiting.ts';
 import { askerOf } from './session.ts';
 import type { Call, Cancellation, Outcome, Session } from './session.ts';
 
@@ -125,17 +124,11 @@ function refuseOffsetsTopic({ topic }: { topic: string }): void {
 }
 
 /** The end that a conflict names must be committed, or a failover could still take it back. */
-async function confirmConflict(
-  error: unknown,
-  partition: Partition,
-  { connection, cancellation }: Call,
-): Promise<never> {
+async function confirmConflict(error: unknown, partition: Partition, { cancellation }: Call): Promise<never> {
   if (!hasCode(error, 'OFFSET_CONFLICT')) throw error;
   const endOffset = Number(error.details.endOffset);
   if (partition.highWatermark < endOffset) {
-    const hasNews = (): boolean => partition.ended.aborted || partition.highWatermark >= endOffset;
-    const { clock } = connection.context.system;
-    await waitForNews(clock, [{ polls: partition.readers, hasNews }], CONFLICT_WAIT_MS, cancellation);
+    await partition.waitForCommit(endOffset, CONFLICT_WAIT_MS, cancellation);
     partition.ended.throwIfAborted();
   }
   if (partition.highWatermark >= endOffset) throw error;

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { link, mkdir, open, readdir, readFile, rm, stat } from 'node:fs/promises';
+import { link, mkdir, readdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { nodeDisk } from '../system/node-disk.ts';
 
@@ -64,7 +64,7 @@ export class Versions {
         await mkdir(join(this.root, name), { recursive: true });
         await nodeDisk.syncDirectory(this.root);
       }
-      await writeSynced(draft, text);
+      await writeFile(draft, text, { flag: 'wx', flush: true });
       await link(draft, this.path(name, version));
       await nodeDisk.syncDirectory(join(this.root, name));
     } catch (error) {
@@ -90,15 +90,5 @@ export class Versions {
       throw error;
     });
     return files.filter((file) => /^\d+\.json$/.test(file)).map((file) => Number.parseInt(file, 10));
-  }
-}
-
-async function writeSynced(path: string, text: string): Promise<void> {
-  const file = await open(path, 'wx');
-  try {
-    await file.writeFile(text);
-    await file.datasync();
-  } finally {
-    await file.close();
   }
 }

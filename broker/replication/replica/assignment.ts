@@ -45,7 +45,7 @@ export class Assignment {
   /** It opens nothing until `after`, by when any earlier user of the directory has left it. */
   constructor(context: Context, stored: StoredPartition, after: Promise<void>) {
     this.#context = context;
-    this.entry = new StoreEntry(context.store, stored, (status) => void this.replica?.adopt(status).catch(reported));
+    this.entry = new StoreEntry(context, stored, (status) => void this.replica?.adopt(status).catch(reported));
     this.#notes = new EpochNotes(context.restartCache, this.entry.name);
     this.done = after.then(() => this.#run());
   }

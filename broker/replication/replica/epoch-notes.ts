@@ -17,13 +17,9 @@ export class EpochNotes {
     return this.#note;
   }
 
-  begin(note: EpochNote): void {
-    this.#store(note);
-  }
-
   add(kind: 'voters' | 'followers', broker: number): void {
     const note = this.#note;
-    if (note && !note[kind].includes(broker)) this.#store({ ...note, [kind]: [...note[kind], broker] });
+    if (note && !note[kind].includes(broker)) this.store({ ...note, [kind]: [...note[kind], broker] });
   }
 
   /** A replica that a move has taken away will never answer again, and no write that names it can still land. */
@@ -31,14 +27,14 @@ export class EpochNotes {
     const note = this.#note;
     const kept = (broker: number): boolean => brokers.includes(broker);
     if (!note || (note.voters.every(kept) && note.followers.every(kept))) return;
-    this.#store({ ...note, voters: note.voters.filter(kept), followers: note.followers.filter(kept) });
+    this.store({ ...note, voters: note.voters.filter(kept), followers: note.followers.filter(kept) });
   }
 
   withdraw(): void {
-    if (this.#note) this.#store(undefined);
+    if (this.#note) this.store(undefined);
   }
 
-  #store(note: EpochNote | undefined): void {
+  store(note: EpochNote | undefined): void {
     this.#cache.set('epochs', this.#name, note);
     this.#note = note;
   }

@@ -9,7 +9,7 @@ import { answersNeeded, judgeFailover, mayLead, remedyFor, takeOver, turnMs } fr
 import type { Remedy, Trouble } from '../rules/election/failover.ts';
 import { mayResume } from '../rules/election/resume.ts';
 import type { EpochNote } from '../rules/election/resume.ts';
-import { inIsr, isUsable, sameStatus } from '../rules/statuses.ts';
+import { holders, inIsr, isUsable, sameStatus } from '../rules/statuses.ts';
 import { Follower } from './follower.ts';
 import { Leader, leaderOf } from './leader.ts';
 import { Survey } from './survey.ts';
@@ -115,7 +115,7 @@ export class Elector {
       });
     },
     askForNews: async () => {
-      await this.#adoptNews(await this.#ask(this.#survey.others));
+      await this.#adoptNews(await this.#ask(this.#replica.entry.others));
     },
   };
 
@@ -125,7 +125,7 @@ export class Elector {
     if (!inIsr(status, id)) return this.#electAmongAll();
     const leaderIsGone = status.leader === id.broker || (role instanceof Follower && role.leaderRefuses);
     const needed = answersNeeded(spec, status, leaderIsGone);
-    const answers = await this.#ask(this.#survey.others.filter((broker) => broker !== status.leader));
+    const answers = await this.#ask(replica.entry.others.filter((broker) => broker !== status.leader));
     if (answers.length < needed) answers.push(...(await this.#ask([status.leader])));
     await this.#adoptNews(answers);
     if (replica.state.status !== status) return;
@@ -167,7 +167,7 @@ export class Elector {
     const { name, entry, context, timeoutMs } = this.#replica;
     const { broker, system, meter } = context;
     const recover = `run: logtopic recover ${entry.spec.topic} --partition ${entry.spec.partition}`;
-    const { brokers } = this.#survey;
+    const brokers = holders(entry.spec);
     const answers = await this.#survey.ask(brokers, timeoutMs / 2);
     await this.#adoptNews(answers);
     const known = { spec: entry.spec, status: entry.stored.status };
@@ -200,7 +200,7 @@ export class Elector {
     if (!possible()) return;
     await within(context.system.clock, replica.timeoutMs / 8, attempt).catch(() => undefined);
     if (!possible()) return;
-    const answers = await this.#ask(this.#survey.others);
+    const answers = await this.#ask(replica.entry.others);
     await this.#adoptNews(answers);
     await replica.exclusive(async () => {
       const { role, state } = replica;

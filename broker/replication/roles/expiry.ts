@@ -43,7 +43,7 @@ export class Expiry {
     const { context, log, spec, settings } = this.#replica;
     const own = log.ages();
     this.#votes.set(context.broker, own);
-    const votes = holders(spec).map(({ broker }) => this.#votes.get(broker));
+    const votes = holders(spec).map((broker) => this.#votes.get(broker));
     const agreed = agreedOffset('records', settings, votes);
     log.advanceStart(agreed);
     const { startOffset } = log;
@@ -58,10 +58,10 @@ export class Expiry {
   /** Such a follower deletes what it finds old enough, so its start is its vote, as far as the leader agrees. */
   async #askStart(broker: number, { offset, ageMs }: Aged): Promise<void> {
     const { context, entry } = this.#replica;
-    if (!holders(entry.spec).some((replica) => replica.broker === broker)) return;
+    if (!entry.others.includes(broker)) return;
     this.#silent.set(broker, Infinity);
     try {
-      const { reply } = await context.peers.get(broker).call('survey', entry.askedBy(context.broker));
+      const { reply } = await context.peers.get(broker).call('survey', entry.named);
       const records = { offset: Math.min(offset, reply.startOffset), ageMs };
       if (this.#silent.has(broker)) this.#votes.set(broker, { records });
     } catch {

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { backoffMs } from '../../../util/backoff.ts';
 import { giveBack } from '../../../util/buffer-pool.ts';
 import type { Answer } from '../../../protocol/channel.ts';
@@ -8,7 +9,6 @@ import type { PartitionStatus } from '../../store/store.ts';
 import { align, mayMissTombstones, mustAlignAgain, wentBackInTime } from '../rules/alignment.ts';
 import { suspects, vetoes } from '../rules/election/failover.ts';
 import { mayHaveRemovedEarly, removedEarly } from '../rules/expiry.ts';
-import { sameHistory } from '../rules/epochs.ts';
 import type { Replica, Role } from '../replica/replica.ts';
 import { inIsr, predatesLoss } from '../rules/statuses.ts';
 
@@ -101,7 +101,7 @@ export class Follower implements Role {
       await replica.log.sync();
       await this.#align(reply);
       replica.log.adoptAppendAges(reply.appendAges);
-      if (!sameHistory(replica.state.history, reply.history)) await replica.save({ history: reply.history });
+      if (!isDeepStrictEqual(replica.state.history, reply.history)) await replica.save({ history: reply.history });
       const self = { ...replica.id, status: replica.state.status, endOffset: replica.log.endOffset };
       if (wentBackInTime(self, reply)) await replica.renewAsRolledBack();
     });
@@ -289,7 +289,7 @@ export class Follower implements Role {
   }
 
   #request(): Request<'follow'> {
-    return { ...this.#replica.entry.askedBy(this.#replica.context.broker), epoch: this.epoch };
+    return { ...this.#replica.entry.named, epoch: this.epoch };
   }
 
   #call<O extends Operation>(op: O, request: Request<O>): Promise<Answer<O>> {

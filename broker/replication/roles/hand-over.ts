@@ -46,7 +46,7 @@ export class HandOver {
   }
 
   async #attempt({ to, drop, urgent }: Choice, timeoutMs: number): Promise<void> {
-    const { context, entry, notes } = this.#replica;
+    const { context, entry, notes, log } = this.#replica;
     const { partition } = this.#leader;
     const { clock, logger } = context.system;
     try {
@@ -55,8 +55,8 @@ export class HandOver {
       if (partition.ended.aborted) return;
       notes.withdraw();
       this.pausesWrites = true;
-      await partition.drain(timeoutMs / 8);
-      const request = { ...entry.askedBy(context.broker), epoch: partition.epoch, dropLeader: drop };
+      await partition.waitForCommit(log.endOffset, timeoutMs / 8);
+      const request = { ...entry.named, epoch: partition.epoch, dropLeader: drop };
       const answer = await within(clock, timeoutMs, context.peers.get(to).call('takeOver', request));
       // Adopting ends the leadership at once. Storing the status may take as long as a hung disk likes.
       if (answer?.reply.status) this.#replica.adopt(answer.reply.status).catch(() => undefined);

@@ -69,7 +69,7 @@ export class Leader implements Role, Replication {
     const { clock, bootId } = replica.context.system;
     const { epoch } = status;
     const voters = status.inSync.map(({ broker }) => broker);
-    if (!resumed) replica.notes.begin({ epoch, incarnation: replica.state.incarnation, bootId, voters, followers: [] });
+    if (!resumed) replica.notes.store({ epoch, incarnation: replica.state.incarnation, bootId, voters, followers: [] });
     this.epoch = epoch;
     this.resumed = resumed;
     this.status = status;
@@ -114,7 +114,8 @@ export class Leader implements Role, Replication {
     return historyUpTo(this.#replica.state.history, this.partition.epochStart);
   }
 
-  readonly mayBeRepaired = (): boolean => this.#others().some((broker) => !this.#progress.lastRequest(broker)?.damaged);
+  readonly mayBeRepaired = (): boolean =>
+    this.#replica.entry.others.some((broker) => !this.#progress.lastRequest(broker)?.damaged);
 
   /** Commits what can be committed. */
   advance(): void {
@@ -212,8 +213,8 @@ export class Leader implements Role, Replication {
   reassigned(): void {
     // It cannot know what its last process proposed.
     if (this.resumed) return;
-    const named = [...holders(this.#replica.spec), ...this.status.inSync, ...(this.#changes.proposed?.inSync ?? [])];
-    this.#replica.notes.keepOnly(named.map(({ broker }) => broker));
+    const voters = [...this.status.inSync, ...(this.#changes.proposed?.inSync ?? [])];
+    this.#replica.notes.keepOnly([...holders(this.#replica.spec), ...voters.map(({ broker }) => broker)]);
   }
 
   progressed(): void {
@@ -326,10 +327,6 @@ export class Leader implements Role, Replication {
     return this.resumed ? this.#replica.state.history.at(-1)!.startOffset : this.partition.epochStart;
   }
 
-  #others(): number[] {
-    return holders(this.#replica.spec).flatMap(({ broker }) => (broker === this.status.leader ? [] : [broker]));
-  }
-
   #open(): void {
     const replica = this.#replica;
     this.#phase = 'opening';
@@ -351,10 +348,10 @@ export class Leader implements Role, Replication {
   /** Works out who lags, and whether to take writes. */
   #judge(): void {
     if (this.partition.ended.aborted) return;
-    const { name, context } = this.#replica;
+    const { name, entry, context } = this.#replica;
     const view = this.#view();
     this.#lagging = lagging(view, this.#progress);
-    const full = this.#others().filter(
+    const full = entry.others.filter(
       (one) => this.#progress.lastRequest(one)?.full && context.peers.get(one).connected,
     );
     const waitsForStore = this.#waitsForStore(view.now);
@@ -366,7 +363,8 @@ export class Leader implements Role, Replication {
   #cleanedEverywhere(): number {
     const own = Math.min(this.#log.cleanedOffset, this.#expiry.tombstoneOffset);
     if (own === 0) return 0;
-    return Math.min(own, ...this.#others().map((broker) => this.#progress.lastRequest(broker)?.cleanedOffset ?? 0));
+    const { others } = this.#replica.entry;
+    return Math.min(own, ...others.map((broker) => this.#progress.lastRequest(broker)?.cleanedOffset ?? 0));
   }
 }
 

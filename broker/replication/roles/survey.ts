@@ -30,18 +30,10 @@ export class Survey {
     this.#askSelf = askSelf;
   }
 
-  get brokers(): number[] {
-    return holders(this.#entry.spec).map((replica) => replica.broker);
-  }
-
-  get others(): number[] {
-    return this.brokers.filter((broker) => broker !== this.#context.broker);
-  }
-
   /** The answers that came within `waitMs`. */
   async ask(brokers: readonly number[], waitMs: number, promise?: number): Promise<SurveyAnswer[]> {
     const { broker: self, peers, system } = this.#context;
-    const request = { ...this.#entry.askedBy(self), promise };
+    const request = { ...this.#entry.named, promise };
     const askOne = async (broker: number): Promise<SurveyAnswer> =>
       broker === self ? this.#askSelf(promise) : (await peers.get(broker).call('survey', request)).reply;
     const answers = await Promise.all(
@@ -66,7 +58,7 @@ export class Survey {
   async recover(confirm: Request<'recover'>['confirm']): Promise<Reply<'recover'>> {
     const { name, spec } = this.#entry;
     const refuse = (why: string): LogtopicError => new LogtopicError('RECOVERY_REFUSED', `${name} ${why}`);
-    const answers = await this.ask(this.brokers, this.#patienceMs);
+    const answers = await this.ask(holders(spec), this.#patienceMs);
     const seen = await this.#entry.refresh();
     if (!seen) throw refuse('no longer exists.');
     if (answers.length === 0) throw refuse('has no replica that answers. Start at least one of its brokers first.');
@@ -81,7 +73,7 @@ export class Survey {
       this.#context.meter.elected(spec.topic, 'recover');
       this.#context.system.logger.warn({ partition: name, ...confirm }, 'recovered; later records may be lost');
     }
-    return { ...plan, silent: silentAmong(this.brokers, answers) };
+    return { ...plan, silent: silentAmong(holders(this.#entry.spec), answers) };
   }
 
   /** A promise costs a sync, and many partitions may be making theirs at once. */

@@ -2,15 +2,10 @@
 import type { Reply } from '../../../protocol/messages/operations.ts';
 import type { OffsetRange } from '../../log/log.ts';
 import type { PartitionStatus } from '../../store/store.ts';
-import type { History } from './epochs.ts';
 import { inIsr } from './statuses.ts';
 import type { ReplicaId } from './statuses.ts';
 
-interface LogShape {
-  readonly history: History;
-  readonly startOffset: number;
-  readonly endOffset: number;
-}
+type LogShape = Pick<Reply<'follow'>, 'history' | 'startOffset' | 'endOffset'>;
 
 /** The offset below which the two logs are known to be equal. */
 export function sharedEnd(ours: LogShape, theirs: LogShape): number {

@@ -21,10 +21,3 @@ export function withEpoch(history: History, epoch: number, log: { startOffset: n
   const lastExpired = next.findLastIndex((entry) => entry.startOffset < log.startOffset);
   return next.slice(Math.max(0, Math.min(lastExpired, next.length - KEPT_EPOCHS)));
 }
-
-export function sameHistory(a: History, b: History): boolean {
-  return (
-    a.length === b.length &&
-    a.every((entry, i) => entry.epoch === b[i]?.epoch && entry.startOffset === b[i].startOffset)
-  );
-}

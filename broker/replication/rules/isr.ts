@@ -31,7 +31,7 @@ export function reviseIsr(
   const settled = (isr: readonly InSyncReplica[]): boolean =>
     stay.every((broker) => isr.some((replica) => replica.broker === broker && !isLagging(replica)));
 
-  const welcome = settled(status.inSync) ? stay : holders(spec).map((replica) => replica.broker);
+  const welcome = settled(status.inSync) ? stay : holders(spec);
   const joining = followers.caughtUp
     .filter(({ broker }) => welcome.includes(broker))
     .map(({ broker, incarnation }) => ({ broker, incarnation, since: revision }));

@@ -1,16 +1,11 @@
-import type { AssignedReplica, InSyncReplica, PartitionSpec, PartitionStatus } from '../../store/store.ts';
+import type { SurveyAnswer } from '../../../protocol/messages/peer.ts';
+import type { InSyncReplica, PartitionSpec, PartitionStatus } from '../../store/store.ts';
 
 /** A broker that lost data and came back holds another replica. */
-export interface ReplicaId {
-  readonly broker: number;
-  readonly incarnation: string;
-}
+export type ReplicaId = Pick<InSyncReplica, 'broker' | 'incarnation'>;
 
 /** What a replica has promised and acted on. */
-export interface Known {
-  readonly promisedEpoch: number;
-  readonly status?: PartitionStatus | undefined;
-}
+export type Known = Pick<SurveyAnswer, 'promisedEpoch' | 'status'>;
 
 export function sameReplica(a: ReplicaId, b: ReplicaId): boolean {
   return a.broker === b.broker && a.incarnation === b.incarnation;
@@ -20,14 +15,14 @@ export function inIsr(status: PartitionStatus | undefined, id: ReplicaId): boole
   return status?.inSync.some((replica) => sameReplica(replica, id)) ?? false;
 }
 
-/** The assigned replicas that hold the log, or are copying it. */
-export function holders(spec: PartitionSpec): AssignedReplica[] {
-  return spec.replicas.filter((replica) => replica.state !== 'delete');
+/** The brokers that are assigned to hold the log, or are copying it. */
+export function holders(spec: PartitionSpec): number[] {
+  return spec.replicas.filter(({ state }) => state !== 'delete').map(({ broker }) => broker);
 }
 
 /** The brokers that will still hold a replica when any move is over, the preferred leader first. */
 export function staying(spec: PartitionSpec): number[] {
-  return holders(spec).flatMap((replica) => (replica.state === 'leaving' ? [] : [replica.broker]));
+  return spec.replicas.filter(({ state }) => state !== 'delete' && state !== 'leaving').map(({ broker }) => broker);
 }
 
 /** A broker deletes its replica only when told to, and an in-sync one only together with the whole partition. */

@@ -66,7 +66,7 @@ export async function measureLag<T extends GroupOffset>(
     const spec = partitions.topic(topic)?.[partition]?.spec;
     if (!wanted || spec?.topicId !== topicId) return;
     const key = `${partition}/${topic}`;
-    if (!ends.has(key)) ends.set(key, partitions.offsets(topic, partition));
+    if (!ends.has(key)) ends.set(key, partitions.offsets({ topic, partition }));
     const offsets = await ends.get(key)!;
     lags[index] = { ...UNKNOWN, endOffset: offsets.endOffset };
     if (offset === null) return;
@@ -75,7 +75,7 @@ export async function measureLag<T extends GroupOffset>(
     // The counts hold even if the record cannot be read, as when it is damaged.
     lags[index] = computeLag({ ...seen, age: first < offsets.endOffset ? undefined : 'none' });
     if (first >= offsets.endOffset) return;
-    const { found, age } = await partitions.recordAt(topic, partition, first);
+    const { found, age } = await partitions.offsets({ topic, partition, offset: first });
     lags[index] = computeLag({ ...seen, age: found ? age : 'none' });
   };
 

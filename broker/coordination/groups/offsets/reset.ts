@@ -31,7 +31,8 @@ export async function planReset(partitions: Partitions, targets: Targets, cancel
   const failure = deferred<never>();
   const plan = async ({ target, ...at }: Targeted): Promise<Move> => {
     throwIfCancelled();
-    const offsets = partitions.offsets(at.topic, at.partition, target.kind === 'time' ? target.value : undefined);
+    const time = target.kind === 'time' ? target.value : undefined;
+    const offsets = partitions.offsets({ topic: at.topic, partition: at.partition, time });
     offsets.catch(failure.reject);
     return { ...at, ...locate(target, await offsets) };
   };

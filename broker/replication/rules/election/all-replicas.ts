@@ -66,7 +66,7 @@ export function judgeElection(
   asked: readonly number[],
   answers: readonly SurveyAnswer[],
 ): 'wait' | 'dataLost' | 'elect' {
-  if (canFailOver(status, answers) || holders(spec).some(({ broker }) => !asked.includes(broker))) return 'wait';
+  if (canFailOver(status, answers) || holders(spec).some((broker) => !asked.includes(broker))) return 'wait';
   const last = lastKnown(status, answers);
   return last && heirs(last, answers).length === 0 ? 'dataLost' : 'elect';
 }

@@ -68,9 +68,9 @@ export function remedyFor(
 
 /** Candidates try in their order of preference, so that they seldom race. One that others cannot reach goes last. */
 export function turnMs(spec: PartitionSpec, status: PartitionStatus, self: number, unheard: readonly number[]): number {
-  const order = holders(spec)
-    .map(({ broker }) => broker)
-    .filter((broker) => broker !== status.leader && status.inSync.some((replica) => replica.broker === broker));
+  const order = holders(spec).filter(
+    (broker) => broker !== status.leader && status.inSync.some((replica) => replica.broker === broker),
+  );
   const missed = order.some((broker) => unheard.includes(broker));
   const turn = missed && status.leader !== self ? order.length : Math.max(0, order.indexOf(self));
   return (turn * spec.settings.failoverTimeoutMs) / 10;

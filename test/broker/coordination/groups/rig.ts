@@ -57,14 +57,14 @@ export class Rig extends MemoryLog {
         if (leadership.ended.aborted) throw new LogtopicError('NOT_LEADER', 'Another broker leads.');
         return leadership;
       },
-      offsets: (_: string, partition: number, time?: number) => {
+      offsets: ({ partition, time, offset: from }: Request<'offsets'>) => {
+        if (from !== undefined) {
+          const age = { waitedMs: this.clock.now() - timeOf(from), aheadMs: 0 };
+          return Promise.resolve({ ...this.range, found: { offset: from }, age });
+        }
         if (this.unreachable.has(partition)) return new Promise(() => {});
         const offset = this.range.endOffset + Math.ceil(((time ?? Infinity) - this.#madeAt) / 1000);
         return Promise.resolve({ ...this.range, found: offset < this.range.endOffset ? { offset } : undefined });
-      },
-      recordAt: (_: string, __: number, offset: number) => {
-        const age = { waitedMs: this.clock.now() - timeOf(offset), aheadMs: 0 };
-        return Promise.resolve({ ...this.range, found: { offset }, age });
       },
     } as unknown as Partitions;
   }
