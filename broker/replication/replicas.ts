@@ -57,7 +57,7 @@ export class Replicas implements Partitions {
   #timer: Timer | undefined;
   #timeoutMs = DEFAULT_TIMEOUT_MS;
   #brokers = new Set<number>();
-  #changed = false;
+  #changed = true;
   #listed = false;
   #phase: 'running' | 'retiring' | 'stopped' = 'running';
   #vouched = { listId: '', key: '' };
@@ -277,7 +277,7 @@ export class Replicas implements Partitions {
   }
 
   #takeStock(): void {
-    if (!this.#changed && this.#brokers.size > 0) return;
+    if (!this.#changed) return;
     this.#changed = false;
     this.#brokers = new Set([this.#context.broker]);
     let timeoutMs = Infinity;

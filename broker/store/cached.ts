@@ -4,7 +4,7 @@ import type { System } from '../system/system.ts';
 import { partitionName } from './store.ts';
 import type { Store, StoredPartition, StoreWatcher } from './store.ts';
 
-/** Marks that the cache has held a whole list. Without it, a topic that is merely missing would be called unknown. */
+/** Records that the cache has held a whole list. Without it, a topic that is merely missing would be called unknown. */
 const LISTED = 'listed';
 
 /**

@@ -34,8 +34,7 @@ interface Working {
 /** A partition assigned to this broker. It keeps a replica open, and opens it anew from the disk after a failure. */
 export class Assignment {
   readonly entry: StoreEntry;
-  /** Resolves once it has been stopped and its log is closed. */
-  readonly done: Promise<void>;
+  readonly #done: Promise<void>;
   readonly #context: Context;
   readonly #notes: EpochNotes;
   readonly #stopped = new AbortController();
@@ -47,7 +46,7 @@ export class Assignment {
     this.#context = context;
     this.entry = new StoreEntry(context, stored, (status) => void this.replica?.adopt(status).catch(reported));
     this.#notes = new EpochNotes(context.restartCache, this.entry.name);
-    this.done = after.then(() => this.#run());
+    this.#done = after.then(() => this.#run());
   }
 
   get replica(): Replica | undefined {
@@ -99,9 +98,10 @@ export class Assignment {
     if (replica.role instanceof Follower) await within(clock, timeoutMs, replica.role.leave()).catch(() => undefined);
   }
 
+  /** Resolves once its log is closed. */
   stop(): Promise<void> {
     this.#stopped.abort();
-    return this.done;
+    return this.#done;
   }
 
   report(): ReplicaReport {
