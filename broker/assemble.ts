@@ -118,11 +118,7 @@ async function start(
     port: options.metricsPort,
     origins,
     metrics,
-    observe: async () => ({
-      ...(await observe(parts, net)),
-      certificateStartsAt: tls.startsAt,
-      certificateExpiresAt: tls.expiresAt,
-    }),
+    observe: async () => ({ ...(await observe(parts, net)), certificate: tls.validity }),
     unready: () => (parts.service?.ready ? undefined : whyUnready(parts.service)),
   });
   undo.push(() => metricsServer.close());

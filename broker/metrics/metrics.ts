@@ -6,8 +6,8 @@ import type { NetMeter, Meter } from '../system/meter.ts';
 
 type Report = Pick<Reply<'inspect'>, 'ready' | 'disk' | 'clock' | 'replicas'>;
 type Replica = Report['replicas'][number];
-/** A gauge's name, its help, and how to read it from a row. A null leaves the series out. */
-type Column<Row> = readonly [name: string, help: string, read: (row: Row) => number | boolean | null];
+/** A gauge's name, its help, and how to read it from a row. A missing value leaves the series out. */
+type Column<Row> = readonly [name: string, help: string, read: (row: Row) => number | boolean | null | undefined];
 
 /** What a scrape finds out. It is empty while the broker starts. */
 export interface Observed {
@@ -16,8 +16,7 @@ export interface Observed {
   readonly inboundBytes?: number | undefined;
   readonly memory?: { readonly limit: number; readonly usage: Readonly<Record<string, number>> } | undefined;
   /** Both in milliseconds since 1970. */
-  readonly certificateStartsAt?: number | undefined;
-  readonly certificateExpiresAt?: number | undefined;
+  readonly certificate?: { readonly startsAt: number; readonly expiresAt: number } | undefined;
 }
 
 const LATENCY_BUCKETS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10];
@@ -28,25 +27,25 @@ const inSeconds = (ms: number | undefined): number | null => (ms === undefined ?
 
 const BROKER: Column<Observed>[] = [
   ['ready', 'Whether the broker is ready, as /readyz says.', ({ report }) => report?.ready ?? false],
-  ['disk_size_bytes', 'Size of the data volume.', ({ report }) => report?.disk.totalBytes ?? null],
-  ['disk_free_bytes', 'Free space on the data volume.', ({ report }) => report?.disk.freeBytes ?? null],
+  ['disk_size_bytes', 'Size of the data volume.', ({ report }) => report?.disk.totalBytes],
+  ['disk_free_bytes', 'Free space on the data volume.', ({ report }) => report?.disk.freeBytes],
   [
     'clock_skew_seconds',
     "How far the wall clock is ahead of the other brokers', or of running time where there are none.",
     ({ report }) => inSeconds(report?.clock?.skewMs),
   ],
-  ['clock_trusted', 'Whether data ages by the wall clock.', ({ report }) => report?.clock?.trusted ?? null],
-  ['inbound_buffered_bytes', 'Received and not yet answered.', ({ inboundBytes }) => inboundBytes ?? null],
-  ['memory_budget_bytes', 'The most that callers can make the broker hold.', ({ memory }) => memory?.limit ?? null],
+  ['clock_trusted', 'Whether data ages by the wall clock.', ({ report }) => report?.clock?.trusted],
+  ['inbound_buffered_bytes', 'Received and not yet answered.', ({ inboundBytes }) => inboundBytes],
+  ['memory_budget_bytes', 'The most that callers can make the broker hold.', ({ memory }) => memory?.limit],
   [
     'certificate_start_timestamp_seconds',
     'When the TLS certificate in use became valid, since 1970.',
-    ({ certificateStartsAt }) => inSeconds(certificateStartsAt),
+    ({ certificate }) => inSeconds(certificate?.startsAt),
   ],
   [
     'certificate_expiry_timestamp_seconds',
     'When the TLS certificate in use expires, since 1970.',
-    ({ certificateExpiresAt }) => inSeconds(certificateExpiresAt),
+    ({ certificate }) => inSeconds(certificate?.expiresAt),
   ],
   ['process_resident_memory_bytes', 'Resident memory of the process.', () => process.memoryUsage.rss()],
   ['process_peak_resident_memory_bytes', 'Most resident memory so far.', () => process.resourceUsage().maxRSS * 1024],
@@ -68,8 +67,8 @@ const PARTITION: Column<Replica>[] = [
   ['partition_offline', 'Whether this replica is out of service.', ({ role }) => role === 'offline'],
   ['partition_in_sync', 'Whether this replica is in the ISR.', ({ inSync }) => inSync],
   ['partition_writable', 'Whether this replica leads and takes writes.', ({ writable }) => writable ?? false],
-  ['partition_replicas', 'How many replicas the partition is to have.', ({ copies }) => copies ?? null],
-  ['partition_in_sync_replicas', 'Size of the ISR, from the leader.', (row) => row.inSyncCopies ?? null],
+  ['partition_replicas', 'How many replicas the partition is to have.', ({ copies }) => copies],
+  ['partition_in_sync_replicas', 'Size of the ISR, from the leader.', (row) => row.inSyncCopies],
   ['partition_epoch', 'The leader epoch that this replica knows.', ({ epoch }) => epoch],
   ['partition_start_offset', 'The first offset that this replica keeps.', ({ startOffset }) => startOffset],
   ['partition_end_offset', 'One past the last record of this replica.', ({ endOffset }) => endOffset],
@@ -97,11 +96,7 @@ const GROUP: Column<GroupLagRow>[] = [
     (row) => row.secondsUntilOvertaken,
   ],
   ['group_expired_records', 'Offsets that retention has deleted ahead of the group.', (row) => row.expiredRecords],
-  [
-    'group_offsets_past_end',
-    "How far the group's offset lies past the partition's end.",
-    (row) => row.offsetsPastEnd ?? null,
-  ],
+  ['group_offsets_past_end', "How far the group's offset lies past the partition's end.", (row) => row.offsetsPastEnd],
 ];
 
 /**
@@ -262,7 +257,7 @@ export class Metrics {
         const labels = Object.fromEntries(labelNames.map((name) => [name, String(row[name])]));
         for (const [index, [, , read]] of columns.entries()) {
           const value = read(row);
-          if (value !== null) gauges[index]!.set(labels, Number(value));
+          if (value !== null && value !== undefined) gauges[index]!.set(labels, Number(value));
         }
       }
     };

@@ -5,7 +5,7 @@ import { tally, WorkQueue } from './work-queue.ts';
 import type { Reservation } from './work-queue.ts';
 
 /** What callers can make a broker hold. */
-export const USES = ['connections', 'requests', 'arriving', 'unanswered', 'unsent', 'json', 'groups'] as const;
+const USES = ['connections', 'requests', 'arriving', 'unanswered', 'unsent', 'json', 'groups'] as const;
 export type Use = (typeof USES)[number];
 
 /** The caller that the other brokers of the set count as. It is also the name in their tokens. */
@@ -32,25 +32,6 @@ const LIGHT_CALLER = 1 / 16;
 const SHED_FROM_BYTES = 4096;
 const SHED_STEP = 1 / 128;
 const GARBAGE_STEP = 1 / 8;
-
-/** What an asker would hold if it got what it asks for. */
-export interface Holding {
-  readonly isReplica: boolean;
-  readonly ofAccount: number;
-  readonly ofCaller: number;
-  readonly ofUse: number;
-  readonly ofAll: number;
-  /** Reserved for work under way, which passes by itself. */
-  readonly working: number;
-}
-
-export function fits({ isReplica, ofAccount, ofCaller, ofUse, ofAll, working }: Holding, limit: number): boolean {
-  if (isReplica) return ofAll <= limit;
-  if (ofAccount > MODEST_BYTES) return ofAll + working <= LEVELS.bulk * limit;
-  if (ofCaller <= LIGHT_CALLER * limit) return ofAll <= LEVELS.lightCaller * limit;
-  if (ofUse <= LIGHT_USE * limit) return ofAll <= LEVELS.lightUse * limit;
-  return ofAll <= LEVELS.modest * limit;
-}
 
 /** One connection's part of the budget, or that of something which connections share. */
 export class Account {
@@ -190,16 +171,16 @@ export class MemoryBudget {
     return this.refusal;
   }
 
+  /** Judges by what the account, its caller, the use and the whole would hold with these bytes more. */
   allows({ caller, bytes: held }: Account, use: Use, bytes: number): boolean {
-    const holding = {
-      isReplica: caller === REPLICAS,
-      ofAccount: held + bytes,
-      ofCaller: (this.#byCaller.get(caller) ?? 0) + bytes,
-      ofUse: this.#byUse[use] + bytes,
-      ofAll: this.#bytes + bytes,
-      working: this.work.bytes,
-    };
-    return fits(holding, this.limit);
+    const { limit } = this;
+    const total = this.#bytes + bytes;
+    if (caller === REPLICAS) return total <= limit;
+    // What is reserved for work passes by itself, so it counts only against those who hold much.
+    if (held + bytes > MODEST_BYTES) return total + this.work.bytes <= LEVELS.bulk * limit;
+    if ((this.#byCaller.get(caller) ?? 0) + bytes <= LIGHT_CALLER * limit) return total <= LEVELS.lightCaller * limit;
+    if (this.#byUse[use] + bytes <= LIGHT_USE * limit) return total <= LEVELS.lightUse * limit;
+    return total <= LEVELS.modest * limit;
   }
 
   /** Whether more of an account's writes may be taken in. They are otherwise slowed, not refused, to keep their order. */

@@ -6,6 +6,9 @@ import type { Account } from './memory-budget.ts';
 import { connectionPrice } from './prices.ts';
 import { holdDescriptor, releaseDescriptor } from './socket-budget.ts';
 
+/** A direction that is held up keeps the read that it could not pass on, and the one after. */
+const HELD_UP_BYTES = 2 * 64 * 1024;
+
 /** Dials another broker, sends `opening`, and from then on copies bytes between it and `near`. */
 export function relay(
   near: Socket,
@@ -18,7 +21,14 @@ export function relay(
   const address = { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || (secure ? 443 : 80)) };
   const far = (secure ? connectTls({ ...address, ...secure }) : connect(address)).setNoDelay();
   holdDescriptor(far.once('close', () => releaseDescriptor(far)));
-  const recount = countPipe(account, near, far);
+  const price = connectionPrice(far);
+  account.add('connections', price);
+  let held = 0;
+  const recount = (): void => {
+    const heldUp = near.destroyed ? 0 : Number(near.writableNeedDrain) + Number(far.writableNeedDrain);
+    account.add('unsent', heldUp * HELD_UP_BYTES - held);
+    held = heldUp * HELD_UP_BYTES;
+  };
   account.shed = () => {
     meter.dropped('memory');
     near.destroy();
@@ -31,7 +41,11 @@ export function relay(
   };
   far.setTimeout(limits.handshakeMs, () => fail('it does not answer'));
   far.on('error', ({ code, message }: NodeJS.ErrnoException) => fail(message, code === 'ECONNREFUSED'));
-  near.on('close', () => far.destroy());
+  near.once('close', () => {
+    account.add('connections', -price);
+    recount();
+    far.destroy();
+  });
   far.on(secure ? 'secureConnect' : 'connect', () => {
     joined = true;
     // The broker pings well within this time, so only a dead one, or a client that reads nothing, lets it pass.
@@ -40,24 +54,4 @@ export function relay(
     for (const end of [near, far]) end.on('pause', recount).on('drain', recount);
     far.on('close', () => near.resume().setTimeout(limits.handshakeMs, () => near.destroy()));
   });
-}
-
-/** A direction that is held up keeps the read that it could not pass on, and the one after. */
-const HELD_UP_BYTES = 2 * 64 * 1024;
-
-/** Counts the second socket and what waits in the pipe. Call the result when either direction stops or goes on. */
-function countPipe(account: Account, near: Socket, far: Socket): () => void {
-  const price = connectionPrice(far);
-  let held = 0;
-  const recount = (): void => {
-    const heldUp = near.destroyed ? 0 : Number(near.writableNeedDrain) + Number(far.writableNeedDrain);
-    account.add('unsent', heldUp * HELD_UP_BYTES - held);
-    held = heldUp * HELD_UP_BYTES;
-  };
-  account.add('connections', price);
-  near.once('close', () => {
-    account.add('connections', -price);
-    recount();
-  });
-  return recount;
 }

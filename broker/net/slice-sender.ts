@@ -180,25 +180,21 @@ async function copy(sink: Sink, head: Uint8Array, slice: FileSlice): Promise<voi
   // TLS keeps a copy of its own.
   account.add('unsent', 2 * buffer.length);
   try {
-    await copyThrough(buffer, sink, head, slice);
+    let filled = 0;
+    if (head.length < buffer.length && head.length < COPY_BYTES / 2) {
+      buffer.set(head);
+      filled = head.length;
+    } else await sink.write(head);
+    const end = slice.position + slice.size;
+    for (let at = slice.position; at < end; filled = 0) {
+      const count = Math.min(buffer.length - filled, end - at);
+      if ((await slice.file.read(buffer.subarray(filled, filled + count), at)) < count) throw new ShortFileError(slice);
+      at += count;
+      await sink.write(buffer.subarray(0, filled + count));
+    }
   } finally {
     account.add('unsent', -2 * buffer.length);
   }
   // Only now is the buffer surely free: after a failure, Node may still refer to it.
   giveBack(buffer);
-}
-
-async function copyThrough(buffer: Uint8Array, sink: Sink, head: Uint8Array, slice: FileSlice): Promise<void> {
-  let filled = 0;
-  if (head.length < buffer.length && head.length < COPY_BYTES / 2) {
-    buffer.set(head);
-    filled = head.length;
-  } else await sink.write(head);
-  const end = slice.position + slice.size;
-  for (let at = slice.position; at < end; filled = 0) {
-    const count = Math.min(buffer.length - filled, end - at);
-    if ((await slice.file.read(buffer.subarray(filled, filled + count), at)) < count) throw new ShortFileError(slice);
-    at += count;
-    await sink.write(buffer.subarray(0, filled + count));
-  }
 }

@@ -15,8 +15,8 @@ export interface Certificate {
 interface Loaded {
   readonly server: SecureContext;
   readonly client: ConnectionOptions;
-  readonly startsAt: number;
-  readonly expiresAt: number;
+  /** In milliseconds since 1970. */
+  readonly validity: { readonly startsAt: number; readonly expiresAt: number };
 }
 
 /** The first byte of every TLS connection. */
@@ -36,14 +36,8 @@ export class Tls {
     return this.#loaded?.client;
   }
 
-  /** Milliseconds since 1970. */
-  get startsAt(): number | undefined {
-    return this.#loaded?.startsAt;
-  }
-
-  /** Milliseconds since 1970. */
-  get expiresAt(): number | undefined {
-    return this.#loaded?.expiresAt;
+  get validity(): Loaded['validity'] | undefined {
+    return this.#loaded?.validity;
   }
 
   /** If it throws, the certificate before stays in use. */
@@ -92,8 +86,7 @@ function load({ cert, key, ca }: Certificate): Loaded {
             ? undefined
             : checkServerIdentity(host, peer),
       },
-      startsAt: Date.parse(parsed.validFrom),
-      expiresAt: Date.parse(parsed.validTo),
+      validity: { startsAt: Date.parse(parsed.validFrom), expiresAt: Date.parse(parsed.validTo) },
     };
   } catch (cause) {
     const message = `Cannot use the TLS certificate: ${messageOf(cause)}. Give a certificate and its key, in PEM.`;

@@ -1,4 +1,5 @@
 import { LogtopicError } from '../../protocol/errors.ts';
+import { deferred } from '../../util/deferred.ts';
 
 /** As fractions of the budget. */
 const SMALL_JOB = 1 / 32;
@@ -22,13 +23,12 @@ export interface WorkOptions {
 
 /** Memory that is set aside for one job, once `granted` resolves. Release it in any case. */
 export class Reservation {
-  readonly granted: Promise<void>;
+  readonly verdict = deferred();
+  readonly granted = this.verdict.promise;
   readonly caller: string;
   readonly large: boolean;
   bytes: number;
   state: 'waiting' | 'held' | 'released' = 'waiting';
-  grant!: () => void;
-  reject!: (error: LogtopicError) => void;
   readonly #queue: WorkQueue;
 
   constructor(queue: WorkQueue, caller: string, bytes: number, large: boolean) {
@@ -36,7 +36,6 @@ export class Reservation {
     this.caller = caller;
     this.bytes = bytes;
     this.large = large;
-    this.granted = new Promise((resolve, reject) => ([this.grant, this.reject] = [resolve, reject]));
   }
 
   /** For a job that has found out what it really holds. */
@@ -102,15 +101,11 @@ export class WorkQueue {
   /** `granted` rejects with OVERLOADED if the job would not fit even alone. */
   reserve(caller: string, bytes: number): Reservation {
     const { limit } = this.#options;
-    const job = new Reservation(
-      this,
-      caller,
-      Math.ceil(Math.min(bytes, LARGEST_JOB * limit)),
-      bytes > SMALL_JOB * limit,
-    );
+    const large = bytes > SMALL_JOB * limit;
+    const job = new Reservation(this, caller, Math.ceil(Math.min(bytes, LARGEST_JOB * limit)), large);
     const { waiting } = this.#jobsOf(job);
     waiting.set(caller, (waiting.get(caller) ?? new Set<Reservation>()).add(job));
-    this.#grant(job.large);
+    this.#grant(large);
     return job;
   }
 
@@ -124,7 +119,7 @@ export class WorkQueue {
   release(job: Reservation, why = WITHDRAWN): void {
     if (job.state === 'waiting') {
       this.#jobsOf(job).leave(job);
-      job.reject(why);
+      job.verdict.reject(why);
     } else {
       if (job.large) this.#options.finished(job.bytes);
       this.resize(job, 0);
@@ -149,7 +144,7 @@ export class WorkQueue {
         jobs.leave(job!);
         jobs.count(caller, bytes);
         job!.state = 'held';
-        job!.grant();
+        job!.verdict.resolve();
       }
     }
   }

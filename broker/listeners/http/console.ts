@@ -33,8 +33,9 @@ export async function serveConsole({ url = '', method }: IncomingMessage, respon
   }
   const [file, type] = FILES.get(path) ?? [];
   if (file === undefined) return false;
-  if (!contents.has(file)) contents.set(file, load(file));
   try {
+    if (!contents.has(file))
+      contents.set(file, readFile(createRequire(import.meta.url).resolve(`#built/console/${file}`)));
     const body = await contents.get(file)!;
     response.writeHead(200, {
       'content-type': `${type}; charset=utf-8`,
@@ -52,8 +53,4 @@ export async function serveConsole({ url = '', method }: IncomingMessage, respon
     respond(response, 500, errorBody(new LogtopicError('INVALID_CONFIG', message)));
   }
   return true;
-}
-
-async function load(file: string): Promise<Buffer> {
-  return readFile(createRequire(import.meta.url).resolve(`#built/console/${file}`));
 }

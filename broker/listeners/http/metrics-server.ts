@@ -9,7 +9,9 @@ import { LIMITS } from '../../net/limits.ts';
 import type { Metrics, Observed } from '../../metrics/metrics.ts';
 import type { OriginPolicy } from './origins.ts';
 
-export interface MetricsServerOptions {
+const NOT_FOUND = 'This is the metrics port of a logtopic broker: try /metrics, /healthz or /readyz.';
+
+interface Options {
   readonly host: string;
   readonly port: number;
   readonly origins: OriginPolicy;
@@ -19,12 +21,7 @@ export interface MetricsServerOptions {
   readonly unready: () => string | undefined;
 }
 
-export interface MetricsServer {
-  readonly port: number;
-  close(): Promise<void>;
-}
-
-export async function startMetricsServer(options: MetricsServerOptions): Promise<MetricsServer> {
+export async function startMetricsServer(options: Options): Promise<{ port: number; close(): Promise<void> }> {
   const { handshakeMs } = LIMITS;
   const server = createServer({ headersTimeout: handshakeMs, requestTimeout: handshakeMs }, (request, response) => {
     answer(options, request, response).catch((cause) => {
@@ -39,11 +36,7 @@ export async function startMetricsServer(options: MetricsServerOptions): Promise
   return { port, close: () => new Promise((resolve) => server.close(() => resolve()).closeAllConnections()) };
 }
 
-async function answer(
-  options: MetricsServerOptions,
-  request: IncomingMessage,
-  response: ServerResponse,
-): Promise<void> {
+async function answer(options: Options, request: IncomingMessage, response: ServerResponse): Promise<void> {
   options.origins.check(request.headers);
   switch (request.url?.split('?', 1)[0]) {
     case '/metrics': {
@@ -59,10 +52,6 @@ async function answer(
       return respondText(response, why === undefined ? 200 : 503, why ?? 'ok');
     }
     default:
-      return respondText(
-        response,
-        404,
-        'This is the metrics port of a logtopic broker: try /metrics, /healthz or /readyz.',
-      );
+      return respondText(response, 404, NOT_FOUND);
   }
 }

@@ -103,8 +103,9 @@ test("a topic's counters start at 0, and go with the topic", async () => {
 test("a certificate's expiry is in seconds, and has no series without TLS", async () => {
   const metrics = newMetrics();
   const series = /^logtopic_certificate_expiry_timestamp_seconds (.*)/m;
-  expect(series.exec(await metrics.render({ certificateExpiresAt: 2e12 }))?.[1]).toBe('2000000000');
-  expect(await metrics.render({ certificateStartsAt: 1e12 })).toContain('_start_timestamp_seconds 1000000000\n');
+  const certificate = { startsAt: 1e12, expiresAt: 2e12 };
+  expect(series.exec(await metrics.render({ certificate }))?.[1]).toBe('2000000000');
+  expect(await metrics.render({ certificate })).toContain('_start_timestamp_seconds 1000000000\n');
   expect(await metrics.render({})).not.toMatch(/^logtopic_certificate_/m);
 });
 

@@ -101,10 +101,10 @@ export class ClassicGroup {
       // A static member that restarts takes its old place, and the others notice nothing.
       const fits = sameTopics(former.record, record) && protocols.some(({ name }) => name === protocol);
       if (replaces && state === 'Stable' && fits) {
-        const leads = leader === formerId;
-        if (leads) this.#save({ leader: id });
+        const wasLeader = leader === formerId;
+        if (wasLeader) this.#save({ leader: id });
         // An older client that is told that it leads would assign, and a stable group would ignore that.
-        return answer(this.#joined(id, leads && request.maySkipAssignment ? id : leader, true));
+        return answer(this.#joined(id, wasLeader && request.maySkipAssignment ? id : leader, true));
       }
       // It has only missed the answer. A stable group's leader joins again when the topics have changed.
       const settled = state === 'CompletingRebalance' || (state === 'Stable' && id !== leader);

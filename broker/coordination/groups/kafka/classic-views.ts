@@ -1,4 +1,5 @@
 import type { Reply } from '../../../../protocol/messages/operations.ts';
+import { groupBy } from '../../../../util/collections.ts';
 import type { Group } from '../group.ts';
 
 type Description = Reply<'classicDescribe'>;
@@ -24,12 +25,9 @@ function summarize({ native, classic, record }: Group): Omit<Description, 'membe
 
 function nativeMembers({ native }: Group): Description['members'] {
   return [...native.members].map(([member, { record }]) => {
-    const owns = new Map<string, number[]>();
-    for (const { topic, partition } of native.grants(member)) {
-      if (!owns.get(topic)?.push(partition)) owns.set(topic, [partition]);
-    }
-    const listed = [...owns].map(([topic, partitions]) => ({ topic, partitions }));
-    return { member, instance: record.name, clientId: 'logtopic', host: '', topics: record.topics, owns: listed };
+    const byTopic = groupBy(native.grants(member), ({ topic }) => topic);
+    const owns = [...byTopic].map(([topic, grants]) => ({ topic, partitions: grants.map((grant) => grant.partition) }));
+    return { member, instance: record.name, clientId: 'logtopic', host: '', topics: record.topics, owns };
   });
 }
 

@@ -145,8 +145,7 @@ export class NativeGroup {
     }
     // Whatever a topic gains after the group has met it, even while no member runs, is read from its start.
     const start: GroupTarget = familiar ? { kind: 'earliest' } : { kind: wanted.kind, value: wanted.value };
-    for (const at of partitionsOf(shape))
-      if (!this.#positions.get(at)) this.#positions.update(this.#positions.ensure(at), { start });
+    for (const at of partitionsOf(shape)) if (!this.#positions.get(at)) this.#positions.move(at, null, { start });
     this.#shapes.set(topic, shape);
   }
 

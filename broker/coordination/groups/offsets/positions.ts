@@ -39,12 +39,9 @@ export class Positions {
     return position;
   }
 
-  ensure(at: TopicPartition): Position {
-    return this.get(at) ?? this.restore(at.topicId, at.partition, { topic: at.topic, offset: null });
-  }
-
   move(at: TopicPartition, offset: number | null, changes?: Partial<PositionRecord>): void {
-    this.update(this.ensure(at), { ...MOVED, offset, ...changes });
+    const position = this.get(at) ?? this.restore(at.topicId, at.partition, { topic: at.topic, offset: null });
+    this.update(position, { ...MOVED, offset, ...changes });
   }
 
   update(position: Position, changes: Partial<PositionRecord>): void {
