@@ -3,7 +3,7 @@ import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { sleep } from '../../util/clock.ts';
 import type { Clock } from '../../util/clock.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import type { Reply, Request } from '../../protocol/messages/operations.ts';
+import type { Reply } from '../../protocol/messages/operations.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import { holders } from '../replication/rules/statuses.ts';
 import { mayCreate } from './rights.ts';
@@ -21,38 +21,57 @@ export interface MetadataOptions {
   readonly createTopic?: ((topic: string) => Promise<void>) | undefined;
 }
 
-export async function metadata(
+/** What topics and brokers there are. All but `metadata` is what Kafka's clients need to know beyond what ours do. */
+export function metadataHandlers(
   replicas: Replicas,
   clock: Clock,
   { broker, brokerUrl, createTopic }: MetadataOptions,
-  request: Request<'metadata'>,
-  caller?: { readonly rights: Rights },
-): Promise<Reply<'metadata'>> {
-  replicas.requireListed();
-  const names = request.topics
-    ? [...new Set(request.topics)]
-    : replicas.topics().filter((name) => name !== OFFSETS_TOPIC);
-  if (request.create && createTopic) {
-    for (const name of names) {
-      if (replicas.topic(name) || name === OFFSETS_TOPIC) continue;
-      if (caller && !mayCreate(caller.rights, name)) {
-        if (names.length === 1) throw notMadeYet(caller.rights, name);
-        continue;
-      }
-      await createTopic(name);
-      for (
-        const deadline = clock.elapsed() + CREATE_WAIT_MS;
-        !replicas.topic(name);
-        await sleep(clock, CREATE_POLL_MS)
-      ) {
-        if (clock.elapsed() > deadline) throw new LogtopicError('TIMEOUT', `Topic ${name} is still being made.`);
-      }
-    }
-  }
+): Handlers<'metadata' | 'brokerSet' | 'topicSettings' | 'leaderEpoch'> {
   return {
-    broker,
-    brokers: replicas.brokers.map((id) => ({ broker: id, url: brokerUrl(id) })),
-    topics: names.flatMap((name) => describeTopic(replicas, name) ?? []),
+    async metadata({ topics, create }, { connection: { principal } }) {
+      replicas.requireListed();
+      const names = topics ? [...new Set(topics)] : replicas.topics().filter((name) => name !== OFFSETS_TOPIC);
+      for (const name of create && createTopic ? names : []) {
+        if (replicas.topic(name) || name === OFFSETS_TOPIC) continue;
+        if (principal && !mayCreate(principal.rights, name)) {
+          if (names.length === 1) throw notMadeYet(principal.rights, name);
+          continue;
+        }
+        await createTopic!(name);
+        const deadline = clock.elapsed() + CREATE_WAIT_MS;
+        while (!replicas.topic(name)) {
+          if (clock.elapsed() > deadline) throw new LogtopicError('TIMEOUT', `Topic ${name} is still being made.`);
+          await sleep(clock, CREATE_POLL_MS);
+        }
+      }
+      const brokers = replicas.brokers.map((id) => ({ broker: id, url: brokerUrl(id) }));
+      return { reply: { broker, brokers, topics: names.flatMap((name) => describeTopic(replicas, name) ?? []) } };
+    },
+
+    brokerSet() {
+      replicas.requireListed();
+      const offsets = replicas.topic(OFFSETS_TOPIC)?.[0];
+      const coordinator = offsets && replicas.statusOf(offsets)?.leader;
+      const { brokers } = replicas;
+      const away = notInSync(replicas).filter((other) => other !== broker);
+      const makesTopics = createTopic !== undefined;
+      return { reply: { broker, id: offsets?.spec.topicId, coordinator, brokers, away, makesTopics } };
+    },
+
+    topicSettings({ topic }) {
+      replicas.requireListed();
+      const settings = replicas.topic(topic)?.[0]?.spec.settings;
+      if (settings) return { reply: settings };
+      throw new LogtopicError('UNKNOWN_TOPIC', `These brokers have no topic ${JSON.stringify(topic)}.`);
+    },
+
+    leaderEpoch(request) {
+      const partition = replicas.leadership(request);
+      const { epoch, startOffset, highWatermark } = partition;
+      return {
+        reply: { epoch, startOffset, highWatermark, history: request.history ? partition.history() : undefined },
+      };
+    },
   };
 }
 
@@ -84,38 +103,6 @@ function describeTopic(replicas: Replicas, topic: string): Reply<'metadata'>['to
         inSync: status?.inSync.map(({ broker }) => broker) ?? [],
       };
     }),
-  };
-}
-
-/** What Kafka's clients need to know beyond what ours do. */
-export function kafkaMetadata(
-  replicas: Replicas,
-  { broker, createTopic }: MetadataOptions,
-): Handlers<'brokerSet' | 'topicSettings' | 'leaderEpoch'> {
-  return {
-    brokerSet() {
-      replicas.requireListed();
-      const offsets = replicas.topic(OFFSETS_TOPIC)?.[0];
-      const coordinator = offsets && replicas.statusOf(offsets)?.leader;
-      const { brokers } = replicas;
-      const away = notInSync(replicas).filter((other) => other !== broker);
-      const makesTopics = createTopic !== undefined;
-      return { reply: { broker, id: offsets?.spec.topicId, coordinator, brokers, away, makesTopics } };
-    },
-
-    topicSettings({ topic }) {
-      replicas.requireListed();
-      const settings = replicas.topic(topic)?.[0]?.spec.settings;
-      if (settings) return { reply: settings };
-      throw new LogtopicError('UNKNOWN_TOPIC', `These brokers have no topic ${JSON.stringify(topic)}.`);
-    },
-
-    leaderEpoch(request) {
-      const leader = replicas.leadership(request);
-      const { epoch, startOffset, highWatermark } = leader;
-      if (!request.history) return { reply: { epoch, startOffset, highWatermark } };
-      return { reply: { epoch, startOffset, highWatermark, history: leader.history() } };
-    },
   };
 }
 

@@ -7,7 +7,7 @@ import type { Replicas, ReplicasOptions } from '../replication/replicas.ts';
 import { partitionName } from '../store/store.ts';
 import { fetch } from './fetch/consumer.ts';
 import { replicate } from './fetch/follower.ts';
-import { kafkaMetadata, metadata } from './metadata.ts';
+import { metadataHandlers } from './metadata.ts';
 import type { MetadataOptions } from './metadata.ts';
 import type { Principal } from './principals.ts';
 import { produce, restore } from './produce.ts';
@@ -22,10 +22,7 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
   return {
     ping: () => ({ reply: {} }),
     whoami: (_request, { connection }) => ({ reply: whoami(connection.principal) }),
-    metadata: async (request, { connection }) => ({
-      reply: await metadata(replicas, options.system.clock, options, request, connection.principal),
-    }),
-    ...kafkaMetadata(replicas, options),
+    ...metadataHandlers(replicas, options.system.clock, options),
 
     produce,
     produceAt: produce,
@@ -59,11 +56,8 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
 
 function whoami(principal: Principal | undefined): Reply<'whoami'> {
   if (!principal) return { identity: null, rights: [{ can: RIGHTS }] };
-  return {
-    identity: principal.identity.name,
-    expiresAt: principal.identity.expiresAt,
-    rights: principal.rights.permits,
-  };
+  const { identity, rights } = principal;
+  return { identity: identity.name, expiresAt: identity.expiresAt, rights: rights.permits };
 }
 
 function groupHandlers({ handlers }: Groups): Handlers<GroupOperation> {

@@ -1,6 +1,6 @@
 /** Writing records: each batch is checked, which may take a while, and then appended in its connection's order. */
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
-import { hasCode, LogtopicError } from '../../protocol/errors.ts';
+import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { operations } from '../../protocol/messages/operations.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import { check } from '../../protocol/messages/shape.ts';
@@ -19,7 +19,7 @@ export interface Write {
   readonly request: Request<'produce'>;
   readonly batch: Uint8Array;
   stored(reply: Reply<'produce'>): void;
-  refused(cause: unknown): Promise<void>;
+  refused(error: LogtopicError): Promise<void>;
 }
 
 /**
@@ -37,7 +37,7 @@ export function produceAll(
       check(operations.produce.request, write.request, 'produce');
       write.stored((await session.call('produce', write.request, write.batch, cancellation)).reply);
     } catch (cause) {
-      await write.refused(cause);
+      await write.refused(toLogtopicError(cause));
     }
     return undefined;
   });
@@ -106,8 +106,9 @@ function checkInTurn<T>({ connection, cancellation }: Call, checkBatch: () => T 
     : checkBatch();
   if (!(checking instanceof Promise)) return checking;
   const leave = (): void => void (lastWrites.get(connection) === last && lastWrites.delete(connection));
-  // The first step is the one in which the caller appends.
-  const last: Promise<void> = checking.then().then(leave, leave);
+  // A cancellation may outlive the write, and must not keep its batch. The caller appends between these two steps.
+  const forget = (): void => (cancellation.onCancel = undefined);
+  const last: Promise<void> = checking.then(forget, forget).then(leave);
   lastWrites.set(connection, last);
   return checking;
 }

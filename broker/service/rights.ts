@@ -90,6 +90,10 @@ function onTopic(right: Right): { check: (request: { topic: string }, asker: Ask
   return { check: ({ topic }, { rights }) => requireRight(rights, right, topic) };
 }
 
+function onGroup(use: GroupUse): { check: (request: { group: string }, asker: Asker) => void } {
+  return { check: ({ group }, asker) => requireGroup(asker, use, group) };
+}
+
 const onSeenTopic = {
   check({ topic }: { topic: string }, { rights }: Asker): void {
     if (!rights.sees(topic)) throw unseen(rights, topic);
@@ -154,10 +158,10 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
 
   groupHeartbeat: { check: ({ group, topics }, asker) => requireGroup(asker, 'join', group, topics) },
   groupCommit: { check: ({ group, offsets }, asker) => requireGroup(asker, 'join', group, offsets.map(named)) },
-  groupLeave: { check: ({ group }, asker) => requireGroup(asker, 'join', group) },
-  groupDescribe: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
+  groupLeave: onGroup('join'),
+  groupDescribe: onGroup('manage'),
   groupReset: { check: ({ group, targets }, asker) => requireGroup(asker, 'manage', group, targets.map(named)) },
-  groupDelete: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
+  groupDelete: onGroup('manage'),
   groupRemoveTopic: {
     // It touches the offsets of one topic only, so the group's other topics do not matter.
     check: ({ group, topic }, { rights }) => requireGroup({ rights, topicsOf: () => [] }, 'manage', group, [topic]),
@@ -185,16 +189,16 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   topicSettings: onSeenTopic,
   leaderEpoch: onSeenTopic,
   classicJoin: { check: ({ group, topics }, asker) => requireGroup(asker, 'join', group, topics) },
-  classicSync: { check: ({ group }, asker) => requireGroup(asker, 'join', group) },
-  classicHeartbeat: { check: ({ group }, asker) => requireGroup(asker, 'join', group) },
+  classicSync: onGroup('join'),
+  classicHeartbeat: onGroup('join'),
   // Kafka's tools remove members, and reset offsets, with the same requests that members use.
-  classicLeave: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
+  classicLeave: onGroup('manage'),
   classicCommit: {
     check: ({ group, generation, offsets }, asker) =>
       requireGroup(asker, generation < 0 ? 'manage' : 'join', group, offsets.map(named)),
   },
-  classicOffsets: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
-  classicDescribe: { check: ({ group }, asker) => requireGroup(asker, 'manage', group) },
+  classicOffsets: onGroup('manage'),
+  classicDescribe: onGroup('manage'),
   classicList: { check: (_request, asker) => requireGroupListing({}, asker), filter: manageableGroups },
 
   heartbeat: replicasOnly,

@@ -7,7 +7,7 @@ import type { KafkaRequest } from '../codec/apis.ts';
 import { Code } from '../codec/errors.ts';
 
 /** For one connection. */
-export const MAX_FETCH_PARTITIONS = 16_384;
+const MAX_FETCH_PARTITIONS = 16_384;
 
 const LAST_EPOCH = 0x7fffffff;
 

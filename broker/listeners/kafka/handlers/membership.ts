@@ -74,12 +74,8 @@ export const membershipHandlers: KafkaHandlers<'joinGroup' | 'syncGroup' | 'hear
 
   async heartbeat({ group, member, instance, generation }, _header, peer) {
     try {
-      const { fault } = await peer.ask('classicHeartbeat', {
-        group,
-        member,
-        instance: instance ?? undefined,
-        generation,
-      });
+      const who = { group, member, instance: instance ?? undefined, generation };
+      const { fault } = await peer.ask('classicHeartbeat', who);
       return { error: codeOf(fault) };
     } catch (cause) {
       const error = translate(cause, GROUP_ERRORS);

@@ -1,11 +1,10 @@
 import { randomBytes } from 'node:crypto';
-import { hasCode, LogtopicError } from '../../../../protocol/errors.ts';
+import { LogtopicError } from '../../../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../../../protocol/messages/group.ts';
 import { produceAll } from '../../../service/produce.ts';
 import type { Write } from '../../../service/produce.ts';
 import type { Header, KafkaRequest, KafkaResponse } from '../codec/apis.ts';
-import { Code, explain, NO_TRANSACTIONS, PRODUCE_ERRORS, translate } from '../codec/errors.ts';
-import type { OpenBatch } from './open-batches.ts';
+import { Code, explain, NO_TRANSACTIONS, PRODUCE_ERRORS } from '../codec/errors.ts';
 import type { Peer } from '../peer.ts';
 import { NO_BYTES } from '../codec/schema.ts';
 
@@ -59,14 +58,8 @@ export async function produce(request: Request, { version }: Header, peer: Peer)
   return { stored: true };
 }
 
-function writeOf(
-  peer: Peer,
-  topic: string,
-  { partition, records }: Batch,
-  acks: Acks,
-  version: number,
-  answer: Answer,
-): Write {
+function writeOf(peer: Peer, topic: string, { records }: Batch, acks: Acks, version: number, answer: Answer): Write {
+  const { partition } = answer;
   const open = records ? peer.batches.open(topic, partition, records) : undefined;
   return {
     request: { topic, partition, acks, resume: open?.resume },
@@ -77,35 +70,22 @@ function writeOf(
       answer.baseOffset = baseOffset;
       answer.appendTime = appendTime;
     },
-    refused: async (cause) => {
-      Object.assign(answer, explain(cause, PRODUCE_ERRORS), await amend(peer, cause, topic, partition, open, version));
+    async refused(cause) {
+      const refusal: Omit<Answer, 'partition'> = explain(cause, PRODUCE_ERRORS);
+      const unknown = cause.code === 'UNKNOWN_PRODUCER';
+      const earlier = open && peer.batches.refused(open, unknown || cause.retriable);
+      if (unknown) {
+        // A client repeats its oldest batch first. So if this one comes again, none is before it, and it may go on.
+        if (!earlier) refusal.error = Code.NOT_LEADER_OR_FOLLOWER;
+        // The earlier batch will come again. UNKNOWN_PRODUCER_ID would make it renumber what it only has to repeat.
+        else if (earlier.retriable) refusal.error = Code.OUT_OF_ORDER_SEQUENCE_NUMBER;
+        // Without a start offset, the Java client would repeat the batch until its time is up.
+        else refusal.startOffset = (await peer.ask('leaderEpoch', { topic, partition }).catch(() => {}))?.startOffset;
+      } else if (topic === COORDINATOR_TOPIC) refusal.error = Code.INVALID_TOPIC_EXCEPTION;
+      else if (refusal.error === Code.KAFKA_STORAGE_ERROR && version < 4) refusal.error = Code.NOT_LEADER_OR_FOLLOWER;
+      Object.assign(answer, refusal);
     },
   };
-}
-
-/** Where Kafka's clients need another answer than the error's own code. */
-async function amend(
-  peer: Peer,
-  cause: unknown,
-  topic: string,
-  partition: number,
-  open: OpenBatch | undefined,
-  version: number,
-): Promise<Partial<Answer>> {
-  const unknown = hasCode(cause, 'UNKNOWN_PRODUCER');
-  const earlier = open && peer.batches.refused(open, unknown || (cause instanceof LogtopicError && cause.retriable));
-  if (unknown) {
-    // A client repeats its oldest batch first. So if this one comes again, none is before it, and it may go on.
-    if (!earlier) return { error: Code.NOT_LEADER_OR_FOLLOWER };
-    // The earlier batch will come again. UNKNOWN_PRODUCER_ID would make it renumber what it only has to repeat.
-    if (earlier.retriable) return { error: Code.OUT_OF_ORDER_SEQUENCE_NUMBER };
-    // Without a start offset, the Java client would repeat the batch until its time is up.
-    const leader = await peer.ask('leaderEpoch', { topic, partition }).catch(() => undefined);
-    return { startOffset: leader?.startOffset };
-  }
-  if (topic === COORDINATOR_TOPIC) return { error: Code.INVALID_TOPIC_EXCEPTION };
-  const tooNew = version < 4 && translate(cause, PRODUCE_ERRORS) === Code.KAFKA_STORAGE_ERROR;
-  return tooNew ? { error: Code.NOT_LEADER_OR_FOLLOWER } : {};
 }
 
 function firstFailure(topics: readonly { partitions: Answer[] }[]): Answer | undefined {
