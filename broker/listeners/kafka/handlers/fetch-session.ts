@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { MAX_PARTITIONS, topic as topicName } from '../../../../protocol/messages/fields.ts';
 import { matches } from '../../../../protocol/messages/shape.ts';
-import { FetchCursor } from '../../../service/fetch/cursor.ts';
+import { FetchCursor, Polls } from '../../../service/fetch/cursor.ts';
 import type { Session } from '../../../service/session.ts';
 import type { KafkaRequest } from '../codec/apis.ts';
 import { Code } from '../codec/errors.ts';
@@ -44,6 +44,7 @@ export class FetchSession {
   readonly #session: Session;
   /** In the order in which they get their share of a reply. */
   #partitions = new Map<string, SessionPartition>();
+  readonly #polls = new Polls();
   #nextEpoch = 0;
   #byId = false;
 
@@ -85,8 +86,12 @@ export class FetchSession {
       }
     }
     for (const { name, topicId, partitions } of incremental ? request.forgotten : []) {
-      for (const partition of partitions) kept.delete(keyOf(byId ? topicId : name, partition));
+      for (const key of partitions.map((partition) => keyOf(byId ? topicId : name, partition))) {
+        kept.get(key)?.close();
+        kept.delete(key);
+      }
     }
+    if (!incremental) for (const [key, cursor] of before) if (!kept.has(key)) cursor.close();
     if (kept.size <= MAX_FETCH_PARTITIONS) return Code.NONE;
     this.clear();
     return Code.INVALID_REQUEST;
@@ -99,13 +104,18 @@ export class FetchSession {
   }
 
   clear(): void {
+    for (const cursor of this.#partitions.values()) cursor.close();
     this.#partitions = new Map();
     this.id = 0;
   }
 
   #open(label: string, partition: number): SessionPartition {
     const [topic, topicId] = this.#byId ? ['', label] : [label, undefined];
-    return new SessionPartition(this.#session, { topic, topicId, partition, offset: 0, maxBytes: 0, waitMs: 0 });
+    return new SessionPartition(
+      this.#session,
+      { topic, topicId, partition, offset: 0, maxBytes: 0, waitMs: 0 },
+      this.#polls,
+    );
   }
 }
 

@@ -51,6 +51,7 @@ export class Fetcher {
     if (error !== Code.NONE) return { error };
     // The client then names all of its partitions each time, and needs no session.
     if (!paid && request.sessionEpoch > 0) return { error: Code.FETCH_SESSION_ID_NOT_FOUND };
+    const sessionId = this.#session.id;
     if (byId) await this.#name(partitions);
 
     const { minBytes, maxBytes } = request;
@@ -64,7 +65,7 @@ export class Fetcher {
       const pauseMs = Math.min(deadline - performance.now(), failed || refused ? ERROR_PAUSE_MS : POLL_MS);
       await fetchAll(this.#peer.session, [], { ...limits, waitMs: pauseMs }, this.#hurry);
     }
-    return { sessionId: this.#session.id, topics: this.#answer(partitions, version, request.sessionEpoch > 0) };
+    return { sessionId, topics: this.#answer(partitions, version, request.sessionEpoch > 0) };
   }
 
   /** From now on, no fetch waits. */
@@ -73,6 +74,7 @@ export class Fetcher {
   }
 
   close(): void {
+    this.#session.clear();
     this.#pay(0);
   }
 
