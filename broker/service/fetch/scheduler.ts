@@ -24,7 +24,8 @@ export interface Pace {
   width: number;
 }
 
-const read = ({ partition, maxBytes }: Share): ReturnType<PartitionFetch['read']> => partition.read(maxBytes);
+const read = ({ partition, maxBytes }: Share): Promise<PartitionFetch['found']> =>
+  Promise.resolve(partition.read(maxBytes));
 
 /**
  * Leaves in each partition what it has `found`, once there are `minBytes` in all, the reply is full, a partition has
