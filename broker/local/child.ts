@@ -20,7 +20,7 @@ try {
   const broker = await runLocalBroker(config, async (addresses) => {
     const told = new Promise<ToChild>((resolve) => process.on('message', resolve));
     await tell({ type: 'listening', ...addresses });
-    return (await told).peers;
+    return (await told).members;
   });
   const stopAsked = new Promise((resolve) => process.on('SIGTERM', resolve));
   void broker

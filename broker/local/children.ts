@@ -17,7 +17,8 @@ export type FromChild =
   | { type: 'failed'; message: string };
 
 export interface ToChild {
-  peers: Addresses[];
+  /** Under the name that release 0.1.0 reads, since the tests of a roll start its brokers as children. */
+  members: Addresses[];
 }
 
 export interface BrokerEvents {
@@ -124,7 +125,7 @@ export class Children implements LocalBrokers {
     this.#events.started({ broker, pid, ...slot.addresses });
     const peers = this.#slots.flatMap((each) => each.addresses ?? []);
     if (peers.length < this.#slots.length) return;
-    for (const { child } of this.#slots) child?.send({ peers } satisfies ToChild, () => {});
+    for (const { child } of this.#slots) child?.send({ members: peers } satisfies ToChild, () => {});
   }
 }
 
