@@ -60,11 +60,39 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
   const offsets = new LogOffsets(stored, onChange);
   const progress = new CompactionProgress(stored, { offsets, segments });
   const appendTimes = new AppendTimes(stored.appendTimes);
-  const writer = new SegmentWriter({ ...context, lifecycle, segments, onChange });
+  // Appends and reads get their needs by name: an object that was made by spreading is slower to read.
+  const { clock, disk, files, identity, meter, name, path, scans, space, syncer, tunables } = context;
+  const writer = new SegmentWriter({
+    clock,
+    disk,
+    files,
+    identity,
+    lifecycle,
+    meter,
+    name,
+    onChange,
+    path,
+    segments,
+    space,
+    syncer,
+    tunables,
+  });
   const parts = { ...context, lifecycle, offsets, producers, progress, segments, settings, source, writer };
 
   const access = new SegmentAccess({ ...parts, onChange });
-  const reader = new Reader({ ...parts, access });
+  const reader = new Reader({
+    access,
+    lifecycle,
+    name,
+    offsets,
+    path,
+    scans,
+    segments,
+    settings,
+    source,
+    tunables,
+    writer,
+  });
   const checkpointer: Checkpointer = new Checkpointer({
     ...parts,
     file: materials.checkpointFile,
@@ -85,8 +113,26 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
   const compaction = new Compaction({ ...parts, access, checkpointer, cleaner });
   const truncator = new Truncator({ ...parts, checkpointer, reader });
   const onClosed = (): Promise<void> => compaction.idle().then(materials.onClosed);
-  const needs = { ...parts, appendTimes, checkpointer, onClosed, reader, replicaFile, truncator };
-  const core: PartitionLog = new PartitionLog(materials.settings, needs);
+  const core: PartitionLog = new PartitionLog(materials.settings, {
+    appendTimes,
+    checkpointer,
+    clock,
+    files,
+    identity,
+    lifecycle,
+    name,
+    offsets,
+    onClosed,
+    producers,
+    progress,
+    reader,
+    replicaFile,
+    segments,
+    space,
+    truncator,
+    tunables,
+    writer,
+  });
   const log = Object.assign(core, {
     ...methodsOf(writer, 'flush', 'sync'),
     ...methodsOf(reader, 'read', 'findTime'),
@@ -98,7 +144,7 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
 
   if (recovered.changed) onChange();
   producers.join(offsets);
-  appendTimes.fitTo(segments.summaries, context.clock.now());
+  appendTimes.fitTo(segments.summaries, clock.now());
   const upkeep = new Upkeep({ ...parts, checkpointer });
   return { log, upkeep, compaction, scrubber: new Scrubber({ ...parts, access }), producers, checkpointer, lifecycle };
 }
