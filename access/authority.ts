@@ -134,24 +134,17 @@ export class Authority {
   }
 
   async #verify(unverified: Unverified): Promise<Identity> {
-    const { iss, sub } = unverified.claims;
+    const { keyId, claims } = unverified;
+    const { iss, sub } = claims;
     if (iss === OWN_ISSUER) return this.#verifyOwn(unverified);
     if (iss !== undefined && iss === this.#oidc?.settings.issuer) return this.#verifyOidc(unverified);
     const account = typeof sub === 'string' ? /^system:serviceaccount:([^:]+):([^:]+)$/.exec(sub) : null;
     if (account && this.#kubernetes) {
-      const { issuer, getKey } = await this.#kubernetes.keysFor(unverified.keyId);
+      const { issuer, getKey } = await this.#kubernetes.keysFor(keyId);
       if (iss === issuer) {
         const expiresAt = await this.#verifyPublic(unverified, this.#ring.audience, getKey);
         const name = `serviceaccount:${account[1]}/${account[2]}`;
-        return {
-          name,
-          source: 'kubernetes',
-          issuer,
-          keyId: unverified.keyId,
-          expiresAt,
-          permits: [],
-          subjects: [name],
-        };
+        return { name, source: 'kubernetes', issuer, keyId, expiresAt, permits: [], subjects: [name] };
       }
     }
     const trusted = ['its own keys', this.#kubernetes && "the cluster's ServiceAccounts", this.#oidc && 'access.oidc'];
@@ -168,13 +161,8 @@ export class Authority {
     if (!key) throw unknownKey(keyId);
     const { audience } = this.#ring;
     const now = this.#options.clock.now();
-    const expiresAt = await verify(unverified, {
-      audience,
-      getKey: () => secretOf(key),
-      algorithms,
-      mustExpire: false,
-      now,
-    });
+    const getKey = (): Uint8Array => secretOf(key);
+    const expiresAt = await verify(unverified, { audience, getKey, algorithms, mustExpire: false, now });
     const said = readOwnClaims(claims);
     if (!said)
       throw unauthenticated('malformed', 'The token does not state its rights. Make one with "logtopic token create".');

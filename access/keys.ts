@@ -37,8 +37,8 @@ export function newKey(name: string): SigningKey {
 }
 
 /** The ring with exactly these keys, in this order. Those that it had are kept as they are. */
-export function withKeys(ring: KeyRing, names: readonly string[], make = newKey): KeyRing {
-  const keys = [...new Set(names)].map((name) => ring.keys.find((key) => key.name === name) ?? make(name));
+export function withKeys(ring: KeyRing, names: readonly string[]): KeyRing {
+  const keys = [...new Set(names)].map((name) => ring.keys.find((key) => key.name === name) ?? newKey(name));
   return { audience: ring.audience, keys };
 }
 

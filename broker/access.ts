@@ -1,8 +1,7 @@
 /** Keeps one broker's keys, grants, origins and certificate as its source has them. */
 import { isDeepStrictEqual } from 'node:util';
-import type { Authority } from '../access/authority.ts';
+import type { Authority, AuthorityOptions } from '../access/authority.ts';
 import type { KeyRing } from '../access/keys.ts';
-import type { Published } from '../access/provider.ts';
 import type { TokenSource } from '../client/transport/credentials.ts';
 import { createNodeTransport } from '../client/transport/node-transport.ts';
 import type { AccessPolicy } from '../crds/access.ts';
@@ -21,16 +20,12 @@ export interface AccessState {
   readonly certificate?: Certificate | undefined;
 }
 
-export interface AccessSource {
+export interface AccessSource extends Pick<AuthorityOptions, 'kubernetes' | 'earlierKubernetes'> {
   readonly current: AccessState;
   /** Calls back after `current` may have changed, until the result is called. */
   watch(changed: () => void): () => void;
   /** Looks for news now. It never rejects, and limits its own rate. */
   readonly refresh: () => Promise<void>;
-  /** Reads the cluster's issuer and keys. */
-  readonly kubernetes?: (() => Promise<Published>) | undefined;
-  /** What that gave before the broker restarted. */
-  readonly earlierKubernetes?: Published | undefined;
 }
 
 export interface BrokerAccess {
@@ -88,14 +83,8 @@ export async function startAccess(source: AccessSource, origins: OriginPolicy, l
     unwatch();
     authority?.stop();
   };
-  return {
-    authority,
-    tls,
-    peers: transportFor(authority && (() => authority.replicaToken())),
-    transportFor,
-    secured,
-    stop,
-  };
+  const peers = transportFor(authority && (() => authority.replicaToken()));
+  return { authority, tls, peers, transportFor, secured, stop };
 }
 
 async function startAuthority(

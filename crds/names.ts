@@ -1,4 +1,3 @@
-import { LogtopicError } from '../protocol/errors.ts';
 import { OFFSETS_TOPIC, partitionName } from './partition.ts';
 
 export const GROUP = 'logtopic.dev';
@@ -25,11 +24,6 @@ export function topicNameProblem(name: string): string | undefined {
   }
   if (/^[a-zA-Z0-9][a-zA-Z0-9._-]*$/.test(name)) return undefined;
   return `${JSON.stringify(name)} cannot name a topic. Start with a letter or digit, and go on with letters, digits, ".", "_" or "-".`;
-}
-
-export function checkTopicName(name: string): void {
-  const problem = topicNameProblem(name);
-  if (problem) throw new LogtopicError('INVALID_ARGUMENT', problem, { details: { topic: name } });
 }
 
 /** The name of a partition's LogPartition. Each set of a namespace has its own offsets partition. */

@@ -1,5 +1,4 @@
 import type { PartitionSpec } from './partition.ts';
-import { offsetsTopic } from './resolve.ts';
 import type { ResolvedTopic } from './resolve.ts';
 
 /** Where a broker's pod runs. */
@@ -139,9 +138,4 @@ export function partitionSpecs(topic: ResolvedTopic, options: SpecOptions): Part
     const replicas = [...kept, ...added.slice(0, Math.max(0, topic.replicas - kept.length))];
     return { topic: topic.name, topicId, partition, partitions, replicas, settings: topic.settings };
   });
-}
-
-/** The one partition of committed offsets, for a broker set that serves `topics`. */
-export function offsetsPartitionSpec(topics: readonly ResolvedTopic[], options: SpecOptions): PartitionSpec {
-  return partitionSpecs(offsetsTopic(topics), options)[0]!;
 }

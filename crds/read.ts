@@ -7,7 +7,7 @@ import { metadataProblem, quantityProblem } from './cluster-rules.ts';
 import { API_VERSION, GROUP } from './names.ts';
 import { resolveTopic } from './resolve.ts';
 import type { ResolvedTopic } from './resolve.ts';
-import { toJsonSchema } from './schema-parts.ts';
+import { isRecord, toJsonSchema } from './schema-parts.ts';
 import type { JsonSchema } from './schema-parts.ts';
 import { topicSpecSchema, topicStatusSchema } from './topic-schema.ts';
 
@@ -184,10 +184,6 @@ function checkForCluster({ metadata, spec, status }: Record<string, unknown>, fa
   checkFields(status, toJsonSchema(topicStatusSchema), ['status'], fail);
   const problem = metadataProblem(metadata) ?? quantityProblem(spec, DOCUMENT.properties!.spec!, ['spec']);
   if (problem) fail(problem.path, `Kubernetes would refuse ${problem.path.join('.')}: ${problem.why}.`);
-}
-
-function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 function checkFields(value: unknown, { properties, items }: JsonSchema, path: Path, fail: Fail): void {

@@ -12,24 +12,23 @@ export interface TopicAccess {
 
 const DEFAULT_LIFETIME = '90d';
 
-function invalid(field: string, problem: string): LogtopicError {
-  return new LogtopicError('INVALID_CONFIG', `spec.access.${field}: ${problem}`, {
-    details: { field: `access.${field}` },
-  });
+/** `details.field` is the path below `spec`, so that a reader of files can find the line. */
+export function invalid(field: string, problem: string): LogtopicError {
+  return new LogtopicError('INVALID_CONFIG', `spec.${field}: ${problem}`, { details: { field } });
 }
 
 /** What the schema cannot say, or says only in rules that a cluster runs. */
 export function checkAccess(access: AccessSpec = {}, hostedBy: string | undefined): void {
   const shared = Object.keys(access).find((field) => field !== 'grants');
   if (hostedBy !== undefined && shared !== undefined) {
-    throw invalid(shared, `this topic runs on the brokers of ${hostedBy}. Set it there instead.`);
+    throw invalid(`access.${shared}`, `this topic runs on the brokers of ${hostedBy}. Set it there instead.`);
   }
   for (const { serviceAccount, user, userGroup } of access.grants ?? []) {
     if ([serviceAccount, user, userGroup].filter((name) => name !== undefined).length === 1) continue;
-    throw invalid('grants', 'a grant names exactly one of serviceAccount, user and userGroup.');
+    throw invalid('access.grants', 'a grant names exactly one of serviceAccount, user and userGroup.');
   }
   const lifetimeMs = certificateLifetimeMs(access);
-  if (lifetimeMs < MINUTE || lifetimeMs > 365 * DAY) throw invalid('tls.lifetime', 'give from 1m to 365d.');
+  if (lifetimeMs < MINUTE || lifetimeMs > 365 * DAY) throw invalid('access.tls.lifetime', 'give from 1m to 365d.');
   quotasOf(access);
 }
 
@@ -43,9 +42,9 @@ function quotasOf({ quotas = [] }: AccessSpec): Quota[] {
       if (given === undefined) return undefined;
       if (parseSize(given) >= 1024) return parseSize(given);
     } catch (error) {
-      throw invalid('quotas', messageOf(error));
+      throw invalid('access.quotas', messageOf(error));
     }
-    throw invalid('quotas', `${given} is too small a rate. Give at least 1Ki.`);
+    throw invalid('access.quotas', `${given} is too small a rate. Give at least 1Ki.`);
   };
   return quotas.map(({ identity, writeRate, readRate, connections }) => ({
     identity,

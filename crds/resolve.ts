@@ -3,7 +3,7 @@ import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import { topicNameProblem } from './names.ts';
 import { OFFSETS_TOPIC } from './partition.ts';
 import type { PartitionSettings } from './partition.ts';
-import { checkAccess } from './resolve-access.ts';
+import { checkAccess, invalid } from './resolve-access.ts';
 import type { TopicSpec } from './topic-schema.ts';
 import { DAY, formatDuration, formatSize, GiB, HOUR, KiB, MiB, MINUTE, SECOND } from './units.ts';
 import { parseDuration, parseSize } from './units.ts';
@@ -34,11 +34,6 @@ export interface ResolvedTopic {
   readonly assumed: readonly string[];
   /** Stated values that have no effect, and why. */
   readonly notes: readonly string[];
-}
-
-/** `details.field` is the path below `spec`, so that a reader of files can find the line. */
-function invalid(field: string, problem: string): LogtopicError {
-  return new LogtopicError('INVALID_CONFIG', `spec.${field}: ${problem}`, { details: { field } });
 }
 
 function bounded<T extends Quantity>(parse: (value: T) => number, format: (value: number) => string) {

@@ -84,12 +84,13 @@ export function text(description: string): z.ZodString {
 
 export type FreeForm = Record<string, unknown>;
 
+export function isRecord(value: unknown): value is FreeForm {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
 export function freeForm(description: string): z.ZodType<FreeForm, FreeForm> {
-  const isMapping = (value: unknown): boolean => typeof value === 'object' && value !== null && !Array.isArray(value);
-  return z
-    .unknown()
-    .refine(isMapping, { error: 'expected a mapping' })
-    .meta({ description, type: 'object', 'x-kubernetes-preserve-unknown-fields': true }) as unknown as z.ZodType<
+  const meta = { description, type: 'object', 'x-kubernetes-preserve-unknown-fields': true };
+  return z.unknown().refine(isRecord, { error: 'expected a mapping' }).meta(meta) as unknown as z.ZodType<
     FreeForm,
     FreeForm
   >;

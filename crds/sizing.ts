@@ -28,8 +28,6 @@ export interface Sizing {
   readonly memoryBytes: number;
   readonly heapBytes: number;
   readonly cpuMillicores: number;
-  /** What the formula gives, whether or not explicit values override it. */
-  readonly needed: { readonly diskBytes: number; readonly memoryBytes: number };
   /** The working, a line for each sum. */
   readonly sums: readonly string[];
   readonly assumed: readonly string[];
@@ -92,6 +90,7 @@ export function sizeBrokerSet(
   const room = sum(topics, roomOf) + dataOf(offsets) + roomOf(offsets);
   const cache = sum(topics, cacheOf);
   const allowance = PROCESS_BYTES + Math.floor(sum(topics, heldOf) / REPLICAS_PER_STEP) * MEMORY_STEP;
+  // What the formula gives, whether or not explicit values override it.
   const needed = {
     diskBytes: roundUp((sum(topics, dataOf) + room) / DISK_FILL, GiB),
     memoryBytes: roundUp(allowance + cache, MEMORY_STEP),
@@ -144,7 +143,6 @@ export function sizeBrokerSet(
     memoryBytes,
     heapBytes: Math.min(allowance, memoryBytes) / 2,
     cpuMillicores: requests?.cpu === undefined ? millicores : millicoresOf(requests.cpu),
-    needed,
     sums,
     assumed: host.assumed,
     warnings,

@@ -4,6 +4,7 @@ import http from 'node:http';
 import https from 'node:https';
 import { isIPv6 } from 'node:net';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
+import { onAbort } from '../util/abort.ts';
 
 /** Enough for a burst of failovers, and few enough that their TLS handshakes do not become the delay. */
 const MAX_CONNECTIONS = 24;
@@ -69,8 +70,7 @@ export class KubeApi {
   async call<T>(method: Method, path: string, { body, timeoutMs = 15_000, signal }: CallOptions = {}): Promise<T> {
     const attempt = new AbortController();
     let timer: NodeJS.Timeout | undefined;
-    const abort = (): void => attempt.abort(signal?.reason);
-    signal?.addEventListener('abort', abort);
+    const forget = onAbort(signal, () => attempt.abort(signal?.reason));
     try {
       signal?.throwIfAborted();
       // Signing in may wait for a person, so the time starts after it.
@@ -85,20 +85,15 @@ export class KubeApi {
       throw this.#unreachable(attempt.signal.aborted ? attempt.signal.reason : error);
     } finally {
       clearTimeout(timer);
-      signal?.removeEventListener('abort', abort);
+      forget();
     }
   }
 
   /** The lines of an endless reply, on a connection of its own. */
   async *lines(path: string, signal: AbortSignal): AsyncGenerator<string, void> {
     try {
-      const response = await this.#send(
-        'GET',
-        path,
-        undefined,
-        { agent: false, ...(await this.access.credentials()) },
-        signal,
-      );
+      const credentials = await this.access.credentials();
+      const response = await this.#send('GET', path, undefined, { agent: false, ...credentials }, signal);
       let rest = '';
       for await (const chunk of response.setEncoding('utf8') as AsyncIterable<string>) {
         const lines = (rest + chunk).split('\n');

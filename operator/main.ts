@@ -5,7 +5,6 @@ import type { Server } from 'node:http';
 import { hostname } from 'node:os';
 import { KubeApi } from '../kube/api.ts';
 import { KubeClient } from '../kube/client.ts';
-import { isReady } from '../kube/fields.ts';
 import { signInByFileOrPod } from '../kube/kubeconfig/sign-in.ts';
 import { systemClock } from '../util/clock.ts';
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
@@ -15,7 +14,6 @@ import { OperatorMetrics } from './run/metrics.ts';
 import { WorkQueue } from './run/queue.ts';
 import { Reconciler } from './run/reconciler.ts';
 import type { ReconcilerOptions } from './run/reconciler.ts';
-import { ObjectWriter } from './run/writer.ts';
 import type { BrokerDefaults } from './snapshot.ts';
 
 /** A pass mostly waits, for the API or for a broker that is down. */
@@ -96,13 +94,8 @@ async function work(
       logger.warn({ kind, error: messageOf(error) }, 'cannot watch');
     },
   });
-  const reconciler = new Reconciler({
-    ...options,
-    kube,
-    operatorNamespace: options.lease?.namespace,
-    cluster,
-    writer: new ObjectWriter({ kube, cluster, metrics, logger, signal }),
-  });
+  const operatorNamespace = options.lease?.namespace;
+  const reconciler = new Reconciler({ ...options, kube, operatorNamespace, cluster, metrics, signal });
   const queue: WorkQueue = new WorkQueue({
     clock: systemClock,
     workers: WORKERS,
@@ -123,14 +116,7 @@ async function work(
   const listed = cluster.start();
   await listed;
   state.ready = true;
-  state.measure = () => {
-    const topics = cluster.all('LogTopic');
-    const ready = topics.filter(isReady);
-    metrics.topics.set({ ready: 'true' }, ready.length);
-    metrics.topics.set({ ready: 'false' }, topics.length - ready.length);
-    metrics.showUnavailable(topics);
-    metrics.queueDepth.set(queue.depth);
-  };
+  state.measure = () => metrics.show(cluster.all('LogTopic'), queue.depth);
   metrics.leader.set(1);
   logger.info({ namespaces: namespaces.length > 0 ? namespaces : 'all' }, 'reconciling');
   await stopped;

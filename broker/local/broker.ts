@@ -1,5 +1,5 @@
 import { runBroker } from '../assemble.ts';
-import type { Addresses, RunningBroker } from '../assemble.ts';
+import type { Addresses, RunningBroker, RunOptions } from '../assemble.ts';
 import type { KafkaAddress } from '../listeners/kafka/peer.ts';
 import { FileStore } from '../store/file.ts';
 import { createLogger } from '../system/node-system.ts';
@@ -12,17 +12,15 @@ import { createOnFirstUse } from './topics.ts';
 const HOST = '127.0.0.1';
 
 /** Plain data, since it is sent to child processes. */
-export interface BrokerConfig {
+export interface BrokerConfig extends Pick<
+  RunOptions,
+  'broker' | 'port' | 'metricsPort' | 'allowOrigins' | 'allowHosts'
+> {
   readonly root: string;
   readonly brokers: number;
-  readonly broker: number;
-  readonly port: number;
-  readonly metricsPort: number;
   readonly kafkaPort?: number | undefined;
-  readonly allowOrigins: readonly string[];
   /** By default 127.0.0.1. */
   readonly host?: string | undefined;
-  readonly allowHosts?: readonly string[] | undefined;
   readonly access?: LocalAccess | undefined;
   readonly createsTopics: boolean;
   readonly log: Pick<LoggerOptions, 'level' | 'defaultLevel'>;
@@ -33,7 +31,7 @@ export async function runLocalBroker(
   config: BrokerConfig,
   meet: (own: Addresses) => Promise<Addresses[]>,
 ): Promise<RunningBroker> {
-  const { root, brokers, broker, port, metricsPort, kafkaPort, allowOrigins, allowHosts, host = HOST } = config;
+  const { root, brokers, broker, kafkaPort, allowHosts, host = HOST } = config;
   const logger = createLogger({ ...config.log, fields: { broker } });
   const directory = brokerDirectory(root, brokers, broker);
   const store = await FileStore.open(storeDirectory(root));
@@ -42,15 +40,11 @@ export async function runLocalBroker(
   const kafkaHost = ['0.0.0.0', '::'].includes(host) ? (allowHosts?.at(-1) ?? HOST) : host;
   const address = (peer: number): KafkaAddress => ({ host: kafkaHost, port: peers[peer]!.kafkaPort! });
   return runBroker({
+    ...config,
     store,
-    broker,
     directory,
     volumeId: await prepareBroker(directory, brokers),
     host,
-    port,
-    metricsPort,
-    allowOrigins,
-    allowHosts,
     access: await localAccess(root, config.access ?? {}, logger),
     logger,
     brokerUrl: (peer) => peers[peer]!.url,

@@ -15,10 +15,7 @@ import type { Found } from './topics.ts';
 /** Broker i listens this far above broker i - 1. */
 export const PORT_STEP = 10;
 
-export interface LocalSetOptions extends Pick<
-  BrokerConfig,
-  'brokers' | 'port' | 'metricsPort' | 'kafkaPort' | 'allowOrigins' | 'log' | 'host' | 'allowHosts' | 'access'
-> {
+export interface LocalSetOptions extends Omit<BrokerConfig, 'root' | 'broker' | 'createsTopics'> {
   readonly dataDir: string;
   /** Absent: topics are made on first use. */
   readonly topics: readonly ResolvedTopic[] | undefined;
@@ -66,23 +63,11 @@ async function findLogs(root: string, brokers: number): Promise<Found[]> {
   return found;
 }
 
-function configOf(options: LocalSetOptions, root: string, broker: number): BrokerConfig {
-  const { brokers, allowOrigins, log, host, allowHosts, access } = options;
+function configOf({ dataDir, topics, events, ...shared }: LocalSetOptions, root: string, broker: number): BrokerConfig {
   const shifted = (port: number): number => (port === 0 ? 0 : port + PORT_STEP * broker);
-  const kafkaPort = options.kafkaPort && shifted(options.kafkaPort);
-  const ports = { port: shifted(options.port), metricsPort: shifted(options.metricsPort), kafkaPort };
-  return {
-    root,
-    brokers,
-    broker,
-    ...ports,
-    allowOrigins,
-    log,
-    host,
-    allowHosts,
-    access,
-    createsTopics: options.topics === undefined,
-  };
+  const kafkaPort = shared.kafkaPort && shifted(shared.kafkaPort);
+  const ports = { port: shifted(shared.port), metricsPort: shifted(shared.metricsPort), kafkaPort };
+  return { ...shared, ...ports, root, broker, createsTopics: topics === undefined };
 }
 
 async function runHere(config: BrokerConfig, events: BrokerEvents): Promise<LocalBrokers> {

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { totalmem } from 'node:os';
-import { checkTopicName, topicNameProblem } from '../../crds/names.ts';
-import { offsetsPartitionSpec, partitionSpecs } from '../../crds/placement.ts';
-import { capReplicas, resolveTopic } from '../../crds/resolve.ts';
+import { topicNameProblem } from '../../crds/names.ts';
+import { partitionSpecs } from '../../crds/placement.ts';
+import { capReplicas, offsetsTopic, resolveTopic } from '../../crds/resolve.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
@@ -62,13 +62,13 @@ export function planTopics(input: PlanInput): Plan {
     else if (declared) notes.push(`${name}: is in no -f file. It is still served, with the settings that it last had.`);
   }
 
-  const options = (name: string): { brokers: number; topicId: string; existing: PartitionSpec[] } => {
-    const existing = known.get(name) ?? [];
-    return { brokers, topicId: existing[0]?.topicId ?? newId(), existing };
+  const specsOf = (topic: ResolvedTopic): PartitionSpec[] => {
+    const existing = known.get(topic.name) ?? [];
+    return partitionSpecs(topic, { brokers, topicId: existing[0]?.topicId ?? newId(), existing });
   };
   const served = declared ? topics : [...topics, localTopic(resolveTopic('first-use'), brokers)];
-  const specs = topics.flatMap((topic) => partitionSpecs(topic, options(topic.name)));
-  return { specs: [offsetsPartitionSpec(served, options(OFFSETS_TOPIC)), ...specs], notes };
+  const specs = topics.flatMap(specsOf);
+  return { specs: [...specsOf(offsetsTopic(served)), ...specs], notes };
 }
 
 /** By topic: what the store has, and stand-ins that say where the rest lies on disk. */
@@ -136,7 +136,8 @@ export async function applyTopics(store: WritableStore, input: Omit<PlanInput, '
 
 /** Brokers may race to make a topic: it has one partition, and the first to store it wins. */
 export async function createOnFirstUse(store: WritableStore, brokers: number, name: string): Promise<void> {
-  checkTopicName(name);
+  const problem = topicNameProblem(name);
+  if (problem) throw new LogtopicError('INVALID_ARGUMENT', problem, { details: { topic: name } });
   const [spec] = partitionSpecs(localTopic(resolveTopic(name), brokers), { brokers, topicId: randomUUID() });
   await store.create(spec!);
 }

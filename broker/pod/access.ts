@@ -30,10 +30,10 @@ export interface ClusterAccessOptions {
   readonly signal: AbortSignal;
 }
 
-interface Cached {
-  readonly published: PublishedAccess | undefined;
-  readonly ring: KeyRing | undefined;
-  readonly certificate: Certificate | undefined;
+interface Known {
+  published?: PublishedAccess;
+  ring?: KeyRing;
+  certificate?: Certificate;
 }
 
 const TIMEOUT_MS = 4_000;
@@ -55,13 +55,12 @@ export async function clusterAccess(options: ClusterAccessOptions): Promise<Acce
 
 class ClusterAccess implements AccessSource {
   readonly #options: ClusterAccessOptions;
-  #published: PublishedAccess | undefined;
-  #ring: KeyRing | undefined;
-  #certificate: Certificate | undefined;
+  /** Whether all of it has come from the API since this process started. */
+  fresh = false;
+  #known: Known;
   /** What the ConfigMap said when each Secret was last read. */
   readonly #read: { keyIds?: readonly string[]; tls?: PublishedAccess['tls'] } = {};
   #listener = (): void => {};
-  #fresh = false;
   #catchingUp = false;
   #refreshing = Promise.resolve();
   #refreshedAt = -Infinity;
@@ -69,8 +68,7 @@ class ClusterAccess implements AccessSource {
   constructor(options: ClusterAccessOptions) {
     const { kube, set, logger, signal } = options;
     this.#options = options;
-    const cached = options.restartCache.get('broker', 'access') as Cached | undefined;
-    [this.#published, this.#ring, this.#certificate] = [cached?.published, cached?.ring, cached?.certificate];
+    this.#known = (options.restartCache.get('broker', 'access') as Known | undefined) ?? {};
     // One that is deleted changes nothing: the operator makes it again.
     void kube.watch('ConfigMap', {
       ...ofSet(set),
@@ -84,17 +82,13 @@ class ClusterAccess implements AccessSource {
   }
 
   get complete(): boolean {
-    return this.#published !== undefined && this.#ring !== undefined && (!this.#published.tls || !!this.#certificate);
-  }
-
-  /** Whether all of it has come from the API since this process started. */
-  get fresh(): boolean {
-    return this.#fresh;
+    const { published, ring, certificate } = this.#known;
+    return published !== undefined && ring !== undefined && (!published.tls || !!certificate);
   }
 
   get current(): AccessState {
-    const { keyIds, tls, ...policy } = this.#published!;
-    return { policy, ring: this.#ring, certificate: tls && this.#certificate };
+    const { keyIds, tls, ...policy } = this.#known.published!;
+    return { policy, ring: this.#known.ring, certificate: tls && this.#known.certificate };
   }
 
   watch(changed: () => void): () => void {
@@ -124,15 +118,14 @@ class ClusterAccess implements AccessSource {
     return this.#options.restartCache.get('broker', 'issuer') as Published | undefined;
   }
 
-  #changed(): void {
-    const cached: Cached = { published: this.#published, ring: this.#ring, certificate: this.#certificate };
-    this.#options.restartCache.set('broker', 'access', cached);
+  #learn(news: Known): void {
+    this.#known = { ...this.#known, ...news };
+    this.#options.restartCache.set('broker', 'access', this.#known);
     this.#listener();
   }
 
   #heard({ data }: Objects['ConfigMap']): void {
-    this.#published = JSON.parse(data?.[ACCESS_ENTRY] ?? '') as PublishedAccess;
-    this.#changed();
+    this.#learn({ published: JSON.parse(data?.[ACCESS_ENTRY] ?? '') as PublishedAccess });
     void this.#catchUp();
   }
 
@@ -141,18 +134,17 @@ class ClusterAccess implements AccessSource {
     if (this.#catchingUp) return;
     this.#catchingUp = true;
     for (let failures = 0; !signal.aborted;) {
-      const { keyIds, tls } = this.#published!;
+      const { keyIds, tls } = this.#known.published!;
       try {
         if (!isDeepStrictEqual(keyIds, this.#read.keyIds)) {
           await this.#readKeys();
           this.#read.keyIds = keyIds;
         } else if (tls && !isDeepStrictEqual(tls, this.#read.tls)) {
           const { 'tls.crt': cert = '', 'tls.key': key = '', 'ca.crt': ca } = await this.#secret(tls.secret);
-          this.#certificate = { cert, key, ca: ca || undefined };
           this.#read.tls = tls;
-          this.#changed();
+          this.#learn({ certificate: { cert, key, ca: ca || undefined } });
         } else {
-          this.#fresh = true;
+          this.fresh = true;
           break;
         }
       } catch (error) {
@@ -167,8 +159,7 @@ class ClusterAccess implements AccessSource {
   #readKeys(): Promise<void> {
     const name = keysSecretName(this.#options.set);
     const read = this.#refreshing.then(async () => {
-      this.#ring = parseKeyRing((await this.#secret(name))[KEYS_ENTRY] ?? '', `Secret ${name}`);
-      this.#changed();
+      this.#learn({ ring: parseKeyRing((await this.#secret(name))[KEYS_ENTRY] ?? '', `Secret ${name}`) });
     });
     this.#refreshing = read.catch(() => {});
     return read;

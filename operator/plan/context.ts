@@ -3,7 +3,7 @@ import type { ResolvedTopic } from '../../crds/resolve.ts';
 import type { LogPartition, LogTopic } from '../../kube/kinds.ts';
 import type { Snapshot } from '../snapshot.ts';
 import type { Brokers } from './brokers.ts';
-import type { Note } from './steps.ts';
+import type { Note, SetIdentity } from './steps.ts';
 
 export interface HostedTopic {
   readonly object: LogTopic;
@@ -26,17 +26,26 @@ export interface Hosting {
   /** Those for whose sake the set's objects stay. */
   readonly owners: readonly LogTopic[];
   readonly guests: readonly ResolvedTopic[];
+  readonly identity: SetIdentity;
+  /** The UIDs of the owners and of the StatefulSet. */
+  readonly living: ReadonlySet<string>;
 }
 
-export interface SetContext {
-  readonly snapshot: Snapshot;
+/** What can be said of any set, even one that has no host. */
+export interface SetState {
   readonly brokers: Brokers;
   readonly hosting: Hosting;
-  readonly host: ResolvedTopic;
   /** As they are now, by topic. */
   readonly partitions: ReadonlyMap<string, readonly LogPartition[]>;
   /** How many brokers run after this pass. */
   readonly replicas: number;
+  /** Whether any replica has yet to move. */
+  readonly moving: boolean;
+}
+
+export interface SetContext extends SetState {
+  readonly snapshot: Snapshot;
+  readonly host: ResolvedTopic;
   /** What each volume is to have. */
   readonly diskBytes: number;
 }

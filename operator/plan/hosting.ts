@@ -8,6 +8,7 @@ import { HOST, PAUSED } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
 import type { HostedTopic, Hosting } from './context.ts';
 import { limitGuests } from './partitions/guest-limit.ts';
+import { referenceTo } from './steps.ts';
 import { POD_SPEC_FIELDS } from './workload/pod-template.ts';
 
 function resolve(name: string, spec: TopicSpec): ResolvedTopic {
@@ -23,10 +24,8 @@ function judge(object: LogTopic): Pick<HostedTopic, 'topic' | 'held'> {
   try {
     const topic = resolve(object.metadata.name, object.spec);
     if (annotationOf(object, PAUSED) !== 'true') return { topic, held: undefined };
-    return {
-      topic,
-      held: { reason: 'Paused', message: `Nothing is changed until the annotation ${PAUSED} is removed.` },
-    };
+    const message = `Nothing is changed until the annotation ${PAUSED} is removed.`;
+    return { topic, held: { reason: 'Paused', message } };
   } catch (error) {
     return { topic: undefined, held: { reason: 'InvalidSpec', message: messageOf(error) } };
   }
@@ -41,7 +40,8 @@ function rememberedHost({ objects, set }: Pick<Snapshot, 'objects' | 'set'>): Re
   }
 }
 
-export function hostingOf(snapshot: Pick<Snapshot, 'objects' | 'set' | 'hostsHost'>): Hosting {
+export function hostingOf(snapshot: Pick<Snapshot, 'objects' | 'namespace' | 'set' | 'hostsHost'>): Hosting {
+  const { namespace, set } = snapshot;
   const objects = [...snapshot.objects.LogTopic.values()]
     .filter((object) => !isTerminating(object))
     .sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));
@@ -86,11 +86,14 @@ export function hostingOf(snapshot: Pick<Snapshot, 'objects' | 'set' | 'hostsHos
   const admitted = objects.filter((object) => object.spec.hostedBy !== undefined).map(admit);
   const guests = limitGuests(host, admitted, [...snapshot.objects.LogPartition.values()]);
   const logTopics = hostTopic ? [hostTopic, ...guests] : guests;
+  const owners = logTopics.filter(({ owner }) => owner).map(({ object }) => object);
   return {
     logTopics,
-    owners: logTopics.filter(({ owner }) => owner).map(({ object }) => object),
+    owners,
     host,
     hostObject,
     guests: guests.flatMap(({ topic, sizedAs }) => sizedAs ?? topic ?? []),
+    identity: { namespace, set, owners: owners.map((one) => referenceTo('LogTopic', one)) },
+    living: new Set([...owners, snapshot.objects.StatefulSet.get(set)].flatMap((one) => one?.metadata?.uid ?? [])),
   };
 }

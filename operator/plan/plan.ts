@@ -7,26 +7,19 @@ import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { brokerCount, sizeBrokerSet } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import { annotationOf, nameOf } from '../../kube/fields.ts';
-import type { LogPartition, LogTopic } from '../../kube/kinds.ts';
+import type { LogTopic } from '../../kube/kinds.ts';
 import { groupBy, range } from '../../util/collections.ts';
 import { brokerOf, PAUSED } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
 import type { AccessPlan } from './access/access.ts';
-import type { Hosting } from './context.ts';
+import type { SetState } from './context.ts';
 import { awaitedAnswers, brokersToAsk } from './partitions/adoption.ts';
 import { Brokers } from './brokers.ts';
 import { planOwnership } from './volumes/claims.ts';
 import { planGrowth } from './volumes/growth.ts';
 import type { GrowthPlan } from './volumes/growth.ts';
 import { inventoryOf } from './volumes/inventory.ts';
-import {
-  buildDisruptionBudget,
-  buildRole,
-  buildRoleBinding,
-  buildServiceAccount,
-  buildServices,
-} from './workload/manifests.ts';
-import type { SetIdentity } from './workload/manifests.ts';
+import { buildDisruptionBudget, buildRole, buildRoleBinding, buildServices } from './workload/manifests.ts';
 import { hostingOf } from './hosting.ts';
 import { isCopying, MAX_COPYING, stayingBrokers } from './partitions/moves.ts';
 import { isGivenUp, noteOutages, outagesOf } from './outages.ts';
@@ -36,20 +29,14 @@ import type { PartitionContext, TopicPlan } from './partitions/partitions.ts';
 import { planReplacement } from './volumes/replace.ts';
 import { planRetained, retainedOf } from './volumes/retained.ts';
 import { planStatefulSet } from './workload/stateful-set.ts';
-import { ensure, isAbandoned, referenceTo } from './steps.ts';
+import { ensure, headOf, isAbandoned, referenceTo } from './steps.ts';
 import type { Note, Step } from './steps.ts';
 
-export interface Plan {
+export interface Plan extends SetState {
   /** In order. The steps of one stage may run together, and a stage starts only if all before it succeeded. */
   readonly stages: readonly (readonly Step[])[];
-  readonly hosting: Hosting;
-  readonly brokers: Brokers;
-  /** As they are now, by topic. */
-  readonly partitions: ReadonlyMap<string, LogPartition[]>;
   /** By topic, for those that are not held. */
   readonly topics: ReadonlyMap<string, TopicPlan>;
-  /** How many brokers run after this pass. */
-  readonly replicas: number;
   readonly sizing?: Sizing;
   readonly growth?: GrowthPlan;
   readonly outages: readonly Outage[];
@@ -70,7 +57,7 @@ const REMOVING: Note = {
 export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
   const { set, objects } = snapshot;
   const hosting = hostingOf(snapshot);
-  const { host, hostObject, owners } = hosting;
+  const { host, hostObject, owners, living } = hosting;
   const live = objects.StatefulSet.get(set);
   const idle: Plan = {
     stages: [],
@@ -80,6 +67,7 @@ export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
     topics: new Map(),
     outages: [],
     replicas: live?.spec?.replicas ?? 0,
+    moving: false,
     access,
   };
   if (!host || owners.length === 0) return idle;
@@ -88,35 +76,24 @@ export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
     return { ...idle, note: { reason: 'Paused', message } };
   }
 
-  const living = new Set(owners.map(({ metadata }) => metadata.uid));
   if (live?.metadata?.finalizers?.includes('orphan')) {
-    return {
-      ...idle,
-      note: { reason: 'Updating', message: 'The StatefulSet is being made again. Its pods keep running.' },
-    };
+    const message = 'The StatefulSet is being made again. Its pods keep running.';
+    return { ...idle, note: { reason: 'Updating', message } };
   }
   // Taking these back would race with the garbage collector, which may already have taken the claims.
   if (live && isAbandoned(live, living)) return { ...idle, note: REMOVING };
-  if (live?.metadata?.uid) living.add(live.metadata.uid);
   if ([...objects.LogPartition.values()].some((one) => isAbandoned(one, living))) return { ...idle, note: REMOVING };
-  return planLiving(snapshot, idle, { host, living });
+  return planLiving(snapshot, idle, host);
 }
 
-interface Served {
-  readonly host: ResolvedTopic;
-  /** The UIDs of the set's topics and of the StatefulSet. */
-  readonly living: ReadonlySet<string>;
-}
-
-function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
-  const { namespace, set, objects } = snapshot;
+function planLiving(snapshot: Snapshot, base: Plan, host: ResolvedTopic): Plan {
+  const { set, objects } = snapshot;
   const { hosting, brokers } = base;
-  const { host, living } = served;
-  const identity: SetIdentity = { namespace, set, owners: hosting.owners.map((one) => referenceTo('LogTopic', one)) };
+  const { identity } = hosting;
   const count = brokerCount([host, ...hosting.guests]);
-  const { topics, departures } = planPartitions(snapshot, base, served, count);
+  const { topics, departures } = planPartitions(snapshot, base, host, count);
   const plans = [...topics.values()];
-  const retained = planRetained(snapshot, { ...base, topics }, { identity, host });
+  const retained = planRetained(snapshot, { ...base, topics }, host);
 
   // No pod goes while any LogPartition names it, or while its volume has yet to be asked.
   const specs = [...[...objects.LogPartition.values()].map(({ spec }) => spec), ...plans.flatMap((plan) => plan.specs)];
@@ -129,13 +106,11 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
 
   const held = new Map([...topics].map(([name, plan]) => [name, mostReplicas(plan.specs)]));
   const sizing = sizeBrokerSet(host, hosting.guests, held);
-  const claims = { ...base, snapshot, host, living, replicas, diskBytes: sizing.diskBytes };
-  const growth = planGrowth(claims);
-  const moving = plans.some((plan) => plan.moving > 0);
-  const { diskBytes } = growth;
-  const facts = { ...claims, diskBytes, moving };
-  const statefulSet = planStatefulSet({ ...facts, identity, sizing: { ...sizing, diskBytes } });
-  const replacement = planReplacement({ ...facts, claimTemplateInForce: statefulSet.claimTemplateInForce });
+  const state = { ...base, topics, replicas, moving: plans.some((plan) => plan.moving > 0) };
+  const growth = planGrowth({ ...state, snapshot, host, diskBytes: sizing.diskBytes });
+  const context = { ...state, snapshot, host, diskBytes: growth.diskBytes };
+  const statefulSet = planStatefulSet(context, sizing);
+  const replacement = planReplacement({ ...context, claimTemplateInForce: statefulSet.claimTemplateInForce });
   // A deleted topic's names may by now be those of another set's partitions.
   const written = specs.filter((spec) => spec.replicas.some(({ state }) => state !== 'delete'));
   const names = [...new Set(written.map(({ topic, partition }) => partitionObjectName(set, topic, partition)))];
@@ -144,14 +119,14 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
 
   const stages = [
     // Before a topic that is to be kept can write to a volume that would be deleted.
-    planOwnership(claims),
+    planOwnership(context),
     retained.first,
     // These show whether the name is free, before anything is granted or started under it.
     [
       ...buildServices(identity, host.spec.brokers?.kafka, base.access?.tls).flatMap((service) =>
         ensure('Service', objects.Service, service),
       ),
-      ...ensure('ServiceAccount', objects.ServiceAccount, buildServiceAccount(identity)),
+      ...ensure('ServiceAccount', objects.ServiceAccount, headOf('ServiceAccount', identity)),
       ...ensure('Role', objects.Role, role),
     ],
     [
@@ -173,14 +148,14 @@ function planLiving(snapshot: Snapshot, base: Plan, served: Served): Plan {
     replacement.afterwards ?? [],
   ].filter((stage) => stage.length > 0);
   const { note, upgrading } = statefulSet;
-  const outages = outagesOf(facts, count);
-  return { ...base, stages, topics, replicas, sizing, growth, outages, replacement: replacement.note, note, upgrading };
+  const outages = outagesOf(context, count);
+  return { ...state, stages, sizing, growth, outages, replacement: replacement.note, note, upgrading };
 }
 
 function planPartitions(
   snapshot: Snapshot,
   { hosting, brokers, partitions }: Plan,
-  { host, living }: Served,
+  host: ResolvedTopic,
   count: number,
 ): { topics: Map<string, TopicPlan>; departures: Step[] } {
   const claimed = [...snapshot.objects.PersistentVolumeClaim.keys()].map(brokerOf);
@@ -198,7 +173,7 @@ function planPartitions(
     count,
     down,
     mayMove: range(count).every((broker) => !brokers.absence(broker) || isGivenUp(snapshot, brokers, broker)),
-    awaited: (topic) => awaitedAnswers(snapshot, brokers, living, (broker) => lacks(broker, topic)),
+    awaited: (topic) => awaitedAnswers(snapshot, brokers, hosting.living, (broker) => lacks(broker, topic)),
     copySlots: { free: MAX_COPYING - copying.length },
   };
   // With the StatefulSet as a second owner, a guest's partitions outlive it, to carry out its `onDelete`.

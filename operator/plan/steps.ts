@@ -4,6 +4,7 @@ import { quantityValue } from '../../crds/units.ts';
 import { annotationOf, isTerminating, nameOf } from '../../kube/fields.ts';
 import { KINDS } from '../../kube/kinds.ts';
 import type { AnyObject, Claim } from '../../kube/kinds.ts';
+import { brokersName } from '../names.ts';
 import type { SetKind } from '../snapshot.ts';
 
 /** One write. Each carries the version or the UID that it was planned from, so a stale plan does no harm. */
@@ -15,13 +16,27 @@ export interface Step {
   /** The whole object, the merge patch, or the preconditions of a deletion. */
   readonly body: object;
   /** Recorded as an Event on that topic, once the write has succeeded. */
-  readonly event?: { readonly topic: string; readonly reason: string; readonly message: string };
+  readonly event?: Note & { readonly topic: string };
 }
 
 /** What the operator is doing, or waiting for. */
 export interface Note {
   readonly reason: string;
   readonly message: string;
+}
+
+/** The next writes of a task that takes several passes. */
+export interface Progress {
+  readonly steps: Step[];
+  /** Absent once there is nothing left to do. */
+  readonly note: Note | undefined;
+}
+
+export interface SetIdentity {
+  readonly namespace: string;
+  readonly set: string;
+  /** Every topic that the set serves. Kubernetes removes its objects once the last of them is gone. */
+  readonly owners: V1OwnerReference[];
 }
 
 export function setLabels(set: string): Record<string, string> {
@@ -31,6 +46,15 @@ export function setLabels(set: string): Record<string, string> {
     'app.kubernetes.io/managed-by': 'logtopic',
     [SET_LABEL]: set,
   };
+}
+
+export function headOf(
+  kind: Step['kind'],
+  { namespace, set, owners }: SetIdentity,
+  name = brokersName(set),
+): AnyObject {
+  const metadata = { name, namespace, labels: setLabels(set), ownerReferences: owners };
+  return { apiVersion: KINDS[kind].apiVersion, kind, metadata };
 }
 
 export function referenceTo(kind: SetKind, owner: AnyObject): V1OwnerReference {

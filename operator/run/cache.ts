@@ -14,12 +14,12 @@ function idOf({ metadata }: AnyObject): string {
 /** What one watch has seen, and what we have written since, grouped by the broker set that it concerns. */
 export class Cache<T extends AnyObject> {
   readonly #keyOf: (object: T) => string;
-  readonly #touched: (key: string, object: T) => void;
+  readonly #touched: (key: string) => void;
   readonly #byId = new Map<string, T>();
   readonly #byKey = new Map<string, Map<string, T>>();
   #watchedUpTo = 0n;
 
-  constructor(keyOf: (object: T) => string, touched: (key: string, object: T) => void) {
+  constructor(keyOf: (object: T) => string, touched: (key: string) => void) {
     this.#keyOf = keyOf;
     this.#touched = touched;
   }
@@ -68,7 +68,7 @@ export class Cache<T extends AnyObject> {
     if (known && this.#keyOf(known) !== key) this.#drop(known);
     this.#byId.set(idOf(object), object);
     this.#byKey.set(key, (this.#byKey.get(key) ?? new Map<string, T>()).set(object.metadata?.name ?? '', object));
-    this.#touched(key, object);
+    this.#touched(key);
   }
 
   #drop(object: T): void {
@@ -77,6 +77,6 @@ export class Cache<T extends AnyObject> {
     this.#byId.delete(idOf(object));
     group?.delete(object.metadata?.name ?? '');
     if (group?.size === 0) this.#byKey.delete(key);
-    this.#touched(key, object);
+    this.#touched(key);
   }
 }

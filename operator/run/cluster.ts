@@ -104,24 +104,20 @@ export class ClusterView {
       (key) => key !== '' && touched(key),
     );
     this.#caches.set(`${kind}/${namespace}`, cache);
+    const trimmed = (object: AnyObject): AnyObject => trim(kind, object);
     return new Promise((resolve) => {
-      void kube
-        .in(namespace)
-        .watch(kind, {
-          signal,
-          labelSelector: isOurs ? SET_LABEL : undefined,
-          listed(objects, version) {
-            cache.listed(
-              objects.map((object) => trim(kind, object)),
-              version,
-            );
-            resolve();
-          },
-          changed: (object) => cache.changed(trim(kind, object)),
-          removed: (object) => cache.removed(object),
-          failed: (error) => failed(kind, error),
-        })
-        .then(resolve);
+      const watching = kube.in(namespace).watch(kind, {
+        signal,
+        labelSelector: isOurs ? SET_LABEL : undefined,
+        listed(objects, version) {
+          cache.listed(objects.map(trimmed), version);
+          resolve();
+        },
+        changed: (object) => cache.changed(trimmed(object)),
+        removed: (object) => cache.removed(object),
+        failed: (error) => failed(kind, error),
+      });
+      void watching.then(resolve);
     });
   }
 }

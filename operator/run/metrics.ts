@@ -1,4 +1,5 @@
 import { collectDefaultMetrics, Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { conditionOf, isReady } from '../../kube/fields.ts';
 import type { LogTopic } from '../../kube/kinds.ts';
 
 /** The default metrics whose names end in `_total` without being counters, which Prometheus' linter refuses. */
@@ -9,8 +10,8 @@ export class OperatorMetrics {
   readonly #registers = [this.registry];
 
   readonly leader = this.#gauge('leader', 'Whether this process holds the lease, and so does the work.');
-  readonly queueDepth = this.#gauge('queue_depth', 'Broker sets that wait to be reconciled.');
-  readonly topics = this.#gauge('topics', 'LogTopics, by their Ready condition.', ['ready']);
+  readonly #queueDepth = this.#gauge('queue_depth', 'Broker sets that wait to be reconciled.');
+  readonly #topics = this.#gauge('topics', 'LogTopics, by their Ready condition.', ['ready']);
   readonly reconciles = this.#counter('reconciles_total', 'Passes over a broker set.', ['result']);
   readonly writes = this.#counter('writes_total', 'Writes sent to the Kubernetes API, other than the lease.', ['kind']);
   readonly watchErrors = this.#counter('watch_errors_total', 'Lists and watches that failed.', ['kind']);
@@ -34,13 +35,15 @@ export class OperatorMetrics {
     for (const result of ['success', 'error']) this.reconciles.inc({ result }, 0);
   }
 
-  /** Brokers that are all down cannot say so themselves. */
-  showUnavailable(topics: readonly LogTopic[]): void {
+  show(topics: readonly LogTopic[], queueDepth: number): void {
+    const ready = topics.filter(isReady).length;
+    this.#topics.set({ ready: 'true' }, ready);
+    this.#topics.set({ ready: 'false' }, topics.length - ready);
+    this.#queueDepth.set(queueDepth);
+    // Brokers that are all down cannot say so themselves.
     this.#unavailable.reset();
     for (const { metadata, status } of topics) {
-      const down = status?.conditions?.some(
-        ({ type, reason }) => type === 'Ready' && ['Unavailable', 'DiskFull'].includes(reason),
-      );
+      const down = ['Unavailable', 'DiskFull'].includes(conditionOf(status, 'Ready')?.reason ?? '');
       const labels = { topic_namespace: metadata.namespace, broker_set: status?.brokerSet ?? '', topic: metadata.name };
       this.#unavailable.set(labels, down ? 1 : 0);
     }

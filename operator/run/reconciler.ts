@@ -13,12 +13,11 @@ import { isRunning } from '../plan/brokers.ts';
 import { planSet } from '../plan/plan.ts';
 import { isWarning, newsOf } from '../plan/status/state.ts';
 import { mayBeHandOver, statusOf } from '../plan/status/status.ts';
-import type { ClusterView } from './cluster.ts';
 import { refreshIfReplacing } from './fresh.ts';
 import { probe } from './probe.ts';
 import { WriteRates } from './write-rates.ts';
-import { inParallel } from './writer.ts';
-import type { Logger, ObjectWriter } from './writer.ts';
+import { inParallel, ObjectWriter } from './writer.ts';
+import type { ObjectWriterOptions } from './writer.ts';
 
 /** Brokers send no events, so a set that is changing is asked this often. */
 const BUSY_POLL_MS = 1_000;
@@ -29,12 +28,8 @@ const HAND_OVER_MS = 5_000;
 /** Brokers mark the status as stale once a pass is this late. A set that keeps failing is tried once a minute. */
 const OVERDUE_MS = 55_000;
 
-export interface ReconcilerOptions extends BrokerDefaults {
-  readonly kube: KubeClient;
+export interface ReconcilerOptions extends BrokerDefaults, ObjectWriterOptions {
   readonly operatorNamespace: string | undefined;
-  readonly cluster: ClusterView;
-  readonly writer: ObjectWriter;
-  readonly logger: Logger;
   readonly maxConcurrentUpgrades: number;
   readonly resyncMs: number;
 }
@@ -49,6 +44,7 @@ interface Memory {
 /** One pass over one broker set: observe, plan, apply, report. */
 export class Reconciler {
   readonly #options: ReconcilerOptions;
+  readonly #writer: ObjectWriter;
   /** Losing this costs a few figures of the status, and no decision. */
   readonly #memory = new Map<string, Memory>();
   /** Sets that are starting an upgrade in a pass that has yet to write so. */
@@ -56,11 +52,12 @@ export class Reconciler {
 
   constructor(options: ReconcilerOptions) {
     this.#options = options;
+    this.#writer = new ObjectWriter(options);
   }
 
   /** Resolves to how soon the set should be looked at again. Rejects if a write failed, once the status says so. */
   async reconcile(key: string): Promise<number | undefined> {
-    const { cluster, writer, logger, resyncMs } = this.#options;
+    const { cluster, logger, resyncMs } = this.#options;
     const [namespace = '', set = ''] = key.split('/');
     const kube = this.#options.kube.in(namespace);
     const cached = { objects: cluster.objectsOf(namespace, set), nodes: cluster.clusterWide('Node') };
@@ -80,7 +77,7 @@ export class Reconciler {
     const snapshot = { ...this.#observe(namespace, set, before), nodes, ...answers, writeRates };
     const plan = planSet(snapshot, access);
     if (plan.upgrading) this.#upgrading.add(key);
-    const outcome = await writer.apply(snapshot, plan.stages).finally(() => this.#upgrading.delete(key));
+    const outcome = await this.#writer.apply(snapshot, plan.stages).finally(() => this.#upgrading.delete(key));
 
     const failure = typeof outcome === 'object' ? outcome : undefined;
     const reports = plan.hosting.logTopics.map((hosted) => {
@@ -135,10 +132,9 @@ export class Reconciler {
 
   /** Resolves to whether the topic is still changing. */
   async #report(object: LogTopic, status: TopicStatus): Promise<boolean> {
-    const { writer } = this.#options;
-    if (!isDeepStrictEqual(status, object.status) && (await writer.report(object, status))) {
+    if (!isDeepStrictEqual(status, object.status) && (await this.#writer.report(object, status))) {
       for (const condition of newsOf(object.status, status))
-        await writer.event(object, isWarning(condition) ? 'Warning' : 'Normal', condition);
+        await this.#writer.event(object, isWarning(condition) ? 'Warning' : 'Normal', condition);
     }
     // Hundreds of sets may be queued for an upgrade, and the resync finds a free turn soon enough.
     const progress = conditionOf(status, 'Progressing');

@@ -15,7 +15,7 @@ import type { OperatorMetrics } from './metrics.ts';
 
 const CALLS_AT_ONCE = 8;
 
-export type Logger = Record<'debug' | 'info' | 'warn', (fields: object, message: string) => void>;
+type Logger = Record<'debug' | 'info' | 'warn', (fields: object, message: string) => void>;
 
 /** `stale`: the cluster has moved on since the plan was made. A Note says what went wrong. */
 export type Outcome = 'done' | 'stale' | Note;

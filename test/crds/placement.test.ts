@@ -59,7 +59,7 @@ test('copies go to different zones even where that is uneven', () => {
   ).toEqual(Array(8).fill('abc'));
 });
 
-test('stored partitions keep every copy, and a topic never loses partitions', () => {
+test('stored partitions keep every replica, and a topic never loses partitions', () => {
   const existing = partitionSpecs(resolveTopic('orders', { partitions: 4 }), { brokers: 3, topicId: 'id' });
   const next = partitionSpecs(resolveTopic('orders', { partitions: 2, replicas: 1 }), {
     brokers: 5,

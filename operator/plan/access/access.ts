@@ -6,7 +6,6 @@ import { ACCESS_ENTRY, accessMapName, audienceOf, connectionSecretName, setHosts
 import { KEYS_ENTRY, keysSecretName } from '../../../crds/access.ts';
 import type { PublishedAccess } from '../../../crds/access.ts';
 import { policyOf } from '../../../crds/resolve-access.ts';
-import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { annotationOf, entriesOf, nameOf } from '../../../kube/fields.ts';
 import type { Entries } from '../../../kube/fields.ts';
 import type { LogTopic } from '../../../kube/kinds.ts';
@@ -14,13 +13,11 @@ import { messageOf } from '../../../protocol/errors.ts';
 import { jsonOf } from '../../../util/json.ts';
 import { endpointOf, kafkaBootstrapOf, PAUSED } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import { headOf } from '../workload/manifests.ts';
-import type { SetIdentity } from '../workload/manifests.ts';
 import { hostingOf } from '../hosting.ts';
 import { planNetworkPolicy } from './network-policy.ts';
 import { clashOf, ensureSecret, isOwn } from './secrets.ts';
-import type { Secrets } from './secrets.ts';
-import { ensure, referenceTo } from '../steps.ts';
+import type { Secrets, SecretsInput } from './secrets.ts';
+import { ensure, headOf, referenceTo } from '../steps.ts';
 import type { Note, Step } from '../steps.ts';
 import { planTls, tlsSecretNames, trustOf } from './tls.ts';
 import type { BrokerTrust, TlsPlan } from './tls.ts';
@@ -55,14 +52,8 @@ export function secretsNeeded(seen: Seen): string[] {
   if (!host || topics.length === 0) return [];
   const inUse = publishedOf(seen)?.tls?.secret;
   const connections = topics.map((topic) => connectionSecretName(nameOf(topic)));
-  return [
-    ...new Set([
-      keysSecretName(seen.set),
-      ...tlsSecretNames(seen.set, host),
-      ...(inUse ? [inUse] : []),
-      ...connections,
-    ]),
-  ];
+  const certificates = [...tlsSecretNames(seen.set, host), ...(inUse ? [inUse] : [])];
+  return [...new Set([keysSecretName(seen.set), ...certificates, ...connections])];
 }
 
 /** A Note if the Secret is there but cannot be used. */
@@ -87,12 +78,12 @@ export function credentialsOf(seen: Seen, secrets: Secrets): BrokerCredentials {
 
 export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPlan | undefined> {
   const { namespace, set, objects, now } = seen;
-  const { host, owners: topics } = hostingOf(seen);
+  const { host, identity, owners: topics } = hostingOf(seen);
   if (!host || topics.length === 0) return undefined;
-  const identity = { namespace, set, owners: topics.map((topic) => referenceTo('LogTopic', topic)) };
   const live = publishedOf(seen);
-  const keys = planKeys(identity, host, secrets);
-  const wantedTls = await planTls({ identity, host, secrets, now });
+  const input = { identity, host, secrets, now };
+  const keys = planKeys(input);
+  const wantedTls = await planTls(input);
   const problem = 'reason' in keys ? keys : 'reason' in wantedTls ? wantedTls : undefined;
   // What cannot be had stays as it is, and grants still change. A new set waits, so it never starts in the clear.
   const tls: TlsPlan = 'reason' in wantedTls ? { stages: [], published: live?.tls } : wantedTls;
@@ -126,7 +117,7 @@ export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPl
       LOGTOPIC_CA: ca,
       LOGTOPIC_TLS_SERVER_NAME: tls.published?.serverName,
     };
-    connections.push(...(await planConnection(identity, topic, secrets, ring, addresses)));
+    connections.push(...(await planConnection(input, topic, ring, addresses)));
   }
   return {
     stages: [
@@ -142,11 +133,7 @@ export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPl
   };
 }
 
-function planKeys(
-  identity: SetIdentity,
-  host: ResolvedTopic,
-  secrets: Secrets,
-): { ring: KeyRing; steps: Step[] } | Note {
+function planKeys({ identity, host, secrets }: SecretsInput): { ring: KeyRing; steps: Step[] } | Note {
   const { namespace, set } = identity;
   const stored = storedRing(set, secrets);
   if (stored && 'reason' in stored) return stored;
@@ -161,20 +148,14 @@ function planKeys(
 
 /** A pod cannot refresh its environment, so the token has no expiry. It opens this one topic, and administers none. */
 async function planConnection(
-  identity: SetIdentity,
+  { identity, secrets }: SecretsInput,
   topic: LogTopic,
-  secrets: Secrets,
   ring: KeyRing,
   addresses: Entries,
 ): Promise<Step[]> {
   const name = nameOf(topic);
-  const entries = {
-    ...addresses,
-    LOGTOPIC_TOKEN: await createToken(ring, { name, can: ['produce', 'consume'], topics: [name] }),
-  };
-  return ensureSecret(secrets, identity, {
-    name: connectionSecretName(name),
-    entries,
-    owners: [referenceTo('LogTopic', topic)],
-  });
+  const token = await createToken(ring, { name, can: ['produce', 'consume'], topics: [name] });
+  const entries = { ...addresses, LOGTOPIC_TOKEN: token };
+  const own = { ...identity, owners: [referenceTo('LogTopic', topic)] };
+  return ensureSecret(secrets, own, { name: connectionSecretName(name), entries });
 }

@@ -6,7 +6,7 @@ import { certificatesIn, isRoot, isSignedBy } from '../../../client/transport/no
 import { brokerHost } from '../../../crds/access.ts';
 import type { TopicSpec } from '../../../crds/resolve.ts';
 import type { Entries } from '../../../kube/fields.ts';
-import type { SetIdentity } from '../workload/manifests.ts';
+import type { SetIdentity } from '../steps.ts';
 import { pairOf } from './secrets.ts';
 
 export interface GivenCertificate {

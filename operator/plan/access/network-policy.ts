@@ -3,10 +3,8 @@ import type { AccessSpec } from '../../../crds/access-schema.ts';
 import { GROUP, METRICS_PORT, SET_LABEL } from '../../../crds/names.ts';
 import { brokersName, digest } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import { headOf } from '../workload/manifests.ts';
-import type { SetIdentity } from '../workload/manifests.ts';
-import { ensure, removalOf } from '../steps.ts';
-import type { Step } from '../steps.ts';
+import { ensure, headOf, removalOf } from '../steps.ts';
+import type { SetIdentity, Step } from '../steps.ts';
 
 /** A selector that has lost a label is still "satisfied" by the old one, so changes are told by a digest. */
 const PEERS_DIGEST = `${GROUP}/peers`;

@@ -1,16 +1,22 @@
-import type { V1OwnerReference, V1Secret } from '@kubernetes/client-node';
+import type { V1Secret } from '@kubernetes/client-node';
 import type { KeyPair } from '../../../access/renewal.ts';
 import { SET_LABEL } from '../../../crds/names.ts';
+import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import type { Entries } from '../../../kube/fields.ts';
-import { headOf } from '../workload/manifests.ts';
-import type { SetIdentity } from '../workload/manifests.ts';
-import { satisfies, updateOf } from '../steps.ts';
-import type { Note, Step } from '../steps.ts';
+import { headOf, satisfies, updateOf } from '../steps.ts';
+import type { Note, SetIdentity, Step } from '../steps.ts';
 
 export const TLS_TYPE = 'kubernetes.io/tls';
 
 /** By name. One that does not exist is missing. */
 export type Secrets = ReadonlyMap<string, V1Secret>;
+
+export interface SecretsInput {
+  readonly identity: SetIdentity;
+  readonly host: ResolvedTopic;
+  readonly secrets: Secrets;
+  readonly now: number;
+}
 
 export function isOwn(secret: V1Secret | undefined, set: string): boolean {
   return secret?.metadata?.labels?.[SET_LABEL] === set;
@@ -28,21 +34,15 @@ export interface WantedSecret {
   readonly name: string;
   readonly entries: Entries;
   readonly type?: string;
-  /** By default, every topic of the set. */
-  readonly owners?: V1OwnerReference[];
   readonly event?: Step['event'];
 }
 
 export function ensureSecret(secrets: Secrets, identity: SetIdentity, wanted: WantedSecret): Step[] {
-  const { name, entries, type = 'Opaque', owners = identity.owners, event } = wanted;
+  const { name, entries, type = 'Opaque', event } = wanted;
   const encoded = Object.entries(entries).flatMap(([key, value]) =>
     value ? [[key, Buffer.from(value).toString('base64')]] : [],
   );
-  const body = {
-    ...headOf('Secret', { ...identity, owners }, name),
-    type,
-    data: Object.fromEntries(encoded) as object,
-  };
+  const body = { ...headOf('Secret', identity, name), type, data: Object.fromEntries(encoded) as object };
   const live = secrets.get(name);
   if (!live) return [{ action: 'create', kind: 'Secret', name, body }];
   if (satisfies(live, body) && Object.keys(live.data ?? {}).length === encoded.length) return [];

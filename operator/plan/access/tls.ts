@@ -11,9 +11,8 @@ import { entriesOf } from '../../../kube/fields.ts';
 import type { Entries } from '../../../kube/fields.ts';
 import { digest } from '../../names.ts';
 import { judgeCertificate, readable } from './given-certificate.ts';
-import type { SetIdentity } from '../workload/manifests.ts';
 import { clashOf, ensureSecret, pairOf, TLS_TYPE } from './secrets.ts';
-import type { Secrets } from './secrets.ts';
+import type { Secrets, SecretsInput } from './secrets.ts';
 import type { Note, Step } from '../steps.ts';
 
 export interface TlsPlan {
@@ -30,13 +29,6 @@ export interface TlsPlan {
 export interface BrokerTrust {
   readonly ca: string;
   readonly serverName: string | undefined;
-}
-
-interface TlsInput {
-  readonly identity: SetIdentity;
-  readonly host: ResolvedTopic;
-  readonly secrets: Secrets;
-  readonly now: number;
 }
 
 const caName = (set: string): string => `${set}-broker-ca`;
@@ -60,13 +52,13 @@ export function trustOf({ secret, chain, serverName }: PublishedTls, secrets: Se
 }
 
 /** A Note says why the certificate that the spec asks for cannot be had. */
-export async function planTls(input: TlsInput): Promise<TlsPlan | Note> {
+export async function planTls(input: SecretsInput): Promise<TlsPlan | Note> {
   const { enabled, secretName } = input.host.spec.access?.tls ?? {};
   if (!enabled) return { stages: [] };
   return secretName === undefined ? planOwn(input) : planGiven(input, secretName);
 }
 
-function planGiven({ identity, host, secrets, now }: TlsInput, name: string): TlsPlan | Note {
+function planGiven({ identity, host, secrets, now }: SecretsInput, name: string): TlsPlan | Note {
   const unusable = (why: string): Note => ({ reason: 'CertificateUnusable', message: `Secret ${name} ${why}` });
   const secret = secrets.get(name);
   if (!secret) return unusable('does not exist yet. Create it, or remove access.tls.secretName.');
@@ -80,7 +72,7 @@ function planGiven({ identity, host, secrets, now }: TlsInput, name: string): Tl
   return { stages: [], published: { ...publish(name, entries), chain, serverName: judged.serverName }, ca: judged.ca };
 }
 
-async function planOwn({ identity, host, secrets, now }: TlsInput): Promise<TlsPlan | Note> {
+async function planOwn({ identity, host, secrets, now }: SecretsInput): Promise<TlsPlan | Note> {
   const { namespace, set } = identity;
   const clash = clashOf(secrets, set, tlsSecretNames(set, host));
   if (clash) return clash;
@@ -111,10 +103,7 @@ async function planOwn({ identity, host, secrets, now }: TlsInput): Promise<TlsP
       name: certificateName(set),
       type: TLS_TYPE,
       entries,
-      event:
-        why === undefined
-          ? undefined
-          : event('CertificateRenewed', `The brokers have a new certificate, since ${why}.`),
+      event: why ? event('CertificateRenewed', `The brokers have a new certificate, since ${why}.`) : undefined,
     }),
   ];
   return {

@@ -16,9 +16,8 @@ import { findReplicas, newTopicId } from './adoption.ts';
 import type { Found } from './adoption.ts';
 import type { Brokers } from '../brokers.ts';
 import { pendingDeletion } from './deletion-delay.ts';
-import { headOf } from '../workload/manifests.ts';
 import { advance, isCopying, isMoving, redirect, stayingBrokers, withoutDown } from './moves.ts';
-import { removalOf, satisfies, updateOf } from '../steps.ts';
+import { headOf, removalOf, satisfies, updateOf } from '../steps.ts';
 import type { Note, Step } from '../steps.ts';
 
 export interface PartitionContext {

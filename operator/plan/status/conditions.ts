@@ -10,7 +10,7 @@ import { replaceCommand } from '../volumes/replace.ts';
 import { describeRetained, retainedOf } from '../volumes/retained.ts';
 import type { Note } from '../steps.ts';
 import { diskFull, lacksRoom, notices, storage, withinSpec } from './storage-conditions.ts';
-import { doctorCommand, verdict } from './verdict.ts';
+import { doctorCommand, no, verdict, yes } from './verdict.ts';
 import type { Subject, Verdict } from './verdict.ts';
 
 function namesOf(partitions: readonly LogPartition[]): string {
@@ -33,10 +33,9 @@ function takesWrites({ plan: { brokers } }: Subject, partition: LogPartition): b
 function ready(subject: Subject): Verdict {
   const { plan, hosted, partitions, failure } = subject;
   const planned = plan.topics.get(nameOf(hosted.object));
-  const no = (note: Note): Verdict => verdict('Ready', false, note);
-  if (hosted.held && !hosted.topic) return no(hosted.held);
-  if (planned?.waiting) return no(planned.waiting);
-  if (plan.note?.reason === 'RemovingPrevious') return no(plan.note);
+  if (hosted.held && !hosted.topic) return verdict(false, hosted.held);
+  if (planned?.waiting) return verdict(false, planned.waiting);
+  if (plan.note?.reason === 'RemovingPrevious') return verdict(false, plan.note);
 
   const last = conditionOf(hosted.object.status, 'Ready');
   const started =
@@ -46,35 +45,32 @@ function ready(subject: Subject): Verdict {
   const full = partitions.filter((partition) => lacksRoom(subject, partition));
   const stalled = partitions.filter((partition) => !full.includes(partition) && !takesWrites(subject, partition));
   const noRoom = full.length > 0 && stalled.length === 0 && diskFull(subject);
-  if (noRoom)
-    return no({ reason: noRoom.reason, message: `Writes to ${namesOf(full)} are refused. ${noRoom.message}` });
+  if (noRoom) return no(noRoom.reason, `Writes to ${namesOf(full)} are refused. ${noRoom.message}`);
   const complete = partitions.length >= Math.max(1, planned?.specs.length ?? 0);
   // A guest that is added while a broker is down is made without it.
   const joined = partitions.every(({ spec }) => spec.replicas.every(({ broker }) => !plan.brokers.trouble(broker)));
   if (complete && stalled.length === 0 && (started || !trouble || (plan.outages.length > 0 && joined))) {
-    return verdict('Ready', true, { reason: 'Serving', message: 'Every partition has a leader and takes writes.' });
+    return yes('Serving', 'Every partition has a leader and takes writes.');
   }
   // Added partitions come last, and have not failed just because they have no leader yet.
   const served = partitions.filter(({ status }) => status).length;
   const onlyAdded = served > 0 && stalled.every(({ spec, status }) => !status && spec.partition >= served);
   if (started && onlyAdded && !failure) {
-    return no({ reason: 'AddingPartitions', message: `The new partitions are not served yet${because}.` });
+    return no('AddingPartitions', `The new partitions are not served yet${because}.`);
   }
-  const certificate = plan.access?.problems.get(nameOf(hosted.object));
-  if (started && stalled.length > 0 && certificate?.reason === 'CertificateUnusable') {
-    const message = `${certificate.message} Until then, new connections may fail. ${namesOf(stalled)} cannot take writes${because}.`;
-    return no({ reason: 'Unavailable', message });
+  const accessProblem = plan.access?.problems.get(nameOf(hosted.object));
+  if (started && stalled.length > 0 && accessProblem?.reason === 'CertificateUnusable') {
+    const message = `${accessProblem.message} Until then, new connections may fail. ${namesOf(stalled)} cannot take writes${because}.`;
+    return no('Unavailable', message);
   }
   if (started && stalled.length > 0) {
     const message = `${namesOf(stalled)} cannot take writes${because}. Bring the brokers back, and delete no volume. For what is left and what to do: ${doctorCommand(subject)}`;
-    return no({ reason: 'Unavailable', message });
+    return no('Unavailable', message);
   }
-  const waiting = {
-    reason: started ? 'Unavailable' : 'Starting',
-    message: `Not every partition is served yet${because}.`,
-  };
-  const unpublished = started ? undefined : plan.access?.problems.get(nameOf(hosted.object));
-  return no(failure ?? hosted.held ?? unpublished ?? (plan.note?.reason === 'Paused' ? plan.note : waiting));
+  const unpublished = started ? undefined : accessProblem;
+  const obstacle = failure ?? hosted.held ?? unpublished ?? (plan.note?.reason === 'Paused' ? plan.note : undefined);
+  if (obstacle) return verdict(false, obstacle);
+  return no(started ? 'Unavailable' : 'Starting', `Not every partition is served yet${because}.`);
 }
 
 function activity(subject: Subject): Note | undefined {
@@ -103,19 +99,14 @@ function activity(subject: Subject): Note | undefined {
 function progressing(subject: Subject): Verdict {
   const { plan, hosted, failure } = subject;
   const stopped = hosted.held ?? failure ?? (plan.note?.reason === 'Paused' ? plan.note : undefined);
-  if (stopped) return verdict('Progressing', false, stopped);
+  if (stopped) return verdict(false, stopped);
   const note = activity(subject);
-  return verdict(
-    'Progressing',
-    note !== undefined,
-    note ?? { reason: 'UpToDate', message: 'The operator has nothing left to do.' },
-  );
+  return note ? verdict(true, note) : no('UpToDate', 'The operator has nothing left to do.');
 }
 
 function degraded(subject: Subject): Verdict {
   const { snapshot, plan, hosted, partitions } = subject;
   const { brokers } = plan;
-  const yes = (reason: string, message: string): Verdict => verdict('Degraded', true, { reason, message });
   const doctor = `See: ${doctorCommand(subject)}`;
   // The groups' offsets have no LogTopic, so the host answers for their replicas.
   const offsets = (plan.partitions.get(OFFSETS_TOPIC) ?? []).filter(({ status }) => status);
@@ -129,7 +120,7 @@ function degraded(subject: Subject): Verdict {
     one.status ? settledBrokers(one.spec).filter((broker) => !brokers.isInSync(broker, one)) : [];
   const short = own.filter((one) => lagging(one).length > 0);
   const because = `because ${troubleOf(subject) ?? 'a broker is missing'}`;
-  const outOfSync = `${namesOf(short)}: not every copy is in sync, ${because}.`;
+  const outOfSync = `${namesOf(short)}: not every replica is in sync, ${because}.`;
   const missing = short.flatMap(lagging);
   const remedy = (plan.outages.find(({ nodeDown }) => nodeDown) ?? plan.outages[0])?.remedy ?? doctor;
   if (missing.some((broker) => isDown(brokers.node(broker)))) return yes('NodeDown', `${outOfSync} ${remedy}`);
@@ -150,7 +141,7 @@ function degraded(subject: Subject): Verdict {
       `Apply the LogTopic ${host} again in ${snapshot.namespace}. ${describeRetained(retainedOf(snapshot, plan.hosting))}`;
     return yes('HostDeleted', message.trim());
   }
-  return verdict('Degraded', false, { reason: 'AllInSync', message: 'No copy has fallen behind.' });
+  return no('AllInSync', 'No replica has fallen behind.');
 }
 
 function spread({ snapshot, plan, partitions }: Subject): Verdict | undefined {
@@ -169,11 +160,11 @@ function spread({ snapshot, plan, partitions }: Subject): Verdict | undefined {
     const domains = holders.map((broker) => plan.brokers.site(broker)?.[level]);
     const second = holders.find((_, index) => domains[index] !== undefined && domains.indexOf(domains[index]) < index)!;
     const message =
-      `${namesOf(crowded)}: some copies share a ${level}, because the brokers run on too few ${level}s. Losing it loses them together. ` +
+      `${namesOf(crowded)}: some replicas share a ${level}, because the brokers run on too few ${level}s. Losing it loses them together. ` +
       `Once another ${level} has room: ${replaceCommand(snapshot, second)}`;
-    return verdict('Spread', false, { reason, message });
+    return no(reason, message);
   }
-  return verdict('Spread', true, { reason: 'Apart', message: 'No two copies of a partition share a node or a zone.' });
+  return yes('Apart', 'No two replicas of a partition share a node or a zone.');
 }
 
 function access({ plan, hosted }: Subject): Verdict | undefined {
@@ -181,13 +172,13 @@ function access({ plan, hosted }: Subject): Verdict | undefined {
   const name = nameOf(hosted.object);
   const problem = plan.access.problems.get(name);
   const message = `Applications connect with the Secret ${connectionSecretName(name)}, or as access.grants allows.`;
-  return verdict('AccessReady', !problem, problem ?? { reason: 'Published', message });
+  return problem ? verdict(false, problem) : yes('Published', message);
 }
 
 /** `undefined` for a condition that cannot be judged now. */
 export function judgeConditions(subject: Subject): Record<string, Verdict | undefined> {
   const basic = { Ready: ready(subject), Progressing: progressing(subject) };
-  const present = Object.fromEntries(notices(subject).map((notice) => [notice.type, notice]));
+  const present = notices(subject);
   if (subject.partitions.length === 0) return { ...basic, ...present };
   return {
     ...basic,

@@ -62,7 +62,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, hosted: HostedTopic, fa
     if (!verdict) return earlier ? [earlier] : [];
     const lastTransitionTime =
       earlier?.status === verdict.status ? earlier.lastTransitionTime : toTimestamp(snapshot.now);
-    return [{ ...verdict, lastTransitionTime, observedGeneration }];
+    return [{ type, ...verdict, lastTransitionTime, observedGeneration }];
   });
   const { reason: state, message } = stateOf(conditions);
   if (!hosted.owner || !plan.hosting.host || failure?.reason === 'NameConflict')

@@ -13,7 +13,7 @@ import { boundClaims, notesOn, resumesRetention } from '../volumes/inventory.ts'
 import { replaceCommand } from '../volumes/replace.ts';
 import { elsewhereNote, retainedNote } from '../volumes/retained.ts';
 import type { Note } from '../steps.ts';
-import { doctorCommand, verdict } from './verdict.ts';
+import { doctorCommand, no, verdict, yes } from './verdict.ts';
 import type { Subject, Verdict } from './verdict.ts';
 
 const FILLING_PERCENT = 85;
@@ -37,6 +37,10 @@ export function lacksRoom({ plan: { brokers } }: Subject, partition: LogPartitio
 function claimsWhere({ snapshot, plan }: Subject, test: (report: BrokerReport) => boolean): Claim[] {
   const reports = [...snapshot.reports.values()].filter(test).sort((a, b) => a.broker - b.broker);
   return reports.flatMap(({ broker }) => plan.brokers.claim(broker) ?? []);
+}
+
+function fillingClaims(subject: Subject): Claim[] {
+  return claimsWhere(subject, (report) => usedShare(report) >= DISK_FILL);
 }
 
 function isAtLimit({ plan }: Subject, claim: Claim): boolean {
@@ -98,9 +102,7 @@ function volumeInDanger(subject: Subject): Note | undefined {
 }
 
 function limitReached(subject: Subject): Note | undefined {
-  const claims = claimsWhere(subject, (report) => usedShare(report) >= DISK_FILL).filter((one) =>
-    isAtLimit(subject, one),
-  );
+  const claims = fillingClaims(subject).filter((one) => isAtLimit(subject, one));
   if (claims.length === 0) return undefined;
   const message = `${listOf(claims.map(nameOf))}: over ${DISK_FILL * 100}% full, and may not grow. ${roomAdvice(subject, claims)}`;
   return { reason: 'GrowthLimitReached', message };
@@ -109,60 +111,38 @@ function limitReached(subject: Subject): Note | undefined {
 export function storage(subject: Subject): Verdict | undefined {
   const { growth, sizing } = subject.plan;
   const problem = diskFull(subject) ?? volumeInDanger(subject) ?? growth?.problem ?? limitReached(subject);
-  if (problem) return verdict('StorageReady', false, problem);
+  if (problem) return verdict(false, problem);
   if (!growth || !sizing) {
     const last = conditionOf(subject.hosted.object.status, 'StorageReady');
     const isOver = ['DiskFull', 'VolumeLost', 'VolumeBeingDeleted', 'GrowthLimitReached'].includes(last?.reason ?? '');
-    return isOver
-      ? verdict('StorageReady', true, { reason: 'HasRoom', message: 'No volume refuses records.' })
-      : undefined;
+    return isOver ? yes('HasRoom', 'No volume refuses records.') : undefined;
   }
   const needed = formatSize(sizing.diskBytes);
-  if (growth.largestBytes === undefined)
-    return verdict('StorageReady', true, { reason: 'AsSized', message: `Each volume is to have ${needed}.` });
+  if (growth.largestBytes === undefined) return yes('AsSized', `Each volume is to have ${needed}.`);
   const largest = formatSize(growth.largestBytes);
   // Volumes that are in use beyond the sizing are not larger than needed.
   const used = claimsWhere(subject, ({ disk }) => disk.totalBytes - disk.freeBytes > sizing.diskBytes * DISK_FILL);
-  return verdict(
-    'StorageReady',
-    true,
-    used.length > 0
-      ? {
-          reason: 'Grown',
-          message: `Volumes have up to ${largest}, and hold more than the ${needed} of the spec has room for.`,
-        }
-      : {
-          reason: 'LargerThanNeeded',
-          message: `Volumes have up to ${largest}, and the spec needs ${needed}. They do not shrink.`,
-        },
-  );
+  return used.length > 0
+    ? yes('Grown', `Volumes have up to ${largest}, and hold more than the ${needed} of the spec has room for.`)
+    : yes('LargerThanNeeded', `Volumes have up to ${largest}, and the spec needs ${needed}. They do not shrink.`);
 }
 
 /** A filling disk comes first, since it will stop writes. */
 export function withinSpec(subject: Subject): Verdict | undefined {
   const { hosted, observed } = subject;
   if (!hosted.topic || !observed) return undefined;
-  const no = (reason: string, message: string): Verdict => verdict('WithinSpec', false, { reason, message });
   const [rate, declared] = [quantityValue(observed.writeRate ?? 0), hosted.topic.traffic.writeRate];
   const tooFast =
     rate > declared * RATE_TOLERANCE &&
     `The topic takes ${observed.writeRate} a second, and is sized for ${formatSize(declared)}. Set spec.traffic.writeRate: ${formatSize(Math.ceil(rate * 1.25))}`;
   const percent = observed.diskUsedPercent ?? 0;
   if (percent >= FILLING_PERCENT) {
-    const advice = roomAdvice(
-      subject,
-      claimsWhere(subject, (report) => usedShare(report) >= DISK_FILL),
-    );
-    return no(
-      'DiskFilling',
-      `A volume is ${percent}% full. ${advice}${tooFast ? `${advice.endsWith('.') ? '' : '.'} ${tooFast}` : ''}`,
-    );
+    const advice = roomAdvice(subject, fillingClaims(subject));
+    const rateAdvice = tooFast ? `${advice.endsWith('.') ? '' : '.'} ${tooFast}` : '';
+    return no('DiskFilling', `A volume is ${percent}% full. ${advice}${rateAdvice}`);
   }
   if (tooFast) return no('WriteRateExceeded', tooFast);
-  return verdict('WithinSpec', true, {
-    reason: 'AsDeclared',
-    message: 'The traffic and the stored records fit the spec.',
-  });
+  return yes('AsDeclared', 'The traffic and the stored records fit the spec.');
 }
 
 function deletion({ snapshot, plan, hosted: { object, topic }, observed }: Subject): Verdict | undefined {
@@ -178,25 +158,26 @@ function deletion({ snapshot, plan, hosted: { object, topic }, observed }: Subje
     held.every((spec) => resumesRetention(noted.get(spec.topicId), spec.settings, topic.settings))
   ) {
     const message = `The topic is back, and keeps no less than it did. From ${pending.after} on, its retention again deletes ${pending.change}.`;
-    return verdict('DeletionPending', true, { reason: 'RetentionResumes', message });
+    return yes('RetentionResumes', message);
   }
   const message =
     `From ${pending.after} on, the spec deletes ${pending.change}${observed?.size ? ` (the topic holds ${observed.size})` : ''}. ` +
     `To keep them, change retention or cleanup before then. To go ahead now: ` +
     `kubectl annotate -n ${namespace} logtopic ${name} --overwrite ${SKIP_DELETION_DELAY}=${generation}`;
-  return verdict('DeletionPending', true, { reason: 'KeepsLess', message });
+  return yes('KeepsLess', message);
 }
 
 /** Conditions that are present only while they are true. */
-export function notices(subject: Subject): Verdict[] {
+export function notices(subject: Subject): Record<string, Verdict> {
   const { snapshot, plan, hosted } = subject;
   const retained = hosted.object === plan.hosting.hostObject && retainedNote(snapshot, plan.hosting);
   const growth = hosted.owner && plan.growth?.pending;
   const elsewhere = elsewhereNote(snapshot, nameOf(hosted.object));
-  return [
-    deletion(subject),
-    growth && verdict('GrowthPending', true, { reason: 'GrowthPending', message: growth.message }),
-    retained && verdict('RecordsRetained', true, retained),
-    elsewhere && verdict('RecordsElsewhere', true, elsewhere),
-  ].filter((one) => one !== undefined && one !== false);
+  const deleting = deletion(subject);
+  return {
+    ...(deleting && { DeletionPending: deleting }),
+    ...(growth && { GrowthPending: yes('GrowthPending', growth.message) }),
+    ...(retained && { RecordsRetained: verdict(true, retained) }),
+    ...(elsewhere && { RecordsElsewhere: verdict(true, elsewhere) }),
+  };
 }

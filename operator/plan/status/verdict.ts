@@ -7,7 +7,7 @@ import type { HostedTopic } from '../context.ts';
 import type { Plan } from '../plan.ts';
 import type { Note } from '../steps.ts';
 
-export type Verdict = Pick<Condition, 'type' | 'status' | 'reason' | 'message'>;
+export type Verdict = Pick<Condition, 'status' | 'reason' | 'message'>;
 
 export interface Subject {
   readonly snapshot: Snapshot;
@@ -19,9 +19,12 @@ export interface Subject {
   readonly failure: Note | undefined;
 }
 
-export function verdict(type: string, holds: boolean, note: Note): Verdict {
-  return { type, status: holds ? 'True' : 'False', reason: note.reason, message: note.message };
+export function verdict(holds: boolean, { reason, message }: Note): Verdict {
+  return { status: holds ? 'True' : 'False', reason, message };
 }
+
+export const yes = (reason: string, message: string): Verdict => verdict(true, { reason, message });
+export const no = (reason: string, message: string): Verdict => verdict(false, { reason, message });
 
 export function doctorCommand({ snapshot, hosted }: Subject): string {
   return `kubectl logtopic doctor ${nameOf(hosted.object)} -n ${snapshot.namespace}`;

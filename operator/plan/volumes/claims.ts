@@ -1,5 +1,5 @@
 /** What the volume claims say of their size, and whether they go with their topics. */
-import type { V1OwnerReference, V1StorageClass } from '@kubernetes/client-node';
+import type { V1StorageClass } from '@kubernetes/client-node';
 import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
 import { quantityValue } from '../../../crds/units.ts';
 import { annotationOf, nameOf, timeOf } from '../../../kube/fields.ts';
@@ -7,13 +7,8 @@ import type { Claim } from '../../../kube/kinds.ts';
 import { brokerOf, EMPTIED } from '../../names.ts';
 import { logsIn } from '../../snapshot.ts';
 import type { SetContext } from '../context.ts';
-import { isAbandoned, patchClaim, referenceTo, satisfies } from '../steps.ts';
+import { isAbandoned, patchClaim, satisfies } from '../steps.ts';
 import type { Step } from '../steps.ts';
-
-export interface ClaimContext extends SetContext {
-  /** The UIDs of the set's topics and of its StatefulSet. */
-  readonly living: ReadonlySet<string>;
-}
 
 export function requestedBytes({ spec }: Claim): number {
   return quantityValue(spec?.resources?.requests?.storage ?? 0);
@@ -59,13 +54,14 @@ export function canExpand(classes: ReadonlyMap<string, V1StorageClass>, name: st
   return found?.allowVolumeExpansion ?? false;
 }
 
-export function claimsOf({ snapshot, living }: ClaimContext): Claim[] {
-  const claims = [...snapshot.objects.PersistentVolumeClaim.values()].filter((claim) => !isAbandoned(claim, living));
-  return claims.sort((a, b) => brokerOf(nameOf(a)) - brokerOf(nameOf(b)));
+export function claimsOf({ snapshot, hosting }: SetContext): Claim[] {
+  return [...snapshot.objects.PersistentVolumeClaim.values()]
+    .filter((claim) => !isAbandoned(claim, hosting.living))
+    .sort((a, b) => brokerOf(nameOf(a)) - brokerOf(nameOf(b)));
 }
 
 /** A claim has owners, and so goes with them, only while it holds nothing that anyone asked to keep. */
-export function planOwnership(context: ClaimContext): Step[] {
+export function planOwnership(context: SetContext): Step[] {
   const { snapshot, hosting, replicas } = context;
   const topics = hosting.owners;
   const names = new Set([OFFSETS_TOPIC, ...topics.map(nameOf)]);
@@ -82,8 +78,7 @@ export function planOwnership(context: ClaimContext): Step[] {
     const others = present.filter(({ kind }) => kind !== 'LogTopic');
     const unused = emptied || (claim.spec?.volumeName ?? claim.spec?.dataSource) === undefined;
     const keepsNothing = held ? held.every(({ topic }) => names.has(topic)) : unused || others.length < present.length;
-    const ours: V1OwnerReference[] =
-      allSayDelete && keepsNothing ? topics.map((one) => referenceTo('LogTopic', one)) : [];
+    const ours = allSayDelete && keepsNothing ? hosting.identity.owners : [];
     const ownerReferences = [...others, ...ours];
     if (emptied === wasEmptied && satisfies(present, ownerReferences)) return [];
     return [patchClaim(claim, { ownerReferences, annotations: { [EMPTIED]: emptied ? 'true' : null } })];

@@ -8,7 +8,7 @@ import { sum } from '../../../util/collections.ts';
 import { GROWTH, SKIP_GROWTH_DELAY } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import { claimsOf, requestedBytes, volumeBytes } from './claims.ts';
-import type { ClaimContext } from './claims.ts';
+import type { SetContext } from '../context.ts';
 import { DELETION_DELAY_MS } from '../partitions/deletion-delay.ts';
 import { annotate } from '../steps.ts';
 import type { Step } from '../steps.ts';
@@ -20,17 +20,12 @@ const FILLING = 0.85;
 /** A volume that will be that full this soon cannot wait either. */
 const FORESIGHT_MS = 2 * MINUTE;
 
-export interface PendingGrowth {
-  readonly after: string;
-  readonly size: string;
-  readonly message: string;
-}
-
 export interface GrowthDelay {
-  /** What each volume is to have for now. */
+  /** What each volume is to have for now: the sizing's figure, unless that is held back. */
   readonly diskBytes: number;
-  readonly pending: PendingGrowth | undefined;
-  readonly steps: Step[];
+  readonly pending?: { readonly after: string; readonly size: string; readonly message: string };
+  /** These remember a wait. */
+  readonly notes: Step[];
 }
 
 function isFilling({ reports, writeRates }: Snapshot): boolean {
@@ -42,7 +37,7 @@ function isFilling({ reports, writeRates }: Snapshot): boolean {
 }
 
 /** The size that is asked for without anyone having vouched for it. A guest can vouch only for its own part. */
-function unvouchedBytes({ snapshot, hosting, host, diskBytes }: ClaimContext): number {
+function unvouchedBytes({ snapshot, hosting, host, diskBytes }: SetContext): number {
   const { hostObject, guests } = hosting;
   const skips = (value: string | undefined): boolean => value === 'true' || quantityValue(value ?? '') >= diskBytes;
   if (skips(annotationOf(hostObject, SKIP_GROWTH_DELAY))) return 0;
@@ -62,7 +57,7 @@ function notedWait(claims: readonly Claim[], bytes: number): string | undefined 
 }
 
 /** The note stays on the claims until one has the size, which in a class that cannot expand is when it is replaced. */
-export function delayGrowth(context: ClaimContext): GrowthDelay {
+export function delayGrowth(context: SetContext): GrowthDelay {
   const { snapshot, hosting, host, diskBytes } = context;
   const claims = claimsOf(context);
   const note = (text: string | undefined): Step[] => claims.flatMap((claim) => annotate(claim, { [GROWTH]: text }));
@@ -70,13 +65,13 @@ export function delayGrowth(context: ClaimContext): GrowthDelay {
   const present = Math.max(0, ...claims.map(volumeBytes));
   const asked = unvouchedBytes(context);
   const isLarge = present > 0 && asked > present * LARGE_FACTOR && asked - present > LARGE_BYTES;
-  if (!isLarge) return { diskBytes, pending: undefined, steps: note(undefined) };
+  if (!isLarge) return { diskBytes, notes: note(undefined) };
 
   const size = toQuantity(diskBytes);
   const waited = notedWait(claims, diskBytes) ?? toTimestamp(snapshot.now + DELETION_DELAY_MS);
   const after = isFilling(snapshot) && Date.parse(waited) > snapshot.now ? toTimestamp(snapshot.now) : waited;
-  const steps = note(`${size} after ${after}`);
-  if (Date.parse(after) <= snapshot.now) return { diskBytes, pending: undefined, steps };
+  const notes = note(`${size} after ${after}`);
+  if (Date.parse(after) <= snapshot.now) return { diskBytes, notes };
 
   const largest = [host, ...hosting.guests].reduce((a, b) => (b.kept.bytes > a.kept.bytes ? b : a));
   const cause =
@@ -89,5 +84,5 @@ export function delayGrowth(context: ClaimContext): GrowthDelay {
     `-n ${snapshot.namespace} logtopic ${hosting.hostObject ? host.name : largest.name} --overwrite ${SKIP_GROWTH_DELAY}=${size}`;
   // New claims, too, are made no larger than those that exist.
   const held = Math.max(...claims.map(requestedBytes));
-  return { diskBytes: held, pending: { after, size, message }, steps };
+  return { diskBytes: held, pending: { after, size, message }, notes };
 }

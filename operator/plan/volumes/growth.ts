@@ -7,26 +7,21 @@ import { listOf } from '../../../util/collections.ts';
 import { brokerOf } from '../../names.ts';
 import { usedShare } from '../../snapshot.ts';
 import { canExpand, capacityBytes, claimsOf, requestedBytes, resizeOf, volumeBytes } from './claims.ts';
-import type { ClaimContext } from './claims.ts';
+import type { SetContext } from '../context.ts';
 import { delayGrowth } from './growth-delay.ts';
-import type { PendingGrowth } from './growth-delay.ts';
+import type { GrowthDelay } from './growth-delay.ts';
 import type { Note, Step } from '../steps.ts';
 import { replaceCommand } from './replace.ts';
 
-export interface GrowthPlan {
+export interface GrowthPlan extends GrowthDelay {
   readonly steps: Step[];
-  /** These remember a wait. */
-  readonly notes: Step[];
-  /** What each volume is to have for now: the sizing's figure, unless that is held back. */
-  readonly diskBytes: number;
-  readonly pending: PendingGrowth | undefined;
   /** Why the volumes are not as the spec wants them. */
   readonly problem: Note | undefined;
   /** Set if some volume is larger than the sizing asks for. */
   readonly largestBytes: number | undefined;
 }
 
-function wantedBytes({ snapshot, host, diskBytes }: ClaimContext, claim: Claim): number {
+function wantedBytes({ snapshot, host, diskBytes }: SetContext, claim: Claim): number {
   const limit = host.spec.storage?.growUpTo;
   const report = snapshot.reports.get(brokerOf(nameOf(claim)));
   const size = volumeBytes(claim);
@@ -37,9 +32,9 @@ function wantedBytes({ snapshot, host, diskBytes }: ClaimContext, claim: Claim):
   return Math.max(diskBytes, Math.min(parseSize(limit), roundUp(size * 1.5, size < GiB ? MiB : GiB)));
 }
 
-export function planGrowth(sized: ClaimContext): GrowthPlan {
-  const { diskBytes, pending, steps: notes } = delayGrowth(sized);
-  const context = { ...sized, diskBytes };
+export function planGrowth(sized: SetContext): GrowthPlan {
+  const delay = delayGrowth(sized);
+  const context = { ...sized, diskBytes: delay.diskBytes };
   const { snapshot, host, replicas } = context;
   const claims = claimsOf(context).filter(
     (claim) => brokerOf(nameOf(claim)) < replicas && claim.status?.phase === 'Bound',
@@ -62,18 +57,11 @@ export function planGrowth(sized: ClaimContext): GrowthPlan {
 
   // In this order, so that nobody is told to replace a volume while one is being resized.
   const problem =
-    (pending && { reason: 'GrowthPending', message: pending.message }) ??
+    (delay.pending && { reason: 'GrowthPending', message: delay.pending.message }) ??
     resizeProblem(context, claims, growing) ??
     replaceProblem(context, claims, fixed);
   const larger = claims.map(volumeBytes).filter((bytes) => bytes > sized.diskBytes);
-  return {
-    steps,
-    notes,
-    diskBytes,
-    pending,
-    problem,
-    largestBytes: larger.length > 0 ? Math.max(...larger) : undefined,
-  };
+  return { ...delay, steps, problem, largestBytes: larger.length > 0 ? Math.max(...larger) : undefined };
 }
 
 function about(claims: readonly Claim[], reason: string, text: string): Note | undefined {
@@ -81,7 +69,7 @@ function about(claims: readonly Claim[], reason: string, text: string): Note | u
 }
 
 function resizeProblem(
-  { snapshot }: ClaimContext,
+  { snapshot }: SetContext,
   claims: readonly Claim[],
   growing: readonly Claim[],
 ): Note | undefined {
@@ -110,7 +98,7 @@ function resizeProblem(
 }
 
 /** What only a new volume can put right. */
-function replaceProblem(context: ClaimContext, claims: readonly Claim[], fixed: readonly Claim[]): Note | undefined {
+function replaceProblem(context: SetContext, claims: readonly Claim[], fixed: readonly Claim[]): Note | undefined {
   const { snapshot, host, diskBytes } = context;
   const { className, size, growUpTo } = host.spec.storage ?? {};
   const advise = (found: readonly Claim[], reason: string, text: string): Note | undefined => {

@@ -15,7 +15,7 @@ import { groupBy } from '../../../util/collections.ts';
 import { brokerOf, EMPTIED } from '../../names.ts';
 import { logsIn } from '../../snapshot.ts';
 import type { Snapshot } from '../../snapshot.ts';
-import type { SetContext } from '../context.ts';
+import type { SetState } from '../context.ts';
 import { isBeingDeleted, saidDelete } from '../partitions/partitions.ts';
 import type { TopicPlan } from '../partitions/partitions.ts';
 import { patchClaim } from '../steps.ts';
@@ -106,7 +106,7 @@ export function resumesRetention(
   return deletedBy({ ...withoutRetention(wanted), ...noted.keeps }, wanted).length === 0;
 }
 
-export interface Seen extends Pick<SetContext, 'hosting' | 'brokers' | 'partitions'> {
+export interface Seen extends SetState {
   readonly topics: ReadonlyMap<string, TopicPlan>;
 }
 
@@ -136,11 +136,7 @@ function wantedNotes(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<string, 
       brokers: new Set(),
     });
   };
-  const assigned = (
-    specs: readonly PartitionSpec[],
-    settings: PartitionSettings,
-    more?: Partial<StoredTopic>,
-  ): void => {
+  const assigned = (specs: PartitionSpec[], settings: PartitionSettings, more?: Partial<StoredTopic>): void => {
     const { topic, topicId, partitions: count } = specs.at(-1)!;
     const { cleanup, retentionMs, retentionBytes } = settings;
     wanted.set(topicId, {

@@ -17,7 +17,7 @@ import { clocksOf } from './inventory.ts';
 import { isDown } from '../nodes.ts';
 import { hazardOf } from './replace-hazards.ts';
 import { annotate, removalOf } from '../steps.ts';
-import type { Note, Step } from '../steps.ts';
+import type { Note, Progress, Step } from '../steps.ts';
 
 /** A pod that has no node gets this long to find one, as it can where volumes are not tied to nodes. */
 const RESCHEDULE_MS = 5 * MINUTE;
@@ -25,14 +25,11 @@ const RESCHEDULE_MS = 5 * MINUTE;
 export interface ReplaceInput extends SetContext {
   /** Whether a claim that is made now would be as the spec says. */
   readonly claimTemplateInForce: boolean;
-  readonly moving: boolean;
 }
 
-export interface ReplacePlan {
-  readonly steps: Step[];
-  /** Only if those succeed. */
+export interface ReplacePlan extends Progress {
+  /** Only if the steps succeed. */
   readonly afterwards?: Step[];
-  readonly note: Note | undefined;
 }
 
 /** The UID keeps a claim that was restored with its annotations from being taken for the one that was meant. */
@@ -130,7 +127,7 @@ function waiting({ set }: Snapshot, broker: number, obstacle: string): Note {
 }
 
 /** Kubernetes keeps a deleted claim, and its records, for as long as a pod on a node uses it. */
-function removePod(input: ReplaceInput, claim: Claim): { steps: Step[]; note: Note } {
+function removePod(input: SetContext, claim: Claim): Progress {
   const { snapshot, brokers, host } = input;
   const broker = brokerOf(nameOf(claim));
   const pod = brokers.pod(broker);
@@ -144,11 +141,8 @@ function removePod(input: ReplaceInput, claim: Claim): { steps: Step[]; note: No
   }
   const hazard = hazardOf(input, broker);
   if (hazard) {
-    const note = waiting(snapshot, broker, hazard);
-    return {
-      steps: [],
-      note: { ...note, message: `Do not delete the pod: its volume would go with it. ${note.message}` },
-    };
+    const { reason, message } = waiting(snapshot, broker, hazard);
+    return { steps: [], note: { reason, message: `Do not delete the pod: its volume would go with it. ${message}` } };
   }
   // An eviction counts against the same budget as a drain or a roll.
   const action = nodeIsDown ? 'force' : brokers.downSince(broker) === undefined ? 'evict' : 'delete';

@@ -10,11 +10,9 @@ import { listOf, range } from '../../../util/collections.ts';
 import { brokerOf, digest, REMOVE_RETAINED } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import type { Hosting } from '../context.ts';
-import { patchClaim } from '../steps.ts';
+import { headOf, patchClaim } from '../steps.ts';
 import { boundClaims, clocksOf, notesOf, notesOn, keptMs, planInventory } from './inventory.ts';
 import type { StoredTopic, InventorySteps, Seen } from './inventory.ts';
-import { headOf } from '../workload/manifests.ts';
-import type { SetIdentity } from '../workload/manifests.ts';
 import { isBeingDeleted } from '../partitions/partitions.ts';
 import type { Note, Step } from '../steps.ts';
 
@@ -53,11 +51,7 @@ export interface RetainedPlan extends InventorySteps {
   readonly specs: PartitionSpec[];
 }
 
-export function planRetained(
-  snapshot: Snapshot,
-  seen: Seen,
-  { identity, host }: { identity: SetIdentity; host: ResolvedTopic },
-): RetainedPlan {
+export function planRetained(snapshot: Snapshot, seen: Seen, host: ResolvedTopic): RetainedPlan {
   const { hosting, partitions, brokers } = seen;
   const asked = askedOf(hosting);
   const retained = retainedOf(snapshot, hosting).filter(({ topic }) =>
@@ -88,10 +82,8 @@ export function planRetained(
   const removals = specs.flatMap((spec): Step[] => {
     // Not the partition's usual name, which the topic may now have on other brokers.
     const name = `${snapshot.set}-${digest(spec.topicId)}-${spec.partition}-removal`;
-    if (snapshot.objects.LogPartition.has(name)) return [];
-    return [
-      { action: 'create', kind: 'LogPartition', name, body: { ...headOf('LogPartition', identity, name), spec } },
-    ];
+    const body = { ...headOf('LogPartition', hosting.identity, name), spec };
+    return snapshot.objects.LogPartition.has(name) ? [] : [{ action: 'create', kind: 'LogPartition', name, body }];
   });
   // A write that changes nothing, and fails if this view is from before the removal ended.
   const holder = removals[0] && brokers.claim(specs[0]!.replicas[0]!.broker);

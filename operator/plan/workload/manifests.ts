@@ -1,36 +1,12 @@
 /** The objects of a broker set. The same input always gives the same object. */
-import type { V1ObjectMeta, V1OwnerReference, V1PodTemplateSpec, V1ServicePort } from '@kubernetes/client-node';
+import type { V1ServicePort } from '@kubernetes/client-node';
 import { accessMapName } from '../../../crds/access.ts';
 import { GROUP, KAFKA_PORT, METRICS_PORT, SET_LABEL, WIRE_PORT } from '../../../crds/names.ts';
-import { toQuantity } from '../../../crds/units.ts';
-import { KINDS } from '../../../kube/kinds.ts';
 import type { Objects } from '../../../kube/kinds.ts';
 import { range } from '../../../util/collections.ts';
-import { brokersName, claimName, VOLUME } from '../../names.ts';
-import type { SetKind } from '../../snapshot.ts';
-import { setLabels } from '../steps.ts';
-
-export interface SetIdentity {
-  readonly namespace: string;
-  readonly set: string;
-  /** Every topic that the set serves. Kubernetes removes its objects once the last of them is gone. */
-  readonly owners: V1OwnerReference[];
-}
-
-interface Head {
-  apiVersion: string;
-  kind: string;
-  metadata: V1ObjectMeta;
-}
-
-export function headOf(
-  kind: SetKind | 'Secret',
-  { namespace, set, owners }: SetIdentity,
-  name = brokersName(set),
-): Head {
-  const metadata = { name, namespace, labels: setLabels(set), ownerReferences: owners };
-  return { apiVersion: KINDS[kind].apiVersion, kind, metadata };
-}
+import { brokersName, claimName } from '../../names.ts';
+import { headOf } from '../steps.ts';
+import type { SetIdentity } from '../steps.ts';
 
 /** Both publish unready pods: brokers must find each other to become ready, and any broker can pipe to a leader. */
 export function buildServices(identity: SetIdentity, kafka = false, tls = false): Objects['Service'][] {
@@ -50,10 +26,6 @@ export function buildServices(identity: SetIdentity, kafka = false, tls = false)
     { ...headOf('Service', identity, identity.set), spec: { ...shared, ports: forClients } },
     { ...headOf('Service', identity), spec: { ...shared, clusterIP: 'None', ports: forPods } },
   ];
-}
-
-export function buildServiceAccount(identity: SetIdentity): Objects['ServiceAccount'] {
-  return headOf('ServiceAccount', identity);
 }
 
 export function buildRole(
@@ -103,40 +75,4 @@ export function buildDisruptionBudget(identity: SetIdentity): Objects['PodDisrup
   // Any two brokers may share a partition. One that is catching up may go too, but only while the rest are in sync.
   const spec = { maxUnavailable: 1, unhealthyPodEvictionPolicy: 'IfHealthyBudget', selector };
   return { ...headOf('PodDisruptionBudget', identity), spec };
-}
-
-export interface StatefulSetInput {
-  readonly replicas: number;
-  readonly template: V1PodTemplateSpec;
-  readonly diskBytes: number;
-  readonly className: string | undefined;
-  readonly annotations: Record<string, string | undefined>;
-}
-
-export function buildStatefulSet(identity: SetIdentity, input: StatefulSetInput): Objects['StatefulSet'] {
-  const { set } = identity;
-  const head = headOf('StatefulSet', identity, set);
-  const claim = {
-    metadata: { name: VOLUME, labels: setLabels(set) },
-    spec: {
-      accessModes: ['ReadWriteOnce'],
-      storageClassName: input.className,
-      resources: { requests: { storage: toQuantity(input.diskBytes) } },
-    },
-  };
-  return {
-    ...head,
-    metadata: { ...head.metadata, annotations: input.annotations as Record<string, string> },
-    spec: {
-      replicas: input.replicas,
-      serviceName: brokersName(set),
-      selector: { matchLabels: { [SET_LABEL]: set } },
-      // A pod is ready only once it is in sync with others, so none can wait for the one before it.
-      podManagementPolicy: 'Parallel',
-      updateStrategy: { type: 'OnDelete' },
-      persistentVolumeClaimRetentionPolicy: { whenDeleted: 'Retain', whenScaled: 'Retain' },
-      template: input.template,
-      volumeClaimTemplates: [claim],
-    },
-  };
 }

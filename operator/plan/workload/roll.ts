@@ -8,26 +8,13 @@ import { isRunning, settledBrokers } from '../brokers.ts';
 import type { SetContext } from '../context.ts';
 import { resizeOf } from '../volumes/claims.ts';
 import { removalOf } from '../steps.ts';
-import type { Note, Step } from '../steps.ts';
+import type { Progress, Step } from '../steps.ts';
 
 /** A driver that can grow a file system while it is mounted has done so by then. */
 const ONLINE_RESIZE_MS = 5 * MINUTE;
 
-export interface RollContext extends SetContext {
-  readonly template: V1PodTemplateSpec;
-  /** Whether a pod that is deleted now would come back from `template`. */
-  readonly templateInForce: boolean;
-  readonly moving: boolean;
-}
-
-export interface RollPlan {
-  readonly steps: Step[];
-  /** Absent once every pod is up to date. */
-  readonly note: Note | undefined;
-}
-
 /** It goes by annotations, since an admission controller may change anything else in a pod. */
-function isOutdated(pod: V1Pod, { template, hosting }: RollContext): boolean {
+function isOutdated(pod: V1Pod, template: V1PodTemplateSpec, { hosting }: SetContext): boolean {
   if (annotationOf(pod, TEMPLATE_HASH) !== annotationOf(template, TEMPLATE_HASH)) return true;
   const [has = '', wants = ''] = [pod, template].map((object) => annotationOf(object, SIZED_FOR));
   const memoryOf = (sizedFor: string): number => quantityValue(sizedFor.split(',')[0]!);
@@ -36,40 +23,38 @@ function isOutdated(pod: V1Pod, { template, hosting }: RollContext): boolean {
 }
 
 /** Some drivers grow a file system only when it is mounted again. One restart for each resize is enough. */
-function holdsUpResize(pod: V1Pod, broker: number, { snapshot, brokers }: RollContext): boolean {
+function holdsUpResize(pod: V1Pod, broker: number, { snapshot, brokers }: SetContext): boolean {
   const claim = brokers.claim(broker);
   const since = claim && resizeOf(claim)?.since;
   if (since === undefined || snapshot.now - since < ONLINE_RESIZE_MS) return false;
   return (timeOf(pod.metadata?.creationTimestamp) ?? Infinity) < since;
 }
 
-export function planRoll(context: RollContext): RollPlan {
+/** `templateInForce` says whether a pod that is deleted now would come back from `template`. */
+export function planRoll(context: SetContext, template: V1PodTemplateSpec, templateInForce: boolean): Progress {
   const { snapshot, brokers, replicas } = context;
   const all = range(replicas);
   const outdated = all.filter((broker) => {
     const pod = brokers.pod(broker);
-    return pod !== undefined && (isOutdated(pod, context) || holdsUpResize(pod, broker, context));
+    return pod !== undefined && (isOutdated(pod, template, context) || holdsUpResize(pod, broker, context));
   });
   if (outdated.length === 0) return { steps: [], note: undefined };
 
   const unspared = [...snapshot.objects.LogPartition.values()].some(
     ({ spec }) => settledBrokers(spec).length <= spec.settings.minInSync,
   );
-  const say = (text: string, steps: Step[] = []): RollPlan => {
+  const say = (text: string, steps: Step[] = []): Progress => {
     const pause = unspared ? ' No replica can be spared, so writes pause during each restart.' : '';
-    return {
-      steps,
-      note: { reason: 'Rolling', message: `${outdated.length} of ${replicas} pods are out of date. ${text}${pause}` },
-    };
+    const message = `${outdated.length} of ${replicas} pods are out of date. ${text}${pause}`;
+    return { steps, note: { reason: 'Rolling', message } };
   };
-  const restart = (action: 'delete' | 'evict', broker: number): RollPlan => {
+  const restart = (action: 'delete' | 'evict', broker: number): Progress => {
     const pod = brokers.pod(broker)!;
     const message = `Restarting pod ${nameOf(pod)}.`;
-    return say(message, [
-      { ...removalOf(action, 'Pod', pod), event: { topic: context.host.name, reason: 'Restarting', message } },
-    ]);
+    const event = { topic: context.host.name, reason: 'Restarting', message };
+    return say(message, [{ ...removalOf(action, 'Pod', pod), event }]);
   };
-  if (!context.templateInForce) return say('Waiting for the StatefulSet to take the new template.');
+  if (!templateInForce) return say('Waiting for the StatefulSet to take the new template.');
 
   // Only its pod keeps a deleted claim's volume in being.
   const doomed = all.filter((broker) => isTerminating(brokers.claim(broker) ?? {}));

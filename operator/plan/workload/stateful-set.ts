@@ -1,28 +1,20 @@
 /** Plans the StatefulSet, and the roll that follows a change of its template. */
-import type { V1StatefulSet } from '@kubernetes/client-node';
+import type { V1PodTemplateSpec, V1StatefulSet } from '@kubernetes/client-node';
+import { SET_LABEL } from '../../../crds/names.ts';
 import type { Sizing } from '../../../crds/sizing.ts';
+import { toQuantity } from '../../../crds/units.ts';
 import { annotationOf } from '../../../kube/fields.ts';
 import { range } from '../../../util/collections.ts';
-import { HOST, IMAGE, RESTART, SIZED_FOR, TEMPLATE_HASH, UPGRADING } from '../../names.ts';
+import { brokersName, HOST, IMAGE, RESTART, SIZED_FOR, TEMPLATE_HASH, UPGRADING, VOLUME } from '../../names.ts';
 import { isRunning } from '../brokers.ts';
 import type { SetContext } from '../context.ts';
 import { canExpand, requestedBytes } from '../volumes/claims.ts';
-import { buildStatefulSet } from './manifests.ts';
-import type { SetIdentity } from './manifests.ts';
 import { buildPodTemplate } from './pod-template.ts';
 import { planRoll } from './roll.ts';
-import { ensure, removalOf } from '../steps.ts';
-import type { Note, Step } from '../steps.ts';
+import { ensure, headOf, removalOf, setLabels } from '../steps.ts';
+import type { Note, Progress } from '../steps.ts';
 
-export interface StatefulSetContext extends SetContext {
-  readonly identity: SetIdentity;
-  readonly sizing: Sizing;
-  readonly moving: boolean;
-}
-
-export interface StatefulSetPlan {
-  readonly steps: Step[];
-  readonly note: Note | undefined;
+export interface StatefulSetPlan extends Progress {
   /** Whether the set is, or now becomes, one of those that roll to a new default image. */
   readonly upgrading: boolean;
   /** Whether a claim that is made now would be as the spec says. */
@@ -31,7 +23,7 @@ export interface StatefulSetPlan {
 
 /** A new default image reaches only a few healthy sets at a time, so a bad one stops early. */
 function chooseImage(
-  { snapshot, brokers, host, replicas }: StatefulSetContext,
+  { snapshot, brokers, host, replicas }: SetContext,
   live: V1StatefulSet | undefined,
 ): { image: string; upgrading: boolean; note?: Note } {
   const pinned = host.spec.brokers?.image;
@@ -59,16 +51,45 @@ function chooseImage(
  * The claim template cannot change. Mostly it need not: a new claim starts at the old size, and is grown. Where that
  * would not give the claim that the spec asks for, the StatefulSet is made again around its running pods.
  */
-function needsNewClaimTemplate({ snapshot, host, sizing }: StatefulSetContext, live: V1StatefulSet): boolean {
+function needsNewClaimTemplate({ snapshot, host, diskBytes }: SetContext, live: V1StatefulSet): boolean {
   const claim = live.spec?.volumeClaimTemplates?.[0] ?? {};
   const { className, size } = host.spec.storage ?? {};
   if (claim.spec?.storageClassName !== className) return true;
-  if (requestedBytes(claim) > sizing.diskBytes) return size !== undefined;
-  return requestedBytes(claim) < sizing.diskBytes && !canExpand(snapshot.storageClasses, className);
+  if (requestedBytes(claim) > diskBytes) return size !== undefined;
+  return requestedBytes(claim) < diskBytes && !canExpand(snapshot.storageClasses, className);
 }
 
-export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
-  const { snapshot, identity, hosting, host, sizing, replicas } = context;
+function buildStatefulSet(context: SetContext, template: V1PodTemplateSpec, annotations: object): V1StatefulSet {
+  const { hosting, host, replicas, diskBytes } = context;
+  const { set } = hosting.identity;
+  const head = headOf('StatefulSet', hosting.identity, set);
+  const claim = {
+    metadata: { name: VOLUME, labels: setLabels(set) },
+    spec: {
+      accessModes: ['ReadWriteOnce'],
+      storageClassName: host.spec.storage?.className,
+      resources: { requests: { storage: toQuantity(diskBytes) } },
+    },
+  };
+  return {
+    ...head,
+    metadata: { ...head.metadata, annotations: annotations as Record<string, string> },
+    spec: {
+      replicas,
+      serviceName: brokersName(set),
+      selector: { matchLabels: { [SET_LABEL]: set } },
+      // A pod is ready only once it is in sync with others, so none can wait for the one before it.
+      podManagementPolicy: 'Parallel',
+      updateStrategy: { type: 'OnDelete' },
+      persistentVolumeClaimRetentionPolicy: { whenDeleted: 'Retain', whenScaled: 'Retain' },
+      template,
+      volumeClaimTemplates: [claim],
+    },
+  };
+}
+
+export function planStatefulSet(context: SetContext, sizing: Sizing): StatefulSetPlan {
+  const { snapshot, hosting, host } = context;
   const { set, objects } = snapshot;
   const live = objects.StatefulSet.get(set);
   const { image, upgrading, note } = chooseImage(context, live);
@@ -76,16 +97,11 @@ export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
   const earlier = live?.spec?.template ?? [...objects.Pod.values()][0];
   const restart = annotationOf(hosting.hostObject, RESTART) ?? annotationOf(earlier, RESTART);
   const template = buildPodTemplate({ ...snapshot, host, sizing, image, restart });
-  const wanted = buildStatefulSet(identity, {
-    replicas,
-    template,
-    diskBytes: sizing.diskBytes,
-    className: host.spec.storage?.className,
-    annotations: {
-      [HOST]: JSON.stringify({ name: host.name, spec: host.spec }),
-      [UPGRADING]: upgrading ? image : undefined,
-    },
-  });
+  const annotations = {
+    [HOST]: JSON.stringify({ name: host.name, spec: host.spec }),
+    [UPGRADING]: upgrading ? image : undefined,
+  };
+  const wanted = buildStatefulSet(context, template, annotations);
   if (live) wanted.spec!.volumeClaimTemplates = live.spec?.volumeClaimTemplates;
   const steps = ensure('StatefulSet', objects.StatefulSet, wanted);
 
@@ -96,7 +112,7 @@ export function planStatefulSet(context: StatefulSetContext): StatefulSetPlan {
   const observed = live !== undefined && live.status?.observedGeneration === live.metadata?.generation;
   const agrees = (key: string): boolean => annotationOf(live?.spec?.template, key) === annotationOf(template, key);
   const templateInForce = observed && agrees(TEMPLATE_HASH) && agrees(SIZED_FOR);
-  const roll = planRoll({ ...context, template, templateInForce });
+  const roll = planRoll(context, template, templateInForce);
   return {
     steps: [...steps, ...roll.steps],
     note: roll.note ?? note,

@@ -10,7 +10,7 @@ import { planSet } from '../../../operator/plan/plan.ts';
 import { statusOf } from '../../../operator/plan/status/status.ts';
 import type { Step } from '../../../operator/plan/steps.ts';
 
-interface Copy {
+interface StoredLog {
   topic: string;
   topicId: string;
   partition: number;
@@ -48,7 +48,7 @@ export class World {
     [K in SetKind]: Map<string, Objects[K]>;
   };
   /** By claim UID, then by partition name. */
-  readonly volumes = new Map<string, Map<string, Copy>>();
+  readonly volumes = new Map<string, Map<string, StoredLog>>();
   /** Every write that succeeded, as `ACTION KIND NAME`. */
   readonly writes: string[] = [];
   /** Brokers that answer but never catch up, and brokers that do not answer. */
