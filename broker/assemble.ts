@@ -18,9 +18,7 @@ import type { NetContext } from './net/context.ts';
 import { startService } from './service/service.ts';
 import type { Service, ServiceOptions } from './service/service.ts';
 import { partitionName } from './store/store.ts';
-import type { Store } from './store/store.ts';
 import { nodeSystem } from './system/node-system.ts';
-import type { RestartCache } from './system/restart-cache.ts';
 import type { Logger } from './system/system.ts';
 
 export interface Addresses {
@@ -32,20 +30,15 @@ export interface Addresses {
   readonly kafkaPort?: number | undefined;
 }
 
-export interface RunOptions {
-  readonly store: Store;
-  readonly restartCache?: RestartCache | undefined;
-  readonly operatorAsked?: ServiceOptions['operatorAsked'];
-  readonly broker: number;
-  readonly volumeId: string;
+type ForService = 'store' | 'restartCache' | 'operatorAsked' | 'broker' | 'volumeId' | 'brokerUrl' | 'createTopic';
+
+export interface RunOptions extends Pick<ServiceOptions, ForService> {
   /** The data directory. It must exist. */
   readonly directory: string;
   readonly host: string;
   /** For either port, 0 takes a free one. */
   readonly port: number;
   readonly metricsPort: number;
-  /** Where a broker of the set is reached, such as `ws://host:9480`. */
-  readonly brokerUrl: (broker: number) => string;
   /** Opens a port for Kafka's clients, which are told to reach each broker at its `address`. */
   readonly kafka?: { readonly port: number; readonly address: (broker: number) => KafkaAddress } | undefined;
   /** Brokers below this number belong to the set even while they hold no replica of anything. */
@@ -54,7 +47,6 @@ export interface RunOptions {
   readonly allowHosts?: readonly string[] | undefined;
   readonly access: AccessSource;
   readonly logger: Logger;
-  readonly createTopic?: ((topic: string) => Promise<void>) | undefined;
   /** Awaited once the ports are open, and before `brokerUrl` is first called. */
   readonly listening?: (addresses: Addresses) => Promise<void>;
 }
@@ -98,7 +90,7 @@ async function start(
   options: RunOptions,
   undo: (() => Promise<void> | void)[],
 ): Promise<Addresses & { service: Service }> {
-  const { store, broker, volumeId, host, logger, createTopic, brokerCount = 0 } = options;
+  const { broker, host, logger, brokerCount = 0 } = options;
   const system = nodeSystem(logger);
   const origins = new OriginPolicy(host, options.allowOrigins ?? [], options.allowHosts);
   const access = await startAccess(options.access, origins, logger);
@@ -145,19 +137,14 @@ async function start(
   await options.listening?.(addresses);
 
   const service = startService({
+    ...options,
     system,
     meter,
-    broker,
-    volumeId,
     directory,
-    store,
-    restartCache: options.restartCache,
-    operatorAsked: options.operatorAsked,
     transport: access.peers,
     authority,
     groupMemory: net.memory.forGroups(),
     brokerUrl,
-    createTopic,
   });
   Object.assign(parts, { service, directory });
   if (options.kafka) kafka?.serve({ service, addressOf: options.kafka.address });

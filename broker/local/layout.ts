@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { open, readdir, readFile, rename, stat, writeFile } from 'node:fs/promises';
+import { readdir, readFile, rename, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { makeDurably } from '../system/make-durably.ts';
@@ -52,13 +52,7 @@ export async function prepareBroker(directory: string, brokers: number): Promise
   await makeDurably(directory);
   const path = join(directory, MEMBER_FILE);
   if ((await countIn(directory)) === undefined) {
-    const file = await open(`${path}.new`, 'w');
-    try {
-      await file.writeFile(`${JSON.stringify({ brokers })}\n`);
-      await file.sync();
-    } finally {
-      await file.close();
-    }
+    await writeFile(`${path}.new`, `${JSON.stringify({ brokers })}\n`, { flush: true });
     await rename(`${path}.new`, path);
     await nodeDisk.syncDirectory(directory);
   }

@@ -59,11 +59,7 @@ function urlOf(server: string): URL {
   throw invalid(`The server ${JSON.stringify(server)} is not a URL like https://cluster.example.com:6443.`);
 }
 
-interface Own {
-  readonly authorization?: string | undefined;
-  readonly cert?: string | undefined;
-  readonly key?: string | undefined;
-}
+type Own = Pick<Login, 'cert' | 'key'> & { readonly authorization?: string | undefined };
 
 /** What the entry itself holds. Its files are read for each request, since they are replaced as they expire. */
 function ownCredentials(user: UserEntry): () => Own {

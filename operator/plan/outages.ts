@@ -2,7 +2,7 @@
 import { MINUTE } from '../../crds/units.ts';
 import { isTerminating, nameOf, toTimestamp } from '../../kube/fields.ts';
 import { range } from '../../util/collections.ts';
-import { brokerOf, DOWN_ON, DOWN_SINCE, podName } from '../names.ts';
+import { brokerOf, DOWN_ON, DOWN_SINCE } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
 import type { Brokers } from './brokers.ts';
 import type { SetContext } from './context.ts';
@@ -17,12 +17,7 @@ import type { Step } from './steps.ts';
 const MOVE_AFTER_MS = 10 * MINUTE;
 
 export interface Outage {
-  readonly broker: number;
-  readonly pod: string;
-  readonly node: string | undefined;
   readonly nodeDown: boolean;
-  /** Milliseconds since 1970. */
-  readonly since: number;
   /** What will happen by itself, and what can be done, in whole sentences. */
   readonly remedy: string;
 }
@@ -46,14 +41,13 @@ export function noteOutages({ objects }: Snapshot, brokers: Brokers, replicas: n
 }
 
 export function outagesOf(context: SetContext, count: number): Outage[] {
-  const { snapshot, brokers, replicas } = context;
+  const { brokers, replicas } = context;
   return range(replicas).flatMap((broker): Outage[] => {
     const since = brokers.downSince(broker);
     if (since === undefined) return [];
-    const node = brokers.node(broker);
-    const remedy = [moving(context, broker, since, count), isDown(node) && replacing(context, broker)];
-    const pod = podName(snapshot.set, broker);
-    return [{ broker, pod, node: node?.name, nodeDown: isDown(node), since, remedy: remedy.filter(Boolean).join(' ') }];
+    const nodeDown = isDown(brokers.node(broker));
+    const remedy = [moving(context, broker, since, count), nodeDown && replacing(context, broker)];
+    return [{ nodeDown, remedy: remedy.filter(Boolean).join(' ') }];
   });
 }
 

@@ -209,9 +209,6 @@ function planPartitions(
 
 /** The most replicas of a topic that are to stay on one broker. */
 function mostReplicas(specs: readonly PartitionSpec[]): number {
-  const byBroker = groupBy(
-    specs.flatMap(({ replicas }) => stayingBrokers(replicas)),
-    String,
-  );
-  return Math.max(0, ...[...byBroker.values()].map(({ length }) => length));
+  const holders = specs.flatMap(({ replicas }) => stayingBrokers(replicas));
+  return Math.max(0, ...[...groupBy(holders, String).values()].map(({ length }) => length));
 }

@@ -145,23 +145,22 @@ function degraded(subject: Subject): Verdict {
 }
 
 function spread({ snapshot, plan, partitions }: Subject): Verdict | undefined {
-  const sites = partitions.map(({ spec }) => settledBrokers(spec).map((broker) => plan.brokers.site(broker)));
-  if (sites.length === 0 || sites.flat().includes(undefined)) return undefined;
+  const { brokers } = plan;
+  const holders = partitions.flatMap(({ spec }) => settledBrokers(spec));
+  if (partitions.length === 0 || holders.some((broker) => !brokers.site(broker))) return undefined;
   for (const [level, reason] of [
     ['node', 'SharedNode'],
     ['zone', 'SharedZone'],
   ] as const) {
-    const crowded = partitions.filter((_, index) => {
-      const domains = sites[index]!.flatMap((site) => site?.[level] ?? []);
-      return new Set(domains).size < domains.length;
-    });
+    const secondOf = ({ spec }: LogPartition): number | undefined => {
+      const domains = settledBrokers(spec).map((broker) => brokers.site(broker)?.[level]);
+      return settledBrokers(spec).find((_, at) => domains[at] !== undefined && domains.indexOf(domains[at]) < at);
+    };
+    const crowded = partitions.filter((partition) => secondOf(partition) !== undefined);
     if (!crowded[0]) continue;
-    const holders = settledBrokers(crowded[0].spec);
-    const domains = holders.map((broker) => plan.brokers.site(broker)?.[level]);
-    const second = holders.find((_, index) => domains[index] !== undefined && domains.indexOf(domains[index]) < index)!;
     const message =
       `${namesOf(crowded)}: some replicas share a ${level}, because the brokers run on too few ${level}s. Losing it loses them together. ` +
-      `Once another ${level} has room: ${replaceCommand(snapshot, second)}`;
+      `Once another ${level} has room: ${replaceCommand(snapshot, secondOf(crowded[0])!)}`;
     return no(reason, message);
   }
   return yes('Apart', 'No two replicas of a partition share a node or a zone.');
