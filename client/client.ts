@@ -157,14 +157,8 @@ export class Client {
     if (lastBatches.length === 0) return closed;
     // The caller may be the very loop that has the batch, and nothing tells it from a signal handler.
     const finished = within(this.#cluster.clock, LAST_BATCH_MS, Promise.all(lastBatches));
-    const failed = closed.then(
-      () => undefined,
-      (error: unknown) => ({ error }),
-    );
-    if (await Promise.race([finished, failed.then(() => true)])) return closed;
-    void failed.then(
-      (failure) => failure && this.#cluster.warn(`The client did not close cleanly. ${messageOf(failure.error)}`),
-    );
+    if (await Promise.race([finished, Promise.allSettled([closed])])) return closed;
+    closed.catch((error: unknown) => this.#cluster.warn(`The client did not close cleanly. ${messageOf(error)}`));
     await Promise.all([...this.#workers].map((worker) => worker.close()));
     await Promise.all([...this.#producers.all].map((producer) => producer.flush()));
   }

@@ -11,14 +11,7 @@ export interface Environment {
   readonly warn?: (message: string) => void;
 }
 
-const pool = new Uint32Array(64);
-let used = pool.length;
-
 /** Processes restored from one snapshot share `Math.random`'s state, and would share producer ids. */
 export function secureRandom(): number {
-  if (used === pool.length) {
-    crypto.getRandomValues(pool);
-    used = 0;
-  }
-  return pool[used++]! / 2 ** 32;
+  return crypto.getRandomValues(new Uint32Array(1))[0]! / 2 ** 32;
 }

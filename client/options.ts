@@ -1,5 +1,8 @@
 import { LogtopicError } from '../protocol/errors.ts';
 
+/** Options that have been checked, with their defaults filled in. */
+export type Checked<T> = { readonly [K in keyof T]-?: NonNullable<T[K]> };
+
 /** Checks for what applications pass in, since not all of them are written in TypeScript. */
 export function invalid(name: string, value: unknown, wanted: string): LogtopicError {
   const shown = typeof value === 'string' ? JSON.stringify(value) : String(value);

@@ -45,16 +45,17 @@ interface OpenCall {
 
 /** Pipelined calls over one connection. It never reconnects: once closed, every call rejects. */
 export class Channel {
+  /** When anything last arrived, by `Clock.elapsed`. */
+  heardAt: number;
   readonly #options: ChannelOptions;
   readonly #calls = new Map<number, OpenCall>();
   #link: Link | undefined;
   #nextId = 1;
   #closed: LogtopicError | undefined;
-  #heardAt: number;
 
   private constructor(options: ChannelOptions) {
     this.#options = options;
-    this.#heardAt = options.clock.elapsed();
+    this.heardAt = options.clock.elapsed();
   }
 
   static async open(options: ChannelOptions): Promise<Channel> {
@@ -71,7 +72,7 @@ export class Channel {
         url,
         {
           message: (bytes) => channel.#receive(bytes),
-          progress: () => (channel.#heardAt = clock.elapsed()),
+          progress: () => (channel.heardAt = clock.elapsed()),
           closed: (error) => channel.close(error),
         },
         attempt.signal,
@@ -81,13 +82,8 @@ export class Channel {
       forget();
     }
     if (channel.#closed) throw channel.#closed;
-    channel.#heardAt = clock.elapsed();
+    channel.heardAt = clock.elapsed();
     return channel;
-  }
-
-  /** When anything last arrived, by `Clock.elapsed`. */
-  get heardAt(): number {
-    return this.#heardAt;
   }
 
   get closed(): boolean {
@@ -137,7 +133,7 @@ export class Channel {
   }
 
   #receive(bytes: Uint8Array): void {
-    this.#heardAt = this.#options.clock.elapsed();
+    this.heardAt = this.#options.clock.elapsed();
     try {
       const { kind, id, header, payload } = decodeFrame(bytes);
       const call = this.#calls.get(id);

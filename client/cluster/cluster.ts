@@ -64,8 +64,10 @@ const REPORT_EVERY_MS = 10_000;
 /** A broker set as a client sees it: who leads what, a connection to each broker, and calls that follow leaders. */
 export class Cluster {
   readonly environment: Environment;
+  readonly clock: Clock;
   readonly warn: Warn;
-  readonly #urls: readonly string[];
+  /** The addresses, for messages. */
+  readonly #where: string;
   readonly #connectRetryMs: number;
   readonly #onRetry: ClusterOptions['onRetry'];
   readonly #pool: Pool;
@@ -76,12 +78,14 @@ export class Cluster {
 
   constructor(environment: Environment, options: ClusterOptions) {
     this.environment = environment;
+    this.clock = environment.clock;
     this.warn = once(options.onWarning ?? environment.warn ?? (() => {}));
-    this.#urls = parseUrls(options.url);
+    const urls = parseUrls(options.url);
+    this.#where = urls.join(' or ');
     this.#connectRetryMs = duration('connectRetryMs', options.connectRetryMs ?? 2_000);
     this.#onRetry = options.onRetry;
     this.#pool = new Pool(environment, {
-      urls: this.#urls,
+      urls,
       silenceTimeoutMs: duration('silenceTimeoutMs', options.silenceTimeoutMs ?? 10_000, 1),
       hello: () => ({ topics: this.#metadata.topics() }),
       isOurs: (metadata) => this.#metadata.isOurs(metadata),
@@ -91,10 +95,6 @@ export class Cluster {
     });
     const maxAgeMs = duration('metadataMaxAgeMs', options.metadataMaxAgeMs ?? 5_000);
     this.#metadata = new MetadataCache(environment.clock, this.#pool, maxAgeMs);
-  }
-
-  get clock(): Clock {
-    return this.environment.clock;
   }
 
   /** Aborts, with a CLOSED error, when the client closes. */
@@ -144,23 +144,19 @@ export class Cluster {
 
   /** Calls any broker, and the next one after a retriable error. */
   callAny<O extends Operation>(op: O, request: Request<O>, options: WaitOptions = {}): Promise<Answer<O>> {
-    return this.#run(
-      `No broker at ${this.#urls.join(' or ')} answered the ${op} request`,
-      options,
-      async (attempts) => {
-        await this.#start(attempts.signal);
-        const brokers = this.#pool.connectedFirst();
-        for (let turn = 0; ; turn++) {
-          try {
-            return await this.callBroker(brokers[turn % brokers.length]!, op, request, attempts.signal);
-          } catch (error) {
-            if (!(error instanceof LogtopicError && error.retriable)) throw error;
-            attempts.last = error;
-            await this.#wait(new Notifier(), attempts.retry.nextDelayMs(), attempts.signal);
-          }
+    return this.#run(`No broker at ${this.#where} answered the ${op} request`, options, async (attempts) => {
+      await this.#start(attempts.signal);
+      const brokers = this.#pool.connectedFirst();
+      for (let turn = 0; ; turn++) {
+        try {
+          return await this.callBroker(brokers[turn % brokers.length]!, op, request, attempts.signal);
+        } catch (error) {
+          if (!(error instanceof LogtopicError && error.retriable)) throw error;
+          attempts.last = error;
+          await this.#wait(attempts.retry.nextDelayMs(), attempts.signal);
         }
-      },
-    );
+      }
+    });
   }
 
   /** One attempt at one broker. */
@@ -197,7 +193,7 @@ export class Cluster {
       failure = toLogtopicError(error);
       notifier.notify();
     });
-    await this.#wait(notifier, SUSPECT_MS, signal).finally(view.onMove(partition, notifier.notify));
+    await this.#wait(SUSPECT_MS, signal, notifier).finally(view.onMove(partition, notifier.notify));
     const connection = this.leaderOf(view, partition);
     if (connection) return connection;
     throw failure ?? new LogtopicError('TIMEOUT', `Broker ${leader} is not answering a new connection.`);
@@ -234,7 +230,7 @@ export class Cluster {
       this.#metadata.refresh(delayMs / 2);
       this.#report(retry, error);
       const notifier = new Notifier();
-      await this.#wait(notifier, delayMs, signal).finally(view.onMove(partition, notifier.notify));
+      await this.#wait(delayMs, signal, notifier).finally(view.onMove(partition, notifier.notify));
     }
     if (moved()) retry.hurry();
   }
@@ -291,12 +287,12 @@ export class Cluster {
         if (refusal) throw new LogtopicError('FORBIDDEN', refusal.message, { details: { topic: name } });
         return this.#metadata.viewFrom(reply, name);
       },
-      wait: (notifier, ms) => this.#wait(notifier, ms, signal),
+      wait: (notifier, ms) => this.#wait(ms, signal, notifier),
       onFailure: (error) => this.#report(retry, (attempts.last = error)),
     });
     if (view) return view;
     const message =
-      `There is no topic ${JSON.stringify(name)} at ${this.#urls.join(' or ')}. ` +
+      `There is no topic ${JSON.stringify(name)} at ${this.#where}. ` +
       `Check the name, or declare a LogTopic that has it.`;
     throw new LogtopicError('UNKNOWN_TOPIC', message, { details: { topic: name } });
   }
@@ -322,16 +318,16 @@ export class Cluster {
           if (code === 'UNAUTHENTICATED' || code === 'OVERLOADED')
             throw new LogtopicError(code, error.message, { details });
           const message =
-            `Cannot reach a broker at ${this.#urls.join(' or ')}. ${error.message} ` +
+            `Cannot reach a broker at ${this.#where}. ${error.message} ` +
             `Check the address, or start a local broker with: logtopic serve`;
           throw new LogtopicError(error.code, message, { cause: error, retriable: false });
         }
-        await this.#wait(new Notifier(), retry.nextDelayMs(), undefined);
+        await this.#wait(retry.nextDelayMs());
       }
     }
   }
 
-  async #wait(notifier: Notifier, ms: number, signal: AbortSignal | undefined): Promise<void> {
+  async #wait(ms: number, signal?: AbortSignal, notifier = new Notifier()): Promise<void> {
     this.#closing.signal.throwIfAborted();
     await notifier.wait(signal, { clock: this.clock, ms }).finally(onAbort(this.#closing.signal, notifier.notify));
     this.#closing.signal.throwIfAborted();

@@ -1,8 +1,8 @@
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Reply } from '../../protocol/messages/operations.ts';
 
-export type TopicMetadata = Reply<'metadata'>['topics'][number];
-export type PartitionMetadata = TopicMetadata['partitions'][number];
+type TopicMetadata = Reply<'metadata'>['topics'][number];
+type PartitionMetadata = TopicMetadata['partitions'][number];
 
 /** The newest that any broker has said of one topic. It never changes its id: a topic made again is another view. */
 export class TopicView {

@@ -153,7 +153,7 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
         signal.throwIfAborted();
         const batch = this.#fetcher.poll();
         if (batch) yield batch;
-        else if (this.#options.untilEnd && this.#finished()) return;
+        else if (this.#options.untilEnd && [...this.#fetcher.readers].every(({ finished }) => finished)) return;
         else restedAt = await this.#news.wait(signal).then(() => clock.elapsed());
       }
     } catch (error) {
@@ -210,11 +210,6 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
     }
     this.#located = undefined;
     located.resolve();
-  }
-
-  #finished(): boolean {
-    for (const reader of this.#fetcher.readers) if (!reader.finished) return false;
-    return true;
   }
 
   #setPaused(partitions: readonly number[] | undefined, paused: boolean): void {

@@ -1,8 +1,9 @@
 import type { Answer } from '../../protocol/channel.ts';
 import { sleep } from '../../util/clock.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
+import type { Request } from '../../protocol/messages/operations.ts';
 import type { Budget } from './prefetch-budget.ts';
-import type { Cluster } from '../cluster/cluster.ts';
+import type { Cluster, LeaderAddress } from '../cluster/cluster.ts';
 import { ConsumedBatch, partOf, payloadProblem, splitPayload } from './consumed-batch.ts';
 import { locate } from './position.ts';
 import type { Position } from './position.ts';
@@ -55,6 +56,7 @@ const MAX_BAD_REPLIES = 5;
 export class PartitionReader {
   readonly view: TopicView;
   readonly partition: number;
+  error: LogtopicError | undefined;
   readonly #context: ReaderContext;
   readonly #untilEnd: boolean;
   readonly #taken = new Notifier();
@@ -68,7 +70,6 @@ export class PartitionReader {
   #floating: boolean;
   #stopAt = Infinity;
   #highWatermark = 0;
-  #error: LogtopicError | undefined;
   #run: AbortController | undefined;
   #paused = false;
 
@@ -90,12 +91,8 @@ export class PartitionReader {
     return this.position !== undefined && (!this.#untilEnd || this.#stopAt < Infinity);
   }
 
-  get error(): LogtopicError | undefined {
-    return this.#error;
-  }
-
   get finished(): boolean {
-    return this.located && !this.#error && this.position! >= this.#stopAt;
+    return this.located && !this.error && this.position! >= this.#stopAt;
   }
 
   /** Whether it has nothing to hand over, and is waiting for memory to fetch into. */
@@ -104,7 +101,7 @@ export class PartitionReader {
   }
 
   get hasNews(): boolean {
-    return this.#items.length > 0 || this.#error !== undefined;
+    return this.#items.length > 0 || this.error !== undefined;
   }
 
   /** Drops what was fetched ahead, and fetches again from the position. */
@@ -113,14 +110,14 @@ export class PartitionReader {
     const run = (this.#run = new AbortController());
     this.#follow(run.signal).catch((error: unknown) => {
       if (run.signal.aborted) return;
-      this.#error = toLogtopicError(error);
+      this.error = toLogtopicError(error);
       this.#context.onNews(this);
     });
   }
 
   stop(): void {
     this.#run?.abort(NO_LONGER_READ);
-    this.#run = this.#error = undefined;
+    this.#run = this.error = undefined;
     this.#items = new Queue();
     this.#partTaken = 0;
     this.#release(this.#heldBytes);
@@ -155,7 +152,7 @@ export class PartitionReader {
       }
       return batch;
     }
-    if (this.#error) throw this.#error;
+    if (this.error) throw this.error;
     return undefined;
   }
 
@@ -231,14 +228,13 @@ export class PartitionReader {
     const wanted = fetchBytes();
     const worst = Math.max(wanted, this.view.maxBatchBytes);
     const behind = offset < this.#highWatermark;
-    const parked = !behind && budget.park(worst);
+    let parked = !behind && budget.park(worst);
     const maxBytes = behind || parked ? wanted : 0;
     let claimed = false;
-    let unreserved = false;
     const unreserve = (): void => {
-      if (!unreserved && parked) budget.unpark(worst);
-      if (!unreserved && claimed) budget.release(worst);
-      unreserved = true;
+      if (parked) budget.unpark(worst);
+      if (claimed) budget.release(worst);
+      parked = claimed = false;
     };
     try {
       if (behind) {
@@ -248,20 +244,13 @@ export class PartitionReader {
         if (!claimed) await granted.wait(signal).finally(() => (this.#starved = false));
       }
       const request = { offset, maxBytes, waitMs: behind ? 0 : WAIT_MS, verify: verify || undefined };
-      const answer = await cluster.callLeader(
-        this.view,
-        this.partition,
-        'fetch',
-        (address) => ({ ...address, ...request }),
-        {
-          signal,
-          // A partition without a leader must not keep memory from those that have one: from here on it only waits.
-          onFailure: () => {
-            unreserve();
-            request.maxBytes = 0;
-          },
-        },
-      );
+      // A partition without a leader must not keep memory from those that have one: from then on it only waits.
+      const onFailure = (): void => {
+        unreserve();
+        request.maxBytes = 0;
+      };
+      const requestTo = (address: LeaderAddress): Request<'fetch'> => ({ ...address, ...request });
+      const answer = await cluster.callLeader(this.view, this.partition, 'fetch', requestTo, { signal, onFailure });
       signal.throwIfAborted();
       return this.#accept(answer, offset, aligned);
     } finally {

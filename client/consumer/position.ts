@@ -1,4 +1,5 @@
-import type { Cluster, WaitOptions } from '../cluster/cluster.ts';
+import type { Request } from '../../protocol/messages/operations.ts';
+import type { Cluster, LeaderAddress, WaitOptions } from '../cluster/cluster.ts';
 import { invalid } from '../options.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
 
@@ -25,13 +26,8 @@ export async function locate(
   { startOnly, ...options }: WaitOptions & { startOnly?: boolean } = {},
 ): Promise<{ offset: number; startOffset: number; endOffset: number }> {
   const time = typeof position === 'object' ? Math.max(0, position.getTime()) : undefined;
-  const { reply } = await cluster.callLeader(
-    view,
-    partition,
-    'offsets',
-    (address) => ({ ...address, time, startOnly }),
-    options,
-  );
+  const request = (address: LeaderAddress): Request<'offsets'> => ({ ...address, time, startOnly });
+  const { reply } = await cluster.callLeader(view, partition, 'offsets', request, options);
   const { startOffset, endOffset, found } = reply;
   if (typeof position === 'number') return { offset: position, startOffset, endOffset };
   const offset =

@@ -13,11 +13,11 @@ const LONGEST_WAIT_MS = 2_000;
 export class GroupSession {
   readonly member: string;
   readonly membership: Membership;
+  trustedUntil = -Infinity;
   readonly #cluster: Cluster;
   readonly #heartbeats = new AbortController();
   #view: TopicView | undefined;
   #sequence = 0;
-  #trustedUntil = -Infinity;
 
   constructor(cluster: Cluster, membership: Membership) {
     const hex = (): string => (2 ** 32 + Math.floor(cluster.environment.random() * 2 ** 32)).toString(16).slice(1);
@@ -28,11 +28,7 @@ export class GroupSession {
 
   /** False once the coordinator may have timed this member out, and given its partitions to others. */
   get trusted(): boolean {
-    return this.#cluster.clock.elapsed() < this.#trustedUntil;
-  }
-
-  get trustedUntil(): number {
-    return this.#trustedUntil;
+    return this.#cluster.clock.elapsed() < this.trustedUntil;
   }
 
   /** Sends heartbeats until `stop`, whatever the application is doing. Rejects if the member cannot go on. */
@@ -49,7 +45,7 @@ export class GroupSession {
         ...this.membership,
         member: this.member,
         known,
-        waitMs: this.#trustedUntil - sentAt > waitMs ? waitMs : 0,
+        waitMs: this.trustedUntil - sentAt > waitMs ? waitMs : 0,
       };
     };
     try {
@@ -58,7 +54,7 @@ export class GroupSession {
         const { reply } = await this.#cluster.callLeader(this.#view, 0, 'groupHeartbeat', request, { signal });
         signal.throwIfAborted();
         known = reply.generation;
-        this.#trustedUntil = sentAt + sessionTimeoutMs;
+        this.trustedUntil = sentAt + sessionTimeoutMs;
         onReply(reply);
       }
     } catch (error) {

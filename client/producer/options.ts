@@ -5,6 +5,7 @@ import { MAX_BATCH_BYTES } from '../../protocol/frame.ts';
 import { nameCheck } from '../mistakes.ts';
 import type { Warn } from '../mistakes.ts';
 import { choice, duration, invalid, wholeNumber } from '../options.ts';
+import type { Checked } from '../options.ts';
 
 export type Acks = 'all' | 'leader' | 'none';
 
@@ -41,28 +42,19 @@ export interface SendOptions extends Abortable {
   expectOffset?: number | undefined;
 }
 
-export interface ProducerSettings {
-  readonly acks: Acks;
-  readonly idempotent: boolean;
-  readonly codec: Codec;
-  readonly batchBytes: number;
-  readonly bufferBytes: number;
-  readonly lingerMs: number;
-  readonly deliveryTimeoutMs: number;
-  readonly diskFullTimeoutMs: number;
-}
+export type ProducerSettings = Checked<Omit<ProducerOptions, 'topic' | 'partition' | 'signal'>>;
 
 export function settingsOf(options: ProducerOptions): ProducerSettings {
   const acks = choice('acks', options.acks ?? 'all', ['all', 'leader', 'none']);
   const { idempotent = acks === 'all' } = options;
   if (idempotent && acks !== 'all') throw invalid('acks', acks, "'all' for an idempotent producer");
-  const codec = choice('compression', options.compression ?? 'none', CODECS);
-  requireCodec(codec);
+  const compression = choice('compression', options.compression ?? 'none', CODECS);
+  requireCodec(compression);
   const lingerMs = duration('lingerMs', options.lingerMs ?? 0);
   return {
     acks,
     idempotent,
-    codec,
+    compression,
     lingerMs,
     batchBytes: wholeNumber('batchBytes', options.batchBytes ?? 256 * 1024, 1, MAX_BATCH_BYTES),
     bufferBytes: wholeNumber('bufferBytes', options.bufferBytes ?? 32 * 1024 * 1024, 1),
@@ -72,9 +64,9 @@ export function settingsOf(options: ProducerOptions): ProducerSettings {
 }
 
 /** The size, before compression, at which a batch for a topic with this limit is full. */
-export function batchLimit({ batchBytes, codec }: ProducerSettings, maxBatchBytes: number): number {
+export function batchLimit({ batchBytes, compression }: ProducerSettings, maxBatchBytes: number): number {
   // Data that does not compress grows a little; snappy's bound of one sixth is the worst.
-  return Math.min(batchBytes, codec === 'none' ? maxBatchBytes : Math.floor(maxBatchBytes * 0.85) - 128);
+  return Math.min(batchBytes, compression === 'none' ? maxBatchBytes : Math.floor(maxBatchBytes * 0.85) - 128);
 }
 
 const checkSendNames = nameCheck<SendOptions>(

@@ -129,7 +129,7 @@ export class PartitionSender {
 
   #checkSize(batch: OutgoingBatch): void {
     const { cluster, view, settings } = this.#context;
-    const sizeBytes = settings.codec === 'none' ? batch.sizeBytes : batch.encode(settings.codec).length;
+    const sizeBytes = settings.compression === 'none' ? batch.sizeBytes : batch.encode(settings.compression).length;
     const { topic, maxBatchBytes } = view;
     if (sizeBytes <= maxBatchBytes) return;
     cluster.use(view);
@@ -198,18 +198,16 @@ export class PartitionSender {
     // Without sequences, nothing would stop a new leader from taking a later batch after refusing an earlier one.
     if (!sequencer && connection !== this.#connection) this.#proven = false;
     this.#connection = connection;
-    const payload = batch.encode(settings.codec, batch.stamp ?? sequencer?.next(batch.count));
+    const payload = batch.encode(settings.compression, batch.stamp ?? sequencer?.next(batch.count));
     const sentAgoMs = batch.beginAttempt(cluster.clock);
     const { topic, topicId } = view;
     const { expectOffset: offset } = batch;
-    const [op, request] =
+    const { epoch } = view.partitions[partition]!;
+    const options = { payload, once: !sequencer };
+    const { answer, cancel } =
       offset === undefined
-        ? (['produce', { topic, topicId, partition, acks: settings.acks, sentAgoMs }] as const)
-        : ([
-            'produceAt',
-            { topic, topicId, partition, offset, epoch: view.partitions[partition]!.epoch, sentAgoMs },
-          ] as const);
-    const { answer, cancel } = connection.send(op, request, { payload, once: !sequencer });
+        ? connection.send('produce', { topic, topicId, partition, acks: settings.acks, sentAgoMs }, options)
+        : connection.send('produceAt', { topic, topicId, partition, offset, epoch, sentAgoMs }, options);
     this.#unwatchLeader ??= view.onMove(partition, () => this.#leaderMoved());
     cluster.use(view);
     const attempt: OutgoingBatch['attempt'] = (batch.attempt = { cancel });
@@ -253,7 +251,7 @@ export class PartitionSender {
 
   #refused(oldest: OutgoingBatch, error: LogtopicError): void {
     const sequencer = this.#sequencer;
-    // The leader knows no such batch, and its place is taken for good.
+    // The leader knows no such batch, and its offset is taken for good.
     if (error.code === 'OFFSET_CONFLICT' && Number(error.details.endOffset) > oldest.expectOffset!) oldest.doubts = 0;
     const outOfStep = hasCode(error, 'UNKNOWN_PRODUCER', 'OUT_OF_SEQUENCE');
     // A deposed leader lacks our last batches too, and believing it would mean giving this one up.

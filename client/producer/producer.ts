@@ -150,13 +150,9 @@ export class Producer {
   /** Resolves once all records given so far are settled. Rejects if one that was given to `write` has failed. */
   async flush({ signal }: Abortable = {}): Promise<void> {
     if (this.#waiting.length > 0) {
-      await abortable(
-        new Promise<void>((resolve) => {
-          const enter = (): boolean => (resolve(), true);
-          this.#waiting.push({ enter, reject: () => resolve(), signal: undefined });
-        }),
-        signal,
-      );
+      const { promise: reached, resolve } = deferred();
+      this.#waiting.push({ enter: () => (resolve(), true), reject: () => resolve(), signal: undefined });
+      await abortable(reached, signal);
     }
     if (!this.#unsettled.empty) await abortable(this.#unsettled.flush(), signal);
     if (this.#failure) throw this.#failure;

@@ -176,12 +176,7 @@ class SocketLink implements Link {
     }
   }
 
-  readonly #abort = (): void => {
-    const opening = this.#finishOpening();
-    this.#ended = true;
-    this.#socket.destroy();
-    opening?.reject(opening.signal.reason);
-  };
+  readonly #abort = (): void => this.#fail(this.#opening?.signal.reason as LogtopicError);
 
   #finishOpening(): Opening | undefined {
     const opening = this.#opening;

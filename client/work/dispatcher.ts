@@ -89,7 +89,7 @@ export class Dispatcher implements Readings {
   }
 
   async drained(topic: string, partition: number): Promise<void> {
-    await this.#partitions.get(partitionKey(topic, partition))?.drained;
+    await this.#partitions.get(partitionKey(topic, partition))?.drained.promise;
   }
 
   /** Aborts every handler's signal, and waits for none of them. */

@@ -1,6 +1,7 @@
 import type { ConsumedRecord } from '../consumer/consumed-batch.ts';
 import type { GroupConsumeOptions } from '../group/options.ts';
 import { choice, duration, invalid, topicName, wholeNumber } from '../options.ts';
+import type { Checked } from '../options.ts';
 import type { Order } from './backlog.ts';
 
 /** What zod, valibot, ArkType and others have in common; see standardschema.dev. */
@@ -51,13 +52,7 @@ export interface WorkContext {
 
 export type WorkHandler<T = unknown> = (record: ConsumedRecord<T>, context: WorkContext) => unknown;
 
-export interface WorkSettings {
-  readonly concurrency: number;
-  readonly order: Order;
-  readonly attempts: number;
-  readonly delayMs: number;
-  readonly maxDelayMs: number;
-}
+export type WorkSettings = Checked<Pick<WorkOptions, 'concurrency' | 'order'> & RetryOptions>;
 
 export function workSettings(options: WorkOptions, handler: unknown): WorkSettings {
   const { concurrency = 1, order = 'key', retry = {}, deadLetter, schema } = options;

@@ -48,8 +48,9 @@ export class PartitionWork implements Reading {
   run: Run;
   /** It is being handed on or was lost, and reads no more. */
   closing = false;
+  /** Resolves once it is closing, and no handler that counts is left. */
+  readonly drained = deferred();
   readonly #newRun: (partition: PartitionWork) => Run;
-  readonly #drained = deferred();
 
   constructor(key: string, reader: PartitionReader, newRun: (partition: PartitionWork) => Run) {
     this.key = key;
@@ -75,11 +76,6 @@ export class PartitionWork implements Reading {
     return this.reader.finished && this.run.backlog.unfinished === undefined;
   }
 
-  /** Resolves once it is closing, and no handler that counts is left. */
-  get drained(): Promise<void> {
-    return this.#drained.promise;
-  }
-
   /** Keeps only what waits. One that is stuck also stops fetching, until one of its records is done. */
   shed(stuck: boolean): void {
     const { backlog } = this.run;
@@ -90,7 +86,7 @@ export class PartitionWork implements Reading {
   }
 
   checkDrained(): void {
-    if (this.closing && (this.run.active === 0 || this.run.abandoned)) this.#drained.resolve();
+    if (this.closing && (this.run.active === 0 || this.run.abandoned)) this.drained.resolve();
   }
 
   /** Gives up the handlers. Unless it is closing, it starts again from the oldest record that is not done. */

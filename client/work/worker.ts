@@ -136,11 +136,8 @@ export class Worker {
     }
     if (mayPass && attempts < this.#settings.attempts) {
       const { delayMs, maxDelayMs } = this.#settings;
-      return dispatcher.retry(
-        run,
-        task,
-        backoffMs(attempts - 1, delayMs, maxDelayMs, this.#host.cluster.environment.random),
-      );
+      const { random } = this.#host.cluster.environment;
+      return dispatcher.retry(run, task, backoffMs(attempts - 1, delayMs, maxDelayMs, random));
     }
     const failure = { group, record, attempts, error };
     if (deadLetter === undefined) return dispatcher.fail(run, task, workFailed(failure));

@@ -76,10 +76,6 @@ export function addToSequence(sequence: number, count: number): number {
   return (sequence + count) & MAX_SEQUENCE;
 }
 
-export function lastSequence(bytes: Uint8Array, at = 0): number {
-  return addToSequence(baseSequence(bytes, at), lastOffsetDelta(bytes, at));
-}
-
 export function codecOf(bytes: Uint8Array, at = 0): Codec {
   const number = attributes(bytes, at) & Attribute.codec;
   const codec = CODECS[number];

@@ -27,7 +27,8 @@ describe('a header', () => {
       0xfffffffe,
       3,
     ]);
-    expect([batch.baseSequence(bytes, 7), batch.lastSequence(bytes, 7)]).toEqual([producer.sequence, 1]);
+    const lastSequence = batch.addToSequence(batch.baseSequence(bytes, 7), batch.lastOffsetDelta(bytes, 7));
+    expect([batch.baseSequence(bytes, 7), lastSequence]).toEqual([producer.sequence, 1]);
     expect([batch.hasProducer(bytes, 7), batch.codecOf(bytes, 7), batch.batchProblem(bytes, 7)]).toEqual([
       true,
       'lz4',
@@ -162,9 +163,9 @@ describe.each(CODECS)('thinning a %s batch', (codec) => {
     batch.stampLeaderEpoch(bytes, 0, 9);
     return bytes;
   };
-  const { baseOffset, endOffset, leaderEpoch, producerIdLow, baseSequence, lastSequence, batchProblem } = batch;
+  const { baseOffset, endOffset, leaderEpoch, producerIdLow, baseSequence, lastOffsetDelta, batchProblem } = batch;
   const identity = (bytes) =>
-    [baseOffset, endOffset, leaderEpoch, producerIdLow, baseSequence, lastSequence, batchProblem].map((read) =>
+    [baseOffset, endOffset, leaderEpoch, producerIdLow, baseSequence, lastOffsetDelta, batchProblem].map((read) =>
       read(bytes),
     );
 
