@@ -11,62 +11,54 @@ const MAX_GROUPS = 50;
 const TIMEOUT_MS = 10_000;
 const LOW_HEADROOM_SECONDS = 3_600;
 
-/** The groups that read one topic. A group's row opens to show its partitions. */
-export class GroupTable {
-  readonly #client: Client;
-  readonly #topic: string;
-  readonly #signal: AbortSignal;
-  readonly #body = byId('groups');
-  readonly #note = byId('groups-note');
-  readonly #opened = new Set<string>();
-  #groups: GroupDescription[] = [];
+/** The groups that read one topic. A group's row opens to show its partitions. Gives how to refresh it. */
+export function openGroupTable(client: Client, topic: string, signal: AbortSignal): () => Promise<void> {
+  const body = byId('groups');
+  const footnote = byId('groups-note');
+  const opened = new Set<string>();
+  let groups: GroupDescription[] = [];
 
-  constructor(client: Client, topic: string, signal: AbortSignal) {
-    this.#client = client;
-    this.#topic = topic;
-    this.#signal = signal;
-    this.#show('');
-    this.#body.addEventListener('click', ({ target }) => this.#toggle(target), { signal });
-  }
+  show('');
+  body.addEventListener('click', ({ target }) => toggle(target), { signal });
+  return refresh;
 
-  async refresh(): Promise<void> {
-    const wait = { signal: this.#signal, timeoutMs: TIMEOUT_MS };
+  async function refresh(): Promise<void> {
+    const wait = { signal, timeoutMs: TIMEOUT_MS };
     try {
-      const listed = await this.#client.groups.list({ topic: this.#topic, ...wait });
+      const listed = await client.groups.list({ topic, ...wait });
       const describing = listed.slice(0, MAX_GROUPS).map(({ group }) =>
-        this.#client.groups.describe(group, wait).catch((error: unknown) => {
+        client.groups.describe(group, wait).catch((error: unknown) => {
           if (hasCode(error, 'UNKNOWN_GROUP', 'FORBIDDEN')) return [];
           throw error;
         }),
       );
-      this.#groups = (await Promise.all(describing)).flat();
-      const hidden = listed.length - this.#groups.length;
+      groups = (await Promise.all(describing)).flat();
+      const hidden = listed.length - groups.length;
       const more = hidden > 0 ? `${hidden} more are not shown. See them with: logtopic groups` : '';
-      this.#show(listed.length === 0 ? 'No group reads this topic.' : more);
+      show(listed.length === 0 ? 'No group reads this topic.' : more);
     } catch (error) {
-      this.#groups = [];
-      this.#show(messageOf(error));
+      groups = [];
+      show(messageOf(error));
     }
   }
 
-  #toggle(target: EventTarget | null): void {
+  function toggle(target: EventTarget | null): void {
     if (!(target instanceof HTMLButtonElement)) return;
-    if (!this.#opened.delete(target.value)) this.#opened.add(target.value);
+    if (!opened.delete(target.value)) opened.add(target.value);
     // Changed in place, so that it keeps the focus.
-    target.ariaExpanded = String(this.#opened.has(target.value));
-    this.#show(this.#note.textContent);
+    target.ariaExpanded = String(opened.has(target.value));
+    show(footnote.textContent);
   }
 
-  #show(note: string): void {
-    if (this.#signal.aborted) return;
-    this.#note.textContent = note;
-    const rows = this.#groups.flatMap((group) => this.#rowsOf(group));
-    patch(this.#body, rows);
+  function show(note: string): void {
+    if (signal.aborted) return;
+    footnote.textContent = note;
+    patch(body, groups.flatMap(rowsOf));
   }
 
-  #rowsOf({ group, members, partitions }: GroupDescription): HTMLElement[] {
-    const lags = partitions.filter(({ topic }) => topic === this.#topic);
-    const open = this.#opened.has(group);
+  function rowsOf({ group, members, partitions }: GroupDescription): HTMLElement[] {
+    const lags = partitions.filter((lag) => lag.topic === topic);
+    const open = opened.has(group);
     const name = html('button', { value: group, title: group, 'aria-expanded': String(open) }, group);
     const owner = (id: string | null): string => members.find(({ member }) => member === id)?.name ?? id ?? 'no owner';
     const count = html('td', { class: 'number wide' }, String(members.length));

@@ -2,12 +2,12 @@ import type { Client } from '../client/client.ts';
 import { sleep, systemClock } from '../util/clock.ts';
 import { hasCode, messageOf } from '../protocol/errors.ts';
 import type { Reply } from '../protocol/messages/operations.ts';
-import { byId, html, patch } from './dom.ts';
-import { GroupTable } from './groups.ts';
+import { byId, html, listPartitions, patch } from './dom.ts';
+import { openGroupTable } from './groups.ts';
 import { showPartitions } from './partitions.ts';
 import { Plot } from './plot.ts';
 import { RecordBrowser } from './record-browser.ts';
-import { SendForm } from './send-form.ts';
+import { openSendForm } from './send-form.ts';
 import { askedTopic, connectHere, setToken, takeTokenFromAddress } from './session.ts';
 import { Throughput } from './throughput.ts';
 
@@ -38,7 +38,7 @@ function report(finder: object, problem: string | undefined): void {
 }
 
 /** Repeats the step until the signal aborts, except while the tab is hidden. */
-async function poll(signal: AbortSignal, everyMs: () => number, step: () => Promise<void>): Promise<void> {
+async function poll(signal: AbortSignal, step: () => Promise<void>, everyMs = () => SLOW_POLL_MS): Promise<void> {
   while (!signal.aborted) {
     try {
       if (!document.hidden) await step();
@@ -103,31 +103,27 @@ function startSession(): void {
     if (topic !== undefined) openTopic(client, topic, rights, open.closer.signal);
   };
   addEventListener('hashchange', route, { signal });
-  void poll(
-    signal,
-    () => SLOW_POLL_MS,
-    async () => {
-      const wait = { signal, timeoutMs: TIMEOUT_MS };
-      [caller, topics] = await Promise.all([client.whoami(wait), client.topics(wait)]);
-      signal.throwIfAborted();
-      byId('identity').textContent = caller.identity ?? '';
-      byId('sign-out').hidden = caller.identity === null;
-      route();
-    },
-  );
+  void poll(signal, async () => {
+    const wait = { signal, timeoutMs: TIMEOUT_MS };
+    [caller, topics] = await Promise.all([client.whoami(wait), client.topics(wait)]);
+    signal.throwIfAborted();
+    byId('identity').textContent = caller.identity ?? '';
+    byId('sign-out').hidden = caller.identity === null;
+    route();
+  });
 }
 
 function openTopic(client: Client, topic: string, rights: readonly string[], signal: AbortSignal): void {
   document.title = `${topic} · logtopic`;
   const throughput = new Throughput();
   const plot = new Plot(signal);
-  const groups = new GroupTable(client, topic, signal);
+  const refreshGroups = openGroupTable(client, topic, signal);
   const records = new RecordBrowser(client, topic, rights.includes('consume'), signal);
-  const form = new SendForm(client, topic, rights.includes('produce'), signal);
+  openSendForm(client, topic, rights.includes('produce'), signal);
   for (const id of ['figures', 'partitions']) byId(id).replaceChildren();
 
   const everyMs = (): number => POLL_MS * Math.min(10, Math.max(1, throughput.rates.length / PARTITIONS_PER_POLL));
-  void poll(signal, everyMs, async () => {
+  const refresh = async (): Promise<void> => {
     // A partition that is down holds up the answer, but not the moment at which the others were read.
     const askedAt = performance.now();
     const description = await client.describe(topic, { signal, timeoutMs: TIMEOUT_MS });
@@ -137,13 +133,10 @@ function openTopic(client: Client, topic: string, rights: readonly string[], sig
     showPartitions(description.partitions, throughput);
     plot.show(throughput.samples);
     records.update(description);
-    form.update(description);
-  });
-  void poll(
-    signal,
-    () => SLOW_POLL_MS,
-    () => groups.refresh(),
-  );
+    listPartitions(byId('send-partition'), 'Chosen by the key', ends.length);
+  };
+  void poll(signal, refresh, everyMs);
+  void poll(signal, refreshGroups);
 }
 
 // No form is ever sent: its fields, the token among them, would end up in a URL.

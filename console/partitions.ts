@@ -1,4 +1,5 @@
 import type { PartitionDescription } from '../client/admin.ts';
+import { sum } from '../util/collections.ts';
 import { byId, html, patch } from './dom.ts';
 import { formatCount, formatShort } from './format.ts';
 import type { Throughput } from './throughput.ts';
@@ -7,12 +8,10 @@ export function showPartitions(partitions: readonly PartitionDescription[], { ra
   const rows = partitions.flatMap((partition, index) => rowsOf(partition, rates[index]));
   patch(byId('partitions'), rows);
 
-  const sum = (count: (partition: PartitionDescription) => number): number =>
-    partitions.reduce((total, partition) => total + count(partition), 0);
-  const down = sum(({ endOffset }) => Number(endOffset === null));
-  const replicaCount = sum(({ replicas }) => replicas.length);
-  const inSync = sum(({ replicas, inSync }) => replicas.filter((broker) => inSync.includes(broker)).length);
-  const kept = down > 0 ? null : sum(({ startOffset, endOffset }) => endOffset! - startOffset!);
+  const down = sum(partitions, ({ endOffset }) => Number(endOffset === null));
+  const replicaCount = sum(partitions, ({ replicas }) => replicas.length);
+  const inSync = sum(partitions, ({ replicas, inSync }) => replicas.filter((broker) => inSync.includes(broker)).length);
+  const kept = down > 0 ? null : sum(partitions, ({ startOffset, endOffset }) => endOffset! - startOffset!);
   const [state, tone] =
     down > 0 ? ['Unavailable', 'bad'] : inSync < replicaCount ? ['Degraded', 'warn'] : ['Healthy', 'good'];
   patch(byId('figures'), [

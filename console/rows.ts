@@ -33,12 +33,8 @@ export function excerpt(bytes: Uint8Array, maxBytes: number): Excerpt {
     const clipped = sizeBytes > maxBytes;
     // As a stream, so that a character that the cut splits is left out rather than refused.
     const decoder = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
-    return {
-      text: decoder.decode(bytes.subarray(0, maxBytes), { stream: clipped }),
-      binary: false,
-      sizeBytes,
-      clipped,
-    };
+    const text = decoder.decode(bytes.subarray(0, maxBytes), { stream: clipped });
+    return { text, binary: false, sizeBytes, clipped };
   } catch {
     const shown = bytes.subarray(0, Math.floor(maxBytes / 3));
     const text = Array.from(shown, (byte) => byte.toString(16).padStart(2, '0')).join(' ');
