@@ -3,10 +3,8 @@ import { Command } from 'commander';
 import { messageOf } from '../protocol/errors.ts';
 import { COMPLETES_PLUGIN, presentAsPlugin } from './flags/cluster.ts';
 
-type Register = (program: Command) => void;
-
 /** In the order that `--help` lists them. Each module only declares its command, and loads the rest when run. */
-const COMMANDS: Record<string, () => Promise<{ register: Register }>> = {
+const COMMANDS: Record<string, () => Promise<{ define: (command: Command) => void }>> = {
   serve: () => import('./commands/serve.ts'),
   produce: () => import('./commands/produce.ts'),
   consume: () => import('./commands/consume.ts'),
@@ -47,8 +45,8 @@ process.stdout.on('error', (error: NodeJS.ErrnoException) => {
 try {
   if (COMPLETES_PLUGIN) process.argv.splice(2, 0, '__complete', '--');
   const asked = process.argv[2] ?? '';
-  const loaders = Object.hasOwn(COMMANDS, asked) ? [COMMANDS[asked]!] : Object.values(COMMANDS);
-  for (const load of loaders) (await load()).register(program);
+  const names = Object.hasOwn(COMMANDS, asked) ? [asked] : Object.keys(COMMANDS);
+  for (const name of names) (await COMMANDS[name]!()).define(program.command(name));
   await program.parseAsync();
 } catch (error) {
   process.stderr.write(`logtopic: ${messageOf(error)}\n`);

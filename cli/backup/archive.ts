@@ -12,6 +12,7 @@ import type { Manifest, SavedPartition, SavedSegment } from './manifest.ts';
 
 const UNFINISHED_FILE = 'unfinished';
 const NO_BACKUP_YET = [LOCK_FILE, NEW_MANIFEST_FILE, 'lost+found'];
+const NO_BATCHES = { endOffset: 0, size: 0, records: 0, largestBatch: 0, digest: 0 };
 
 export class Archive {
   readonly disk: Disk;
@@ -99,12 +100,14 @@ export class Archive {
 export class SegmentWriter {
   readonly #archive: Archive;
   readonly #partition: number;
+  readonly #path: string;
   #file: File | undefined;
   #segment: SavedSegment | undefined;
 
   constructor(archive: Archive, partition: number) {
     this.#archive = archive;
     this.#partition = partition;
+    this.#path = partitionPath(archive.directory, partition);
   }
 
   get size(): number {
@@ -113,15 +116,7 @@ export class SegmentWriter {
 
   /** `bytes` are checked batches. If it rejects, the segment is as it was. */
   async add(bytes: Uint8Array): Promise<void> {
-    const empty = {
-      baseOffset: batch.baseOffset(bytes),
-      endOffset: 0,
-      size: 0,
-      records: 0,
-      largestBatch: 0,
-      digest: 0,
-    };
-    const next = { ...(this.#segment ?? empty) };
+    const next = { ...(this.#segment ?? { baseOffset: batch.baseOffset(bytes), ...NO_BATCHES }) };
     for (let at = 0; at < bytes.length; at += batch.batchSize(bytes, at)) {
       next.endOffset = batch.endOffset(bytes, at);
       next.records += batch.recordCount(bytes, at);
@@ -152,9 +147,5 @@ export class SegmentWriter {
     await disk.syncDirectory(this.#path);
     await disk.syncDirectory(directory);
     return [segment];
-  }
-
-  get #path(): string {
-    return partitionPath(this.#archive.directory, this.#partition);
   }
 }

@@ -9,7 +9,6 @@ import { Archive, SegmentWriter } from './archive.ts';
 import { readGroups } from './backup-groups.ts';
 import { descendsFrom } from './batches.ts';
 import { countDeletedKeys, hasHoles } from './deletions.ts';
-import type { DeletionCheck } from './deletions.ts';
 import type { BackupJob } from './jobs.ts';
 import { acceptCodeOf, accepting, deletedKeysOf, describeLacks, lacksOf } from './lacks.ts';
 import type { Lacks } from './lacks.ts';
@@ -183,13 +182,7 @@ async function checkDeletions(
     const mayBeDeleted = (offset: number): boolean => late || offset < (lastGap?.from ?? 0);
     const files = new SavedLog(archive.disk, archive.directory, remote.number, saved);
     const { endOffset } = saved;
-    const check: DeletionCheck = {
-      copy: () => files.batches(0),
-      source: () => remote.batches(),
-      endOffset,
-      mayBeDeleted,
-      maxKeys,
-    };
+    const check = { copy: () => files.batches(0), source: () => remote.batches(), endOffset, mayBeDeleted, maxKeys };
     const deletedKeys = holes || lastGap ? await countDeletedKeys(check) : 0;
     const checked = deletedKeys > 0 ? { offset: from, time } : { offset: endOffset, time: takenAt };
     partitions[remote.number] = { ...saved, checked: { ...checked, deletedKeys } };

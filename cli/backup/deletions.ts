@@ -15,7 +15,7 @@ const MAX_KEYS = 1_000_000;
 /** A log's batches from its start, and between them the offsets that have expired or are damaged. */
 export type Batches = () => AsyncGenerator<Uint8Array | OffsetRange, void>;
 
-export interface DeletionCheck {
+interface DeletionCheck {
   readonly copy: Batches;
   /** Where the copy ends. */
   readonly endOffset: number;
@@ -40,8 +40,8 @@ export async function countDeletedKeys(check: DeletionCheck, share = 0, shares =
     const key = record.key();
     return key && (crc32c(key) >>> 0) % shares === share ? hash('sha256', key, 'base64') : undefined;
   };
-  const source = new Walk(check.source());
-  const count = await compare(check, source, idOf).finally(() => source.close());
+  const batches = check.source();
+  const count = await compare(check, new Walk(batches), idOf).finally(() => batches.return());
   if (count !== undefined) return count;
   const half = await countDeletedKeys(check, share, 2 * shares);
   return half + (await countDeletedKeys(check, share + shares, 2 * shares));
@@ -108,9 +108,5 @@ class Walk {
   recordFrom(offset: number): RecordCursor | undefined {
     while (this.#atRecord && this.#cursor.offset < offset) this.#atRecord = this.#cursor.next();
     return this.#atRecord ? this.#cursor : undefined;
-  }
-
-  async close(): Promise<void> {
-    await this.#batches.return();
   }
 }

@@ -21,13 +21,16 @@ export interface BackupJob extends Job {
   readonly progress: (bytes: number, share: number) => void;
 }
 
-export interface RestoreJob extends Job {
-  readonly manifest: Manifest;
+export interface RestoreChoices {
   readonly dryRun?: boolean | undefined;
   readonly skipDamaged?: boolean | undefined;
   readonly allowDeletedKeys?: boolean | undefined;
   /** What to do with groups that read other topics. Absent, they are left alone. */
   readonly sharedGroups?: 'move' | 'skip' | undefined;
+}
+
+export interface RestoreJob extends Job, RestoreChoices {
+  readonly manifest: Manifest;
   readonly chunkBytes?: number;
   readonly progress: (phase: 'checking' | 'restoring', bytes: number, totalBytes: number) => void;
 }

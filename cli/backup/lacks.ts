@@ -31,8 +31,8 @@ export function acceptCodeOf(manifest: Manifest): string | undefined {
 }
 
 /** The change that accepts all that the backup lacks, or no change if the code stands for something else. */
-export function accepting(manifest: Manifest, code: string | undefined): Partial<Manifest> {
-  if (code === undefined || code !== acceptCodeOf(manifest)) return {};
+export function accepting(manifest: Manifest, code: string): Partial<Manifest> {
+  if (code !== acceptCodeOf(manifest)) return {};
   const { partitions, hiddenGroups } = manifest;
   return {
     partitions: partitions.map((saved) => ({

@@ -11,23 +11,19 @@ import { Progress } from '../terminal/progress.ts';
 import { formatBytes, formatCount } from '../terminal/format.ts';
 import { backUp } from './backup.ts';
 import type { BackupOutcome } from './backup.ts';
+import type { RestoreChoices } from './jobs.ts';
 import { openBackup, restore } from './restore.ts';
 
 interface TransferFlags extends ConnectionFlags {
   timeout: number;
-  json?: boolean;
 }
 
 export interface BackupFlags extends TransferFlags {
   accept?: string;
 }
 
-export interface RestoreFlags extends TransferFlags {
-  dryRun?: boolean;
-  skipDamaged?: boolean;
+export interface RestoreFlags extends TransferFlags, RestoreChoices {
   unfinished?: boolean;
-  allowDeletedKeys?: boolean;
-  sharedGroups?: 'move' | 'skip';
 }
 
 const OWNER_ONLY = 0o700;
@@ -79,26 +75,24 @@ function requireWhole(outcome: BackupOutcome, given: string | undefined): void {
 
 export function runRestore(directory: string, into: string | undefined, flags: RestoreFlags): Promise<void> {
   return resumable(directory, async (signal) => {
-    const { dryRun, skipDamaged, allowDeletedKeys, sharedGroups } = flags;
-    const choices = { dryRun, skipDamaged, allowDeletedKeys, sharedGroups };
     const manifest = await openBackup(nodeDisk, directory, flags.unfinished);
     const topic = into ?? manifest.topic;
     let shown: { phase: string; bar: Progress } | undefined;
     const progress = (phase: string, bytes: number, totalBytes: number): void => {
       if (shown?.phase !== phase) {
         shown?.bar.clear();
-        shown = { phase, bar: new Progress({ totalBytes }) };
+        shown = { phase, bar: new Progress(totalBytes) };
       }
       shown.bar.update(bytes, phase);
     };
     const wait = { signal, timeoutMs: flags.timeout };
     const outcome = await withCluster({ ...flags, set: flags.set ?? topic }, (cluster) =>
-      restore({ cluster, disk: nodeDisk, directory, manifest, topic, wait, ...choices, note, progress }),
+      restore({ ...flags, cluster, disk: nodeDisk, directory, manifest, topic, wait, note, progress }),
     ).finally(() => shown?.bar.clear());
     if (flags.json) printJson(outcome);
     const taken =
       manifest.takenAt === null ? 'unfinished backup' : `backup of ${new Date(manifest.takenAt).toISOString()}`;
-    if (dryRun)
+    if (flags.dryRun)
       return note(`checked ${formatBytes(outcome.checkedBytes)}. The ${taken} can be restored into ${topic}.`);
     const groups = formatCount(outcome.groups, 'group');
     note(`restored ${amount(outcome.records, outcome.bytes)} and moved ${groups}. ${topic} has the ${taken}.`);

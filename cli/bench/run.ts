@@ -13,7 +13,6 @@ export interface BenchFlags extends ConnectionFlags {
   size: number;
   inFlight: number;
   append?: boolean;
-  json?: boolean;
 }
 
 /** The value of the record with this number. */
@@ -43,7 +42,7 @@ export interface BenchResult {
 }
 
 export async function bench(topic: string, flags: BenchFlags): Promise<void> {
-  const progress = new Progress({ totalBytes: 2 * flags.records * flags.size });
+  const progress = new Progress(2 * flags.records * flags.size);
   const result = await withClient(flags, (client) => measure(client, topic, flags, progress)).finally(() =>
     progress.clear(),
   );

@@ -22,9 +22,8 @@ export function addTransferOptions(command: Command): void {
   addConnectionOptions(command);
 }
 
-export function register(program: Command): void {
-  const command = program
-    .command('backup')
+export function define(command: Command): void {
+  command
     .description("copy a topic's records and group positions to a directory")
     .argument('<topic>')
     .argument('<directory>', 'one for each topic')

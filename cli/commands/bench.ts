@@ -12,9 +12,8 @@ Examples:
   logtopic bench scratch --append --records 2000 --in-flight 1
   logtopic bench scratch --append --records 10000 --size 16384 --json`;
 
-export function register(program: Command): void {
-  const command = program
-    .command('bench')
+export function define(command: Command): void {
+  command
     .description('write junk to a topic, read it back, and print the rates and the latency')
     .argument('<topic>')
     // Each record's offset and latency stay in memory, hence the limit.

@@ -2,9 +2,8 @@ import type { Command } from 'commander';
 import type { PodFlags } from '../../broker/pod/run.ts';
 import { KAFKA_PORT } from '../../crds/names.ts';
 
-export function register(program: Command): void {
-  program
-    .command('broker')
+export function define(command: Command): void {
+  command
     .description("run one broker in a pod (the operator's pods run this; on your machine, use serve)")
     .requiredOption('--namespace <name>', "the pod's namespace")
     .requiredOption('--set <name>', 'its StatefulSet')

@@ -33,13 +33,13 @@ Examples:
   source <(logtopic completion zsh)     # in ~/.zshrc, after compinit
   logtopic completion fish | source     # in ~/.config/fish/config.fish`;
 
-export function register(program: Command): void {
-  program
-    .command('completion')
+export function define(command: Command): void {
+  command
     .description('print a script with which a shell completes commands, options, topics and groups')
     .addArgument(new Argument('<shell>').choices(Object.keys(SCRIPTS)))
     .addHelpText('after', EXAMPLES)
     .action((shell: keyof typeof SCRIPTS) => void process.stdout.write(`${SCRIPTS[shell]}\n`));
+  const program = command.parent!;
   program
     .command('__complete', { hidden: true })
     .argument('[words...]')

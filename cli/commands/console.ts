@@ -17,9 +17,8 @@ function parsePort(text: string): number {
   throw new InvalidArgumentError('Give a port from 0 to 65535.');
 }
 
-export function register(program: Command): void {
-  const command = program
-    .command('console')
+export function define(command: Command): void {
+  command
     .description('open a page with partitions, throughput, groups and records')
     .argument('[topic]', 'the one to show first')
     .option('--port <port>', 'serve the page from this port of 127.0.0.1 (default: a free one)', parsePort)

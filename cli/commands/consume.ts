@@ -18,14 +18,13 @@ Examples:
   logtopic consume orders --partition 2 --from 4711
   logtopic consume orders --group billing`;
 
-export function register(program: Command): void {
+export function define(command: Command): void {
   const from = 'earliest, latest, an offset, an ISO time or an age such as 15m; a group uses it only when it is new';
   const format =
     'table (the default on a terminal); lines: each value on a line (the default elsewhere); ' +
     'jsonl: whole records, as produce takes them; json: the same, with JSON values as JSON';
   const group = "share the partitions with the group's other members, and resume where it left off";
-  const command = program
-    .command('consume')
+  command
     .description('print records to standard output')
     .argument('<topic>')
     .addOption(new Option('--from <position>', from).argParser(parsePosition).default('earliest'))

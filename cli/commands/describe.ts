@@ -13,9 +13,8 @@ Examples:
   logtopic describe orders
   logtopic describe orders --json | jq '.partitions[].endOffset'`;
 
-export function register(program: Command): void {
-  const command = program
-    .command('describe')
+export function define(command: Command): void {
+  command
     .description("show a topic's partitions: leaders, in-sync replicas and offsets")
     .argument('[topic]', 'without it, the topics are listed')
     .option('--json', 'print JSON')
@@ -24,7 +23,7 @@ export function register(program: Command): void {
   addConnectionOptions(command);
 }
 
-async function describe(topic: string | undefined, flags: ConnectionFlags & { json?: boolean }): Promise<void> {
+async function describe(topic: string | undefined, flags: ConnectionFlags): Promise<void> {
   if (topic === undefined) {
     const topics = await withClient(flags, (client) => client.topics());
     return flags.json ? printJson({ topics }) : void process.stdout.write(formatLines(topics));

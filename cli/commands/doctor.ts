@@ -11,9 +11,8 @@ Examples:
   logtopic doctor -n shop
   logtopic doctor orders -n shop --json`;
 
-export function register(program: Command): void {
-  const command = program
-    .command('doctor')
+export function define(command: Command): void {
+  command
     .description('say what is wrong, whether data is at risk, and what to do next')
     .argument('[topic]', 'default: every topic of the namespace, or of the broker set at --url')
     .option('--json', 'print JSON')

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { GroupDescription, GroupReset, Position } from '../../client/index.ts';
+import type { GroupDescription, Position } from '../../client/index.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { sum } from '../../util/collections.ts';
 import { collect, parsePosition, parseWholeNumber } from '../flags/values.ts';
@@ -28,22 +28,15 @@ interface Lag {
   readonly lagSeconds: number | null;
 }
 
-interface Flags extends ConnectionFlags {
-  json?: boolean;
-}
-
-interface ResetFlags extends Flags {
+interface ResetFlags extends ConnectionFlags {
   to: Position;
   topic?: string[];
   partition?: number;
   dryRun?: boolean;
 }
 
-export function register(program: Command): void {
-  const groups = program
-    .command('groups')
-    .description('list, describe, reset or delete consumer groups')
-    .addHelpText('after', EXAMPLES);
+export function define(groups: Command): void {
+  groups.description('list, describe, reset or delete consumer groups').addHelpText('after', EXAMPLES);
   const commands = [
     groups
       .command('list')
@@ -80,7 +73,7 @@ export function register(program: Command): void {
   for (const command of commands) addConnectionOptions(command.option('--json', 'print JSON'));
 }
 
-async function list(flags: Flags & { topic?: string }): Promise<void> {
+async function list(flags: ConnectionFlags & { topic?: string }): Promise<void> {
   const groups = await withClient(flags, async (client) =>
     forEachLimited(await client.groups.list({ topic: flags.topic }), async (summary) => {
       // It may have been deleted since, or read a topic that the caller may not see.
@@ -114,19 +107,12 @@ function lagOf(description: GroupDescription | undefined, only: string | undefin
   };
 }
 
-async function describe(group: string, flags: Flags): Promise<void> {
+async function describe(group: string, flags: ConnectionFlags): Promise<void> {
   const description = await withClient(flags, (client) => client.groups.describe(group));
   if (flags.json) return printJson(description);
   process.stdout.write(formatDescription(description));
-  for (const {
-    topic,
-    partition,
-    endOffset,
-    lagRecords,
-    lagSeconds,
-    expiredRecords,
-    offsetsPastEnd,
-  } of description.partitions) {
+  for (const row of description.partitions) {
+    const { topic, partition, endOffset, lagRecords, lagSeconds, expiredRecords, offsetsPastEnd } = row;
     const name = `${topic}-${partition}`;
     if (offsetsPastEnd) {
       const skipped = formatCount(offsetsPastEnd, 'record');
@@ -155,8 +141,9 @@ async function reset(group: string, flags: ResetFlags): Promise<void> {
     const targets = topics.map((topic) => ({ topic, partition, to }));
     return client.groups.reset(group, targets, { dryRun });
   });
+  const rows = outcome.changes.map((change) => [change.topic, change.partition, change.from, change.to]);
   if (flags.json) printJson({ group, dryRun, ...outcome });
-  else process.stdout.write(formatChanges(outcome));
+  else process.stdout.write(formatTable(['TOPIC', 'PARTITION', 'FROM', 'TO'], rows));
   if (outcome.changes.some(({ clamped }) => clamped)) {
     note(`offset ${String(to)} lies outside some partitions; they get their nearer end.`);
   }
@@ -164,7 +151,7 @@ async function reset(group: string, flags: ResetFlags): Promise<void> {
   if (outcome.members > 0) note(`the group has ${formatCount(outcome.members, 'active member')} to stop first.`);
 }
 
-async function removeTopic(group: string, topic: string, flags: Flags): Promise<void> {
+async function removeTopic(group: string, topic: string, flags: ConnectionFlags): Promise<void> {
   const { partitions } = await withClient(flags, (client) => client.groups.removeTopic(group, topic));
   if (partitions === 0) {
     const message = `Group ${JSON.stringify(group)} has no offsets in topic ${JSON.stringify(topic)}. "logtopic groups list" shows its topics.`;
@@ -174,7 +161,7 @@ async function removeTopic(group: string, topic: string, flags: Flags): Promise<
   else note(`took ${topic} out of group ${JSON.stringify(group)}, with ${formatCount(partitions, 'offset')}.`);
 }
 
-async function remove(group: string, flags: Flags): Promise<void> {
+async function remove(group: string, flags: ConnectionFlags): Promise<void> {
   await withClient(flags, (client) => client.groups.delete(group));
   if (flags.json) printJson({ group, deleted: true });
   else note(`deleted group ${JSON.stringify(group)}.`);
@@ -203,11 +190,6 @@ function formatDescription({ group, members, partitions }: GroupDescription): st
     topics.join(','),
   ]);
   return `${offsets}\n${formatTable(['MEMBER', 'STATE', 'PARTITIONS', 'TOPICS'], rows)}`;
-}
-
-function formatChanges({ changes }: GroupReset): string {
-  const rows = changes.map(({ topic, partition, from, to }) => [topic, partition, from, to]);
-  return formatTable(['TOPIC', 'PARTITION', 'FROM', 'TO'], rows);
 }
 
 /** In its two largest units, such as `6d23h`. */

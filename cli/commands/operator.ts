@@ -37,10 +37,9 @@ function atLeast(min: number, parse: (text: string) => number, least: string): (
   };
 }
 
-export function register(program: Command): void {
+export function define(command: Command): void {
   const resync = new Option('--resync <duration>', 'how often a steady broker set is looked at');
-  program
-    .command('operator')
+  command
     .description('turn the LogTopics of a cluster into brokers (the Helm chart runs this)')
     .requiredOption('--broker-image <image>', 'for topics that do not set brokers.image')
     .addOption(

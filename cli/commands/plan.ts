@@ -3,9 +3,8 @@ import { addClusterOptions, usesCluster } from '../flags/cluster.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
 import { collect } from '../flags/values.ts';
 
-export function register(program: Command): void {
-  const command = program
-    .command('plan')
+export function define(command: Command): void {
+  command
     .description('show what a LogTopic would get or, on a cluster, what would grow, restart or be deleted')
     .requiredOption('-f, --file <file>', 'LogTopics in YAML, or - for standard input (repeatable)', collect)
     .option('--json', 'print one JSON object a line, one for each broker set');

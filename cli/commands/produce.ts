@@ -18,13 +18,12 @@ Examples:
   echo '{"key":"a7","value":"paid"}' | logtopic produce orders --format jsonl
   logtopic consume old --until-end --format jsonl | logtopic produce new --format jsonl`;
 
-export function register(program: Command): void {
+export function define(command: Command): void {
   const format =
     'lines: each line is a value; json: each document is, on lines or in one array; csv: each row is, as a JSON object; ' +
     'jsonl: each line is {"key", "value", "headers", "timestamp"}';
   const acks = 'wait for all in-sync replicas, for the leader to store it, or only for its offsets';
-  const command = program
-    .command('produce')
+  command
     .description('write records from a file or standard input')
     .argument('<topic>')
     .argument('[file]', 'default: standard input')

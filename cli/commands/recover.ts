@@ -12,9 +12,8 @@ Examples:
   logtopic recover orders
   logtopic recover orders --partition 3 --yes`;
 
-export function register(program: Command): void {
-  const command = program
-    .command('recover')
+export function define(command: Command): void {
+  command
     .description('bring back partitions that have no in-sync replica left, accepting a loss')
     .argument('<topic>')
     .option('--partition <number>', 'only this partition; default: all that need it', parseWholeNumber)

@@ -15,9 +15,8 @@ Examples:
   logtopic replace orders-0 orders-1 orders-2 -n shop
   logtopic replace orders-1 -n shop --dry-run`;
 
-export function register(program: Command): void {
-  const command = program
-    .command('replace')
+export function define(command: Command): void {
+  command
     .description('replace a broker on Kubernetes, and its volume, if that loses nothing')
     .argument('<pod...>')
     .option('--dry-run', 'only say whether it would be safe now')

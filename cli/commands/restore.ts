@@ -14,9 +14,9 @@ Examples:
   logtopic restore /backups/orders orders-copy -n shop
   logtopic restore /backups/orders --dry-run`;
 
-export function register(program: Command): void {
-  const command = program
-    .command('restore')
+export function define(command: Command): void {
+  const shared = new Option('--shared-groups <action>', 'move groups that read other topics too, or skip them');
+  command
     .description('put a backup into a topic, with its offsets, timestamps and group positions')
     .argument('<directory>')
     .argument('[topic]', 'default: the name that it was backed up under')
@@ -24,12 +24,7 @@ export function register(program: Command): void {
     .option('--skip-damaged', 'restore what can still be read of a damaged backup')
     .option('--unfinished', 'accept a first backup that never finished')
     .option('--allow-deleted-keys', 'restore a compacted topic though deleted keys may come back')
-    .addOption(
-      new Option('--shared-groups <action>', 'move groups that read other topics too, or skip them').choices([
-        'move',
-        'skip',
-      ]),
-    )
+    .addOption(shared.choices(['move', 'skip']))
     .addHelpText('after', EXAMPLES)
     .action(lazily(() => import('../backup/run.ts'), 'runRestore'));
   addTransferOptions(command);

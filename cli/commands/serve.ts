@@ -27,10 +27,19 @@ interface ServeOptions {
 
 const MAX_PORT = 65_535;
 const MAX_BROKERS = 32;
+const parsePort = between(0, MAX_PORT);
 
-export function register(program: Command): void {
-  program
-    .command('serve')
+const EXAMPLES = `
+Examples:
+  logtopic serve
+  logtopic serve -f orders.yaml --brokers 3 --data /tmp/orders
+
+Environment:
+  LOGTOPIC_LOG_LEVEL     debug, info, warn, error or silent
+  LOGTOPIC_SENDFILE=off  send records by reading and writing`;
+
+export function define(command: Command): void {
+  command
     .description('run brokers on this machine')
     .option(
       '-f, --file <file>',
@@ -38,17 +47,13 @@ export function register(program: Command): void {
       collect,
     )
     .option('--data <dir>', 'where the records are kept', 'data')
-    .option('--port <port>', 'for clients; 0 takes a free one', between(0, MAX_PORT), WIRE_PORT)
+    .option('--port <port>', 'for clients; 0 takes a free one', parsePort, WIRE_PORT)
     .option(
       '--metrics-port <port>',
       `for /metrics, /healthz and /readyz (default: ${METRICS_PORT}, or a free one with --port 0)`,
-      between(0, MAX_PORT),
+      parsePort,
     )
-    .option(
-      '--kafka-port <port>',
-      "also speak Kafka's protocol, usually on 9092; 0 takes a free one",
-      between(0, MAX_PORT),
-    )
+    .option('--kafka-port <port>', "also speak Kafka's protocol, usually on 9092; 0 takes a free one", parsePort)
     .option('--brokers <count>', 'processes to run; broker i adds 10 × i to each port', between(1, MAX_BROKERS), 1)
     .option(
       '--allow-origin <origin>',
@@ -67,17 +72,7 @@ export function register(program: Command): void {
       '--tls-ca <file>',
       "the certificate's CA, by which brokers trust each other (default: its own chain, and the public CAs)",
     )
-    .addHelpText(
-      'after',
-      `
-Examples:
-  logtopic serve
-  logtopic serve -f orders.yaml --brokers 3 --data /tmp/orders
-
-Environment:
-  LOGTOPIC_LOG_LEVEL     debug, info, warn, error or silent
-  LOGTOPIC_SENDFILE=off  send records by reading and writing`,
-    )
+    .addHelpText('after', EXAMPLES)
     .action(serve);
 }
 

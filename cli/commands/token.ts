@@ -54,8 +54,13 @@ function parseKeyName(text: string): string {
   throw new InvalidArgumentError('Give up to 40 lower-case letters, digits and dashes.');
 }
 
-export function register(program: Command): void {
-  const token = program.command('token').description('make tokens, and rotate the keys that sign them');
+const EXAMPLES = `
+Examples:
+  export LOGTOPIC_TOKEN=$(logtopic token create --can produce,consume)
+  logtopic token create --can consume --topic orders --ttl 15m -n shop`;
+
+export function define(token: Command): void {
+  token.description('make tokens, and rotate the keys that sign them');
   const local = (name: string, description: string): Command =>
     token.command(name).description(description).option('--data <dir>', 'of "logtopic serve --tokens"', 'data');
   addClusterOptions(local('create', "print a token signed with the broker set's key"))
@@ -74,13 +79,7 @@ export function register(program: Command): void {
     .addOption(
       new Option('--ttl <duration>', 'how long it is good, or forever').argParser(parseTtl).default(HOUR, '1h'),
     )
-    .addHelpText(
-      'after',
-      `
-Examples:
-  export LOGTOPIC_TOKEN=$(logtopic token create --can produce,consume)
-  logtopic token create --can consume --topic orders --ttl 15m -n shop`,
-    )
+    .addHelpText('after', EXAMPLES)
     .action(create);
   local('keys', 'list the signing keys; the last signs new tokens').action(keys);
   local('rotate', 'add a key that signs from now on; earlier tokens stay good')
@@ -127,13 +126,8 @@ async function create(flags: CreateFlags, command: Command): Promise<void> {
     import('../../access/tokens.ts'),
   ]);
   const ring = onCluster ? await clusterKeys(flags) : await readKeyFile(data);
-  const token = await createToken(ring, {
-    name,
-    can,
-    topics,
-    groups,
-    expiresAt: ttl === Infinity ? undefined : Date.now() + ttl,
-  });
+  const expiresAt = ttl === Infinity ? undefined : Date.now() + ttl;
+  const token = await createToken(ring, { name, can, topics, groups, expiresAt });
   if (token.length > MAX_TOKEN_LENGTH) throw usageError('The token would be too long. Name fewer topics and groups.');
   process.stdout.write(`${token}\n`);
 }

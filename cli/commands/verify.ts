@@ -1,21 +1,19 @@
 import type { Command } from 'commander';
 import { lazily } from '../flags/lazily.ts';
 
-export function register(program: Command): void {
-  program
-    .command('verify')
-    .description("check every stored batch of a stopped broker's data; changes nothing")
-    .argument('<dir>', "a data directory, or one partition's")
-    .option('--json', 'print the findings as JSON')
-    .addHelpText(
-      'after',
-      `
+const EXAMPLES = `
 It exits with 1 if there is damage, and names the offsets. What a broker mends by itself with nothing lost, such
 as a wrong index or a torn last write, is only noted.
 
 Examples:
   logtopic verify data
-  logtopic verify data/orders-0 --json`,
-    )
+  logtopic verify data/orders-0 --json`;
+
+export function define(command: Command): void {
+  command
+    .description("check every stored batch of a stopped broker's data; changes nothing")
+    .argument('<dir>', "a data directory, or one partition's")
+    .option('--json', 'print the findings as JSON')
+    .addHelpText('after', EXAMPLES)
     .action(lazily(() => import('../storage/verify.ts'), 'verify'));
 }

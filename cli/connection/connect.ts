@@ -14,6 +14,8 @@ export interface ConnectionFlags extends ClusterFlags {
   token?: string;
   tokenFile?: string;
   caFile?: string;
+  /** For the commands that have the flag. */
+  json?: boolean;
   /** A topic of the broker set to use on a cluster. */
   set?: string | undefined;
   /** No flag: worked out from the others before the command runs. */

@@ -115,7 +115,7 @@ async function print(
   { count = Infinity, untilEnd }: ConsumeFlags,
 ): Promise<void> {
   // In a pipeline, the next command may have a progress line of its own.
-  const progress = untilEnd && isFile(process.stdout.fd) ? new Progress() : undefined;
+  const progress = untilEnd && fstatSync(process.stdout.fd).isFile() ? new Progress() : undefined;
   let printed = Math.min(first.length, count);
   let printedBytes = 0;
   if (printing.format === 'table') await write(TABLE_HEADING);
@@ -140,10 +140,6 @@ async function print(
 
 function write(output: Uint8Array | string): Promise<void> {
   return new Promise((resolve, reject) => process.stdout.write(output, (error) => (error ? reject(error) : resolve())));
-}
-
-function isFile(descriptor: number): boolean {
-  return fstatSync(descriptor).isFile();
 }
 
 function onSkip({ topic, partition, from, to, reason }: Skipped): void {

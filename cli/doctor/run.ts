@@ -11,11 +11,7 @@ import type { Commands, Finding } from './findings.ts';
 import { formatReport, reportOf } from './report.ts';
 import type { Report } from './report.ts';
 
-export interface DoctorFlags extends ConnectionFlags {
-  json?: boolean;
-}
-
-export async function doctor(topic: string | undefined, flags: DoctorFlags): Promise<void> {
+export async function doctor(topic: string | undefined, flags: ConnectionFlags): Promise<void> {
   const report = flags.viaCluster
     ? await (await import('./run-cluster.ts')).examineCluster(topic, flags)
     : await examineBrokers(topic, flags);
@@ -24,7 +20,7 @@ export async function doctor(topic: string | undefined, flags: DoctorFlags): Pro
   else process.stdout.write(formatReport(report));
 }
 
-async function examineBrokers(topic: string | undefined, flags: DoctorFlags): Promise<Report> {
+async function examineBrokers(topic: string | undefined, flags: ConnectionFlags): Promise<Report> {
   const logtopic: Commands['logtopic'] = (...words) => ownCommand(words, ['--url', flags.url]);
   const describe = logtopic('describe', ...(topic === undefined ? [] : [topic]));
   try {

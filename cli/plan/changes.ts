@@ -51,7 +51,9 @@ export function planChanges(snapshot: Snapshot, edits: readonly Edit[]): Changes
   const topics = new Map([...live, ...edits.map((edit) => [edit.name, edited(snapshot, edit)] as const)]);
   const before = planSet(snapshot);
   const image = before.hosting.host?.spec.brokers?.image === undefined ? snapshot.image : UNPINNED;
-  const after = planSet({ ...snapshot, image, objects: { ...snapshot.objects, LogTopic: topics } });
+  const planWith = (LogTopic: typeof live): Plan =>
+    planSet({ ...snapshot, image, objects: { ...snapshot.objects, LogTopic } });
+  const after = planWith(topics);
   const notes: string[] = [];
   for (const { object, held } of after.hosting.logTopics) {
     if (!held || !edits.some(({ name }) => name === nameOf(object))) continue;
@@ -65,10 +67,7 @@ export function planChanges(snapshot: Snapshot, edits: readonly Edit[]): Changes
   }
   if (after.note?.reason === 'Paused' && notes.length === 0) notes.push(after.note.message);
   // A pause only puts a change off, so what it will do is still worth knowing.
-  const plan =
-    notes.length > 0
-      ? planSet({ ...snapshot, image, objects: { ...snapshot.objects, LogTopic: unpaused(topics) } })
-      : after;
+  const plan = notes.length > 0 ? planWith(unpaused(topics)) : after;
   return {
     edits: fields,
     refused,

@@ -88,9 +88,9 @@ async function count(
   { topic, after, settings: { retentionMs, retentionBytes }, partitions }: Deletion,
 ): Promise<Pick<MeasuredDeletion, 'holds' | 'expiredOffsets' | 'excessBytes'>> {
   const view = await cluster.topic(topic, ASK);
-  const cutOff = retentionMs === undefined ? 'earliest' : new Date((after ? Date.parse(after) : now) - retentionMs);
+  const oldestKept = retentionMs === undefined ? 'earliest' : new Date((after ? Date.parse(after) : now) - retentionMs);
   const rows = await forEachLimited(partitions, async ({ partition }) => {
-    const { offset, startOffset, endOffset } = await locate(cluster, view, partition, cutOff, ASK);
+    const { offset, startOffset, endOffset } = await locate(cluster, view, partition, oldestKept, ASK);
     const { sizeBytes = 0 } = (await cluster.callLeader(view, partition, 'offsets', (target) => target, ASK)).reply;
     const excess = Math.max(0, sizeBytes - (retentionBytes ?? Infinity));
     return { offsets: endOffset - startOffset, expired: offset - startOffset, sizeBytes, excess };

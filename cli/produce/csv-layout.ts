@@ -24,7 +24,7 @@ export function isBlank({ cells, line }: Row): boolean {
   return first === '' || /^```\w*$/.test(first) || (line === 1 && /^sep=.?$/i.test(first));
 }
 
-/** The one that cuts the most rows into the same number of cells. */
+/** The one that splits the most rows into the same number of cells. */
 export function delimiterOf(head: string): string {
   const hint = /^"?sep=(.)"?[\r\n]/i.exec(head)?.[1];
   if (hint) return hint;

@@ -31,7 +31,7 @@ const isPunctuation = (byte: number | undefined): boolean =>
   byte === COMMA || byte === COLON || byte === OPEN || byte === OPEN_LIST;
 
 /**
- * Cuts a stream into documents, whether they come one to a line, indented, or as the items of an array. It passes
+ * Splits a stream into documents, whether they come one to a line, indented, or as the items of an array. It passes
  * over `//` comments, Markdown fences and a comma after a last item. Parsers that stream give no document's own text.
  */
 export class JsonSplitter {
@@ -64,11 +64,11 @@ export class JsonSplitter {
   }
 
   *rest(): Generator<JsonDocument, void> {
-    const cutOff = this.#inArray && this.#depth === 0;
+    const unclosed = this.#inArray && this.#depth === 0;
     this.#endDocument();
     this.#releaseHeld();
     yield* this.#ready.splice(0);
-    if (cutOff) throw badInput('The array has no closing ]. Was the file cut short?');
+    if (unclosed) throw badInput('The array has no closing ]. Was the file cut short?');
   }
 
   #take(byte: number): void {

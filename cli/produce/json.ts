@@ -7,45 +7,36 @@ import { JsonSplitter } from './json-documents.ts';
 
 type ToRecord = (json: unknown, bytes: Buffer) => InputRecord;
 
-class JsonFormat implements Format {
-  readonly #splitter: JsonSplitter;
-  readonly #toRecord: ToRecord;
-  readonly #advice: string;
-  #documentLine: number | undefined;
+function jsonFormat(splitter: JsonSplitter, advice: string, toRecord: ToRecord): Format {
+  let documentLine: number | undefined;
+  return {
+    get line() {
+      return documentLine ?? splitter.line;
+    },
+    *read(chunk) {
+      for (const { bytes, line } of chunk ? splitter.documents(chunk) : splitter.rest()) {
+        documentLine = line;
+        yield toRecord(parse(bytes, advice), bytes);
+        documentLine = undefined;
+      }
+    },
+  };
+}
 
-  constructor(splitter: JsonSplitter, advice: string, toRecord: ToRecord) {
-    this.#splitter = splitter;
-    this.#advice = advice;
-    this.#toRecord = toRecord;
-  }
-
-  get line(): number {
-    return this.#documentLine ?? this.#splitter.line;
-  }
-
-  *read(chunk: Buffer | undefined): Generator<InputRecord, void> {
-    for (const { bytes, line } of chunk ? this.#splitter.documents(chunk) : this.#splitter.rest()) {
-      this.#documentLine = line;
-      yield this.#toRecord(this.#parse(bytes), bytes);
-      this.#documentLine = undefined;
-    }
-  }
-
-  #parse(bytes: Buffer): unknown {
-    const text = exactText(bytes);
-    if (text === undefined) throw badInput('It is not UTF-8. Save the file as UTF-8.');
-    try {
-      return JSON.parse(text);
-    } catch (error) {
-      const reason = messageOf(error).replace(/\p{Cc}/gu, ' ');
-      throw badInput(`It is not JSON (${reason}). ${this.#advice}To store lines as they are, use --format lines.`);
-    }
+function parse(bytes: Buffer, advice: string): unknown {
+  const text = exactText(bytes);
+  if (text === undefined) throw badInput('It is not UTF-8. Save the file as UTF-8.');
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    const reason = messageOf(error).replace(/\p{Cc}/gu, ' ');
+    throw badInput(`It is not JSON (${reason}). ${advice}To store lines as they are, use --format lines.`);
   }
 }
 
 /** `--format json`: each document is a value. */
 export function documentsFormat({ keyField }: InputOptions): Format {
-  return new JsonFormat(new JsonSplitter(true), '', (json, value) =>
+  return jsonFormat(new JsonSplitter(true), '', (json, value) =>
     keyField === undefined ? value : { key: keyOf(json, keyField), value },
   );
 }
@@ -63,7 +54,7 @@ export function recordsFormat({ note }: InputOptions, partitions: (() => number)
     return partition % count;
   };
   const advice = 'Each line must be one whole record, such as {"key":"a","value":"text"}. ';
-  return new JsonFormat(new JsonSplitter(false), advice, (json) => {
+  return jsonFormat(new JsonSplitter(false), advice, (json) => {
     const { key, value, headers, timestamp, partition } = recordFromJson(json);
     return { key, value, headers, timestamp, partition: partitionOf(partition, json) };
   });

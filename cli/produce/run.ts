@@ -8,7 +8,7 @@ import type { ConnectionFlags } from '../connection/connect.ts';
 import { note, usageError } from '../terminal/messages.ts';
 import type { Format, InputRecord } from './format.ts';
 import { documentsFormat, recordsFormat } from './json.ts';
-import { linesFormat } from './lines.ts';
+import { LinesFormat } from './lines.ts';
 import { interruption } from '../terminal/interrupt.ts';
 import { Progress } from '../terminal/progress.ts';
 import { formatCount } from '../terminal/format.ts';
@@ -32,7 +32,7 @@ export interface ProduceFlags extends ConnectionFlags {
 interface Input {
   readonly name: string;
   readonly stream: Readable;
-  readonly totalBytes: number | undefined;
+  readonly totalBytes?: number | undefined;
 }
 
 export async function produce(topic: string, file: string | undefined, flags: ProduceFlags): Promise<void> {
@@ -54,8 +54,7 @@ export async function produce(topic: string, file: string | undefined, flags: Pr
 }
 
 async function openInput(file: string | undefined): Promise<Input> {
-  if (file === undefined || file === '-')
-    return { name: 'standard input', stream: process.stdin, totalBytes: undefined };
+  if (file === undefined || file === '-') return { name: 'standard input', stream: process.stdin };
   const handle = await open(file).catch((error: NodeJS.ErrnoException) => {
     throw usageError(`Cannot read ${file}: ${error.code === 'ENOENT' ? 'there is no such file' : error.message}.`);
   });
@@ -76,7 +75,7 @@ async function copy(input: Input, client: Client, topic: string, flags: ProduceF
 
   const interrupted = interruption();
   interrupted.addEventListener('abort', () => input.stream.destroy());
-  const progress = new Progress({ totalBytes: input.totalBytes });
+  const progress = new Progress(input.totalBytes);
   const problem = await feed(input, producer, flags, progress);
   const undelivered = await producer.close().catch((error: unknown) => error);
   progress.clear();
@@ -126,7 +125,7 @@ async function formatOf(flags: ProduceFlags, producer: Producer): Promise<Format
   const options = { ...flags, note };
   switch (flags.format) {
     case 'lines':
-      return linesFormat(flags.raw ?? false);
+      return new LinesFormat(flags.raw ?? false);
     case 'json':
       return documentsFormat(options);
     case 'jsonl':

@@ -29,16 +29,13 @@ export function recover(topic: string, flags: RecoverFlags): Promise<void> {
 async function plan(client: Client, topic: string, only: number | undefined): Promise<Map<number, RecoveryPlan>> {
   if (only !== undefined) return new Map([[only, await client.recover(topic, only)]]);
   const down = (await client.describe(topic)).partitions.filter(({ problem }) => problem !== undefined);
+  const refused = (error: unknown): [] => {
+    if (!hasCode(error, 'RECOVERY_REFUSED')) throw error;
+    note(error.message);
+    return [];
+  };
   const plans = await Promise.all(
-    down.map(async ({ partition }) => {
-      try {
-        return [[partition, await client.recover(topic, partition)] as const];
-      } catch (error) {
-        if (!hasCode(error, 'RECOVERY_REFUSED')) throw error;
-        note(error.message);
-        return [];
-      }
-    }),
+    down.map(({ partition }) => client.recover(topic, partition).then((one) => [[partition, one] as const], refused)),
   );
   if (down.length > 0 && plans.flat().length === 0) {
     throw new LogtopicError('RECOVERY_REFUSED', `No partition of ${topic} that is down can be recovered now.`);

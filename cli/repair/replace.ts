@@ -82,7 +82,7 @@ async function check(kube: Namespace, { pod, set, broker }: Target): Promise<Cla
 
 /** The UID is a precondition, so the request reaches only the claim that was checked. */
 async function ask(kube: Namespace, claim: Claim, value: string | null): Promise<Claim> {
-  // Taking the operator's mark off too voids a deletion that it has planned and not yet sent.
+  // Taking the operator's annotation off too voids a deletion that it has planned and not yet sent.
   const annotations = { [REPLACE]: value, ...(value === null && { [REPLACING]: null }) };
   const { uid, resourceVersion } = claim.metadata ?? {};
   const body = { metadata: { uid, annotations, ...(value === null && { resourceVersion }) } };
@@ -110,7 +110,8 @@ async function follow(kube: Namespace, target: Target, old: Claim): Promise<void
   for (let said = ''; ; await sleep(systemClock, POLL_MS)) {
     const claim = await readClaim(kube, target);
     const remains = claim?.metadata?.uid === old.metadata?.uid;
-    const topic = (await kube.topics()).filter((one) => setOf(one) === set).sort(hostFirst)[0];
+    const topics = (await kube.topics()).filter((one) => setOf(one) === set);
+    const topic = topics.find(({ spec }) => spec.hostedBy === undefined) ?? topics[0];
     if (!topic || (claim && remains && !hasMark(claim, REPLACE))) {
       throw usageError(`The request to replace ${pod} was taken back, or its topic deleted.`);
     }
@@ -124,8 +125,4 @@ async function follow(kube: Namespace, target: Target, old: Claim): Promise<void
     if (message !== said) note(message);
     said = message;
   }
-}
-
-function hostFirst(a: LogTopic, b: LogTopic): number {
-  return Number(a.spec.hostedBy !== undefined) - Number(b.spec.hostedBy !== undefined);
 }

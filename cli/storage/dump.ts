@@ -1,13 +1,7 @@
 import { once } from 'node:events';
 import { basename, dirname } from 'node:path';
-import { segmentPath } from '../../broker/log/directory/layout.ts';
-import {
-  listSegments,
-  parseOffsetIndex,
-  parseSegmentName,
-  parseTimeIndex,
-  scanSegment,
-} from '../../broker/log/directory/offline.ts';
+import { parseSegmentName, segmentPath } from '../../broker/log/directory/layout.ts';
+import { listSegments, parseOffsetIndex, parseTimeIndex, scanSegment } from '../../broker/log/directory/offline.ts';
 import type { ScannedBatch } from '../../broker/log/directory/offline.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import * as batch from '../../protocol/records/batch.ts';

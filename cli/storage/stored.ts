@@ -1,7 +1,6 @@
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { hasErrno, IDENTITY_FILE, REMOVING_FILE } from '../../broker/log/directory/layout.ts';
-import { parseSegmentName } from '../../broker/log/directory/offline.ts';
+import { hasErrno, IDENTITY_FILE, parseSegmentName, REMOVING_FILE } from '../../broker/log/directory/layout.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { usageError } from '../terminal/messages.ts';

@@ -24,7 +24,7 @@ export async function verify(directory: string, { json }: { json?: true }): Prom
   const logs = await findLogs(directory);
   let totalBytes = 0;
   for (const log of logs) for (const { size } of await listSegments(nodeDisk, log)) totalBytes += size;
-  const progress = new Progress({ totalBytes });
+  const progress = new Progress(totalBytes);
   const reports: Report[] = [];
   let doneBytes = 0;
   for (const log of logs) {

@@ -3,31 +3,20 @@ import { formatBytes } from './format.ts';
 const QUIET_AT_FIRST_MS = 500;
 const REDRAW_MS = 100;
 
-interface Terminal {
-  readonly isTTY?: boolean;
-  readonly columns?: number;
-  write(text: string): unknown;
-}
-
 /** One self-replacing line on standard error. It shows only on a terminal, and only for work that takes a while. */
 export class Progress {
-  readonly #terminal: Terminal;
   readonly #totalBytes: number | undefined;
   readonly #startedAt = performance.now();
   #drawAt = this.#startedAt + QUIET_AT_FIRST_MS;
   #shown = false;
 
-  constructor({
-    totalBytes,
-    terminal = process.stderr,
-  }: { totalBytes?: number | undefined; terminal?: Terminal } = {}) {
-    this.#terminal = terminal;
+  constructor(totalBytes?: number) {
     this.#totalBytes = totalBytes;
   }
 
   /** Cheap enough to call for every chunk. */
   update(doneBytes: number, note = ''): void {
-    if (!this.#terminal.isTTY) return;
+    if (!process.stderr.isTTY) return;
     const now = performance.now();
     if (now < this.#drawAt) return;
     this.#drawAt = now + REDRAW_MS;
@@ -35,13 +24,13 @@ export class Progress {
     const share = total ? ` of ${formatBytes(total)} (${Math.min(100, Math.floor((100 * doneBytes) / total))}%)` : '';
     const rate = formatBytes((1000 * doneBytes) / (now - this.#startedAt));
     const line = `${formatBytes(doneBytes)}${share}, ${rate}/s${note && `, ${note}`}`;
-    this.#terminal.write(`\r${line.slice(0, (this.#terminal.columns || 80) - 1)}\x1b[K`);
+    process.stderr.write(`\r${line.slice(0, (process.stderr.columns || 80) - 1)}\x1b[K`);
     this.#shown = true;
   }
 
   /** Removes the line, so that something else can be printed. */
   clear(): void {
-    if (this.#shown) this.#terminal.write('\r\x1b[K');
+    if (this.#shown) process.stderr.write('\r\x1b[K');
     this.#shown = false;
   }
 }

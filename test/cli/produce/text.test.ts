@@ -4,7 +4,7 @@ import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { parseDuration, parsePosition } from '../../../cli/flags/values.ts';
 import { printBatch } from '../../../cli/consume/print.ts';
-import { LineSplitter } from '../../../cli/produce/lines.ts';
+import { LinesFormat } from '../../../cli/produce/lines.ts';
 import { formatTable } from '../../../cli/terminal/format.ts';
 import { asUtf8 } from '../../../cli/produce/text.ts';
 import { ConsumedBatch } from '../../../client/consumer/consumed-batch.ts';
@@ -15,10 +15,10 @@ async function linesOf(input: string | Buffer, chunkBytes: number) {
   const bytes = Buffer.from(input);
   const chunks = [];
   for (let at = 0; at < bytes.length; at += chunkBytes) chunks.push(bytes.subarray(at, at + chunkBytes));
-  const splitter = new LineSplitter(false);
+  const splitter = new LinesFormat(false);
   const lines: Uint8Array[] = [];
-  for await (const chunk of asUtf8(Readable.from(chunks))) lines.push(...splitter.lines(chunk));
-  return [...lines, ...splitter.rest()].map((line) => Buffer.from(line).toString());
+  for await (const chunk of asUtf8(Readable.from(chunks))) lines.push(...splitter.read(chunk));
+  return [...lines, ...splitter.read(undefined)].map((line) => Buffer.from(line).toString());
 }
 
 describe('text input', () => {
@@ -63,7 +63,7 @@ describe('text input', () => {
   });
 
   test('keeps CR when it is raw', () => {
-    expect([...new LineSplitter(true).lines(Buffer.from('a\r\n'))]).toEqual([Uint8Array.of(0x61, 0x0d)]);
+    expect([...new LinesFormat(true).read(Buffer.from('a\r\n'))]).toEqual([Uint8Array.of(0x61, 0x0d)]);
   });
 });
 
