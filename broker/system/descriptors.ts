@@ -1,6 +1,7 @@
 import { closeSync, openSync } from 'node:fs';
 import { devNull } from 'node:os';
 import { LogtopicError } from '../../protocol/errors.ts';
+import { hasErrno } from './errno.ts';
 
 /** What Node, its threads and the data directory's lock hold before any work. */
 const PROCESS_DESCRIPTORS = 48;
@@ -36,7 +37,4 @@ export function requireDescriptors(): void {
   }
 }
 
-export function isOutOfDescriptors(error: unknown): boolean {
-  const code = error instanceof Error && (error as NodeJS.ErrnoException).code;
-  return code === 'EMFILE' || code === 'ENFILE';
-}
+export const isOutOfDescriptors = (error: unknown): boolean => hasErrno(error, 'EMFILE', 'ENFILE');

@@ -1,6 +1,7 @@
 import fs from 'node:fs';
 import { promisify } from 'node:util';
 import type { Disk, File } from './disk.ts';
+import { unless } from './errno.ts';
 import { descriptorLimit, dropPages, hasLinuxCalls, tryLock } from './libc.ts';
 import { coldLimiter, syncLimiter } from './thread-pool.ts';
 
@@ -98,15 +99,6 @@ function skip(parts: readonly Uint8Array[], count: number): Uint8Array[] {
   const left = parts.slice(index);
   if (count > 0) left[0] = left[0]!.subarray(count);
   return left;
-}
-
-async function unless<T>(code: string, call: Promise<T>): Promise<T | undefined> {
-  try {
-    return await call;
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === code) return undefined;
-    throw error;
-  }
 }
 
 export const nodeDisk: Disk = {

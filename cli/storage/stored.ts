@@ -1,6 +1,7 @@
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { hasErrno, IDENTITY_FILE, parseSegmentName, REMOVING_FILE } from '../../broker/log/directory/layout.ts';
+import { IDENTITY_FILE, parseSegmentName, REMOVING_FILE } from '../../broker/log/directory/layout.ts';
+import { hasErrno } from '../../broker/system/errno.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { usageError } from '../terminal/messages.ts';

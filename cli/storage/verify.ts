@@ -1,8 +1,9 @@
 import { basename } from 'node:path';
-import { CHECKPOINT_FILE, hasErrno } from '../../broker/log/directory/layout.ts';
+import { CHECKPOINT_FILE } from '../../broker/log/directory/layout.ts';
 import { MirroredFile } from '../../broker/log/state/mirrored-file.ts';
 import { listSegments, readLogIdentity, scanSegment, verifyLog } from '../../broker/log/directory/offline.ts';
 import type { FoundDamage, LogReport } from '../../broker/log/directory/offline.ts';
+import { hasErrno } from '../../broker/system/errno.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { printJson, usageError } from '../terminal/messages.ts';

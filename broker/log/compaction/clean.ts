@@ -2,11 +2,12 @@ import * as batch from '../../../protocol/records/batch.ts';
 import { hasCode } from '../../../protocol/errors.ts';
 import { filterBatch, RecordCursor } from '../../../protocol/records/records.ts';
 import type { Disk } from '../../system/disk.ts';
+import { unless } from '../../system/errno.ts';
 import type { System } from '../../system/system.ts';
 import { CleanedFile } from './cleaned-file.ts';
 import type { CleanHooks, CleanJob, CleanOutcome, CleanSource } from './cleaner.ts';
 import { planFor } from '../recovery/inspection.ts';
-import { CLEANED_FILE, isUnreadable, MAX_SEGMENT_SPAN, openExisting } from '../directory/layout.ts';
+import { CLEANED_FILE, isUnreadable, MAX_SEGMENT_SPAN } from '../directory/layout.ts';
 import { segmentPath, SPILL_FILE } from '../directory/layout.ts';
 import { pacer } from '../../../util/pacer.ts';
 import { scan } from '../recovery/scanner.ts';
@@ -185,7 +186,7 @@ class Pass {
       throw isUnreadable(error) ? new DamageFound(summary.baseOffset) : error;
     };
     const path = segmentPath(this.#job.path, summary.baseOffset, 'log');
-    const file = await openExisting(this.#disk, path, 'read').catch(failed);
+    const file = await unless('ENOENT', this.#disk.open(path, 'read')).catch(failed);
     if (!file) throw new DamageFound(summary.baseOffset);
     try {
       let position = 0;

@@ -18,6 +18,7 @@ export const keysWithin = (bytes: number): number => Math.floor(slotsWithin(byte
  */
 export class KeyMap {
   size = 0;
+  readonly capacity: number;
   readonly #maxSlots: number;
   #words = new Uint32Array(FIRST_SLOTS * WORDS);
   #packed: Uint32Array | undefined;
@@ -25,10 +26,7 @@ export class KeyMap {
 
   constructor(maxBytes: number) {
     this.#maxSlots = slotsWithin(maxBytes);
-  }
-
-  get capacity(): number {
-    return Math.floor(this.#maxSlots * MAX_LOAD);
+    this.capacity = keysWithin(maxBytes);
   }
 
   putKey(key: Uint8Array, number: number): void {

@@ -81,6 +81,8 @@ interface Held {
 type Job = 'measure' | 'clock' | 'upkeep' | 'compact' | 'reread' | 'scrub';
 
 class Directory implements LogDirectory {
+  readonly clock: AgeClock;
+  readonly scans: ScanScheduler;
   readonly #context: DirectoryContext;
   readonly #held: Held;
   readonly #logs = new Map<string, OpenLog>();
@@ -92,6 +94,8 @@ class Directory implements LogDirectory {
   #closing: Promise<void> | undefined;
 
   constructor(context: DirectoryContext, held: Held) {
+    this.clock = context.clock;
+    this.scans = context.scans;
     this.#context = context;
     this.#held = held;
     this.#scrubDueAt = context.clock.elapsed() + context.tunables.scrubDelayMs;
@@ -101,14 +105,6 @@ class Directory implements LogDirectory {
   get space(): LogDirectory['space'] {
     const { totalBytes, freeBytes, full, refusedTopics } = this.#context.space;
     return { totalBytes, freeBytes, full, refusedTopics };
-  }
-
-  get clock(): AgeClock {
-    return this.#context.clock;
-  }
-
-  get scans(): ScanScheduler {
-    return this.#context.scans;
   }
 
   open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log> {

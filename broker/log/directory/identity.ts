@@ -1,7 +1,8 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { Disk } from '../../system/disk.ts';
+import { hasErrno } from '../../system/errno.ts';
 import { checkFormat, FORMAT, parseCheckpoint } from '../state/checkpoint.ts';
-import { CHECKPOINT_FILE, CLEANED_FILE, createEmpty, hasErrno, IDENTITY_FILE, NEW_IDENTITY_FILE } from './layout.ts';
+import { CHECKPOINT_FILE, CLEANED_FILE, createEmpty, IDENTITY_FILE, NEW_IDENTITY_FILE } from './layout.ts';
 import { isProducerFile, parseSegmentName, REMOVING_FILE, REPLICA_FILE, SPILL_FILE, withFile } from './layout.ts';
 import type { LogIdentity } from '../log.ts';
 import { MirroredFile, mirrorNames } from '../state/mirrored-file.ts';

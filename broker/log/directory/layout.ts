@@ -1,6 +1,7 @@
 import { hasCode, LogtopicError, messageOf } from '../../../protocol/errors.ts';
 import { isOutOfDescriptors } from '../../system/descriptors.ts';
 import type { Disk, File } from '../../system/disk.ts';
+import { hasErrno } from '../../system/errno.ts';
 
 /** The names in a data directory. Anything else there is a stray: never read, never removed. */
 export const LOCK_FILE = '.lock';
@@ -49,16 +50,9 @@ export function segmentFilesIn(names: readonly string[]): Map<number, SegmentFil
   const found = new Map<number, SegmentFiles>();
   for (const name of names) {
     const parsed = parseSegmentName(name);
-    if (!parsed) continue;
-    let files = found.get(parsed.baseOffset);
-    if (!files) found.set(parsed.baseOffset, (files = {}));
-    files[parsed.kind] = true;
+    if (parsed) found.set(parsed.baseOffset, { ...found.get(parsed.baseOffset), [parsed.kind]: true });
   }
   return found;
-}
-
-export function hasErrno(error: unknown, ...codes: string[]): boolean {
-  return error instanceof Error && codes.includes((error as NodeJS.ErrnoException).code ?? '');
 }
 
 export function isOutOfSpace(error: unknown): boolean {
@@ -109,14 +103,4 @@ export async function withFile<T>(opening: File | Promise<File>, use: (file: Fil
 
 export async function createEmpty(disk: Disk, path: string): Promise<void> {
   await (await disk.open(path, 'create')).close();
-}
-
-/** Gives `undefined` if there is no such file. */
-export async function openExisting(disk: Disk, path: string, mode: 'read' | 'write'): Promise<File | undefined> {
-  try {
-    return await disk.open(path, mode);
-  } catch (error) {
-    if (hasErrno(error, 'ENOENT')) return undefined;
-    throw error;
-  }
 }

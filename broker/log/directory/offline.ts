@@ -2,10 +2,11 @@
 import * as batch from '../../../protocol/records/batch.ts';
 import { readInt32, readInt64 } from '../../../protocol/bytes.ts';
 import type { Disk } from '../../system/disk.ts';
+import { unless } from '../../system/errno.ts';
 import { parseCheckpoint } from '../state/checkpoint.ts';
 import type { Checkpoint } from '../state/checkpoint.ts';
 import { inspect } from '../recovery/inspection.ts';
-import { CHECKPOINT_FILE, CLEANED_FILE, openExisting, parseSegmentName, segmentFilesIn } from './layout.ts';
+import { CHECKPOINT_FILE, CLEANED_FILE, parseSegmentName, segmentFilesIn } from './layout.ts';
 import { IDENTITY_FILE, segmentPath, withFile } from './layout.ts';
 import type { SegmentFiles } from './layout.ts';
 import type { OffsetRange } from '../log.ts';
@@ -18,7 +19,6 @@ import type { SegmentSummary } from '../segment/segment.ts';
 import { DEFAULT_TUNABLES } from '../tunables.ts';
 
 export { listLogs, logName, readLogIdentity } from './identity.ts';
-export { parseSegmentName };
 export type { ScannedBatch, ScannedDamage };
 
 export interface SegmentFile {
@@ -79,13 +79,13 @@ export interface FoundDamage extends OffsetRange {
 
 export interface LogReport {
   readonly startOffset: number;
-  readonly endOffset: number;
+  endOffset: number;
   readonly segments: number;
-  readonly bytes: number;
-  readonly records: number;
-  readonly damage: readonly FoundDamage[];
+  bytes: number;
+  records: number;
+  readonly damage: FoundDamage[];
   /** What loses nothing that was known to be synced, and that a broker mends by itself: a torn tail, a bad index. */
-  readonly notes: readonly { readonly path: string; readonly note: string }[];
+  readonly notes: { readonly path: string; readonly note: string }[];
 }
 
 /** Checks every batch of one log, as a broker would judge it. `progress` hears of each run of bytes read. */
@@ -103,19 +103,29 @@ export async function verifyLog(disk: Disk, logPath: string, progress?: (bytes: 
     : checkpoint?.segments[0]!.baseOffset;
   const unlisted = [...files].flatMap(([base, kinds]) => (kinds.log && base >= (unlistedFrom ?? 0) ? [base] : []));
   const bases = [...new Set([...known.keys(), ...unlisted])].sort((a, b) => a - b);
-  const verifier = new Verifier(disk, logPath, checkpoint, progress);
+  const startOffset = Math.max(checkpoint?.marks.startOffset ?? 0, bases[0] ?? 0);
+  const report: LogReport = {
+    endOffset: 0,
+    bytes: 0,
+    records: 0,
+    damage: [],
+    notes: [],
+    startOffset,
+    segments: bases.length,
+  };
+  const pace = (bytes: number): Promise<void> => Promise.resolve(progress?.(bytes));
   for (const [index, baseOffset] of bases.entries()) {
     const next = bases[index + 1];
     const swapped = pending?.kind === 'swap' && pending.baseOffset === baseOffset && names.includes(CLEANED_FILE);
     const path = swapped ? `${logPath}/${CLEANED_FILE}` : segmentPath(logPath, baseOffset, 'log');
-    await verifier.segment({ path, baseOffset, next, summary: known.get(baseOffset), kinds: files.get(baseOffset) });
-    const { endOffset } = verifier.report;
+    const stored = { path, baseOffset, next, summary: known.get(baseOffset), kinds: files.get(baseOffset) };
+    await verifySegment({ disk, logPath, checkpoint, pace, report }, stored);
+    const { endOffset } = report;
     const meant = !names.includes(IDENTITY_FILE) || (files.get(next ?? -1)?.sparse && next! - endOffset >= WIDE_GAP);
     if (next === undefined || endOffset >= next || meant) continue;
-    verifier.report.damage.push({ path, position: 0, from: endOffset, to: next, reason: 'no segment holds them' });
+    report.damage.push({ path, position: 0, from: endOffset, to: next, reason: 'no segment holds them' });
   }
-  const startOffset = Math.max(checkpoint?.marks.startOffset ?? 0, bases[0] ?? 0);
-  return { ...verifier.report, startOffset, segments: bases.length };
+  return report;
 }
 
 interface StoredSegment {
@@ -126,71 +136,64 @@ interface StoredSegment {
   readonly kinds: SegmentFiles | undefined;
 }
 
-class Verifier {
-  readonly report = {
-    endOffset: 0,
-    bytes: 0,
-    records: 0,
-    damage: [] as FoundDamage[],
-    notes: [] as { path: string; note: string }[],
-  };
-  readonly #disk: Disk;
-  readonly #logPath: string;
-  readonly #checkpoint: Checkpoint | undefined;
-  readonly #pace: (bytes: number) => Promise<void>;
+interface Verification {
+  readonly disk: Disk;
+  readonly logPath: string;
+  readonly checkpoint: Checkpoint | undefined;
+  readonly pace: (bytes: number) => Promise<void>;
+  readonly report: LogReport;
+}
 
-  constructor(disk: Disk, logPath: string, checkpoint: Checkpoint | undefined, progress?: (bytes: number) => void) {
-    this.#disk = disk;
-    this.#logPath = logPath;
-    this.#checkpoint = checkpoint;
-    this.#pace = (bytes) => Promise.resolve(progress?.(bytes));
+async function verifySegment(
+  { disk, logPath, checkpoint, pace, report }: Verification,
+  stored: StoredSegment,
+): Promise<void> {
+  const { path, baseOffset, summary } = stored;
+  const truncating = checkpoint?.pending?.kind === 'cut';
+  report.endOffset = summary?.endOffset ?? baseOffset;
+  const opened = await unless('ENOENT', disk.open(path, 'read'));
+  if (!opened) {
+    const missing = { path, position: 0, from: baseOffset, to: report.endOffset, reason: 'the file is missing' };
+    if (!truncating || stored.next !== undefined) report.damage.push(missing);
+    return;
   }
-
-  async segment(stored: StoredSegment): Promise<void> {
-    const { path, baseOffset, summary } = stored;
-    const { report } = this;
-    const truncating = this.#checkpoint?.pending?.kind === 'cut';
-    report.endOffset = summary?.endOffset ?? baseOffset;
-    const opened = await openExisting(this.#disk, path, 'read');
-    if (!opened) {
-      const missing = { path, position: 0, from: baseOffset, to: report.endOffset, reason: 'the file is missing' };
-      if (!truncating || stored.next !== undefined) report.damage.push(missing);
-      return;
-    }
-    await withFile(opened, async (file) => {
-      const size = await file.size();
-      report.bytes += size;
-      if (summary) {
-        const reasons = new Map<number, string>();
-        const explain = (position: number, reason: string): void => void reasons.set(position, reason);
-        const found = await inspect(file, summary, { ...DEFAULT_TUNABLES, pace: this.#pace, explain });
-        report.records += found.summary.records;
-        for (const { from, to, position } of found.damage) {
-          report.damage.push({ path, position, from, to, reason: reasons.get(position)! });
-        }
-        if (!(await SegmentIndex.load(this.#disk, this.#logPath, baseOffset, summary.index))) {
-          report.notes.push({ path, note: 'its indexes are missing or wrong, and will be rebuilt' });
-        }
+  await withFile(opened, async (file) => {
+    const size = await file.size();
+    report.bytes += size;
+    if (summary) {
+      const reasons = new Map<number, string>();
+      const explain = (position: number, reason: string): void => void reasons.set(position, reason);
+      const found = await inspect(file, summary, { ...DEFAULT_TUNABLES, pace, explain });
+      report.records += found.summary.records;
+      for (const { from, to, position } of found.damage) {
+        report.damage.push({ path, position, from, to, reason: reasons.get(position)! });
       }
-      if (truncating) return;
-      const sparse = !this.#checkpoint || stored.kinds?.sparse === true;
-      const plan = { position: summary?.size ?? 0, offset: report.endOffset, size, endOffset: stored.next, sparse };
-      const stopAtDamage = stored.next === undefined && this.#checkpoint !== undefined;
-      for await (const item of scan(file, { ...plan, stopAtDamage, pace: this.#pace })) this.#take(item, stored, size);
-    });
-  }
-
-  #take(item: ScannedBatch | ScannedDamage, { path, next }: StoredSegment, size: number): void {
-    const { report } = this;
-    if (item.kind === 'batch') {
-      report.records += batch.recordCount(item.bytes);
-      report.endOffset = batch.endOffset(item.bytes);
-    } else if (next !== undefined || item.resume < size) {
-      report.damage.push({ path, position: item.position, from: item.from, to: item.to, reason: item.reason });
-      report.endOffset = item.to;
-    } else {
-      const note = `its last ${size - item.position} bytes, from offset ${item.from}, are a torn write and will be truncated`;
-      report.notes.push({ path, note });
+      if (!(await SegmentIndex.load(disk, logPath, baseOffset, summary.index))) {
+        report.notes.push({ path, note: 'its indexes are missing or wrong, and will be rebuilt' });
+      }
     }
+    if (truncating) return;
+    const sparse = !checkpoint || stored.kinds?.sparse === true;
+    const plan = { position: summary?.size ?? 0, offset: report.endOffset, size, endOffset: stored.next, sparse };
+    const stopAtDamage = stored.next === undefined && checkpoint !== undefined;
+    for await (const item of scan(file, { ...plan, stopAtDamage, pace })) addToReport(report, item, stored, size);
+  });
+}
+
+function addToReport(
+  report: LogReport,
+  item: ScannedBatch | ScannedDamage,
+  { path, next }: StoredSegment,
+  size: number,
+): void {
+  if (item.kind === 'batch') {
+    report.records += batch.recordCount(item.bytes);
+    report.endOffset = batch.endOffset(item.bytes);
+  } else if (next !== undefined || item.resume < size) {
+    report.damage.push({ path, position: item.position, from: item.from, to: item.to, reason: item.reason });
+    report.endOffset = item.to;
+  } else {
+    const note = `its last ${size - item.position} bytes, from offset ${item.from}, are a torn write and will be truncated`;
+    report.notes.push({ path, note });
   }
 }

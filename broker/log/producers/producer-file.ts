@@ -1,16 +1,10 @@
 import { readInt32, writeInt32 } from '../../../protocol/bytes.ts';
 import { crc32c } from '../../../protocol/records/crc32c.ts';
+import { unless } from '../../system/errno.ts';
 import type { Checkpoint, ProducerFileExtent } from '../state/checkpoint.ts';
 import type { Uses } from '../context.ts';
 import { planFor } from '../recovery/inspection.ts';
-import {
-  hasErrno,
-  isOutOfSpace,
-  isProducerFile,
-  producerFileName,
-  segmentPath,
-  withFile,
-} from '../directory/layout.ts';
+import { isOutOfSpace, isProducerFile, producerFileName, segmentPath, withFile } from '../directory/layout.ts';
 import { endOffsetAt, ENTRY_BYTES } from './producer-table.ts';
 import { below, Producers } from './producers.ts';
 import { scan } from '../recovery/scanner.ts';
@@ -134,9 +128,7 @@ export class ProducerFile {
   }
 
   async #read(extent: ProducerFileExtent): Promise<Uint8Array[] | undefined> {
-    const bytes = await this.#needs.disk.readFile(this.#path(extent.generation)).catch((error: unknown) => {
-      if (!hasErrno(error, 'EIO')) throw error;
-    });
+    const bytes = await unless('EIO', this.#needs.disk.readFile(this.#path(extent.generation)));
     if (!bytes || bytes.length < extent.bytes) return undefined;
     const chunks: Uint8Array[] = [];
     for (let at = 0; at < extent.bytes;) {

@@ -1,13 +1,7 @@
+import { unless } from '../../system/errno.ts';
 import type { Checkpoint } from '../state/checkpoint.ts';
 import type { Uses } from '../context.ts';
-import {
-  CLEANED_FILE,
-  createEmpty,
-  openExisting,
-  parseSegmentName,
-  segmentPath,
-  withFile,
-} from '../directory/layout.ts';
+import { CLEANED_FILE, createEmpty, parseSegmentName, segmentPath, withFile } from '../directory/layout.ts';
 
 /** Durably makes the segment files what the checkpoint says. It can be repeated until the checkpoint is replaced. */
 export async function applyPending(
@@ -30,7 +24,8 @@ export async function applyPending(
   }
   if (pending.kind === 'cut') {
     const truncated = segments.at(-2);
-    const file = truncated && (await openExisting(disk, segmentPath(path, truncated.baseOffset, 'log'), 'write'));
+    const file =
+      truncated && (await unless('ENOENT', disk.open(segmentPath(path, truncated.baseOffset, 'log'), 'write')));
     if (file) {
       await withFile(file, async () => {
         if ((await file.size()) > truncated.size) await file.truncate(truncated.size);

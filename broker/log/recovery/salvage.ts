@@ -1,7 +1,7 @@
 import { sleep } from '../../../util/clock.ts';
 import type { ReadableFile } from '../../system/disk.ts';
 import type { Uses } from '../context.ts';
-import { isUnreadable } from '../directory/layout.ts';
+import { isUnreadable, unlessUnreadable } from '../directory/layout.ts';
 import type { Damage } from '../segment/segment.ts';
 
 const PAGE_BYTES = 4096;
@@ -23,7 +23,7 @@ export class Salvage implements Readable {
 
   async read(into: Uint8Array, position: number): Promise<number> {
     for (let retries = this.holes.length > 0 ? 0 : RETRIES; ; retries--) {
-      const count = await this.#attempt(into, position);
+      const count = await this.#file.read(into, position).catch(unlessUnreadable);
       if (count !== undefined) return count;
       if (retries === 0) return this.#readAround(into, position);
       await sleep(this.#context.clock, this.#context.tunables.tickMs);
@@ -39,7 +39,7 @@ export class Salvage implements Readable {
   /** Page by page from both ends, and no further than the first failure: each may take the disk seconds. */
   async #readAround(into: Uint8Array, position: number): Promise<number> {
     const read = (from: number, to: number): Promise<number | undefined> =>
-      this.#attempt(into.subarray(from - position, to - position), from);
+      this.#file.read(into.subarray(from - position, to - position), from).catch(unlessUnreadable);
     let [from, to] = [position, position + into.length];
     while (from < to) {
       const next = Math.min(to, from - (from % PAGE_BYTES) + PAGE_BYTES);
@@ -54,15 +54,6 @@ export class Salvage implements Readable {
     for (let at = from; at < to; at++) into[at - position] = (Math.imul(at, 0x9e3779b1) >>> 24) | 0x80;
     this.holes.push({ position: from, resume: to });
     return into.length;
-  }
-
-  async #attempt(into: Uint8Array, position: number): Promise<number | undefined> {
-    try {
-      return await this.#file.read(into, position);
-    } catch (error) {
-      if (isUnreadable(error)) return undefined;
-      throw error;
-    }
   }
 }
 

@@ -1,4 +1,4 @@
-/** Whom a scan is for. The scans of one object share one place in the rotation. */
+/** Whom a scan is for. The scans of one object share one turn in the rotation. */
 export interface ScanClient {
   /** Counts work against its quota. */
   charge?(bytes: number): void;

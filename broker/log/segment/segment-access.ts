@@ -1,8 +1,9 @@
 import type { ReadableFile } from '../../system/disk.ts';
+import { hasErrno } from '../../system/errno.ts';
 import type { Uses } from '../context.ts';
 import type { Lease } from './file-pool.ts';
 import { inspectAsCompacted, inspectSalvaging } from '../recovery/inspection.ts';
-import { hasErrno, isUnreadable, segmentName, unlessUnreadable } from '../directory/layout.ts';
+import { isUnreadable, segmentName, unlessUnreadable } from '../directory/layout.ts';
 import { watchReads } from '../recovery/salvage.ts';
 import type { ScanPlan } from '../recovery/scanner.ts';
 import { SegmentIndex } from './segment-index.ts';

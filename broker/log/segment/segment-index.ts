@@ -1,7 +1,8 @@
 import { readInt32, readInt64, writeInt32, writeInt64 } from '../../../protocol/bytes.ts';
 import { crc32c } from '../../../protocol/records/crc32c.ts';
 import type { Disk } from '../../system/disk.ts';
-import { openExisting, segmentPath, unlessUnreadable, withFile } from '../directory/layout.ts';
+import { unless } from '../../system/errno.ts';
+import { segmentPath, unlessUnreadable, withFile } from '../directory/layout.ts';
 
 export const OFFSET_ENTRY_BYTES = 8;
 export const TIME_ENTRY_BYTES = 12;
@@ -54,7 +55,7 @@ class Table {
   async save(disk: Disk, path: string): Promise<void> {
     const { size, saved } = this;
     if (saved === size) return;
-    const existing = saved === undefined ? undefined : await openExisting(disk, path, 'write');
+    const existing = saved === undefined ? undefined : await unless('ENOENT', disk.open(path, 'write'));
     const from = existing ? saved! : 0;
     await withFile(existing ?? disk.open(path, 'create'), async (file) => {
       if (size > from) await file.write([this.bytes.subarray(from, size)], from);
