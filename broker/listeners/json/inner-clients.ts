@@ -38,7 +38,7 @@ export class InnerClient {
     const transport = innerTransport(backend, slices, this.#account, () => this.caller);
     const environment = { transport, clock: systemClock, random: secureRandom };
     this.cluster = new Cluster(environment, { url: INNER_URL, connectRetryMs: limits.jsonTimeoutMs });
-    this.producers = new ProducerPool(this, this.#account, limits.jsonTimeoutMs);
+    this.producers = new ProducerPool(this.cluster, this.#account, limits.jsonTimeoutMs);
     this.#count(PRICES.innerClient);
   }
 

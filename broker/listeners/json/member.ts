@@ -17,7 +17,7 @@ const EXAMPLE = '{"commit": [{"partition": 0, "offset": 42}]}';
 
 const commitShape = object({ commit: list(object({ partition, offset }), MAX_PARTITIONS) });
 
-/** A JSON reader's place in its group. The client library holds the partitions, and the stream reads them. */
+/** A JSON reader's membership of its group. The client library holds the partitions, and the stream reads them. */
 export class JsonMember {
   readonly #stream: JsonStream;
   readonly #client: InnerClient;

@@ -15,24 +15,19 @@ export interface Lease {
   partitions: number;
 }
 
-interface Client {
-  readonly cluster: Cluster;
-  readonly lookUp: Cluster['topic'];
-}
-
 /**
  * Brokers remember only so many producer ids, so a POST must not use up a new one. Callers do not share a producer
  * at the same time either, since one caller's refused record would take the others in its batch with it.
  */
 export class ProducerPool {
-  readonly client: Client;
   readonly timeoutMs: number;
+  readonly #cluster: Cluster;
   readonly #account: Account;
   readonly #idle: Lease[] = [];
   #closed = false;
 
-  constructor(client: Client, account: Account, timeoutMs: number) {
-    this.client = client;
+  constructor(cluster: Cluster, account: Account, timeoutMs: number) {
+    this.#cluster = cluster;
     this.#account = account;
     this.timeoutMs = timeoutMs;
   }
@@ -41,7 +36,7 @@ export class ProducerPool {
     const index = this.#idle.findLastIndex((lease) => lease.view === view);
     if (index >= 0) return this.#idle.splice(index, 1)[0]!;
     const options = { topic: view.topic, deliveryTimeoutMs: this.timeoutMs, diskFullTimeoutMs: DISK_FULL_MS };
-    return { view, producer: new Producer(this.client.cluster, options), partitions: 0 };
+    return { view, producer: new Producer(this.#cluster, options), partitions: 0 };
   }
 
   /** Call it before sending. Throws OVERLOADED if there is no memory for the partitions that the records may go to. */

@@ -52,12 +52,12 @@ export class JsonRoutes {
     if (encoding !== 'identity') {
       throw new LogtopicError('UNSUPPORTED', `The body is in ${JSON.stringify(encoding)}. Send it uncompressed.`);
     }
-    const { writer, close } = this.#writer(session, target);
+    const writer = this.#writer(session, target);
     await withBody(request, session, (body, hold) => {
       hold(body.length + PRICES.jsonMessage);
       const written = this.#write(session, writer, body, POST_TURN_MS, hold).then(({ verdict }) => verdict);
       return this.#track(written.then((verdict) => respond(response, verdict.status, verdict.body)));
-    }).finally(close);
+    }).finally(() => writer.close());
     countUnread(session, response);
   }
 
@@ -101,7 +101,7 @@ export class JsonRoutes {
   }
 
   #takeRecords(session: AuthenticatedSession, target: TopicTarget, connection: WebSocketConnection): Handler {
-    const { writer, close } = this.#writer(session, target);
+    const writer = this.#writer(session, target);
     const { budget, limits } = session.context;
     /** Records that were received are stored even if their sender leaves, and count until they are. */
     let leftBehind: InboundShare | undefined;
@@ -132,24 +132,18 @@ export class JsonRoutes {
       close() {
         leftBehind = new InboundShare(session.account, () => {});
         hold(0);
-        void replied.then(close);
+        void replied.then(() => writer.close());
       },
     };
   }
 
-  #writer(session: AuthenticatedSession, { topic, query }: TopicTarget): { writer: JsonWriter; close: () => void } {
+  #writer(session: AuthenticatedSession, { topic, query }: TopicTarget): JsonWriter {
     checkParameters(query, ['partition']);
     const partition = partitionIn(query);
-    const { producers, release } = this.#context.clients.lease(session);
-    const writer = new JsonWriter(producers, topic, partition);
-    const close = (): void => {
-      writer.close();
-      release();
-    };
-    return { writer, close };
+    return new JsonWriter(this.#context.clients.lease(session), topic, partition);
   }
 
-  /** Resolves once the records have their place in the writer's order. It never rejects. */
+  /** Resolves once the records are queued in the writer. It never rejects. */
   async #write(
     session: AuthenticatedSession,
     writer: JsonWriter,

@@ -75,7 +75,7 @@ export class JsonSender {
     return whole;
   }
 
-  /** Gives up its place in the queue, if it is waiting. */
+  /** Leaves the queue, if it is waiting. */
   withdraw(): void {
     if (this.#job?.state === 'waiting') this.#job.release();
   }

@@ -95,16 +95,10 @@ export class TopicTails {
     return known !== undefined && client!.cluster.leaderOf(known, partition) !== undefined;
   }
 
-  /** Comes before `watch`. Throws OVERLOADED if there is no memory to watch one more partition. */
-  open(partition: number): void {
-    if (this.#tails[partition]) return;
-    if (!this.#account.take('json', PRICES.tail)) throw this.context.memory.refuse('json');
-    this.#tails[partition] = new Tail(this, partition);
-  }
-
-  /** The subscriber hears where `from` lies, perhaps at once. */
-  watch(partition: number, subscriber: Subscriber, from: Position): void {
-    this.#tails[partition]!.add(subscriber, from);
+  /** Its `add` must follow. Throws OVERLOADED if there is no memory to watch one more partition. */
+  open(partition: number): Tail {
+    if (!this.#tails[partition] && !this.#account.take('json', PRICES.tail)) throw this.context.memory.refuse('json');
+    return (this.#tails[partition] ??= new Tail(this, partition));
   }
 
   unwatch(partition: number, subscriber: Subscriber): void {
@@ -207,6 +201,7 @@ class Tail {
     this.#partition = partition;
   }
 
+  /** The subscriber hears where `from` lies, perhaps at once. */
   add(subscriber: Subscriber, from: Position): void {
     this.#watchers++;
     const known = offsetOf(from, this.#start, this.end) ?? NaN;
@@ -357,11 +352,7 @@ class Tail {
 
 /** Only the leader knows where a time lies. */
 function offsetOf(from: Position, startOffset: number, endOffset: number): number | undefined {
-  return from === 'earliest'
-    ? startOffset
-    : from === 'latest'
-      ? endOffset
-      : typeof from === 'number'
-        ? from
-        : undefined;
+  if (from === 'earliest') return startOffset;
+  if (from === 'latest') return endOffset;
+  return typeof from === 'number' ? from : undefined;
 }

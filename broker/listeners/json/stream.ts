@@ -99,10 +99,10 @@ export class JsonStream implements Subscriber {
       this.#offsets.push(NaN);
       this.#states.push(State.unread);
     }
-    this.#tails.open(partition);
+    const tail = this.#tails.open(partition);
     this.#states[partition] = from === 'earliest' ? State.floating : State.fixed;
     this.#unlocated++;
-    this.#tails.watch(partition, this, from);
+    tail.add(this, from);
   }
 
   remove(partition: number): void {

@@ -7,7 +7,8 @@ import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import type { ParsedRecord } from '../../../protocol/records/record-json.ts';
 import { errorBody, statusOf } from '../http/responses.ts';
 import type { PostedRecord } from './body.ts';
-import type { Lease, ProducerPool } from './producer-pool.ts';
+import type { InnerClient } from './inner-clients.ts';
+import type { Lease } from './producer-pool.ts';
 
 /** The answer to one message or POST. */
 export interface Verdict {
@@ -30,14 +31,15 @@ export function failed(cause: unknown): Verdict {
 
 /** Stores one caller's records in one topic, in the order of the calls. */
 export class JsonWriter {
-  readonly #pool: ProducerPool;
+  readonly #client: InnerClient;
   readonly #topic: string;
   readonly #partition: number | undefined;
   #lease: Lease | undefined;
   readonly #turns = new Limiter(1);
 
-  constructor(pool: ProducerPool, topic: string, partition: number | undefined) {
-    this.#pool = pool;
+  /** Takes over one lease of the client. */
+  constructor(client: InnerClient, topic: string, partition: number | undefined) {
+    this.#client = client;
     this.#topic = topic;
     this.#partition = partition;
   }
@@ -48,30 +50,31 @@ export class JsonWriter {
     return sent.then(({ outcome }) => outcome).then(verdictOf, failed);
   }
 
-  /** Call it once every `write` has resolved. */
+  /** Call it once, when every `write` has resolved. */
   close(): void {
-    if (this.#lease) this.#pool.giveBack(this.#lease);
-    this.#lease = undefined;
+    if (this.#lease) this.#client.producers.giveBack(this.#lease);
+    this.#client.release();
   }
 
   async #send(posted: readonly PostedRecord[]): Promise<{ outcome: Promise<Stored> }> {
-    const { client, timeoutMs } = this.#pool;
+    const { producers, cluster } = this.#client;
     // A refusal may rest on settings that have changed since, so it is only made on fresh ones.
     let records = this.#lease ? this.#route(this.#lease.view, posted) : [];
     if (!this.#lease || this.#lease.view.replaced || firstRefusal(this.#lease.view, records)) {
-      const view = await client.lookUp(this.#topic, { create: true, timeoutMs });
+      const view = await this.#client.lookUp(this.#topic, { create: true, timeoutMs: producers.timeoutMs });
       records = this.#route(view, posted);
       const refusal = firstRefusal(view, records);
       if (refusal) throw refusal;
       if (this.#lease?.view !== view) {
-        this.close();
-        this.#lease = this.#pool.take(view);
+        const lease = producers.take(view);
+        if (this.#lease) producers.giveBack(this.#lease);
+        this.#lease = lease;
       }
     }
     const { producer } = this.#lease;
-    this.#pool.widen(this.#lease, records.length);
+    producers.widen(this.#lease, records.length);
     // The leader may refuse a time that is yet to come, and with it the batch: keep other messages out of that one.
-    const soon = client.cluster.clock.now() + SKEW_MS;
+    const soon = cluster.clock.now() + SKEW_MS;
     const alone = records.some(({ timestamp = 0 }) => timestamp > soon);
     if (alone) await producer.flush();
     const outcome = sendInRounds(producer, records);

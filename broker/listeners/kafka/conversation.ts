@@ -6,7 +6,7 @@ import type { Identity } from '../../service/session.ts';
 import type { Account } from '../../net/memory-budget.ts';
 import type { Part } from '../../net/outbox.ts';
 import { PRICES } from '../../net/prices.ts';
-import { apis, decodeRequest, encodeBare, encodeResponse, isOffered } from './codec/apis.ts';
+import { apis, decodeRequest, encodeResponse, isOffered } from './codec/apis.ts';
 import type { ApiName, Header, KafkaRequest, KafkaResponse } from './codec/apis.ts';
 import { MAX_ITEMS } from './codec/bytes.ts';
 import { clusterHandlers } from './handlers/cluster.ts';
@@ -21,7 +21,6 @@ import { Peer } from './peer.ts';
 import type { KafkaAddress } from './peer.ts';
 import { initProducerId, produce } from './handlers/produce.ts';
 import { MECHANISMS, tokenIn } from './handlers/sasl.ts';
-import { NO_BYTES } from './codec/schema.ts';
 
 /** The broker behind the listener. */
 export interface KafkaBackend {
@@ -108,7 +107,8 @@ export class Conversation {
   async answer(frame: Uint8Array): Promise<Answer> {
     if (this.#sasl?.bare) {
       await this.#authenticate(this.#sasl.mechanism, frame);
-      return { parts: encodeBare(NO_BYTES) };
+      // An empty frame says that the token holds.
+      return { parts: [new Uint8Array(4)] };
     }
     const left = { items: MAX_ITEMS };
     const { header, request } = decodeRequest(frame, left);

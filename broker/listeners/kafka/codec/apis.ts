@@ -65,10 +65,3 @@ export function encodeResponse(header: Header, response: unknown): Part[] {
   api.response.codec.write(writer, response);
   return writer.finish();
 }
-
-/** A frame that holds only these bytes. */
-export function encodeBare(bytes: Uint8Array): Part[] {
-  const writer = new Writer();
-  writer.raw(bytes);
-  return writer.finish();
-}

@@ -5,7 +5,7 @@ import type { Part } from '../../../net/outbox.ts';
 
 /** List items in one message, all lists together. It bounds the objects that a request can make. */
 export const MAX_ITEMS = 32_768;
-export const MAX_STRING_BYTES = 0x7fff;
+const MAX_STRING_BYTES = 0x7fff;
 
 const TWO_TO_32 = 2 ** 32;
 

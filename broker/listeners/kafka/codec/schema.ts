@@ -46,7 +46,7 @@ export type Sparse<T> = T extends Part | string | number | boolean | null
     : { readonly [K in keyof T]?: Sparse<T[K]> | undefined };
 
 export const NO_BYTES: Uint8Array = new Uint8Array(0);
-export const NO_UUID = '00000000-0000-0000-0000-000000000000';
+const NO_UUID = '00000000-0000-0000-0000-000000000000';
 
 const int = (size: 1 | 2 | 4): Field<number> =>
   new Field({ read: (reader) => reader.int(size), write: (writer, value) => writer.int(size, value) }, 0);

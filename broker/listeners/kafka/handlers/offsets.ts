@@ -21,10 +21,7 @@ export function fence(clientEpoch: number, leaderEpoch: number): number {
  * Where the records of `epoch` and all before it end. A consumer that is past that takes its records for lost, so an
  * epoch that is forgotten, or that wrote nothing, ends where the next known one starts.
  */
-export function endOfEpoch(
-  { history = [], highWatermark }: Leader,
-  epoch: number,
-): { epoch: number; endOffset: number } {
+function endOfEpoch({ history = [], highWatermark }: Leader, epoch: number): { epoch: number; endOffset: number } {
   return {
     epoch: history.findLast((entry) => entry.epoch <= epoch)?.epoch ?? epoch,
     endOffset: history.find((entry) => entry.epoch > epoch)?.startOffset ?? highWatermark,

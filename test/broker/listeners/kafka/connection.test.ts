@@ -34,12 +34,13 @@ async function start(steer: Steer, limits: Partial<Limits> = {}, guarded = false
   const port = await listener.listen('127.0.0.1', 0);
   onTestFinished(() => listener.close());
   const polls: Polls[] = [];
+  const leader = { knowsEnd: false };
   const leadership = () => ({
     ended: new AbortController().signal,
     startOffset: 0,
     highWatermark: 0,
     readers: polls[polls.push(new Polls()) - 1],
-    isPastTheEnd: () => false,
+    isPastTheEnd: (offset: number) => leader.knowsEnd && offset > 0,
     fetch: async (options: Asked) => await steer('fetch', options),
   });
   const handle = (request: Asked, { op, payload }: Call) => steer(op, request, payload);
@@ -56,7 +57,7 @@ async function start(steer: Steer, limits: Partial<Limits> = {}, guarded = false
     onTestFinished(() => wire.close());
     return wire;
   };
-  return { wire: await open(), open, seen, polls, budget: net.budgets, memory: net.memory };
+  return { wire: await open(), open, seen, polls, leader, budget: net.budgets, memory: net.memory };
 }
 
 const writeOf = (partition = 0, size = 1, more = {}) => ({
@@ -245,6 +246,17 @@ test('quiet partitions cost a fetch no call, and their polls end with the connec
   wire.send('fetch', 12, readOf(10, { maxWaitMs: 60_000 }));
   wire.socket.end();
   await expect.poll(() => [watched(), seen.sessions]).toEqual([0, 0]);
+});
+
+test('a position past the end is judged again at each fetch of a session, though nothing is written', async () => {
+  const { wire, leader } = await start(() => (leader.knowsEnd ? refusal('OFFSET_OUT_OF_RANGE') : undefined));
+  const topics = [{ name: 't', partitions: [{ offset: 5, maxBytes: MIB }] }];
+  const first = await wire.call('fetch', 12, readOf(0, { topics, sessionEpoch: 0, maxWaitMs: 1 }));
+  expect(first.topics[0]!.partitions[0]!.error).toBe(Code.NONE);
+  leader.knowsEnd = true;
+  const next = { topics: [], sessionId: first.sessionId, sessionEpoch: 1, maxWaitMs: 60_000 };
+  const second = await wire.call('fetch', 12, readOf(0, next));
+  expect(second.topics[0]!.partitions[0]!.error).toBe(Code.OFFSET_OUT_OF_RANGE);
 });
 
 test('a consumer that stops reading holds one reply, and is dropped with every file released', async () => {
