@@ -15,8 +15,8 @@ import type { LogDirectory } from './log/log.ts';
 import { workerScanThread } from './log/scan/scan-thread.ts';
 import { createNetContext } from './net/context.ts';
 import type { NetContext } from './net/context.ts';
-import { startService } from './service/service.ts';
-import type { Service, ServiceOptions } from './service/service.ts';
+import { Service } from './service/service.ts';
+import type { ServiceOptions } from './service/service.ts';
 import { partitionName } from './store/store.ts';
 import { nodeSystem } from './system/node-system.ts';
 import type { Logger } from './system/system.ts';
@@ -111,7 +111,7 @@ async function start(
     origins,
     metrics,
     observe: async () => ({ ...(await observe(parts, net)), certificate: tls.validity }),
-    unready: () => (parts.service?.ready ? undefined : whyUnready(parts.service)),
+    unready: () => (parts.service?.replicas.ready ? undefined : whyUnready(parts.service)),
   });
   undo.push(() => metricsServer.close());
   const directory = await openLogDirectory({
@@ -136,7 +136,7 @@ async function start(
   };
   await options.listening?.(addresses);
 
-  const service = startService({
+  const service = new Service({
     ...options,
     system,
     meter,
@@ -150,14 +150,14 @@ async function start(
   if (options.kafka) kafka?.serve({ service, addressOf: options.kafka.address });
   listener.serve({
     broker,
-    ready: () => service.ready,
+    ready: () => service.replicas.ready,
     transportFor: access.transportFor,
     authenticate: authority && ((token) => service.authenticate(token)),
     limitsReads: (identity) => (identity && authority?.quotaOf(identity.name).readBytesPerSecond) !== undefined,
     requireRead: (identity, topic) => service.requireRead(identity, topic),
     inflate: (batch, identity) => service.inflate(batch, identity),
     openSession: (identity, sessionOptions) => service.openSession(identity, sessionOptions),
-    urlOf: (peer) => (peer < brokerCount || service.brokers.includes(peer) ? brokerUrl(peer) : undefined),
+    urlOf: (peer) => (peer < brokerCount || service.replicas.brokers.includes(peer) ? brokerUrl(peer) : undefined),
   });
   undo.push(async () => {
     logger.info({}, 'stopping');
@@ -186,18 +186,18 @@ async function observe(
     inboundBytes,
     memory,
     report: {
-      ready: service.ready,
+      ready: service.replicas.ready,
       disk: directory.space,
       clock: directory.clock.report(),
-      replicas: service.replicas(),
+      replicas: service.replicas.reports(),
     },
   };
 }
 
 function whyUnready(service: Service | undefined): string {
   if (!service) return 'it is opening its data directory';
-  const problems = service
-    .replicas()
+  const problems = service.replicas
+    .reports()
     .filter(({ inSync, problem }) => !inSync || problem !== undefined)
     .map(({ topic, partition, problem }) => `${partitionName(topic, partition)}: ${problem ?? 'not in sync'}`);
   if (problems.length === 0) return 'it is waiting for its partitions, or is stopping';
@@ -212,7 +212,7 @@ async function whenWritable(
 ): Promise<boolean> {
   const since = performance.now();
   let said = '';
-  while (!service.writable && !stopped()) {
+  while (!service.replicas.writable && !stopped()) {
     const long = performance.now() - since > QUIET_WAIT_MS;
     const why = long ? whyUnready(service) : said;
     if (why !== said) waiting((said = why));

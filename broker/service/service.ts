@@ -1,16 +1,15 @@
 import type { Authority } from '../../access/authority.ts';
 import { noToken } from '../../access/refusals.ts';
 import type { GroupLagRow } from '../../protocol/messages/group.ts';
-import type { Reply } from '../../protocol/messages/operations.ts';
 import { startGroups } from '../coordination/groups/groups.ts';
-import type { GroupMemory } from '../coordination/groups/groups.ts';
+import type { GroupMemory, Groups } from '../coordination/groups/groups.ts';
 import { Replicas } from '../replication/replicas.ts';
 import { handlersOf } from './operations.ts';
 import type { OperationsOptions } from './operations.ts';
 import { Principals } from './principals.ts';
 import { RULES } from './rights.ts';
 import { Session } from './session.ts';
-import type { Identity, SessionOptions } from './session.ts';
+import type { Identity, ServiceContext, SessionOptions } from './session.ts';
 
 export interface ServiceOptions extends OperationsOptions {
   /** Without one, anyone may do anything. */
@@ -18,89 +17,81 @@ export interface ServiceOptions extends OperationsOptions {
   readonly groupMemory?: GroupMemory | undefined;
 }
 
+/** Readers without an identity take their turns at inflating as one client. */
+const READERS = {};
+
 /** Everything a broker does, behind whichever listeners are put in front of it. */
-export interface Service {
-  /** Whether every replica assigned to this broker is in sync. */
-  readonly ready: boolean;
-  /** Whether every partition led here takes writes, and every one has a leader. */
-  readonly writable: boolean;
-  /** The brokers of the set, this one included. */
-  readonly brokers: readonly number[];
+export class Service {
+  readonly replicas: Replicas;
   /** Whether callers need a token. */
   readonly guarded: boolean;
+  readonly #groups: Groups;
+  readonly #authority: Authority | undefined;
+  readonly #principals: Principals | undefined;
+  readonly #context: ServiceContext;
+
+  constructor(options: ServiceOptions) {
+    const { broker, system, meter, directory, authority } = options;
+    const replicas = (this.replicas = new Replicas(options));
+    this.guarded = authority !== undefined;
+    this.#groups = startGroups({ system, partitions: replicas, memory: options.groupMemory });
+    this.#authority = authority;
+    this.#principals = authority && new Principals(authority, system.clock, this.#topicsOf);
+    const handlers = handlersOf(replicas, this.#groups, options);
+    this.#context = { broker, system, meter, directory, replicas, handlers, stopped: false };
+  }
+
   /** Gives `undefined` unless `guarded`. Rejects with the reason, which is fit to show to the caller. */
-  authenticate(token: string | undefined): Promise<Identity | undefined>;
+  async authenticate(token: string | undefined): Promise<Identity | undefined> {
+    return this.#authority?.authenticate(token);
+  }
+
   /** Throws if the identity is missing or no longer holds, and OVERLOADED if it has its quota of connections. */
-  openSession(identity?: Identity, options?: SessionOptions): Session;
+  openSession(identity?: Identity, options: SessionOptions = {}): Session {
+    if (this.guarded && !identity) throw noToken();
+    const principal = this.#principals?.admit(identity!, options);
+    const session: Session = new Session(this.#context, principal, () => {
+      if (principal) this.#principals!.end(principal);
+      this.#groups.disconnected(session, options.proxied);
+    });
+    return session;
+  }
+
   /** Throws unless the identity may fetch the topic's records. For a reader that is given what another has fetched. */
-  requireRead(identity: Identity | undefined, topic: string): void;
+  requireRead(identity: Identity | undefined, topic: string): void {
+    if (!this.#authority) return;
+    if (!identity) throw noToken();
+    const request = { topic, partition: 0, offset: 0, maxBytes: 0, waitMs: 0 };
+    RULES.fetch.check(request, { rights: this.#authority.rightsOf(identity), topicsOf: this.#topicsOf });
+  }
+
   /**
    * One stored batch without its compression, and with its old CRC. Large ones are inflated beside the event loop, and
    * the work counts against the identity's quota of reads. Rejects with OVERLOADED if too many wait.
    */
-  inflate(batch: Uint8Array, identity?: Identity): Promise<Uint8Array>;
-  /** From memory, unlike the `inspect` operation, which also lists the disk. */
-  replicas(): Reply<'inspect'>['replicas'];
-  groupLag(): Promise<GroupLagRow[]>;
+  inflate(bytes: Uint8Array, identity?: Identity): Promise<Uint8Array> {
+    const reads = identity && this.#principals?.quotas.usageOf(identity.name)?.reads;
+    return this.#context.directory.scans.read({ kind: 'inflate', bytes }, { client: reads ?? READERS });
+  }
+
+  groupLag(): Promise<GroupLagRow[]> {
+    return this.#groups.lag();
+  }
+
   /** Hands over leadership and leaves the in-sync sets. Listeners must stay open until it resolves. */
-  retire(): Promise<void>;
+  async retire(): Promise<void> {
+    await this.replicas.retire();
+    this.#groups.stop();
+  }
+
   /** Closes every log, but not the directory. */
-  stop(): Promise<void>;
-}
+  async stop(): Promise<void> {
+    this.#context.stopped = true;
+    this.#principals?.stop();
+    this.#groups.stop();
+    await this.replicas.stop();
+  }
 
-export function startService(options: ServiceOptions): Service {
-  const { broker, system, meter, directory, authority } = options;
-  const replicas = new Replicas(options);
-  const groups = startGroups({ system, partitions: replicas, memory: options.groupMemory });
-  const topicsOf = (group: string): string[] => groups.topicsOf(group).filter((topic) => replicas.topic(topic));
-  const principals = authority && new Principals(authority, system.clock, topicsOf);
-  const handlers = handlersOf(replicas, groups, options);
-  const context = { broker, system, meter, directory, replicas, handlers, stopped: false };
-  const readers = {};
-
-  return {
-    get ready() {
-      return replicas.ready;
-    },
-    get writable() {
-      return replicas.writable;
-    },
-    get brokers() {
-      return replicas.brokers;
-    },
-    guarded: authority !== undefined,
-    authenticate: async (token) => authority?.authenticate(token),
-    openSession(identity, sessionOptions = {}) {
-      if (authority && !identity) throw noToken();
-      const principal = principals?.admit(identity!, sessionOptions);
-      const session: Session = new Session(context, principal, () => {
-        if (principal) principals!.end(principal);
-        groups.disconnected(session, sessionOptions.proxied);
-      });
-      return session;
-    },
-    requireRead(identity, topic) {
-      if (!authority) return;
-      if (!identity) throw noToken();
-      const request = { topic, partition: 0, offset: 0, maxBytes: 0, waitMs: 0 };
-      RULES.fetch.check(request, { rights: authority.rightsOf(identity), topicsOf });
-    },
-    inflate: (bytes, identity) =>
-      directory.scans.read(
-        { kind: 'inflate', bytes },
-        { client: (identity && principals?.quotas.usageOf(identity.name)?.reads) ?? readers },
-      ),
-    replicas: () => replicas.reports(),
-    groupLag: () => groups.lag(),
-    async retire() {
-      await replicas.retire();
-      groups.stop();
-    },
-    async stop() {
-      context.stopped = true;
-      principals?.stop();
-      groups.stop();
-      await replicas.stop();
-    },
-  };
+  readonly #topicsOf = (group: string): string[] =>
+    this.#groups.topicsOf(group).filter((topic) => this.replicas.topic(topic));
 }

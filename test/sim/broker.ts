@@ -6,8 +6,7 @@ import type { Log, LogDirectory } from '../../broker/log/log.ts';
 import { mirrorNames } from '../../broker/log/state/mirrored-file.ts';
 import { inProcessScanThread } from '../../broker/log/scan/scan-scheduler.ts';
 import { parseState } from '../../broker/replication/rules/replica-state.ts';
-import { startService } from '../../broker/service/service.ts';
-import type { Service } from '../../broker/service/service.ts';
+import { Service } from '../../broker/service/service.ts';
 import { noMeter } from '../support/meter.ts';
 import type { Logger } from '../../broker/system/system.ts';
 import type { ProcessClock } from './fakes/clock.ts';
@@ -52,7 +51,7 @@ export class SimBroker {
   }
 
   report(name: string) {
-    return this.service?.replicas().find(({ topic, partition }) => `${topic}-${partition}` === name);
+    return this.service?.replicas.reports().find(({ topic, partition }) => `${topic}-${partition}` === name);
   }
 
   start() {
@@ -153,7 +152,7 @@ export class SimBroker {
       ...cluster.logTuning,
     });
     this.directory = directory;
-    const service = startService({
+    const service = new Service({
       broker: this.id,
       volumeId: `claim-${this.#claims}`,
       system,

@@ -97,7 +97,7 @@ export class Cluster {
   /** Whether every replica of every partition is whole, in sync, and led by a leader that takes writes. */
   settled() {
     return (
-      this.brokers.every(({ service }) => service?.writable) &&
+      this.brokers.every(({ service }) => service?.replicas.writable) &&
       this.names.every((name) => {
         const status = this.status(name);
         if (this.spec(name).replicas.some(({ state }) => state === 'leaving')) return false;

@@ -159,9 +159,9 @@ test('a restarted broker is not ready while its peers cannot dial it', async () 
   brokers[2]!.start();
   await untilIsr('0,1,2');
   await cluster.advance(5 * timeoutMs);
-  expect(brokers[2]!.service!.ready).toBe(false);
+  expect(brokers[2]!.service!.replicas.ready).toBe(false);
   cluster.network.unresolved.clear();
-  await cluster.until('it is ready', () => brokers[2]!.service!.ready);
+  await cluster.until('it is ready', () => brokers[2]!.service!.replicas.ready);
 });
 
 test('a follower joins, and its broker is ready, only once it has all that is committed', async () => {
@@ -171,10 +171,14 @@ test('a follower joins, and its broker is ready, only once it has all that is co
   await write(...Array.from({ length: 60 }, (_, i) => `r${i}`));
   brokers[2]!.start();
   await cluster.clock.runUntil(() => log(2)?.endOffset > 0);
-  expect([log(2).endOffset < 60, status().inSyncBrokers, brokers[2]!.service!.ready]).toEqual([true, '0,1', false]);
+  expect([log(2).endOffset < 60, status().inSyncBrokers, brokers[2]!.service!.replicas.ready]).toEqual([
+    true,
+    '0,1',
+    false,
+  ]);
   await cluster.clock.runUntil(() => status().inSyncBrokers === '0,1,2');
   expect(log(2).syncedOffset).toBe(60);
-  await cluster.until('it is ready', () => brokers[2]!.service!.ready);
+  await cluster.until('it is ready', () => brokers[2]!.service!.replicas.ready);
 });
 
 test('with the store down a healthy set serves, and a death stalls writes until the store is back', async () => {
