@@ -252,6 +252,8 @@ export class JsonStream implements Subscriber {
   }
 
   #advance(partition: number, offset: number): void {
+    // Shared records may have followed its own while those still waited for the peer.
+    if (offset < this.#offsets[partition]!) return;
     this.#offsets[partition] = offset;
     this.#states[partition] = State.fixed;
     this.#owner.sent(partition, offset);

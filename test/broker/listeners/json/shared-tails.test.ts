@@ -1,6 +1,8 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { JsonSender } from '../../../../broker/listeners/json/sender.ts';
 import { LIMITS } from '../../../../broker/net/limits.ts';
 import { startBroker } from '../../../../broker/main.ts';
+import { deferred } from '../../../../util/deferred.ts';
 import { pageOf, postWith, startGuarded } from '../../../access/support.ts';
 import { Random } from '../../../support/random.ts';
 import { openRoute, post, scrape } from '../../../support/routes.ts';
@@ -8,6 +10,7 @@ import { openRoute, post, scrape } from '../../../support/routes.ts';
 const topic = 'orders';
 const READERS = 10;
 const RECORD = { value: 'x'.repeat(1000) };
+const sendSpan = JsonSender.prototype.send;
 
 async function fetchedBytes(metricsUrl: string) {
   const series = Object.entries(await scrape(metricsUrl)).filter(([name]) => name.startsWith('logtopic_fetched_bytes'));
@@ -91,6 +94,31 @@ test.each([1, 2])('readers that come, stall and go get each record once and in o
     const keysOf = (partition: number) => messages.filter((each) => each.partition === partition).map(({ key }) => key);
     await expect.poll(() => [0, 1, 2].map(keysOf)).toEqual(written);
   }
+});
+
+test('a reader that is given shared records before its own fetch has ended does not get them twice', async () => {
+  const broker = await startBroker({ topics: [{ name: topic, durability: 'replicated' }] });
+  onTestFinished(() => broker.stop());
+  // As when a socket is congested, each reader's own fetch goes on for a while after its last record.
+  const drained = deferred();
+  const send = vi.spyOn(JsonSender.prototype, 'send').mockImplementation(async function (this: JsonSender, ...args) {
+    const whole = await sendSpan.apply(this, args);
+    await drained.promise;
+    return whole;
+  });
+  onTestFinished(() => send.mockRestore());
+  await post(broker.url, topic, RECORD);
+  const readers = await Promise.all([0, 1].map(() => openRoute(broker.url, `${topic}/consume`)));
+  const allHave = async (offsets: number[]) => {
+    await expect.poll(() => readers.every(({ messages }) => messages.at(-1)?.offset === offsets.at(-1))).toBe(true);
+    for (const { messages } of readers) expect(messages.map(({ offset }) => offset)).toEqual(offsets);
+  };
+  await allHave([0]);
+  await post(broker.url, topic, RECORD);
+  await allHave([0, 1]);
+  drained.resolve();
+  await post(broker.url, topic, RECORD);
+  await allHave([0, 1, 2]);
 });
 
 test('a reader that had to drop its records for one partition does not get those of another twice', async () => {
