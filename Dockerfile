@@ -11,6 +11,7 @@ RUN npm pkg delete scripts.prepare && npm ci --no-audit --no-fund
 
 FROM dependencies AS runtime-dependencies
 RUN npm prune --omit=dev --no-audit --no-fund \
+  && find node_modules/aws-crt/dist/bin -type f ! -path "*/linux-$(node -p process.arch)-glibc/*" -delete \
   && find node_modules -type f \( -name '*.map' -o -name '*.d.ts' -o -name '*.o' -o -name '*.a' \) -delete
 
 FROM dependencies AS build

@@ -11,7 +11,7 @@ import { build } from 'esbuild';
 import type { BuildOptions } from 'esbuild';
 
 /** Loaded if the application has installed them. None is needed to read any codec. */
-const SPEED_UPS = ['@node-rs/crc32', 'bufferutil', 'lz4-napi', 'snappy', 'zstd-napi'];
+const SPEED_UPS = ['@node-rs/crc32', 'aws-crt', 'bufferutil', 'lz4-napi', 'snappy', 'zstd-napi'];
 const README = `# logtopic-client
 
 The client library of logtopic, for Node and browsers.

@@ -26,6 +26,7 @@ const encoder = new TextEncoder();
 
 export const native: Native = {
   loadCrc32c: () => undefined,
+  loadBulkCrc32c: () => undefined,
   loadCompressor: (codec) => compressors[codec],
   allocate: (length) => new Uint8Array(length),
   utf8Length(text) {

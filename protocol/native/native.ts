@@ -10,10 +10,14 @@ export interface Compressor {
   readonly decompress: (input: Uint8Array, maxBytes: number, borrow: boolean) => Uint8Array | undefined;
 }
 
+export type Checksum = (bytes: Uint8Array) => number;
+
 /** What `#native` exports: all that differs between Node and a browser. */
 export interface Native {
   /** CRC-32C in hardware, if there is a binary for this platform. */
-  loadCrc32c(): ((bytes: Uint8Array) => number) | undefined;
+  loadCrc32c(): Checksum | undefined;
+  /** One that is four times as fast on large batches, but takes some 50 ms and 6 MiB to load. */
+  loadBulkCrc32c(): Checksum | undefined;
   loadCompressor(codec: 'gzip' | 'snappy' | 'lz4' | 'zstd'): Compressor;
   /** Not zeroed. From 4 KiB up, it is the whole of its `buffer`. */
   allocate(length: number): Uint8Array;

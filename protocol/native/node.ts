@@ -1,5 +1,6 @@
 import { closeSync, openSync } from 'node:fs';
 import { devNull } from 'node:os';
+import { isMainThread } from 'node:worker_threads';
 import type * as Zlib from 'node:zlib';
 import type * as Crc from '@node-rs/crc32';
 import type * as Lz4 from 'lz4-napi';
@@ -19,6 +20,10 @@ const ZSTD_LEVEL = 3;
 /** Higher levels take more memory than a broker has to spare. */
 const ZSTD_TIGHT_LEVEL = 9;
 const SCRATCH_BYTES = 2 * 1024 * 1024;
+
+interface AwsChecksums {
+  checksums_crc32c(bytes: Uint8Array, previous: undefined): number;
+}
 
 const asBuffer = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 
@@ -145,6 +150,18 @@ export const native: Native = {
   loadCrc32c() {
     try {
       return (load('@node-rs/crc32') as typeof Crc).crc32c;
+    } catch {
+      return undefined;
+    }
+  },
+  loadBulkCrc32c() {
+    // The binary keeps state for the whole process.
+    if (!isMainThread) return undefined;
+    // The package's own loader would run `ldd`, and hold up the event loop for that.
+    const build = `${process.platform}-${process.arch}-${process.platform === 'linux' ? 'glibc' : 'cruntime'}`;
+    try {
+      const binary = load(`aws-crt/dist/bin/${build}/aws-crt-nodejs.node`) as AwsChecksums;
+      return (bytes) => binary.checksums_crc32c(bytes, undefined);
     } catch {
       return undefined;
     }
