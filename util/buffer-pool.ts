@@ -47,6 +47,10 @@ export function takeBuffer(length: number, roomBytes = length): Uint8Array {
   return new Uint8Array(buffer, 0, length);
 }
 
+export function isLent({ buffer }: Uint8Array): boolean {
+  return lent.has(buffer);
+}
+
 /**
  * Takes back the whole buffer that these bytes lie in, if `takeBuffer` lent it. Only its one owner may call this, once,
  * when nothing can read or write any part of it again.

@@ -63,7 +63,7 @@ export class Fetcher implements Readings {
   /** Those with something to take, in the order of their turns. */
   readonly #ready = new Set<PartitionReader>();
   #handed: ConsumedBatch | undefined;
-  /** With `reuseBuffers`: memory that only the batch in the application's hands still needs. */
+  /** Memory that at most the batch in the application's hands still needs. */
   #emptied: Uint8Array | undefined;
 
   constructor(cluster: Cluster, options: FetchOptions, onNews: () => void) {
@@ -74,6 +74,7 @@ export class Fetcher implements Readings {
       cluster,
       budget: new Budget(prefetchBytes),
       maxRecords: options.maxRecords === undefined ? Infinity : wholeNumber('maxRecords', options.maxRecords, 1),
+      reuseBuffers: options.reuseBuffers ?? false,
       skipExpired: options.skipExpired ?? false,
       skipDamaged: options.skipDamaged ?? false,
       // Smaller fetches give many partitions their turns sooner.
@@ -83,9 +84,7 @@ export class Fetcher implements Readings {
         if (reader.hasNews) this.#ready.add(reader);
         onNews();
       },
-      onEmptied: (payload) => {
-        if (options.reuseBuffers) this.#emptied = payload;
-      },
+      onEmptied: (payload) => (this.#emptied = payload),
     };
   }
 

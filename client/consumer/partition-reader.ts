@@ -1,3 +1,5 @@
+import { native } from '#native';
+import { isLent } from '../../util/buffer-pool.ts';
 import type { Answer } from '../../protocol/channel.ts';
 import { sleep } from '../../util/clock.ts';
 import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
@@ -5,6 +7,7 @@ import type { Request } from '../../protocol/messages/operations.ts';
 import type { Budget } from './prefetch-budget.ts';
 import type { Cluster, LeaderAddress } from '../cluster/cluster.ts';
 import { ConsumedBatch, partOf, payloadProblem, splitPayload } from './consumed-batch.ts';
+import type { Span } from './consumed-batch.ts';
 import { locate } from './position.ts';
 import type { Position } from './position.ts';
 import { Retry } from '../cluster/retry.ts';
@@ -27,6 +30,7 @@ export interface ReaderContext {
   readonly skipExpired: boolean;
   readonly skipDamaged: boolean;
   readonly maxRecords: number;
+  readonly reuseBuffers: boolean;
   /** The size to ask for, which depends on how many partitions share the budget. */
   readonly fetchBytes: () => number;
   readonly onSkip: (skipped: Skipped) => void;
@@ -36,10 +40,10 @@ export interface ReaderContext {
   readonly onEmptied: (payload: Uint8Array) => void;
 }
 
-/** What lies ahead of the application, in order. Without a batch, it only moves the position on. */
+/** What lies ahead of the application, in order. With nothing fetched, it only moves the position on. */
 interface Item {
   readonly nextOffset: number;
-  readonly batch?: ConsumedBatch;
+  readonly fetched?: { readonly span: Span; readonly highWatermark: number };
   /** On the last batch of a fetch: the payload, which they all share. */
   readonly frees?: Uint8Array | undefined;
   readonly skipped?: Skipped;
@@ -61,7 +65,8 @@ export class PartitionReader {
   readonly #untilEnd: boolean;
   readonly #taken = new Notifier();
   #items = new Queue<Item>();
-  /** How many records of the first item have been taken. */
+  /** The first item's batch while it is taken in parts, and how many of its records have been. */
+  #parted: ConsumedBatch | undefined;
   #partTaken = 0;
   #heldBytes = 0;
   #starved = false;
@@ -119,6 +124,7 @@ export class PartitionReader {
     this.#run?.abort(NO_LONGER_READ);
     this.#run = this.error = undefined;
     this.#items = new Queue();
+    this.#parted = undefined;
     this.#partTaken = 0;
     this.#release(this.#heldBytes);
   }
@@ -139,7 +145,7 @@ export class PartitionReader {
   /** The next batch, if one is here. Throws the partition's error once all before it has been taken. */
   take(): ConsumedBatch | undefined {
     for (let item = this.#items.first; item; item = this.#items.first) {
-      const batch = item.batch && this.#nextPart(item.batch);
+      const batch = item.fetched && this.#nextPart(this.#parted ?? this.#batchOf(item.fetched));
       this.#position = batch?.nextOffset ?? item.nextOffset;
       this.#floating = false;
       if (this.#partTaken > 0) return batch;
@@ -156,11 +162,22 @@ export class PartitionReader {
     return undefined;
   }
 
+  /**
+   * What the application may keep is copied out of the fetch's buffer only now, so that it dies young. Fresh buffers
+   * that wait in a queue grow old, and then V8 collects its whole heap for every few dozen MiB of them.
+   */
+  #batchOf({ span, highWatermark }: NonNullable<Item['fetched']>): ConsumedBatch {
+    let { bytes } = span;
+    if (!this.#context.reuseBuffers && isLent(bytes)) (bytes = native.allocate(bytes.length)).set(span.bytes);
+    return new ConsumedBatch(this.view, this.partition, { ...span, bytes }, highWatermark);
+  }
+
   #nextPart(batch: ConsumedBatch): ConsumedBatch {
     const { maxRecords } = this.#context;
     if (batch.nextOffset - batch.firstOffset <= maxRecords) return batch;
     const index = this.#partTaken;
     this.#partTaken = index + maxRecords < batch.records.length ? index + maxRecords : 0;
+    this.#parted = this.#partTaken > 0 ? batch : undefined;
     return partOf(batch, index, maxRecords);
   }
 
@@ -271,8 +288,8 @@ export class PartitionReader {
     const { spans, nextOffset } = splitPayload(payload, offset, this.#stopAt);
     if (nextOffset === offset) return offset;
     for (const span of spans) {
-      const batch = new ConsumedBatch(this.view, this.partition, span, highWatermark);
-      this.#items.push({ nextOffset: span.nextOffset, batch, frees: span === spans.at(-1) ? payload : undefined });
+      const frees = span === spans.at(-1) ? payload : undefined;
+      this.#items.push({ nextOffset: span.nextOffset, fetched: { span, highWatermark }, frees });
     }
     if (spans.length > 0) {
       this.#heldBytes += payload.length;
