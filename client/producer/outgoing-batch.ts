@@ -3,6 +3,7 @@ import type { BuilderOptions } from '../../protocol/records/batch-builder.ts';
 import { stampProducer } from '../../protocol/records/batch.ts';
 import type { ProducerStamp } from '../../protocol/records/batch.ts';
 import { giveBack } from '../../util/buffer-pool.ts';
+import { deferred } from '../../util/deferred.ts';
 import type { Clock } from '../../util/clock.ts';
 import type { Codec } from '../../protocol/codecs/codecs.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
@@ -17,9 +18,38 @@ export interface Acknowledgement {
 
 /** Someone waiting to hear of one record. */
 export interface RecordCallback {
-  readonly resolve: (acknowledgement: Acknowledgement) => void;
-  readonly reject: (error: unknown) => void;
+  /** Must follow `settled` with one `then`, which calls `next` once. A batch's records all share the two. */
+  listen(settled: Promise<void>, next: () => Acknowledgement): void;
   readonly expectOffset?: number | undefined;
+}
+
+/** Those who wait for a batch's records. Thousands wait at once, so it keeps no object for any of them. */
+class Listeners {
+  readonly settled = deferred();
+  /** Each one's place in the batch, and its timestamp. */
+  readonly #records: number[] = [];
+  #answered = 0;
+  #partition = 0;
+  #reply: Reply<'produce'> | undefined;
+
+  add(callback: RecordCallback, index: number, timestamp: number): void {
+    this.#records.push(index, timestamp);
+    callback.listen(this.settled.promise, this.#next);
+  }
+
+  resolve(partition: number, reply: Reply<'produce'>): void {
+    this.#partition = partition;
+    this.#reply = reply;
+    this.settled.resolve();
+  }
+
+  /** A promise calls back in the order in which it was asked to. */
+  readonly #next = (): Acknowledgement => {
+    const { baseOffset, appendTime } = this.#reply!;
+    const at = 2 * this.#answered++;
+    const offset = baseOffset + this.#records[at]!;
+    return { partition: this.#partition, offset, timestamp: appendTime ?? this.#records[at + 1]! };
+  };
 }
 
 /** One batch, from its first record until it is acknowledged or given up. */
@@ -41,7 +71,7 @@ export class OutgoingBatch {
   attempt: { cancel: (reason: unknown) => void; outcome?: Reply<'produce'> | LogtopicError } | undefined;
   #builder: BatchBuilder | undefined;
   #bytes: Uint8Array | undefined;
-  readonly #callbacks: { callback: RecordCallback; index: number; timestamp: number }[] = [];
+  #listeners: Listeners | undefined;
 
   constructor(options: BuilderOptions, deadline: number) {
     this.#builder = new BatchBuilder(options);
@@ -68,7 +98,7 @@ export class OutgoingBatch {
   /** Accounts for the record that the builder has just taken, and gives the bytes that it added. */
   added(timestamp: number, callback: RecordCallback | undefined): number {
     const addedBytes = this.#builder!.sizeBytes - this.sizeBytes;
-    if (callback) this.#callbacks.push({ callback, index: this.count, timestamp });
+    if (callback) (this.#listeners ??= new Listeners()).add(callback, this.count, timestamp);
     else this.unattended = true;
     this.count++;
     this.sizeBytes += addedBytes;
@@ -87,16 +117,14 @@ export class OutgoingBatch {
     return this.#bytes;
   }
 
-  resolve(partition: number, { baseOffset, appendTime }: Reply<'produce'>): void {
+  resolve(partition: number, reply: Reply<'produce'>): void {
     if (this.#bytes) giveBack(this.#bytes);
     this.#bytes = undefined;
-    for (const { callback, index, timestamp } of this.#callbacks) {
-      callback.resolve({ partition, offset: baseOffset + index, timestamp: appendTime ?? timestamp });
-    }
+    this.#listeners?.resolve(partition, reply);
   }
 
   reject(error: unknown): void {
-    for (const { callback } of this.#callbacks) callback.reject(error);
+    this.#listeners?.settled.reject(error);
   }
 }
 

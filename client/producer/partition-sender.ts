@@ -7,6 +7,7 @@ import type { Cluster } from '../cluster/cluster.ts';
 import { Retry, timedOut } from '../cluster/retry.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
 import type { Connection } from '../transport/connection.ts';
+import type { Backlog } from './backlog.ts';
 import { batchLimit } from './options.ts';
 import type { ProducerSettings } from './options.ts';
 import { OutgoingBatch, provesNotStored, undelivered } from './outgoing-batch.ts';
@@ -22,6 +23,7 @@ export interface SenderContext {
   readonly settings: ProducerSettings;
   readonly producerId: ProducerId;
   readonly unsettled: Unsettled;
+  readonly backlog: Backlog;
   /** A batch has been acknowledged, or has failed for good. */
   readonly onSettled: (batch: OutgoingBatch, error: LogtopicError | undefined) => void;
 }
@@ -159,6 +161,7 @@ export class PartitionSender {
     if (this.#batches.length === 0 && now - (this.#sealedAt ?? now) > FRESH_START_MS) this.#sequencer?.restart();
     this.#sealedAt = now;
     this.#batches.push(batch);
+    this.#context.backlog.add(batch);
     this.#watchDeadline();
     this.#pump();
   }
@@ -198,6 +201,7 @@ export class PartitionSender {
     // Without sequences, nothing would stop a new leader from taking a later batch after refusing an earlier one.
     if (!sequencer && connection !== this.#connection) this.#proven = false;
     this.#connection = connection;
+    this.#context.backlog.remove(batch);
     const payload = batch.encode(settings.compression, batch.stamp ?? sequencer?.next(batch.count));
     const sentAgoMs = batch.beginAttempt(cluster.clock);
     const { topic, topicId } = view;

@@ -6,6 +6,7 @@ import { Queue } from '../../util/queue.ts';
 import type { Cluster } from '../cluster/cluster.ts';
 import { invalid, topicName, wholeNumber } from '../options.ts';
 import { traceHeaders, withTraceHeaders } from '../tracing.ts';
+import { Backlog } from './backlog.ts';
 import { checkSendOptions, settingsOf } from './options.ts';
 import type { Abortable, ProducerOptions, ProducerSettings, SendOptions } from './options.ts';
 import { reasonOf, undelivered } from './outgoing-batch.ts';
@@ -36,6 +37,23 @@ interface WaitingCall {
 const MAX_WAITING_CALLS = 1_000_000;
 const NOT_A_RECORD = 'A record is text, bytes, or an object with a value (which may be null).';
 
+/** Holds the promise of the record that was just appended. */
+class LatestRecord implements RecordCallback {
+  #promise: Promise<Acknowledgement> | undefined;
+
+  listen(settled: Promise<void>, next: () => Acknowledgement): void {
+    this.#promise = settled.then(next);
+  }
+
+  take(): Promise<Acknowledgement> {
+    const promise = this.#promise!;
+    this.#promise = undefined;
+    return promise;
+  }
+}
+
+const LATEST = new LatestRecord();
+
 /** Writes to one topic. Records for one partition are stored in the order of the calls that gave them. */
 export class Producer {
   readonly #cluster: Cluster;
@@ -44,6 +62,7 @@ export class Producer {
   readonly #settings: ProducerSettings;
   readonly #waiting = new Queue<WaitingCall>();
   readonly #unsettled: Unsettled;
+  readonly #backlog: Backlog;
   readonly #stopped = new AbortController();
   readonly #signal: AbortSignal | undefined;
   readonly #busy: BusyProducers | undefined;
@@ -68,6 +87,7 @@ export class Producer {
     this.#partition = partition === undefined ? undefined : wholeNumber('partition', partition, 0);
     this.#settings = settingsOf(options);
     this.#unsettled = new Unsettled(cluster.clock, this.#settings.lingerMs);
+    this.#backlog = new Backlog(cluster.clock, () => this.#admit());
     signal?.throwIfAborted();
     cluster.closing.throwIfAborted();
     this.#signal = signal;
@@ -91,13 +111,15 @@ export class Producer {
 
   /** Resolves once the record is acknowledged. An abort does not take back a record that is already buffered. */
   send(record: Producible, options?: SendOptions): Promise<Acknowledgement> {
+    if (!options && this.#takesAtOnce) return this.#sendAtOnce(record);
     const { signal, expectOffset } = options ?? {};
     const acknowledged = new Promise<Acknowledgement>((resolve, reject) => {
       if (options) checkSendOptions(this.#cluster.warn, options, this.#settings.idempotent);
       checkRecord(this.#cluster.warn, record);
       const trace = traceHeaders();
+      const listen: RecordCallback['listen'] = (settled, next) => void settled.then(() => resolve(next()), reject);
       const enter = (partitioner: Partitioner): boolean => {
-        this.#append(partitioner, record, this.#cluster.clock.now(), trace, { resolve, reject, expectOffset });
+        this.#append(partitioner, record, this.#cluster.clock.now(), trace, { listen, expectOffset });
         return true;
       };
       this.#enqueue({ enter, reject, signal });
@@ -119,7 +141,7 @@ export class Producer {
     let index = 0;
     const enter = (partitioner: Partitioner): boolean => {
       const now = this.#cluster.clock.now();
-      for (; this.#unsettled.bytes < this.#settings.bufferBytes; index++) {
+      for (; this.#unsettled.bytes < this.#settings.bufferBytes && !this.#backlog.full; index++) {
         const next = iterator.next();
         if (next.done) {
           resolve();
@@ -167,6 +189,23 @@ export class Producer {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  /** Whether it is under way and open, with room and no call waiting. */
+  get #takesAtOnce(): boolean {
+    if (!this.#release || !this.#partitioner || this.#failure || this.#closing || this.#busy?.closing) return false;
+    return this.#waiting.length === 0 && this.#unsettled.bytes < this.#settings.bufferBytes;
+  }
+
+  #sendAtOnce(record: Producible): Promise<Acknowledgement> {
+    const { warn, clock } = this.#cluster;
+    try {
+      checkRecord(warn, record);
+      this.#append(this.#partitioner!, record, clock.now(), traceHeaders(), LATEST);
+      return LATEST.take();
+    } catch (error) {
+      return Promise.reject(error as Error);
+    }
   }
 
   #wake(): void {
@@ -220,6 +259,7 @@ export class Producer {
         settings: this.#settings,
         producerId: randomProducerId(this.#cluster.environment.random),
         unsettled: this.#unsettled,
+        backlog: this.#backlog,
         onSettled: (batch, error) => this.#settled(batch, error),
       });
       this.#admit();
@@ -243,7 +283,10 @@ export class Producer {
       }
       try {
         call.signal?.throwIfAborted();
-        if (!call.enter(partitioner)) continue;
+        if (!call.enter(partitioner)) {
+          if (this.#unsettled.bytes < this.#settings.bufferBytes) break;
+          continue;
+        }
       } catch (error) {
         call.reject(error);
       }
@@ -288,6 +331,7 @@ export class Producer {
       this.#rejectWaiting(reasonOf(error));
     }
     this.#unsettled.remove(batch);
+    this.#backlog.remove(batch);
     // Later, so that the sender is not entered again while it is settling batches.
     if (this.#waiting.length > 0) void Promise.resolve().then(() => this.#admit());
     else this.#restIfIdle();

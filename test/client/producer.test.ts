@@ -265,6 +265,32 @@ describe('a producer that outruns the broker', () => {
     expect(await stored()).toEqual([...numbered(20_000), 'behind them']);
   });
 
+  test('still fills its whole buffer when the broker takes nothing', async () => {
+    const { client, topic } = await setUp({ request: ({ request }) => request.header.op !== 'produce' });
+    const producer = client.producer({ topic });
+    await producer.write(Array<Uint8Array>(200).fill(new Uint8Array(100_000)));
+    expect(producer.bufferedBytes).toBeGreaterThan(20e6);
+    await expect(producer.close({ signal: AbortSignal.abort() })).rejects.toMatchObject({ code: 'CLOSED' });
+  });
+
+  test('answers each send of a batch with its own record, in order and before the flush', async () => {
+    const { client, topic } = await setUp();
+    const producer = client.producer({ topic, lingerMs: 60_000 });
+    await producer.ready();
+    const heard: unknown[] = [];
+    const send = (timestamp: number, options?: object) =>
+      void producer.send({ value: '', timestamp }, options).then((one) => heard.push([one.offset, one.timestamp]));
+    send(10);
+    send(11);
+    await producer.write(['nobody listens']);
+    send(13, {});
+    send(14);
+    await expect(producer.send({ value: 5 } as never)).rejects.toMatchObject({ code: 'INVALID_RECORD' });
+    send(15);
+    await producer.flush();
+    expect(heard).toEqual([0, 1, 3, 4, 5].map((offset) => [offset, 10 + offset]));
+  });
+
   test('gathers small batches into one while its buffer is filling', async () => {
     const { client, topic, proxy, stored } = await setUp({ request: ({ request }) => request.header.op !== 'produce' });
     const producer = client.producer({ topic, bufferBytes: 4000 });
