@@ -5,6 +5,12 @@ const DEFAULTS = {
   tickMs: 1_000,
   /** How often a log that is changing syncs and stores its checkpoint. */
   checkpointMs: 2_000,
+  /** Files that are synced side by side, and how many more must be waiting for one sync of the volume to be quicker. */
+  fileSyncsAtOnce: 8,
+  volumeSyncFromFiles: 24,
+  /** After this long, files stop waiting for a sync of the volume, and none is tried for a while. */
+  volumeSyncPatienceMs: 500,
+  volumeSyncRestMs: 30_000,
   indexIntervalBytes: 16 * 1024,
   /** Segment files kept open in the whole directory, beyond those in use. Fewer under a low descriptor limit. */
   maxOpenFiles: 2_048,

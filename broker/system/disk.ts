@@ -24,8 +24,19 @@ export interface Disk {
   space(path: string): Promise<{ totalBytes: number; freeBytes: number }>;
   /** Locks the file, making it if need be, until released or the process ends. Gives `undefined` if it is held. */
   lock(path: string): Promise<{ release(): Promise<void> } | undefined>;
+  /** Gives `undefined` unless the path's file system can be synced as a whole, and says when that fails. */
+  openVolume?(path: string): Promise<Volume | undefined>;
   /** How many files and sockets the process may have open, if there is a limit. */
   descriptorLimit?(): number;
+}
+
+export interface Volume {
+  /**
+   * Writes out every file of the file system, whoever wrote it. The data is durable once a `File.sync` has followed.
+   * It rejects, once, if any write has failed since `openVolume`; that file's own `sync` then rejects too.
+   */
+  sync(): Promise<void>;
+  close(): Promise<void>;
 }
 
 export interface File {
@@ -53,6 +64,8 @@ export interface FileSlice {
   readonly size: number;
   /** It lies behind the part of the log that the cache is sized for: once sent, its pages should be dropped. */
   readonly old: boolean;
-  /** Call exactly once. */
+  /** Further runs, which follow it in the same message. Only a read that asks for them has any. */
+  readonly rest?: readonly FileSlice[];
+  /** Call exactly once. It covers the rest too. */
   release(): void;
 }

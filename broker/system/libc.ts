@@ -28,6 +28,7 @@ const munmap = declare('int munmap(intptr_t at, size_t length)');
 const mincore = declare('int mincore(intptr_t at, size_t length, void *pages)');
 const setsockopt = declare('int setsockopt(int socket, int level, int name, const void *value, uint32_t length)');
 const poll = declare('int poll(void *descriptors, unsigned long count, int timeout)');
+const syncfs = declare('int syncfs(int fd)');
 const getpagesize = declare('int getpagesize()');
 const getrlimit = declare('int getrlimit(int resource, void *limits)');
 
@@ -85,6 +86,16 @@ export function dropPages(descriptor: number, position: number, length: number):
   return new Promise((resolve, reject) => {
     fadvise().async(descriptor, position, length, POSIX_FADV_DONTNEED, (error: Error | null, errno) => {
       if (error || errno !== 0) reject(error ?? failure('posix_fadvise', errno));
+      else resolve();
+    });
+  });
+}
+
+/** Linux only. Runs on the thread pool. */
+export function syncFileSystem(descriptor: number): Promise<void> {
+  return new Promise((resolve, reject) => {
+    syncfs().async(descriptor, (error: Error | null, result) => {
+      if (error || result !== 0) reject(error ?? failure('syncfs', koffi.errno()));
       else resolve();
     });
   });

@@ -1,8 +1,9 @@
 import fs from 'node:fs';
+import { release } from 'node:os';
 import { promisify } from 'node:util';
 import type { Disk, File } from './disk.ts';
 import { unless } from './errno.ts';
-import { descriptorLimit, dropPages, hasLinuxCalls, tryLock } from './libc.ts';
+import { descriptorLimit, dropPages, hasLinuxCalls, syncFileSystem, tryLock } from './libc.ts';
 import { coldLimiter, syncLimiter } from './thread-pool.ts';
 
 // Plain descriptors rather than FileHandles: they cost less per call, and `sendfile` needs them anyway.
@@ -101,6 +102,17 @@ function skip(parts: readonly Uint8Array[], count: number): Uint8Array[] {
   return left;
 }
 
+/** ext4 and XFS. On others, FUSE among them, `syncfs` may succeed without asking the storage for anything. */
+const SYNCED_AS_A_WHOLE = [0xef53, 0x58465342];
+
+/** Before Linux 5.17, `syncfs` kept some failures to itself. */
+function reportsVolumeFailures(): boolean {
+  const [major = 0, minor = 0] = release()
+    .split('.')
+    .map((part) => Number.parseInt(part, 10));
+  return hasLinuxCalls && (major > 5 || (major === 5 && minor >= 17));
+}
+
 export const nodeDisk: Disk = {
   descriptorLimit,
   open: async (path, mode) => new NodeFile(await open(path, FLAGS[mode])),
@@ -119,6 +131,13 @@ export const nodeDisk: Disk = {
     } finally {
       await close(descriptor);
     }
+  },
+
+  async openVolume(path) {
+    if (!reportsVolumeFailures() || !SYNCED_AS_A_WHOLE.includes((await fs.promises.statfs(path)).type))
+      return undefined;
+    const descriptor = await open(path, 'r');
+    return { sync: () => syncFileSystem(descriptor), close: () => close(descriptor) };
   },
 
   async space(path) {

@@ -48,6 +48,9 @@ export class Cluster {
     this.logTuning = {
       tickMs: this.timeoutMs,
       checkpointMs: 2 * this.timeoutMs,
+      volumeSyncFromFiles: 1,
+      volumeSyncPatienceMs: this.timeoutMs / 4,
+      volumeSyncRestMs: this.timeoutMs,
       indexIntervalBytes: 256,
       maxOpenFiles: 4,
       reserveBytes: 64,

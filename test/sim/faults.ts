@@ -226,7 +226,8 @@ export class Faults {
   #storageFaults(): Record<string, Fault> {
     const [cluster, random] = [this.#cluster, this.#random];
     const ioError: Fault = ({ volume }) => {
-      volume.failNext(random.pick(['sync', 'write'] as const));
+      const sync = volume.volumeSyncLatencyMs ? 'syncVolume' : 'sync';
+      volume.failNext(random.pick([sync, 'write'] as const));
       return () => (volume.fault = undefined);
     };
     // Something else takes the room. A write that then fails is like any other that does.

@@ -8,6 +8,7 @@ export async function simulate(seed: number, trace?: (line: string) => void) {
   const { start, brokers, specs, otherSettings, strikes, calm } = plan(seed);
   const cluster = new Cluster({ seed, brokers, specs, otherSettings, trace });
   cluster.note('plan', `${brokers} brokers`, specs[0]);
+  if (seed % 3 === 0) for (const { volume } of cluster.brokers) volume.volumeSyncLatencyMs = [1, 20];
   for (const broker of cluster.brokers) broker.start();
   await cluster.until('the new topic is in sync', () => cluster.settled());
 

@@ -1,5 +1,6 @@
 import type { Timer } from '../../../util/clock.ts';
 import { LogtopicError } from '../../../protocol/errors.ts';
+import type { Volume } from '../../system/disk.ts';
 import type { Meter } from '../../system/meter.ts';
 import type { System } from '../../system/system.ts';
 import type { OpenLog } from '../assemble.ts';
@@ -23,6 +24,7 @@ import { DEFAULT_TUNABLES } from '../tunables.ts';
 import type { LogTunables } from '../tunables.ts';
 import { syncEachFile } from '../write/syncer.ts';
 import type { Syncer } from '../write/syncer.ts';
+import { VolumeSyncer } from '../write/volume-syncer.ts';
 
 export interface LogDirectoryOptions extends Partial<LogTunables> {
   /** It must exist. */
@@ -38,7 +40,7 @@ export interface LogDirectoryOptions extends Partial<LogTunables> {
 
 /** Rejects with DATA_LOCKED if another broker has the directory open. */
 export async function openLogDirectory(options: LogDirectoryOptions): Promise<LogDirectory> {
-  const { path, system, meter, cleaner: ownCleaner, scanThread, syncer = syncEachFile, ...overrides } = options;
+  const { path, system, meter, cleaner: ownCleaner, scanThread, syncer: ownSyncer, ...overrides } = options;
   const cleaner = ownCleaner ?? { run: (job, hooks) => clean(system, job, hooks), close: () => Promise.resolve() };
   const given = Object.entries(overrides).filter(([, value]) => value !== undefined);
   const tunables: LogTunables = { ...DEFAULT_TUNABLES, ...Object.fromEntries(given) };
@@ -49,13 +51,17 @@ export async function openLogDirectory(options: LogDirectoryOptions): Promise<Lo
   }
   const space = new Space(system, path, tunables);
   let clock: AgeClock;
+  let volume: Volume | undefined;
   try {
     clock = await AgeClock.open(system, path, tunables);
     await space.measure();
+    // Before any segment is written, so that it hears of every failure.
+    volume = ownSyncer ? undefined : await system.disk.openVolume?.(path);
   } catch (error) {
     await lock.release();
     throw storageError(path, error);
   }
+  const syncer = ownSyncer ?? (volume ? new VolumeSyncer(volume, { ...system, clock, tunables }) : syncEachFile);
   const indexes = new IndexCache(tunables.indexCacheBytes);
   const producerBudget = new ProducerBudget(tunables);
   const scans = new ScanScheduler(clock, tunables, scanThread ?? inProcessScanThread(clock));
@@ -150,6 +156,7 @@ class Directory implements LogDirectory {
     // Without it, the next start only takes longer to trust the wall clock.
     await this.clock.save().catch(() => {});
     await this.#context.files.settled();
+    await this.#context.syncer.close?.();
     await this.#held.cleaner.close();
     await this.#context.scans.close();
     await this.#held.lock.release();

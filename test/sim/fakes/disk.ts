@@ -1,10 +1,11 @@
-import type { Disk, File } from '../../../broker/system/disk.ts';
+import type { Disk, File, Volume } from '../../../broker/system/disk.ts';
 import type { Clock } from '../../../util/clock.ts';
 import type { Random } from '../../support/random.ts';
 import { Inode } from './inode.ts';
 import { Directory, errno, Tree } from './tree.ts';
 
-export type DiskOperation = Exclude<keyof Disk | keyof File, 'descriptor' | 'descriptorLimit'>;
+export type DiskOperation =
+  Exclude<keyof Disk | keyof File, 'descriptor' | 'descriptorLimit' | 'openVolume'> | 'syncVolume';
 /** Each path's bytes, or `undefined` for a directory. */
 export type Snapshot = ReadonlyMap<string, Uint8Array | undefined>;
 
@@ -42,6 +43,8 @@ export class SimVolume {
   capacityBytes: number;
   latencyMs: readonly [number, number];
   syncLatencyMs: readonly [number, number];
+  /** Whether a process that attaches from now on can sync the whole volume, and how long that takes. */
+  volumeSyncLatencyMs: readonly [number, number] | undefined;
   /** Asked as each call takes effect. An errno code such as `EIO` fails the call. */
   fault: ((operation: DiskOperation, path: string) => string | undefined) | undefined;
   /** `changes` counts the calls that alter or sync something. Tests may reset all but `openFiles`. */
@@ -52,6 +55,7 @@ export class SimVolume {
   readonly #locks = new Set<Inode>();
   #tree = new Tree();
   #usedBytes = 0;
+  #failedSyncs = 0;
   #processes: Process[] = [];
   #hung: (() => void)[] | undefined;
   #cut: { changesLeft: number; strike: () => void } | undefined;
@@ -101,6 +105,7 @@ export class SimVolume {
         const { changes } = this.#tree;
         return change('syncDirectory', path, () => this.#tree.sync(this.#tree.directory(path), changes));
       },
+      ...(this.volumeSyncLatencyMs && { openVolume: (path) => Promise.resolve(this.#openVolume(process, path)) }),
       space: (path) => call('space', path, () => ({ totalBytes: this.capacityBytes, freeBytes: this.#freeBytes })),
       lock: (path) =>
         call('lock', path, () => {
@@ -199,6 +204,28 @@ export class SimVolume {
     return Math.max(0, this.capacityBytes - this.#usedBytes);
   }
 
+  /** A sync that fails loses what was unsynced of some files, and is the only one to report that. */
+  #openVolume(process: Process, path: string): Volume {
+    let failedBefore = this.#failedSyncs;
+    const sync = () => {
+      const dirty = [...this.#tree.inodes()].flatMap((inode) => (inode.dirty ? [{ inode, edits: inode.edits }] : []));
+      const succeed = () => {
+        for (const { inode, edits } of dirty) inode.sync(edits);
+        if (failedBefore === this.#failedSyncs) return;
+        failedBefore = this.#failedSyncs;
+        throw errno('EIO', path);
+      };
+      const fail = () => {
+        for (const { inode, edits } of dirty.filter(() => this.#random.chance(0.5))) {
+          inode.failSync(edits);
+          inode.unreportedFailure = true;
+        }
+      };
+      return this.#change(process, 'syncVolume', path, succeed, fail);
+    };
+    return { sync, close: () => Promise.resolve() };
+  }
+
   #open(process: Process, path: string, mode: 'read' | 'write' | 'create'): File {
     const inode = this.#tree.file(path) ?? (mode === 'create' ? this.#create(path) : undefined);
     if (!inode) throw errno('ENOENT', path);
@@ -235,8 +262,16 @@ export class SimVolume {
         const { edits } = inode;
         return change(
           'sync',
-          () => inode.sync(edits),
-          () => inode.failSync(edits),
+          () => {
+            inode.sync(edits);
+            if (!inode.unreportedFailure) return;
+            inode.unreportedFailure = false;
+            throw errno('EIO', path);
+          },
+          () => {
+            inode.failSync(edits);
+            this.#failedSyncs++;
+          },
         );
       },
       size: () => call('size', () => inode.size),
@@ -325,7 +360,8 @@ export class SimVolume {
       const finishUnseen = () => attempt(effect);
       const start = () => {
         if (!process.clock) return finish();
-        const [least, most] = syncs ? this.syncLatencyMs : this.latencyMs;
+        const usual = syncs ? this.syncLatencyMs : this.latencyMs;
+        const [least, most] = operation === 'syncVolume' ? this.volumeSyncLatencyMs! : usual;
         process.clock.after(least + this.#random.next() * (most - least), finish);
       };
       const finish = (): void => {

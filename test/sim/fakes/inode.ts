@@ -44,6 +44,8 @@ export class Inode {
   linked = true;
   /** How many edits have been made. A sync covers those made before it was called. */
   edits = 0;
+  /** Its pages could not be written while the whole volume was synced. Its own next sync says so. */
+  unreportedFailure = false;
   #cached: Bytes;
   readonly #stored: Bytes;
   #unsynced: Edit[] = [];
@@ -59,6 +61,10 @@ export class Inode {
 
   get content() {
     return this.#cached.view;
+  }
+
+  get dirty() {
+    return this.#unsynced.length > 0;
   }
 
   /** Keeps `bytes`. */
@@ -105,6 +111,7 @@ export class Inode {
       }
     }
     this.#unsynced = [];
+    this.unreportedFailure = false;
     this.#cached = new Bytes(this.#stored.view);
   }
 
