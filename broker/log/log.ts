@@ -160,9 +160,10 @@ export interface Log {
   /**
    * Written batches from the one that holds or follows `offset`, all below `limit`: about `maxBytes` at most, but
    * at least one. Gives `undefined` if there is none. Stops short of known damage. Rejects with OFFSET_EXPIRED
-   * (details: `offset`, `startOffset`) or DATA_DAMAGED (details: `from`, `to`).
+   * (details: `offset`, `startOffset`) or DATA_DAMAGED (details: `from`, `to`). With `across`, whole segments that
+   * follow and fit may be the slice's `rest`.
    */
-  read(offset: number, limit: number, maxBytes: number): Promise<LogRead | undefined>;
+  read(offset: number, limit: number, maxBytes: number, across?: boolean): Promise<LogRead | undefined>;
   /** Checks the stored batches that the same `read` would give, and records any damage. */
   verify(offset: number, maxBytes: number): Promise<void>;
   /** The first record below `limit` whose timestamp is at least `time`. */

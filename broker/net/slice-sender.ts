@@ -14,6 +14,7 @@ import {
 } from '../system/libc.ts';
 import type { Sent } from '../system/libc.ts';
 import type { NetMeter, SendSource } from '../system/meter.ts';
+import { runsOf, sizeOf } from '../system/slice.ts';
 import { coldLimiter } from '../system/thread-pool.ts';
 import type { Account } from './memory-budget.ts';
 import { descriptorOf } from './socket-internals.ts';
@@ -80,17 +81,18 @@ export class SliceSender {
     else await sendFile(sink, head, slice, source === 'cache' && !slice.old);
     this.#meter.sent(direct ? 'sendfile' : 'copy', source, slice.size, (performance.now() - startedAt) / 1000);
     if (slice.old) await forget(slice);
+    if (slice.rest) for (const run of slice.rest) await this.send(sink, head.subarray(0, 0), run);
   }
 
   /** For a reader inside the broker: `head` and the slice as one message. It releases the slice. */
   async read(head: Uint8Array, slice: FileSlice): Promise<Uint8Array> {
     try {
       const startedAt = performance.now();
-      const shared = slice.size <= MAX_SHARED_BYTES ? this.#share(slice) : undefined;
+      const shared = slice.size <= MAX_SHARED_BYTES && !slice.rest ? this.#share(slice) : undefined;
       const source = shared?.source ?? sourceOf(slice);
       const message = shared ? Buffer.concat([head, await shared.bytes]) : await readAfter(head, slice);
-      this.#meter.sent('copy', source, slice.size, (performance.now() - startedAt) / 1000);
-      if (slice.old) await forget(slice);
+      this.#meter.sent('copy', source, sizeOf(slice), (performance.now() - startedAt) / 1000);
+      for (const run of runsOf(slice)) if (run.old) await forget(run);
       return message;
     } finally {
       slice.release();
@@ -110,10 +112,13 @@ export class SliceSender {
 }
 
 async function readAfter(head: Uint8Array, slice: FileSlice): Promise<Buffer> {
-  const message = Buffer.allocUnsafe(head.length + slice.size);
+  const message = Buffer.allocUnsafe(head.length + sizeOf(slice));
   message.set(head);
-  const count = await slice.file.read(message.subarray(head.length), slice.position);
-  if (count < slice.size) throw new ShortFileError(slice);
+  let at = head.length;
+  for (const run of runsOf(slice)) {
+    const count = await run.file.read(message.subarray(at, (at += run.size)), run.position);
+    if (count < run.size) throw new ShortFileError(run);
+  }
   return message;
 }
 
@@ -134,7 +139,7 @@ function fileOf(slice: FileSlice): number {
 }
 
 async function sendFile(sink: Sink, head: Uint8Array, slice: FileSlice, onEventLoop: boolean): Promise<void> {
-  const taken = onEventLoop ? sendAhead(descriptorOf(sink.socket), head) : 'full';
+  const taken = head.length === 0 ? 0 : onEventLoop ? sendAhead(descriptorOf(sink.socket), head) : 'full';
   if (taken !== head.length) await sink.write(head.subarray(taken === 'full' ? 0 : taken));
   const end = slice.position + slice.size;
   for (let at = slice.position; at < end;) {

@@ -9,7 +9,10 @@ export interface Cancellation {
   onCancel?: (() => void) | undefined;
 }
 
-export type FetchOptions = Pick<Request<'fetch'>, 'offset' | 'maxBytes' | 'verify'>;
+export type FetchOptions = Pick<Request<'fetch'>, 'offset' | 'maxBytes' | 'verify'> & {
+  /** The slice may have a `rest`. */
+  readonly across?: boolean;
+};
 
 /** One broker's leadership of one partition in one epoch. Once `ended` has aborted, every call rejects with NOT_LEADER. */
 export interface Leadership {

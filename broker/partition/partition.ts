@@ -145,7 +145,7 @@ export class Partition implements Leadership {
 
   /** Batches below `limit`. At damage that is `repairable`, the reader is told to wait rather than to skip records. */
   async read(
-    { offset, maxBytes, verify }: FetchOptions,
+    { offset, maxBytes, verify, across }: FetchOptions,
     limit: number,
     repairable: () => boolean,
   ): Promise<LogRead | undefined> {
@@ -154,7 +154,8 @@ export class Partition implements Leadership {
     const startedAt = context.system.clock.elapsed();
     try {
       if (verify) await log.verify(offset, bytes);
-      return await log.read(offset, limit, bytes);
+      // Only one segment has been verified.
+      return await log.read(offset, limit, bytes, across && !verify);
     } catch (error) {
       this.ended.throwIfAborted();
       throw hasCode(error, 'DATA_DAMAGED') && repairable() ? refusals.awaitingRepair(name, error) : error;

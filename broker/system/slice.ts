@@ -1,12 +1,22 @@
 import { LogtopicError } from '../../protocol/errors.ts';
+import { sum } from '../../util/collections.ts';
 import type { FileSlice } from './disk.ts';
+
+export const runsOf = (slice: FileSlice): readonly FileSlice[] => (slice.rest ? [slice, ...slice.rest] : [slice]);
+
+/** With its rest. */
+export const sizeOf = ({ size, rest }: FileSlice): number => (rest ? size + sum(rest, (run) => run.size) : size);
 
 /** Reads a slice into memory, and releases it. */
 export async function readSlice(slice: FileSlice): Promise<Uint8Array> {
   try {
-    const bytes = new Uint8Array(slice.size);
-    if ((await slice.file.read(bytes, slice.position)) === slice.size) return bytes;
-    throw new LogtopicError('CORRUPT_BATCH', 'The segment was truncated while it was being read. Read again.');
+    const bytes = new Uint8Array(sizeOf(slice));
+    let at = 0;
+    for (const { file, position, size } of runsOf(slice)) {
+      if ((await file.read(bytes.subarray(at, (at += size)), position)) === size) continue;
+      throw new LogtopicError('CORRUPT_BATCH', 'The segment was truncated while it was being read. Read again.');
+    }
+    return bytes;
   } finally {
     slice.release();
   }

@@ -5,6 +5,7 @@ import { WIRE_PATH } from '../../../protocol/frame.ts';
 import { Connection } from '../../net/connection.ts';
 import { release } from '../../net/outbox.ts';
 import type { Part } from '../../net/outbox.ts';
+import { sizeOf } from '../../system/slice.ts';
 import type { Upgrade } from '../http/responses.ts';
 import { BinaryFrames } from './binary-frames.ts';
 import { binaryHeader, headerBytes, textFragment, textFrames } from './outgoing-frames.ts';
@@ -115,7 +116,7 @@ export class WebSocketConnection extends Connection {
   }
 
   send(head: Uint8Array, payload?: Part): void {
-    const payloadBytes = payload instanceof Uint8Array ? payload.length : (payload?.size ?? 0);
+    const payloadBytes = payload instanceof Uint8Array ? payload.length : payload ? sizeOf(payload) : 0;
     if (!this.open) return release(payload);
     this.outbox.add(binaryHeader(head.length + payloadBytes));
     this.outbox.add(head);

@@ -11,6 +11,7 @@ import { Outdated } from '../segment/segment-access.ts';
 import type { Segment } from '../segment/segment.ts';
 
 const MAX_ATTEMPTS = 16;
+const MAX_SEGMENTS_AHEAD = 31;
 const WALK_BYTES = 256 * 1024;
 
 type Needs = Given<
@@ -20,7 +21,7 @@ type Needs = Given<
     lifecycle: 'assertUsable';
     offsets: 'startOffset';
     segments: 'active' | 'all' | 'at' | 'bytesAfter' | 'damageAt' | 'indexOf';
-    source: 'requireRoomFor';
+    source: 'requireRoomFor' | 'roomAhead';
     writer: 'writtenOffset';
   }
 >;
@@ -40,7 +41,7 @@ export class Reader {
     this.#needs = needs;
   }
 
-  read(offset: number, limit: number, maxBytes: number): Promise<LogRead | undefined> {
+  read(offset: number, limit: number, maxBytes: number, across = false): Promise<LogRead | undefined> {
     const { access, offsets, segments, source, writer } = this.#needs;
     return this.#attempt(async () => {
       if (offset < offsets.startOffset) throw this.#expired(offset);
@@ -54,7 +55,12 @@ export class Reader {
         if (segment !== segments.active && !segment.recent) source.requireRoomFor(segment);
         const lease = await access.open(segment);
         const span = await this.#span(segment, lease, stretch, { offset: from, limit: end, maxBytes });
-        if (span && span.size > 0) return this.#found(segment, lease, span, from > offset);
+        if (span && span.size > 0) {
+          const found = this.#found(segment, lease, span, from > offset);
+          const ahead =
+            across && span.position + span.size === segment.size && this.#ahead(segment, end, maxBytes - span.size);
+          return ahead && ahead.length > 0 ? joined(found, await this.#readWhole(ahead)) : found;
+        }
         lease.release();
         if (span) break;
         from = stretch.endOffset;
@@ -136,6 +142,34 @@ export class Reader {
       if (found) return found;
     }
     return undefined;
+  }
+
+  /** The closed and undamaged segments after this one that lie below `limit`, as far as they fit. */
+  #ahead(segment: Segment, limit: number, roomBytes: number): Segment[] {
+    const { segments, source } = this.#needs;
+    const ahead: Segment[] = [];
+    if (segment.retired || segment.damage.length > 0) return ahead;
+    const most = Math.min(MAX_SEGMENTS_AHEAD, source.roomAhead());
+    for (let index = segments.indexOf(segment.baseOffset) + 1; ahead.length + 1 <= most; index++) {
+      const next = segments.all[index];
+      if (!next || next === segments.active || next.endOffset > limit || next.damage.length > 0) break;
+      if (next.size === 0 || (roomBytes -= next.size) < 0) break;
+      ahead.push(next);
+    }
+    return ahead;
+  }
+
+  /** It stops at any trouble, which is left for the read that starts there. */
+  async #readWhole(segments: readonly Segment[]): Promise<LogRead[]> {
+    const opened = await Promise.allSettled(segments.map((segment) => this.#needs.access.open(segment)));
+    const reads: LogRead[] = [];
+    for (const [index, segment] of segments.entries()) {
+      const outcome = opened[index]!;
+      if (outcome.status === 'rejected') continue;
+      if (reads.length < index || segment.retired || segment.damage.length > 0) outcome.value.release();
+      else reads.push(this.#found(segment, outcome.value, { position: 0, size: segment.size }, false));
+    }
+    return reads;
   }
 
   /** Gives up the lease if it throws. */
@@ -221,4 +255,14 @@ export class Reader {
       { details: { from, to } },
     );
   }
+}
+
+function joined(first: LogRead, others: readonly LogRead[]): LogRead {
+  const all = [first, ...others];
+  const rest = others.map(({ slice }) => slice);
+  return {
+    slice: { ...first.slice, rest, release: () => all.forEach(({ slice }) => slice.release()) },
+    sparse: all.some(({ sparse }) => sparse),
+    thinned: all.some(({ thinned }) => thinned),
+  };
 }

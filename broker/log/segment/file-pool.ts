@@ -45,6 +45,11 @@ export class FilePool {
     );
   }
 
+  /** How many more files may be leased only to save a reader some round trips. */
+  get spareLeases(): number {
+    return Math.min(this.#maxIdle, this.#maxOpen) / 2 - (this.#open.size - this.#idle.size);
+  }
+
   /** Closes all that nobody is using. */
   shed(): Promise<void> {
     for (const segment of this.#idle) this.#close(segment);

@@ -8,6 +8,8 @@ import type { Segment } from './segment.ts';
 export interface SegmentSource {
   /** Throws OVERLOADED if a reader that can wait should not open the segment now. */
   requireRoomFor(segment: Segment): void;
+  /** How many segments a reader may open ahead of need. */
+  roomAhead(): number;
   /** Rejects with ENOENT if the segment is lost. */
   open(segment: Segment): Promise<Lease>;
   /** Gives `undefined` unless the stored index is the one that the summary describes. */
@@ -26,6 +28,7 @@ export function localSegments({
 }: Uses<'disk' | 'hastyDisk' | 'files' | 'path'>): SegmentSource {
   return {
     requireRoomFor: (segment) => files.requireRoomFor(segment),
+    roomAhead: () => files.spareLeases,
     open: (segment) => files.lease(path, segment),
     // The caller may hold a descriptor, so it must not wait for another.
     loadIndex: ({ baseOffset, summary }) => SegmentIndex.load(hastyDisk, path, baseOffset, summary.index),

@@ -14,6 +14,8 @@ export class ConsumerFetch<R extends Request<'fetch'> = Request<'fetch'>> implem
   protected readonly session: Session;
   /** The high watermark at the last read, so that what lies below it is news only once. */
   protected seen = -1;
+  /** Whether a read may go on into the next segments. */
+  protected readonly across: boolean = true;
   readonly #cancellation: Cancellation | undefined;
 
   constructor(session: Session, request: R, cancellation?: Cancellation) {
@@ -41,7 +43,8 @@ export class ConsumerFetch<R extends Request<'fetch'> = Request<'fetch'>> implem
     // Smaller fetches keep a limited reader's waits short.
     const allowed = this.#cancellation?.cancelled ? 0 : Math.min(maxBytes, Math.ceil((rate ?? Infinity) / 4));
     this.seen = this.source!.highWatermark;
-    const reading = this.source!.fetch({ offset, maxBytes: allowed, verify: this.request.verify });
+    const across = this.across && rate === undefined;
+    const reading = this.source!.fetch({ offset, maxBytes: allowed, verify: this.request.verify, across });
     return rate === undefined ? reading : reading.then((found) => found && this.session.payFor(found));
   }
 }

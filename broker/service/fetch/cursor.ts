@@ -23,6 +23,7 @@ export class FetchCursor extends ConsumerFetch<Position> {
   fencedBy: number | undefined;
   /** Where only empty batches are left, the last of them. It takes a client's position to the end. */
   emptyBatch: Uint8Array | undefined;
+  protected override readonly across = false;
   /** Where the reader waits for any of its cursors. */
   readonly #reader: Polls;
   /** The partition's, while it is on watch there. */

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { parseOffsetIndex, parseTimeIndex } from '../../../broker/log/directory/offline.ts';
+import { readSlice } from '../../../broker/system/slice.ts';
 import { Random } from '../../support/random.ts';
 import { bytesOf, DAY, fileOf, numbered, range, recordsIn, simulated } from './support.ts';
 import type { Rig } from './support.ts';
@@ -18,6 +19,41 @@ test.for(['from memory', 'after a restart'])('ends reads at batches, the limit a
     expect(await offsetsOf(rig, 12, 16, 250)).toEqual([12, 13]);
     expect(await offsetsOf(rig, 7, 7, 1e6)).toBeUndefined();
     expect(await offsetsOf(rig, 16, 99, 1e6)).toBeUndefined();
+  })(),
+);
+
+async function across(rig: Rig, offset: number, limit: number, maxBytes: number) {
+  const read = await rig.log.read(offset, limit, maxBytes, true);
+  return recordsIn(await readSlice(read!.slice)).map((record) => record.offset);
+}
+
+test(
+  'a read across segments takes the closed ones that fit whole, and holds no file afterwards',
+  simulated({ tuning: { maxOpenFiles: 16 } }, async (rig) => {
+    await rig.fill(305);
+    await rig.restart('close');
+    expect(await across(rig, 3, 45, 1e6)).toEqual(range(3, 40));
+    expect(await across(rig, 3, 305, 2800)).toEqual(range(3, 30));
+    expect(await across(rig, 3, 305, 300)).toEqual(await offsetsOf(rig, 3, 305, 300));
+    expect(await across(rig, 283, 305, 1e6)).toEqual(range(283, 300));
+    // Half of the files that may stay open.
+    expect(await across(rig, 0, 305, 1e6)).toEqual(range(0, 80));
+    await rig.directory.close();
+    expect(rig.volume.counters.openFiles).toBe(0);
+  }),
+);
+
+test.for(['missing', 'short', 'unreadable'])('a read across segments stops before one that is %s', (fault) =>
+  simulated({}, async (rig) => {
+    await rig.fill(55);
+    await rig.restart('close');
+    if (fault === 'missing') await rig.remove(fileOf(20));
+    if (fault === 'short') rig.edit(fileOf(20), (bytes) => bytes.subarray(0, 450));
+    if (fault === 'unreadable') rig.volume.failNext('open', { path: /0020\.log$/ });
+    expect(await across(rig, 0, 55, 1e6)).toEqual(range(0, 20));
+    expect(await across(rig, 30, 55, 1e6)).toEqual(range(30, 50));
+    await rig.directory.close();
+    expect(rig.volume.counters.openFiles).toBe(0);
   })(),
 );
 
