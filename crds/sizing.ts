@@ -12,9 +12,8 @@ const REPLICAS_PER_STEP = 256;
 export const YOUNG_HEAP_FLAG = '--max-semi-space-size=4';
 /** Memory moves in steps, so that a small change of traffic or one more small guest restarts nothing. */
 const MEMORY_STEP = 128 * MiB;
-/** Bytes a second that one core stores, and sends. Storing was measured with batches of 16 KiB; larger ones cost half. */
-const STORED_PER_CORE = 100 * MiB;
-const SENT_PER_CORE = 400 * MiB;
+/** Bytes a second that one core stores, and sends. Storing was measured with batches of 16 KiB; larger ones cost less. */
+const PER_CORE = { plain: { stored: 100 * MiB, sent: 500 * MiB }, tls: { stored: 80 * MiB, sent: 250 * MiB } };
 const IDLE_MILLICORES = 100;
 /** A broker is one event loop. Past this much work, or data, the default count rises. */
 const CORES_PER_BROKER = 0.75;
@@ -44,16 +43,18 @@ export function memoryEnv({ heapBytes }: Sizing): Record<string, string> {
   };
 }
 
-/** The cores that all replicas of a topic keep busy between them. */
-function coresOf({ traffic: { writeRate, readers }, replicas }: ResolvedTopic): number {
-  return (writeRate * replicas) / STORED_PER_CORE + (writeRate * (readers + replicas - 1)) / SENT_PER_CORE;
+/** The cores that all replicas of a topic keep busy between them. TLS is its host's choice. */
+function coresOf({ traffic: { writeRate, readers }, replicas }: ResolvedTopic, host: ResolvedTopic): number {
+  const { stored, sent } = host.spec.access?.tls?.enabled ? PER_CORE.tls : PER_CORE.plain;
+  return (writeRate * replicas) / stored + (writeRate * (readers + replicas - 1)) / sent;
 }
 
 /** `topics` is the set's host, then its guests. */
 export function brokerCount(topics: readonly ResolvedTopic[]): number {
-  const stated = topics[0]?.spec.brokers?.count;
+  const host = topics[0]!;
+  const stated = host.spec.brokers?.count;
   if (stated !== undefined) return stated;
-  const forWork = Math.ceil(sum(topics, coresOf) / CORES_PER_BROKER);
+  const forWork = Math.ceil(sum(topics, (topic) => coresOf(topic, host)) / CORES_PER_BROKER);
   const forData = Math.ceil(sum(topics, (topic) => topic.kept.bytes * topic.replicas) / BYTES_PER_BROKER);
   const useful = sum(topics, (topic) => topic.partitions * topic.replicas);
   return Math.max(...topics.map((topic) => topic.replicas), Math.min(Math.max(forWork, forData), useful, 1000));
@@ -95,7 +96,7 @@ export function sizeBrokerSet(
     diskBytes: roundUp((sum(topics, dataOf) + room) / DISK_FILL, GiB),
     memoryBytes: roundUp(allowance + cache, MEMORY_STEP),
   };
-  const cores = sum(topics, (topic) => (coresOf(topic) * shareOf(topic)) / topic.replicas);
+  const cores = sum(topics, (topic) => (coresOf(topic, host) * shareOf(topic)) / topic.replicas);
 
   const { requests, limits } = host.spec.brokers?.resources ?? {};
   const [statedDisk, statedMemory] = [host.spec.storage?.size, requests?.memory ?? limits?.memory];

@@ -104,6 +104,16 @@ describe('sizing', () => {
     expect([brokers(1), brokers(48)]).toEqual([3, 10]);
   });
 
+  test("TLS costs CPU, and a guest pays for its host's", () => {
+    const busy = { partitions: 48, traffic: { writeRate: '200Mi' }, retention: { time: '1h' } };
+    const access = { tls: { enabled: true } };
+    // 3 × 200/80 to store, and 3 × 200/250 to send: 9.9 cores, at three quarters for each broker.
+    expect(sizeBrokerSet(resolveTopic('orders', { ...busy, access })).brokers).toBe(14);
+    expect(sizeBrokerSet(resolveTopic('host', { access }), [resolveTopic('orders', busy)]).brokers).toBe(14);
+    const cpu = (more = {}) => sizeBrokerSet(resolveTopic('orders', { traffic: { writeRate: '40Mi' }, ...more }));
+    expect([cpu().cpuMillicores, cpu({ access }).cpuMillicores]).toEqual([600, 750]);
+  });
+
   test('a topic that nothing bounds is sized for 10Gi, and says so', () => {
     const sizing = sizeBrokerSet(resolveTopic('orders', { retention: { time: 'forever' } }));
     expect([sizing.diskBytes, sizing.assumed.at(-1)]).toEqual([14 * GiB, 'the topic holds 10Gi']);
