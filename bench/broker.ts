@@ -1,8 +1,9 @@
-import { renameSync, writeFileSync } from 'node:fs';
+import { readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { connect } from '#built/client/index.js';
 import type { Client, ConsumeOptions, ProducerOptions, ProducerRecord } from '#built/client/index.js';
+import type { Certificate } from './certificate.ts';
 import { timed } from './harness.ts';
 import type { Bench } from './harness.ts';
 import type { Values } from './records.ts';
@@ -23,6 +24,9 @@ export interface BrokerOptions {
   /** Default 1. Each topic has a replica on each. */
   readonly brokers?: number;
   readonly kafkaListener?: boolean;
+  readonly tls?: Certificate | undefined;
+  /** Another release's command and client, in place of this build's. */
+  readonly release?: { readonly cli: string; readonly connect: typeof connect };
 }
 
 export interface Broker {
@@ -47,11 +51,11 @@ export interface Broker {
 export async function startBroker(bench: Bench, options: BrokerOptions): Promise<Broker> {
   const directory = options.directory ?? (await bench.directory());
   const file = join(directory, 'topics.yaml');
-  const { brokers = 1 } = options;
+  const { brokers = 1, tls, release = { cli: CLI, connect } } = options;
   writeTopics(file, options.topics, brokers);
-  const args = [CLI, 'serve', '--file', file, '--data', join(directory, 'data'), '--port', '0'];
+  const args = [release.cli, 'serve', '--file', file, '--data', join(directory, 'data'), '--port', '0'];
   args.push('--brokers', `${brokers}`, ...(options.kafkaListener ? ['--kafka-port', '0'] : []));
-  args.push(...(options.args ?? []));
+  args.push(...(tls ? ['--tls-cert', tls.cert, '--tls-key', tls.key] : []), ...(options.args ?? []));
   const { nodeFlags } = bench.settings;
   const env = { LOGTOPIC_LOG_LEVEL: 'warn', ...options.env };
   const server = new Server(bench, process.execPath, [...nodeFlags, ...args], env);
@@ -67,7 +71,8 @@ export async function startBroker(bench: Bench, options: BrokerOptions): Promise
   });
   await server.printed(/logtopic: ready at /);
   const { url, metricsUrl } = processes[0]!;
-  const client = connect({ url: processes.map((broker) => broker.url) });
+  const trust = tls && { ca: readFileSync(tls.ca, 'utf8') };
+  const client = release.connect({ url: processes.map((broker) => broker.url), tls: trust });
   bench.defer(() => client.close({ signal: AbortSignal.abort() }));
   return {
     server,
@@ -136,7 +141,7 @@ export async function readBack(client: Client, options: ConsumeOptions & Numbers
   const { from = 0, to, ...settings } = options;
   let next: number = from;
   const seconds = await timed(async () => {
-    for await (const batch of client.consume({ reuseBuffers: true, ...settings, from, untilEnd: true })) {
+    for await (const batch of client.consume({ ...settings, from, untilEnd: true })) {
       for (const record of batch.records) {
         if (record.offset !== next) throw new Error(`Offset ${record.offset} came where ${next} was due`);
         values.check(next++, record.value);

@@ -1,7 +1,7 @@
 // What the scenarios share that set logtopic beside other systems.
 import { cpuSeconds } from '../test/support/usage.ts';
+import type { Certificate } from './certificate.ts';
 import type { Bench, Goal, SystemName } from './harness.ts';
-import { congestionControl } from './machine.ts';
 import { Values } from './records.ts';
 import { residentMiB } from './resident.ts';
 import { startKafka } from './systems/kafka.ts';
@@ -13,19 +13,23 @@ import type { Cluster, KafkaProtocolCluster, Topic, Work } from './systems/syste
 export type BySystem<T> = Partial<Record<SystemName, T>>;
 export type Standings<Name extends string> = BySystem<Record<Name, number[]>>;
 
-export const replicasText = (replicas: number): string => (replicas === 1 ? '1 copy' : `${replicas} copies`);
+export const replicasText = (replicas: number): string => (replicas === 1 ? '1 replica' : `${replicas} replicas`);
 export const sizeText = (size: number): string => (size === 1024 ? '1 KiB' : `${size} B`);
 
 export function workOf(bench: Bench, size: number, changes: Partial<Work> = {}): Work {
   const seconds = bench.size({ full: 1.5, quick: 0.6, smoke: 0.05 });
   const values = changes.values ?? new Values(size, bench.mode === 'smoke' ? 1001 : Infinity);
-  return { seconds, batchBytes: 256 * 1024, lingerMs: 5, ...changes, values };
+  return { seconds, ...changes, values };
 }
 
 /** logtopic, and Kafka unless it is left out of this run. */
-export async function startLogs(bench: Bench, replicas: number): Promise<BySystem<KafkaProtocolCluster>> {
-  const kafka = bench.settings.systems.includes('Kafka') && { Kafka: await startKafka(bench, replicas) };
-  return { logtopic: await startLogtopic(bench, replicas), ...kafka };
+export async function startLogs(
+  bench: Bench,
+  replicas: number,
+  tls?: Certificate,
+): Promise<BySystem<KafkaProtocolCluster>> {
+  const kafka = bench.settings.systems.includes('Kafka') && { Kafka: await startKafka(bench, replicas, tls) };
+  return { logtopic: await startLogtopic(bench, replicas, tls), ...kafka };
 }
 
 /** Gives each system its turns. Those that compile as they run need several to reach their speed. */
@@ -58,7 +62,7 @@ export function report<Name extends string>(
 
 type RoundTrip = 'produce' | 'consume' | 'produceCpu' | 'consumeCpu' | 'memory';
 
-async function roundTrip(cluster: Cluster<Topic>, work: Work): Promise<Record<RoundTrip, number>> {
+export async function roundTrip(cluster: Cluster<Topic>, work: Work): Promise<Record<RoundTrip, number>> {
   const topic = await cluster.topic('replicated');
   const cpu = (): number => cluster.pids().reduce((sum, pid) => sum + cpuSeconds(pid), 0);
   let memory = 0;
@@ -80,36 +84,32 @@ async function roundTrip(cluster: Cluster<Topic>, work: Work): Promise<Record<Ro
   }
 }
 
+/** The systems of this run, each with its own client. */
+export async function startAll(bench: Bench, replicas: number, nats = true): Promise<BySystem<Cluster<Topic>>> {
+  const clusters: BySystem<Cluster<Topic>> = await startLogs(bench, replicas);
+  if (nats && bench.settings.systems.includes('NATS')) clusters.NATS = await startNats(bench, replicas);
+  const versions = Object.entries(clusters).map(([name, { version }]) => `${name} ${version}`);
+  bench.note(`Versions: ${versions.join(', ')}.`);
+  return clusters;
+}
+
 /** Each system's top rates with its own client. Several scenarios draw on these, so they are measured once in a run. */
 export function topRates(bench: Bench, size: number, replicas: number, nats = false): Promise<Standings<RoundTrip>> {
   return bench.keep(`top rates, ${size} B, ${replicas}`, () =>
     bench.scope(async () => {
-      const clusters: BySystem<Cluster<Topic>> = await startLogs(bench, replicas);
-      if (nats && bench.settings.systems.includes('NATS')) clusters.NATS = await startNats(bench, replicas);
-      const versions = Object.entries(clusters).map(([name, { version }]) => `${name} ${version}`);
-      bench.note(`Versions: ${versions.join(', ')}.`);
+      const clusters = await startAll(bench, replicas, nats);
       const work = workOf(bench, size);
       return contest(bench, clusters, (cluster) => roundTrip(cluster, work), bench.size(COLD_WARM_UPS));
     }),
   );
 }
 
-const COLD_WARM_UPS = { full: 3, quick: 2, smoke: 0 };
+/** For servers that have only just started. */
+export const COLD_WARM_UPS = { full: 3, quick: 2, smoke: 0 };
 
-export function noteMethod(bench: Bench, { seconds, batchBytes, lingerMs }: Omit<Work, 'values'>): void {
-  bench.note(
-    `A turn writes JSON order events for ${seconds} s to a new topic of ${PARTITIONS} partitions: batches of up to ` +
-      `${batchBytes / 1024} KiB, a linger of ${lingerMs} ms, no compression, idempotent, acknowledged by all copies. ` +
-      'There are as many brokers as copies. Uncounted turns come first, as many for Kafka as for logtopic.',
-  );
-  bench.note(
-    "Kafka has its scripts' JVM settings (a 1 GiB heap, G1), and each broker is also a controller. Beside its " +
-      'defaults, it gets socket buffers sized by the kernel, larger requests, fetches and polls, and ' +
-      "`min.insync.replicas` of a majority. Its client is one long-lived JVM. Each system idles in the others' turns.",
-  );
-  if (congestionControl() === 'reno') return;
-  bench.note(
-    `logtopic's brokers pick TCP Reno for loopback connections, while the others send with this machine's default, ` +
-      `${congestionControl()}, which can cost more CPU. Where the default is Reno, that difference is gone.`,
-  );
+export function noteMethod(bench: Bench, { seconds, tuning }: Work): void {
+  const options = tuning
+    ? `Producers have batches of up to ${tuning.batchBytes / 1024} KiB and a linger of ${tuning.lingerMs} ms.`
+    : 'Every client has its default options.';
+  bench.note(`A turn writes for ${seconds} s to a new topic of ${PARTITIONS} partitions. ${options}`);
 }

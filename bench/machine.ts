@@ -7,7 +7,7 @@ import { promisify } from 'node:util';
 const LOOK_MS = 100;
 const QUIET_CORES = 0.35;
 
-export const congestionControl = (): string => readFileSync('/proc/sys/net/ipv4/tcp_congestion_control', 'utf8').trim();
+const congestionControl = (): string => readFileSync('/proc/sys/net/ipv4/tcp_congestion_control', 'utf8').trim();
 
 export function describeMachine(): string {
   return (

@@ -5,6 +5,7 @@ import { Command, InvalidArgumentError, Option } from 'commander';
 import { Bench, SYSTEMS } from './harness.ts';
 import type { Mode, Scenario, Settings, SystemName } from './harness.ts';
 import { describeMachine } from './machine.ts';
+import { installPeers, runInNamespace } from './namespace.ts';
 import { profiled } from './profile.ts';
 import { formatOutcome, formatTargets } from './report.ts';
 import { loadOutcomes, saveOutcomes } from './saved.ts';
@@ -13,10 +14,14 @@ import type { Outcome } from './saved.ts';
 /** These run first, and Kafka stays up, and warm, from one to the next. The last one restarts its brokers. */
 const BESIDE_KAFKA = [
   'throughput',
+  'tuned',
   'kafka-tools',
   'fsync-small',
   'latency',
   'footprint',
+  'partitions',
+  'tls',
+  'sustained',
   'first-record',
   'leader-loss',
 ];
@@ -39,10 +44,12 @@ const options = new Command('npm run bench --')
   .option('--quick', 'under ten minutes: shorter turns, two rounds at most, and --sizes 1024')
   .addOption(new Option('--smoke', 'tiny sizes: checks that the scenarios run, and judges nothing').conflicts('quick'))
   .addOption(new Option('--systems <name...>', 'what to run; logtopic always does').choices(SYSTEMS))
-  .addOption(new Option('--copies <count...>', 'beside other systems, only this many copies').choices(['1', '3']))
-  .addOption(new Option('--sizes <bytes...>', 'in throughput and kafka-tools, only these').choices(['100', '1024']))
+  .addOption(new Option('--copies, --replicas <count...>', 'beside other systems, only this many').choices(['1', '3']))
+  .addOption(new Option('--sizes <bytes...>', 'in throughput and tuned, only these').choices(['100', '1024']))
   .option('--rounds <count>', 'instead of five (or two), where a scenario fixes no number of its own', parseCount)
   .option('--rate <records>', "in latency, so many a second instead of half of Kafka's top rate", parseCount)
+  .option('--host-network', 'without a network namespace: to reach a cluster, or where none can be made')
+  .addOption(new Option('--install', 'only download and build the peers').conflicts(['smoke', 'hostNetwork', 'from']))
   .option('--profile <dir>', "write CPU profiles of logtopic's brokers and client there")
   .option('--node-flags <flags>', "for Node in logtopic's brokers, with spaces between")
   .option('--data <dir>', 'a directory on the disk to measure', cache)
@@ -56,7 +63,9 @@ const options = new Command('npm run bench --')
     quick?: true;
     smoke?: true;
     systems?: SystemName[];
-    copies?: string[];
+    replicas?: string[];
+    hostNetwork?: true;
+    install?: true;
     sizes?: string[];
     rounds?: number;
     rate?: number;
@@ -79,7 +88,7 @@ function settingsFor(root: string, name: string): Settings {
     mode,
     root,
     systems: options.systems ?? SYSTEMS,
-    replicas: options.copies?.map(Number) ?? [1, 3],
+    replicas: options.replicas?.map(Number) ?? [1, 3],
     recordSizes: options.sizes?.map(Number) ?? (mode === 'full' ? [100, 1024] : [1024]),
     rounds: options.rounds,
     rate: options.rate,
@@ -125,8 +134,11 @@ if (options.from) {
   const saved = loadOutcomes(options.from);
   outcomes.push(...chosen.flatMap((name) => saved.get(name) ?? []));
   saveOutcomes(outcomes, options.out, options.json);
-} else {
+} else if (options.hostNetwork || options.smoke) {
   await measure();
+} else {
+  await installPeers(options.systems ?? SYSTEMS, chosen);
+  process.exit(options.install ? 0 : await runInNamespace());
 }
 console.log(`\n## Targets\n\n${formatTargets(outcomes)}\n\nThe table and the chart are in ${options.out}.`);
 // A missed target is a finding. Only a scenario that broke, or read back the wrong data, fails the run.

@@ -5,11 +5,11 @@ import { until } from './harness.ts';
 import type { Bench } from './harness.ts';
 import { untilInSync } from './systems/logtopic.ts';
 
-const topic = 'bench';
+export const topic = 'bench';
 const PAUSE_MS = 10;
 
 /** Keeps writing numbered records to every partition, and notes the longest wait for an acknowledgement. */
-class SteadyWriter {
+export class SteadyWriter {
   readonly done: Promise<unknown>;
   longestMs = 0;
   running = true;
@@ -38,7 +38,7 @@ class SteadyWriter {
   }
 }
 
-async function checkAll(client: Client, counts: number[]): Promise<void> {
+export async function checkAll(client: Client, counts: number[]): Promise<void> {
   const next = counts.map(() => 0);
   for await (const { partition, records } of client.consume({ topic, untilEnd: true })) {
     for (const record of records) {

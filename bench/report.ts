@@ -1,5 +1,6 @@
 import { median } from './harness.ts';
 import type { Figure, Goal } from './harness.ts';
+import { headlinesOf } from './headlines.ts';
 import type { Outcome } from './saved.ts';
 
 /** Three significant digits. */
@@ -48,9 +49,11 @@ export function formatTargets(outcomes: readonly Outcome[]): string {
   );
 }
 
-export function formatOutcome({ name, title, mode, seconds, figures, notes }: Outcome): string {
+export function formatOutcome(outcome: Outcome): string {
+  const { name, title, mode, seconds, figures, targets, notes } = outcome;
+  const tables = [targets.length > 0 && formatTargets([outcome]), figures.length > 0 && formatFigures(figures)];
   const lines = [...new Set(notes), `A ${mode} run of \`--only ${name}\`, which took ${seconds} s.`];
-  return `## ${title}\n\n${formatFigures(figures)}\n\n${lines.map((line) => `- ${line}`).join('\n')}`;
+  return [`## ${title}`, ...tables.filter(Boolean), lines.map((line) => `- ${line}`).join('\n')].join('\n\n');
 }
 
 export function formatReport(outcomes: readonly Outcome[]): string {
@@ -59,9 +62,9 @@ export function formatReport(outcomes: readonly Outcome[]): string {
     '# logtopic benchmark',
     'Clients and servers share the machine, over loopback.',
     machines.join('\n'),
-    '## Targets',
+    '## Headline ratios',
     '![Each ratio beside its target](ratios.svg)',
-    formatTargets(outcomes),
+    formatTargets(headlinesOf(outcomes)),
     ...outcomes.map(formatOutcome),
   ];
   return `${parts.join('\n\n')}\n`;

@@ -2,6 +2,7 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { drawChart } from './chart.ts';
 import type { Mode, Results } from './harness.ts';
+import { headlinesOf } from './headlines.ts';
 import { formatReport } from './report.ts';
 
 /** One scenario's run. */
@@ -19,7 +20,7 @@ export function saveOutcomes(outcomes: readonly Outcome[], folder: string, json 
   for (const each of [folder, dirname(json)]) mkdirSync(each, { recursive: true });
   writeFileSync(json, `${JSON.stringify({ outcomes }, null, 2)}\n`);
   writeFileSync(join(folder, 'results.md'), formatReport(outcomes));
-  writeFileSync(join(folder, 'ratios.svg'), drawChart(outcomes));
+  writeFileSync(join(folder, 'ratios.svg'), drawChart(headlinesOf(outcomes)));
 }
 
 /** The latest of each scenario, by name. */

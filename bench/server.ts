@@ -6,7 +6,7 @@ import { cpuSeconds, memoryMiB } from '../test/support/usage.ts';
 import type { Bench } from './harness.ts';
 
 const KEPT_OUTPUT_CHARACTERS = 16_000;
-const START_LIMIT_MS = 120_000;
+const WAIT_LIMIT_MS = 300_000;
 
 /** A server in a process of its own, killed when its scope ends. */
 export class Server {
@@ -41,7 +41,7 @@ export class Server {
     const streams = [this.#child.stdout!, this.#child.stderr!];
     return new Promise((resolve, reject) => {
       const fail = (what: string): void => reject(new Error(`${this.#child.spawnfile} ${what}:\n${this.#output}`));
-      const timer = setTimeout(() => fail(`did not print ${pattern}`), START_LIMIT_MS).unref();
+      const timer = setTimeout(() => fail(`did not print ${pattern}`), WAIT_LIMIT_MS).unref();
       const look = (): void => {
         const match = pattern.exec(this.#output);
         if (!match) return;

@@ -5,6 +5,7 @@ import java.util.*;
 import java.util.concurrent.*;
 import java.util.concurrent.atomic.*;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.LongFunction;
 import java.util.stream.*;
 import org.apache.kafka.clients.admin.*;
 import org.apache.kafka.clients.consumer.*;
@@ -66,6 +67,7 @@ public class Driver {
       case "forget" -> { admin().close(Duration.ZERO); admins.remove(args.get("bootstrap")); yield 0; }
       case "first" -> first();
       case "produce" -> produce();
+      case "produceKeyed" -> produceKeyed();
       case "consume" -> consume();
       case "crowd" -> crowd();
       case "survey" -> survey();
@@ -173,6 +175,24 @@ public class Driver {
       }
       producer.flush();
       return List.of(next - partitions, secondsSince(start));
+    }
+  }
+
+  /** Goes on from the record numbered `first`, which is not timed. */
+  Object produceKeyed() {
+    var keys = IntStream.range(0, (int) number("keys")).mapToObj(key -> ("user-" + key).getBytes()).toArray(byte[][]::new);
+    LongFunction<ProducerRecord<byte[], byte[]>> keyedAt =
+        index -> new ProducerRecord<>(topic, keys[(int) (index % keys.length)], valueAt(index));
+    try (var producer = producer()) {
+      long first = (long) number("first"), next = first;
+      producer.send(keyedAt.apply(next++), MUST_SUCCEED);
+      producer.flush();
+      long start = System.nanoTime();
+      for (double seconds = number("seconds"); secondsSince(start) < seconds; ) {
+        for (int left = 4 * STRIDE; left > 0; left--) producer.send(keyedAt.apply(next++), MUST_SUCCEED);
+      }
+      producer.flush();
+      return List.of(next - first - 1, secondsSince(start));
     }
   }
 
@@ -303,7 +323,7 @@ public class Driver {
 
   Object producerTool() throws Exception {
     var toolArgs = new ArrayList<>(List.of("--topic", topic, "--num-records", args.get("count"), "--throughput", "-1",
-        "--payload-file", args.get("values"), "--producer-props"));
+        "--payload-file", args.get("values"), "--command-property"));
     settings("producer.").forEach((name, value) -> toolArgs.add(name + "=" + value));
     // "1000 records sent, 512.5 records/sec (..."
     var words = lastLineOf(ProducerPerformance::main, toolArgs).split(" ");
@@ -311,13 +331,8 @@ public class Driver {
   }
 
   Object consumerTool() throws Exception {
-    var file = Path.of(args.get("values") + ".properties");
-    var settings = settings("consumer.");
-    Files.write(file, settings.entrySet().stream().map(Object::toString).toList());
     var columns = lastLineOf(ConsumerPerformance::main, List.of("--bootstrap-server", args.get("bootstrap"),
-        "--topic", topic, "--messages", args.get("count"), "--group", topic, "--consumer.config", file.toString(),
-        "--fetch-size", settings.get("max.partition.fetch.bytes").toString(),
-        "--socket-buffer-size", settings.get("receive.buffer.bytes").toString())).split(", ");
+        "--topic", topic, "--num-records", args.get("count"), "--group", topic)).split(", ");
     // data.consumed.in.MB, data.consumed.in.nMsg and fetch.nMsg.sec
     return List.of(columns[2], columns[4], columns[9]);
   }

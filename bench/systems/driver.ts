@@ -19,15 +19,16 @@ export const JAVA_OPTIONS = [
   '-Djava.awt.headless=true',
 ];
 
-/** Where the defaults of Kafka's client would hold it back beside ours. The buffer is 32 MiB in both. */
-const CLIENT_SETTINGS = {
+/** A new topic's first request may be refused. Waiting 100 ms after that would only hold the benchmark up. */
+const QUICK_RETRIES = { 'producer.retry.backoff.ms': 10, 'consumer.retry.backoff.ms': 10 };
+
+/** Where the defaults of Kafka's client hold it back. The buffer is 32 MiB, as ours is. */
+const TUNED = {
   'producer.max.request.size': 8 * 2 ** 20,
   'producer.send.buffer.bytes': -1,
   'consumer.receive.buffer.bytes': -1,
   'consumer.max.partition.fetch.bytes': 2 * 2 ** 20,
   'consumer.max.poll.records': 5000,
-  'producer.retry.backoff.ms': 10,
-  'consumer.retry.backoff.ms': 10,
 };
 
 export type Arguments = Record<string, string | number>;
@@ -59,12 +60,11 @@ export function javaDriver(bench: Bench): Promise<Driver> {
         const words = Object.entries(args).map(([name, value]) => `${name}=${value}`);
         return [JSON.parse(await server.ask([command, ...words].join('\t'))) as number | number[]].flat();
       },
-      argumentsFor: async ({ values, seconds, batchBytes, lingerMs }) => ({
-        ...CLIENT_SETTINGS,
+      argumentsFor: async ({ values, seconds, tuning }) => ({
+        ...QUICK_RETRIES,
+        ...(tuning && { ...TUNED, 'producer.batch.size': tuning.batchBytes, 'producer.linger.ms': tuning.lingerMs }),
         values: await fileOf(values),
         seconds,
-        'producer.batch.size': batchBytes,
-        'producer.linger.ms': lingerMs,
       }),
     };
   });

@@ -3,12 +3,13 @@ import { join } from 'node:path';
 import { KAFKA_VERSION } from '../../test/interop/kafka/jars.ts';
 import { startApacheKafka } from '../../test/support/apache-kafka.ts';
 import type { ApacheKafka } from '../../test/support/apache-kafka.ts';
+import type { Certificate } from '../certificate.ts';
 import { until } from '../harness.ts';
 import type { Bench } from '../harness.ts';
 import { idleMiB } from '../resident.ts';
 import { JAVA_OPTIONS, javaDriver } from './driver.ts';
 import type { Arguments, Driver } from './driver.ts';
-import { PARTITIONS } from './system.ts';
+import { KEYS, PARTITIONS } from './system.ts';
 import type { KafkaProtocolCluster, LogTopic, Work } from './system.ts';
 
 /** Beside Kafka's defaults. Each is in its favour, or makes the two systems alike. */
@@ -27,11 +28,11 @@ const propertiesFor = (brokers: number): Arguments => ({
 });
 
 /** A new cluster, with the JVM settings of Kafka's scripts. */
-export async function launchKafka(bench: Bench, brokers: number): Promise<ApacheKafka> {
+export async function launchKafka(bench: Bench, brokers: number, keystore?: string): Promise<ApacheKafka> {
   const driver = await javaDriver(bench);
   const properties = propertiesFor(brokers);
   const parentDir = bench.settings.root;
-  const kafka = await startApacheKafka({ brokers, properties, javaOptions: JAVA_OPTIONS, parentDir });
+  const kafka = await startApacheKafka({ brokers, properties, javaOptions: JAVA_OPTIONS, parentDir, keystore });
   bench.defer(() => kafka.stop());
   bench.defer(() => driver.ask('forget', { bootstrap: kafka.bootstrap }));
   return kafka;
@@ -74,11 +75,21 @@ function loadsOn(driver: Driver, topic: Arguments): LogTopic {
   const ask = async (command: string, work: Work, more: Arguments = {}): Promise<[number, number]> =>
     (await driver.ask(command, { ...topic, ...(await driver.argumentsFor(work)), ...more })) as [number, number];
   let written = 0;
+  const survey = async (work: Work): Promise<void> => {
+    const [sum] = await ask('survey', work, { count: written });
+    if (sum !== work.values.sumOfIds(written)) throw new Error('Other records were read than written');
+  };
   return {
     name: String(topic.topic),
+    survey,
+    async produceKeyed(work) {
+      const [count, seconds] = await ask('produceKeyed', work, { first: written, keys: KEYS });
+      written += count + 1;
+      return { count, seconds };
+    },
     async produce(work) {
       const [count, seconds] = await ask('produce', work);
-      written = count + PARTITIONS;
+      written = count + Number(topic.partitions);
       return { count, seconds };
     },
     async consume(work) {
@@ -87,8 +98,8 @@ function loadsOn(driver: Driver, topic: Arguments): LogTopic {
     },
     async crowd(work, producers) {
       const [count, seconds] = await ask('crowd', work, { producers });
-      const [sum] = await ask('survey', work, { count: count + producers });
-      if (sum !== work.values.sumOfIds(count + producers)) throw new Error('Other records were read than written');
+      written = count + producers;
+      await survey(work);
       return { count, seconds };
     },
     async latency(work, rate) {
@@ -98,14 +109,22 @@ function loadsOn(driver: Driver, topic: Arguments): LogTopic {
   };
 }
 
-export async function startKafka(bench: Bench, brokers: number): Promise<KafkaProtocolCluster> {
-  const kafka = await sharedKafka(bench, brokers);
+/** With a certificate, its producers and consumers use TLS. */
+export async function startKafka(bench: Bench, brokers: number, tls?: Certificate): Promise<KafkaProtocolCluster> {
+  const kafka = await (tls ? launchKafka(bench, brokers, tls.keystore) : sharedKafka(bench, brokers));
   const driver = await javaDriver(bench);
+  const security: Arguments = {};
+  for (const client of tls ? ['producer', 'consumer'] : []) {
+    security[`${client}.bootstrap.servers`] = kafka.tlsBootstrap;
+    security[`${client}.security.protocol`] = 'SSL';
+    security[`${client}.ssl.truststore.type`] = 'PEM';
+    security[`${client}.ssl.truststore.location`] = tls!.ca;
+  }
   return {
     version: KAFKA_VERSION,
     bootstrap: kafka.bootstrap,
     pids: () => kafka.brokers.map(({ pid }) => pid),
-    topic: async (durability) =>
-      loadsOn(driver, await createTopic(bench, kafka, { partitions: PARTITIONS, durability, leader: 0 })),
+    topic: async (durability, partitions = PARTITIONS) =>
+      loadsOn(driver, { ...(await createTopic(bench, kafka, { partitions, durability, leader: 0 })), ...security }),
   };
 }

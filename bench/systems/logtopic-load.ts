@@ -5,6 +5,7 @@ import type { Client, Producer, ProducerRecord } from '#built/client/index.js';
 import type { Broker } from '../broker.ts';
 import { percentile, timed } from '../harness.ts';
 import type { Values } from '../records.ts';
+import { KEYS } from './system.ts';
 import type { LogTopic, Timed, Work } from './system.ts';
 
 /** Records for each partition between looks at the clock. */
@@ -25,8 +26,12 @@ export class LogtopicTopic implements LogTopic {
     this.#next = written;
   }
 
-  #producer({ batchBytes, lingerMs }: Work, client: Client = this.#broker.client): Producer {
-    return client.producer({ topic: this.name, batchBytes, lingerMs });
+  get written(): number {
+    return this.#next;
+  }
+
+  #producer({ tuning }: Work, client: Client = this.#broker.client): Producer {
+    return client.producer({ topic: this.name, ...tuning });
   }
 
   #take(values: Values): ProducerRecord {
@@ -56,13 +61,48 @@ export class LogtopicTopic implements LogTopic {
     const producer = await this.#open(work);
     const from = this.#next;
     const seconds = await timed(async () => {
-      await producer.write(this.#untilTime(performance.now() + 1000 * work.seconds, work.values));
+      const deadline = performance.now() + 1000 * work.seconds;
+      if (work.sendEach) await this.#sendUntil(deadline, producer, work.values);
+      else await producer.write(this.#untilTime(deadline, work.values));
       await producer.close();
     });
     return { count: this.#next - from, seconds };
   }
 
-  async consume({ values, seconds: produceSeconds }: Work): Promise<Timed> {
+  /** A failure is an unhandled rejection, which ends the run. */
+  async #sendUntil(deadline: number, producer: Producer, values: Values): Promise<void> {
+    while (performance.now() < deadline) {
+      for (let left = STRIDE * this.#partitions; left > 0; left--) void producer.send(this.#take(values));
+      await producer.ready();
+    }
+  }
+
+  async produceKeyed(work: Work): Promise<Timed> {
+    const keys = Array.from({ length: KEYS }, (_, key): Uint8Array => Buffer.from(`user-${key}`));
+    const take = (): ProducerRecord => ({ key: keys[this.#next % KEYS], value: work.values.at(this.#next++) });
+    const untilTime = function* (deadline: number): Generator<ProducerRecord> {
+      while (performance.now() < deadline) for (let left = 4 * STRIDE; left > 0; left--) yield take();
+    };
+    const producer = this.#producer(work);
+    await producer.send(take());
+    const from = this.#next;
+    const seconds = await timed(async () => {
+      await producer.write(untilTime(performance.now() + 1000 * work.seconds));
+      await producer.close();
+    });
+    return { count: this.#next - from, seconds };
+  }
+
+  async survey({ values }: Work): Promise<void> {
+    let [read, sum] = [0, 0];
+    for await (const { records } of this.#broker.client.consume({ topic: this.name, untilEnd: true })) {
+      for (const record of records) sum += values.identify(record.value);
+      read += records.length;
+    }
+    if (read !== this.#next || sum !== values.sumOfIds(read)) throw new Error('Other records were read than written');
+  }
+
+  async consume({ values, seconds: produceSeconds, tuning }: Work): Promise<Timed> {
     const [from, partitions] = [this.#first / this.#partitions, this.#partitions];
     let [count, seconds] = [0, 0];
     while (seconds < produceSeconds / 2) {
@@ -72,7 +112,7 @@ export class LogtopicTopic implements LogTopic {
           topic: this.name,
           from,
           untilEnd: true,
-          reuseBuffers: true,
+          reuseBuffers: tuning !== undefined,
         })) {
           for (const record of records) values.check(record.offset * partitions + record.partition, record.value);
           read += records.length;
@@ -97,13 +137,8 @@ export class LogtopicTopic implements LogTopic {
         while (performance.now() < deadline) await send(producer, number);
       };
       const seconds = await timed(() => Promise.all(producers.map(keepSending)));
-      let [read, sum] = [0, 0];
-      for await (const { records } of this.#broker.client.consume({ topic: this.name, untilEnd: true })) {
-        for (const record of records) sum += values.identify(record.value);
-        read += records.length;
-      }
-      if (read !== this.#next || sum !== values.sumOfIds(read)) throw new Error('Other records were read than written');
-      return { count: read - size, seconds };
+      await this.survey(work);
+      return { count: this.#next - size, seconds };
     } finally {
       await Promise.all(clients.map((client) => client.close({ signal: AbortSignal.abort() })));
     }
@@ -118,7 +153,7 @@ export class LogtopicTopic implements LogTopic {
     // Connections of its own, as Kafka's consumer has.
     const client = connect({ url: this.#broker.url });
     try {
-      const consumer = client.consume({ topic: this.name, from: 'latest', reuseBuffers: true });
+      const consumer = client.consume({ topic: this.name, from: 'latest' });
       await consumer.ready();
       const start = performance.now();
       const write = async (): Promise<void> => {

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { diskMiB } from '../../test/support/usage.ts';
 import { startBroker } from '../broker.ts';
 import type { Broker, Topics } from '../broker.ts';
+import type { Certificate } from '../certificate.ts';
 import { until } from '../harness.ts';
 import type { Bench } from '../harness.ts';
 import { LogtopicTopic } from './logtopic-load.ts';
@@ -24,16 +25,16 @@ export function untilInSync({ client, processes }: Broker, topic: string): Promi
   });
 }
 
-export async function startLogtopic(bench: Bench, brokers: number): Promise<KafkaProtocolCluster> {
+export async function startLogtopic(bench: Bench, brokers: number, tls?: Certificate): Promise<KafkaProtocolCluster> {
   const topics: Topics = { unused: {} };
-  const broker = await startBroker(bench, { topics, brokers, kafkaListener: true });
+  const broker = await startBroker(bench, { topics, brokers, kafkaListener: true, tls });
   return {
     version,
     bootstrap: broker.kafkaBootstrap,
     pids: () => broker.processes.map(({ pid }) => pid),
-    async topic(durability) {
+    async topic(durability, partitions = PARTITIONS) {
       const name = `bench-${Object.keys(topics).length}`;
-      topics[name] = { partitions: PARTITIONS, durability, ...LARGE_SEGMENTS };
+      topics[name] = { partitions, durability, ...LARGE_SEGMENTS };
       await broker.apply(topics);
       await until(`${name} to be made`, async () => (await broker.client.topics()).includes(name));
       await untilInSync(broker, name);
@@ -44,7 +45,7 @@ export async function startLogtopic(bench: Bench, brokers: number): Promise<Kafk
         if (bench.mode === 'smoke') return;
         await until(`${name} to expire`, () => diskMiB(join(broker.directory, 'data')) < 32, 50);
       });
-      return new LogtopicTopic(broker, name, PARTITIONS);
+      return new LogtopicTopic(broker, name, partitions);
     },
   };
 }

@@ -1,5 +1,11 @@
-import { AckPolicy, StorageType, jetstream, jetstreamManager } from '@nats-io/jetstream';
+import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { AckPolicy, PersistMode, StorageType, jetstream, jetstreamManager } from '@nats-io/jetstream';
 import type { JetStreamClient } from '@nats-io/jetstream';
+import { startFastIngest } from '@nats-io/jetstream/internal';
 import { connect } from '@nats-io/transport-node';
 import type { NatsConnection } from '@nats-io/transport-node';
 import { freePorts } from '../../test/support/apache-kafka.ts';
@@ -10,24 +16,44 @@ import { Server } from '../server.ts';
 import { PARTITIONS } from './system.ts';
 import type { Cluster, Timed, Topic, Work } from './system.ts';
 
-/** For each stream: unacknowledged publishes, and messages pulled ahead. */
+const VERSION = '2.15.3';
+/** For each stream: publishes between two acknowledgements, and messages pulled ahead. */
 export const NATS_WINDOW = 1000;
+
+/** The path of the server. Go builds it into `.cache/` on first use, since distributions have only old ones. */
+export async function natsServer(): Promise<string> {
+  const home = fileURLToPath(new URL(`../../.cache/nats-${VERSION}`, import.meta.url));
+  const program = join(home, 'nats-server');
+  if (existsSync(program)) return program;
+  const env = { ...process.env, GOBIN: home, CGO_ENABLED: '0' };
+  await promisify(execFile)('go', ['install', `github.com/nats-io/nats-server/v2@v${VERSION}`], { env });
+  return program;
+}
 
 /** What stands for one partition. Its client is connected to its leader, so that nothing is forwarded. */
 class Stream {
   written = 0;
+  readonly #connection: NatsConnection;
   readonly #client: JetStreamClient;
   readonly #name: string;
   readonly #partition: number;
 
   constructor(connection: NatsConnection, name: string, partition: number) {
+    this.#connection = connection;
     this.#client = jetstream(connection, { timeout: 60_000 });
     this.#name = name;
     this.#partition = partition;
   }
 
-  publish(values: Values): Promise<unknown> {
-    return this.#client.publish(this.#name, values.at(this.written++ * PARTITIONS + this.#partition));
+  /** Opens a fast-ingest batch with one message, and gives the writing itself, to be timed. */
+  async writer(values: Values): Promise<(deadline: number) => Promise<void>> {
+    const next = (): Uint8Array => values.at(this.written++ * PARTITIONS + this.#partition);
+    const options = { allowGaps: false, ackInterval: NATS_WINDOW };
+    const batch = await startFastIngest(this.#connection, this.#name, next(), options, 60_000);
+    return async (deadline) => {
+      while (performance.now() < deadline) for (let left = 16; left > 0; left--) await batch.add(this.#name, next());
+      await batch.last(this.#name, next());
+    };
   }
 
   /** Makes a consumer, and gives the reading itself, to be timed. */
@@ -62,13 +88,9 @@ function topicOf(name: string, streams: Stream[]): Topic {
   return {
     name,
     async produce(work: Work): Promise<Timed> {
-      await Promise.all(streams.map((stream) => stream.publish(work.values)));
+      const writers = await Promise.all(streams.map((stream) => stream.writer(work.values)));
       const deadline = performance.now() + 1000 * work.seconds;
-      const publisher = async (_: unknown, index: number): Promise<void> => {
-        do await streams[index % PARTITIONS]!.publish(work.values);
-        while (performance.now() < deadline);
-      };
-      const seconds = await timed(() => Promise.all(Array.from({ length: NATS_WINDOW * PARTITIONS }, publisher)));
+      const seconds = await timed(() => Promise.all(writers.map((write) => write(deadline))));
       return { count: written() - PARTITIONS, seconds };
     },
     async consume(work: Work): Promise<Timed> {
@@ -90,8 +112,7 @@ export async function startNats(bench: Bench, replicas: number): Promise<Cluster
     const args = ['--jetstream', '--store_dir', await bench.directory(), '--addr', '127.0.0.1', '--port', '-1'];
     args.push('--name', `${node}`);
     if (replicas > 1) args.push('--cluster_name', 'bench', '--cluster', route, '--routes', routes.join());
-    // Debian installs it in /usr/sbin, which only root has on its path.
-    const server = new Server(bench, 'nats-server', args, { PATH: `${process.env.PATH}:/usr/sbin` });
+    const server = new Server(bench, await natsServer(), args);
     const [, address] = await server.printed(/client connections on (\S+)[^]*Server is ready/);
     const connection = await connect({ servers: address!, noAsyncTraces: true });
     bench.defer(() => connection.close());
@@ -102,7 +123,15 @@ export async function startNats(bench: Bench, replicas: number): Promise<Cluster
   const manager = await jetstreamManager(connections[0]!, { checkAPI: false, timeout: 3000 });
 
   async function addStream(name: string, partition: number): Promise<Stream> {
-    const settings = { name, subjects: [name], storage: StorageType.File, num_replicas: replicas };
+    const settings = {
+      name,
+      subjects: [name],
+      storage: StorageType.File,
+      num_replicas: replicas,
+      allow_batched: true,
+      // Acknowledges before it writes, which it offers only without replication.
+      ...(replicas === 1 && { persist_mode: PersistMode.Async }),
+    };
     let leader: string | undefined;
     // A new cluster refuses streams until it has heard from all of its servers.
     await until(`NATS to make ${name}`, async () => {

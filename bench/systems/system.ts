@@ -1,6 +1,7 @@
 import type { Values } from '../records.ts';
 
 export const PARTITIONS = 3;
+export const KEYS = 100_000;
 
 export type Durability = 'replicated' | 'fsync';
 
@@ -8,6 +9,14 @@ export type Durability = 'replicated' | 'fsync';
 export interface Work {
   readonly values: Values;
   readonly seconds: number;
+  /** Without it, every client has its default options. */
+  readonly tuning?: Tuning;
+  /** logtopic's producer gets one `send` call for each record, as the others always do, in place of an iterator. */
+  readonly sendEach?: boolean;
+}
+
+/** For the producers. With it, the consumers too get the options that make them fastest. */
+export interface Tuning {
   readonly batchBytes: number;
   readonly lingerMs: number;
 }
@@ -31,6 +40,10 @@ export interface Topic {
 
 /** What Kafka and logtopic are also compared on. */
 export interface LogTopic extends Topic {
+  /** As `produce`, but one of `KEYS` keys picks each record's partition. It may be called again. */
+  produceKeyed(work: Work): Promise<Timed>;
+  /** Checks all that was written, in whatever order. */
+  survey(work: Work): Promise<void>;
   /** Each producer has its own connections, and one record in flight. All are read back. */
   crowd(work: Work, producers: number): Promise<Timed>;
   /** Writes at `rate` while it reads. Milliseconds, from when each record was due, leaving out the first fifth. */
@@ -41,7 +54,7 @@ export interface Cluster<T extends Topic = LogTopic> {
   readonly version: string;
   pids(): number[];
   /** Its data is deleted when the scope ends. */
-  topic(durability: Durability): Promise<T>;
+  topic(durability: Durability, partitions?: number): Promise<T>;
 }
 
 export interface KafkaProtocolCluster extends Cluster {

@@ -19,6 +19,8 @@ export interface ApacheKafkaOptions {
   javaOptions?: string[];
   /** In which a directory is made for the data, and removed by `stop`. */
   parentDir?: string;
+  /** A PEM file with a key and its certificate. Each broker then has a second port, with TLS. */
+  keystore?: string;
 }
 
 export type ApacheKafka = Awaited<ReturnType<typeof startApacheKafka>>;
@@ -30,19 +32,22 @@ const KEPT_OUTPUT = 100_000;
 export async function startApacheKafka(options: ApacheKafkaOptions = {}) {
   const { brokers: count = 1, javaOptions = QUICK_START } = options;
   const root = mkdtempSync(join(options.parentDir ?? tmpdir(), 'apache-kafka-'));
-  const free = await freePorts(2 * count);
-  const [ports, controllerPorts] = [free.slice(0, count), free.slice(count)];
+  const free = await freePorts(3 * count);
+  const [ports, controllerPorts, tlsPorts] = [free.splice(0, count), free.splice(0, count), free];
   const clusterId = `k${randomBytes(16).toString('base64url').slice(1)}`;
   const files = ports.map((port, node) => {
+    const listeners = `PLAINTEXT://127.0.0.1:${port}${options.keystore ? `,SSL://127.0.0.1:${tlsPorts[node]}` : ''}`;
     const properties = {
       'process.roles': 'broker,controller',
       'node.id': node,
       'controller.quorum.voters': controllerPorts.map((each, id) => `${id}@127.0.0.1:${each}`).join(','),
-      listeners: `PLAINTEXT://127.0.0.1:${port},CONTROLLER://127.0.0.1:${controllerPorts[node]}`,
-      'advertised.listeners': `PLAINTEXT://127.0.0.1:${port}`,
+      listeners: `${listeners},CONTROLLER://127.0.0.1:${controllerPorts[node]}`,
+      'advertised.listeners': listeners,
       'controller.listener.names': 'CONTROLLER',
       'log.dirs': join(root, `broker-${node}`),
       'offsets.topic.replication.factor': Math.min(3, count),
+      'listener.security.protocol.map': 'PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT',
+      ...(options.keystore && { 'ssl.keystore.type': 'PEM', 'ssl.keystore.location': options.keystore }),
       ...options.properties,
     };
     const file = join(root, `server-${node}.properties`);
@@ -85,6 +90,8 @@ export async function startApacheKafka(options: ApacheKafkaOptions = {}) {
   return {
     /** Such as `127.0.0.1:40001,127.0.0.1:40002`. */
     bootstrap: ports.map((port) => `127.0.0.1:${port}`).join(','),
+    /** With `keystore`. */
+    tlsBootstrap: tlsPorts.map((port) => `127.0.0.1:${port}`).join(','),
     brokers,
     /** Holds each broker's `broker-N`. */
     directory: root,

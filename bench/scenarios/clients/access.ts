@@ -1,17 +1,17 @@
-import { writeFile } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { issueCa, issueCertificate } from '#built/access/certificates.js';
 import { readKeyFile } from '#built/access/key-file.js';
 import { createToken } from '#built/access/tokens.js';
 import { connect } from '#built/client/index.js';
 import type { Client } from '#built/client/index.js';
 import { resolveTopic } from '#built/crds/resolve.js';
 import { memoryEnv, sizeBrokerSet } from '#built/crds/sizing.js';
-import { DAY, MiB } from '#built/crds/units.js';
+import { MiB } from '#built/crds/units.js';
 import { produce, readBack, startBroker } from '../../broker.ts';
 import type { Broker } from '../../broker.ts';
+import { loopbackCertificate } from '../../certificate.ts';
 import type { CrowdOptions } from '../../crowd.ts';
 import { median } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
@@ -45,24 +45,18 @@ interface Started extends Broker {
 async function start(bench: Bench, mode: Mode, { values, records }: Load): Promise<Started> {
   const directory = await bench.directory();
   const args = mode === 'open' ? [] : ['--tokens'];
-  const ca = mode === 'tls' ? await issueCa(Date.now()) : undefined;
-  if (ca) {
-    const { cert, key } = await issueCertificate(ca, ['127.0.0.1'], DAY, Date.now());
-    for (const [name, pem] of Object.entries({ cert, key })) {
-      await writeFile(join(directory, name), pem);
-      args.push(`--tls-${name}`, join(directory, name));
-    }
-  }
+  const tls = mode === 'tls' ? await loopbackCertificate(bench) : undefined;
   const broker = await startBroker(bench, {
     directory,
     args,
+    tls,
     topics: { ...topics, orders: { ...spec, access: { quotas } } },
     env: memoryEnv(plan),
   });
   const tokenOf = async (name: string): Promise<string> =>
     createToken(await readKeyFile(join(directory, 'data')), { name, can: ['produce', 'consume'] });
   const token = mode === 'open' ? undefined : await tokenOf('good');
-  const client = connect({ url: broker.url, token, tls: { ca: ca?.cert } });
+  const client = connect({ url: broker.url, token, tls: tls && { ca: await readFile(tls.ca, 'utf8') } });
   bench.defer(() => client.close({ signal: AbortSignal.abort() }));
   const history = { topic: 'history', to: records / 8 };
   await produce(client, history, (index) => values.at(index));

@@ -59,7 +59,7 @@ export const scenario: Scenario = {
     bench.target('Batched produce / one record a batch, pipelined', batched.produce, unbatched.produce, tenfold);
     bench.target('Batched produce / awaiting each record', batched.produce, awaited.produce, tenfold);
     bench.note(
-      `One partition, one copy, the client's defaults. Records a turn: ${count} batched, ${unbatchedCount} ` +
+      `One partition, one replica, the client's defaults. Records a turn: ${count} batched, ${unbatchedCount} ` +
         `unbatched, ${awaitedCount} awaited. All are read back and decoded.`,
     );
     if (!cluster) return;

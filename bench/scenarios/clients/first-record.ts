@@ -31,7 +31,7 @@ async function kafka(bench: Bench, work: Work): Promise<{ ms: number }> {
 export const scenario: Scenario = {
   title: 'From the start to the first acknowledged record',
   async run(bench) {
-    const work = workOf(bench, 100, { lingerMs: 0 });
+    const work = workOf(bench, 100, { tuning: { batchBytes: 16 * 1024, lingerMs: 0 } });
     const sides: BySystem<() => Promise<{ ms: number }>> = { logtopic: () => logtopic(bench, work) };
     if (bench.settings.systems.includes('Kafka')) sides.Kafka = () => kafka(bench, work);
     const label = 'Start to first acknowledged record';

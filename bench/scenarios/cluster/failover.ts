@@ -28,7 +28,7 @@ export const scenario: Scenario = {
       }
     }
     bench.note(
-      'Three broker processes with default settings: 3 copies, fsync, a failoverTimeout of 2 s. The broker that leads ' +
+      'Three broker processes with default settings: 3 replicas, fsync, a failoverTimeout of 2 s. The broker that leads ' +
         'the most partitions goes, and stays away until writes go on. The figure is the longest that any one record ' +
         'waited. Every record is read back.',
     );

@@ -6,7 +6,7 @@ export const scenario: Scenario = {
   title: 'Many small producers, with fsync',
   async run(bench) {
     const producers = bench.size({ full: 64, quick: 64, smoke: 6 });
-    const work = workOf(bench, 100, { batchBytes: 16 * 1024, lingerMs: 0 });
+    const work = workOf(bench, 100, { tuning: { batchBytes: 16 * 1024, lingerMs: 0 } });
     for (const replicas of bench.settings.replicas) {
       const standings = await bench.scope(async () =>
         contest(
@@ -18,7 +18,7 @@ export const scenario: Scenario = {
         ),
       );
       const label = `Produce with fsync, ${producers} small producers, ${replicasText(replicas)}`;
-      report(bench, standings, 'rate', { label, unit: 'records/s', goals: { Kafka: { atLeast: 2 } } });
+      report(bench, standings, 'rate', { label, unit: 'records/s', goals: { Kafka: { atLeast: 6 } } });
     }
     noteMethod(bench, work);
     bench.note(

@@ -1,17 +1,18 @@
-import { contest, replicasText, noteMethod, report, sizeText, startLogs, workOf } from '../../contest.ts';
+import { COLD_WARM_UPS, contest, replicasText, report, startLogs, workOf } from '../../contest.ts';
 import type { Bench, Scenario } from '../../harness.ts';
 import { Values } from '../../records.ts';
 import { javaDriver } from '../../systems/driver.ts';
-import { PARTITIONS } from '../../systems/system.ts';
 import type { KafkaProtocolCluster, Work } from '../../systems/system.ts';
 
-const goals = { Kafka: { atLeast: 1 } };
+const goals = { Kafka: { atLeast: 1.1 } };
+const RECORD_BYTES = 300;
+const PARTITIONS = 6;
 /** The tool reads its file of values anew each time. */
 const POOL_BYTES = 2 * 2 ** 20;
 
 /** The tools take a number of records, not a time. This many take about as long as a turn elsewhere. */
-function countFor(bench: Bench, size: number, replicas: number): number {
-  const count = (size < 1000 ? 2_000_000 : 600_000) / (replicas > 1 ? 2 : 1);
+function countFor(bench: Bench, replicas: number): number {
+  const count = 1_500_000 / (replicas > 1 ? 2 : 1);
   return Math.round(count * bench.size({ full: 1, quick: 0.3, smoke: 0.002 }));
 }
 
@@ -22,7 +23,7 @@ async function turn(
   count: number,
 ): Promise<Record<'produce' | 'consume', number>> {
   const driver = await javaDriver(bench);
-  const topic = (await cluster.topic('replicated')).name;
+  const topic = (await cluster.topic('replicated', PARTITIONS)).name;
   const args = { ...(await driver.argumentsFor(work)), bootstrap: cluster.bootstrap, topic, count };
   const [sent, produce] = await driver.ask('producerTool', args);
   const [mebibytes, read, consume] = await driver.ask('consumerTool', args);
@@ -36,25 +37,28 @@ async function turn(
 export const scenario: Scenario = {
   title: "Kafka's performance tools, against Kafka and against logtopic's Kafka listener",
   async run(bench) {
+    const values = new Values(RECORD_BYTES, Math.ceil(POOL_BYTES / RECORD_BYTES));
+    const work = workOf(bench, RECORD_BYTES, { values });
     for (const replicas of bench.settings.replicas) {
-      await bench.scope(async () => {
-        const clusters = await startLogs(bench, replicas);
-        for (const size of bench.settings.recordSizes) {
-          const work = workOf(bench, size, { values: new Values(size, Math.ceil(POOL_BYTES / size)) });
-          const count = countFor(bench, size, replicas);
-          const standings = await contest(bench, clusters, (cluster) => turn(bench, cluster, work, count));
-          const what = `${sizeText(size)}, ${replicasText(replicas)}`;
-          report(bench, standings, 'produce', { label: `Kafka's producer tool, ${what}`, unit: 'records/s', goals });
-          report(bench, standings, 'consume', { label: `Kafka's consumer tool, ${what}`, unit: 'records/s', goals });
-          bench.note(`${what}: ${count} records a turn.`);
-        }
-      });
+      const count = countFor(bench, replicas);
+      const standings = await bench.scope(async () =>
+        contest(
+          bench,
+          await startLogs(bench, replicas),
+          (cluster) => turn(bench, cluster, work, count),
+          bench.size(COLD_WARM_UPS),
+        ),
+      );
+      const what = replicasText(replicas);
+      report(bench, standings, 'produce', { label: `Kafka's producer tool, ${what}`, unit: 'records/s', goals });
+      report(bench, standings, 'consume', { label: `Kafka's consumer tool, ${what}`, unit: 'records/s', goals });
+      bench.note(`${what}: ${count} records a turn.`);
     }
-    noteMethod(bench, workOf(bench, 100));
     bench.note(
-      'Here a turn is a number of records, not a time. The rates are those that `ProducerPerformance` and ' +
-        '`ConsumerPerformance` print, the latter without the time to join its group. Neither system waits for a ' +
-        "sync. The tools' counts of records and bytes must match, and a second reading checks the values.",
+      `Both tools have their default settings, with records of ${RECORD_BYTES} bytes and ${PARTITIONS} partitions. ` +
+        'The rates are those that `ProducerPerformance` and `ConsumerPerformance` print, the latter without the time ' +
+        "to join its group. Neither system waits for a sync. The tools' counts of records and bytes must match, and " +
+        'a second reading checks the values.',
     );
   },
 };

@@ -22,7 +22,7 @@ export const scenario: Scenario = {
           (await cluster.topic('replicated')).latency(work, rate),
         ),
       );
-      const [what, goals] = [replicasText(replicas), { Kafka: { atMost: 1 } }];
+      const [what, goals] = [replicasText(replicas), { Kafka: { atMost: 0.7 } }];
       report(bench, standings, 'p50', { label: `Produce-to-consume p50, ${what}`, unit: 'ms' });
       report(bench, standings, 'p99', { label: `Produce-to-consume p99, ${what}`, unit: 'ms', goals });
       bench.note(`${what}: ${rate} records of 1 KiB a second, ${why}.`);

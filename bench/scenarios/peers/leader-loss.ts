@@ -21,7 +21,7 @@ async function kafkaPause(bench: Bench, signal: Fault): Promise<{ pauseMs: numbe
   const [pauseMs] = await driver.ask('pause', { ...args, signal: signal.slice(3), pid: kafka.brokers[leader]!.pid });
   if (signal === 'SIGSTOP') process.kill(kafka.brokers[leader]!.pid, 'SIGCONT');
   else await kafka.restart(leader);
-  await until("Kafka's copies to be in sync", async () => (await driver.ask('inSync', topic))[0] === 3, 200);
+  await until("Kafka's replicas to be in sync", async () => (await driver.ask('inSync', topic))[0] === 3, 200);
   await driver.ask('consume', { ...args, count: RECORDS, seconds: 1e-6 });
   return { pauseMs: pauseMs! };
 }
@@ -40,7 +40,7 @@ export const scenario: Scenario = {
       report(bench, standings, 'pauseMs', { label, unit: 'ms', goals: { Kafka: { atMost: 0.33 } } });
     }
     bench.note(
-      'One partition with 3 copies gets a record every 10 ms, and the figure is the longest wait for an ' +
+      'One partition with 3 replicas gets a record every 10 ms, and the figure is the longest wait for an ' +
         "acknowledgement. Brokers and clients have their default timeouts, which decide this figure, and Kafka's can " +
         'be set lower. Its lost leader is never its active controller. The broker stays away until writes go on, and ' +
         "every record is read back. logtopic's brokers elect through files here, and through the API server on a cluster.",

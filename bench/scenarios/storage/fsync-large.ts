@@ -26,7 +26,7 @@ async function writeDisk(bench: Bench, block: Buffer, blocks: number, syncEvery:
 export const scenario: Scenario = {
   title: 'Large batches with fsync, beside the disk',
   async run(bench) {
-    const work = workOf(bench, RECORD_BYTES, { batchBytes: 1000 * 1024 });
+    const work = workOf(bench, RECORD_BYTES, { tuning: { batchBytes: 1000 * 1024, lingerMs: 5 } });
     const block = Buffer.concat(Array.from({ length: MiB / RECORD_BYTES }, (_, index) => work.values.at(index)));
     const blocks = bench.size({ full: 768, quick: 384, smoke: 4 });
     const cluster = await startLogtopic(bench, 1);
@@ -46,7 +46,7 @@ export const scenario: Scenario = {
     bench.figure('The disk, with one sync at the end', 'MB/s', once.rate);
     bench.figure(`The disk, with a sync every ${WINDOW_MIB} MiB`, 'MB/s', often.rate);
     const disk = median(once.rate) > median(often.rate) ? once : often;
-    bench.target('Produce with fsync, large batches / the disk', logtopic.rate, disk.rate, { atLeast: 0.8 });
+    bench.target('Produce with fsync, large batches / the disk', logtopic.rate, disk.rate, { atLeast: 0.85 });
     bench.note(
       `One producer writes 1 KiB records in batches of 1000 KiB to ${PARTITIONS} partitions of one broker for ` +
         `${work.seconds} s. Only the values' bytes count, and all are read back. The disk gets ${blocks} writes of ` +

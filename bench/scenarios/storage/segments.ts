@@ -46,7 +46,7 @@ export const scenario: Scenario = {
     const hold = (label: string, withFew: number[], withMany: number[]): void => {
       bench.figure(`${label}, ${FEW} segments`, 'records/s', withFew);
       bench.figure(`${label}, ${count} segments`, 'records/s', withMany);
-      bench.target(`${label}, ${count} segments / ${FEW}`, withMany, withFew, { atLeast: 0.7 });
+      bench.target(`${label}, ${count} segments / ${FEW}`, withMany, withFew, { atLeast: 0.8 });
     };
     await bench.warmUp({ few: few.replay, many: many.replay });
     const replays = await bench.compare({ few: few.replay, many: many.replay });

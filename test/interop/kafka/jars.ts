@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 
-export const KAFKA_VERSION = '4.1.0';
+export const KAFKA_VERSION = '4.3.0';
 
 const run = promisify(execFile);
 const cache = fileURLToPath(new URL('../../../.cache', import.meta.url));
