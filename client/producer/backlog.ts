@@ -12,7 +12,6 @@ const PATIENCE_MS = 10;
 export class Backlog {
   readonly #clock: Clock;
   readonly #onRoom: () => void;
-  readonly #batches = new Set<OutgoingBatch>();
   #bytes = 0;
   #allowedBytes = LEAST_BYTES;
   #moved = false;
@@ -28,14 +27,15 @@ export class Backlog {
   }
 
   add(batch: OutgoingBatch): void {
-    this.#batches.add(batch);
+    batch.backlogged = true;
     this.#bytes += batch.sizeBytes;
     this.#watch();
   }
 
   /** Does nothing for a batch that is not here. */
   remove(batch: OutgoingBatch): void {
-    if (!this.#batches.delete(batch)) return;
+    if (!batch.backlogged) return;
+    batch.backlogged = false;
     this.#bytes -= batch.sizeBytes;
     if (this.#bytes === 0) this.#allowedBytes = LEAST_BYTES;
     this.#moved = true;

@@ -69,6 +69,8 @@ export class OutgoingBatch {
   expectOffset: number | undefined;
   /** The attempt under way, and how it ended. */
   attempt: { cancel: (reason: unknown) => void; outcome?: Reply<'produce'> | LogtopicError } | undefined;
+  /** Whether the producer's `Backlog` counts it. */
+  backlogged = false;
   #builder: BatchBuilder | undefined;
   #bytes: Uint8Array | undefined;
   #listeners: Listeners | undefined;

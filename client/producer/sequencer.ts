@@ -31,7 +31,8 @@ export class Sequencer {
   next(count: number): ProducerStamp {
     const sequence = this.#sequence;
     this.#sequence += count;
-    return { ...this.#id, epoch: this.#epoch, sequence };
+    // Spreading the id would cost a tenth of a small request.
+    return { idHigh: this.#id.idHigh, idLow: this.#id.idLow, epoch: this.#epoch, sequence };
   }
 
   /**
