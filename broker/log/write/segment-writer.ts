@@ -166,10 +166,16 @@ export class SegmentWriter {
     return waiters.at(-1)!.done.promise;
   }
 
+  /** Lets what other connections and threads bring in this turn of the event loop share a write, or a sync. */
+  #endOfTurn(): Promise<void> {
+    return new Promise((resolve) => this.#needs.clock.after(0, resolve));
+  }
+
   async #writeAll(): Promise<void> {
     const { lifecycle } = this.#needs;
-    // Lets the rest of this turn's batches join the first.
+    // Lets the rest of this read's batches join the first. Only a sync is worth waiting longer for.
     await Promise.resolve();
+    if (this.#syncWaiters.length > 0) await this.#endOfTurn();
     while (this.#queue.length > 0) {
       const run = this.#queue.shift()!;
       try {
@@ -219,8 +225,10 @@ export class SegmentWriter {
   }
 
   async #syncAll(): Promise<void> {
-    do await this.#syncWritten();
-    while (this.#syncIsDue());
+    do {
+      await this.#endOfTurn();
+      await this.#syncWritten();
+    } while (this.#syncIsDue());
     this.#syncing = undefined;
   }
 
