@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { checkSeed, simulate } from './simulate.ts';
 
@@ -41,6 +42,8 @@ if (values.seed !== undefined) {
       totals.failed++;
       console.log((error as Error).message);
     }
+    // Node reports a rejection only between turns, and would otherwise blame a later seed.
+    await setImmediate();
     if (process.stderr.isTTY) process.stderr.write(`${seed - from + 1} of ${seeds}\r`);
   }
   console.log(`${totals.events} events in ${(totals.elapsedMs / 3_600_000).toFixed(1)} simulated hours`);

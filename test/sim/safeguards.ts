@@ -65,7 +65,8 @@ export const SAFEGUARDS: Safeguard[] = [
     name: "a Kafka group's commit that is stored before it is acknowledged",
     file: 'broker/coordination/groups/kafka/classic-coordinator.ts',
     find: 'return this.#context.map.confirm(cancellation, reply);',
-    replace: 'return Promise.resolve(reply);',
+    // A call that was cancelled has no reply, and must still reject.
+    replace: 'return reply ? Promise.resolve(reply) : this.#context.map.confirm(cancellation, reply);',
   },
   {
     name: 'a pooled buffer that is kept until its batch is acknowledged',
