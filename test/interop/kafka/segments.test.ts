@@ -44,7 +44,7 @@ async function consumeAll(client: ReturnType<typeof connect>, topic: string) {
 
 const batchesOf = (path: string) => [...batchesIn(readFileSync(path))];
 const dumpLogSegments = (files: string[]) =>
-  runKafka('kafka.tools.DumpLogSegments', ['--deep-iteration', '--files', files.join(',')]);
+  runKafka('org.apache.kafka.tools.DumpLogSegments', ['--deep-iteration', '--files', files.join(',')]);
 
 describe('segments that a broker wrote', () => {
   const data = join(root, 'ours');
