@@ -49,7 +49,6 @@ const options = new Command('npm run bench --')
   .option('--rounds <count>', 'instead of five (or two), where a scenario fixes no number of its own', parseCount)
   .option('--rate <records>', "in latency, so many a second instead of half of Kafka's top rate", parseCount)
   .option('--host-network', 'without a network namespace: to reach a cluster, or where none can be made')
-  .addOption(new Option('--install', 'only download and build the peers').conflicts(['smoke', 'hostNetwork', 'from']))
   .option('--profile <dir>', "write CPU profiles of logtopic's brokers and client there")
   .option('--node-flags <flags>', "for Node in logtopic's brokers, with spaces between")
   .option('--data <dir>', 'a directory on the disk to measure', cache)
@@ -65,7 +64,6 @@ const options = new Command('npm run bench --')
     systems?: SystemName[];
     replicas?: string[];
     hostNetwork?: true;
-    install?: true;
     sizes?: string[];
     rounds?: number;
     rate?: number;
@@ -138,7 +136,7 @@ if (options.from) {
   await measure();
 } else {
   await installPeers(options.systems ?? SYSTEMS, chosen);
-  process.exit(options.install ? 0 : await runInNamespace());
+  process.exit(await runInNamespace());
 }
 console.log(`\n## Targets\n\n${formatTargets(outcomes)}\n\nThe table and the chart are in ${options.out}.`);
 // A missed target is a finding. Only a scenario that broke, or read back the wrong data, fails the run.
