@@ -212,7 +212,13 @@ export class Cluster {
     const log = broker.logs.get(name)!;
     const records: { offset: number; key: string | null; value: string | null }[] = [];
     for (let next = log.startOffset; next < log.highWatermark;) {
-      const read = await log.read(Math.max(next, log.startOffset), log.highWatermark, 1 << 20);
+      const from = Math.max(next, log.startOffset);
+      // Retention goes on during the read.
+      const read = await log.read(from, log.highWatermark, 1 << 20).catch((error: unknown) => {
+        if (log.startOffset <= from) throw error;
+        return 'expired' as const;
+      });
+      if (read === 'expired') continue;
       if (!read) break;
       for (const batch of batchesIn(await readSlice(read.slice))) {
         for (const { offset, key, value } of decodeRecords(batch)) {

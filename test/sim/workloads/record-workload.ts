@@ -22,6 +22,8 @@ interface Sent {
 }
 
 const KEYS = 8;
+/** Where every record rolls a segment, the load can keep a leader's disk so busy that no follower's could gain on it. */
+const EASES_AFTER_SENDS = 2_000;
 
 /**
  * Real producers and a real consumer. No error may reach them; acknowledged records must survive once, in the
@@ -137,7 +139,7 @@ export class RecordWorkload implements Workload {
         );
         await sleep(clock, random.next() * 8);
       }
-      await sleep(clock, random.next() * pauseMs);
+      await sleep(clock, random.next() * pauseMs * (this.#sent > EASES_AFTER_SENDS ? 4 : 1));
     }
   }
 
