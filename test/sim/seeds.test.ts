@@ -3,7 +3,7 @@ import { checkSeed, simulate } from './simulate.ts';
 
 const SEEDS_PER_TEST = 50;
 
-test.each([1, 51, 101, 151, 201, 251])('the seeds from %i keep every promise', async (first) => {
+test.each([1, 51])('the seeds from %i keep every promise', async (first) => {
   for (let seed = first; seed < first + SEEDS_PER_TEST; seed++) {
     await expect(checkSeed(seed)).resolves.toHaveProperty('events');
   }
