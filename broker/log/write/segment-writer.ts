@@ -1,5 +1,6 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import * as batch from '../../../protocol/records/batch.ts';
+import { sleep } from '../../../util/clock.ts';
 import { deferred } from '../../../util/deferred.ts';
 import type { Deferred } from '../../../util/deferred.ts';
 import { Limiter } from '../../../util/limiter.ts';
@@ -166,16 +167,11 @@ export class SegmentWriter {
     return waiters.at(-1)!.done.promise;
   }
 
-  /** Lets what other connections and threads bring in this turn of the event loop share a write, or a sync. */
-  #endOfTurn(): Promise<void> {
-    return new Promise((resolve) => this.#needs.clock.after(0, resolve));
-  }
-
   async #writeAll(): Promise<void> {
     const { lifecycle } = this.#needs;
     // Lets the rest of this read's batches join the first. Only a sync is worth waiting longer for.
     await Promise.resolve();
-    if (this.#syncWaiters.length > 0) await this.#endOfTurn();
+    if (this.#syncWaiters.length > 0) await sleep(this.#needs.clock, 0);
     while (this.#queue.length > 0) {
       const run = this.#queue.shift()!;
       try {
@@ -226,7 +222,8 @@ export class SegmentWriter {
 
   async #syncAll(): Promise<void> {
     do {
-      await this.#endOfTurn();
+      // Lets what other connections and threads bring in this turn of the event loop share the sync.
+      await sleep(this.#needs.clock, 0);
       await this.#syncWritten();
     } while (this.#syncIsDue());
     this.#syncing = undefined;
