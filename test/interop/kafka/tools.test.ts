@@ -58,5 +58,7 @@ test("Kafka's performance tools run, and are served by sendfile", async () => {
   const read = await tool('org.apache.kafka.tools.ConsumerPerformance', reading);
   expect(read.trim().split('\n').at(-1)!.split(', ')[4]).toBe('50000');
   const metrics = await scrape(set.brokers[0]!.metricsUrl);
-  expect(metrics['logtopic_fetched_bytes_total{path="sendfile",source="cache"}']).toBeGreaterThan(5_000_000);
+  // The kernel alone decides what stays in the page cache.
+  const sent = (source: string) => metrics[`logtopic_fetched_bytes_total{path="sendfile",source="${source}"}`] ?? 0;
+  expect(sent('cache') + sent('disk')).toBeGreaterThan(5_000_000);
 });
