@@ -1,4 +1,5 @@
 import { systemClock } from '../util/clock.ts';
+import type { Clock } from '../util/clock.ts';
 import { Client } from './client.ts';
 import type { ClientOptions } from './client.ts';
 import { secureRandom } from './environment.ts';
@@ -14,6 +15,16 @@ export interface ConnectOptions extends Omit<ClientOptions, 'url'>, NodeCredenti
   url?: ClientOptions['url'] | undefined;
 }
 
+const { hrtime } = process;
+/** A worker reads the clock before each record, and `performance.now()` takes nearly twice as long. */
+const clock: Clock = {
+  ...systemClock,
+  elapsed() {
+    const time = hrtime();
+    return time[0] * 1e3 + time[1] / 1e6;
+  },
+};
+
 /** A client for one broker set, given its address or options. It connects when first used. */
 export function connect(to: ConnectOptions | string | URL | readonly string[] = {}): Client {
   const { url: given, token, tokenFile, tls, ...options } = withUrl(to);
@@ -28,5 +39,5 @@ export function connect(to: ConnectOptions | string | URL | readonly string[] = 
     }),
   });
   const warn = (message: string): void => process.emitWarning(message, 'LogtopicWarning');
-  return new Client({ transport, clock: systemClock, random: secureRandom, warn }, { ...options, url });
+  return new Client({ transport, clock, random: secureRandom, warn }, { ...options, url });
 }

@@ -162,6 +162,31 @@ export function scanRecords({ bytes, firstOffset, nextOffset }: Span, visit: (cu
   }
 }
 
+/** Decodes a batch one record at a time, so that the collector never has all of them to move. */
+export class RecordReader {
+  readonly #batch: ConsumedBatch;
+  readonly #cursor = new RecordCursor();
+  #at = 0;
+
+  constructor(consumed: ConsumedBatch) {
+    this.#batch = consumed;
+  }
+
+  /** Not to be called again once it has given nothing, or has thrown. */
+  next(): ConsumedRecord | undefined {
+    const cursor = this.#cursor;
+    const { topic, partition, bytes, firstOffset, nextOffset } = this.#batch;
+    for (; ; this.#at += batch.batchSize(bytes, this.#at)) {
+      while (cursor.next()) {
+        if (cursor.offset >= nextOffset) return undefined;
+        if (cursor.offset >= firstOffset) return new ConsumedRecord(topic, partition, cursor);
+      }
+      if (this.#at >= bytes.length) return undefined;
+      cursor.open(bytes, this.#at);
+    }
+  }
+}
+
 export interface Expected {
   readonly offset: number;
   /** Whether `offset` is known to be where a batch starts. */

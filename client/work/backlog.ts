@@ -1,6 +1,6 @@
 import { murmur2 } from '../../protocol/records/murmur2.ts';
 import { detach } from '../consumer/consumed-batch.ts';
-import type { ConsumedRecord } from '../consumer/consumed-batch.ts';
+import type { ConsumedRecord, RecordReader } from '../consumer/consumed-batch.ts';
 
 export type Order = 'key' | 'partition' | 'none';
 
@@ -28,7 +28,7 @@ export interface BacklogLimits {
   readonly bytes: () => number;
 }
 
-const NO_RECORDS: readonly ConsumedRecord[] = [];
+type Records = Pick<RecordReader, 'next'>;
 
 function bufferOf({ value, key, headers }: ConsumedRecord): ArrayBufferLike | undefined {
   return (value ?? key ?? headers.find((header) => header.value)?.value)?.buffer;
@@ -42,12 +42,13 @@ export class Backlog {
   readonly #last = new Map<number, Task>();
   /** How many waiting tasks lie in each buffer. */
   readonly #buffers = new Map<ArrayBufferLike, number>();
-  #records = NO_RECORDS;
-  #next = 0;
+  /** The first record that has not been taken up, and those after it. */
+  #next: ConsumedRecord | undefined;
+  #rest: Records | undefined;
   #oldest: Task | undefined;
   #newest: Task | undefined;
-  /** A task that has had no other beside it. Its key is looked at only if one comes, since that is most of its cost. */
-  #lone: Task | undefined;
+  /** Whether the oldest task has had no other beside it. Its key, most of its cost, is looked at only if one comes. */
+  #lone = false;
   #waiting = 0;
   #waitingBytes = 0;
   #startedBelow = 0;
@@ -60,17 +61,17 @@ export class Backlog {
 
   /** The offset of the oldest record that is not done, if there is one. */
   get unfinished(): number | undefined {
-    return (this.#oldest?.record ?? this.#records[this.#next])?.offset;
+    return (this.#oldest?.record ?? this.#next)?.offset;
   }
 
   /** Whether every record that it was given has been taken up. */
   get wantsRecords(): boolean {
-    return this.#next >= this.#records.length;
+    return this.#next === undefined;
   }
 
   /** About how much fetched memory its waiting and untaken records keep alive. */
   get heldBytes(): number {
-    const buffer = this.wantsRecords ? undefined : bufferOf(this.#records[this.#next]!);
+    const buffer = this.#next && bufferOf(this.#next);
     return this.#waitingBytes + (buffer && !this.#buffers.has(buffer) ? buffer.byteLength : 0);
   }
 
@@ -78,18 +79,19 @@ export class Backlog {
     return this.#stopAt < Infinity;
   }
 
-  add(records: readonly ConsumedRecord[]): void {
-    this.#records = records;
-    this.#next = 0;
+  /** This, `take` and `passOn` throw at a record that cannot be decoded, and then nothing from there on may begin. */
+  add(records: Records, firstOffset: number): void {
+    this.#rest = records;
+    this.#advance(firstOffset);
   }
 
   /** The next record that may start now. Those that it passes over wait for their turn, while there is room. */
   take(): Task | undefined {
-    while (!this.wantsRecords && this.#waiting < this.#limits.records) {
+    while (this.#next && this.#waiting < this.#limits.records) {
       if (this.#waiting > 0 && this.#waitingBytes > this.#limits.bytes()) return undefined;
-      const record = this.#records[this.#next]!;
+      const record = this.#next;
       if (record.offset >= this.#stopAt) return undefined;
-      if (++this.#next === this.#records.length) this.add(NO_RECORDS);
+      this.#advance(record.offset);
       const task: Task = {
         record,
         parked: false,
@@ -101,10 +103,10 @@ export class Backlog {
         successor: undefined,
       };
       this.#newest = task;
-      if (!task.older) return (this.#oldest = this.#lone = task);
+      if (this.#lone) this.#enlist(task.older!);
+      this.#lone = !task.older;
+      if (!task.older) return (this.#oldest = task);
       task.older.newer = task;
-      if (this.#lone) this.#enlist(this.#lone);
-      this.#lone = undefined;
       const before = this.#enlist(task);
       if (!before) return task;
       before.successor = task;
@@ -122,6 +124,17 @@ export class Backlog {
     return true;
   }
 
+  /** As `finish`, `take` and `begin` together, where the task is the only one: it goes on with the next record. */
+  passOn(task: Task): boolean {
+    const record = this.#next;
+    if (!this.#lone || !record || record.offset >= this.#stopAt) return false;
+    this.#advance(record.offset);
+    task.record = record;
+    task.copied = false;
+    task.attempts = 0;
+    return this.begin(task);
+  }
+
   /** Gives the task that was waiting for this one, if any. */
   finish(task: Task): Task | undefined {
     const { older, newer, successor, sequence } = task;
@@ -129,7 +142,7 @@ export class Backlog {
     else this.#oldest = newer;
     if (newer) newer.older = older;
     else this.#newest = older;
-    this.#lone = undefined;
+    this.#lone = false;
     if (successor) this.unpark(successor);
     else if (sequence !== undefined) this.#last.delete(sequence);
     return successor;
@@ -158,8 +171,8 @@ export class Backlog {
 
   /** Gives the offset of the first, from which to fetch again. There must be one. */
   dropUntaken(): number {
-    const { offset } = this.#records[this.#next]!;
-    this.add(NO_RECORDS);
+    const { offset } = this.#next!;
+    this.#next = this.#rest = undefined;
     return offset;
   }
 
@@ -174,6 +187,16 @@ export class Backlog {
 
   stopsBefore({ record }: Task): boolean {
     return record.offset >= this.#stopAt;
+  }
+
+  #advance(from: number): void {
+    try {
+      this.#next = this.#rest!.next();
+    } catch (error) {
+      this.stopAt(from);
+      throw error;
+    }
+    if (!this.#next) this.#rest = undefined;
   }
 
   /** Makes a task the last of its sequence, and gives the one that was. */

@@ -1,5 +1,6 @@
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Cluster } from '../cluster/cluster.ts';
+import { RecordReader } from '../consumer/consumed-batch.ts';
 import { Fetcher, partitionKey, prefetchBytesOf } from '../consumer/fetcher.ts';
 import type { FetchOptions, Readings } from '../consumer/fetcher.ts';
 import type { PartitionReader } from '../consumer/partition-reader.ts';
@@ -97,6 +98,19 @@ export class Dispatcher implements Readings {
     for (const work of this.#partitions.values()) {
       if (work.run.active > 0 && !work.run.abandoned) this.#abandon(work, reason(work));
     }
+  }
+
+  /** The short way from one record to the next. If it gives true, the task is that record's, and has begun. */
+  passOn(run: Run, task: Task): boolean {
+    if (run.abandoned || this.#due.length > 0 || this.#turnAt === undefined || !this.#mayStart()) return false;
+    try {
+      if (!run.backlog.passOn(task)) return false;
+    } catch (error) {
+      this.#options.onError(error);
+      return false;
+    }
+    this.#options.onProgress();
+    return true;
   }
 
   done(run: Run, task: Task): void {
@@ -231,11 +245,10 @@ export class Dispatcher implements Readings {
     if (!batch) return false;
     const work = this.#partitions.get(partitionKey(batch.topic, batch.partition))!;
     try {
-      work.run.backlog.add(batch.records);
+      work.run.backlog.add(new RecordReader(batch), batch.firstOffset);
     } catch (error) {
       // Or the position would lie past records that could not be decoded.
       work.reader.seek(batch.firstOffset);
-      work.run.backlog.stopAt(batch.firstOffset);
       throw error;
     }
     this.#open.add(work.run);

@@ -73,7 +73,7 @@ export class PartitionWork implements Reading {
   }
 
   get finished(): boolean {
-    return this.reader.finished && this.run.backlog.unfinished === undefined;
+    return this.run.backlog.unfinished === undefined && this.reader.finished;
   }
 
   /** Keeps only what waits. One that is stuck also stops fetching, until one of its records is done. */

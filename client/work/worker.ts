@@ -104,13 +104,16 @@ export class Worker {
 
   #attempt(run: Run, task: Task): void {
     const { schema } = this.#options;
-    const done = (): void => this.#dispatcher.done(run, task);
+    const done = (): void => (this.#dispatcher.passOn(run, task) ? begin() : this.#dispatcher.done(run, task));
     const failed = (error: unknown): void => void this.#failed(run, task, error, true);
-    if (!schema) return void this.#call(run, task).then(done, failed);
-    applySchema(schema, task.record).then((refusal) => {
-      if (refusal !== undefined) return this.#failed(run, task, refusal, false);
-      return run.abandoned ? done() : this.#call(run, task).then(done, failed);
-    }, failed);
+    const begin = (): void => {
+      if (!schema) return void this.#call(run, task).then(done, failed);
+      applySchema(schema, task.record).then((refusal) => {
+        if (refusal !== undefined) return this.#failed(run, task, refusal, false);
+        return run.abandoned ? done() : this.#call(run, task).then(done, failed);
+      }, failed);
+    };
+    begin();
   }
 
   #call({ firstAttempt }: Run, { record, attempts }: Task): Promise<unknown> {

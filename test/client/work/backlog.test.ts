@@ -3,7 +3,7 @@ import type { ConsumedRecord } from '../../../client/consumer/consumed-batch.ts'
 import { Backlog } from '../../../client/work/backlog.ts';
 import type { Order, Task } from '../../../client/work/backlog.ts';
 
-/** One record for each letter, which is its key; a dash has none. */
+/** One record for each letter, which is its key; a dash has none, and ! cannot be decoded. */
 function backlogOf(keys: string, options: { order?: Order; records?: number; bytes?: number } = {}) {
   const { order = 'key', records = 100, bytes = Infinity } = options;
   const backlog = new Backlog(order, { records, bytes: () => bytes });
@@ -13,7 +13,12 @@ function backlogOf(keys: string, options: { order?: Order; records?: number; byt
       key: key === '-' ? null : Uint8Array.of(key.charCodeAt(0)),
       value: new Uint8Array(10),
     }) as ConsumedRecord;
-  backlog.add([...keys].map(recordOf));
+  const supply = [...keys].map(recordOf);
+  const next = () => {
+    if (keys[keys.length - supply.length] === '!') throw new Error('not a record');
+    return supply.shift();
+  };
+  backlog.add({ next }, 0);
   const tasks = new Map<number, Task>();
   const begin = (task: Task | undefined) => {
     if (!task || !backlog.begin(task)) return undefined;
@@ -66,4 +71,24 @@ test('a drain finishes what is older than the newest that began, and nothing mor
   backlog.drain();
   expect([finish(2), finish(0), finish(1)]).toEqual([undefined, 1, undefined]);
   expect(backlog.unfinished).toBe(3);
+});
+
+test('the commit stays below a record that cannot be decoded, and nothing more begins', () => {
+  const { backlog, startAll, finish } = backlogOf('ab!d');
+  expect(startAll).toThrow('not a record');
+  finish(0);
+  expect([startAll(), backlog.unfinished]).toEqual([[], 1]);
+});
+
+test('a task passes on to the next record only if it has been alone, and not beyond a drain', () => {
+  const { backlog } = backlogOf('aab');
+  const task = backlog.take()!;
+  backlog.begin(task);
+  expect([backlog.passOn(task), task.record.offset, task.attempts, backlog.unfinished]).toEqual([true, 1, 1, 1]);
+  backlog.drain();
+  expect(backlog.passOn(task)).toBe(false);
+
+  const crowded = backlogOf('aabc').backlog;
+  const [first, other] = [crowded.take()!, crowded.take()!];
+  expect([crowded.passOn(first), crowded.passOn(other)]).toEqual([false, false]);
 });
