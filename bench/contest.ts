@@ -9,6 +9,7 @@ import { startLogtopic } from './systems/logtopic.ts';
 import { startNats } from './systems/nats.ts';
 import { PARTITIONS, rateOf } from './systems/system.ts';
 import type { Cluster, KafkaProtocolCluster, Topic, Work } from './systems/system.ts';
+import { untilCompiled } from './warm-up.ts';
 
 export type BySystem<T> = Partial<Record<SystemName, T>>;
 export type Standings<Name extends string> = BySystem<Record<Name, number[]>>;
@@ -33,15 +34,14 @@ export async function startLogs(
 }
 
 /** Gives each system its turns. Those that compile as they run need several to reach their speed. */
-export async function contest<T, Name extends string>(
+export async function contest<T extends Cluster<Topic>, Name extends string>(
   bench: Bench,
   systems: BySystem<T>,
   turn: (system: T) => Promise<Record<Name, number>>,
-  warmUps = bench.size({ full: 2, quick: 1, smoke: 0 }),
 ): Promise<Standings<Name>> {
   const sides = Object.fromEntries(Object.entries(systems).map(([name, system]) => [name, () => turn(system)]));
-  const compiling = Object.fromEntries(Object.entries(sides).filter(([name]) => name !== 'NATS'));
-  await bench.warmUp(compiling, warmUps - 1);
+  await bench.warmUp({ logtopic: sides.logtopic! }, bench.size({ full: 4, quick: 1, smoke: 0 }));
+  if (systems.Kafka) await untilCompiled(bench, systems.Kafka, sides.Kafka!);
   await bench.warmUp(sides);
   return bench.compare(sides);
 }
@@ -99,13 +99,10 @@ export function topRates(bench: Bench, size: number, replicas: number, nats = fa
     bench.scope(async () => {
       const clusters = await startAll(bench, replicas, nats);
       const work = workOf(bench, size);
-      return contest(bench, clusters, (cluster) => roundTrip(cluster, work), bench.size(COLD_WARM_UPS));
+      return contest(bench, clusters, (cluster) => roundTrip(cluster, work));
     }),
   );
 }
-
-/** For servers that have only just started. */
-export const COLD_WARM_UPS = { full: 3, quick: 2, smoke: 0 };
 
 export function noteMethod(bench: Bench, { seconds, tuning }: Work): void {
   const options = tuning

@@ -34,6 +34,7 @@ const TUNED = {
 export type Arguments = Record<string, string | number>;
 
 export interface Driver {
+  readonly pid: number;
   /** Runs a command of Driver.java, and gives the numbers of its answer. */
   ask(command: string, args: Arguments): Promise<number[]>;
   /** The arguments that stand for this work. */
@@ -55,6 +56,7 @@ export function javaDriver(bench: Bench): Promise<Driver> {
       return shared.keep(file, () => values.save(file).then(() => file));
     };
     return {
+      pid: server.pid,
       fileOf,
       async ask(command, args) {
         const words = Object.entries(args).map(([name, value]) => `${name}=${value}`);

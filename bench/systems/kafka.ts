@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { KAFKA_VERSION } from '../../test/interop/kafka/jars.ts';
 import { startApacheKafka } from '../../test/support/apache-kafka.ts';
 import type { ApacheKafka } from '../../test/support/apache-kafka.ts';
+import { compilerSeconds } from '../../test/support/usage.ts';
 import type { Certificate } from '../certificate.ts';
 import { until } from '../harness.ts';
 import type { Bench } from '../harness.ts';
@@ -124,6 +125,7 @@ export async function startKafka(bench: Bench, brokers: number, tls?: Certificat
     version: KAFKA_VERSION,
     bootstrap: kafka.bootstrap,
     pids: () => kafka.brokers.map(({ pid }) => pid),
+    compilerSeconds: () => [driver, ...kafka.brokers].reduce((sum, { pid }) => sum + compilerSeconds(pid), 0),
     topic: async (durability, partitions = PARTITIONS) =>
       loadsOn(driver, { ...(await createTopic(bench, kafka, { partitions, durability, leader: 0 })), ...security }),
   };

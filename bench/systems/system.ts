@@ -53,6 +53,8 @@ export interface LogTopic extends Topic {
 export interface Cluster<T extends Topic = LogTopic> {
   readonly version: string;
   pids(): number[];
+  /** The CPU time that its JVMs, the client's too, have spent on compiling. */
+  compilerSeconds?(): number;
   /** Its data is deleted when the scope ends. */
   topic(durability: Durability, partitions?: number): Promise<T>;
 }

@@ -7,7 +7,23 @@ const TICKS_PER_SECOND = 100;
 
 /** User and system time of all its threads so far. */
 export function cpuSeconds(pid: number): number {
-  const stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
+  return secondsIn(readFileSync(`/proc/${pid}/stat`, 'utf8'));
+}
+
+/** The same, of a JVM's compiler threads alone. */
+export function compilerSeconds(pid: number): number {
+  return readdirSync(`/proc/${pid}/task`).reduce((sum, thread) => {
+    try {
+      const stat = readFileSync(`/proc/${pid}/task/${thread}/stat`, 'utf8');
+      return stat.includes(' CompilerThre)') ? sum + secondsIn(stat) : sum;
+    } catch {
+      // The thread has just ended.
+      return sum;
+    }
+  }, 0);
+}
+
+function secondsIn(stat: string): number {
   const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
   return (Number(fields[11]) + Number(fields[12])) / TICKS_PER_SECOND;
 }

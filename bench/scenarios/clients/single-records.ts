@@ -1,3 +1,4 @@
+import { MAX_BATCHES_IN_FLIGHT } from '../../../protocol/messages/client.ts';
 import { firstRelease } from '../../../test/interop/release/release.ts';
 import { produce, readBack, startBroker } from '../../broker.ts';
 import type { BrokerOptions } from '../../broker.ts';
@@ -40,7 +41,7 @@ export const scenario: Scenario = {
     }
     bench.note(
       `Each release has its own client and broker. One producer sends ${count} records of 100 bytes to one ` +
-        'partition, in batches of one, of which five are in flight.',
+        `partition, in batches of one, of which ${MAX_BATCHES_IN_FLIGHT} are in flight.`,
     );
   },
 };

@@ -9,13 +9,9 @@ export const scenario: Scenario = {
     const work = workOf(bench, 100, { tuning: { batchBytes: 16 * 1024, lingerMs: 0 } });
     for (const replicas of bench.settings.replicas) {
       const standings = await bench.scope(async () =>
-        contest(
-          bench,
-          await startLogs(bench, replicas),
-          async (cluster) => ({ rate: rateOf(await (await cluster.topic('fsync')).crowd(work, producers)) }),
-          // Single records run code that large batches have left cold.
-          bench.size({ full: 4, quick: 2, smoke: 0 }),
-        ),
+        contest(bench, await startLogs(bench, replicas), async (cluster) => ({
+          rate: rateOf(await (await cluster.topic('fsync')).crowd(work, producers)),
+        })),
       );
       const label = `Produce with fsync, ${producers} small producers, ${replicasText(replicas)}`;
       report(bench, standings, 'rate', { label, unit: 'records/s', goals: { Kafka: { atLeast: 6 } } });

@@ -1,4 +1,4 @@
-import { COLD_WARM_UPS, contest, replicasText, report, startLogs, workOf } from '../../contest.ts';
+import { contest, replicasText, report, startLogs, workOf } from '../../contest.ts';
 import type { Bench, Scenario } from '../../harness.ts';
 import { Values } from '../../records.ts';
 import { javaDriver } from '../../systems/driver.ts';
@@ -42,12 +42,7 @@ export const scenario: Scenario = {
     for (const replicas of bench.settings.replicas) {
       const count = countFor(bench, replicas);
       const standings = await bench.scope(async () =>
-        contest(
-          bench,
-          await startLogs(bench, replicas),
-          (cluster) => turn(bench, cluster, work, count),
-          bench.size(COLD_WARM_UPS),
-        ),
+        contest(bench, await startLogs(bench, replicas), (cluster) => turn(bench, cluster, work, count)),
       );
       const what = replicasText(replicas);
       report(bench, standings, 'produce', { label: `Kafka's producer tool, ${what}`, unit: 'records/s', goals });

@@ -8,6 +8,7 @@ import { LogtopicTopic } from '../../systems/logtopic-load.ts';
 import { LARGE_SEGMENTS, untilInSync } from '../../systems/logtopic.ts';
 import { KEYS, rateOf } from '../../systems/system.ts';
 import type { Durability, LogTopic, Work } from '../../systems/system.ts';
+import { untilCompiled } from '../../warm-up.ts';
 
 const FEW = 10;
 const [unit, goal] = ['records/s', { atLeast: 0.7 }];
@@ -55,18 +56,18 @@ export const scenario: Scenario = {
     hold('Produce, keyed', await bench.compare(writers));
 
     await Promise.all([few.use('fsync'), many.use('fsync')]);
-    const kafka =
-      bench.settings.systems.includes('Kafka') && (await (await startKafka(bench, 1)).topic('fsync', count));
-    const sides = { ...writers, kafka: kafka ? writing(kafka, work) : () => Promise.resolve({ rate: NaN }) };
-    await bench.warmUp(sides, 2);
-    const results = await bench.compare(sides);
-    hold('Produce, keyed, with fsync', results);
-    if (kafka) {
-      const label = `Produce, keyed, with fsync, ${count} partitions`;
-      bench.figure(`${label}: Kafka`, unit, results.kafka.rate);
-      bench.target(`${label} / Kafka`, results.many.rate, results.kafka.rate, { atLeast: 1.5 });
-      await kafka.survey(work);
-    }
+    await bench.warmUp(writers, 2);
+    const label = 'Produce, keyed, with fsync';
+    if (bench.settings.systems.includes('Kafka')) {
+      const cluster = await startKafka(bench, 1);
+      const topic = await cluster.topic('fsync', count);
+      await untilCompiled(bench, cluster, writing(topic, work));
+      const results = await bench.compare({ ...writers, kafka: writing(topic, work) });
+      hold(label, results);
+      bench.figure(`${label}, ${count} partitions: Kafka`, unit, results.kafka.rate);
+      bench.target(`${label}, ${count} partitions / Kafka`, results.many.rate, results.kafka.rate, { atLeast: 1.5 });
+      await topic.survey(work);
+    } else hold(label, await bench.compare(writers));
     for (const { topic } of [few, many]) await topic.survey(work);
 
     const each = (more: number, less: number): number[] => [(1024 * (more - less)) / (count - FEW)];

@@ -4,6 +4,7 @@ import { noteMethod, report, roundTrip, startAll, workOf } from '../../contest.t
 import type { Bench, Scenario } from '../../harness.ts';
 import { Server } from '../../server.ts';
 import type { Work } from '../../systems/system.ts';
+import { untilCompiled } from '../../warm-up.ts';
 
 const RECORD_BYTES = 1024;
 const CACHE_GIB = 3;
@@ -26,7 +27,9 @@ export const scenario: Scenario = {
     const clusters = await startAll(bench, 1);
     const sidesFor = (work: Work): Record<string, () => Promise<Record<'produce' | 'consume', number>>> =>
       Object.fromEntries(Object.entries(clusters).map(([name, cluster]) => [name, () => roundTrip(cluster, work)]));
-    await bench.warmUp(sidesFor(workOf(bench, RECORD_BYTES)), 2);
+    const short = sidesFor(workOf(bench, RECORD_BYTES));
+    if (clusters.Kafka) await untilCompiled(bench, clusters.Kafka, short.Kafka!);
+    await bench.warmUp(short, 2);
     const work = workOf(bench, RECORD_BYTES, { seconds: bench.size({ full: 60, quick: 2, smoke: 0.05 }) });
     if (bench.mode === 'full') await shrinkPageCache(bench);
     const cacheBytes = freemem();

@@ -1,5 +1,5 @@
 import { loopbackCertificate } from '../../certificate.ts';
-import { COLD_WARM_UPS, contest, noteMethod, report, roundTrip, startLogs, workOf } from '../../contest.ts';
+import { contest, noteMethod, report, roundTrip, startLogs, workOf } from '../../contest.ts';
 import type { Scenario } from '../../harness.ts';
 
 const [unit, goals] = ['records/s', { Kafka: { atLeast: 1 } }];
@@ -9,8 +9,7 @@ export const scenario: Scenario = {
   async run(bench) {
     const clusters = await startLogs(bench, 1, await loopbackCertificate(bench));
     const work = workOf(bench, 1024);
-    // The JVM turns to the processor's AES instructions only once it has compiled the cipher.
-    const standings = await contest(bench, clusters, (each) => roundTrip(each, work), 2 * bench.size(COLD_WARM_UPS));
+    const standings = await contest(bench, clusters, (each) => roundTrip(each, work));
     report(bench, standings, 'produce', { label: 'Produce under TLS, 1 KiB', unit, goals });
     report(bench, standings, 'consume', { label: 'Consume under TLS, 1 KiB', unit, goals });
     report(bench, standings, 'produceCpu', { label: "Brokers' CPU to produce under TLS", unit: 's/GB' });
