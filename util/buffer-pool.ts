@@ -58,12 +58,18 @@ export function isLent({ buffer }: Uint8Array): boolean {
 export function giveBack({ buffer }: Uint8Array): void {
   if (!lent.delete(buffer)) return;
   let spares = kept?.deref();
-  // Sizes that are no longer asked for must not keep out those that are.
-  if (!spares || spares.bytes + buffer.byteLength > MAX_SPARE_BYTES) {
-    kept = new WeakRef((spares = { bySize: new Map(), bytes: 0 }));
-  }
+  if (!spares) kept = new WeakRef((spares = { bySize: new Map(), bytes: 0 }));
+  if (spares.bytes + buffer.byteLength > MAX_SPARE_BYTES) makeRoom(spares, buffer.byteLength);
   const alike = spares.bySize.get(buffer.byteLength);
   if (alike) alike.push(buffer);
   else spares.bySize.set(buffer.byteLength, [buffer]);
   spares.bytes += buffer.byteLength;
+}
+
+/** From the size that takes the most memory, so that one that is no longer asked for cannot keep the others out. */
+function makeRoom(spares: Spares, bytes: number): void {
+  while (spares.bytes + bytes > MAX_SPARE_BYTES) {
+    const [size, alike] = [...spares.bySize].reduce((a, b) => (a[0] * a[1].length >= b[0] * b[1].length ? a : b));
+    spares.bytes -= size * alike.splice(alike.length >> 1).length;
+  }
 }

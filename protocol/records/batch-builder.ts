@@ -2,7 +2,7 @@ import { native } from '#native';
 import { invalidTimestamp } from './batch-check.ts';
 import { BATCH_HEADER_BYTES, Field, MAGIC, MAX_BATCH_ENTRIES, stampCrc, stampProducer } from './batch.ts';
 import type { ProducerStamp } from './batch.ts';
-import { giveBack, takeBuffer } from '../../util/buffer-pool.ts';
+import { giveBack, isLent, takeBuffer } from '../../util/buffer-pool.ts';
 import { writeInt16, writeInt32, writeInt64 } from '../bytes.ts';
 import { CODECS, MAX_INFLATED_BYTES, requireCodec } from '../codecs/codecs.ts';
 import type { Codec } from '../codecs/codecs.ts';
@@ -53,7 +53,7 @@ export class BatchBuilder {
 
   constructor({ maxBytes = MOST_BYTES, initialBytes = 512 }: BuilderOptions = {}) {
     this.#maxBytes = Math.min(maxBytes, MOST_BYTES);
-    this.#bytes = takeBuffer(Math.max(BATCH_HEADER_BYTES, Math.min(initialBytes, this.#maxBytes)));
+    this.#bytes = roomFor(Math.max(BATCH_HEADER_BYTES, Math.min(initialBytes, this.#maxBytes)));
   }
 
   get count(): number {
@@ -127,7 +127,7 @@ export class BatchBuilder {
   }
 
   #grow(needed: number): void {
-    const larger = takeBuffer(Math.max(needed, Math.min(2 * this.#bytes.length, this.#maxBytes)));
+    const larger = roomFor(Math.max(needed, Math.min(2 * this.#bytes.length, this.#maxBytes)));
     larger.set(this.#bytes.subarray(0, this.#size));
     giveBack(this.#bytes);
     this.#bytes = larger;
@@ -156,6 +156,12 @@ export function buildBatch(
     throw new LogtopicError('TOO_LARGE', `Only ${builder.count} of these records fit in one batch. Split them.`);
   }
   return builder.finish(options);
+}
+
+/** All of a spare that is large enough. Batches for many partitions vary too much in size to find an exact one. */
+function roomFor(length: number): Uint8Array {
+  const bytes = takeBuffer(length, 1.5 * length);
+  return isLent(bytes) ? new Uint8Array(bytes.buffer) : bytes;
 }
 
 /** -1 for null. */

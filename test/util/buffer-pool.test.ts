@@ -46,3 +46,14 @@ test('replies of varying length need few buffers, none of them far too large', (
   // With a buffer for each size, it would be 19 MiB.
   expect([...buffers].reduce((sum, { byteLength }) => sum + byteLength, 0)).toBeLessThan(14 * 1024 * KiB);
 });
+
+test('a full pool gives up spares of its commonest size, and keeps the others', () => {
+  const rare = spare(8 * KiB);
+  const common = Array.from({ length: 100 }, () => pool.takeBuffer(1024 * KiB));
+  for (const bytes of common) pool.giveBack(bytes);
+  expect(pool.takeBuffer(8 * KiB).buffer).toBe(rare);
+  const given = new Set(common.map(({ buffer }) => buffer));
+  const kept = common.filter(() => given.has(pool.takeBuffer(1024 * KiB).buffer));
+  expect(kept.length).toBeGreaterThanOrEqual(23);
+  expect(kept.length).toBeLessThanOrEqual(48);
+});
