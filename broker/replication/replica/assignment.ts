@@ -23,6 +23,9 @@ const LONGEST_RETRY_MS = 30_000;
 const HEALTHY_MS = 60_000;
 const RETIRE_TIMEOUTS = 2;
 
+/** A leader with no other replica has nobody to watch, and only ages its records. */
+const SOLE_REPLICA_TICK_MS = 500;
+
 /** A failure of the log has already been reported through its `failed` event. */
 const reported = (): void => {};
 
@@ -39,6 +42,8 @@ export class Assignment {
   readonly #notes: EpochNotes;
   readonly #stopped = new AbortController();
   #working: Working | undefined;
+  #resting: Leader | undefined;
+  #restsUntil = 0;
   #problem = 'Its log is being opened.';
 
   /** It opens nothing until `after`, by when any earlier user of the directory has left it. */
@@ -79,8 +84,13 @@ export class Assignment {
   }
 
   tick(now: number): void {
-    this.leader?.tick(now);
-    void this.leader?.handOver.tick(now);
+    const { leader } = this;
+    if (leader && (now >= this.#restsUntil || leader !== this.#resting || this.entry.spec.replicas.length > 1)) {
+      this.#resting = leader.open ? leader : undefined;
+      this.#restsUntil = now + SOLE_REPLICA_TICK_MS;
+      leader.tick(now);
+      void this.leader?.handOver.tick(now);
+    }
     this.#working?.elector.tick(now);
   }
 
