@@ -50,6 +50,10 @@ export class Authority {
     this.configure(ring, policy);
   }
 
+  get policy(): AccessPolicy {
+    return this.#policy;
+  }
+
   configure(ring: KeyRing, policy: AccessPolicy): void {
     this.#ring = ring;
     this.#policy = policy;

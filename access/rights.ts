@@ -23,7 +23,7 @@ export const OPERATOR = 'operator';
 /** Half of what a broker takes, so that no one identity can lock the others out. */
 const DEFAULT_CONNECTIONS = 5_000;
 
-function matchesPattern(pattern: string, name: string): boolean {
+export function matchesPattern(pattern: string, name: string): boolean {
   return pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : pattern === name;
 }
 
@@ -65,6 +65,11 @@ export class Rights {
 
   maySomewhere(right: Right): boolean {
     return this.permits.some(({ can }) => can.includes(right));
+  }
+
+  /** Whether it holds for every topic, even one that is yet to be made. */
+  mayEverywhere(right: Right): boolean {
+    return this.#everywhere.some(({ can }) => can.includes(right));
   }
 
   /** Whether these allow all that `earlier` did. */

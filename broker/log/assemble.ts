@@ -135,10 +135,11 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
   });
   const log = Object.assign(core, {
     ...methodsOf(writer, 'flush', 'sync'),
-    ...methodsOf(reader, 'read', 'findTime'),
+    ...methodsOf(reader, 'read', 'findTime', 'findLargestTime'),
     ...methodsOf(truncator, 'truncate', 'restartAt', 'skipDamaged'),
     ...methodsOf(progress, 'allowCompaction', 'allowTombstoneRemoval'),
     ...methodsOf(offsets, 'advanceStart'),
+    ...methodsOf(producers, 'lastBatches'),
     ...methodsOf(replicaFile, 'saveReplicaState'),
   });
 

@@ -32,6 +32,14 @@ export interface OffsetRange {
   readonly to: number;
 }
 
+/** One batch of one producer. */
+export interface ProducerEntry extends Appended {
+  readonly idHigh: number;
+  readonly idLow: number;
+  readonly epoch: number;
+  readonly sequence: number;
+}
+
 export interface TimedOffset {
   readonly offset: number;
   readonly timestamp: number;
@@ -168,6 +176,8 @@ export interface Log {
   verify(offset: number, maxBytes: number): Promise<void>;
   /** The first record below `limit` whose timestamp is at least `time`. */
   findTime(time: number, limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined>;
+  /** The first of the records below `limit` that have the largest timestamp, unless that is before 1970. */
+  findLargestTime(limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined>;
   /** Of a record in the log, whatever its timestamp. It is an estimate, whose error is small beside the age. */
   ageOf(record: TimedOffset): RecordAge;
   /** What `ageOf` rests on, for a follower. */
@@ -200,6 +210,8 @@ export interface Log {
   readonly producersForgottenAgoMs: number | undefined;
   /** What the log remembers of all, or the latest `most`, producers' batches below `offset`. It fits in a message. */
   exportProducers(offset: number, most?: number): Uint8Array;
+  /** The last batch of each of the `most` producers that wrote last, the latest first. */
+  lastBatches(most: number): ProducerEntry[];
   /** Durably merges another replica's export, for batches that retention or compaction kept from reaching this one. */
   importProducers(exported: Uint8Array, forgottenAgoMs?: number): Promise<void>;
 

@@ -177,6 +177,20 @@ export class Partition implements Leadership {
     return { startOffset, endOffset, sizeBytes, found, age };
   }
 
+  largestTimestamp(asker: ScanAsker): Promise<Reply<'largestTimestamp'>['found']> {
+    return this.#log.findLargestTime(this.highWatermark, asker);
+  }
+
+  activeProducers(most: number): Reply<'activeProducers'> {
+    const hex = (word: number): string => (word >>> 0).toString(16).padStart(8, '0');
+    const producers = this.#log.lastBatches(most).map(({ idHigh, idLow, epoch, sequence, baseOffset, endOffset }) => ({
+      producerId: hex(idHigh) + hex(idLow),
+      epoch,
+      lastSequence: (sequence + endOffset - baseOffset - 1) % 2 ** 31,
+    }));
+    return { producers };
+  }
+
   /** Raises the high watermark to `offset`, and answers the readers and producers that waited for it. */
   commit(offset: number, confirmedOffset: number, writtenOffset: number): void {
     if (offset > this.#log.highWatermark) {

@@ -1,10 +1,12 @@
 /** The handler of every operation. A request reaches one only once its session has checked rights and quotas. */
+import type { Authority } from '../../access/authority.ts';
 import { OPERATOR } from '../../access/rights.ts';
 import { RIGHTS } from '../../crds/access.ts';
 import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
 import type { GroupOperation, Groups } from '../coordination/groups/groups.ts';
 import type { Replicas, ReplicasOptions } from '../replication/replicas.ts';
 import { partitionName } from '../store/store.ts';
+import { adminHandlers } from './admin.ts';
 import { fetch } from './fetch/consumer.ts';
 import { replicate } from './fetch/follower.ts';
 import { metadataHandlers } from './metadata.ts';
@@ -15,6 +17,8 @@ import { askerOf } from './session.ts';
 import type { Call, Handlers } from './session.ts';
 
 export interface OperationsOptions extends ReplicasOptions, MetadataOptions {
+  /** Without one, anyone may do anything. */
+  readonly authority?: Authority | undefined;
   readonly operatorAsked?: ((nextWithinMs: number, topics: () => string[]) => void) | undefined;
 }
 
@@ -23,6 +27,7 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
     ping: () => ({ reply: {} }),
     whoami: (_request, { connection }) => ({ reply: whoami(connection.principal) }),
     ...metadataHandlers(replicas, options.system.clock, options),
+    ...adminHandlers(replicas, options.authority),
 
     produce,
     produceAt: produce,

@@ -1,4 +1,5 @@
 /** Where every right is checked: `Session.authorize` applies `RULES`. An operation without a row does not compile. */
+import { matchesPattern } from '../../access/rights.ts';
 import type { Rights } from '../../access/rights.ts';
 import type { Right } from '../../crds/access.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
@@ -31,6 +32,10 @@ function forbidden({ name }: Rights, what: string, details: Record<string, strin
 function requireRight(rights: Rights, right: Right, topic: string): void {
   if (!rights.may(right, topic))
     throw forbidden(rights, `${VERBS[right]} topic ${JSON.stringify(topic)}`, { right, topic });
+}
+
+function requireAnyAdmin(rights: Rights): void {
+  if (!rights.maySomewhere('admin')) throw forbidden(rights, 'administer any topic', { right: 'admin' });
 }
 
 /** Making a topic on first use takes a right to write to it. */
@@ -145,7 +150,7 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   inspect: {
     check({ topic }, { rights }) {
       if (topic !== undefined) requireRight(rights, 'admin', topic);
-      else if (!rights.maySomewhere('admin')) throw forbidden(rights, 'administer any topic', { right: 'admin' });
+      else requireAnyAdmin(rights);
     },
     filter: (reply, { rights }) => ({
       ...reply,
@@ -188,6 +193,27 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   },
   topicSettings: onSeenTopic,
   leaderEpoch: onSeenTopic,
+  largestTimestamp: onSeenTopic,
+  activeProducers: {
+    check: ({ topic }, { rights }) => (rights.may('admin', topic) ? undefined : requireRight(rights, 'consume', topic)),
+  },
+  electLeader: onTopic('admin'),
+  reassignments: {
+    ...anyone,
+    filter: ({ partitions }, { rights }) => ({ partitions: partitions.filter(({ topic }) => rights.sees(topic)) }),
+  },
+  accessPolicy: {
+    check: (_request, { rights }) => requireAnyAdmin(rights),
+    filter: ({ policy }, { rights }) => ({
+      policy: policy && {
+        grants: policy.grants.filter(({ topic }) => rights.may('admin', topic)),
+        // Quotas belong to the whole set, and name other teams' identities.
+        quotas: policy.quotas.filter(
+          ({ identity = '*' }) => rights.mayEverywhere('admin') || matchesPattern(identity, rights.name),
+        ),
+      },
+    }),
+  },
   classicJoin: { check: ({ group, topics }, asker) => requireGroup(asker, 'join', group, topics) },
   classicSync: onGroup('join'),
   classicHeartbeat: onGroup('join'),
@@ -198,6 +224,9 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
       requireGroup(asker, generation < 0 ? 'manage' : 'join', group, offsets.map(named)),
   },
   classicOffsets: onGroup('manage'),
+  classicDeleteOffsets: {
+    check: ({ group, partitions }, asker) => requireGroup(asker, 'manage', group, partitions.map(named)),
+  },
   classicDescribe: onGroup('manage'),
   classicList: { check: (_request, asker) => requireGroupListing({}, asker), filter: manageableGroups },
 

@@ -12,8 +12,6 @@ import { Session } from './session.ts';
 import type { Identity, ServiceContext, SessionOptions } from './session.ts';
 
 export interface ServiceOptions extends OperationsOptions {
-  /** Without one, anyone may do anything. */
-  readonly authority?: Authority | undefined;
   readonly groupMemory?: GroupMemory | undefined;
 }
 

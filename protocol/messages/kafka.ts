@@ -1,8 +1,9 @@
 import { broker, empty, epoch, MAX_BROKERS, MAX_PARTITIONS, MAX_TOPICS } from './fields.ts';
 import { offset, partition, topic, topicId } from './fields.ts';
+import { MAX_WAIT_MS } from './client.ts';
 import { MAX_GROUP_MEMBERS, MAX_GROUP_PARTITIONS, MAX_GROUPS } from './group.ts';
 import { anyMember as member, group, name, sessionTimeoutMs } from './group.ts';
-import { boolean, integer, list, nullable, object, oneOf, optional, text } from './shape.ts';
+import { boolean, integer, list, nullable, number, object, oneOf, optional, text } from './shape.ts';
 import type { Infer } from './shape.ts';
 
 export const MAX_COMMIT_METADATA_LENGTH = 4096;
@@ -33,6 +34,19 @@ const committed = {
   epoch: optional(epoch),
   metadata: optional(text(MAX_COMMIT_METADATA_LENGTH)),
 };
+
+const brokers = list(broker, MAX_BROKERS);
+const grant = object({
+  to: name,
+  topic,
+  can: list(oneOf('produce', 'consume', 'admin'), Infinity),
+  groups: optional(list(group, Infinity)),
+});
+const quota = object({
+  identity: optional(name),
+  writeBytesPerSecond: optional(number),
+  readBytesPerSecond: optional(number),
+});
 
 export type ClassicFault = Infer<typeof fault>;
 export type ClassicState = Infer<typeof state>;
@@ -115,6 +129,12 @@ export const classicMessages = {
     reply: object({ offsets: list(object(committed), MAX_GROUP_PARTITIONS) }),
   },
 
+  /** From a group of either kind. Those of a topic that a member reads stay. */
+  classicDeleteOffsets: {
+    request: object({ group, partitions: list(object({ topic, partition }), MAX_GROUP_PARTITIONS) }),
+    reply: object({ outcomes: list(oneOf('deleted', 'unknown', 'subscribed'), MAX_GROUP_PARTITIONS) }),
+  },
+
   /** Groups of either kind, as Kafka's tools expect to see them. */
   classicList: {
     request: empty,
@@ -157,9 +177,9 @@ export const kafkaListenerMessages = {
       /** The topic id of the set's offsets. */
       id: optional(topicId),
       coordinator: optional(broker),
-      brokers: list(broker, MAX_BROKERS),
+      brokers,
       /** Those of `brokers`, beside this one, that are in no ISR. */
-      away: list(broker, MAX_BROKERS),
+      away: brokers,
       makesTopics: boolean,
     }),
   },
@@ -192,6 +212,40 @@ export const kafkaListenerMessages = {
       highWatermark: offset,
       /** Where each epoch's records start, oldest first. The last is the leader's own. */
       history: optional(list(object({ epoch, startOffset: offset }), 1_000_000)),
+    }),
+  },
+
+  /** The leader answers: the first of the committed records that have the largest timestamp. */
+  largestTimestamp: {
+    request: object({ topic, partition }),
+    reply: object({ found: optional(object({ offset, timestamp: number })) }),
+  },
+
+  /** The leader answers: the `most` idempotent producers that wrote last. An id is 16 hexadecimal digits. */
+  activeProducers: {
+    request: object({ topic, partition, most: integer(1) }),
+    reply: object({ producers: list(object({ producerId: text(16), epoch, lastSequence: integer() }), Infinity) }),
+  },
+
+  /** Any broker answers, once the preferred replica leads or `waitMs` is up. It never makes an unclean election. */
+  electLeader: {
+    request: object({ topic, partition, unclean: boolean, waitMs: integer(0, MAX_WAIT_MS) }),
+    reply: object({ outcome: oneOf('elected', 'not-needed', 'not-in-sync', 'pending', 'needs-recovery') }),
+  },
+
+  /** Any broker answers: the partitions whose replicas are being moved. */
+  reassignments: {
+    request: empty,
+    reply: object({
+      partitions: list(object({ topic, partition, replicas: brokers, adding: brokers, removing: brokers }), Infinity),
+    }),
+  },
+
+  /** Any broker answers. There is no policy where it asks for no token. */
+  accessPolicy: {
+    request: empty,
+    reply: object({
+      policy: optional(object({ grants: list(grant, Infinity), quotas: list(quota, Infinity) })),
     }),
   },
 

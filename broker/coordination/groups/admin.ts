@@ -82,13 +82,31 @@ export class Admin {
   removeTopic({ group: name, topic }: Request<'groupRemoveTopic'>): Reply<'groupRemoveTopic'> {
     const group = this.#registry.require(name);
     const positions = [...group.positions].filter(({ record }) => record.topic === topic);
-    const readers = describeGroup(group).members.filter(
-      ({ topics, owns }) => topics.includes(topic) || owns.some((owned) => owned.topic === topic),
-    );
+    const readers = topicsByMember(group).filter((topics) => topics.includes(topic));
     refuseIfActive({ name, memberCount: readers.length }, `take topic ${JSON.stringify(topic)} out of`);
     for (const topicId of new Set(positions.map((position) => position.topicId))) group.forget(topicId);
     this.#context.system.logger.info({ group: name, topic, partitions: positions.length }, 'topic left a group');
     return { partitions: positions.length };
+  }
+
+  deleteOffsets({ group: name, partitions }: Request<'classicDeleteOffsets'>): Reply<'classicDeleteOffsets'> {
+    checkName('group', name);
+    const group = this.#registry.require(name);
+    // Only consumers say which topics they read.
+    if (group.classic?.members.size && group.classic.record.protocolType !== 'consumer')
+      refuseIfActive(group, 'delete offsets of');
+    const read = new Set(topicsByMember(group).flat());
+    const outcomes = partitions.map(({ topic, partition }) => {
+      const topicId = this.#context.partitions.topic(topic)?.[partition]?.spec.topicId;
+      if (topicId === undefined) return 'unknown';
+      if (read.has(topic)) return 'subscribed';
+      const position = group.positions.get({ topicId, partition });
+      if (position) group.drop(position);
+      return 'deleted';
+    });
+    const deleted = outcomes.filter((outcome) => outcome === 'deleted').length;
+    if (deleted > 0) this.#context.system.logger.info({ group: name, partitions: deleted }, 'group offsets deleted');
+    return { outcomes };
   }
 
   delete(request: Request<'groupDelete'>): Reply<'groupDelete'> {
@@ -148,6 +166,11 @@ export class Admin {
       })
       .sort((a, b) => compare(a.record.topic, b.record.topic) || a.partition - b.partition);
   }
+}
+
+/** Those that each subscribes to, or still owns. */
+function topicsByMember(group: Group): string[][] {
+  return describeGroup(group).members.map(({ topics, owns }) => [...topics, ...owns.map(({ topic }) => topic)]);
 }
 
 function offsetOf({ topicId, partition, record }: Position): GroupOffset {

@@ -2,6 +2,7 @@ import type { GroupContext } from './context.ts';
 import type { ClassicGroup } from './kafka/classic-group.ts';
 import { NativeGroup } from './native/native-group.ts';
 import { Positions } from './offsets/positions.ts';
+import type { Position } from './offsets/positions.ts';
 import type { GroupMap, GroupRecord } from './records.ts';
 
 /** A consumer group: its offsets, and members that all speak either our own protocol or Kafka's classic one. */
@@ -41,9 +42,12 @@ export class Group {
   /** Drops the positions in one topic or, without `topicId`, in all. */
   forget(topicId?: string): void {
     for (const position of this.positions) {
-      if (topicId !== undefined && position.topicId !== topicId) continue;
-      this.native.forget(position);
-      this.positions.delete(position);
+      if (topicId === undefined || position.topicId === topicId) this.drop(position);
     }
+  }
+
+  drop(position: Position): void {
+    this.native.forget(position);
+    this.positions.delete(position);
   }
 }

@@ -74,6 +74,7 @@ export function startGroups(options: GroupsOptions): Groups {
       classicLeave: decide(({ classic }, request) => classic.leave(request)),
       classicCommit: serve(({ classic }, ...call) => classic.commit(...call)),
       classicOffsets: decide(({ admin }, { group }) => admin.classicOffsets(group)),
+      classicDeleteOffsets: decide(({ admin }, request) => admin.deleteOffsets(request)),
       classicList: decide(({ registry }) => listGroups(registry.groups.values())),
       classicDescribe: decide(({ registry }, { group }) => describeGroup(registry.require(group))),
     },

@@ -9,14 +9,17 @@ import { PRICES } from '../../net/prices.ts';
 import { apis, decodeRequest, encodeResponse, isOffered } from './codec/apis.ts';
 import type { ApiName, Header, KafkaRequest, KafkaResponse } from './codec/apis.ts';
 import { MAX_ITEMS } from './codec/bytes.ts';
+import { accessHandlers } from './handlers/access.ts';
 import { clusterHandlers } from './handlers/cluster.ts';
 import { commitHandlers } from './handlers/commits.ts';
 import { configHandlers } from './handlers/configs.ts';
+import { declaredHandlers } from './handlers/declared.ts';
 import { Code } from './codec/errors.ts';
 import { Fetcher } from './handlers/fetch.ts';
 import { groupAdminHandlers } from './handlers/group-admin.ts';
 import { membershipHandlers } from './handlers/membership.ts';
 import { offsetHandlers } from './handlers/offsets.ts';
+import { partitionHandlers } from './handlers/partitions.ts';
 import { Peer } from './peer.ts';
 import type { KafkaAddress } from './peer.ts';
 import { initProducerId, produce } from './handlers/produce.ts';
@@ -58,7 +61,17 @@ const statelessHandlers = {
   ...membershipHandlers,
   ...commitHandlers,
   ...groupAdminHandlers,
+  ...partitionHandlers,
+  ...accessHandlers,
+  ...declaredHandlers,
 };
+
+/** Those whose answer may be far longer than the request. */
+const LISTINGS = new Set<string>([
+  'listGroups',
+  'describeGroups',
+  ...Object.keys({ ...partitionHandlers, ...accessHandlers }),
+]);
 
 interface Admitted {
   readonly identity: Identity | undefined;
@@ -241,7 +254,7 @@ function describesGroups({ name }: Header, request: unknown): boolean {
 function priceOf(name: ApiName, items: number, frameBytes: number): number {
   // Both have a cap, so that the largest request fits beside its own frame.
   if (name === 'produce') return Math.min(items * PRICES.kafkaWrite, MAX_ITEMS * PRICES.kafkaWrite - frameBytes);
-  const listing = name === 'listGroups' || name === 'describeGroups' ? PRICES.listing : 0;
+  const listing = LISTINGS.has(name) ? PRICES.listing : 0;
   const texts = Math.min(2 * frameBytes, MAX_MESSAGE_BYTES);
   return Math.max(PRICES.request, listing + items * PRICES.kafkaItem + texts);
 }

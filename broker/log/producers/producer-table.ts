@@ -1,6 +1,6 @@
 import { readInt16, readInt32, readInt64, writeInt16, writeInt32, writeInt64 } from '../../../protocol/bytes.ts';
 import { MAX_BATCHES_IN_FLIGHT } from '../../../protocol/messages/client.ts';
-import type { Appended } from '../log.ts';
+import type { Appended, ProducerEntry } from '../log.ts';
 
 /** One more than can be in flight, so that a truncation of all those still leaves the sequence they follow. */
 const WINDOW = MAX_BATCHES_IN_FLIGHT + 1;
@@ -10,14 +10,6 @@ const LEAST_CAPACITY = 64;
 const State = { gone: 0, earlier: 1, latest: 2 } as const;
 /** Clients choose their ids, and must not be able to make them collide. Nothing but speed depends on it. */
 const HASH_SEED = Math.floor(Math.random() * 2 ** 32);
-
-/** One batch of one producer. */
-export interface ProducerEntry extends Appended {
-  readonly idHigh: number;
-  readonly idLow: number;
-  readonly epoch: number;
-  readonly sequence: number;
-}
 
 export const baseOffsetAt = (bytes: Uint8Array, at: number): number => readInt64(bytes, at + 18);
 export const endOffsetAt = (bytes: Uint8Array, at: number): number =>
@@ -142,6 +134,14 @@ export class ProducerTable {
       bytes.set(this.#bytes.subarray(index * ENTRY_BYTES, (index + 1) * ENTRY_BYTES), rank * ENTRY_BYTES);
     }
     return bytes;
+  }
+
+  lastBatches(most: number): ProducerEntry[] {
+    const entries: ProducerEntry[] = [];
+    for (let index = this.#length - 1; index >= 0 && entries.length < most; index--) {
+      if (this.#states[index] === State.latest) entries.push(readEntry(this.#bytes, index * ENTRY_BYTES));
+    }
+    return entries;
   }
 
   #endOffset(index: number): number {

@@ -4,7 +4,7 @@ import { LogtopicError } from '../../../protocol/errors.ts';
 import { ArrivalTimes } from '../retention/arrival-times.ts';
 import type { ProducerAges } from '../state/checkpoint.ts';
 import type { Uses } from '../context.ts';
-import type { Appended, AppendOptions } from '../log.ts';
+import type { Appended, AppendOptions, ProducerEntry } from '../log.ts';
 import type { ProducerShare } from './producer-budget.ts';
 import { baseOffsetAt, endOffsetAt, ENTRY_BYTES, ProducerTable, readEntry } from './producer-table.ts';
 
@@ -139,6 +139,10 @@ export class Producers implements ProducerShare {
 
   exportLatest(to: number, producers: number): Uint8Array {
     return this.#table.copyLatest(producers, to);
+  }
+
+  lastBatches(most: number): ProducerEntry[] {
+    return this.#table.lastBatches(most);
   }
 
   /** Merges an export's batches below `offset`. Throws BAD_REQUEST, having changed nothing, if it is not one. */

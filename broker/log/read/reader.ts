@@ -111,6 +111,18 @@ export class Reader {
     });
   }
 
+  /** The segments' own maximum is only a bound: its record may be uncommitted, expired or truncated. */
+  async findLargestTime(limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined> {
+    let high = this.#needs.segments.all.reduce((most, { summary }) => Math.max(most, summary.maxTimestamp), -1);
+    let largest: TimedOffset | undefined;
+    for (let low = 0, time = high; low <= high; time = low + Math.ceil((high - low) / 2)) {
+      const found = await this.findTime(time, limit, asker);
+      if (found) [largest, low] = [found, found.timestamp + 1];
+      else high = time - 1;
+    }
+    return largest;
+  }
+
   planTruncation(offset: number): Promise<TruncationPlan> {
     const { access, segments } = this.#needs;
     return this.#attempt(async () => {

@@ -108,7 +108,7 @@ test(
 );
 
 test(
-  'finds the first record at or after any time, however the timestamps jump',
+  'finds the first record at or after any time, and the one with the largest, however the timestamps jump',
   simulated({ settings: { segmentBytes: 3000 } }, async (rig) => {
     const random = new Random(3);
     const times = range(0, 300).map((n) => (n > 100 && n < 180 ? 5 : 10 * n + random.int(0, 200)));
@@ -122,8 +122,11 @@ test(
           offset < 0 ? undefined : { offset, timestamp: times[offset] },
         );
       }
+      const timestamp = Math.max(...times.slice(from, limit));
+      expect(await rig.log.findLargestTime(limit)).toEqual({ offset: times.indexOf(timestamp, from), timestamp });
     };
     await check(0, 300);
+    await check(0, 170);
     await rig.restart('close');
     rig.log.advanceStart(42);
     await check(42, 270);

@@ -55,7 +55,7 @@ test('the Java client does a round, places keys as ours does, and is told at onc
     groupListed: 'true',
     createExisting: 'TopicExistsException',
     create: 'PolicyViolationException',
-    deleteTopic: 'UnsupportedVersionException',
+    deleteTopic: 'PolicyViolationException',
     transactions: 'TransactionalIdAuthorizationException',
     newGroupProtocol: 'UnsupportedVersionException',
     byTime: '0',

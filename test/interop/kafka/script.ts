@@ -259,7 +259,8 @@ async function reading({ wire, note }: Script) {
   await list('The earliest offset', 6, { timestamp: -2 });
   await list('The offset at a time', 6, { timestamp: T0 + 4500 });
   await list('The offset at a time to come', 6, { timestamp: T0 + 99_000 });
-  await list('The offset of the largest timestamp', 6, { timestamp: -3 });
+  await list('The largest timestamp in version 6', 6, { timestamp: -3 });
+  await list('The offset of the largest timestamp', 7, { timestamp: -3 });
   await list('ListOffsets of an unknown topic', 6, { timestamp: -1 }, 'missing');
   await list('ListOffsets in a later epoch', 6, { timestamp: -1, currentEpoch: epoch + 1 });
 
@@ -319,6 +320,14 @@ async function committing({ wire, note }: Script) {
   note('A commit for an unknown topic', await commit(8, {}, {}, 'missing'));
   note('A commit for an unknown partition', await commit(8, {}, { partition: 7 }));
   note('A commit with too much metadata', await commit(8, {}, { metadata: 'x'.repeat(5000) }));
+  const forget = async (group: string, name: string, partitions: number[]) =>
+    wire.call('offsetDelete', 0, { group, topics: [{ name, partitions }] });
+  note('OffsetDelete', await forget('loose', 'plain', [0, 1]));
+  note('OffsetFetch after OffsetDelete', await offsets(8, both));
+  note('OffsetDelete of an unknown partition', await forget('loose', 'plain', [7]));
+  note('OffsetDelete of an unknown topic', await forget('loose', 'missing', [0]));
+  note('OffsetDelete in an unknown group', await forget('missing', 'plain', [0]));
+  note('OffsetDelete in a group with an empty name', await forget('', 'plain', [0]));
   note('A commit of a negative offset', await commit(8, {}, { offset: -2 }));
   note('OffsetFetch after a commit of -2', await offsets(8, both));
   note('A commit for a group with an empty name', await groupCalls(wire, '').commit(8, {}));
@@ -377,6 +386,8 @@ async function rebalancing({ port, wire, note }: Script) {
   note('A commit in another generation', await commit(8, { member, generation: 9 }));
   note('A commit from outside a group that has members', await commit(8, {}));
   note('Deleting a group that has members', await wire.call('deleteGroups', 2, { groups: [group] }));
+  const topics = ['compact', 'plain'].map((name) => ({ name, partitions: [0] }));
+  note('OffsetDelete in a group that has members', await wire.call('offsetDelete', 0, { group, topics }));
   note('A stranger leaves', await wire.call('leaveGroup', 4, { group, members: [{ member: 'nobody' }] }));
 
   const other = await KafkaWire.open(port);
@@ -406,6 +417,51 @@ async function rebalancing({ port, wire, note }: Script) {
   other.close();
 }
 
+async function administering({ wire, note }: Script) {
+  const one = (name = 'plain', partition = 0) => ({ topics: [{ name, partitions: [partition] }] });
+  const firstError = (answer: object) => /"error":(-?[1-9]\d*)/.exec(JSON.stringify(answer))?.[1] ?? 'none';
+  for (const version of versions('describeLogDirs')) {
+    const { error, directories } = await wire.call('describeLogDirs', version, one());
+    const shown = directories.map(({ topics, totalBytes, freeBytes }) => [topics, totalBytes > 0, freeBytes > 0]);
+    note(`DescribeLogDirs ${version}`, [error, shown]);
+  }
+  const { producers } = (await wire.call('describeProducers', 0, one('plain', 1))).topics[0]!.partitions[0]!;
+  const { lastTimestamp, ...producer } = producers.find(({ producerId }) => parseInt(producerId, 16) === 900)!;
+  note('DescribeProducers', producer);
+  note("A producer's last timestamp", lastTimestamp);
+  for (const version of versions('electLeaders')) {
+    note(
+      `ElectLeaders ${version}`,
+      firstError(await wire.call('electLeaders', version, { ...one(), timeoutMs: 60_000 })),
+    );
+  }
+  const elect = async (asked: object) =>
+    firstError(await wire.call('electLeaders', 2, { timeoutMs: 60_000, ...asked }));
+  note('An unclean election where there is a leader', await elect({ type: 1, ...one() }));
+  note('Elections everywhere', await elect({ topics: null }));
+  note('An election in an unknown partition', await elect(one('plain', 7)));
+  note('ListPartitionReassignments', (await wire.call('listPartitionReassignments', 0, { timeoutMs: 60_000 })).topics);
+  const anyAcl = { resourceType: 1, patternType: 1, operation: 1, permission: 1 };
+  note('DescribeAcls where no token is needed', firstError(await wire.call('describeAcls', 3, anyAcl)));
+  note('DescribeClientQuotas', (await wire.call('describeClientQuotas', 1, {})).entries);
+
+  const changes = async (name: string) => {
+    const [timeoutMs, places] = [60_000, [{ name, partitions: [{ partition: 0 }] }]];
+    return [
+      await wire.call('createPartitions', 3, { topics: [{ name, count: 3 }], timeoutMs }),
+      await wire.call('alterConfigs', 2, { resources: [{ type: 2, name }] }),
+      await wire.call('incrementalAlterConfigs', 1, { resources: [{ type: 2, name }] }),
+      await wire.call('deleteRecords', 2, { topics: places, timeoutMs }),
+      await wire.call('alterPartitionReassignments', 0, { topics: places, timeoutMs }),
+      await wire.call('deleteTopics', 5, { names: [name], timeoutMs }),
+    ].map(firstError);
+  };
+  note('Changing an unknown topic', await changes('missing'));
+  const byId = { topics: [{ name: null, topicId: NO_SUCH_ID }], timeoutMs: 60_000 };
+  note('Deleting an unknown id', firstError(await wire.call('deleteTopics', 6, byId)));
+  note('Changing, trimming or deleting a topic', await changes('plain'));
+}
+
 export async function runScript(port: number) {
   const wire = await KafkaWire.open(port);
   const outcomes: Record<string, string> = {};
@@ -419,7 +475,7 @@ export async function runScript(port: number) {
     // Kafka makes its offsets topic on first use.
     await expect.poll(async () => (await wire.call('findCoordinator', 3, { key: 'g' })).error).toBe(0);
     await expect.poll(async () => (await wire.call('offsetFetch', 7, { group: 'g', topics: null })).error).toBe(0);
-    for (const part of [connecting, describing, writing, reading, committing, joining, rebalancing]) {
+    for (const part of [connecting, describing, writing, reading, committing, joining, rebalancing, administering]) {
       await part({ port, wire, note });
     }
     return outcomes;

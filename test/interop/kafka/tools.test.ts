@@ -9,7 +9,9 @@ import { run } from './rounds.ts';
 let set: KafkaSet;
 
 beforeAll(async () => {
-  set = await startKafkaSet({ topics: ['console', 'perf'].map((name) => ({ name, partitions: 3 })) });
+  set = await startKafkaSet({
+    topics: [...['console', 'perf'].map((name) => ({ name, partitions: 3 })), { name: 'admin' }],
+  });
 });
 
 afterAll(() => set?.stop());
@@ -45,6 +47,25 @@ test("Kafka's console tools write, read, and describe topics and groups", async 
 
   const topic = await tool('org.apache.kafka.tools.TopicCommand', `${at} --describe --topic console`);
   expect(topic).toMatch(/PartitionCount: 3\s+ReplicationFactor: 1\s+Configs: .*cleanup\.policy=delete/);
+});
+
+test("Kafka's admin tools look at partitions and offsets, and are told where topics are changed", async () => {
+  const at = `--bootstrap-server ${set.bootstrap}`;
+  const admin = (main: string, args: string) => tool(`org.apache.kafka.tools.${main}`, `${at} ${args}`);
+  await logtopic(['produce', 'admin', '--url', set.url], { input: 'one\ntwo\n' });
+  await logtopic(['consume', 'admin', '--url', set.url, '--group', 'admins', '--until-end']);
+  const [directories, largest, producers, deleted, refusal] = await Promise.all([
+    admin('LogDirsCommand', '--describe --topic-list admin'),
+    admin('GetOffsetShell', '--topic admin --time max-timestamp'),
+    admin('TransactionsCommand', 'describe-producers --topic admin --partition 0'),
+    admin('consumer.group.ConsumerGroupCommand', '--delete-offsets --group admins --topic admin'),
+    admin('TopicCommand', '--delete --topic admin').catch((error: { stdout: string }) => error.stdout),
+  ]);
+  expect(directories).toMatch(/"partition":"admin-0","size":[1-9]/);
+  expect(largest).toMatch(/^admin:0:[01]$/m);
+  expect(producers).toMatch(/^\d+\s+0\s+-1\s+1\s/m);
+  expect(deleted).toMatch(/^admin\s+0\s+Successful/m);
+  expect(refusal).toContain('Only LogTopic "admin" can change this topic');
 });
 
 test("Kafka's performance tools run, and are served by sendfile", async () => {

@@ -1,5 +1,7 @@
 import { LogtopicError } from '../../../../protocol/errors.ts';
 import type { Part } from '../../../net/outbox.ts';
+import { adminApis } from './admin-apis.ts';
+import { alterApis } from './alter-apis.ts';
 import { MAX_ITEMS, Reader, Writer } from './bytes.ts';
 import { clusterApis } from './cluster-apis.ts';
 import { groupApis } from './group-apis.ts';
@@ -7,7 +9,7 @@ import { recordApis } from './record-apis.ts';
 import type { Api, Sparse } from './schema.ts';
 
 /** All that is offered, and so all that is advertised. */
-export const apis = { ...recordApis, ...clusterApis, ...groupApis };
+export const apis = { ...recordApis, ...clusterApis, ...groupApis, ...adminApis, ...alterApis };
 
 export type ApiName = keyof typeof apis;
 export type KafkaRequest<A extends ApiName> = (typeof apis)[A]['request']['fallback'];

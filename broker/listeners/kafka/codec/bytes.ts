@@ -42,6 +42,10 @@ export class Reader {
     return this.#bytes.readInt32BE(at) * TWO_TO_32 + this.#bytes.readUInt32BE(at + 4);
   }
 
+  float64(): number {
+    return this.#bytes.readDoubleBE(this.#take(8));
+  }
+
   varint(): number {
     for (let value = 0, scale = 1; scale < TWO_TO_32; scale *= 128) {
       const byte = this.#bytes[this.#take(1)]!;
@@ -116,6 +120,11 @@ export class Writer {
     const at = this.#room(8);
     this.#bytes.writeInt32BE(Math.floor(value / TWO_TO_32), at);
     this.#bytes.writeUInt32BE(value >>> 0, at + 4);
+  }
+
+  float64(value: number): void {
+    const at = this.#room(8);
+    this.#bytes.writeDoubleBE(value, at);
   }
 
   varint(value: number): void {

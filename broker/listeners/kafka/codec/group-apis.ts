@@ -161,4 +161,14 @@ export const groupApis = {
     { groups: list(string) },
     { throttleMs: int32, results: rows({ group: string, error: int16 }) },
   ),
+
+  offsetDelete: api(
+    { key: 47, versions: [0, 0], flexibleSince: Infinity },
+    { group: string, topics: rows({ name: string, partitions: list(int32) }) },
+    {
+      error: int16,
+      throttleMs: int32,
+      topics: rows({ name: string, partitions: rows({ partition: int32, error: int16 }) }),
+    },
+  ),
 };

@@ -78,9 +78,9 @@ export const recordApis = {
     },
   ),
 
-  // Version 7 adds the search for the largest timestamp, which is not offered.
+  // Later versions ask about tiered storage.
   listOffsets: api(
-    { key: 2, versions: [1, 6], flexibleSince: 6 },
+    { key: 2, versions: [1, 7], flexibleSince: 6 },
     {
       replicaId: none32,
       isolationLevel: int8.since(2),

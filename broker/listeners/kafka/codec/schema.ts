@@ -55,6 +55,10 @@ export const int8 = int(1);
 export const int16 = int(2);
 export const int32 = int(4);
 export const int64 = new Field<number>({ read: (from) => from.int64(), write: (to, value) => to.int64(value) }, 0);
+export const float64 = new Field<number>(
+  { read: (from) => from.float64(), write: (to, value) => to.float64(value) },
+  0,
+);
 export const bool = new Field<boolean>(
   { read: (reader) => reader.int(1) !== 0, write: (writer, value) => writer.int(1, value ? 1 : 0) },
   false,

@@ -12,8 +12,13 @@ type Commit = Request<'classicCommit'>['offsets'][number];
 type Fetched = Pick<KafkaResponse<'offsetFetch'>, 'topics' | 'error'>;
 
 const COMMIT_ERRORS = { ...GROUP_ERRORS, TOO_LARGE: Code.INVALID_COMMIT_OFFSET_SIZE };
+const DELETIONS = {
+  deleted: Code.NONE,
+  unknown: Code.UNKNOWN_TOPIC_OR_PARTITION,
+  subscribed: Code.GROUP_SUBSCRIBED_TO_TOPIC,
+};
 
-export const commitHandlers: KafkaHandlers<'offsetCommit' | 'offsetFetch'> = {
+export const commitHandlers: KafkaHandlers<'offsetCommit' | 'offsetFetch' | 'offsetDelete'> = {
   async offsetCommit({ group, member, instance, generation, topics }, { version }, peer) {
     const offsets: Commit[] = [];
     const sent: { error: number }[] = [];
@@ -51,6 +56,25 @@ export const commitHandlers: KafkaHandlers<'offsetCommit' | 'offsetFetch'> = {
       ...(await fetchOffsets(peer, each, version)),
     });
     return { groups: await inTurn([...distinct.values()], answer) };
+  },
+
+  async offsetDelete({ group, topics }, _header, peer) {
+    const sent: { topic: string; partition: number; error: number }[] = [];
+    const answers = topics.map(({ name, partitions }) => ({
+      name,
+      partitions: partitions.map((partition) => {
+        const answer = { topic: name, partition, error: refusalOf({ topic: name, partition, offset: 0 }) };
+        if (answer.error === Code.NONE) sent.push(answer);
+        return answer;
+      }),
+    }));
+    try {
+      const { outcomes } = await peer.ask('classicDeleteOffsets', { group, partitions: sent });
+      outcomes.forEach((outcome, index) => (sent[index]!.error = DELETIONS[outcome]));
+      return { topics: answers };
+    } catch (cause) {
+      return { error: translate(cause, GROUP_ERRORS) };
+    }
   },
 };
 

@@ -9,7 +9,7 @@ type Result = NonNullable<KafkaResponse<'describeConfigs'>['results']>[number];
 /** Kafka's name, its type of value, the value, and what sets it here. */
 type Config = readonly [name: string, type: number, value: string | number | boolean, setBy: string];
 
-const Resource = { topic: 2, broker: 4 };
+export const Resource = { topic: 2, broker: 4 };
 const Source = { topic: 1, staticBroker: 4 };
 const [BOOLEAN, STRING, INT, LONG, LIST] = [1, 2, 3, 5, 7] as const;
 const CLEANUP = { delete: 'delete', compact: 'compact', 'compact-and-delete': 'compact,delete' };

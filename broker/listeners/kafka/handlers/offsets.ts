@@ -10,6 +10,8 @@ type Asked<A extends 'listOffsets' | 'offsetForLeaderEpoch'> = KafkaRequest<A>['
 
 const LATEST = -1;
 const EARLIEST = -2;
+const LARGEST_TIMESTAMP = -3;
+const LARGEST_TIMESTAMP_SINCE = 7;
 
 /** A client that has missed a change of leader must learn of it, and check its position, before it reads on. */
 export function fence(clientEpoch: number, leaderEpoch: number): number {
@@ -34,7 +36,9 @@ export const offsetHandlers: KafkaHandlers<'listOffsets' | 'offsetForLeaderEpoch
       name,
       partitions: await inTurn(partitions, async (asked) => ({
         partition: asked.partition,
-        ...(await listOffset(peer, name, asked).catch((cause: unknown) => ({ error: listError(cause, version) }))),
+        ...(await listOffset(peer, name, asked, version).catch((cause: unknown) => ({
+          error: listError(cause, version),
+        }))),
       })),
     })),
   }),
@@ -54,10 +58,13 @@ async function listOffset(
   peer: Peer,
   topic: string,
   { partition, currentEpoch, timestamp }: Asked<'listOffsets'>,
+  version: number,
 ): Promise<{ error?: number; offset?: number; timestamp?: number; epoch?: number | undefined }> {
-  if (timestamp < EARLIEST) return { error: Code.UNSUPPORTED_VERSION };
+  const largest = timestamp === LARGEST_TIMESTAMP && version >= LARGEST_TIMESTAMP_SINCE;
+  if (timestamp < EARLIEST && !largest) return { error: Code.UNSUPPORTED_VERSION };
   const time = timestamp < 0 ? undefined : Math.min(timestamp, Number.MAX_SAFE_INTEGER);
-  const { startOffset, endOffset, found } = await peer.ask('offsets', { topic, partition, time });
+  const { startOffset, endOffset, ...byTime } = await peer.ask('offsets', { topic, partition, time });
+  const { found } = largest ? await peer.ask('largestTimestamp', { topic, partition }) : byTime;
   const leader = await peer.ask('leaderEpoch', { topic, partition, history: true });
   const error = fence(currentEpoch, leader.epoch);
   if (error !== Code.NONE) return { error };

@@ -64,10 +64,14 @@ const errorsIn = (answer: unknown) =>
 
 const onTopic = (...needs: Right[]) => ({ needs, refusal: Code.TOPIC_AUTHORIZATION_FAILED });
 const onGroup = (...needs: Right[]) => ({ needs, refusal: Code.GROUP_AUTHORIZATION_FAILED });
+/** The right may be on any topic. */
+const onCluster = { needs: ['admin'] as Right[], refusal: Code.CLUSTER_AUTHORIZATION_FAILED, anyTopic: true };
+const numbered = { topics: [{ name, partitions: [0] }] };
 const places = { topics: [{ name, partitions: [{ partition: 0 }] }] };
 const member = { group, member: 'gone', generation: 1 };
 
 type Guarded = Exclude<ApiName, 'apiVersions' | `sasl${string}`>;
+type Row<Body> = { body: Body; version?: number; needs?: Right[]; refusal?: number; anyTopic?: boolean };
 /** A new API does not compile without its row. One with no `needs` tells nothing about any topic or group. */
 const ASKED = {
   produce: { ...onTopic('produce'), body: writeOf() },
@@ -77,6 +81,18 @@ const ASKED = {
   metadata: { ...onTopic(...RIGHTS), body: { topics: [{ name }] } },
   describeConfigs: { ...onTopic(...RIGHTS), body: { resources: [{ type: 2, name }] } },
   createTopics: { ...onTopic(...RIGHTS), body: { topics: [{ name }] } },
+  deleteTopics: { ...onTopic(...RIGHTS), body: { topics: [{ name }] } },
+  createPartitions: { ...onTopic(...RIGHTS), body: { topics: [{ name }] } },
+  deleteRecords: { ...onTopic(...RIGHTS), body: places },
+  alterConfigs: { ...onTopic(...RIGHTS), body: { resources: [{ type: 2, name }] } },
+  incrementalAlterConfigs: { ...onTopic(...RIGHTS), body: { resources: [{ type: 2, name }] } },
+  alterPartitionReassignments: { ...onTopic(...RIGHTS), body: places },
+  alterReplicaLogDirs: { ...onTopic(...RIGHTS), body: { directories: [numbered] } },
+  describeProducers: { ...onTopic('consume', 'admin'), body: numbered },
+  electLeaders: { ...onTopic('admin'), body: numbered },
+  describeLogDirs: { ...onCluster, body: {} },
+  describeAcls: { ...onCluster, body: {} },
+  describeClientQuotas: { ...onCluster, body: {} },
   joinGroup: {
     ...onGroup('consume'),
     body: {
@@ -92,14 +108,19 @@ const ASKED = {
   offsetCommit: { ...onTopic('consume', 'admin'), body: { group, ...places } },
   offsetFetch: { ...onGroup('consume', 'admin'), body: { groups: [{ group }] } },
   describeGroups: { ...onGroup('consume', 'admin'), body: { groups: [group] } },
+  offsetDelete: { ...onGroup('consume', 'admin'), body: { group, topics: [{ name, partitions: [1] }] } },
   // Last, since the rows above need the group.
   deleteGroups: { ...onGroup('consume', 'admin'), body: { groups: [group] } },
   listGroups: { body: {} },
   findCoordinator: { body: { keys: [group] } },
   describeCluster: { body: {} },
   initProducerId: { body: {} },
+  listPartitionReassignments: { body: {} },
+  createAcls: { body: {} },
+  deleteAcls: { body: {} },
+  alterClientQuotas: { body: {} },
 } satisfies {
-  [A in Guarded]: { body: Sparse<KafkaRequest<A>>; version?: number; needs?: Right[]; refusal?: number };
+  [A in Guarded]: Row<Sparse<KafkaRequest<A>>>;
 };
 
 test('listings leave out what the token may not see, and the id of such a topic is unknown', async () => {
@@ -112,6 +133,8 @@ test('listings leave out what the token may not see, and the id of such a topic 
     ...(await wire.call('listGroups', 5, {})).groups.map((each) => each.group),
   ];
   expect([await seenBy(insider), await seenBy(outsider)]).toEqual([[name, 'other', group], ['other']]);
+  const { directories } = await outsider.call('describeLogDirs', 4, {});
+  expect(directories[0]!.topics.map((topic) => topic.name)).toEqual(['other']);
   const { topicId } = (await insider.call('metadata', 12, { topics: [{ name }] })).topics[0]!;
   const byId = { ...readOf(), topics: [{ topicId, partitions: [{ maxBytes: KIB }] }] };
   expect(errorsIn(await insider.call('fetch', 17, byId))).toEqual([]);
@@ -119,7 +142,7 @@ test('listings leave out what the token may not see, and the id of such a topic 
 });
 
 test.each(Object.keys(ASKED) as Guarded[])('%s needs a token, and its right', async (api) => {
-  const row: { body: object; version?: number; needs?: Right[]; refusal?: number } = ASKED[api];
+  const row: Row<object> = ASKED[api];
   const ask = async (wire: KafkaWire) =>
     errorsIn(await wire.call(api, row.version ?? apis[api].versions[1], row.body as never));
   await expect(ask(await open(shared))).rejects.toThrow('closed');
@@ -128,7 +151,7 @@ test.each(Object.keys(ASKED) as Guarded[])('%s needs a token, and its right', as
   await expect(ask(halfway)).rejects.toThrow('closed');
 
   const outsider = await open(shared, await shared.token({ can: RIGHTS, topics: ['other'] }));
-  expect(await ask(outsider)).toEqual(row.needs ? [row.refusal] : []);
+  expect(await ask(outsider)).toEqual(row.needs && !row.anyTopic ? [row.refusal] : []);
   const allowed: Right[] = [];
   for (const right of RIGHTS) {
     const errors = await ask(await open(shared, await shared.token({ can: [right], topics: [name] })));

@@ -28,6 +28,10 @@ class Inventor extends Reader {
     return this.#random.pick([...NUMBERS, 2 ** 53 - 1, 2 ** 62, -(2 ** 62)]);
   }
 
+  override float64() {
+    return this.#random.pick([...NUMBERS, 0.5, 1e300]);
+  }
+
   override length() {
     return this.#random.chance(0.1) ? -1 : this.#random.int(0, 2);
   }

@@ -1,0 +1,86 @@
+/** The grants and quotas of a broker set, in the shapes of Kafka's ACLs and client quotas. */
+import type { Reply } from '../../../../protocol/messages/operations.ts';
+import { groupBy } from '../../../../util/collections.ts';
+import type { KafkaRequest } from '../codec/apis.ts';
+import { CLUSTER_ERRORS, Code, explain } from '../codec/errors.ts';
+import type { KafkaHandlers } from '../peer.ts';
+
+type Policy = NonNullable<Reply<'accessPolicy'>['policy']>;
+type Acl = KafkaRequest<'createAcls'>['acls'][number];
+
+/** In a filter, for each of the numbered fields. */
+const ANY = 1;
+const Resource = { topic: 2, group: 3 };
+const Pattern = { match: 2, literal: 3, prefixed: 4 };
+/** READ, WRITE and ALTER. In Kafka each implies DESCRIBE, as any right does here. */
+const OPERATIONS = { consume: 3, produce: 4, admin: 7 };
+const ALLOW = 3;
+const Match = { exact: 0, default: 1 };
+const RATES = { producer_byte_rate: 'writeBytesPerSecond', consumer_byte_rate: 'readBytesPerSecond' } as const;
+
+export const accessHandlers: KafkaHandlers<'describeAcls' | 'describeClientQuotas'> = {
+  async describeAcls(filter, _header, peer) {
+    try {
+      const { policy } = await peer.ask('accessPolicy', {});
+      if (!policy) return { error: Code.SECURITY_DISABLED, message: 'These brokers ask for no token.' };
+      const acls = policy.grants.flatMap(aclsOf).filter((acl) => passes(filter, acl));
+      const distinct = new Map(acls.map((acl) => [JSON.stringify(acl), acl])).values();
+      const resources = groupBy([...distinct], (acl) => `${acl.resourceType} ${acl.patternType} ${acl.resource}`);
+      return { resources: Array.from(resources.values(), (each) => ({ ...each[0], acls: each })) };
+    } catch (cause) {
+      return explain(cause, CLUSTER_ERRORS);
+    }
+  },
+
+  async describeClientQuotas({ components, strict }, _header, peer) {
+    const isAsked = (name: string | null): boolean =>
+      (!strict || components.length > 0) &&
+      components.every(
+        ({ type, matchType, match }) =>
+          type === 'user' &&
+          (matchType === Match.exact ? name === match : matchType !== Match.default || name === null),
+      );
+    try {
+      const { policy } = await peer.ask('accessPolicy', {});
+      const users = groupBy(policy?.quotas ?? [], ({ identity = '*' }) => (identity === '*' ? null : identity));
+      const entries = Array.from(users, ([name, quotas]) => ({ name, values: ratesOf(quotas) }))
+        .filter(({ name, values }) => values.length > 0 && isAsked(name))
+        .map(({ name, values }) => ({ entity: [{ type: 'user', name }], values }));
+      return { entries };
+    } catch (cause) {
+      return explain(cause, CLUSTER_ERRORS);
+    }
+  },
+};
+
+function aclsOf({ to, topic, can, groups = ['*'] }: Policy['grants'][number]): Acl[] {
+  const principal = to.startsWith('usergroup:') ? to.replace('usergroup:', 'Group:') : `User:${to}`;
+  const allow = (operation: number, resourceType: number, resource: string, patternType = Pattern.literal): Acl => {
+    return { resourceType, resource, patternType, principal, host: '*', operation, permission: ALLOW };
+  };
+  const onGroup = (group: string): Acl =>
+    group !== '*' && group.endsWith('*')
+      ? allow(OPERATIONS.consume, Resource.group, group.slice(0, -1), Pattern.prefixed)
+      : allow(OPERATIONS.consume, Resource.group, group);
+  return [
+    ...can.map((right) => allow(OPERATIONS[right], Resource.topic, topic)),
+    ...(can.includes('consume') ? groups.map(onGroup) : []),
+  ];
+}
+
+function passes(filter: KafkaRequest<'describeAcls'>, acl: Acl): boolean {
+  const fits = (field: keyof Acl): boolean => [ANY, null, acl[field]].includes(filter[field]);
+  if (!(['resourceType', 'principal', 'host', 'operation', 'permission'] as const).every(fits)) return false;
+  if (filter.patternType !== Pattern.match) return fits('patternType') && fits('resource');
+  // Whatever would apply to a resource of that name.
+  if (fits('resource') || acl.resource === '*') return true;
+  return acl.patternType === Pattern.prefixed && filter.resource!.startsWith(acl.resource);
+}
+
+/** Each comes from the first entry that states it. */
+function ratesOf(quotas: Policy['quotas']): { key: string; value: number }[] {
+  return Object.entries(RATES).flatMap(([key, field]) => {
+    const value = quotas.find((quota) => quota[field] !== undefined)?.[field];
+    return value === undefined ? [] : [{ key, value }];
+  });
+}
