@@ -12,8 +12,8 @@ const REPLICAS_PER_STEP = 256;
 export const YOUNG_HEAP_FLAG = '--max-semi-space-size=4';
 /** Memory moves in steps, so that a small change of traffic or one more small guest restarts nothing. */
 const MEMORY_STEP = 128 * MiB;
-/** Bytes a second that one core stores, and sends. Storing was measured with batches of 16 KiB; larger ones cost less. */
-const PER_CORE = { plain: { stored: 100 * MiB, sent: 500 * MiB }, tls: { stored: 80 * MiB, sent: 250 * MiB } };
+/** Bytes a second that one core stores, and sends. Storing is midway between batches of 16 and 256 KiB. */
+const PER_CORE = { plain: { stored: 100 * MiB, sent: 500 * MiB }, tls: { stored: 64 * MiB, sent: 250 * MiB } };
 const IDLE_MILLICORES = 100;
 /** A broker is one event loop. Past this much work, or data, the default count rises. */
 const CORES_PER_BROKER = 0.75;

@@ -107,11 +107,11 @@ describe('sizing', () => {
   test("TLS costs CPU, and a guest pays for its host's", () => {
     const busy = { partitions: 48, traffic: { writeRate: '200Mi' }, retention: { time: '1h' } };
     const access = { tls: { enabled: true } };
-    // 3 × 200/80 to store, and 3 × 200/250 to send: 9.9 cores, at three quarters for each broker.
-    expect(sizeBrokerSet(resolveTopic('orders', { ...busy, access })).brokers).toBe(14);
-    expect(sizeBrokerSet(resolveTopic('host', { access }), [resolveTopic('orders', busy)]).brokers).toBe(14);
+    // 3 × 200/64 to store, and 3 × 200/250 to send: 11.8 cores, at three quarters for each broker.
+    expect(sizeBrokerSet(resolveTopic('orders', { ...busy, access })).brokers).toBe(16);
+    expect(sizeBrokerSet(resolveTopic('host', { access }), [resolveTopic('orders', busy)]).brokers).toBe(16);
     const cpu = (more = {}) => sizeBrokerSet(resolveTopic('orders', { traffic: { writeRate: '40Mi' }, ...more }));
-    expect([cpu().cpuMillicores, cpu({ access }).cpuMillicores]).toEqual([600, 750]);
+    expect([cpu().cpuMillicores, cpu({ access }).cpuMillicores]).toEqual([600, 900]);
   });
 
   test('a topic that nothing bounds is sized for 10Gi, and says so', () => {
