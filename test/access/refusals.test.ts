@@ -181,7 +181,9 @@ test.each(Object.entries(SAMPLES).filter(([op]) => !isOperation(op)))(
       }
     };
     expect(RIGHTS.filter((right) => allows(right, topic))).toEqual(needs === 'token' ? RIGHTS : needs);
-    if (needs !== 'token' && op !== 'classicList') expect(RIGHTS.filter((right) => allows(right, 'other'))).toEqual([]);
+    // Listings take a right on any topic, and are then filtered.
+    const anyTopic = needs === 'token' || op === 'classicList' || op === 'accessPolicy';
+    if (!anyTopic) expect(RIGHTS.filter((right) => allows(right, 'other'))).toEqual([]);
   },
 );
 

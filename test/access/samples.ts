@@ -41,6 +41,11 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Reque
   brokerSet: { needs: 'token', request: {} },
   topicSettings: { needs: ['produce', 'consume', 'admin'], request: { topic } },
   leaderEpoch: { needs: ['produce', 'consume', 'admin'], request: place },
+  largestTimestamp: { needs: ['produce', 'consume', 'admin'], request: place },
+  activeProducers: { needs: ['consume', 'admin'], request: { ...place, most: 1 } },
+  electLeader: { needs: ['admin'], request: { ...place, unclean: false, waitMs: 0 } },
+  reassignments: { needs: 'token', request: {} },
+  accessPolicy: { needs: ['admin'], request: {} },
   classicJoin: {
     needs: ['consume'],
     request: {
@@ -53,6 +58,7 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Reque
   classicCommit: { needs: ['consume'], request: { group, member, generation: 1, offsets: [] } },
   classicLeave: { needs: ['consume', 'admin'], request: { group, members: [] } },
   classicOffsets: { needs: ['consume', 'admin'], request: { group } },
+  classicDeleteOffsets: { needs: ['consume', 'admin'], request: { group, partitions: [place] } },
   classicDescribe: { needs: ['consume', 'admin'], request: { group } },
   classicList: { needs: ['consume', 'admin'], request: {} },
 
