@@ -38,10 +38,11 @@ test.each([
   }
   if (!tokens) {
     const more = await times(MOST_SOCKETS - 5000, open);
+    // A refusal may come as the first message, after the upgrade.
+    await expect.poll(() => more.some(({ heard }) => heard.includes('OVERLOADED'))).toBe(true);
     console.log(
       `${5000 + more.filter(({ status, heard }) => status === 101 && !heard.includes('OVERLOADED')).length} JSON readers fit`,
     );
-    expect(more.at(-1)!.heard).toContain('OVERLOADED');
   }
   await rig.serves();
   crowd.leave();
