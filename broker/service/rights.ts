@@ -34,6 +34,10 @@ function requireRight(rights: Rights, right: Right, topic: string): void {
     throw forbidden(rights, `${VERBS[right]} topic ${JSON.stringify(topic)}`, { right, topic });
 }
 
+function requireConsumeOrAdmin(rights: Rights, topic: string): void {
+  if (!rights.may('admin', topic)) requireRight(rights, 'consume', topic);
+}
+
 function requireAnyAdmin(rights: Rights): void {
   if (!rights.maySomewhere('admin')) throw forbidden(rights, 'administer any topic', { right: 'admin' });
 }
@@ -78,7 +82,7 @@ function requireGroup({ rights, topicsOf }: Asker, use: GroupUse, group: string,
 function requireGroupListing({ topic }: { topic?: string | undefined }, { rights }: Asker): void {
   if (topic === undefined) {
     if (!rights.maySomewhere('consume') && !rights.maySomewhere('admin')) throw forbidden(rights, 'list groups');
-  } else if (!rights.may('admin', topic)) requireRight(rights, 'consume', topic);
+  } else requireConsumeOrAdmin(rights, topic);
 }
 
 const anyone = { check: (): void => {} };
@@ -194,9 +198,7 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   topicSettings: onSeenTopic,
   leaderEpoch: onSeenTopic,
   largestTimestamp: onSeenTopic,
-  activeProducers: {
-    check: ({ topic }, { rights }) => (rights.may('admin', topic) ? undefined : requireRight(rights, 'consume', topic)),
-  },
+  activeProducers: { check: ({ topic }, { rights }) => requireConsumeOrAdmin(rights, topic) },
   electLeader: onTopic('admin'),
   reassignments: {
     ...anyone,

@@ -25,7 +25,7 @@ export const accessHandlers: KafkaHandlers<'describeAcls' | 'describeClientQuota
       if (!policy) return { error: Code.SECURITY_DISABLED, message: 'These brokers ask for no token.' };
       const acls = policy.grants.flatMap(aclsOf).filter((acl) => passes(filter, acl));
       const distinct = new Map(acls.map((acl) => [JSON.stringify(acl), acl])).values();
-      const resources = groupBy([...distinct], (acl) => `${acl.resourceType} ${acl.patternType} ${acl.resource}`);
+      const resources = groupBy(distinct, (acl) => `${acl.resourceType} ${acl.patternType} ${acl.resource}`);
       return { resources: Array.from(resources.values(), (each) => ({ ...each[0], acls: each })) };
     } catch (cause) {
       return explain(cause, CLUSTER_ERRORS);
