@@ -2,6 +2,7 @@ import { hasCode } from '../../protocol/errors.ts';
 import type { LogtopicError } from '../../protocol/errors.ts';
 import { MAX_FETCH_BYTES } from '../../protocol/messages/client.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
+import { addToSequence } from '../../protocol/records/batch.ts';
 import type { Appended, AppendOptions, Log, LogDirectory, LogRead, LogSettings } from '../log/log.ts';
 import type { Scanned } from '../log/scan/batch-scan.ts';
 import type { ScanAsker } from '../log/scan/scan-scheduler.ts';
@@ -186,7 +187,7 @@ export class Partition implements Leadership {
     const producers = this.#log.lastBatches(most).map(({ idHigh, idLow, epoch, sequence, baseOffset, endOffset }) => ({
       producerId: hex(idHigh) + hex(idLow),
       epoch,
-      lastSequence: (sequence + endOffset - baseOffset - 1) % 2 ** 31,
+      lastSequence: addToSequence(sequence, endOffset - baseOffset - 1),
     }));
     return { producers };
   }
