@@ -128,7 +128,7 @@ test('an election says why it cannot be held, and then waits for the preferred l
 });
 
 test('only a partition whose replicas are being moved is listed as a reassignment', async () => {
-  const set = await startKafkaSet({ topics: [{ name: 'orders', partitions: 2 }] });
+  const set = await startKafkaSet({ brokers: 2, topics: [{ name: 'orders', partitions: 2, replicas: 1 }] });
   onTestFinished(async () => void (await set.stop('SIGKILL')));
   const wire = await open(set.kafkaPorts[0]!);
   const listed = async (topics: { name: string; partitions: number[] }[] | null) =>
@@ -136,9 +136,12 @@ test('only a partition whose replicas are being moved is listed as a reassignmen
   expect(await listed(null)).toEqual([]);
   // As the operator would.
   const store = await FileStore.open(storeDirectory(set.dataDir));
-  const replicas = [{ broker: 1, state: 'joining' } as const, { broker: 0, state: 'leaving' } as const];
-  await store.apply({ ...(await store.read('orders-1'))!.spec, replicas });
-  const partitions = [{ partition: 1, replicas: [1, 0], adding: [1], removing: [0] }];
+  const { spec } = (await store.read('orders-1'))!;
+  const from = spec.replicas[0]!.broker;
+  const to = 1 - from;
+  const replicas = [{ broker: to, state: 'joining' } as const, { broker: from, state: 'leaving' } as const];
+  await store.apply({ ...spec, replicas });
+  const partitions = [{ partition: 1, replicas: [to, from], adding: [to], removing: [from] }];
   await expect.poll(() => listed(null)).toEqual([{ name: 'orders', partitions }]);
   expect(await listed([{ name: 'orders', partitions: [0] }])).toEqual([]);
 });
