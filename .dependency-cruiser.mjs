@@ -13,7 +13,11 @@ const LAYERS = {
   'broker/replication/rules/': ['broker/(log|store)/', 'broker/partition/refusals'],
   'broker/coordination/': ['broker/partition/', 'crds/partition'],
   'broker/coordination/replicated-map/': ['broker/partition/'],
-  'broker/service/': ['broker/(log|store|partition|replication|coordination)/', 'crds/(partition|access)', 'access/'],
+  'broker/service/': [
+    'broker/(log|store|partition|replication|coordination)/',
+    'crds/(partition|access|resolve|stated|topic-changes)',
+    'access/',
+  ],
   'broker/net/': ['client/transport/node-trust'],
   'broker/metrics/': [],
   'broker/listeners/': ['broker/(net|metrics|service)/', 'client/'],

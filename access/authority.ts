@@ -11,7 +11,7 @@ import { Provider } from './provider.ts';
 import type { Published } from './provider.ts';
 import { expired, noToken, quoted, unauthenticated } from './refusals.ts';
 import { quotaOf, REPLICA, rightsOf } from './rights.ts';
-import type { Identity, Rights } from './rights.ts';
+import type { Identity, IsDeclared, Rights } from './rights.ts';
 import { createRoleToken, OWN_ALGORITHM, OWN_ISSUER, readOwnClaims } from './tokens.ts';
 import { checkAlgorithm, decode, PUBLIC_ALGORITHMS, unknownKey, verify } from './verify.ts';
 import type { Unverified } from './verify.ts';
@@ -33,6 +33,8 @@ const MAX_NAME_LENGTH = 253;
 
 /** Knows a broker set's keys, issuers and grants as they are now. */
 export class Authority {
+  /** Until the broker says which topics are, rights on created topics reach none. */
+  isDeclared: IsDeclared = () => true;
   readonly #options: AuthorityOptions;
   readonly #remembered = new BoundedMap<string, Identity>(MAX_REMEMBERED);
   readonly #watchers = new Set<() => void>();
@@ -90,7 +92,7 @@ export class Authority {
     const { name, expiresAt = Infinity } = identity;
     if (!this.#trusts(identity)) throw unknownKey(identity.keyId);
     if (expiresAt <= this.#options.clock.now()) throw expired(expiresAt);
-    const rights = rightsOf(identity, this.#policy.grants);
+    const rights = rightsOf(identity, this.#policy, this.isDeclared);
     if (rights.permits.length > 0) return rights;
     const message = `${quoted(name)} has no right on any topic here. Add it to access.grants of the LogTopic.`;
     throw new LogtopicError('FORBIDDEN', message, { details: { identity: name } });

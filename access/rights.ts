@@ -1,6 +1,6 @@
 /** What an identity may do. Pure, and cheap enough to ask on every request. */
-import { RIGHTS } from '../crds/access.ts';
-import type { Grant, Permit, Quota, Right } from '../crds/access.ts';
+import { DECLARED_RIGHTS, matchesPattern } from '../crds/access.ts';
+import type { AccessPolicy, Permit, Quota, Right } from '../crds/access.ts';
 
 /** What a verified token says. It never changes; the rights that follow from it may. */
 export interface Identity {
@@ -23,9 +23,10 @@ export const OPERATOR = 'operator';
 /** Half of what a broker takes, so that no one identity can lock the others out. */
 const DEFAULT_CONNECTIONS = 5_000;
 
-export function matchesPattern(pattern: string, name: string): boolean {
-  return pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : pattern === name;
-}
+export { matchesPattern };
+
+/** Whether a topic exists that no program created. */
+export type IsDeclared = (topic: string) => boolean;
 
 export class Rights {
   /** Whose they are. */
@@ -33,13 +34,18 @@ export class Rights {
   readonly permits: readonly Permit[];
   readonly #everywhere: readonly Permit[];
   readonly #byTopic = new Map<string, Permit[]>();
+  readonly #onCreated: readonly Permit[];
+  readonly #isDeclared: IsDeclared;
 
-  constructor(name: string, permits: readonly Permit[]) {
+  constructor(name: string, permits: readonly Permit[], isDeclared: IsDeclared = () => true) {
+    this.#isDeclared = isDeclared;
     this.name = name;
     this.permits = permits.filter(({ can }) => can.length > 0);
     this.#everywhere = this.permits.filter(({ topic }) => topic === undefined);
+    this.#onCreated = this.permits.filter(({ created }) => created);
     for (const permit of this.permits) {
-      if (permit.topic !== undefined) this.#byTopic.set(permit.topic, [...this.#on(permit.topic), permit]);
+      if (permit.topic === undefined || permit.created) continue;
+      this.#byTopic.set(permit.topic, [...this.#naming(permit.topic), permit]);
     }
   }
 
@@ -74,8 +80,9 @@ export class Rights {
 
   /** Whether these allow all that `earlier` did. */
   covers(earlier: Rights): boolean {
-    return earlier.permits.every(({ topic, can, groups = ['*'] }) => {
-      const permits = topic === undefined ? this.#everywhere : this.#on(topic);
+    return earlier.permits.every(({ topic, created, can, groups = ['*'] }) => {
+      const permits =
+        topic === undefined ? this.#everywhere : [...this.#naming(topic), ...(created ? this.#matching(topic) : [])];
       const patterns = permits.flatMap((permit) => (permit.can.includes('consume') ? (permit.groups ?? ['*']) : []));
       return (
         can.every((right) => permits.some((permit) => permit.can.includes(right))) &&
@@ -85,17 +92,30 @@ export class Rights {
   }
 
   #on(topic: string): readonly Permit[] {
+    if (this.#onCreated.length === 0 || this.#isDeclared(topic)) return this.#naming(topic);
+    return [...this.#naming(topic), ...this.#matching(topic)];
+  }
+
+  #naming(topic: string): readonly Permit[] {
     return this.#byTopic.get(topic) ?? this.#everywhere;
+  }
+
+  #matching(topic: string): readonly Permit[] {
+    return this.#onCreated.filter((permit) => matchesPattern(permit.topic!, topic));
   }
 }
 
-export function rightsOf({ name, permits, subjects }: Identity, grants: readonly Grant[]): Rights {
-  if (name === REPLICA) return new Rights(name, [{ can: RIGHTS }]);
+export function rightsOf(
+  { name, permits, subjects }: Identity,
+  { grants, createdTopics }: AccessPolicy,
+  isDeclared: IsDeclared,
+): Rights {
+  if (name === REPLICA) return new Rights(name, [{ can: DECLARED_RIGHTS }]);
   if (name === OPERATOR) return new Rights(name, [{ can: ['admin'] }]);
-  const granted = grants
-    .filter(({ to }) => subjects.includes(to))
-    .map(({ topic, can, groups }) => ({ topic, can, groups }));
-  return new Rights(name, [...permits, ...granted]);
+  const granted = [...grants, ...(createdTopics?.grants ?? [])].flatMap(({ to, ...permit }) =>
+    subjects.includes(to) ? [permit] : [],
+  );
+  return new Rights(name, [...permits, ...granted], isDeclared);
 }
 
 /** Each limit comes from the first entry that matches and states it. */

@@ -1,9 +1,9 @@
 /** Tokens signed with a broker set's own key. */
 import type { JWTPayload } from 'jose';
 import { SignJWT } from 'jose/jwt/sign';
-import { RIGHTS } from '../crds/access.ts';
+import { DECLARED_RIGHTS } from '../crds/access.ts';
 import type { Right } from '../crds/access.ts';
-import { list, matches, object, oneOf, optional, text } from '../protocol/messages/shape.ts';
+import { boolean, list, matches, object, oneOf, optional, text } from '../protocol/messages/shape.ts';
 import { secretOf } from './keys.ts';
 import type { KeyRing, SigningKey } from './keys.ts';
 import { OPERATOR, REPLICA } from './rights.ts';
@@ -18,7 +18,7 @@ export interface TokenRequest {
   /** The holder is known as `token:NAME`, in quotas and in refusals. */
   readonly name: string;
   readonly can: readonly Right[];
-  /** Absent: every topic of the broker set. */
+  /** One that ends in `*` stands for the created topics that start so. Absent: every topic of the broker set. */
   readonly topics?: readonly string[] | undefined;
   /** Absent: any group. */
   readonly groups?: readonly string[] | undefined;
@@ -29,8 +29,10 @@ export interface TokenRequest {
 const claimsShape = object({
   sub: text(253),
   role: optional(oneOf(REPLICA, OPERATOR)),
-  can: list(oneOf(...RIGHTS), 100),
-  topics: optional(list(text(249), 1_000)),
+  can: list(oneOf(...DECLARED_RIGHTS), 100),
+  /** Apart, since release 0.1.0 refuses a token with a right that it does not know. */
+  manage: optional(boolean),
+  topics: optional(list(text(250), 1_000)),
   groups: optional(list(text(250), 1_000)),
 });
 
@@ -43,7 +45,8 @@ function sign({ audience }: KeyRing, key: SigningKey, claims: JWTPayload, expire
 
 /** The same request always gives the same token. */
 export function createToken(ring: KeyRing, { name, can, topics, groups, expiresAt }: TokenRequest): Promise<string> {
-  return sign(ring, ring.keys.at(-1)!, { sub: name, can, topics, groups }, expiresAt);
+  const rights = { can: can.filter((right) => right !== 'manage'), manage: can.includes('manage') || undefined };
+  return sign(ring, ring.keys.at(-1)!, { sub: name, ...rights, topics, groups }, expiresAt);
 }
 
 /** Signed with the first key, which every broker has even while a new one is on its way to them. */
@@ -54,6 +57,8 @@ export function createRoleToken(ring: KeyRing, role: typeof REPLICA | typeof OPE
 /** What the verified claims of such a token say, if they are of its form. */
 export function readOwnClaims(claims: unknown): Pick<Identity, 'name' | 'permits'> | undefined {
   if (!matches(claimsShape, claims)) return undefined;
-  const { sub, role, can, topics = [undefined], groups } = claims;
-  return { name: role ?? `token:${sub}`, permits: topics.map((topic) => ({ topic, can, groups })) };
+  const { sub, role, manage, topics = [undefined], groups } = claims;
+  const can: readonly Right[] = manage ? [...claims.can, 'manage'] : claims.can;
+  const permits = topics.map((topic) => ({ topic, can, groups, ...(topic?.endsWith('*') && { created: true }) }));
+  return { name: role ?? `token:${sub}`, permits };
 }

@@ -37,6 +37,8 @@ export interface BrokerAccess {
   readonly transportFor: (token: string | undefined) => Transport;
   /** The address with the scheme that the set uses now. */
   readonly secured: (url: string) => string;
+  /** Called after any setting may have changed. */
+  onChange?: () => void;
   readonly stop: () => void;
 }
 
@@ -71,7 +73,10 @@ export async function startAccess(source: AccessSource, origins: OriginPolicy, l
     attempt('origins', samePolicy, () => origins.configure(policy));
     attempt('certificate', isDeepStrictEqual(certificate, before.certificate), () => tls.configure(certificate));
   };
-  const unwatch = source.watch(follow);
+  const unwatch = source.watch(() => {
+    follow();
+    access.onChange?.();
+  });
   follow();
 
   const secured = (url: string): string => url.replace(/^wss?:/, tls.enabled ? 'wss:' : 'ws:');
@@ -84,7 +89,8 @@ export async function startAccess(source: AccessSource, origins: OriginPolicy, l
     authority?.stop();
   };
   const peers = transportFor(authority && (() => authority.replicaToken()));
-  return { authority, tls, peers, transportFor, secured, stop };
+  const access: BrokerAccess = { authority, tls, peers, transportFor, secured, stop };
+  return access;
 }
 
 async function startAuthority(

@@ -3,6 +3,7 @@ import { systemClock, within } from '../util/clock.ts';
 import { LogtopicError } from '../protocol/errors.ts';
 import { startAccess } from './access.ts';
 import type { AccessSource } from './access.ts';
+import type { ExternalOptions } from './listeners/kafka/external.ts';
 import type { KafkaAddress } from './listeners/kafka/peer.ts';
 import { startMetricsServer } from './listeners/http/metrics-server.ts';
 import { Metrics } from './metrics/metrics.ts';
@@ -30,7 +31,7 @@ export interface Addresses {
   readonly kafkaPort?: number | undefined;
 }
 
-type ForService = 'store' | 'restartCache' | 'operatorAsked' | 'broker' | 'volumeId' | 'brokerUrl' | 'createTopic';
+type ForService = 'store' | 'restartCache' | 'operatorAsked' | 'broker' | 'volumeId' | 'brokerUrl' | 'changeTopic';
 
 export interface RunOptions extends Pick<ServiceOptions, ForService> {
   /** The data directory. It must exist. */
@@ -41,6 +42,8 @@ export interface RunOptions extends Pick<ServiceOptions, ForService> {
   readonly metricsPort: number;
   /** Opens a port for Kafka's clients, which are told to reach each broker at its `address`. */
   readonly kafka?: { readonly port: number; readonly address: (broker: number) => KafkaAddress } | undefined;
+  /** With `kafka`: the ports to open while the policy has an address for other networks. */
+  readonly external?: Omit<ExternalOptions, 'broker' | 'host'> | undefined;
   /** Brokers below this number belong to the set even while they hold no replica of anything. */
   readonly brokerCount?: number;
   readonly allowOrigins?: readonly string[];
@@ -143,11 +146,22 @@ async function start(
     directory,
     transport: access.peers,
     authority,
+    creationPolicy: () => options.access.current.policy.createdTopics,
     groupMemory: net.memory.forGroups(),
     brokerUrl,
   });
   Object.assign(parts, { service, directory });
   if (options.kafka) kafka?.serve({ service, addressOf: options.kafka.address });
+  if (options.kafka && options.external) {
+    const { ExternalListeners } = await import('./listeners/kafka/external.ts');
+    const external = new ExternalListeners(net, service, { ...options.external, broker, host });
+    access.onChange = () => void external.configure(options.access.current.policy.external);
+    access.onChange();
+    undo.push(() => {
+      delete access.onChange;
+      return external.configure(undefined);
+    });
+  }
   listener.serve({
     broker,
     ready: () => service.replicas.ready,

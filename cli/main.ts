@@ -9,8 +9,10 @@ const COMMANDS: Record<string, () => Promise<{ define: (command: Command) => voi
   produce: () => import('./commands/produce.ts'),
   consume: () => import('./commands/consume.ts'),
   describe: () => import('./commands/describe.ts'),
+  topics: () => import('./commands/topics.ts'),
   groups: () => import('./commands/groups.ts'),
   console: () => import('./commands/console.ts'),
+  proxy: () => import('./commands/proxy.ts'),
   doctor: () => import('./commands/doctor.ts'),
   bench: () => import('./commands/bench.ts'),
   backup: () => import('./commands/backup.ts'),
@@ -22,8 +24,8 @@ const COMMANDS: Record<string, () => Promise<{ define: (command: Command) => voi
   replace: () => import('./commands/replace.ts'),
   token: () => import('./commands/token.ts'),
   completion: () => import('./commands/completion.ts'),
-  operator: () => import('./commands/operator.ts'),
-  broker: () => import('./commands/broker.ts'),
+  operator: () => import('./commands/pod/operator.ts'),
+  broker: () => import('./commands/pod/broker.ts'),
 };
 
 const manifest = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8')) as {

@@ -20,6 +20,7 @@ import type { Producible } from './producer/record.ts';
 import { NAME_CHECKS } from './option-names.ts';
 import { Table } from './consumer/table.ts';
 import type { TableOptions } from './consumer/table.ts';
+import { TopicAdmin } from './topics.ts';
 import { abortable, onAbort } from '../util/abort.ts';
 import { deferred } from '../util/deferred.ts';
 import type { WorkHandler, WorkOptions } from './work/options.ts';
@@ -42,6 +43,8 @@ export interface Whoami {
   /** One without `topic` holds for every topic, and one without `groups` for any group. */
   readonly rights: readonly {
     readonly topic?: string | undefined;
+    /** It reaches created topics only, and a last `*` in `topic` stands for any ending. */
+    readonly created?: boolean | undefined;
     readonly can: readonly string[];
     readonly groups?: readonly string[] | undefined;
   }[];
@@ -49,6 +52,7 @@ export interface Whoami {
 
 /** One broker set. It connects when first used, and all that it makes share its connections. */
 export class Client {
+  readonly admin: TopicAdmin;
   readonly groups: GroupAdmin;
   readonly #cluster: Cluster;
   /** Each with what resolves once it has left. */
@@ -60,6 +64,7 @@ export class Client {
 
   constructor(environment: Environment, options: ClientOptions) {
     this.#cluster = new Cluster(environment, options);
+    this.admin = new TopicAdmin(this.#cluster);
     this.groups = new GroupAdmin(this.#cluster);
     this.#check('connect', options);
   }

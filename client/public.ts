@@ -19,5 +19,6 @@ export type { ProducerOptions, SendOptions } from './producer/options.ts';
 export type { Producer } from './producer/producer.ts';
 export type { ProducerRecord } from './producer/record.ts';
 export type { Table, TableOptions } from './consumer/table.ts';
+export type { ChangeOptions, TopicAdmin, TopicSettings, TopicSummary, Trimmed, TrimOptions } from './topics.ts';
 export type { WorkContext, WorkHandler, WorkOptions } from './work/options.ts';
 export type { Worker } from './work/worker.ts';

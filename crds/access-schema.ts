@@ -1,8 +1,8 @@
 import * as z from 'zod';
-import { RIGHTS } from './access.ts';
+import { DECLARED_RIGHTS, RIGHTS } from './access.ts';
 import { count, DNS_NAME, duration, freeForm, LABEL, listedRate, rules, text } from './schema-parts.ts';
 
-function matching(pattern: string, error: string, max = 253): z.ZodString {
+export function matching(pattern: string, error: string, max = 253): z.ZodString {
   return z.string().max(max).regex(new RegExp(pattern), { error });
 }
 
@@ -10,26 +10,44 @@ function name(description: string): z.ZodString {
   return text(description).min(1).max(253);
 }
 
-const grant = z
+const grantee = {
+  serviceAccount: matching(`^(${LABEL}/)?${DNS_NAME}$`, 'expected NAME or NAMESPACE/NAME', 317)
+    .describe("A ServiceAccount: NAME in the topic's namespace, or NAMESPACE/NAME.")
+    .optional(),
+  user: name('A user of the OIDC provider.').optional(),
+  userGroup: name('Every user whom the OIDC provider lists in this group.').optional(),
+};
+
+const oneGrantee = rules({
+  rule: '[has(self.serviceAccount), has(self.user), has(self.userGroup)].exists_one(given, given)',
+  message: 'a grant names exactly one of serviceAccount, user and userGroup',
+});
+
+const groups = z
+  .array(z.string().min(1).max(250))
+  .max(100)
+  .describe('The consumer groups as which it may consume; a last * stands for any ending. Default: any.')
+  .optional();
+
+function rightsAmong<const T extends readonly string[]>(rights: T): z.ZodArray<z.ZodEnum<{ [K in T[number]]: K }>> {
+  return z.array(z.enum(rights)).min(1).max(rights.length).describe('What it may do. No right includes another.');
+}
+
+const grant = z.object({ ...grantee, can: rightsAmong(DECLARED_RIGHTS), groups }).meta(oneGrantee);
+
+export const topicPatterns = z
+  .array(matching('^([a-zA-Z0-9._-]+\\*?|\\*)$', 'expected a topic name, which may end in *', 250))
+  .min(1)
+  .max(100);
+
+export const createdGrant = z
   .object({
-    serviceAccount: matching(`^(${LABEL}/)?${DNS_NAME}$`, 'expected NAME or NAMESPACE/NAME', 317)
-      .describe("A ServiceAccount: NAME in the topic's namespace, or NAMESPACE/NAME.")
-      .optional(),
-    user: name('A user of the OIDC provider.').optional(),
-    userGroup: name('Every user whom the OIDC provider lists in this group.').optional(),
-    can: z.array(z.enum(RIGHTS)).min(1).max(RIGHTS.length).describe('What it may do. No right includes another.'),
-    groups: z
-      .array(z.string().min(1).max(250))
-      .max(100)
-      .describe('The consumer groups as which it may consume; a last * stands for any ending. Default: any.')
-      .optional(),
+    ...grantee,
+    can: rightsAmong(RIGHTS),
+    topics: topicPatterns.describe('On which; a last * stands for any ending. Default: all of names.').optional(),
+    groups,
   })
-  .meta(
-    rules({
-      rule: '[has(self.serviceAccount), has(self.user), has(self.userGroup)].exists_one(given, given)',
-      message: 'a grant names exactly one of serviceAccount, user and userGroup',
-    }),
-  );
+  .meta(oneGrantee);
 
 const oidc = z.object({
   issuer: matching(

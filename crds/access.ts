@@ -1,11 +1,15 @@
 /** Who may do what, with every default resolved. It is plain JSON, and brokers read it with no schema library. */
 
-export const RIGHTS = ['produce', 'consume', 'admin'] as const;
+/** Those that `access.grants` can give, which are all that release 0.1.0 knows. */
+export const DECLARED_RIGHTS = ['produce', 'consume', 'admin'] as const;
+export const RIGHTS = [...DECLARED_RIGHTS, 'manage'] as const;
 export type Right = (typeof RIGHTS)[number];
 
 export interface Permit {
   /** Absent: every topic of the broker set. */
   readonly topic?: string | undefined;
+  /** It reaches created topics only, and a last `*` in `topic` stands for any ending. */
+  readonly created?: boolean | undefined;
   readonly can: readonly Right[];
   /** The groups as which it may consume; a last `*` stands for any ending. Absent: any group. */
   readonly groups?: readonly string[] | undefined;
@@ -35,6 +39,30 @@ export interface OidcProvider {
   readonly ca?: string | undefined;
 }
 
+/** Which topics programs may create. */
+export interface CreationPolicy {
+  /** The LogTopic that says so. Absent where nothing is declared, and so programs may change any topic. */
+  readonly host?: string | undefined;
+  /** A last `*` stands for any ending. */
+  readonly names: readonly string[];
+  readonly maxTopics: number;
+  readonly maxPartitions: number;
+  /** The fewest that a created topic gets. */
+  readonly replicas: number;
+  readonly brokers: number;
+  /** For all created topics together, on one broker. */
+  readonly sharedBytes?: number | undefined;
+  readonly cacheBytes: number;
+  readonly grants: readonly Grant[];
+}
+
+/** Where Kafka's clients outside the cluster reach the brokers. */
+export interface ExternalAddress {
+  readonly host: string;
+  /** By broker. */
+  readonly ports: readonly number[];
+}
+
 /** All that a broker set needs to know about access, less the secrets. */
 export interface AccessPolicy {
   readonly grants: readonly Grant[];
@@ -42,6 +70,12 @@ export interface AccessPolicy {
   readonly oidc?: OidcProvider | undefined;
   readonly origins: readonly string[];
   readonly hosts: readonly string[];
+  readonly createdTopics?: CreationPolicy | undefined;
+  readonly external?: ExternalAddress | undefined;
+}
+
+export function matchesPattern(pattern: string, name: string): boolean {
+  return pattern.endsWith('*') ? name.startsWith(pattern.slice(0, -1)) : pattern === name;
 }
 
 export const NO_GRANTS: AccessPolicy = { grants: [], quotas: [], origins: [], hosts: [] };

@@ -72,6 +72,7 @@ export const definitions: readonly Definition[] = [
       column('In-Sync', 'string', '.status.observed.inSync'),
       column('Write-Rate', 'string', '.status.observed.writeRate'),
       column('Size', 'string', '.status.observed.size'),
+      column('Topic', 'string', '.spec.topicName'),
       column('Lag', 'integer', '.status.observed.worstLag', true),
       column('Disk', 'string', '.status.sizing.disk', true),
       column('Memory', 'string', '.status.sizing.memory', true),

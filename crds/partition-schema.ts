@@ -21,6 +21,7 @@ const settings = z.object({
   maxBatchBytes: count('The largest batch.', 1),
   cacheBytes: count("How much of the log's end the page cache is sized to hold."),
   plannedBytes: count('The disk planned for one replica. Topics furthest above it are refused first.').optional(),
+  sharedBytes: count('Of a created topic: the most that all of those may hold on one broker.').optional(),
   moveBytesPerSecond: count('How fast a joining replica may copy. Absent: no limit.', 1).optional(),
 });
 
@@ -40,6 +41,9 @@ export const partitionSpecSchema = z
     partitions: count('How many partitions the topic has.', 1, MAX_PARTITIONS),
     replicas: z.array(replica).max(MAX_BROKERS).describe('Its brokers. The first that is staying should lead.'),
     settings: settings.describe("The topic's settings with every default resolved."),
+    stated: z.record(z.string(), z.string()).describe('The settings that the topic states.').optional(),
+    logTopic: text("The name of the topic's LogTopic, where that is not topic.").max(253).optional(),
+    creation: text('Set if a program created the topic: the id of its request.').max(64).optional(),
   })
   .meta(
     rules({

@@ -30,6 +30,8 @@ export interface PartitionSettings {
   readonly cacheBytes: number;
   /** The disk that the sizing gives one replica. On a nearly full volume, topics furthest above it are refused first. */
   readonly plannedBytes?: number;
+  /** Of a created topic: the most that all created topics together may hold on one broker. */
+  readonly sharedBytes?: number;
   /** How fast a replica marked `joining` may copy. Absent: no limit. */
   readonly moveBytesPerSecond?: number;
 }
@@ -53,6 +55,12 @@ export interface PartitionSpec {
   /** The first that is staying is the preferred leader. */
   readonly replicas: readonly AssignedReplica[];
   readonly settings: PartitionSettings;
+  /** The settings that the topic states, by their paths in a LogTopic's spec. Release 0.1.0 does not say. */
+  readonly stated?: Readonly<Record<string, string>> | undefined;
+  /** The name of the topic's LogTopic, where that is not `topic`. */
+  readonly logTopic?: string | undefined;
+  /** Set if a program created the topic: the id of its request. */
+  readonly creation?: string | undefined;
 }
 
 export interface InSyncReplica {
@@ -80,4 +88,9 @@ export interface PartitionStatus {
 /** Names a partition's directory, its entry in a store, and itself in messages. */
 export function partitionName(topic: string, partition: number): string {
   return `${topic}-${partition}`;
+}
+
+/** Whether the whole partition is being deleted, and not only one replica of it. */
+export function isDeleted({ replicas }: PartitionSpec): boolean {
+  return replicas.every(({ state }) => state === 'delete');
 }

@@ -65,8 +65,12 @@ export function readManifests(files: readonly TopicFile[], options: ReadOptions 
     const topic = readObject(forCluster ? value : (respelled(value, DOCUMENT) as typeof value), fail);
     if (!topic) return;
     if (forCluster) checkForCluster(value, fail);
-    if (topics.has(topic.name)) fail(['metadata', 'name'], `The topic ${topic.name} is given twice. Remove one.`);
-    topics.set(topic.name, { topic, metadata: value.metadata as Manifest['metadata'] });
+    if ([...topics.values()].some((other) => other.topic.objectName === topic.objectName))
+      fail(['metadata', 'name'], `The topic ${topic.objectName} is given twice. Remove one.`);
+    // On a cluster, each broker set has its own names.
+    const key = forCluster ? `${topic.spec.hostedBy ?? topic.objectName}/${topic.name}` : topic.name;
+    if (topics.has(key)) fail(['metadata', 'name'], `The topic ${topic.name} is given twice. Remove one.`);
+    topics.set(key, { topic, metadata: value.metadata as Manifest['metadata'] });
   };
   for (const file of files) forEachDocument(file, options, add);
   if (topics.size === 0 && files.length > 0) {

@@ -2,6 +2,7 @@
 import { LogtopicError, messageOf } from '../protocol/errors.ts';
 import type { AccessPolicy, Grant, Quota } from './access.ts';
 import type { AccessSpec } from './access-schema.ts';
+import type { TopicSpec } from './topic-schema.ts';
 import { DAY, MINUTE, parseDuration, parseSize } from './units.ts';
 import type { Quantity } from './units.ts';
 
@@ -18,14 +19,16 @@ export function invalid(field: string, problem: string): LogtopicError {
 }
 
 /** What the schema cannot say, or says only in rules that a cluster runs. */
-export function checkAccess(access: AccessSpec = {}, hostedBy: string | undefined): void {
+export function checkAccess({ access = {}, hostedBy, createdTopics }: TopicSpec): void {
   const shared = Object.keys(access).find((field) => field !== 'grants');
   if (hostedBy !== undefined && shared !== undefined) {
     throw invalid(`access.${shared}`, `this topic runs on the brokers of ${hostedBy}. Set it there instead.`);
   }
-  for (const { serviceAccount, user, userGroup } of access.grants ?? []) {
-    if ([serviceAccount, user, userGroup].filter((name) => name !== undefined).length === 1) continue;
-    throw invalid('access.grants', 'a grant names exactly one of serviceAccount, user and userGroup.');
+  for (const [field, grants = []] of Object.entries({ access: access.grants, createdTopics: createdTopics?.grants })) {
+    for (const { serviceAccount, user, userGroup } of grants) {
+      if ([serviceAccount, user, userGroup].filter((name) => name !== undefined).length === 1) continue;
+      throw invalid(`${field}.grants`, 'a grant names exactly one of serviceAccount, user and userGroup.');
+    }
   }
   const lifetimeMs = certificateLifetimeMs(access);
   if (lifetimeMs < MINUTE || lifetimeMs > 365 * DAY) throw invalid('access.tls.lifetime', 'give from 1m to 365d.');
@@ -54,12 +57,20 @@ function quotasOf({ quotas = [] }: AccessSpec): Quota[] {
   }));
 }
 
+type Grantee = Pick<NonNullable<AccessSpec['grants']>[number], 'serviceAccount' | 'user' | 'userGroup'>;
+
+export function granteeOf({ serviceAccount, user, userGroup }: Grantee, namespace: string): string {
+  const account = serviceAccount?.includes('/') ? serviceAccount : `${namespace}/${serviceAccount}`;
+  return serviceAccount ? `serviceaccount:${account}` : user ? `user:${user}` : `usergroup:${userGroup}`;
+}
+
 function grantsOf({ name: topic, access }: TopicAccess, namespace: string): Grant[] {
-  return (access?.grants ?? []).map(({ serviceAccount, user, userGroup, can, groups }) => {
-    const account = serviceAccount?.includes('/') ? serviceAccount : `${namespace}/${serviceAccount}`;
-    const to = serviceAccount ? `serviceaccount:${account}` : user ? `user:${user}` : `usergroup:${userGroup}`;
-    return { topic, to, can, groups };
-  });
+  return (access?.grants ?? []).map((grant) => ({
+    topic,
+    to: granteeOf(grant, namespace),
+    can: grant.can,
+    groups: grant.groups,
+  }));
 }
 
 /** Each topic has its own grants. The rest belongs to the brokers, and comes from `hosts`: on a cluster, just one. */

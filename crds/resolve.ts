@@ -4,6 +4,8 @@ import { topicNameProblem } from './names.ts';
 import { OFFSETS_TOPIC } from './partition.ts';
 import type { PartitionSettings } from './partition.ts';
 import { checkAccess, invalid } from './resolve-access.ts';
+import { statedIn } from './stated.ts';
+import type { Stated } from './stated.ts';
 import type { TopicSpec } from './topic-schema.ts';
 import { DAY, formatDuration, formatSize, GiB, HOUR, KiB, MiB, MINUTE, SECOND } from './units.ts';
 import { parseDuration, parseSize } from './units.ts';
@@ -19,7 +21,13 @@ const MIN_FAILOVER_MS = 100;
 const UNBOUNDED_KEPT_BYTES = 10 * GiB;
 
 export interface ResolvedTopic {
+  /** What clients call it. */
   readonly name: string;
+  /** What its LogTopic is called. */
+  readonly objectName: string;
+  /** Set if a program created it: the id of its request. */
+  readonly creation?: string | undefined;
+  readonly stated: Stated;
   /** As it was written. */
   readonly spec: TopicSpec;
   readonly partitions: number;
@@ -58,12 +66,14 @@ function majorityOf(replicas: number): number {
 }
 
 /** Throws INVALID_CONFIG, naming the field, for a spec that has the schema's shape but cannot work. */
-export function resolveTopic(name: string, spec: TopicSpec = {}): ResolvedTopic {
+export function resolveTopic(objectName: string, spec: TopicSpec = {}): ResolvedTopic {
+  const name = spec.topicName ?? objectName;
   const nameProblem = topicNameProblem(name);
-  if (nameProblem) throw new LogtopicError('INVALID_CONFIG', nameProblem);
+  if (nameProblem)
+    throw spec.topicName ? invalid('topicName', nameProblem) : new LogtopicError('INVALID_CONFIG', nameProblem);
   const { partitions = 1, replicas = 3, cleanup = 'delete' } = spec;
-  checkRelations(name, spec, replicas);
-  checkAccess(spec.access, spec.hostedBy);
+  checkRelations(objectName, spec, replicas);
+  checkAccess(spec);
 
   const traffic = {
     writeRate: size('traffic.writeRate', spec.traffic?.writeRate, 1) ?? 10 * KiB,
@@ -115,12 +125,25 @@ export function resolveTopic(name: string, spec: TopicSpec = {}): ResolvedTopic 
     spec.traffic?.cacheWindow === undefined && `traffic.cacheWindow: ${formatDuration(traffic.cacheWindowMs)}`,
     unbounded && `the topic holds ${formatSize(kept.bytes)}`,
   ].filter((entry) => entry !== false);
-  return { name, spec, partitions, replicas, settings, traffic, kept, assumed, notes: notesOf(spec) };
+  const stated = statedIn(spec);
+  return {
+    name,
+    objectName,
+    stated,
+    spec,
+    partitions,
+    replicas,
+    settings,
+    traffic,
+    kept,
+    assumed,
+    notes: notesOf(spec),
+  };
 }
 
 /** The CRD repeats these as CEL rules, so that a cluster refuses them at apply. */
 function checkRelations(name: string, spec: TopicSpec, replicas: number): void {
-  const { minInSync, brokers, storage, hostedBy } = spec;
+  const { minInSync, brokers, storage, hostedBy, createdTopics } = spec;
   if (minInSync !== undefined && minInSync > replicas) {
     throw invalid('minInSync', `${minInSync} is more than the ${replicas} replicas, so no write could succeed.`);
   }
@@ -133,15 +156,28 @@ function checkRelations(name: string, spec: TopicSpec, replicas: number): void {
   const { requests, limits } = brokers?.resources ?? {};
   const requested = size('brokers.resources.requests.memory', requests?.memory, 128 * MiB);
   size('brokers.resources.limits.memory', limits?.memory, requested ?? 128 * MiB);
+  size('createdTopics.size', createdTopics?.size, MiB);
+  size('createdTopics.writeRate', createdTopics?.writeRate, 1);
+  const external = brokers?.external;
+  if (external && !spec.access?.tls?.enabled) {
+    throw invalid(
+      'brokers.external',
+      'set access.tls.enabled, or tokens and records would cross other networks in the clear.',
+    );
+  }
+  if (external?.type === 'NodePort' && (external.host === undefined || external.sourceRanges)) {
+    throw invalid(
+      'brokers.external',
+      'a NodePort needs host, a name or address of the nodes, and cannot have sourceRanges.',
+    );
+  }
   if (hostedBy === undefined) return;
   if (hostedBy === name) throw invalid('hostedBy', 'a topic cannot host itself. Remove the field.');
-  const own = brokers
-    ? 'brokers'
-    : (['className', 'size', 'growUpTo', 'guestLimit'] as const).find((key) => storage?.[key] !== undefined);
-  if (own) {
-    const field = own === 'brokers' ? own : `storage.${own}`;
-    throw invalid(field, `this topic runs on the brokers and volumes of ${hostedBy}. Set it there instead.`);
-  }
+  const ofVolumes = (['className', 'size', 'growUpTo', 'guestLimit'] as const).find(
+    (key) => storage?.[key] !== undefined,
+  );
+  const field = brokers ? 'brokers' : createdTopics ? 'createdTopics' : ofVolumes && `storage.${ofVolumes}`;
+  if (field) throw invalid(field, `this topic runs on the brokers and volumes of ${hostedBy}. Set it there instead.`);
 }
 
 function keptOf(
@@ -209,5 +245,10 @@ export function offsetsTopic(topics: readonly ResolvedTopic[]): ResolvedTopic {
     segment: { size: '16Mi', time: '2m' },
   });
   const { failoverTimeoutMs, moveBytesPerSecond } = (topics[0] ?? base).settings;
-  return { ...base, name: OFFSETS_TOPIC, settings: { ...base.settings, failoverTimeoutMs, moveBytesPerSecond } };
+  return {
+    ...base,
+    name: OFFSETS_TOPIC,
+    objectName: OFFSETS_TOPIC,
+    settings: { ...base.settings, failoverTimeoutMs, moveBytesPerSecond },
+  };
 }

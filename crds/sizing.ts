@@ -1,10 +1,12 @@
 import { sum } from '../util/collections.ts';
+import type { CreationPolicy } from './access.ts';
+import { allowanceOf, creationPolicyOf, DISK_FILL } from './allowance.ts';
 import { offsetsTopic, roomBeside } from './resolve.ts';
 import type { ResolvedTopic } from './resolve.ts';
 import { formatDuration, formatSize, GiB, MiB, millicoresOf, parseSize, roundUp, SECOND } from './units.ts';
 
-/** The part of a volume that the data is meant to fill. */
-export const DISK_FILL = 0.8;
+export { DISK_FILL };
+
 /** The broker process itself: heap, buffers and workers. It grows by a step for every so many replicas. */
 const PROCESS_BYTES = 384 * MiB;
 const REPLICAS_PER_STEP = 256;
@@ -67,6 +69,17 @@ export function guestDiskBytes(host: ResolvedTopic, { partitions, replicas, kept
   return Math.ceil((held * (each + roomBeside(each, settings))) / DISK_FILL);
 }
 
+/** Created topics may also fill what the volumes are allowed to grow by. */
+export function creationPolicyFor(
+  host: ResolvedTopic,
+  guests: readonly ResolvedTopic[],
+  namespace: string,
+): CreationPolicy {
+  const { brokers, diskBytes } = sizeBrokerSet(host, guests);
+  const growthBytes = Math.max(0, parseSize(host.spec.storage?.growUpTo ?? 0) - diskBytes);
+  return creationPolicyOf(host, { namespace, brokers, growthBytes });
+}
+
 /**
  * Sizes the brokers of a host and its guests. `held` gives, by topic, the most replicas that one broker really has;
  * zones or a move under way can make that more than an even share.
@@ -76,8 +89,10 @@ export function sizeBrokerSet(
   guests: readonly ResolvedTopic[] = [],
   held: ReadonlyMap<string, number> = new Map(),
 ): Sizing {
-  const topics = [host, ...guests];
-  const brokers = brokerCount(topics);
+  const declared = [host, ...guests];
+  const created = host.spec.createdTopics ? [allowanceOf(host)] : [];
+  const topics = [...declared, ...created];
+  const brokers = brokerCount(declared);
   const heldOf = ({ name, partitions, replicas }: ResolvedTopic): number =>
     Math.max(Math.ceil((partitions * replicas) / brokers), held.get(name) ?? 0);
   const shareOf = (topic: ResolvedTopic): number => heldOf(topic) / topic.partitions;
@@ -87,7 +102,7 @@ export function sizeBrokerSet(
   const cacheOf = (topic: ResolvedTopic): number =>
     Math.ceil((shareOf(topic) * topic.traffic.writeRate * topic.traffic.cacheWindowMs) / SECOND);
 
-  const offsets = offsetsTopic(topics);
+  const offsets = offsetsTopic(declared);
   const room = sum(topics, roomOf) + dataOf(offsets) + roomOf(offsets);
   const cache = sum(topics, cacheOf);
   const allowance = PROCESS_BYTES + Math.floor(sum(topics, heldOf) / REPLICAS_PER_STEP) * MEMORY_STEP;
@@ -110,7 +125,8 @@ export function sizeBrokerSet(
   const share = Number(shareOf(host).toFixed(3));
   const { writeRate, cacheWindowMs } = host.traffic;
   const forGuests = (value: (topic: ResolvedTopic) => number): string =>
-    guests.length > 0 ? ` + ${formatSize(sum(guests, value))} for guests` : '';
+    (guests.length > 0 ? ` + ${formatSize(sum(guests, value))} for guests` : '') +
+    (created.length > 0 ? ` + ${formatSize(sum(created, value))} for createdTopics` : '');
   const instead = (stated: unknown, field: string, bytes: number): string =>
     stated === undefined ? '' : `; ${field} sets ${formatSize(bytes)}`;
   const sums = [

@@ -1,7 +1,8 @@
 import * as z from 'zod';
-import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/messages/fields.ts';
-import { accessSchema } from './access-schema.ts';
-import { count, cpu, duration, freeForm, rules, size, text } from './schema-parts.ts';
+import { MAX_BROKERS, MAX_PARTITIONS, MAX_TOPICS } from '../protocol/messages/fields.ts';
+import { accessSchema, createdGrant, matching, topicPatterns } from './access-schema.ts';
+import { MAX_TOPIC_NAME_LENGTH, TOPIC_NAME_PATTERN } from './names.ts';
+import { count, cpu, DNS_NAME, duration, freeForm, rules, size, text } from './schema-parts.ts';
 
 const traffic = z.object({
   writeRate: size('Bytes written a second to the whole topic, as stored (after compression). Assumed: 10Ki.'),
@@ -57,6 +58,39 @@ const podTemplate = z.object({
   ),
 });
 
+const external = z
+  .object({
+    type: z.enum(['LoadBalancer', 'NodePort']).describe('The kind of Service. Default: LoadBalancer.'),
+    host: matching(`^${DNS_NAME}$`, 'expected a host name or an IPv4 address').describe(
+      "The name or IPv4 address that clients dial. Default: the load balancer's own.",
+    ),
+    annotations: z.record(z.string(), z.string()).describe('Annotations for the Service.'),
+    sourceRanges: z
+      .array(z.string().max(50))
+      .max(100)
+      .describe('The networks that the load balancer lets in, like 10.0.0.0/8. Default: all.'),
+  })
+  .partial()
+  .meta(
+    rules({
+      rule: "!has(self.type) || self.type != 'NodePort' || has(self.host) && !has(self.sourceRanges)",
+      message: 'a NodePort needs host, a name or address of the nodes, and cannot have sourceRanges',
+    }),
+  );
+
+const createdTopics = z.object({
+  names: topicPatterns.describe('The names that programs may use; a last * stands for any ending.'),
+  maxTopics: count('How many topics there may be. Default: 100.', 1, MAX_TOPICS / 2).optional(),
+  maxPartitions: count('How many partitions they may have together. Default: 500.', 1, MAX_PARTITIONS).optional(),
+  size: size('One replica of them all. Past it, their writes are refused. Default: 20Gi.', '1Mi').optional(),
+  writeRate: size('Bytes written a second to them all, for the sizing. Default: 1Mi.').optional(),
+  grants: z
+    .array(createdGrant)
+    .max(200)
+    .describe('Who may use and manage them. These reach no declared topic.')
+    .optional(),
+});
+
 const brokers = z.object({
   count: count('How many brokers. Default: replicas, or more if the traffic needs them.', 1, MAX_BROKERS),
   failoverTimeout: duration('How long a broker may be silent before another takes over, from 100ms. Default: 2s.'),
@@ -68,6 +102,7 @@ const brokers = z.object({
     'A broker whose node has been down for this long is replaced, and its volume deleted, if that is safe. Default: never.',
   ),
   kafka: z.boolean().describe("Whether the brokers also speak Kafka's protocol, on port 9092. Default: false."),
+  external: external.describe('One Service through which other networks reach every broker. It needs access.tls.'),
   image: text("Pins the brokers' image. Default: the operator's own, so that upgrading it rolls them.").min(1),
   resources: z
     .object({
@@ -111,6 +146,18 @@ const specRules = rules(
     rule: 'has(self.hostedBy) == has(oldSelf.hostedBy) && (!has(self.hostedBy) || self.hostedBy == oldSelf.hostedBy)',
     message: 'hostedBy cannot change, since records do not move between broker sets: make a new topic',
   },
+  {
+    rule: 'has(self.topicName) == has(oldSelf.topicName) && (!has(self.topicName) || self.topicName == oldSelf.topicName)',
+    message: 'topicName cannot change: make a new topic',
+  },
+  {
+    rule: '!has(self.hostedBy) || !has(self.createdTopics)',
+    message: "a topic with hostedBy runs on its host's brokers: set createdTopics on the host",
+  },
+  {
+    rule: '!has(self.brokers) || !has(self.brokers.external) || has(self.access) && has(self.access.tls) && self.access.tls.enabled',
+    message: 'brokers.external needs access.tls.enabled, or tokens and records would cross other networks in the clear',
+  },
 );
 
 const partitionRules = rules({
@@ -121,6 +168,9 @@ const partitionRules = rules({
 /** Values that are derived or assumed have no default here: `resolveTopic` gives them. */
 export const topicSpecSchema = z
   .object({
+    topicName: matching(TOPIC_NAME_PATTERN, 'expected letters, digits, ".", "_" and "-"', MAX_TOPIC_NAME_LENGTH)
+      .describe('What clients call the topic: any name that Kafka allows. It cannot change. Default: metadata.name.')
+      .optional(),
     partitions: count('How many ordered logs the topic is split into. It can only grow.', 1, MAX_PARTITIONS)
       .meta(partitionRules)
       .default(1),
@@ -147,6 +197,9 @@ export const topicSpecSchema = z
     brokers: brokers.partial().describe("The topic's own brokers.").optional(),
     access: accessSchema
       .describe('Who may use the topic, and how. A topic with hostedBy can only set grants.')
+      .optional(),
+    createdTopics: createdTopics
+      .describe('Lets programs create topics on these brokers. Default: they cannot.')
       .optional(),
     hostedBy: text('Another LogTopic of this namespace, whose brokers serve this one too. It cannot change.')
       .min(1)
@@ -214,6 +267,8 @@ export const topicStatusSchema = z
       .describe('What holds, and what the operator is waiting for.'),
     endpoint: text('The URL for clients in the cluster.'),
     kafkaBootstrap: text("The bootstrap.servers for Kafka's clients in the cluster. Present with brokers.kafka."),
+    externalEndpoint: text('The URL for clients on other networks. Present once brokers.external has an address.'),
+    externalKafkaBootstrap: text("The bootstrap.servers for Kafka's clients on other networks."),
     audience: text('What a projected ServiceAccount token must have as its audience.'),
     topicId: text('Changes only when the topic is made again, empty.'),
     brokerSet: text('The name of the StatefulSet and the Service that serve the topic.'),

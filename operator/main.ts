@@ -20,6 +20,8 @@ import type { BrokerDefaults } from './snapshot.ts';
 const WORKERS = 16;
 /** Events come in bursts, and one pass serves a whole burst. */
 const GATHER_MS = 100;
+/** A pass costs time for each of the set's topics, which programs that are creating more must not wait behind. */
+const GATHER_MS_PER_TOPIC = 5;
 
 export interface OperatorOptions
   extends BrokerDefaults, Pick<ReconcilerOptions, 'maxConcurrentUpgrades' | 'resyncMs' | 'logger'> {
@@ -84,11 +86,11 @@ async function work(
 ): Promise<void> {
   const { logger, namespaces } = options;
   const stopped = once(signal, 'abort');
-  const cluster = new ClusterView({
+  const cluster: ClusterView = new ClusterView({
     kube,
     namespaces,
     signal,
-    touched: (key) => queue.add(key, GATHER_MS),
+    touched: (key) => queue.add(key, Math.max(GATHER_MS, GATHER_MS_PER_TOPIC * cluster.topicCount(key))),
     failed(kind, error) {
       metrics.watchErrors.inc({ kind });
       logger.warn({ kind, error: messageOf(error) }, 'cannot watch');

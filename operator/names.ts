@@ -1,7 +1,8 @@
-import { createHash } from 'node:crypto';
-import { GROUP, KAFKA_PORT, WIRE_PORT } from '../crds/names.ts';
+import { CREATED_BY, digest, GROUP, KAFKA_PORT, WIRE_PORT } from '../crds/names.ts';
 import type { TopicSpec } from '../crds/resolve.ts';
 import type { LogTopic } from '../kube/kinds.ts';
+
+export { digest };
 
 /** The volume claim template. No other program's leftover claim is likely to start with it. */
 export const VOLUME = 'logtopic';
@@ -24,6 +25,10 @@ export const SIZED_FOR = `${GROUP}/sized-for`;
 export const IMAGE = `${GROUP}/image`;
 /** On a LogPartition: its topic's `storage.onDelete`, for when the topic is gone. */
 export const ON_DELETE = `${GROUP}/on-delete`;
+/** In the place of that where the topic has a `topicName`, which release 0.1.0 would take for a deleted one. */
+export const NAMED_ON_DELETE = `${GROUP}/on-topic-delete`;
+/** On a created LogTopic: the id of the request that made it. */
+export const CREATION = `${GROUP}/creation`;
 /** On the claim of a broker that was scaled away while it held nothing. */
 export const EMPTIED = `${GROUP}/emptied`;
 /** On the claim of a broker that is down: since when, and on which node it last ran. */
@@ -38,10 +43,6 @@ export const REPLACING = `${GROUP}/replacing`;
 /** Pod labels add 11 characters to a StatefulSet's name, and may have 63. */
 const MAX_SET_NAME_LENGTH = 52;
 
-export function digest(text: string): string {
-  return createHash('sha256').update(text).digest('hex').slice(0, 10);
-}
-
 /** The host's own name where Kubernetes allows it and it cannot be mistaken for a derived one. */
 export function setNameOf(host: string): string {
   const usable = /^[a-z]([a-z0-9-]*[a-z0-9])?$/.test(host) && host.length <= MAX_SET_NAME_LENGTH;
@@ -55,6 +56,15 @@ export function setNameOf(host: string): string {
 
 export function setOf({ metadata, spec }: LogTopic): string {
   return setNameOf(spec.hostedBy ?? metadata.name);
+}
+
+/** What clients call it. */
+export function topicOf({ metadata, spec }: LogTopic): string {
+  return spec.topicName ?? metadata.name;
+}
+
+export function isCreated({ metadata, spec }: LogTopic): boolean {
+  return spec.hostedBy !== undefined && metadata.labels?.[CREATED_BY] === 'api';
 }
 
 /** Of the headless Service, the service account, its role and binding, and the disruption budget. */

@@ -17,6 +17,8 @@ const RETRIABLE = {
   UNKNOWN_TOPIC: false,
   UNKNOWN_PARTITION: false,
   TOPIC_REPLACED: false,
+  TOPIC_EXISTS: false,
+  POLICY_VIOLATION: false,
   OFFSET_EXPIRED: false,
   OFFSET_OUT_OF_RANGE: false,
   OFFSET_CONFLICT: false,

@@ -3,7 +3,7 @@ import { readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { readKeyFile } from '../../access/key-file.ts';
 import { NO_GRANTS } from '../../crds/access.ts';
-import type { AccessPolicy } from '../../crds/access.ts';
+import type { AccessPolicy, CreationPolicy } from '../../crds/access.ts';
 import { policyOf } from '../../crds/resolve-access.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
@@ -25,18 +25,19 @@ const POLL_MS = 500;
 export async function publishPolicy(
   root: string,
   topics: readonly ResolvedTopic[],
+  createdTopics: CreationPolicy | undefined,
   { tokens }: LocalAccess,
 ): Promise<string[]> {
   const path = join(root, POLICY_FILE);
   const stated = topics.flatMap(({ name, spec: { access } }) => (access ? [{ name, access }] : []));
-  if (stated.length === 0) await rm(path, { force: true });
+  if (stated.length === 0 && !createdTopics) await rm(path, { force: true });
   else {
     const policy = policyOf(
       '',
       stated.map(({ access }) => access),
       stated,
     );
-    await writeFile(`${path}.new`, JSON.stringify(policy));
+    await writeFile(`${path}.new`, JSON.stringify({ ...policy, createdTopics }));
     await rename(`${path}.new`, path);
   }
   const provider = stated.find(({ access }) => access.oidc);

@@ -7,7 +7,6 @@ import type { LoggerOptions } from '../system/node-system.ts';
 import { localAccess } from './access.ts';
 import type { LocalAccess } from './access.ts';
 import { brokerDirectory, prepareBroker, storeDirectory } from './layout.ts';
-import { createOnFirstUse } from './topics.ts';
 
 const HOST = '127.0.0.1';
 
@@ -22,15 +21,18 @@ export interface BrokerConfig extends Pick<
   /** By default 127.0.0.1. */
   readonly host?: string | undefined;
   readonly access?: LocalAccess | undefined;
-  readonly createsTopics: boolean;
   readonly log: Pick<LoggerOptions, 'level' | 'defaultLevel'>;
 }
 
-/** Runs one broker of a local set in this process. `meet` gives every broker's addresses, once all of them listen. */
-export async function runLocalBroker(
-  config: BrokerConfig,
-  meet: (own: Addresses) => Promise<Addresses[]>,
-): Promise<RunningBroker> {
+/** What a broker asks of the process that runs the set. */
+export interface Supervisor {
+  /** Gives every broker's addresses, once all of them listen. */
+  readonly meet: (own: Addresses) => Promise<Addresses[]>;
+  readonly changeTopic: NonNullable<RunOptions['changeTopic']>;
+}
+
+/** Runs one broker of a local set in this process. */
+export async function runLocalBroker(config: BrokerConfig, { meet, changeTopic }: Supervisor): Promise<RunningBroker> {
   const { root, brokers, broker, kafkaPort, allowHosts, host = HOST } = config;
   const logger = createLogger({ ...config.log, fields: { broker } });
   const directory = brokerDirectory(root, brokers, broker);
@@ -50,7 +52,7 @@ export async function runLocalBroker(
     brokerUrl: (peer) => peers[peer]!.url,
     kafka: kafkaPort === undefined ? undefined : { port: kafkaPort, address },
     brokerCount: brokers,
-    createTopic: config.createsTopics ? (name) => createOnFirstUse(store, brokers, name) : undefined,
+    changeTopic,
     async listening(own) {
       peers = await meet(own);
     },

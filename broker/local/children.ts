@@ -3,23 +3,25 @@ import type { ChildProcess } from 'node:child_process';
 import { extname } from 'node:path';
 import { YOUNG_HEAP_FLAG } from '../../crds/sizing.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { toRefusal } from '../../protocol/messages/topics.ts';
+import type { ChangeRefusal, TopicChange } from '../../protocol/messages/topics.ts';
 import { backoffMs } from '../../util/backoff.ts';
 import { deferred } from '../../util/deferred.ts';
 import type { Deferred } from '../../util/deferred.ts';
 import type { Addresses } from '../assemble.ts';
 import { BROKER_THREADS } from '../system/thread-pool.ts';
-import type { BrokerConfig } from './broker.ts';
+import type { BrokerConfig, Supervisor } from './broker.ts';
 
 export type FromChild =
   | ({ type: 'listening' } & Addresses)
   | { type: 'waiting'; why: string }
   | { type: 'ready' }
+  | { type: 'change'; id: number; change: TopicChange }
   | { type: 'failed'; message: string };
 
-export interface ToChild {
+export type ToChild =
   /** Under the name that release 0.1.0 reads, since the tests of a roll start its brokers as children. */
-  members: Addresses[];
-}
+  { members: Addresses[] } | { id: number; refusal: ChangeRefusal | undefined };
 
 export interface BrokerEvents {
   /** Also called after each restart. */
@@ -53,13 +55,15 @@ interface Slot {
 export class Children implements LocalBrokers {
   readonly #slots: Slot[];
   readonly #events: BrokerEvents;
+  readonly #changeTopic: Supervisor['changeTopic'];
   /** Until all have been ready. */
   #settle: Deferred<boolean> | undefined = deferred();
   readonly ready = this.#settle!.promise;
   #stopping: Promise<void> | undefined;
 
-  constructor(configs: readonly BrokerConfig[], events: BrokerEvents) {
+  constructor(configs: readonly BrokerConfig[], events: BrokerEvents, changeTopic: Supervisor['changeTopic']) {
     this.#events = events;
+    this.#changeTopic = changeTopic;
     this.#slots = configs.map((config) => ({ config, ready: false, restarts: 0 }));
     for (const slot of this.#slots) this.#start(slot);
   }
@@ -80,6 +84,7 @@ export class Children implements LocalBrokers {
     child.on('error', (error) => (failure ??= messageOf(error)));
     child.on('message', (message: FromChild) => {
       if (message.type === 'failed') failure = message.message;
+      else if (message.type === 'change') void this.#change(child, message.id, message.change);
       else this.#heard(slot, child.pid!, message);
     });
     child.on('close', (code, signal) => {
@@ -102,7 +107,12 @@ export class Children implements LocalBrokers {
     });
   }
 
-  #heard(slot: Slot, pid: number, message: Exclude<FromChild, { type: 'failed' }>): void {
+  async #change(child: ChildProcess, id: number, change: TopicChange): Promise<void> {
+    const refusal = await this.#changeTopic(change).then(() => undefined, toRefusal);
+    child.send({ id, refusal } satisfies ToChild, () => {});
+  }
+
+  #heard(slot: Slot, pid: number, message: Exclude<FromChild, { type: 'failed' | 'change' }>): void {
     const { broker } = slot.config;
     if (message.type === 'waiting') return this.#events.note(`broker ${broker} is not ready yet: ${message.why}`);
     if (message.type === 'ready') {

@@ -1,14 +1,16 @@
-import { randomUUID } from 'node:crypto';
 import { totalmem } from 'node:os';
+import type { CreationPolicy } from '../../crds/access.ts';
+import { asCreated, creationPolicyOf } from '../../crds/allowance.ts';
 import { topicNameProblem } from '../../crds/names.ts';
 import { partitionSpecs } from '../../crds/placement.ts';
 import { capReplicas, offsetsTopic, resolveTopic } from '../../crds/resolve.ts';
-import type { ResolvedTopic } from '../../crds/resolve.ts';
+import type { ResolvedTopic, TopicSpec } from '../../crds/resolve.ts';
+import { knownFrom, statedBy } from '../../crds/topic-changes.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
-import { forEachLimited } from '../../util/for-each-limited.ts';
+import { MAX_TOPICS } from '../../protocol/messages/fields.ts';
 import type { LogIdentity } from '../log/log.ts';
-import { OFFSETS_TOPIC } from '../store/store.ts';
-import type { PartitionSpec, WritableStore } from '../store/store.ts';
+import { isDeleted, OFFSETS_TOPIC } from '../store/store.ts';
+import type { PartitionSpec } from '../store/store.ts';
 
 /** A log that lies in a broker's directory. */
 export interface Found extends LogIdentity {
@@ -30,7 +32,14 @@ export interface Plan {
   readonly notes: readonly string[];
 }
 
-const WRITES_AT_ONCE = 16;
+const OPEN_POLICY = {
+  names: ['*'],
+  maxTopics: MAX_TOPICS - 1,
+  maxPartitions: 20_000,
+  replicas: 3,
+  cacheBytes: 0,
+  grants: [],
+};
 /** No memory limit sizes a laptop's page cache, so unless the traffic is stated, a topic may use a good part of it. */
 const UNSTATED_CACHE_BYTES = Math.floor(totalmem() / 4);
 
@@ -46,18 +55,33 @@ export function planTopics(input: PlanInput): Plan {
   const { brokers, declared, newId } = input;
   const notes: string[] = [];
   const known = knownPartitions(input);
+  const policy = creationPolicy(declared, brokers);
+  const deleted = new Set(input.stored.filter(isDeleted).map(({ topic }) => topic));
   const topics: ResolvedTopic[] = [];
   for (const topic of declared ?? []) {
+    if (deleted.has(topic.name)) {
+      const message = `An earlier ${topic.name} is still being deleted. Declare it once the brokers have run without it.`;
+      throw new LogtopicError('INVALID_CONFIG', message);
+    }
+    if (topic.spec.createdTopics && topic.objectName !== policy?.host) {
+      notes.push(`${topic.name}: the brokers have one createdTopics, so they use that of ${policy?.host}.`);
+    }
     notes.push(...notesOn(topic, known.get(topic.name) ?? [], brokers).map((note) => `${topic.name}: ${note}`));
     topics.push(localTopic(topic, brokers));
   }
+  const firstStored = new Map(input.stored.toReversed().map((spec) => [spec.topic, spec]));
   for (const [name, existing] of known) {
-    if (name === OFFSETS_TOPIC || declared?.some((topic) => topic.name === name)) continue;
-    const stored = input.stored.find(({ topic }) => topic === name);
+    if (name === OFFSETS_TOPIC || deleted.has(name) || declared?.some((topic) => topic.name === name)) continue;
+    const stored = firstStored.get(name);
+    if (stored?.creation !== undefined && policy) {
+      topics.push(createdTopic(name, knownFrom(stored).spec, stored.creation, policy));
+      continue;
+    }
     const replicas = stored?.replicas.length ?? Math.max(...existing.map((spec) => spec.replicas.length));
     // Its settings are lost with the store, and the default retention might delete what was meant to be kept.
     const adopted = localTopic(resolveTopic(name, { replicas, retention: { time: 'forever' } }), brokers);
-    topics.push(stored ? { ...adopted, settings: stored.settings } : adopted);
+    const { creation } = stored ?? existing[0]!;
+    topics.push({ ...adopted, creation, ...(stored && { settings: stored.settings, stated: statedBy(stored) }) });
     if (!stored) notes.push(`${name}: found its data but not its settings, so it is kept forever. Give them with -f.`);
     else if (declared) notes.push(`${name}: is in no -f file. It is still served, with the settings that it last had.`);
   }
@@ -66,7 +90,8 @@ export function planTopics(input: PlanInput): Plan {
     const existing = known.get(topic.name) ?? [];
     return partitionSpecs(topic, { brokers, topicId: existing[0]?.topicId ?? newId(), existing });
   };
-  const served = declared ? topics : [...topics, localTopic(resolveTopic('first-use'), brokers)];
+  const shaping = topics.filter(({ creation }) => creation === undefined);
+  const served = declared ? shaping : [...shaping, localTopic(resolveTopic('first-use'), brokers)];
   const specs = topics.flatMap(specsOf);
   return { specs: [...specsOf(offsetsTopic(served)), ...specs], notes };
 }
@@ -77,7 +102,7 @@ function knownPartitions({ stored, found }: PlanInput): Map<string, PartitionSpe
   const of = (topic: string): PartitionSpec[] => known.get(topic) ?? known.set(topic, []).get(topic)!;
   for (const spec of stored) of(spec.topic).push(spec);
   const { settings } = resolveTopic('stand-in');
-  for (const { topic, topicId, partition } of found) {
+  for (const { topic, topicId, partition, created } of found) {
     if (topic !== OFFSETS_TOPIC && topicNameProblem(topic)) continue;
     const specs = of(topic);
     if (specs.some((spec) => spec.partition === partition)) continue;
@@ -91,7 +116,15 @@ function knownPartitions({ stored, found }: PlanInput): Map<string, PartitionSpe
       );
     }
     const replicas = logs.map(({ broker }) => ({ broker }));
-    specs.push({ topic, topicId, partition, partitions: partition + 1, replicas, settings });
+    specs.push({
+      topic,
+      topicId,
+      partition,
+      partitions: partition + 1,
+      replicas,
+      settings,
+      creation: created ? topicId : undefined,
+    });
   }
   return known;
 }
@@ -125,19 +158,19 @@ function notesOn(topic: ResolvedTopic, existing: readonly PartitionSpec[], broke
   return notes;
 }
 
-/** Plans, then writes. A plan that fails writes nothing. */
-export async function applyTopics(store: WritableStore, input: Omit<PlanInput, 'stored' | 'newId'>): Promise<Plan> {
-  const stored = (await store.list()).map(({ spec }) => spec);
-  const plan = planTopics({ ...input, stored, newId: randomUUID });
-  // The first write of a topic fixes its id, so after a crash here the next start carries on under the same one.
-  await forEachLimited(plan.specs, (spec) => store.apply(spec), WRITES_AT_ONCE);
-  return plan;
+/** With nothing declared, programs may create any topic. Otherwise the first topic that has `createdTopics` says which. */
+export function creationPolicy(declared: PlanInput['declared'], brokers: number): CreationPolicy | undefined {
+  if (!declared) return { ...OPEN_POLICY, replicas: Math.min(OPEN_POLICY.replicas, brokers), brokers };
+  const host = declared.find(({ spec }) => spec.createdTopics);
+  return host && creationPolicyOf(host, { namespace: '', brokers, growthBytes: 0 });
 }
 
-/** Brokers may race to make a topic: it has one partition, and the first to store it wins. */
-export async function createOnFirstUse(store: WritableStore, brokers: number, name: string): Promise<void> {
-  const problem = topicNameProblem(name);
-  if (problem) throw new LogtopicError('INVALID_ARGUMENT', problem, { details: { topic: name } });
-  const [spec] = partitionSpecs(localTopic(resolveTopic(name), brokers), { brokers, topicId: randomUUID() });
-  await store.create(spec!);
+export function createdTopic(
+  name: string,
+  spec: TopicSpec,
+  creation: string | undefined,
+  policy: CreationPolicy,
+): ResolvedTopic {
+  const topic = resolveTopic(name, spec);
+  return localTopic(creation === undefined ? topic : asCreated(topic, creation, policy), policy.brokers);
 }

@@ -138,6 +138,7 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
     ...methodsOf(reader, 'read', 'findTime', 'findLargestTime'),
     ...methodsOf(truncator, 'truncate', 'restartAt', 'skipDamaged'),
     ...methodsOf(progress, 'allowCompaction', 'allowTombstoneRemoval'),
+    ...methodsOf(compaction, 'compactSoon'),
     ...methodsOf(offsets, 'advanceStart'),
     ...methodsOf(producers, 'lastBatches'),
     ...methodsOf(replicaFile, 'saveReplicaState'),

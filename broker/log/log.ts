@@ -18,12 +18,15 @@ export interface LogSettings {
   readonly maxBatchBytes: number;
   readonly cacheBytes: number;
   readonly plannedBytes?: number;
+  readonly sharedBytes?: number;
 }
 
 export interface LogIdentity {
   readonly topic: string;
   readonly topicId: string;
   readonly partition: number;
+  /** Whether a program created the topic. No such topic takes over the log of a declared one. */
+  readonly created?: boolean | undefined;
 }
 
 /** Offsets from `from` up to, but not including, `to`. */
@@ -133,7 +136,7 @@ export interface Log {
   readonly cleanedOffset: number;
   readonly sizeBytes: number;
   readonly segmentCount: number;
-  /** Whether the volume refuses this log's appends for now. */
+  /** Whether this log's appends are refused for now, for want of room on the volume or within `sharedBytes`. */
   readonly full: boolean;
   /** Known damage, in order. It is remembered until truncation or retention removes it, or a failing disk reads again. */
   readonly damaged: readonly OffsetRange[];
@@ -174,10 +177,10 @@ export interface Log {
   read(offset: number, limit: number, maxBytes: number, across?: boolean): Promise<LogRead | undefined>;
   /** Checks the stored batches that the same `read` would give, and records any damage. */
   verify(offset: number, maxBytes: number): Promise<void>;
-  /** The first record below `limit` whose timestamp is at least `time`. */
-  findTime(time: number, limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined>;
+  /** The first record below `limit`, and from `first` on, whose timestamp is at least `time`. */
+  findTime(time: number, limit: number, asker?: ScanAsker, first?: number): Promise<TimedOffset | undefined>;
   /** The first of the records below `limit` that have the largest timestamp, unless that is before 1970. */
-  findLargestTime(limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined>;
+  findLargestTime(limit: number, asker?: ScanAsker, first?: number): Promise<TimedOffset | undefined>;
   /** Of a record in the log, whatever its timestamp. It is an estimate, whose error is small beside the age. */
   ageOf(record: TimedOffset): RecordAge;
   /** What `ageOf` rests on, for a follower. */
@@ -193,6 +196,8 @@ export interface Log {
   ages(): Ages;
   /** Where the topic has a least lag of compaction, lets it compact below `offset`. On opening, that is 0. */
   allowCompaction(offset: number): void;
+  /** Has all that it holds compacted as soon as may be, however little that gains. Gives the offset that this reaches. */
+  compactSoon(): Promise<number>;
   /** Lets compaction drop old tombstones below `offset`. On opening, it may drop none. */
   allowTombstoneRemoval(offset: number): void;
   /** Raises `startOffset`, to the high watermark at most. Segments wholly below it go in the background. */
@@ -231,13 +236,13 @@ export interface Log {
 export interface LogDirectory {
   /** Makes the log, or recovers it. Rejects with DATA_MISMATCH if it holds another topic id or a newer format. */
   open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log>;
-  /** Every log in the directory, open or not. */
-  list(): Promise<LogIdentity[]>;
+  /** Every log in the directory, or every log of one topic, open or not. */
+  list(topic?: string): Promise<LogIdentity[]>;
   /** Removes a log that is not open, if it is there and has this topic id. */
   remove(identity: LogIdentity): Promise<void>;
   /**
    * As last measured. While `full`, appends are refused with DISK_FULL: those to topics above their planned disk
-   * somewhat earlier, and those to `__` topics only nearer the end.
+   * somewhat earlier, and those to the offsets topic only nearer the end.
    */
   readonly space: {
     readonly totalBytes: number;

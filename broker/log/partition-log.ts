@@ -78,7 +78,7 @@ export class PartitionLog implements Partial<Log> {
   }
 
   get full(): boolean {
-    return this.#needs.space.refuses(this.#needs.identity.topic);
+    return this.#needs.space.takesNoMore(this.#needs.identity.topic);
   }
 
   get damaged(): readonly OffsetRange[] {
@@ -129,6 +129,7 @@ export class PartitionLog implements Partial<Log> {
     if (!Number.isSafeInteger(baseOffset + batch.recordCount(bytes))) {
       throw new LogtopicError('INVALID_BATCH', `${name} has used all offsets below 2^53. Use a new topic.`);
     }
+    if (settings.sharedBytes !== undefined) this.#needs.space.requireShare(identity.topic);
     writer.admit(bytes.length, false);
     batch.stampBaseOffset(bytes, 0, baseOffset);
     batch.stampLeaderEpoch(bytes, 0, epoch);

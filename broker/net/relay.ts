@@ -9,15 +9,18 @@ import { holdDescriptor, releaseDescriptor } from './socket-budget.ts';
 /** A direction that is held up keeps the read that it could not pass on, and the one after. */
 const HELD_UP_BYTES = 2 * 64 * 1024;
 
-/** Dials another broker, sends `opening`, and from then on copies bytes between it and `near`. */
+/**
+ * Dials another broker, sends `opening`, and from then on copies bytes between it and `near`. Without `opening`, the
+ * bytes are the caller's own TLS, which is neither opened nor watched for silence.
+ */
 export function relay(
   near: Socket,
   { account, context: { limits, meter, tls } }: { account: Account; context: NetContext },
   url: URL,
-  opening: Uint8Array,
+  opening: Uint8Array | undefined,
   unreachable: (why: string, refused: boolean) => void,
 ): void {
-  const secure = tls?.clientOptions;
+  const secure = opening && tls?.clientOptions;
   const address = { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || (secure ? 443 : 80)) };
   const far = (secure ? connectTls({ ...address, ...secure }) : connect(address)).setNoDelay();
   holdDescriptor(far.once('close', () => releaseDescriptor(far)));
@@ -49,7 +52,8 @@ export function relay(
   far.on(secure ? 'secureConnect' : 'connect', () => {
     joined = true;
     // The broker pings well within this time, so only a dead one, or a client that reads nothing, lets it pass.
-    far.setTimeout(limits.silenceTicks * limits.tickMs).write(opening);
+    if (opening) far.setTimeout(limits.silenceTicks * limits.tickMs).write(opening);
+    else far.setTimeout(0).setKeepAlive(true, limits.handshakeMs);
     near.pipe(far).pipe(near);
     for (const end of [near, far]) end.on('pause', recount).on('drain', recount);
     far.on('close', () => near.resume().setTimeout(limits.handshakeMs, () => near.destroy()));

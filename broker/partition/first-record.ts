@@ -1,4 +1,4 @@
-import { batchesIn, batchProblem, endOffset } from '../../protocol/records/batch.ts';
+import { baseOffset, batchesIn, batchProblem, endOffset } from '../../protocol/records/batch.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Log } from '../log/log.ts';
 import type { ScanAsker, ScanScheduler } from '../log/scan/scan-scheduler.ts';
@@ -25,4 +25,11 @@ export async function firstRecordFrom(
     }
   }
   return undefined;
+}
+
+/** The last offset up to this committed one that lies between batches. A follower could not start anywhere else. */
+export async function boundaryBefore(log: Log, offset: number): Promise<number> {
+  if (offset <= log.startOffset) return log.startOffset;
+  const read = await log.read(offset, log.highWatermark, 1);
+  return read ? Math.min(offset, baseOffset(await readSlice(read.slice))) : offset;
 }

@@ -1,5 +1,4 @@
-import { hasCode } from '../../protocol/errors.ts';
-import type { LogtopicError } from '../../protocol/errors.ts';
+import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { MAX_FETCH_BYTES } from '../../protocol/messages/client.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import { addToSequence } from '../../protocol/records/batch.ts';
@@ -8,7 +7,7 @@ import type { Scanned } from '../log/scan/batch-scan.ts';
 import type { ScanAsker } from '../log/scan/scan-scheduler.ts';
 import type { Meter } from '../system/meter.ts';
 import type { System } from '../system/system.ts';
-import { firstRecordFrom } from './first-record.ts';
+import { boundaryBefore, firstRecordFrom } from './first-record.ts';
 import type { Cancellation, FetchOptions, Leadership } from './leadership.ts';
 import { refusals } from './refusals.ts';
 import { appendRestored, startAt } from './restore.ts';
@@ -21,6 +20,9 @@ interface Local {
   readonly name: string;
   readonly log: Log;
   readonly settings: LogSettings;
+  readonly trimmedOffset: number;
+  /** Where readers find it to start. */
+  readonly firstOffset: number;
   readonly context: { readonly system: System; readonly meter: Meter; readonly directory: LogDirectory };
   appendedBytes: number;
 }
@@ -41,6 +43,9 @@ export interface Replication {
   readonly mayBeRepaired: () => boolean;
   /** Calls `commit` with whatever can be committed now. */
   advance(): void;
+  /** Stores the offset here, and has the followers store it. */
+  trim(offset: number): Promise<void>;
+  isTrimmed(offset: number): boolean;
 }
 
 // A failed sync reaches the replica as the log's `failed` event.
@@ -58,6 +63,7 @@ export class Partition implements Leadership {
   readonly ended: AbortSignal = this.#ended.signal;
   readonly #acks = { all: new Acknowledgements(), leader: new Acknowledgements(), none: new Acknowledgements() };
   readonly readers = new Polls();
+  readonly #trims = new Polls();
 
   constructor(local: Local, replication: Replication) {
     this.epoch = replication.epoch;
@@ -72,7 +78,7 @@ export class Partition implements Leadership {
   }
 
   get startOffset(): number {
-    return this.#log.startOffset;
+    return this.#local.firstOffset;
   }
 
   get highWatermark(): number {
@@ -125,6 +131,24 @@ export class Partition implements Leadership {
     return endOffset;
   }
 
+  /** It works on a full volume too, since it is a way to make room. Gives where the partition then starts. */
+  async trim(offset: number | undefined, waitMs: number, cancellation: Cancellation): Promise<number> {
+    const { name, log, context } = this.#local;
+    this.ended.throwIfAborted();
+    if (!this.#replication.open || !this.established) throw refusals.notReady(name);
+    const first = offset ?? log.highWatermark;
+    if (first > log.highWatermark) throw refusals.pastTheEnd(name, first, log.highWatermark, 'trim');
+    await this.#replication.trim(first);
+    const hasNews = (): boolean => this.ended.aborted || this.#replication.isTrimmed(first);
+    await waitForNews(context.system.clock, [{ polls: this.#trims, hasNews }], waitMs, cancellation);
+    this.ended.throwIfAborted();
+    if (!hasNews()) throw new LogtopicError('TIMEOUT', `Not every in-sync replica of ${name} has stored the trim yet.`);
+    const boundary = await boundaryBefore(log, first);
+    this.ended.throwIfAborted();
+    log.advanceStart(boundary);
+    return this.startOffset;
+  }
+
   /** Starts a sync, if records count only after one. */
   sync(): void {
     if (this.#replication.syncs) this.#log.sync().catch(ignore);
@@ -140,6 +164,9 @@ export class Partition implements Leadership {
     const { highWatermark } = this.#log;
     this.ended.throwIfAborted();
     if (this.isPastTheEnd(offset)) throw refusals.pastTheEnd(this.#local.name, offset, highWatermark);
+    const { name, trimmedOffset } = this.#local;
+    if (offset < trimmedOffset && maxBytes > 0)
+      throw refusals.trimmed(name, offset, Math.max(trimmedOffset, this.startOffset));
     if (offset >= highWatermark || maxBytes === 0) return undefined;
     return this.read(options, highWatermark, this.#replication.mayBeRepaired);
   }
@@ -170,16 +197,18 @@ export class Partition implements Leadership {
     const { name, log, context } = this.#local;
     this.ended.throwIfAborted();
     if (!this.established && !startOnly) throw refusals.notReady(name);
-    const { startOffset, highWatermark: endOffset, sizeBytes } = log;
+    const { startOffset } = this;
+    const { highWatermark: endOffset, sizeBytes } = log;
     let found: Reply<'offsets'>['found'];
-    if (time !== undefined) found = await log.findTime(time, endOffset, asker);
-    else if (offset !== undefined) found = await firstRecordFrom(log, offset, context.directory.scans, asker);
+    if (time !== undefined) found = await log.findTime(time, endOffset, asker, startOffset);
+    else if (offset !== undefined)
+      found = await firstRecordFrom(log, Math.max(offset, startOffset), context.directory.scans, asker);
     const age = found && time === undefined ? log.ageOf(found) : undefined;
     return { startOffset, endOffset, sizeBytes, found, age };
   }
 
   largestTimestamp(asker: ScanAsker): Promise<Reply<'largestTimestamp'>['found']> {
-    return this.#log.findLargestTime(this.highWatermark, asker);
+    return this.#log.findLargestTime(this.highWatermark, asker, this.startOffset);
   }
 
   activeProducers(most: number): Reply<'activeProducers'> {
@@ -198,6 +227,7 @@ export class Partition implements Leadership {
       this.#log.commit(offset);
       this.readers.check();
     }
+    if (this.#trims.size > 0) this.#trims.check();
     this.#acks.all.releaseBelow(this.#log.highWatermark);
     this.#acks.leader.releaseBelow(confirmedOffset);
     this.#acks.none.releaseBelow(writtenOffset);
@@ -218,6 +248,7 @@ export class Partition implements Leadership {
     this.#ended.abort(error);
     for (const waiting of Object.values(this.#acks)) waiting.rejectAll(error);
     this.readers.wakeAll();
+    this.#trims.wakeAll();
   }
 
   #requireWritable(): void {

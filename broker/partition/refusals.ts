@@ -25,12 +25,12 @@ export const refusals = {
       { details: { inSync, minInSync } },
     ),
 
-  noRoom: (name: string, brokers: readonly number[]): LogtopicError =>
+  noRoom: (name: string, brokers: readonly number[], created = false): LogtopicError =>
     new LogtopicError(
       'DISK_FULL',
       `${name} takes no records, since there is no room for them on ${brokers.length > 1 ? 'brokers' : 'broker'} ` +
-        `${brokers.join(', ')}. Reads go on, and writes resume by themselves once there is room: grow the volumes, ` +
-        'or shorten retention.',
+        `${brokers.join(', ')}. Reads go on, and writes resume by themselves once there is room: ` +
+        `${created ? 'raise createdTopics.size of its host' : 'grow the volumes'}, or shorten retention.`,
     ),
 
   storeOutOfReach: (name: string): LogtopicError =>
@@ -48,10 +48,17 @@ export const refusals = {
       { details },
     ),
 
-  pastTheEnd: (name: string, offset: number, endOffset: number): LogtopicError =>
+  trimmed: (name: string, offset: number, startOffset: number): LogtopicError =>
+    new LogtopicError(
+      'OFFSET_EXPIRED',
+      `Cannot read ${name} at offset ${offset}: it was trimmed, and starts at ${startOffset}. Read from there.`,
+      { details: { offset, startOffset } },
+    ),
+
+  pastTheEnd: (name: string, offset: number, endOffset: number, verb = 'read'): LogtopicError =>
     new LogtopicError(
       'OFFSET_OUT_OF_RANGE',
-      `Cannot read ${name} at offset ${offset}: it ends at ${endOffset}. Start from that offset or an earlier one.`,
+      `Cannot ${verb} ${name} at offset ${offset}: it ends at ${endOffset}. Start from that offset or an earlier one.`,
       { details: { offset, endOffset } },
     ),
 };

@@ -7,8 +7,7 @@ import type { Scanned } from '../log/scan/batch-scan.ts';
 import type { Log, LogSettings } from '../log/log.ts';
 import type { ScanAsker, ScanScheduler } from '../log/scan/scan-scheduler.ts';
 import { DEFAULT_TUNABLES } from '../log/tunables.ts';
-import { readSlice } from '../system/slice.ts';
-import { firstRecordFrom } from './first-record.ts';
+import { boundaryBefore, firstRecordFrom } from './first-record.ts';
 
 /** The original producers may still be writing, and their sequences must not be judged by these old batches. */
 const NO_PRODUCER = { idHigh: -1, idLow: -1, epoch: -1, sequence: -1 };
@@ -85,8 +84,7 @@ function checkForTopic(bytes: Uint8Array, scanned: Scanned<'stored'>, { name, se
 export async function startAt(log: Log, offset: number, scans: ScanScheduler, ended: AbortSignal): Promise<void> {
   if (offset <= log.startOffset || offset > log.highWatermark) return;
   if (((await firstRecordFrom(log, log.startOffset, scans))?.offset ?? offset) < offset) return;
-  const next = await log.read(offset, log.highWatermark, 1);
-  if (next && batch.baseOffset(await readSlice(next.slice)) < offset) return;
+  if ((await boundaryBefore(log, offset)) < offset) return;
   ended.throwIfAborted();
   log.advanceStart(offset);
 }

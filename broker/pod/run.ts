@@ -2,7 +2,13 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { networkInterfaces } from 'node:os';
-import { KAFKA_PORT, METRICS_PORT, WIRE_PORT } from '../../crds/names.ts';
+import {
+  EXTERNAL_BOOTSTRAP_PORT,
+  EXTERNAL_BROKER_PORT,
+  KAFKA_PORT,
+  METRICS_PORT,
+  WIRE_PORT,
+} from '../../crds/names.ts';
 import { inClusterAccess, KubeApi } from '../../kube/api.ts';
 import { KubeClient } from '../../kube/client.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
@@ -68,6 +74,7 @@ export async function runInPod(flags: PodFlags, stop: AbortController): Promise<
       metricsPort: METRICS_PORT,
       brokerUrl: (peer) => `ws://${hostOf(peer)}:${WIRE_PORT}`,
       kafka: flags.kafka && { port: KAFKA_PORT, address: (peer) => ({ host: hostOf(peer), port: KAFKA_PORT }) },
+      external: { bootstrapPort: EXTERNAL_BOOTSTRAP_PORT, brokerPort: EXTERNAL_BROKER_PORT, hostOf },
       access,
       logger,
     });

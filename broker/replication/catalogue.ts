@@ -1,14 +1,15 @@
-import { partitionName } from '../store/store.ts';
-import type { StoredPartition } from '../store/store.ts';
+import { isDeleted, partitionName } from '../store/store.ts';
+import type { PartitionSpec, StoredPartition } from '../store/store.ts';
 
 interface Topic {
   readonly partitions: Map<number, StoredPartition>;
   /** The last whole list, which outlives the moments in which a growing topic is half written. */
   whole: readonly StoredPartition[] | undefined;
   stale: boolean;
+  declared?: boolean | undefined;
 }
 
-/** Every partition of the broker set, as the watch last reported it. */
+/** Every partition of the broker set, as the watch last reported it. A topic that is being deleted is not listed. */
 export class Catalogue {
   readonly #byName = new Map<string, StoredPartition>();
   readonly #topics = new Map<string, Topic>();
@@ -16,7 +17,8 @@ export class Catalogue {
   set(stored: StoredPartition): void {
     const { topic: name, partition } = stored.spec;
     this.#byName.set(partitionName(name, partition), stored);
-    const topic = this.#topics.get(name) ?? {
+    if (isDeleted(stored.spec)) return this.#unlist(stored.spec);
+    const topic: Topic = this.#topics.get(name) ?? {
       partitions: new Map<number, StoredPartition>(),
       whole: undefined,
       stale: true,
@@ -24,16 +26,20 @@ export class Catalogue {
     this.#topics.set(name, topic);
     topic.partitions.set(partition, stored);
     topic.stale = true;
+    topic.declared = undefined;
   }
 
   delete(name: string): void {
     const spec = this.#byName.get(name)?.spec;
-    const topic = spec && this.#topics.get(spec.topic);
-    if (!topic) return;
     this.#byName.delete(name);
-    topic.partitions.delete(spec.partition);
-    topic.stale = true;
-    if (topic.partitions.size === 0) this.#topics.delete(spec.topic);
+    if (spec) this.#unlist(spec);
+  }
+
+  /** Whether any partition of the topic, even of a half-made one, is not from a program's creation. */
+  isDeclared(name: string): boolean {
+    const topic = this.#topics.get(name);
+    if (!topic) return false;
+    return (topic.declared ??= [...topic.partitions.values()].some(({ spec }) => spec.creation === undefined));
   }
 
   get(name: string): StoredPartition | undefined {
@@ -62,5 +68,14 @@ export class Catalogue {
       topic.stale = false;
     }
     return topic?.whole;
+  }
+
+  #unlist({ topic: name, partition }: PartitionSpec): void {
+    const topic = this.#topics.get(name);
+    if (!topic) return;
+    topic.partitions.delete(partition);
+    topic.stale = true;
+    topic.declared = undefined;
+    if (topic.partitions.size === 0) this.#topics.delete(name);
   }
 }

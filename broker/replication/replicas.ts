@@ -4,11 +4,12 @@ import { Limiter } from '../../util/limiter.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
+import type { Log } from '../log/log.ts';
 import type { PartitionOffsets, Partitions } from '../partition/leadership.ts';
 import type { Partition } from '../partition/partition.ts';
 import { refusals } from '../partition/refusals.ts';
 import { watchCached } from '../store/cached.ts';
-import { partitionName } from '../store/store.ts';
+import { isDeleted, OFFSETS_TOPIC, partitionName } from '../store/store.ts';
 import type { PartitionStatus, StoredPartition } from '../store/store.ts';
 import { noRestartCache } from '../system/restart-cache.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
@@ -21,7 +22,7 @@ import { StoreEntry } from './replica/store-entry.ts';
 import type { Leader } from './roles/leader.ts';
 import { Survey } from './roles/survey.ts';
 import { newIncarnation } from './rules/replica-state.ts';
-import { mayDelete } from './rules/statuses.ts';
+import { holders, mayDelete } from './rules/statuses.ts';
 
 const DEFAULT_TIMEOUT_MS = 2_000;
 const TICKS_PER_TIMEOUT = 20;
@@ -117,8 +118,58 @@ export class Replicas implements Partitions {
     return this.ready && [...this.#assignments.values()].every(({ writable }) => writable);
   }
 
-  reports(): ReplicaReport[] {
-    return [...this.#assignments.values()].map((assignment) => assignment.report());
+  reports(topic?: string): ReplicaReport[] {
+    return this.#assignmentsOf(topic).map((assignment) => assignment.report());
+  }
+
+  isDeclared(topic: string): boolean {
+    return topic === OFFSETS_TOPIC || this.#catalogue.isDeclared(topic);
+  }
+
+  /** How far a change of the topic has come here. Someone waits for that, so its elections do not wait for a tick. */
+  topicState(topic: string): Reply<'topicState'> {
+    const { broker: self, peers, system } = this.#context;
+    const all = this.topic(topic);
+    if (!all?.[0]) return {};
+    const unserved = all.filter((stored) => {
+      const assignment = this.#assignments.get(partitionName(topic, stored.spec.partition));
+      const status = this.statusOf(stored);
+      if (!status) assignment?.hurry(system.clock.elapsed());
+      if (!status || status.inSync.length < status.minInSync) return true;
+      if (status.leader !== self) return false;
+      const joining = (one: number): boolean =>
+        !status.inSync.some(({ broker }) => broker === one) && peers.get(one).connected;
+      return !assignment?.leader || !assignment.writable || holders(stored.spec).some(joining);
+    });
+    const stated = new Set(all.map(({ spec }) => JSON.stringify(Object.entries(spec.stated ?? {}).sort())));
+    return {
+      known: {
+        topicId: all[0].spec.topicId,
+        partitions: all.length,
+        stated: stated.size === 1 ? [...stated][0] : undefined,
+        unserved: unserved.map(({ spec }) => spec.partition),
+      },
+    };
+  }
+
+  /** `topicState` of every broker that is up, this one first. */
+  async topicStates(topic: string): Promise<Reply<'topicState'>[]> {
+    const { broker: self, peers, system } = this.#context;
+    const others = this.brokers.filter((broker) => broker !== self && peers.get(broker).connected);
+    const own = this.topicState(topic);
+    const asked = others.map((broker) =>
+      within(system.clock, this.#timeoutMs, peers.get(broker).call('topicState', { topic })).catch(() => undefined),
+    );
+    return [own, ...(await Promise.all(asked)).flatMap((answer) => answer?.reply ?? [])];
+  }
+
+  /** The open logs of a topic's replicas here, by partition. */
+  logsOf(topic: string): Map<number, Log> {
+    return new Map(
+      this.#assignmentsOf(topic).flatMap(({ entry, replica }) =>
+        replica ? [[entry.spec.partition, replica.log]] : [],
+      ),
+    );
   }
 
   topics(): string[] {
@@ -204,6 +255,10 @@ export class Replicas implements Partitions {
     await Promise.all(this.#leaving.values());
   }
 
+  #assignmentsOf(topic: string | undefined): Assignment[] {
+    return [...this.#assignments.values()].filter(({ entry }) => entry.spec.topic === (topic ?? entry.spec.topic));
+  }
+
   #assignment(named: Named): Assignment {
     const name = partitionName(named.topic, named.partition);
     const assignment = this.#assignments.get(name);
@@ -222,7 +277,8 @@ export class Replicas implements Partitions {
 
   #find({ topic, topicId, partition }: Named): StoredPartition {
     this.requireListed();
-    const stored = this.#catalogue.get(partitionName(topic, partition));
+    const listed = this.#catalogue.get(partitionName(topic, partition));
+    const stored = listed && !isDeleted(listed.spec) ? listed : undefined;
     const all = this.topic(topic);
     const currentId = (stored ?? all?.[0])?.spec.topicId;
     const name = JSON.stringify(topic);
@@ -246,7 +302,9 @@ export class Replicas implements Partitions {
     this.#changed = true;
     if (mayDelete(spec, status, broker)) return this.#release(name, () => directory.remove(spec));
     const assigned = spec.replicas.some((replica) => replica.broker === broker);
-    if (!assigned || this.#assignments.get(name)?.entry.spec.topicId !== spec.topicId) this.#release(name);
+    const was = this.#assignments.get(name)?.entry.spec;
+    // A created topic that becomes a declared one opens anew: its directory says so, and its readers' rights are checked.
+    if (!assigned || was?.topicId !== spec.topicId || !was.creation !== !spec.creation) this.#release(name);
     const assignment = this.#assignments.get(name);
     if (assignment) assignment.update(stored);
     else if (assigned && this.#phase === 'running') {

@@ -19,7 +19,12 @@ export function adminHandlers(
   authority: Authority | undefined,
 ): Handlers<'accessPolicy' | 'activeProducers' | 'electLeader' | 'largestTimestamp' | 'reassignments'> {
   return {
-    accessPolicy: () => ({ reply: { policy: authority?.policy } }),
+    accessPolicy() {
+      const { grants, quotas, createdTopics } = authority?.policy ?? {};
+      return {
+        reply: { policy: grants && quotas && { grants: [...grants, ...(createdTopics?.grants ?? [])], quotas } },
+      };
+    },
     activeProducers: (request) => ({ reply: replicas.leadership(request).activeProducers(request.most) }),
     electLeader: async (request, call) => ({ reply: { outcome: await awaitLeader(replicas, request, call) } }),
     largestTimestamp: async (request, call) => ({

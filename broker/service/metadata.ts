@@ -1,48 +1,62 @@
+import { randomUUID } from 'node:crypto';
 import type { Rights } from '../../access/rights.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { sleep } from '../../util/clock.ts';
 import type { Clock } from '../../util/clock.ts';
-import { LogtopicError } from '../../protocol/errors.ts';
+import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import type { Reply } from '../../protocol/messages/operations.ts';
 import type { Replicas } from '../replication/replicas.ts';
 import { holders } from '../replication/rules/statuses.ts';
 import { mayCreate } from './rights.ts';
-import type { Handlers } from './session.ts';
+import type { Cancellation, Handlers } from './session.ts';
+import type { TopicChanges } from './topics/changes.ts';
 
 /** How long a topic that was just made may take to come back through the watch. */
 const CREATE_WAIT_MS = 10_000;
 const CREATE_POLL_MS = 5;
+/** After that, the caller is told of a topic that has no leader yet. */
+const LEADER_WAIT_MS = 1_000;
 
 export interface MetadataOptions {
   readonly broker: number;
   /** A base such as `ws://host:9480`. */
   readonly brokerUrl: (broker: number) => string;
-  /** Given where topics are made on first use. It writes the topic to the store, or throws why it will not. */
-  readonly createTopic?: ((topic: string) => Promise<void>) | undefined;
 }
 
 /** What topics and brokers there are. All but `metadata` is what Kafka's clients need to know beyond what ours do. */
 export function metadataHandlers(
   replicas: Replicas,
   clock: Clock,
-  { broker, brokerUrl, createTopic }: MetadataOptions,
-): Handlers<'metadata' | 'brokerSet' | 'topicSettings' | 'leaderEpoch'> {
+  changes: TopicChanges,
+  { broker, brokerUrl }: MetadataOptions,
+): Handlers<'metadata' | 'brokerSet' | 'leaderEpoch'> {
+  const createOnFirstUse = async (topic: string, cancellation: Cancellation): Promise<void> => {
+    for (const deadline = clock.elapsed() + CREATE_WAIT_MS; !replicas.topic(topic);) {
+      if (clock.elapsed() > deadline) throw new LogtopicError('TIMEOUT', `Topic ${topic} is still being made.`);
+      try {
+        await changes.make(
+          { action: 'create', topic, creation: randomUUID() },
+          { waitMs: LEADER_WAIT_MS },
+          cancellation,
+        );
+      } catch (error) {
+        // Another caller came first, or an earlier topic of the name is on its way out.
+        if (!hasCode(error, 'TOPIC_EXISTS', 'TIMEOUT') || cancellation.cancelled) throw error;
+        await sleep(clock, CREATE_POLL_MS);
+      }
+    }
+  };
   return {
-    async metadata({ topics, create }, { connection: { principal } }) {
+    async metadata({ topics, create }, { connection: { principal }, cancellation }) {
       replicas.requireListed();
       const names = topics ? [...new Set(topics)] : replicas.topics().filter((name) => name !== OFFSETS_TOPIC);
-      for (const name of create && createTopic ? names : []) {
+      for (const name of create && changes.open ? names : []) {
         if (replicas.topic(name) || name === OFFSETS_TOPIC) continue;
         if (principal && !mayCreate(principal.rights, name)) {
           if (names.length === 1) throw notMadeYet(principal.rights, name);
           continue;
         }
-        await createTopic!(name);
-        const deadline = clock.elapsed() + CREATE_WAIT_MS;
-        while (!replicas.topic(name)) {
-          if (clock.elapsed() > deadline) throw new LogtopicError('TIMEOUT', `Topic ${name} is still being made.`);
-          await sleep(clock, CREATE_POLL_MS);
-        }
+        await createOnFirstUse(name, cancellation);
       }
       const brokers = replicas.brokers.map((id) => ({ broker: id, url: brokerUrl(id) }));
       return { reply: { broker, brokers, topics: names.flatMap((name) => describeTopic(replicas, name) ?? []) } };
@@ -54,15 +68,11 @@ export function metadataHandlers(
       const coordinator = offsets && replicas.statusOf(offsets)?.leader;
       const { brokers } = replicas;
       const away = notInSync(replicas).filter((other) => other !== broker);
-      const makesTopics = createTopic !== undefined;
-      return { reply: { broker, id: offsets?.spec.topicId, coordinator, brokers, away, makesTopics } };
-    },
-
-    topicSettings({ topic }) {
-      replicas.requireListed();
-      const settings = replicas.topic(topic)?.[0]?.spec.settings;
-      if (settings) return { reply: settings };
-      throw new LogtopicError('UNKNOWN_TOPIC', `These brokers have no topic ${JSON.stringify(topic)}.`);
+      const creating = {
+        makesTopics: changes.open,
+        defaultReplicas: changes.policy?.replicas ?? offsets?.spec.replicas.length ?? 1,
+      };
+      return { reply: { broker, id: offsets?.spec.topicId, coordinator, brokers, away, ...creating } };
     },
 
     leaderEpoch(request) {

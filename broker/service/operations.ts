@@ -15,18 +15,25 @@ import type { Principal } from './principals.ts';
 import { produce, restore } from './produce.ts';
 import { askerOf } from './session.ts';
 import type { Call, Handlers } from './session.ts';
+import { TopicChanges } from './topics/changes.ts';
+import type { ChangeOptions } from './topics/changes.ts';
+import { topicHandlers } from './topics/handlers.ts';
 
-export interface OperationsOptions extends ReplicasOptions, MetadataOptions {
+export interface OperationsOptions extends ReplicasOptions, MetadataOptions, ChangeOptions {
   /** Without one, anyone may do anything. */
   readonly authority?: Authority | undefined;
   readonly operatorAsked?: ((nextWithinMs: number, topics: () => string[]) => void) | undefined;
 }
 
 export function handlersOf(replicas: Replicas, groups: Groups, options: OperationsOptions): Handlers<Operation> {
+  const { clock } = options.system;
+  const changes = new TopicChanges(replicas, clock, options);
+  const logTopics = (): string[] => replicas.topics().map((topic) => replicas.topic(topic)![0]!.spec.logTopic ?? topic);
   return {
     ping: () => ({ reply: {} }),
     whoami: (_request, { connection }) => ({ reply: whoami(connection.principal) }),
-    ...metadataHandlers(replicas, options.system.clock, options),
+    ...metadataHandlers(replicas, clock, changes, options),
+    ...topicHandlers(replicas, changes),
     ...adminHandlers(replicas, options.authority),
 
     produce,
@@ -41,7 +48,7 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
 
     async inspect(request, { connection: { principal } }) {
       if (request.nextWithinMs !== undefined && (!principal || principal.identity.name === OPERATOR))
-        options.operatorAsked?.(request.nextWithinMs, () => replicas.topics());
+        options.operatorAsked?.(request.nextWithinMs, logTopics);
       return { reply: await inspect(replicas, options, request) };
     },
     recover: async (request) => ({ reply: await replicas.recover(request) }),
@@ -54,6 +61,7 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
       await replicas.leader(request).letLeave(request.from);
       return { reply: {} };
     },
+    topicState: ({ topic }) => ({ reply: replicas.topicState(topic) }),
     takeOver: async (request) => ({ reply: await replicas.takeOver(request) }),
     survey: async (request) => ({ reply: await replicas.survey(request) }),
   };
@@ -68,7 +76,11 @@ function whoami(principal: Principal | undefined): Reply<'whoami'> {
 function groupHandlers({ handlers }: Groups): Handlers<GroupOperation> {
   const wrapped = Object.entries(handlers).map(([op, handler]) => [
     op,
-    async (request: never, call: Call) => ({ reply: await handler(request, call) }),
+    async (request: never, { connection, cancellation }: Call) => {
+      const mayRead = (group: string, topic: string): boolean =>
+        connection.principal?.rights.mayConsumeAs(group, topic) ?? true;
+      return { reply: await handler(request, { connection, cancellation, mayRead }) };
+    },
   ]);
   return Object.fromEntries(wrapped) as Handlers<GroupOperation>;
 }
@@ -78,19 +90,18 @@ async function inspect(
   { broker, directory }: OperationsOptions,
   { topic }: Request<'inspect'>,
 ): Promise<Reply<'inspect'>> {
-  const wanted = (log: { topic: string }): boolean => topic === undefined || log.topic === topic;
   const key = (log: { topic: string; partition: number; topicId: string }): string =>
     `${partitionName(log.topic, log.partition)} ${log.topicId}`;
-  const onDisk = await directory.list();
-  const reports = replicas.reports();
+  const onDisk = await directory.list(topic);
+  const reports = replicas.reports(topic);
   const hosted = new Set(reports.map(key));
   const { space } = directory;
   return {
     broker,
     ready: replicas.ready,
-    disk: { ...space, refusedTopics: space.refusedTopics.filter((each) => wanted({ topic: each })) },
+    disk: { ...space, refusedTopics: space.refusedTopics.filter((each) => each === (topic ?? each)) },
     clock: directory.clock.report(),
-    replicas: reports.filter(wanted),
-    unassigned: onDisk.filter((log) => wanted(log) && !hosted.has(key(log))),
+    replicas: reports,
+    unassigned: onDisk.filter((log) => !hosted.has(key(log))),
   };
 }

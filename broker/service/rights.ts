@@ -1,5 +1,5 @@
 /** Where every right is checked: `Session.authorize` applies `RULES`. An operation without a row does not compile. */
-import { matchesPattern } from '../../access/rights.ts';
+import { matchesPattern, OPERATOR } from '../../access/rights.ts';
 import type { Rights } from '../../access/rights.ts';
 import type { Right } from '../../crds/access.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
@@ -19,12 +19,17 @@ export interface Rule<O extends Operation> {
   readonly filter?: (reply: Reply<O>, asker: Asker, request: Request<O>) => Reply<O>;
 }
 
-const VERBS: Record<Right, string> = { produce: 'produce to', consume: 'consume from', admin: 'administer' };
+const VERBS: Record<Right, string> = {
+  produce: 'produce to',
+  consume: 'consume from',
+  admin: 'administer',
+  manage: 'create, alter, trim or delete',
+};
 
 function forbidden({ name }: Rights, what: string, details: Record<string, string> = {}): LogtopicError {
   const fix = name.startsWith('token:')
     ? 'Use a token that allows it: see "logtopic token create --help".'
-    : 'Grant it in access.grants of the LogTopic.';
+    : `Grant it in ${details.right === 'manage' ? 'createdTopics' : 'access'}.grants of the LogTopic.`;
   const message = `${JSON.stringify(name)} may not ${what}. ${fix}`;
   return new LogtopicError('FORBIDDEN', message, { details: { identity: name, ...details } });
 }
@@ -44,7 +49,7 @@ function requireAnyAdmin(rights: Rights): void {
 
 /** Making a topic on first use takes a right to write to it. */
 export function mayCreate(rights: Rights, topic: string): boolean {
-  return rights.may('produce', topic) || rights.may('admin', topic);
+  return rights.may('produce', topic) || rights.may('admin', topic) || rights.may('manage', topic);
 }
 
 function unseen(rights: Rights, topic: string): LogtopicError {
@@ -91,6 +96,14 @@ const replicasOnly = {
   check(_request: unknown, { rights: { isReplica, name } }: Asker): void {
     if (isReplica) return;
     const message = `Only the brokers of this set may replicate, and ${JSON.stringify(name)} is not one.`;
+    throw new LogtopicError('FORBIDDEN', message, { details: { identity: name } });
+  },
+};
+
+const operatorOnly = {
+  check(_request: unknown, { rights: { name } }: Asker): void {
+    if (name === OPERATOR) return;
+    const message = `Only the operator may carry out changes of topics, and ${JSON.stringify(name)} is not it.`;
     throw new LogtopicError('FORBIDDEN', message, { details: { identity: name } });
   },
 };
@@ -165,6 +178,22 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   recover: onTopic('admin'),
   restore: onTopic('admin'),
 
+  listTopics: {
+    ...anyone,
+    filter: ({ topics }, { rights }) => ({ topics: topics.filter(({ topic }) => rights.sees(topic)) }),
+  },
+  createTopic: onTopic('manage'),
+  alterTopic: onTopic('manage'),
+  deleteTopic: onTopic('manage'),
+  trim: onTopic('manage'),
+  compact: {
+    check({ topic }, { rights }) {
+      if (!rights.may('manage', topic)) requireRight(rights, 'admin', topic);
+    },
+  },
+  heldChanges: operatorOnly,
+  settleChange: operatorOnly,
+
   groupHeartbeat: { check: ({ group, topics }, asker) => requireGroup(asker, 'join', group, topics) },
   groupCommit: { check: ({ group, offsets }, asker) => requireGroup(asker, 'join', group, offsets.map(named)) },
   groupLeave: onGroup('join'),
@@ -189,12 +218,7 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
     }),
   },
 
-  brokerSet: {
-    check({ creating }, { rights }) {
-      if (creating === undefined || mayCreate(rights, creating)) return;
-      throw forbidden(rights, `make topic ${JSON.stringify(creating)}`, { right: 'produce', topic: creating });
-    },
-  },
+  brokerSet: anyone,
   topicSettings: onSeenTopic,
   leaderEpoch: onSeenTopic,
   largestTimestamp: onSeenTopic,
@@ -230,6 +254,8 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
     check: ({ group, partitions }, asker) => requireGroup(asker, 'manage', group, partitions.map(named)),
   },
   classicDescribe: onGroup('manage'),
+  consumerHeartbeat: { check: ({ group, topics }, asker) => requireGroup(asker, 'join', group, topics) },
+  consumerDescribe: onGroup('manage'),
   classicList: { check: (_request, asker) => requireGroupListing({}, asker), filter: manageableGroups },
 
   heartbeat: replicasOnly,
@@ -239,4 +265,5 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   leave: replicasOnly,
   takeOver: replicasOnly,
   survey: replicasOnly,
+  topicState: replicasOnly,
 };

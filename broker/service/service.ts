@@ -31,6 +31,7 @@ export class Service {
   constructor(options: ServiceOptions) {
     const { broker, system, meter, directory, authority } = options;
     const replicas = (this.replicas = new Replicas(options));
+    if (authority) authority.isDeclared = (topic) => replicas.isDeclared(topic);
     this.guarded = authority !== undefined;
     this.#groups = startGroups({ system, partitions: replicas, memory: options.groupMemory });
     this.#authority = authority;

@@ -2,6 +2,7 @@ import { watch } from 'node:fs';
 import type { FSWatcher } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { distinctName } from '../system/distinct-name.ts';
 import { partitionName } from './store.ts';
 import type { PartitionSpec, PartitionStatus, StoredPartition, StoreWatcher, WritableStore } from './store.ts';
 import { Versions } from './versions.ts';
@@ -11,14 +12,24 @@ const FORMAT = 1;
 const RESYNC_MS = 5_000;
 /** With many partitions, looking that often would keep an idle broker busy. */
 const RESYNC_MS_PER_PARTITION = 30;
+/** A longer name leaves no room for a draft's suffix. */
+const MAX_KEY_LENGTH = 205;
+/** Ends the version of a partition that lies under its distinct name. */
+const DISTINCT = '~';
 
 /** A removed partition keeps a document with no spec, so that its versions never start over. */
 interface Document {
   readonly spec?: PartitionSpec | undefined;
   readonly status?: PartitionStatus | undefined;
+  /** The name of the partition that it was. */
+  readonly removed?: string | undefined;
 }
 
 interface Loaded {
+  /** Its directory. */
+  readonly key: string;
+  /** Of the partition that the directory is for, once it is for one. */
+  readonly name?: string | undefined;
   readonly version: number;
   readonly stored: StoredPartition | undefined;
 }
@@ -26,7 +37,7 @@ interface Loaded {
 /** The store of a local broker set: a directory that its processes share. */
 export class FileStore implements WritableStore {
   readonly #versions: Versions;
-  readonly #listeners = new Set<(name: string, loaded: Loaded) => void>();
+  readonly #listeners = new Set<(loaded: Loaded) => void>();
 
   private constructor(versions: Versions) {
     this.#versions = versions;
@@ -44,19 +55,15 @@ export class FileStore implements WritableStore {
     let stopped = false;
     let listed = false;
     let timer: NodeJS.Timeout | undefined;
-    const report = (name: string, loaded: Loaded): void => {
-      const before = reported.get(name);
+    const report = (loaded: Loaded): void => {
+      const before = reported.get(loaded.key);
       if (stopped || loaded.version <= (before?.version ?? 0)) return;
-      reported.set(name, loaded);
+      reported.set(loaded.key, loaded);
       if (loaded.stored) watcher.changed(loaded.stored);
-      else if (before?.stored) watcher.removed(name);
+      else if (before?.stored) watcher.removed(before.name!);
     };
     // What cannot be read now is tried again by the next resync, and `read` says what is wrong with it.
-    const look = (name: string): Promise<void> =>
-      this.#load(name).then(
-        (loaded) => report(name, loaded),
-        () => undefined,
-      );
+    const look = (key: string): Promise<void> => this.#load(key).then(report, () => undefined);
     const resync = async (): Promise<void> => {
       const names = await this.#versions.names().catch(() => undefined);
       for (const name of names ?? []) await look(name);
@@ -78,20 +85,22 @@ export class FileStore implements WritableStore {
   }
 
   async read(name: string): Promise<StoredPartition | undefined> {
-    return (await this.#load(name)).stored;
+    return (await this.#find(name)).stored;
   }
 
   async list(): Promise<StoredPartition[]> {
     const all: StoredPartition[] = [];
-    for (const name of await this.#guard(this.#versions.names())) {
-      const stored = await this.read(name);
+    for (const key of await this.#guard(this.#versions.names())) {
+      const { stored } = await this.#load(key);
       if (stored) all.push(stored);
     }
     return all;
   }
 
   async swap({ spec, version }: StoredPartition, status: PartitionStatus): Promise<StoredPartition | undefined> {
-    return (await this.#write(partitionName(spec.topic, spec.partition), Number(version), { spec, status }))?.stored;
+    const name = partitionName(spec.topic, spec.partition);
+    const key = version.endsWith(DISTINCT) ? distinctName(name) : name;
+    return (await this.#write(key, Number.parseInt(version, 10), { spec, status }))?.stored;
   }
 
   async create(spec: PartitionSpec): Promise<StoredPartition> {
@@ -108,7 +117,7 @@ export class FileStore implements WritableStore {
   }
 
   async remove(name: string): Promise<void> {
-    await this.#update(name, (stored) => (stored ? {} : undefined));
+    await this.#update(name, (stored) => (stored ? { removed: name } : undefined));
   }
 
   /** `decide` gives `undefined` to leave the partition as it is. */
@@ -117,29 +126,35 @@ export class FileStore implements WritableStore {
     decide: (stored: StoredPartition | undefined) => Document | undefined,
   ): Promise<StoredPartition | undefined> {
     for (;;) {
-      const { version, stored } = await this.#load(name);
+      const { key, version, stored } = await this.#find(name);
       const document = decide(stored);
       if (!document) return stored;
-      const written = await this.#write(name, version, document);
+      const written = await this.#write(key, version, document);
       if (written) return written.stored;
     }
   }
 
-  async #write(name: string, seen: number, document: Document): Promise<Loaded | undefined> {
+  async #write(key: string, seen: number, document: Document): Promise<Loaded | undefined> {
     const text = JSON.stringify({ format: FORMAT, ...document });
-    if (!(await this.#guard(this.#versions.swap(name, seen, text)))) return undefined;
-    const loaded = this.#parse(name, seen + 1, text);
-    for (const listener of this.#listeners) listener(name, loaded);
+    if (!(await this.#guard(this.#versions.swap(key, seen, text)))) return undefined;
+    const loaded = this.#parse(key, seen + 1, text);
+    for (const listener of this.#listeners) listener(loaded);
     return loaded;
   }
 
-  async #load(name: string): Promise<Loaded> {
-    const { version, text } = await this.#guard(this.#versions.latest(name));
-    return text === undefined ? { version, stored: undefined } : this.#parse(name, version, text);
+  /** A disk that ignores letter case may have given the name's directory to another partition, for good. */
+  async #find(name: string): Promise<Loaded> {
+    const usual = name.length > MAX_KEY_LENGTH ? undefined : await this.#load(name);
+    return usual && (usual.name ?? name) === name ? usual : this.#load(distinctName(name));
   }
 
-  #parse(name: string, version: number, text: string): Loaded {
-    const path = this.#versions.path(name, version);
+  async #load(key: string): Promise<Loaded> {
+    const { version, text } = await this.#guard(this.#versions.latest(key));
+    return text === undefined ? { key, version, stored: undefined } : this.#parse(key, version, text);
+  }
+
+  #parse(key: string, version: number, text: string): Loaded {
+    const path = this.#versions.path(key, version);
     let document: Document & { format?: unknown };
     try {
       document = { ...(JSON.parse(text) as object) };
@@ -147,12 +162,14 @@ export class FileStore implements WritableStore {
       const fix = `Stop the brokers and delete ${this.#versions.root}; it is made again from the logs.`;
       throw new LogtopicError('STORE_UNAVAILABLE', `${path} is damaged. ${fix}`, { cause });
     }
-    const { format, spec, status } = document;
+    const { format, spec, status, removed } = document;
     if (format !== FORMAT) {
       const message = `${path} has format ${JSON.stringify(format)}, and this release reads ${FORMAT}. Use a newer one.`;
       throw new LogtopicError('DATA_MISMATCH', message);
     }
-    return { version, stored: spec && { spec, ...(status && { status }), version: String(version) } };
+    const name = spec ? partitionName(spec.topic, spec.partition) : removed;
+    const mark = key.includes(DISTINCT) ? DISTINCT : '';
+    return { key, name, version, stored: spec && { spec, ...(status && { status }), version: `${version}${mark}` } };
   }
 
   #notify(changed: (name: string) => void): FSWatcher | undefined {

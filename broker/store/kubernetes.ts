@@ -27,6 +27,8 @@ function nameOf({ spec }: LogPartition): string {
 /** Partition state in LogPartition objects. A swap is an update of the status at a given `resourceVersion`. */
 export class KubernetesStore implements Store {
   readonly #options: KubernetesStoreOptions;
+  /** Of the partitions whose LogTopic has another name than their topic. */
+  readonly #logTopics = new Map<string, string>();
 
   constructor(options: KubernetesStoreOptions) {
     this.#options = options;
@@ -39,9 +41,12 @@ export class KubernetesStore implements Store {
     const changed = (object: LogPartition): void => {
       if (versions.get(nameOf(object)) === object.metadata.resourceVersion) return;
       versions.set(nameOf(object), object.metadata.resourceVersion);
+      if (object.spec.logTopic === undefined) this.#logTopics.delete(nameOf(object));
+      else this.#logTopics.set(nameOf(object), object.spec.logTopic);
       watcher.changed(toStored(object));
     };
     const removed = (name: string): void => {
+      this.#logTopics.delete(name);
       if (versions.delete(name)) watcher.removed(name);
     };
     void this.#options.kube.watch('LogPartition', {
@@ -64,14 +69,18 @@ export class KubernetesStore implements Store {
   async read(name: string): Promise<StoredPartition | undefined> {
     const { kube, set } = this.#options;
     const dash = name.lastIndexOf('-');
-    const objectName = partitionObjectName(set, name.slice(0, dash), Number(name.slice(dash + 1)));
-    const object = await kube.find('LogPartition', objectName, PROMPTLY);
+    const named = {
+      topic: name.slice(0, dash),
+      partition: Number(name.slice(dash + 1)),
+      logTopic: this.#logTopics.get(name),
+    };
+    const object = await kube.find('LogPartition', partitionObjectName(set, named), PROMPTLY);
     return object?.metadata.labels?.[SET_LABEL] === set ? toStored(object) : undefined;
   }
 
   async swap({ spec, version }: StoredPartition, status: PartitionStatus): Promise<StoredPartition | undefined> {
     const { kube, set } = this.#options;
-    const name = partitionObjectName(set, spec.topic, spec.partition);
+    const name = partitionObjectName(set, spec);
     const metadata = { name, resourceVersion: version };
     const body = { apiVersion: API_VERSION, kind: 'LogPartition', metadata, spec, status };
     const swapped = await kube.updateStatus('LogPartition', name, body, PROMPTLY).catch(absentOn(404, 409));

@@ -7,7 +7,7 @@ import type { LogTopic } from '../../kube/kinds.ts';
 import { choose } from '../../kube/kubeconfig/choose.ts';
 import { loadKubeconfig } from '../../kube/kubeconfig/files.ts';
 import { signIn } from '../../kube/kubeconfig/sign-in.ts';
-import { setOf } from '../../operator/names.ts';
+import { setOf, topicOf } from '../../operator/names.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { listOf } from '../../util/collections.ts';
 import type { ClusterFlags } from '../flags/cluster.ts';
@@ -21,11 +21,15 @@ export class Namespace extends KubeClient {
     throw new LogtopicError('INVALID_CONFIG', message);
   }
 
-  /** The topic, or without a name one that stands for the namespace's only broker set. */
+  /** The LogTopic of that name or with that `topicName`, or without a name one that stands for the namespace's only broker set. */
   async findTopic(name: string | undefined): Promise<LogTopic> {
     const named = name ? await this.find('LogTopic', name) : undefined;
     if (named) return named;
     const topics = await this.topics();
+    const [only, another] = topics.filter((topic) => topicOf(topic) === name);
+    if (only && !another) return only;
+    if (another)
+      throw usageError(`Several broker sets have a topic ${JSON.stringify(name)}. Add --set with the host of one.`);
     if (name !== undefined || topics.length === 0) throw this.noSuchTopic(name, topics);
     const sets = [...new Set(topics.map(setOf))];
     if (sets.length === 1) return topics.find(({ spec }) => spec.hostedBy === undefined) ?? topics[0]!;

@@ -5,7 +5,7 @@ import { connectionSecretName, KEYS_ENTRY, keysSecretName, RIGHTS } from '../../
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { ofSet } from '../../kube/client.ts';
 import type { LogTopic } from '../../kube/kinds.ts';
-import { endpointOf, setOf } from '../../operator/names.ts';
+import { endpointOf, isCreated, setOf } from '../../operator/names.ts';
 import { isRunning } from '../../operator/plan/brokers.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { directRoute } from '../connection/route.ts';
@@ -20,14 +20,21 @@ const TOKEN_MS = 3_600_000;
 /** Long enough to get past a pod on a dead node. */
 const CONNECT_RETRY_MS = 12_000;
 
+export interface Entry extends Credentials {
+  readonly url: string;
+  readonly serverName: string;
+}
+
 /**
  * Credentials that are `given` win. Else whoever may read the set's signing keys gets every right, which they could
  * give themselves anyway, and others get the topic's own token.
  */
-export async function reach(kube: Namespace, topic: LogTopic, given: Credentials): Promise<Route> {
+export async function entryTo(kube: Namespace, topic: LogTopic, given: Credentials): Promise<Entry> {
   const set = setOf(topic);
+  // A created topic has no Secret, and its host's has the addresses.
+  const holder = isCreated(topic) ? topic.spec.hostedBy! : topic.metadata.name;
   const [connection, keys] = await Promise.all([
-    kube.secret(connectionSecretName(topic.metadata.name)),
+    kube.secret(connectionSecretName(holder)),
     given.token === undefined ? kube.secret(keysSecretName(set)) : undefined,
   ]);
   const ring = keys && parseKeyRing(keys[KEYS_ENTRY] ?? '', `The Secret ${keysSecretName(set)}`);
@@ -35,10 +42,14 @@ export async function reach(kube: Namespace, topic: LogTopic, given: Credentials
   const url = connection?.LOGTOPIC_URL ?? topic.status?.endpoint ?? endpointOf(kube.namespace, set);
   const token = given.token ?? minted ?? connection?.LOGTOPIC_TOKEN;
   const ca = given.ca ?? (connection?.LOGTOPIC_CA || undefined);
-  const serverName = connection?.LOGTOPIC_TLS_SERVER_NAME ?? new URL(url).hostname;
-  const { environment, options } = directRoute(url, { token, ca }, serverName);
+  return { url, token, ca, serverName: connection?.LOGTOPIC_TLS_SERVER_NAME ?? new URL(url).hostname };
+}
+
+export async function reach(kube: Namespace, topic: LogTopic, given: Credentials): Promise<Route> {
+  const entry = await entryTo(kube, topic, given);
+  const { environment, options } = directRoute(entry.url, entry, entry.serverName);
   return {
-    environment: { ...environment, transport: new Tunnel(kube, set, environment.transport) },
+    environment: { ...environment, transport: new Tunnel(kube, setOf(topic), environment.transport) },
     options: { ...options, connectRetryMs: CONNECT_RETRY_MS },
   };
 }

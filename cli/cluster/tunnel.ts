@@ -18,24 +18,22 @@ export class Tunnel implements Transport {
   readonly #kube: Namespace;
   readonly #set: string;
   readonly #inner: Transport;
-  /** By pod: the number of the last attempt that failed. */
-  readonly #failedAt = new Map<string, number>();
-  #attempts = 0;
+  readonly #pods: PodChooser;
 
   /** `inner` connects to the near end of each forward. */
   constructor(kube: Namespace, set: string, inner: Transport) {
     this.#kube = kube;
     this.#set = set;
     this.#inner = inner;
+    this.#pods = new PodChooser(kube, set);
   }
 
   async connect(...[address, events, signal, ...rest]: Parameters<Transport['connect']>): Promise<Link> {
     const url = new URL(address);
     const [first = '', second] = url.hostname.split('.');
     const namesPod = second === brokersName(this.#set) && first.startsWith(`${this.#set}-`);
-    const pod = namesPod ? first : await this.#anyPod();
-    // Until it has worked, so that a pod that hangs is passed over meanwhile.
-    this.#failedAt.set(pod, ++this.#attempts);
+    const pod = namesPod ? first : await this.#pods.any();
+    this.#pods.trying(pod);
     const near = await forward(this.#kube, pod, WIRE_PORT, signal);
     url.host = `127.0.0.1:${near.port}`;
     const explain = (error: LogtopicError): LogtopicError => {
@@ -48,15 +46,38 @@ export class Tunnel implements Transport {
     try {
       const told = { ...events, closed: (error: LogtopicError) => events.closed(explain(error)) };
       const link = await this.#inner.connect(url.href, told, signal, ...rest);
-      this.#failedAt.delete(pod);
+      this.#pods.worked(pod);
       return link;
     } catch (error) {
       near.close();
       throw error instanceof LogtopicError && !signal.aborted ? explain(error) : error;
     }
   }
+}
 
-  async #anyPod(): Promise<string> {
+/** Picks a pod of the set: one that is ready, and has not lately failed. */
+export class PodChooser {
+  readonly #kube: Namespace;
+  readonly #set: string;
+  /** By pod: the number of the last attempt that failed. */
+  readonly #failedAt = new Map<string, number>();
+  #attempts = 0;
+
+  constructor(kube: Namespace, set: string) {
+    this.#kube = kube;
+    this.#set = set;
+  }
+
+  /** It counts as failed until it has worked, so that a pod that hangs is passed over meanwhile. */
+  trying(pod: string): void {
+    this.#failedAt.set(pod, ++this.#attempts);
+  }
+
+  worked(pod: string): void {
+    this.#failedAt.delete(pod);
+  }
+
+  async any(): Promise<string> {
     const pods = await this.#kube.list('Pod', ofSet(this.#set)).catch((cause: unknown) => {
       const refused = [401, 403].includes(statusOf(cause) ?? 0);
       throw new LogtopicError(refused ? 'FORBIDDEN' : 'CONNECTION_LOST', messageOf(cause), { cause });

@@ -44,7 +44,7 @@ function parseName(text: string): string {
 }
 
 function collectTopic(text: string, previous: string[] = []): string[] {
-  const problem = topicNameProblem(text);
+  const problem = text === '*' ? undefined : topicNameProblem(text.replace(/\*$/, ''));
   if (problem) throw new InvalidArgumentError(problem);
   return [...previous, text];
 }
@@ -69,7 +69,11 @@ export function define(token: Command): void {
       "on a cluster, any topic of the broker set (default: --topic, or the namespace's only set)",
     )
     .requiredOption('--can <rights>', `${RIGHTS.join(', ')}, or several with commas between`, parseRights)
-    .option('--topic <topic>', 'only for this topic (repeatable; default: every topic of the set)', collectTopic)
+    .option(
+      '--topic <topic>',
+      'only for this topic, or with a last * for the created topics that start so (repeatable; default: every topic)',
+      collectTopic,
+    )
     .option(
       '--group <group>',
       'consume only as this group; a last * stands for any ending (repeatable)',
@@ -101,7 +105,10 @@ async function clusterKeys(flags: CreateFlags): Promise<KeyRing> {
     import('../../access/keys.ts'),
   ]);
   return withNamespace(flags, async (kube) => {
-    const named = [...(flags.set === undefined ? [] : [flags.set]), ...(flags.topic ?? [])];
+    const named = [
+      ...(flags.set === undefined ? [] : [flags.set]),
+      ...(flags.topic ?? []).filter((name) => !name.endsWith('*')),
+    ];
     const sets = new Set<string>();
     for (const name of named.length > 0 ? named : [undefined]) sets.add(setOf(await kube.findTopic(name)));
     if (sets.size > 1) throw usageError('These topics run on different brokers. Make a token for each.');

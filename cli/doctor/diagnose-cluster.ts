@@ -4,7 +4,7 @@ import { STALE } from '../../crds/names.ts';
 import type { Condition } from '../../crds/topic-schema.ts';
 import { annotationOf, conditionOf, isTerminating, nameOf, timeOf } from '../../kube/fields.ts';
 import type { LogTopic } from '../../kube/kinds.ts';
-import { claimName, podName, REPLACING } from '../../operator/names.ts';
+import { claimName, podName, REPLACING, topicOf } from '../../operator/names.ts';
 import type { Snapshot } from '../../operator/snapshot.ts';
 import { Brokers, isRunning, settledBrokers } from '../../operator/plan/brokers.ts';
 import { range } from '../../util/collections.ts';
@@ -52,7 +52,7 @@ export function diagnoseSet({ snapshot, failures }: SetFacts, shell: ClusterComm
   };
   const observed = { partitions, reports, silent: new Map(silent), lag: snapshot.lag ?? [], only };
   const topics = [...objects.LogTopic.values()].filter(
-    ({ metadata: { name }, spec }) => spec.hostedBy === undefined || name === (only ?? name),
+    (one) => one.spec.hostedBy === undefined || topicOf(one) === (only ?? topicOf(one)),
   );
   return [
     ...diagnose(observed, commands),

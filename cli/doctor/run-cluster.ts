@@ -1,6 +1,6 @@
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { absentOn } from '../../kube/api.ts';
-import { setOf } from '../../operator/names.ts';
+import { setOf, topicOf } from '../../operator/names.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { withNamespace } from '../cluster/namespace.ts';
 import type { Namespace } from '../cluster/namespace.ts';
@@ -23,10 +23,11 @@ export function examineCluster(only: string | undefined, flags: ConnectionFlags)
   return withNamespace(flags, (kube) => examine(kube, only, flags));
 }
 
-async function examine(kube: Namespace, only: string | undefined, flags: ConnectionFlags): Promise<Report> {
+async function examine(kube: Namespace, given: string | undefined, flags: ConnectionFlags): Promise<Report> {
   const all = await kube.topics();
-  const named = only ?? flags.set;
-  const chosen = all.filter(({ metadata }) => metadata.name === (named ?? metadata.name));
+  const named = given ?? flags.set;
+  const chosen = all.filter((one) => named === undefined || [one.metadata.name, topicOf(one)].includes(named));
+  const only = given === undefined ? undefined : chosen[0] && topicOf(chosen[0]);
   if (chosen.length === 0) throw kube.noSuchTopic(named, all);
   const where = clusterWords(flags);
   const kubectl = (...words: string[]): string => shellCommand(['kubectl', ...words, ...where]);
@@ -35,8 +36,8 @@ async function examine(kube: Namespace, only: string | undefined, flags: Connect
   if (!operators) note('you may not list Deployments in all namespaces, so the operator is judged by its work alone.');
   const findings = operators ? diagnoseOperator(operators, kubectl) : [];
 
-  const given = credentialsOf(flags);
-  const sets = await forEachLimited([...new Set(chosen.map(setOf))], (set) => observeSet(kube, set, all, given));
+  const credentials = credentialsOf(flags);
+  const sets = await forEachLimited([...new Set(chosen.map(setOf))], (set) => observeSet(kube, set, all, credentials));
   const { nodes } = await observeClusterWide(kube);
   const checked = { topics: 0, partitions: 0, brokers: 0 };
   const several = new Set(all.map(setOf)).size > 1;
@@ -57,7 +58,7 @@ async function examine(kube: Namespace, only: string | undefined, flags: Connect
       const ambiguous = finding.subject.startsWith('broker ') || finding.subject.startsWith(OFFSETS_TOPIC);
       findings.push(ambiguous ? { ...finding, subject: `${finding.subject} of ${set}` } : finding);
     }
-    const topics = [...objects.LogTopic.keys()].filter((name) => name === (only ?? name));
+    const topics = [...objects.LogTopic.values()].map(topicOf).filter((name) => name === (only ?? name));
     checked.topics += topics.length;
     checked.partitions += [...objects.LogPartition.values()].filter(({ spec }) => topics.includes(spec.topic)).length;
     checked.brokers += objects.StatefulSet.get(set)?.spec?.replicas ?? 0;

@@ -103,6 +103,8 @@ function refusalOf(live: LogTopic | undefined, { name, spec }: Edit): string | u
   if (!live) return undefined;
   if (live.spec.hostedBy !== spec.hostedBy)
     return `${name}: hostedBy cannot change. Back up, and restore into a new topic.`;
+  if (live.spec.topicName !== spec.topicName)
+    return `${name}: topicName cannot change. Back up, and restore into a new topic.`;
   const [has, wants] = [live.spec.partitions ?? 1, spec.partitions ?? 1];
   return wants < has ? `${name}: partitions can only grow, and it has ${has}.` : undefined;
 }
@@ -119,7 +121,7 @@ function differences(from: unknown, to: unknown, field: string): { field: string
 
 function creations({ objects, set }: Snapshot, { sizing, hosting }: Plan, edits: readonly Edit[]): string[] {
   const topics = hosting.logTopics.flatMap(({ topic }) =>
-    topic && !objects.LogTopic.has(topic.name) && edits.some(({ name }) => name === topic.name)
+    topic && !objects.LogTopic.has(topic.objectName) && edits.some(({ name }) => name === topic.objectName)
       ? [
           `topic ${topic.name}: ${formatCount(topic.partitions, 'partition')} × ${formatCount(topic.replicas, 'replica')}`,
         ]

@@ -30,7 +30,7 @@ interface Metadata {
 export async function planLive(files: readonly TopicFile[], flags: ClusterFlags & { json?: boolean }): Promise<void> {
   const manifests = readManifests(files, { forCluster: true, note });
   const topics = manifests.map(({ topic }) => topic);
-  const metadata = new Map(manifests.map(({ topic, metadata }) => [topic.name, metadata as Metadata]));
+  const metadata = new Map(manifests.map(({ topic, metadata }) => [topic.objectName, metadata as Metadata]));
   const stated = [...new Set([...metadata.values()].flatMap(({ namespace }) => namespace ?? []))];
   return withNamespace({ ...flags, namespace: flags.namespace ?? stated[0] }, async (kube) => {
     const other = stated.find((namespace) => namespace !== kube.namespace);
@@ -38,7 +38,11 @@ export async function planLive(files: readonly TopicFile[], flags: ClusterFlags 
       const message = `A LogTopic in the file has the namespace ${JSON.stringify(other)}, not ${kube.namespace}. Plan one namespace at a time.`;
       throw usageError(message);
     }
-    const edits = topics.map(({ name, spec }) => ({ name, spec, annotations: metadata.get(name)?.annotations ?? {} }));
+    const edits = topics.map(({ objectName: name, spec }) => ({
+      name,
+      spec,
+      annotations: metadata.get(name)?.annotations ?? {},
+    }));
     const [live, clusterWide] = await Promise.all([kube.topics(), observeClusterWide(kube)]);
     let first = true;
     for (const [set, own] of groupBy(edits, (edit) => setFor(edit, live))) {

@@ -23,7 +23,7 @@ export function planSizing(files: readonly TopicFile[], { json }: { json?: true 
 
 function planSets(topics: readonly ResolvedTopic[]): SetPlan[] {
   for (const { name, replicas, spec } of topics.filter((topic) => topic.spec.hostedBy !== undefined)) {
-    const host = topics.find((topic) => topic.name === spec.hostedBy);
+    const host = topics.find((topic) => topic.objectName === spec.hostedBy);
     const refuse = (why: string): LogtopicError =>
       new LogtopicError('INVALID_CONFIG', `${name} is hosted by ${JSON.stringify(spec.hostedBy)}, ${why}`);
     if (!host) throw refuse('which is in none of the files. Add its file with -f: the two are sized together.');
@@ -34,7 +34,7 @@ function planSets(topics: readonly ResolvedTopic[]): SetPlan[] {
   return topics
     .filter(({ spec }) => spec.hostedBy === undefined)
     .map((host) => {
-      const guests = topics.filter(({ spec }) => spec.hostedBy === host.name);
+      const guests = topics.filter(({ spec }) => spec.hostedBy === host.objectName);
       return { host, guests, sizing: sizeBrokerSet(host, guests) };
     });
 }

@@ -1,4 +1,5 @@
 /** What the parts of a plan are made from. */
+import type { CreationPolicy } from '../../crds/access.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import type { LogPartition, LogTopic } from '../../kube/kinds.ts';
 import type { Snapshot } from '../snapshot.ts';
@@ -13,6 +14,8 @@ export interface HostedTopic {
   readonly held: Note | undefined;
   /** Whether the set's objects must stay for its sake. */
   readonly owner: boolean;
+  /** Whether its name on the set is its own, and with that any partitions, grants and Secret. */
+  readonly served: boolean;
   /** What the brokers are sized for, where that is not `topic`. */
   readonly sizedAs?: ResolvedTopic;
 }
@@ -25,7 +28,12 @@ export interface Hosting {
   readonly hostObject: LogTopic | undefined;
   /** Those for whose sake the set's objects stay. */
   readonly owners: readonly LogTopic[];
+  /** The owners that are served, and the created topics, which own nothing. */
+  readonly served: readonly LogTopic[];
+  /** The declared ones: a created topic shapes nothing of the set. */
   readonly guests: readonly ResolvedTopic[];
+  /** Absent unless programs may create topics. */
+  readonly creation: CreationPolicy | undefined;
   readonly identity: SetIdentity;
   /** The UIDs of the owners and of the StatefulSet. */
   readonly living: ReadonlySet<string>;

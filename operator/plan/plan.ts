@@ -1,35 +1,32 @@
 /** From what is observed of one broker set to the writes that come next. It does no I/O, and remembers nothing. */
 import { partitionObjectName } from '../../crds/names.ts';
-import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import type { PartitionSpec } from '../../crds/partition.ts';
-import { offsetsTopic } from '../../crds/resolve.ts';
 import type { ResolvedTopic } from '../../crds/resolve.ts';
 import { brokerCount, sizeBrokerSet } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import { annotationOf, nameOf } from '../../kube/fields.ts';
-import type { LogTopic } from '../../kube/kinds.ts';
-import { groupBy, range } from '../../util/collections.ts';
-import { brokerOf, PAUSED } from '../names.ts';
+import { groupBy } from '../../util/collections.ts';
+import { PAUSED } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
 import type { AccessPlan } from './access/access.ts';
+import { planExternalService } from './access/external.ts';
 import type { SetState } from './context.ts';
-import { awaitedAnswers, brokersToAsk } from './partitions/adoption.ts';
+import { brokersToAsk } from './partitions/adoption.ts';
 import { Brokers } from './brokers.ts';
 import { planOwnership } from './volumes/claims.ts';
 import { planGrowth } from './volumes/growth.ts';
 import type { GrowthPlan } from './volumes/growth.ts';
-import { inventoryOf } from './volumes/inventory.ts';
 import { buildDisruptionBudget, buildRole, buildRoleBinding, buildServices } from './workload/manifests.ts';
 import { hostingOf } from './hosting.ts';
-import { isCopying, MAX_COPYING, stayingBrokers } from './partitions/moves.ts';
-import { isGivenUp, noteOutages, outagesOf } from './outages.ts';
+import { stayingBrokers } from './partitions/moves.ts';
+import { noteOutages, outagesOf } from './outages.ts';
 import type { Outage } from './outages.ts';
-import { isBeingDeleted, planDeparture, planTopic } from './partitions/partitions.ts';
-import type { PartitionContext, TopicPlan } from './partitions/partitions.ts';
+import type { TopicPlan } from './partitions/partitions.ts';
+import { planPartitions, REMOVING } from './partitions/set-partitions.ts';
 import { planReplacement } from './volumes/replace.ts';
-import { planRetained, retainedOf } from './volumes/retained.ts';
+import { planRetained } from './volumes/retained.ts';
 import { planStatefulSet } from './workload/stateful-set.ts';
-import { ensure, headOf, isAbandoned, referenceTo } from './steps.ts';
+import { ensure, headOf, isAbandoned } from './steps.ts';
 import type { Note, Step } from './steps.ts';
 
 export interface Plan extends SetState {
@@ -48,13 +45,15 @@ export interface Plan extends SetState {
   readonly access?: AccessPlan | undefined;
 }
 
-const REMOVING: Note = {
-  reason: 'RemovingPrevious',
-  message: 'Waiting until what is left of an earlier topic of this name has been removed.',
-};
-
 /** `access` is planned beforehand, since it takes Secrets and signatures. */
 export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
+  const idle = idlePlan(snapshot, access);
+  const { host, owners } = idle.hosting;
+  return host && owners.length > 0 && !idle.note ? planLiving(snapshot, idle, host) : idle;
+}
+
+/** The set as it is, with no step. It has a note if none may be taken. */
+export function idlePlan(snapshot: Snapshot, access?: AccessPlan): Plan {
   const { set, objects } = snapshot;
   const hosting = hostingOf(snapshot);
   const { host, hostObject, owners, living } = hosting;
@@ -72,7 +71,7 @@ export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
   };
   if (!host || owners.length === 0) return idle;
   if (annotationOf(hostObject, PAUSED) === 'true') {
-    const message = `Nothing is changed until the annotation ${PAUSED} is removed from ${host.name}.`;
+    const message = `Nothing is changed until the annotation ${PAUSED} is removed from ${host.objectName}.`;
     return { ...idle, note: { reason: 'Paused', message } };
   }
 
@@ -83,7 +82,7 @@ export function planSet(snapshot: Snapshot, access?: AccessPlan): Plan {
   // Taking these back would race with the garbage collector, which may already have taken the claims.
   if (live && isAbandoned(live, living)) return { ...idle, note: REMOVING };
   if ([...objects.LogPartition.values()].some((one) => isAbandoned(one, living))) return { ...idle, note: REMOVING };
-  return planLiving(snapshot, idle, host);
+  return idle;
 }
 
 function planLiving(snapshot: Snapshot, base: Plan, host: ResolvedTopic): Plan {
@@ -91,7 +90,7 @@ function planLiving(snapshot: Snapshot, base: Plan, host: ResolvedTopic): Plan {
   const { hosting, brokers } = base;
   const { identity } = hosting;
   const count = brokerCount([host, ...hosting.guests]);
-  const { topics, departures } = planPartitions(snapshot, base, host, count);
+  const { topics, departures } = planPartitions(snapshot, base, host, { count, mayMove: true });
   const plans = [...topics.values()];
   const retained = planRetained(snapshot, { ...base, topics }, host);
 
@@ -113,9 +112,14 @@ function planLiving(snapshot: Snapshot, base: Plan, host: ResolvedTopic): Plan {
   const replacement = planReplacement({ ...context, claimTemplateInForce: statefulSet.claimTemplateInForce });
   // A deleted topic's names may by now be those of another set's partitions.
   const written = specs.filter((spec) => spec.replicas.some(({ state }) => state !== 'delete'));
-  const names = [...new Set(written.map(({ topic, partition }) => partitionObjectName(set, topic, partition)))];
+  const names = [...new Set(written.map((spec) => partitionObjectName(set, spec)))];
   // Pods that are on their way out must still be able to start.
-  const role = buildRole(identity, names, Math.max(replicas, base.replicas), base.access?.readable);
+  const role = buildRole(
+    identity,
+    { partitions: names, topics: [...hosting.owners, ...hosting.served].map(nameOf) },
+    Math.max(replicas, base.replicas),
+    base.access?.readable,
+  );
 
   const stages = [
     // Before a topic that is to be kept can write to a volume that would be deleted.
@@ -139,6 +143,7 @@ function planLiving(snapshot: Snapshot, base: Plan, host: ResolvedTopic): Plan {
     // Together, so that an eviction or a growth that is refused holds up none of the rest.
     [
       ...statefulSet.steps,
+      ...planExternalService(snapshot, identity, host, Math.max(replicas, base.replicas)),
       ...growth.steps,
       ...growth.notes,
       ...retained.last,
@@ -150,61 +155,6 @@ function planLiving(snapshot: Snapshot, base: Plan, host: ResolvedTopic): Plan {
   const { note, upgrading } = statefulSet;
   const outages = outagesOf(context, count);
   return { ...state, stages, sizing, growth, outages, replacement: replacement.note, note, upgrading };
-}
-
-function planPartitions(
-  snapshot: Snapshot,
-  { hosting, brokers, partitions }: Plan,
-  host: ResolvedTopic,
-  count: number,
-): { topics: Map<string, TopicPlan>; departures: Step[] } {
-  const claimed = [...snapshot.objects.PersistentVolumeClaim.keys()].map(brokerOf);
-  const down = new Set(claimed.filter((broker) => brokers.downSince(broker) !== undefined));
-  const copying = [...snapshot.objects.LogPartition.values()].filter(({ spec }) => isCopying(spec.replicas, down));
-  // A set that is starting asks every broker, since its claims' notes may be older than its volumes.
-  const lacks = (broker: number, topic: string): boolean =>
-    partitions.has(OFFSETS_TOPIC) &&
-    topic !== OFFSETS_TOPIC &&
-    down.has(broker) &&
-    (inventoryOf(brokers.claim(broker)!)?.every((stored) => stored.topic !== topic) ?? false);
-  const context: PartitionContext = {
-    snapshot,
-    brokers,
-    count,
-    down,
-    mayMove: range(count).every((broker) => !brokers.absence(broker) || isGivenUp(snapshot, brokers, broker)),
-    awaited: (topic) => awaitedAnswers(snapshot, brokers, hosting.living, (broker) => lacks(broker, topic)),
-    copySlots: { free: MAX_COPYING - copying.length },
-  };
-  // With the StatefulSet as a second owner, a guest's partitions outlive it, to carry out its `onDelete`.
-  const live = snapshot.objects.StatefulSet.get(snapshot.set);
-  const plan = (topic: ResolvedTopic, object: LogTopic | undefined, of: readonly LogTopic[]): TopicPlan =>
-    planTopic(context, {
-      topic,
-      object,
-      existing: partitions.get(topic.name) ?? [],
-      owners: [...of.map((one) => referenceTo('LogTopic', one)), ...(live ? [referenceTo('StatefulSet', live)] : [])],
-      seed: `${of[0]?.metadata.uid}/${of[0]?.status?.topicId}/${topic.name}`,
-    });
-
-  const topics = new Map<string, TopicPlan>();
-  topics.set(OFFSETS_TOPIC, plan(offsetsTopic([host, ...hosting.guests]), undefined, hosting.owners));
-  const doomed = retainedOf(snapshot, hosting).filter(({ removing }) => removing);
-  for (const { object, topic, held } of hosting.logTopics) {
-    if (!topic || held) continue;
-    const removing = partitions.get(topic.name)?.some(isBeingDeleted) ?? doomed.some((one) => one.topic === topic.name);
-    topics.set(
-      topic.name,
-      removing ? { steps: [], specs: [], waiting: REMOVING, moving: 0 } : plan(topic, object, [object]),
-    );
-  }
-  const staying = new Set([OFFSETS_TOPIC, ...hosting.owners.map(nameOf)]);
-  // By id, so that the removal of an earlier topic never spreads to a later one of the same name.
-  const byId = groupBy(snapshot.objects.LogPartition.values(), ({ spec }) => `${spec.topic}/${spec.topicId}`);
-  const departures = [...byId.values()]
-    .filter((existing) => !staying.has(existing[0]!.spec.topic) || existing.some(isBeingDeleted))
-    .flatMap((existing) => planDeparture(context, existing));
-  return { topics, departures };
 }
 
 /** The most replicas of a topic that are to stay on one broker. */

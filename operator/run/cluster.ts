@@ -62,6 +62,10 @@ export class ClusterView {
     return Object.fromEntries(SET_KINDS.map((kind) => [kind, copy(kind)])) as SetObjects;
   }
 
+  topicCount(key: string): number {
+    return this.#cache('LogTopic', key.split('/')[0]!)?.group(key).size ?? 0;
+  }
+
   clusterWide<K extends 'Node' | 'StorageClass'>(kind: K): ReadonlyMap<string, Objects[K]> {
     return this.#cache(kind, '').group('');
   }

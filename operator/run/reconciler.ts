@@ -6,15 +6,16 @@ import type { Secrets } from '../plan/access/secrets.ts';
 import { SET_LABEL } from '../../crds/names.ts';
 import type { TopicStatus } from '../../crds/topic-schema.ts';
 import { messageOf } from '../../protocol/errors.ts';
-import { IMAGE, UPGRADING } from '../names.ts';
+import { IMAGE, isCreated, UPGRADING } from '../names.ts';
 import type { BrokerDefaults, SetObjects, Snapshot } from '../snapshot.ts';
 import { credentialsOf, planAccess, secretsNeeded } from '../plan/access/access.ts';
 import { isRunning } from '../plan/brokers.ts';
 import { planSet } from '../plan/plan.ts';
 import { isWarning, newsOf } from '../plan/status/state.ts';
 import { mayBeHandOver, statusOf } from '../plan/status/status.ts';
-import { refreshIfReplacing } from './fresh.ts';
+import { refreshIfReplacing, withUnseenTopics } from './fresh.ts';
 import { probe } from './probe.ts';
+import { TopicChanges } from './topic-changes.ts';
 import { WriteRates } from './write-rates.ts';
 import { inParallel, ObjectWriter } from './writer.ts';
 import type { ObjectWriterOptions } from './writer.ts';
@@ -36,6 +37,7 @@ export interface ReconcilerOptions extends BrokerDefaults, ObjectWriterOptions {
 
 interface Memory {
   readonly rates: WriteRates;
+  readonly changes: TopicChanges;
   busyPasses: number;
   /** Since when each pass has seen what may be a change of leader. */
   doubtSince?: number | undefined;
@@ -60,17 +62,25 @@ export class Reconciler {
     const { cluster, logger, resyncMs } = this.#options;
     const [namespace = '', set = ''] = key.split('/');
     const kube = this.#options.kube.in(namespace);
-    const cached = { objects: cluster.objectsOf(namespace, set), nodes: cluster.clusterWide('Node') };
+    const objects = await withUnseenTopics(kube, set, cluster.objectsOf(namespace, set));
+    const cached = { objects, nodes: cluster.clusterWide('Node') };
     const { objects: before, nodes } = await refreshIfReplacing(kube, set, cached);
-    if (before.LogTopic.size === 0) return void this.#memory.delete(key);
-    const memory: Memory = this.#memory.get(key) ?? { rates: new WriteRates(), busyPasses: 0 };
+    if (before.LogTopic.size === 0) {
+      this.#memory.get(key)?.changes.stop();
+      return void this.#memory.delete(key);
+    }
+    const memory = this.#memory.get(key) ?? this.#newMemory(namespace, set);
     this.#memory.set(key, memory);
 
     const seen = { ...this.#observe(namespace, set, before), nodes };
     const secrets = await readSecrets(kube, secretsNeeded(seen));
     const access = await planAccess(seen, secrets);
+    const credentials = credentialsOf(seen, secrets);
+    const allowsChanges = [...before.LogTopic.values()].some((one) => one.spec.createdTopics ?? isCreated(one));
+    if (allowsChanges) memory.changes.follow(seen, credentials);
+    else memory.changes.stop();
     // Objects first, answers second: a broker's "I hold nothing of it" must be no older than the order to delete.
-    const answers = await probe(seen, credentialsOf(seen, secrets), resyncMs + OVERDUE_MS, (pod, error) => {
+    const answers = await probe(seen, credentials, { nextWithinMs: resyncMs + OVERDUE_MS }, (pod, error) => {
       logger.debug({ namespace, pod, error: messageOf(error) }, 'broker did not answer');
     });
     const writeRates = memory.rates.update(answers.reports, performance.now());
@@ -98,9 +108,18 @@ export class Reconciler {
     return Math.min(resyncMs, memory.busyPasses > PATIENT_AFTER ? 5 * BUSY_POLL_MS : BUSY_POLL_MS);
   }
 
+  #newMemory(namespace: string, set: string): Memory {
+    const observe = (): Snapshot => ({
+      ...this.#observe(namespace, set, this.#options.cluster.objectsOf(namespace, set)),
+      ...{ reports: new Map(), lag: undefined, writeRates: new Map() },
+    });
+    const changes = new TopicChanges({ ...this.#options, writer: this.#writer, observe });
+    return { rates: new WriteRates(), changes, busyPasses: 0 };
+  }
+
   #observe(namespace: string, set: string, objects: SetObjects): Omit<Snapshot, 'reports' | 'lag' | 'writeRates'> {
     const { kube, cluster, image, imagePullPolicy, scrapeAnnotations, operatorNamespace } = this.#options;
-    const hostedBy = [...objects.LogTopic.values()][0]?.spec.hostedBy;
+    const hostedBy = objects.LogTopic.values().next().value?.spec.hostedBy;
     const current = annotationOf(objects.StatefulSet.get(set)?.spec?.template, IMAGE);
     return {
       namespace,

@@ -7,6 +7,7 @@ import { SET_LABEL } from '../../crds/names.ts';
 import type { TopicStatus } from '../../crds/topic-schema.ts';
 import { absentOn, statusOf } from '../../kube/api.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { isCreated, setOf } from '../names.ts';
 import type { Snapshot } from '../snapshot.ts';
 import { referenceTo } from '../plan/steps.ts';
 import type { Note, Step } from '../plan/steps.ts';
@@ -133,7 +134,12 @@ export class ObjectWriter {
   async #explainClash({ namespace, set }: Snapshot, { kind, name }: Step): Promise<Outcome> {
     const kube = this.#options.kube.in(namespace);
     const other = await kube.get(kind, name).catch(() => undefined);
-    if (!other || other.metadata?.labels?.[SET_LABEL] === set) return 'stale';
+    const owner =
+      other &&
+      (kind === 'LogTopic'
+        ? isCreated(other as LogTopic) && setOf(other as LogTopic)
+        : other.metadata?.labels?.[SET_LABEL]);
+    if (!other || owner === set) return 'stale';
     const message = `${kind} ${name} already exists and is not this topic's, so it is left alone. Remove it, or give the LogTopic another name.`;
     return { reason: 'NameConflict', message };
   }

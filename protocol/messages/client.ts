@@ -54,6 +54,8 @@ const replicaReport = object({
   /** From the leader: the size of the ISR, and whether it takes writes. */
   inSyncCopies: optional(integer()),
   writable: optional(boolean),
+  /** Whether a program created its topic. */
+  created: optional(boolean),
   /** Why the replica is not serving or not catching up, and what to do. */
   problem: optional(text(2_000)),
 });
@@ -73,7 +75,13 @@ export const clientMessages = {
       expiresAt: optional(integer()),
       /** One without `topic` holds for every topic, and one without `groups` for any group. */
       rights: list(
-        object({ topic: optional(topic), can: list(text(32), 100), groups: optional(list(text(250), 1_000)) }),
+        object({
+          topic: optional(text(250)),
+          /** It reaches created topics only, and a last `*` in `topic` stands for any ending. */
+          created: optional(boolean),
+          can: list(text(32), 100),
+          groups: optional(list(text(250), 1_000)),
+        }),
         100_000,
       ),
     }),
@@ -216,7 +224,7 @@ export const clientMessages = {
         object({ trusted: boolean, skewMs: number, jump: optional(object({ byMs: number, agoMs: number })) }),
       ),
       replicas: list(replicaReport, 100_000),
-      unassigned: list(object({ topic, topicId, partition }), 100_000),
+      unassigned: list(object({ topic, topicId, partition, created: optional(boolean) }), 100_000),
     }),
   },
 

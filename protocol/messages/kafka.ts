@@ -7,6 +7,8 @@ import { boolean, integer, list, nullable, number, object, oneOf, optional, text
 import type { Infer } from './shape.ts';
 
 export const MAX_COMMIT_METADATA_LENGTH = 4096;
+/** By name, and again by a pattern, so that a member's record fits a batch of the journal. */
+export const MAX_SUBSCRIBED_TOPICS = 500;
 
 /** Bytes that only the members understand, in base64. */
 const opaque = text(2 ** 26);
@@ -15,6 +17,7 @@ const generation = integer(-(2 ** 31), 2 ** 31 - 1);
 const who = { member, instance: optional(name) };
 export const owned = list(object({ topic, partitions: list(partition, MAX_PARTITIONS) }), MAX_TOPICS);
 const state = oneOf('Empty', 'PreparingRebalance', 'CompletingRebalance', 'Stable');
+const consumerState = oneOf('Empty', 'Reconciling', 'Stable');
 /** Outcomes that steer a member, under Kafka's names. They are part of the protocol, not failures. */
 const fault = oneOf(
   'UNKNOWN_MEMBER_ID',
@@ -25,6 +28,11 @@ const fault = oneOf(
   'INCONSISTENT_GROUP_PROTOCOL',
   'GROUP_MAX_SIZE_REACHED',
   'GROUP_ID_NOT_FOUND',
+  'FENCED_MEMBER_EPOCH',
+  'STALE_MEMBER_EPOCH',
+  'UNRELEASED_INSTANCE_ID',
+  'UNSUPPORTED_ASSIGNOR',
+  'INVALID_REGULAR_EXPRESSION',
 );
 const committed = {
   topic,
@@ -39,7 +47,8 @@ const brokers = list(broker, MAX_BROKERS);
 const grant = object({
   to: name,
   topic,
-  can: list(oneOf('produce', 'consume', 'admin'), Infinity),
+  created: optional(boolean),
+  can: list(oneOf('produce', 'consume', 'admin', 'manage'), Infinity),
   groups: optional(list(group, Infinity)),
 });
 const quota = object({
@@ -139,7 +148,7 @@ export const classicMessages = {
   classicList: {
     request: empty,
     reply: object({
-      groups: list(object({ group, state, protocolType: name }), MAX_GROUPS),
+      groups: list(object({ group, type: oneOf('classic', 'consumer'), state: name, protocolType: name }), MAX_GROUPS),
     }),
   },
 
@@ -166,12 +175,67 @@ export const classicMessages = {
   },
 } as const;
 
+const partitions = list(partition, MAX_PARTITIONS);
+const assigned = list(object({ topic, topicId, partitions }), MAX_TOPICS);
+
+/** Groups with `group.protocol=consumer`, in which the coordinator assigns the partitions. */
+export const consumerMessages = {
+  /** What is absent is as the member last said. */
+  consumerHeartbeat: {
+    request: object({
+      group,
+      ...who,
+      /** 0 joins, -1 leaves, and with -2 a static member leaves and keeps its partitions. */
+      epoch: integer(-2, 2 ** 31 - 1),
+      clientId: name,
+      host: name,
+      rack: optional(name),
+      rebalanceTimeoutMs: optional(integer()),
+      topics: optional(list(topic, MAX_SUBSCRIBED_TOPICS)),
+      regex: optional(text(1_000)),
+      assignor: optional(name),
+      owned: optional(list(object({ topicId, partitions }), MAX_TOPICS)),
+    }),
+    reply: object({
+      fault: optional(fault),
+      message: optional(text(2_000)),
+      epoch: integer(-2),
+      intervalMs: integer(),
+      /** All that the member may read. Absent if it knows that. */
+      assignment: optional(assigned),
+    }),
+  },
+
+  /** UNKNOWN_GROUP for a group of another protocol. */
+  consumerDescribe: {
+    request: object({ group }),
+    reply: object({
+      state: consumerState,
+      epoch: integer(),
+      assignor: name,
+      members: list(
+        object({
+          ...who,
+          rack: optional(name),
+          epoch: integer(-2),
+          clientId: name,
+          host: name,
+          topics: list(topic, MAX_TOPICS),
+          regex: optional(text(1_000)),
+          assignment: assigned,
+          target: assigned,
+        }),
+        MAX_GROUP_MEMBERS,
+      ),
+    }),
+  },
+} as const;
+
 /** What the Kafka listener asks of the service. None of it is served on `/v1/wire`, so it may change freely. */
 export const kafkaListenerMessages = {
   /** Any broker answers. */
   brokerSet: {
-    /** With `creating`, it is FORBIDDEN unless the caller may make that topic. */
-    request: object({ creating: optional(topic) }),
+    request: empty,
     reply: object({
       broker,
       /** The topic id of the set's offsets. */
@@ -181,6 +245,8 @@ export const kafkaListenerMessages = {
       /** Those of `brokers`, beside this one, that are in no ISR. */
       away: brokers,
       makesTopics: boolean,
+      /** What a created topic gets unless it asks for more. */
+      defaultReplicas: integer(),
     }),
   },
 
@@ -188,6 +254,13 @@ export const kafkaListenerMessages = {
   topicSettings: {
     request: object({ topic }),
     reply: object({
+      topicId,
+      logTopic: text(253),
+      partitions: integer(),
+      /** Whether programs may change it. */
+      created: boolean,
+      /** The paths of the settings that it states. */
+      stated: list(name, 100),
       minInSync: integer(),
       durability: oneOf('fsync', 'replicated'),
       cleanup: oneOf('delete', 'compact', 'compact-and-delete'),
@@ -250,4 +323,5 @@ export const kafkaListenerMessages = {
   },
 
   ...classicMessages,
+  ...consumerMessages,
 } as const;

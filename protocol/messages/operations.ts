@@ -2,9 +2,16 @@ import { kafkaListenerMessages } from './kafka.ts';
 import { groupMessages } from './group.ts';
 import { clientMessages } from './client.ts';
 import { peerMessages } from './peer.ts';
+import { topicMessages } from './topics.ts';
 import type { Infer } from './shape.ts';
 
-export const operations = { ...clientMessages, ...groupMessages, ...peerMessages, ...kafkaListenerMessages } as const;
+export const operations = {
+  ...clientMessages,
+  ...groupMessages,
+  ...topicMessages,
+  ...peerMessages,
+  ...kafkaListenerMessages,
+} as const;
 
 export type Operation = keyof typeof operations;
 export type Request<O extends Operation> = Infer<(typeof operations)[O]['request']>;

@@ -1,4 +1,4 @@
-import { broker, empty, epoch, MAX_BROKERS, offset, partition, topic, topicId } from './fields.ts';
+import { broker, empty, epoch, MAX_BROKERS, MAX_PARTITIONS, offset, partition, topic, topicId } from './fields.ts';
 import { boolean, integer, list, number, object, oneOf, optional, text } from './shape.ts';
 import type { Infer } from './shape.ts';
 
@@ -95,6 +95,8 @@ export const peerMessages = {
       highWatermark: offset,
       maxBytes: integer(1),
       verify: optional(boolean),
+      /** The first visible offset that it has stored. Release 0.1.0 does not say. */
+      trimmedOffset: optional(offset),
       /** Below which offsets it has held everything for how long. Release 0.1.0 does not say. */
       ages: optional(object({ records: aged, superseded: aged, tombstones: aged })),
     }),
@@ -105,6 +107,8 @@ export const peerMessages = {
       cleanedEverywhere: offset,
       /** All below it may go. Release 0.1.0 leaves it out, and its other offsets rest on its own clock alone. */
       expiredOffset: optional(offset),
+      /** Set once records have been trimmed: readers see none below it. */
+      trimmedOffset: optional(offset),
       /** A majority finds all below it past the least lag of compaction. */
       compactableOffset: optional(offset),
       /** Whether the epoch is open, and so is part of the leader's history. */
@@ -136,6 +140,24 @@ export const peerMessages = {
   takeOver: {
     request: object({ ...asked, epoch, dropLeader: boolean }),
     reply: object({ status: optional(statusShape) }),
+  },
+
+  /** How far a change of a topic has come on this broker. Release 0.1.0 does not have it. */
+  topicState: {
+    request: object({ topic }),
+    reply: object({
+      /** Absent while it knows no such topic. */
+      known: optional(
+        object({
+          topicId,
+          partitions: integer(),
+          /** What all of its partitions state, as JSON, if they agree. */
+          stated: optional(text(2_000)),
+          /** Those that have no leader, or whose leader is here and still waits for its followers. */
+          unserved: list(partition, MAX_PARTITIONS),
+        }),
+      ),
+    }),
   },
 
   /** With `promise`, the replica first stores that it will accept nothing from an epoch below that one. */

@@ -1,41 +1,14 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import type { Socket } from 'node:net';
-import { apis } from '../../broker/listeners/kafka/codec/apis.ts';
 import type { ApiName, KafkaRequest } from '../../broker/listeners/kafka/codec/apis.ts';
-import { Reader, Writer } from '../../broker/listeners/kafka/codec/bytes.ts';
+import { decodeResponse, encodeRequest } from '../../broker/listeners/kafka/codec/client-side.ts';
+import type { Answered } from '../../broker/listeners/kafka/codec/client-side.ts';
 import { FrameReader } from '../../broker/listeners/kafka/codec/frames.ts';
-import type { Api, Sparse } from '../../broker/listeners/kafka/codec/schema.ts';
+import type { Sparse } from '../../broker/listeners/kafka/codec/schema.ts';
 
-export type Answered<A extends ApiName> = (typeof apis)[A]['response']['fallback'];
-
-/** A whole frame, size included. */
-export function encodeRequest<A extends ApiName>(name: A, version: number, body: Sparse<KafkaRequest<A>>, id = 0) {
-  const api: Api = apis[name];
-  const writer = new Writer();
-  writer.int(2, api.key);
-  writer.int(2, version);
-  writer.int(4, id);
-  writer.text('test');
-  writer.version = version;
-  writer.flexible = version >= api.flexibleSince;
-  if (writer.flexible) writer.varint(0);
-  api.request.codec.write(writer, body);
-  return writer.finish()[0] as Uint8Array;
-}
-
-/** Takes a frame without its size, and throws unless it is used up exactly. */
-export function decodeResponse<A extends ApiName>(name: A, version: number, frame: Uint8Array) {
-  const api: Api = apis[name];
-  const reader = new Reader(frame);
-  const id = reader.int(4);
-  reader.version = version > api.versions[1] ? 0 : version;
-  reader.flexible = reader.version >= api.flexibleSince;
-  if (reader.flexible && name !== 'apiVersions') reader.skipTags();
-  const body = api.response.codec.read(reader) as Answered<A>;
-  if (reader.left > 0) throw new Error(`${reader.left} bytes follow an answer to ${name} ${version}.`);
-  return { id, body };
-}
+export { decodeResponse, encodeRequest };
+export type { Answered };
 
 /** A bare client of Kafka's protocol, for brokers on loopback. It sends what it is told, when it is told. */
 export class KafkaWire {

@@ -45,9 +45,11 @@ export class Admin {
   async describe(request: Request<'groupDescribe'>, caller: Caller): Promise<Reply<'groupDescribe'>> {
     const { rows, ...rest } = await this.#context.map.decide(caller.cancellation, () => {
       const group = this.#registry.require(request.group);
-      const members = [...group.native.members.values()].map(({ id, record: { name, topics }, connection }) => {
-        return { member: id, name, topics, connected: connection !== undefined };
-      });
+      const members = [...group.native.members.values()].map(
+        ({ id, record: { name, topics, consumer }, connection }) => {
+          return { member: id, name, topics, connected: consumer ? !consumer.away : connection !== undefined };
+        },
+      );
       const assigned = new Map<string, string>();
       for (const { member, instance, topics, owns } of classicMembers(group)) {
         members.push({ member, name: instance, topics, connected: true });

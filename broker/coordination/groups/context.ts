@@ -18,6 +18,8 @@ export interface Caller {
   /** The same object for every call on one connection. */
   readonly connection: object;
   readonly cancellation: Cancellation;
+  /** For a subscription by pattern. Without it, the caller may read any topic. */
+  readonly mayRead?: (group: string, topic: string) => boolean;
 }
 
 export function groupError(code: ErrorCode, group: string, message: string, details?: object): LogtopicError {

@@ -1,5 +1,5 @@
 import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
-import type { classicMessages } from '../../../protocol/messages/kafka.ts';
+import type { classicMessages, consumerMessages } from '../../../protocol/messages/kafka.ts';
 import type { GroupLagRow, groupMessages } from '../../../protocol/messages/group.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
 import { MapLoader } from '../replicated-map/loader.ts';
@@ -8,13 +8,15 @@ import { Admin } from './admin.ts';
 import type { Caller, GroupContext } from './context.ts';
 import { ClassicCoordinator } from './kafka/classic-coordinator.ts';
 import { describeGroup, listGroups } from './kafka/classic-views.ts';
+import { ConsumerCoordinator } from './kafka/consumer-coordinator.ts';
+import { describeConsumers } from './kafka/consumer-views.ts';
 import { NativeCoordinator } from './native/native-coordinator.ts';
 import type { GroupMap, GroupSchema } from './records.ts';
 import { Registry } from './registry.ts';
 import { Timers } from './timers.ts';
 
 export type { GroupMemory };
-export type GroupOperation = keyof typeof groupMessages | keyof typeof classicMessages;
+export type GroupOperation = keyof typeof groupMessages | keyof typeof classicMessages | keyof typeof consumerMessages;
 export type GroupHandlers = {
   readonly [O in GroupOperation]: (request: Request<O>, caller: Caller) => Promise<Reply<O>>;
 };
@@ -38,6 +40,7 @@ interface Coordinator {
   readonly registry: Registry;
   readonly native: NativeCoordinator;
   readonly classic: ClassicCoordinator;
+  readonly consumer: ConsumerCoordinator;
   readonly admin: Admin;
 }
 
@@ -71,12 +74,14 @@ export function startGroups(options: GroupsOptions): Groups {
       classicJoin: serve(({ classic }, ...call) => classic.join(...call)),
       classicSync: serve(({ classic }, ...call) => classic.sync(...call)),
       classicHeartbeat: serve(({ classic }, ...call) => classic.heartbeat(...call)),
-      classicLeave: decide(({ classic }, request) => classic.leave(request)),
+      classicLeave: decide(({ classic, consumer }, request) => consumer.dismiss(request) ?? classic.leave(request)),
       classicCommit: serve(({ classic }, ...call) => classic.commit(...call)),
       classicOffsets: decide(({ admin }, { group }) => admin.classicOffsets(group)),
       classicDeleteOffsets: decide(({ admin }, request) => admin.deleteOffsets(request)),
       classicList: decide(({ registry }) => listGroups(registry.groups.values())),
       classicDescribe: decide(({ registry }, { group }) => describeGroup(registry.require(group))),
+      consumerHeartbeat: serve(({ consumer }, ...call) => consumer.heartbeat(...call)),
+      consumerDescribe: decide(({ registry }, { group }) => describeConsumers(registry.require(group))),
     },
     disconnected: (connection, proxied) => loader.current?.native.disconnected(connection, proxied),
     topicsOf: (group) => loader.current?.registry.groups.get(group)?.topics() ?? [],
@@ -94,7 +99,8 @@ function coordinate({ system, partitions }: GroupsOptions, map: GroupMap, starte
   const registry = new Registry(context);
   const native = new NativeCoordinator(context, registry);
   const classic = new ClassicCoordinator(context, registry);
+  const consumer = new ConsumerCoordinator(context, registry, native);
   const loadMs = Math.round(system.clock.elapsed() - startedAt);
   system.logger.info({ epoch, groups: registry.groups.size, loadMs }, 'coordinating groups');
-  return { map, registry, native, classic, admin: new Admin(context, registry) };
+  return { map, registry, native, classic, consumer, admin: new Admin(context, registry) };
 }

@@ -23,6 +23,8 @@ export interface GroupRecord {
   readonly emptySince?: number | undefined;
   /** Set once it has had members of Kafka's classic protocol. */
   readonly kafka?: ClassicRecord | undefined;
+  /** Whether Kafka's members last spoke `group.protocol=consumer`. */
+  readonly consumer?: boolean | undefined;
 }
 
 export interface ClassicRecord {
@@ -57,12 +59,30 @@ export interface MemberRecord {
   readonly name?: string | undefined;
   readonly topics: readonly string[];
   readonly sessionTimeoutMs: number;
+  /** Set for one of Kafka's clients. */
+  readonly consumer?: ConsumerRecord | undefined;
+}
+
+export interface ConsumerRecord {
+  readonly epoch: number;
+  /** What it still has if the answer with `epoch` was lost. */
+  readonly previousEpoch: number;
+  readonly clientId: string;
+  readonly host: string;
+  readonly rack?: string | undefined;
+  readonly rebalanceTimeoutMs: number;
+  /** So many of the member's `topics` come first because it names them. The rest match `regex`. */
+  readonly named: number;
+  readonly regex?: string | undefined;
+  readonly assignor?: string | undefined;
+  /** A static member that has left, and may be replaced. */
+  readonly away?: boolean | undefined;
 }
 
 export interface Owner {
   readonly member: string;
   readonly generation: string;
-  /** That of the last commit accepted in this generation. */
+  /** That of the last commit accepted in this generation. For one of Kafka's clients, the epoch in which it was told. */
   readonly sequence: number;
   readonly revoking: boolean;
 }

@@ -13,6 +13,7 @@ import { accessHandlers } from './handlers/access.ts';
 import { clusterHandlers } from './handlers/cluster.ts';
 import { commitHandlers } from './handlers/commits.ts';
 import { configHandlers } from './handlers/configs.ts';
+import { consumerGroupHandlers } from './handlers/consumer-groups.ts';
 import { declaredHandlers } from './handlers/declared.ts';
 import { Code } from './codec/errors.ts';
 import { Fetcher } from './handlers/fetch.ts';
@@ -23,6 +24,7 @@ import { partitionHandlers } from './handlers/partitions.ts';
 import { Peer } from './peer.ts';
 import type { KafkaAddress } from './peer.ts';
 import { initProducerId, produce } from './handlers/produce.ts';
+import { topicHandlers } from './handlers/topics.ts';
 import { MECHANISMS, tokenIn } from './handlers/sasl.ts';
 
 /** The broker behind the listener. */
@@ -57,6 +59,8 @@ const ADVERTISED = Object.values(apis)
 const statelessHandlers = {
   ...clusterHandlers,
   ...configHandlers,
+  ...topicHandlers,
+  ...consumerGroupHandlers,
   ...offsetHandlers,
   ...membershipHandlers,
   ...commitHandlers,
@@ -70,6 +74,7 @@ const statelessHandlers = {
 const LISTINGS = new Set<string>([
   'listGroups',
   'describeGroups',
+  'consumerGroupDescribe',
   ...Object.keys({ ...partitionHandlers, ...accessHandlers }),
 ]);
 
@@ -246,7 +251,9 @@ export class Conversation {
 /** Whether the answer may repeat all that the groups store. */
 function describesGroups({ name }: Header, request: unknown): boolean {
   return (
-    name === 'describeGroups' || (name === 'offsetFetch' && (request as KafkaRequest<'offsetFetch'>).groups.length > 1)
+    name === 'describeGroups' ||
+    name === 'consumerGroupDescribe' ||
+    (name === 'offsetFetch' && (request as KafkaRequest<'offsetFetch'>).groups.length > 1)
   );
 }
 

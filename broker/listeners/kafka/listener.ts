@@ -6,7 +6,7 @@ import { descriptorRefusal } from '../../net/socket-budget.ts';
 import { KafkaConnection } from './connection.ts';
 import type { KafkaBackend } from './conversation.ts';
 
-const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 };
+export const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 30_000 };
 
 /** The port for Kafka's clients. */
 export class KafkaListener {

@@ -32,12 +32,12 @@ export class Peer {
   readonly writes = newCancellation();
   readonly #open = new Set([this.writes]);
 
-  constructor(session: Session, host: string, backend: Pick<Peer, 'addressOf'>) {
+  constructor(session: Session, host: string, backend: Pick<Peer, 'addressOf'> & { readonly service: object }) {
     this.session = session;
     this.host = host;
     this.addressOf = backend.addressOf;
-    this.batches = openBatches.get(backend) ?? new OpenBatches();
-    openBatches.set(backend, this.batches);
+    this.batches = openBatches.get(backend.service) ?? new OpenBatches();
+    openBatches.set(backend.service, this.batches);
   }
 
   /** A value out of range is a BAD_REQUEST. */

@@ -31,6 +31,8 @@ export class Compaction {
   /** Whether pressure has closed a segment since the last compaction. */
   #rolled = false;
   #reclaimedBytes = 0;
+  /** Someone has asked for all below it to be compacted. */
+  #askedOffset = 0;
 
   constructor(needs: Needs) {
     this.#needs = needs;
@@ -46,6 +48,13 @@ export class Compaction {
     const plan = this.#plan();
     if (plan) this.#running = this.#run(plan);
     return this.idle();
+  }
+
+  async compactSoon(): Promise<number> {
+    const { endOffset } = this.#needs.segments.active;
+    await this.#roll();
+    this.#rolled = false;
+    return (this.#askedOffset = endOffset);
   }
 
   async idle(): Promise<void> {
@@ -69,7 +78,7 @@ export class Compaction {
 
   get #pressure(): Pressure {
     const { clock, identity, progress, segments, space } = this.#needs;
-    const full = space.refuses(identity.topic);
+    const full = space.takesNoMore(identity.topic);
     if (!full && !space.pressed) return 'none';
     const few = dirtyBytesOf(segments.all, progress.stored.compactedOffset) < space.minFreeBytes / 8;
     if (few && clock.elapsed() < this.#restsUntil) return 'none';
@@ -100,7 +109,7 @@ export class Compaction {
     return planCompaction(segments.all, {
       ...progress.stored,
       settings,
-      pressure: this.#pressure,
+      pressure: this.#askedOffset > progress.stored.compactedOffset ? 'full' : this.#pressure,
       now: clock.now(),
       startOffset: offsets.startOffset,
       safeOffset: Math.min(offsets.highWatermark, writer.syncedOffset, lagLimit),

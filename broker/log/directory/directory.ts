@@ -9,7 +9,7 @@ import type { Cleaner } from '../compaction/cleaner.ts';
 import { clean } from '../compaction/clean.ts';
 import type { DirectoryContext } from '../context.ts';
 import { FilePool } from '../segment/file-pool.ts';
-import { beginRemoval, finishRemoval, listLogs, logName, readLogIdentity } from './identity.ts';
+import { beginRemoval, finishRemoval, listLogs, locateLog, logName, readLogIdentity } from './identity.ts';
 import { IndexCache } from '../segment/index-cache.ts';
 import { asStorageError, LOCK_FILE, REMOVING_FILE, storageError } from './layout.ts';
 import type { Log, LogDirectory, LogEvents, LogIdentity, LogSettings } from '../log.ts';
@@ -91,7 +91,7 @@ class Directory implements LogDirectory {
   readonly scans: ScanScheduler;
   readonly #context: DirectoryContext;
   readonly #held: Held;
-  readonly #logs = new Map<string, OpenLog>();
+  readonly #logs = new Map<string, OpenLog & { readonly identity: LogIdentity }>();
   /** The last opening or removal that was asked for, by log, until it is done. */
   readonly #turns = new Map<string, Promise<unknown>>();
   readonly #jobs = new Map<Job, Promise<void>>();
@@ -115,19 +115,21 @@ class Directory implements LogDirectory {
 
   open(identity: LogIdentity, settings: LogSettings, events: LogEvents): Promise<Log> {
     return this.#withClosedLog(identity, async (name, path) => {
-      const { topic, topicId, partition } = identity;
-      const context = { ...this.#context, identity: { topic, topicId, partition }, name, path };
+      const { topic, topicId, partition, created } = identity;
+      const own = { topic, topicId, partition, ...(created && { created }) };
+      const context = { ...this.#context, identity: own, name, path };
       const onClosed = (): void => void this.#logs.delete(name);
       const { cleaner, path: dataPath } = this.#held;
       const open = await openLog(context, { cleaner, dataPath, settings, events, onClosed });
-      this.#logs.set(name, open);
+      this.#logs.set(name, { ...open, identity: own });
       this.#planSpace();
       return open.log;
     });
   }
 
-  list(): Promise<LogIdentity[]> {
-    return listLogs(this.#context.disk, this.#held.path).catch(asStorageError(this.#held.path));
+  list(topic?: string): Promise<LogIdentity[]> {
+    const known = (name: string): LogIdentity | undefined => this.#logs.get(name)?.identity;
+    return listLogs(this.#context.disk, this.#held.path, { topic, known }).catch(asStorageError(this.#held.path));
   }
 
   remove(identity: LogIdentity): Promise<void> {
@@ -165,22 +167,25 @@ class Directory implements LogDirectory {
 
   async #withClosedLog<T>(identity: LogIdentity, job: (name: string, path: string) => Promise<T>): Promise<T> {
     const name = logName(identity);
-    const path = `${this.#held.path}/${name}`;
+    let path = `${this.#held.path}/${name}`;
+    // Names that differ only in letter case may be one directory.
+    const key = name.toLowerCase();
     if (this.#closing)
       throw new LogtopicError('SHUTTING_DOWN', `${this.#held.path} is closed. Try again after a restart.`);
-    const result = (this.#turns.get(name) ?? Promise.resolve()).then(async () => {
+    const result = (this.#turns.get(key) ?? Promise.resolve()).then(async () => {
       await this.#logs.get(name)?.log.closing?.catch(() => {});
       if (this.#logs.has(name)) throw new LogtopicError('INTERNAL', `${path} is still open. Close it first.`);
+      path = await locateLog(this.#context.disk, this.#held.path, identity);
       return job(name, path);
     });
     const turn = result.catch(() => {});
-    this.#turns.set(name, turn);
+    this.#turns.set(key, turn);
     try {
       return await result;
     } catch (error) {
       throw storageError(path, error);
     } finally {
-      if (this.#turns.get(name) === turn) this.#turns.delete(name);
+      if (this.#turns.get(key) === turn) this.#turns.delete(key);
     }
   }
 

@@ -1,5 +1,6 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { Disk } from '../../system/disk.ts';
+import { distinctName } from '../../system/distinct-name.ts';
 import { hasErrno } from '../../system/errno.ts';
 import { checkFormat, FORMAT, parseCheckpoint } from '../state/checkpoint.ts';
 import { CHECKPOINT_FILE, CLEANED_FILE, createEmpty, IDENTITY_FILE, NEW_IDENTITY_FILE } from './layout.ts';
@@ -22,6 +23,17 @@ export function logName({ topic, partition }: Pick<LogIdentity, 'topic' | 'parti
   return `${topic}-${partition}`;
 }
 
+const otherName = ({ topic, partition }: Pick<LogIdentity, 'topic' | 'partition'>): string =>
+  logName({ topic: distinctName(topic), partition });
+
+/** Where the log is, or is to be. A disk that ignores letter case may give its usual name to another topic's log. */
+export async function locateLog(disk: Disk, dataPath: string, identity: LogIdentity): Promise<string> {
+  const [usual, other] = [`${dataPath}/${logName(identity)}`, `${dataPath}/${otherName(identity)}`];
+  if (await readLogIdentity(disk, other)) return other;
+  const { topic = identity.topic } = (await readLogIdentity(disk, usual)) ?? {};
+  return topic !== identity.topic && topic.toLowerCase() === identity.topic.toLowerCase() ? other : usual;
+}
+
 /** What the file says, or `undefined` if it is missing or unreadable. Throws DATA_MISMATCH for a newer format. */
 export async function readIdentityFile(disk: Disk, path: string): Promise<LogIdentity | undefined> {
   const bytes = await disk.readFile(path);
@@ -32,11 +44,11 @@ export async function readIdentityFile(disk: Disk, path: string): Promise<LogIde
   } catch {
     return undefined;
   }
-  const { format, topic, topicId, partition } = found;
+  const { format, topic, topicId, partition, created } = found;
   if (typeof format !== 'number') return undefined;
   checkFormat(path, format);
   const whole = typeof topic === 'string' && typeof topicId === 'string' && typeof partition === 'number';
-  return whole ? { topic, topicId, partition } : undefined;
+  return whole ? { topic, topicId, partition, ...(created === true && { created }) } : undefined;
 }
 
 /**
@@ -54,13 +66,23 @@ export async function readLogIdentity(disk: Disk, path: string): Promise<LogIden
   }
 }
 
+interface Listing {
+  readonly topic?: string | undefined;
+  /** Spares reading the directory of that name. */
+  readonly known?: (name: string) => LogIdentity | undefined;
+}
+
 /** The logs in a data directory. It takes no lock and changes nothing. */
-export async function listLogs(disk: Disk, dataPath: string): Promise<LogIdentity[]> {
+export async function listLogs(disk: Disk, dataPath: string, { topic, known }: Listing = {}): Promise<LogIdentity[]> {
   const logs = [];
+  const stems = topic === undefined ? undefined : [topic, distinctName(topic)];
   for (const name of await disk.list(dataPath)) {
-    const identity = /-\d+$/.test(name) ? await readLogIdentity(disk, `${dataPath}/${name}`) : undefined;
+    const stem = /^(.*)-\d+$/.exec(name)?.[1];
+    if (stem === undefined || stems?.includes(stem) === false) continue;
+    const identity = known?.(name) ?? (await readLogIdentity(disk, `${dataPath}/${name}`));
     // A copy under another name is a stray.
-    if (identity && name === `${identity.topic}-${identity.partition}`) logs.push(identity);
+    if (identity && (name === `${identity.topic}-${identity.partition}` || name === otherName(identity)))
+      logs.push(identity);
   }
   return logs;
 }
@@ -77,8 +99,8 @@ export function checkIdentity(path: string, found: LogIdentity, wanted: LogIdent
 }
 
 export async function writeIdentity(disk: Disk, path: string, identity: LogIdentity): Promise<void> {
-  const { topic, topicId, partition } = identity;
-  const text = `${JSON.stringify({ format: FORMAT, topic, topicId, partition })}\n`;
+  const { topic, topicId, partition, created } = identity;
+  const text = `${JSON.stringify({ format: FORMAT, topic, topicId, partition, created })}\n`;
   await withFile(disk.open(`${path}/${NEW_IDENTITY_FILE}`, 'create'), async (file) => {
     await file.write([new TextEncoder().encode(text)], 0);
     await file.sync();

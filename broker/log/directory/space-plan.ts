@@ -1,3 +1,4 @@
+import { COORDINATOR_TOPIC } from '../../../protocol/messages/group.ts';
 import { dirtyBytesOf } from '../compaction/compaction-plan.ts';
 import { ENTRY_BYTES, keysWithin } from '../compaction/key-map.ts';
 import type { LogSettings } from '../log.ts';
@@ -7,7 +8,7 @@ import type { SegmentSummary } from '../segment/segment.ts';
 const EARLY_SHARE = 1 / 20;
 
 /** The broker's own topics go on for longest, so that groups can still commit while a full volume is drained. */
-export const isInternal = (topic: string): boolean => topic.startsWith('__');
+export const isInternal = (topic: string): boolean => topic === COORDINATOR_TOPIC;
 
 /** One open log, as the volume sees it. */
 export interface LogUsage {
@@ -26,6 +27,8 @@ export interface SpacePlan {
   readonly dirtyBytes: number;
   /** For every topic, how many bytes before the volume is full it is refused. */
   readonly earlyBytes: ReadonlyMap<string, number>;
+  /** Set while the created topics together hold more than they may. */
+  readonly overShare?: { readonly topics: ReadonlySet<string>; readonly limit: number } | undefined;
 }
 
 export function planSpace(logs: readonly LogUsage[], totalBytes: number, compactionMemoryBytes: number): SpacePlan {
@@ -36,7 +39,14 @@ export function planSpace(logs: readonly LogUsage[], totalBytes: number, compact
     compactionBytes = Math.max(compactionBytes, roomToCompact(log, totalBytes, compactionMemoryBytes));
     dirtyBytes += dirtyBytesOf(log.segments, log.compactedOffset);
   }
-  return { compactionBytes, dirtyBytes, earlyBytes: earlyRefusals(logs, totalBytes) };
+  return { compactionBytes, dirtyBytes, earlyBytes: earlyRefusals(logs, totalBytes), overShare: overShare(logs) };
+}
+
+function overShare(logs: readonly LogUsage[]): SpacePlan['overShare'] {
+  const sharing = logs.filter(({ settings }) => settings.sharedBytes !== undefined);
+  const limit = sharing.reduce((most, { settings }) => Math.max(most, settings.sharedBytes!), 0);
+  const bytes = sharing.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
+  return bytes > limit ? { topics: new Set(sharing.map(({ topic }) => topic)), limit } : undefined;
 }
 
 /** Compaction writes a segment beside the one that it replaces, so that must be a small part of the volume. */

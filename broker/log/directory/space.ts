@@ -57,6 +57,20 @@ export class Space {
     return this.#refused.has(topic) || (this.full && !isInternal(topic));
   }
 
+  takesNoMore(topic: string): boolean {
+    return this.refuses(topic) || (this.#plan.overShare?.topics.has(topic) ?? false);
+  }
+
+  /** Only producers are held to it: a replica that could not catch up would leave the records less safe. */
+  requireShare(topic: string): void {
+    const { overShare } = this.#plan;
+    if (!overShare?.topics.has(topic)) return;
+    const message =
+      `The created topics hold more than the ${overShare.limit} bytes that they may on this broker, so they take no ` +
+      'records. Raise createdTopics.size of their host, or trim or delete some.';
+    throw new LogtopicError('DISK_FULL', message, { details: { limit: overShare.limit } });
+  }
+
   /**
    * Throws DISK_FULL, or counts the bytes as used; they must then be settled. `owed` ones are taken a little beyond
    * the topic's limit, so that what a leader has appended can still commit when its followers fill up with it.

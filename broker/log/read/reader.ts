@@ -87,11 +87,11 @@ export class Reader {
   }
 
   /** Damaged ranges are passed over. */
-  findTime(time: number, limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined> {
+  findTime(time: number, limit: number, asker?: ScanAsker, first = 0): Promise<TimedOffset | undefined> {
     const { offsets, segments, writer } = this.#needs;
     return this.#attempt(async () => {
       const end = Math.min(limit, writer.writtenOffset);
-      for (let from = offsets.startOffset; from < end;) {
+      for (let from = Math.max(first, offsets.startOffset); from < end;) {
         const { all } = segments;
         let index = segments.indexOf(from);
         while (index < all.length && all[index]!.summary.maxTimestamp < time) index++;
@@ -112,11 +112,11 @@ export class Reader {
   }
 
   /** The segments' own maximum is only a bound: its record may be uncommitted, expired or truncated. */
-  async findLargestTime(limit: number, asker?: ScanAsker): Promise<TimedOffset | undefined> {
+  async findLargestTime(limit: number, asker?: ScanAsker, first = 0): Promise<TimedOffset | undefined> {
     let high = this.#needs.segments.all.reduce((most, { summary }) => Math.max(most, summary.maxTimestamp), -1);
     let largest: TimedOffset | undefined;
     for (let low = 0, time = high; low <= high; time = low + Math.ceil((high - low) / 2)) {
-      const found = await this.findTime(time, limit, asker);
+      const found = await this.findTime(time, limit, asker, first);
       if (found) [largest, low] = [found, found.timestamp + 1];
       else high = time - 1;
     }

@@ -63,7 +63,8 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
     else if (!checkpoint || checkpoint.pending) await open.checkpointer.save('both');
     // Made now, so that the first real save needs no space.
     if (replicaText === undefined) await space.withReserve(() => replicaFile.save('')).catch(unlessFull);
-    if (!named) await space.withReserve(() => writeIdentity(disk, path, identity));
+    if (!named || named.created !== identity.created)
+      await space.withReserve(() => writeIdentity(disk, path, identity));
   } catch (error) {
     await open.log.abandon();
     throw error;

@@ -94,6 +94,11 @@ export class Assignment {
     this.#working?.elector.tick(now);
   }
 
+  /** For a partition that has never had a leader. */
+  hurry(now: number): void {
+    this.#working?.elector.hurry(now);
+  }
+
   /** Gets out of the way before the broker stops, so that nobody has to wait for a timeout. */
   async retire(): Promise<void> {
     const { replica } = this;
@@ -127,7 +132,7 @@ export class Assignment {
       role: leader ? 'leader' : notLeading,
       inSync: replica?.inSync ?? false,
       epoch: replica?.state.status?.epoch ?? 0,
-      startOffset: log?.startOffset ?? 0,
+      startOffset: replica?.firstOffset ?? 0,
       endOffset: log?.endOffset ?? 0,
       highWatermark: log?.highWatermark ?? 0,
       sizeBytes: log?.sizeBytes ?? 0,
@@ -136,6 +141,7 @@ export class Assignment {
       copies: staying(entry.spec).length,
       inSyncCopies: leader && replica?.state.status?.inSync.length,
       writable: leader && this.writable && !noRoom,
+      created: entry.spec.creation === undefined ? undefined : true,
       problem: (noRoom?.message ?? this.problem)?.slice(0, 2_000),
     };
   }

@@ -72,8 +72,8 @@ export class Replica {
   static async open(host: ReplicaHost, afterFailure: boolean): Promise<Replica> {
     const { directory, volumeId, system } = host.context;
     const { spec } = host.entry;
-    const { topic, topicId, partition, settings } = spec;
-    const log = await directory.open({ topic, topicId, partition }, settings, host);
+    const { topic, topicId, partition, settings, creation } = spec;
+    const log = await directory.open({ topic, topicId, partition, created: creation !== undefined }, settings, host);
     try {
       const saved = parseState(log.replicaState);
       const state = saved ?? firstState(newIncarnation(system.random), volumeId, await log.scanEpochs());
@@ -107,6 +107,15 @@ export class Replica {
 
   get id(): ReplicaId {
     return { broker: this.context.broker, incarnation: this.#state.incarnation };
+  }
+
+  /** Readers see nothing below it. The log itself starts only between batches. */
+  get trimmedOffset(): number {
+    return this.#state.trimmedOffset ?? 0;
+  }
+
+  get firstOffset(): number {
+    return Math.max(this.log.startOffset, Math.min(this.trimmedOffset, this.log.highWatermark));
   }
 
   get matchedEpoch(): number {

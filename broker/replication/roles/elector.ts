@@ -70,6 +70,12 @@ export class Elector {
       });
   }
 
+  /** The first attempts fail only because the other replicas are still opening, so the next need not back off. */
+  hurry(now: number): void {
+    if (this.#troubleMs < this.#replica.timeoutMs) this.#notBefore = this.#attempts = 0;
+    this.tick(now);
+  }
+
   /** The leader asks this replica to lead. */
   async acceptHandOver({ epoch, dropLeader }: Request<'takeOver'>): Promise<Reply<'takeOver'>> {
     const replica = this.#replica;

@@ -180,6 +180,8 @@ export class Follower implements Role {
     giveBack(payload);
     this.#stopped.signal.throwIfAborted();
     if (payload.length > 0) this.#takeOffsets(reply);
+    const { trimmedOffset } = reply;
+    if (trimmedOffset !== replica.state.trimmedOffset) await this.#exclusive(() => replica.save({ trimmedOffset }));
     if (reply.status) await this.#takeStatus(reply.status);
     return answer;
   }
@@ -228,6 +230,7 @@ export class Follower implements Role {
       highWatermark: log.highWatermark,
       maxBytes: Math.min(FETCH_BYTES, this.#bytesPerSecond() ?? FETCH_BYTES),
       verify: this.#suspect || undefined,
+      trimmedOffset: this.#replica.trimmedOffset,
       ages: log.ages(),
     };
   }

@@ -11,13 +11,13 @@ import type { PartitionSpec, PartitionStatus } from '../../store/store.ts';
 import type { Replica, Role } from '../replica/replica.ts';
 import { admit, needsIsrChange } from '../rules/admission.ts';
 import type { Admission } from '../rules/admission.ts';
-import { committedOffset, mayOpen } from '../rules/commit.ts';
+import { committedOffset, isTrimmed, mayOpen } from '../rules/commit.ts';
 import type { Successor } from '../rules/election/hand-over.ts';
 import type { EpochNote } from '../rules/election/resume.ts';
 import { historyUpTo, withEpoch } from '../rules/epochs.ts';
 import type { History } from '../rules/epochs.ts';
 import { caughtUp, lagging, reviseIsr } from '../rules/isr.ts';
-import { Progress } from '../rules/progress.ts';
+import { knowsTrim, Progress } from '../rules/progress.ts';
 import type { LeaderView } from '../rules/progress.ts';
 import { holders, inIsr } from '../rules/statuses.ts';
 import type { ReplicaId } from '../rules/statuses.ts';
@@ -93,7 +93,9 @@ export class Leader implements Role, Replication {
 
   /** Set while writes are refused for want of room, here or on followers. */
   get noRoom(): LogtopicError | undefined {
-    return this.#log.full ? refusals.noRoom(this.#replica.name, [this.status.leader]) : this.#admission.noRoom;
+    return this.#log.full
+      ? refusals.noRoom(this.#replica.name, [this.status.leader], this.#created)
+      : this.#admission.noRoom;
   }
 
   get refusal(): LogtopicError | undefined {
@@ -116,6 +118,19 @@ export class Leader implements Role, Replication {
 
   readonly mayBeRepaired = (): boolean =>
     this.#replica.entry.others.some((broker) => !this.#progress.lastRequest(broker)?.damaged);
+
+  async trim(offset: number): Promise<void> {
+    const replica = this.#replica;
+    await replica.exclusive(async () => {
+      this.partition.ended.throwIfAborted();
+      if (offset > replica.trimmedOffset) await replica.save({ trimmedOffset: offset });
+    });
+    this.progressed();
+  }
+
+  isTrimmed(offset: number): boolean {
+    return isTrimmed(offset, this.#view(), this.#progress);
+  }
 
   /** Commits what can be committed. */
   advance(): void {
@@ -169,6 +184,7 @@ export class Leader implements Role, Replication {
         offset < log.writtenOffset ||
         request.revision < this.status.revision ||
         (this.open && !request.matched) ||
+        !knowsTrim(request, this.#replica.trimmedOffset) ||
         (this.syncs && request.syncedOffset < offset) ||
         (this.#ticking && this.#hasSlowNews(request, askedAt, expiredOffset)),
       read: (maxBytes) => {
@@ -270,6 +286,10 @@ export class Leader implements Role, Replication {
     this.#polls.wakeAll();
   }
 
+  get #created(): boolean {
+    return this.#replica.settings.sharedBytes !== undefined;
+  }
+
   #now(): number {
     return this.#replica.context.system.clock.elapsed();
   }
@@ -288,6 +308,7 @@ export class Leader implements Role, Replication {
       writtenOffset,
       confirmedOffset: sync ? syncedOffset : writtenOffset,
       highWatermark,
+      trimmedOffset: this.#replica.state.trimmedOffset,
       timeoutMs: this.#replica.timeoutMs,
       peers: this.#replica.context.peers,
     };
@@ -302,6 +323,7 @@ export class Leader implements Role, Replication {
       highWatermark: log.highWatermark,
       cleanedEverywhere: this.#cleanedEverywhere(),
       expiredOffset: this.#expiry.expiredOffset,
+      trimmedOffset: this.#replica.state.trimmedOffset,
       compactableOffset: this.#expiry.compactableOffset,
       open: this.open,
       sync: this.syncs,
@@ -333,7 +355,10 @@ export class Leader implements Role, Replication {
     replica
       .exclusive(async () => {
         if (this.partition.ended.aborted) return;
-        if (!this.resumed) await replica.save({ history: withEpoch(replica.state.history, this.epoch, this.#log) });
+        // After a loss of records, a trim that lies past the end would hide those that are yet to come.
+        const trimmedOffset = Math.min(replica.trimmedOffset, this.#log.endOffset) || undefined;
+        if (!this.resumed)
+          await replica.save({ history: withEpoch(replica.state.history, this.epoch, this.#log), trimmedOffset });
         this.#phase = 'open';
         this.progressed();
       })
@@ -355,7 +380,7 @@ export class Leader implements Role, Replication {
       (one) => this.#progress.lastRequest(one)?.full && context.peers.get(one).connected,
     );
     const waitsForStore = this.#waitsForStore(view.now);
-    this.#admission = admit(name, this.status, { lagging: this.#lagging, full, waitsForStore });
+    this.#admission = admit(name, this.status, { lagging: this.#lagging, full, waitsForStore, created: this.#created });
     if (this.#admission.stall) this.partition.stall(this.#admission.stall);
   }
 

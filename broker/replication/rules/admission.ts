@@ -18,6 +18,7 @@ interface IsrHealth {
   readonly full: readonly number[];
   /** A change of the ISR is needed, and overdue. */
   readonly waitsForStore: boolean;
+  readonly created?: boolean;
 }
 
 export interface Admission {
@@ -30,11 +31,11 @@ export interface Admission {
 export function admit(
   name: string,
   { inSync, minInSync }: PartitionStatus,
-  { lagging, full, waitsForStore }: IsrHealth,
+  { lagging, full, waitsForStore, created }: IsrHealth,
 ): Admission {
   const working = inSync.filter((replica) => !lagging.includes(replica));
   const withRoom = working.filter(({ broker }) => !full.includes(broker));
-  const noRoom = full.length > 0 && withRoom.length < minInSync ? refusals.noRoom(name, full) : undefined;
+  const noRoom = full.length > 0 && withRoom.length < minInSync ? refusals.noRoom(name, full, created) : undefined;
   if (working.length < minInSync) return { stall: refusals.tooFewReplicas(name, working.length, minInSync), noRoom };
   return { stall: waitsForStore ? refusals.storeOutOfReach(name) : undefined, noRoom };
 }

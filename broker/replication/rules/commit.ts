@@ -22,6 +22,16 @@ export function committedOffset(view: LeaderView, progress: Progress): number | 
   return offset >= view.epochStart ? offset : undefined;
 }
 
+/** Whether every replica that could be elected has stored that the records below `offset` are trimmed. */
+export function isTrimmed(offset: number, view: LeaderView, progress: Progress): boolean {
+  const { status, trimmedOffset = 0 } = view;
+  const stored = (voter: ReplicaId): number => {
+    const last = progress.of(voter)?.last;
+    return voter.broker === status.leader ? trimmedOffset : last ? (last.trimmedOffset ?? offset) : 0;
+  };
+  return [...status.inSync, ...possibleIsr(view, progress)].every((voter) => stored(voter) >= offset);
+}
+
 /** Whether enough replicas have stored this epoch's status that no other leader can have, or get, the epoch. */
 export function mayOpen(view: LeaderView, progress: Progress): boolean {
   const { leader, inSync, minInSync } = view.status;

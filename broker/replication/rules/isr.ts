@@ -1,6 +1,6 @@
 /** Who joins the in-sync replicas (ISR), and who leaves. */
 import type { InSyncReplica, PartitionSpec, PartitionStatus } from '../../store/store.ts';
-import { hasConfirmed } from './progress.ts';
+import { hasConfirmed, knowsTrim } from './progress.ts';
 import type { LeaderView, Progress } from './progress.ts';
 import { holders, inIsr, makeStatus, sameReplica, staying } from './statuses.ts';
 import type { ReplicaId } from './statuses.ts';
@@ -15,7 +15,12 @@ export function caughtUp(view: LeaderView, progress: Progress): ReplicaId[] {
   // A new leader's high watermark may be behind what its predecessor committed; the epoch's start is not.
   const due = { offset: Math.max(view.highWatermark, view.epochStart), revision: view.status.revision };
   return [...progress.followers.values()].filter(
-    (one) => !inIsr(view.status, one) && one.last.joinable && hasConfirmed(one, due, view) && !progress.lags(one, view),
+    (one) =>
+      !inIsr(view.status, one) &&
+      one.last.joinable &&
+      knowsTrim(one.last, view.trimmedOffset) &&
+      hasConfirmed(one, due, view) &&
+      !progress.lags(one, view),
   );
 }
 

@@ -28,6 +28,8 @@ export interface LeaderView {
   /** How far the leader's own log counts. */
   readonly confirmedOffset: number;
   readonly highWatermark: number;
+  /** Absent unless records have been trimmed. */
+  readonly trimmedOffset?: number | undefined;
   readonly timeoutMs: number;
   readonly peers: { get(broker: number): Liveness };
 }
@@ -130,4 +132,9 @@ export function confirmedOffset({ last }: FollowerProgress, view: LeaderView): n
 export function hasConfirmed(follower: FollowerProgress, due: Due, view: LeaderView): boolean {
   const { matched, revision } = follower.last;
   return (matched || !view.open) && revision >= due.revision && confirmedOffset(follower, view) >= due.offset;
+}
+
+/** One of release 0.1.0 does not say, and is not waited for. */
+export function knowsTrim({ trimmedOffset }: Request<'replicate'>, leaders = 0): boolean {
+  return (trimmedOffset ?? leaders) === leaders;
 }

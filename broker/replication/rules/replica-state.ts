@@ -24,6 +24,8 @@ const stateShape = object({
   rolledBack: optional(boolean),
   /** Absent if it was made by release 0.1.0, which removed records on the word of its own clock. */
   expiresByMajority: optional(boolean),
+  /** Set once records have been trimmed. A follower keeps its leader's. */
+  trimmedOffset: optional(integer()),
 });
 
 /** What a replica stores beside its log, as JSON, before it acts on it. */

@@ -172,6 +172,11 @@ spec:
                       minimum: 0
                       maximum: 9007199254740991
                       description: The disk planned for one replica. Topics furthest above it are refused first.
+                    sharedBytes:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: "Of a created topic: the most that all of those may hold on one broker."
                     moveBytesPerSecond:
                       type: integer
                       minimum: 1
@@ -191,6 +196,19 @@ spec:
                     - maxBatchBytes
                     - cacheBytes
                   description: The topic's settings with every default resolved.
+                stated:
+                  type: object
+                  additionalProperties:
+                    type: string
+                  description: The settings that the topic states.
+                logTopic:
+                  type: string
+                  maxLength: 253
+                  description: The name of the topic's LogTopic, where that is not topic.
+                creation:
+                  type: string
+                  maxLength: 64
+                  description: "Set if a program created the topic: the id of its request."
               required:
                 - topic
                 - topicId

@@ -47,6 +47,9 @@ spec:
         - name: Size
           type: string
           jsonPath: .status.observed.size
+        - name: Topic
+          type: string
+          jsonPath: .spec.topicName
         - name: Lag
           type: integer
           jsonPath: .status.observed.worstLag
@@ -82,6 +85,11 @@ spec:
               default: {}
               type: object
               properties:
+                topicName:
+                  type: string
+                  maxLength: 249
+                  pattern: ^[a-zA-Z0-9._-]+$
+                  description: "What clients call the topic: any name that Kafka allows. It cannot change. Default: metadata.name."
                 partitions:
                   default: 1
                   type: integer
@@ -292,6 +300,36 @@ spec:
                     kafka:
                       type: boolean
                       description: "Whether the brokers also speak Kafka's protocol, on port 9092. Default: false."
+                    external:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                          enum:
+                            - LoadBalancer
+                            - NodePort
+                          description: "The kind of Service. Default: LoadBalancer."
+                        host:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          description: "The name or IPv4 address that clients dial. Default: the load balancer's own."
+                        annotations:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: Annotations for the Service.
+                        sourceRanges:
+                          maxItems: 100
+                          type: array
+                          items:
+                            type: string
+                            maxLength: 50
+                          description: "The networks that the load balancer lets in, like 10.0.0.0/8. Default: all."
+                      x-kubernetes-validations:
+                        - rule: "!has(self.type) || self.type != 'NodePort' || has(self.host) && !has(self.sourceRanges)"
+                          message: a NodePort needs host, a name or address of the nodes, and cannot have sourceRanges
+                      description: One Service through which other networks reach every broker. It needs access.tls.
                     image:
                       type: string
                       minLength: 1
@@ -535,6 +573,103 @@ spec:
                         - enabled
                       description: Keeps other pods from reaching the brokers at all.
                   description: Who may use the topic, and how. A topic with hostedBy can only set grants.
+                createdTopics:
+                  type: object
+                  properties:
+                    names:
+                      minItems: 1
+                      maxItems: 100
+                      type: array
+                      items:
+                        type: string
+                        maxLength: 250
+                        pattern: ^([a-zA-Z0-9._-]+\*?|\*)$
+                      description: The names that programs may use; a last * stands for any ending.
+                    maxTopics:
+                      type: integer
+                      minimum: 1
+                      maximum: 5000
+                      description: "How many topics there may be. Default: 100."
+                    maxPartitions:
+                      type: integer
+                      minimum: 1
+                      maximum: 10000
+                      description: "How many partitions they may have together. Default: 500."
+                    size:
+                      description: "One replica of them all. Past it, their writes are refused. Default: 20Gi."
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: "!quantity(string(self)).isLessThan(quantity('1Mi')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                          message: must be a size from 1Mi to 7Pi
+                    writeRate:
+                      description: "Bytes written a second to them all, for the sizing. Default: 1Mi."
+                      x-kubernetes-int-or-string: true
+                      pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP]|[eE][0-9]{1,2})?$
+                      maxLength: 32
+                      x-kubernetes-validations:
+                        - rule: "!quantity(string(self)).isLessThan(quantity('1')) && !quantity(string(self)).isGreaterThan(quantity('7Pi'))"
+                          message: must be a size from 1 to 7Pi
+                    grants:
+                      maxItems: 200
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          serviceAccount:
+                            type: string
+                            maxLength: 317
+                            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?\/)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            description: "A ServiceAccount: NAME in the topic's namespace, or NAMESPACE/NAME."
+                          user:
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                            description: A user of the OIDC provider.
+                          userGroup:
+                            type: string
+                            minLength: 1
+                            maxLength: 253
+                            description: Every user whom the OIDC provider lists in this group.
+                          can:
+                            minItems: 1
+                            maxItems: 4
+                            type: array
+                            items:
+                              type: string
+                              enum:
+                                - produce
+                                - consume
+                                - admin
+                                - manage
+                            description: What it may do. No right includes another.
+                          topics:
+                            minItems: 1
+                            maxItems: 100
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 250
+                              pattern: ^([a-zA-Z0-9._-]+\*?|\*)$
+                            description: "On which; a last * stands for any ending. Default: all of names."
+                          groups:
+                            maxItems: 100
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 250
+                            description: "The consumer groups as which it may consume; a last * stands for any ending. Default: any."
+                        required:
+                          - can
+                        x-kubernetes-validations:
+                          - rule: "[has(self.serviceAccount), has(self.user), has(self.userGroup)].exists_one(given, given)"
+                            message: a grant names exactly one of serviceAccount, user and userGroup
+                      description: Who may use and manage them. These reach no declared topic.
+                  required:
+                    - names
+                  description: "Lets programs create topics on these brokers. Default: they cannot."
                 hostedBy:
                   type: string
                   minLength: 1
@@ -553,6 +688,12 @@ spec:
                   message: "a topic with hostedBy runs on its host's brokers: of access, it can only set grants"
                 - rule: has(self.hostedBy) == has(oldSelf.hostedBy) && (!has(self.hostedBy) || self.hostedBy == oldSelf.hostedBy)
                   message: "hostedBy cannot change, since records do not move between broker sets: make a new topic"
+                - rule: has(self.topicName) == has(oldSelf.topicName) && (!has(self.topicName) || self.topicName == oldSelf.topicName)
+                  message: "topicName cannot change: make a new topic"
+                - rule: "!has(self.hostedBy) || !has(self.createdTopics)"
+                  message: "a topic with hostedBy runs on its host's brokers: set createdTopics on the host"
+                - rule: "!has(self.brokers) || !has(self.brokers.external) || has(self.access) && has(self.access.tls) && self.access.tls.enabled"
+                  message: brokers.external needs access.tls.enabled, or tokens and records would cross other networks in the clear
               description: What the topic should be. Every field has a default.
             status:
               type: object
@@ -614,6 +755,12 @@ spec:
                 kafkaBootstrap:
                   type: string
                   description: The bootstrap.servers for Kafka's clients in the cluster. Present with brokers.kafka.
+                externalEndpoint:
+                  type: string
+                  description: The URL for clients on other networks. Present once brokers.external has an address.
+                externalKafkaBootstrap:
+                  type: string
+                  description: The bootstrap.servers for Kafka's clients on other networks.
                 audience:
                   type: string
                   description: What a projected ServiceAccount token must have as its audience.

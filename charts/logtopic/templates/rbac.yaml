@@ -16,9 +16,10 @@ metadata:
   name: {{ $clusterName }}
   labels: {{- include "logtopic.labels" . | nindent 4 }}
 rules:
+  # It writes only those that programs create, where a host has createdTopics.
   - apiGroups: [logtopic.dev]
     resources: [logtopics]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, create, update, delete]
   # It never writes a LogPartition's status, but can only grant brokers a right that it holds.
   - apiGroups: [logtopic.dev]
     resources: [logtopics/status, logpartitions/status]

@@ -10,11 +10,12 @@ import { annotationOf, entriesOf, nameOf } from '../../../kube/fields.ts';
 import type { Entries } from '../../../kube/fields.ts';
 import type { LogTopic } from '../../../kube/kinds.ts';
 import { messageOf } from '../../../protocol/errors.ts';
-import { jsonOf } from '../../../util/json.ts';
-import { endpointOf, kafkaBootstrapOf, PAUSED } from '../../names.ts';
+import { endpointOf, isCreated, kafkaBootstrapOf, PAUSED, topicOf } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import { hostingOf } from '../hosting.ts';
+import { externalAddressOf, externalHostOf } from './external.ts';
 import { planNetworkPolicy } from './network-policy.ts';
+import { publishedOf } from './published.ts';
 import { clashOf, ensureSecret, isOwn } from './secrets.ts';
 import type { Secrets, SecretsInput } from './secrets.ts';
 import { ensure, headOf, referenceTo } from '../steps.ts';
@@ -41,10 +42,6 @@ export interface BrokerCredentials {
 }
 
 type Seen = Pick<Snapshot, 'namespace' | 'set' | 'objects' | 'hostsHost' | 'now' | 'operatorNamespace'>;
-
-function publishedOf({ set, objects }: Seen): PublishedAccess | undefined {
-  return jsonOf(objects.ConfigMap.get(accessMapName(set))?.data?.[ACCESS_ENTRY]) as PublishedAccess | undefined;
-}
 
 /** The only Secrets that the operator reads. */
 export function secretsNeeded(seen: Seen): string[] {
@@ -78,23 +75,26 @@ export function credentialsOf(seen: Seen, secrets: Secrets): BrokerCredentials {
 
 export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPlan | undefined> {
   const { namespace, set, objects, now } = seen;
-  const { host, identity, owners: topics } = hostingOf(seen);
-  if (!host || topics.length === 0) return undefined;
+  const { host, identity, owners, served, creation } = hostingOf(seen);
+  if (!host || owners.length === 0) return undefined;
+  const externalHost = externalHostOf(seen, host);
   const live = publishedOf(seen);
   const input = { identity, host, secrets, now };
   const keys = planKeys(input);
-  const wantedTls = await planTls(input);
+  const wantedTls = await planTls(input, externalHost);
   const problem = 'reason' in keys ? keys : 'reason' in wantedTls ? wantedTls : undefined;
   // What cannot be had stays as it is, and grants still change. A new set waits, so it never starts in the clear.
   const tls: TlsPlan = 'reason' in wantedTls ? { stages: [], published: live?.tls } : wantedTls;
   const waiting = problem !== undefined && !live;
   const ring = 'reason' in keys ? undefined : keys.ring;
 
-  const granting = topics.map((topic) => ({ name: nameOf(topic), access: topic.spec.access }));
+  const granting = served.map((topic) => ({ name: topicOf(topic), access: topic.spec.access }));
   const policy = policyOf(namespace, [host.spec.access ?? {}], granting);
   const published: PublishedAccess = {
     ...policy,
-    hosts: [...setHosts(namespace, set), ...policy.hosts],
+    hosts: [...setHosts(namespace, set), ...policy.hosts, ...(externalHost === undefined ? [] : [externalHost])],
+    createdTopics: creation,
+    external: externalAddressOf(seen, host),
     keyIds: ring?.keys.map(({ id }) => id) ?? live?.keyIds ?? [],
     tls: tls.published,
   };
@@ -105,7 +105,7 @@ export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPl
 
   const problems = new Map<string, Note>();
   const connections: Step[] = [];
-  for (const topic of topics) {
+  for (const topic of served.filter((one) => !isCreated(one))) {
     const clash = clashOf(secrets, set, [connectionSecretName(nameOf(topic))]);
     const trouble = problem ?? clash;
     if (trouble) problems.set(nameOf(topic), trouble);
@@ -124,7 +124,7 @@ export async function planAccess(seen: Seen, secrets: Secrets): Promise<AccessPl
       'reason' in keys ? [] : keys.steps,
       ...tls.stages,
       waiting ? [] : ensure('ConfigMap', objects.ConfigMap, map),
-      [...connections, ...planNetworkPolicy(seen, identity, host.spec.access?.networkPolicy)],
+      [...connections, ...planNetworkPolicy(seen, identity, host)],
     ],
     readable: [...(ring ? [keysSecretName(set)] : []), ...(tls.published ? [tls.published.secret] : [])],
     tls: waiting ? (host.spec.access?.tls?.enabled ?? false) : tls.published !== undefined,
@@ -141,7 +141,7 @@ function planKeys({ identity, host, secrets }: SecretsInput): { ring: KeyRing; s
   const ring = withKeys({ audience: audienceOf(namespace, set), keys: stored?.keys ?? [] }, names);
   const changed = stored?.keys.map(({ id }) => id).join() !== ring.keys.map(({ id }) => id).join();
   const message = `Tokens are good if signed with ${names.join(' or ')}, and new ones are signed with ${names.at(-1)}.`;
-  const event = changed ? { topic: host.name, reason: 'KeysChanged', message } : undefined;
+  const event = changed ? { topic: host.objectName, reason: 'KeysChanged', message } : undefined;
   const entries = { [KEYS_ENTRY]: JSON.stringify(ring) };
   return { ring, steps: ensureSecret(secrets, identity, { name: keysSecretName(set), entries, event }) };
 }
@@ -154,7 +154,7 @@ async function planConnection(
   addresses: Entries,
 ): Promise<Step[]> {
   const name = nameOf(topic);
-  const token = await createToken(ring, { name, can: ['produce', 'consume'], topics: [name] });
+  const token = await createToken(ring, { name, can: ['produce', 'consume'], topics: [topicOf(topic)] });
   const entries = { ...addresses, LOGTOPIC_TOKEN: token };
   const own = { ...identity, owners: [referenceTo('LogTopic', topic)] };
   return ensureSecret(secrets, own, { name: connectionSecretName(name), entries });

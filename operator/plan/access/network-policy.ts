@@ -1,8 +1,9 @@
 import type { V1NetworkPolicyPeer } from '@kubernetes/client-node';
-import type { AccessSpec } from '../../../crds/access-schema.ts';
 import { GROUP, METRICS_PORT, SET_LABEL } from '../../../crds/names.ts';
+import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import { brokersName, digest } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
+import { externalPorts } from './external.ts';
 import { ensure, headOf, removalOf } from '../steps.ts';
 import type { SetIdentity, Step } from '../steps.ts';
 
@@ -12,8 +13,9 @@ const PEERS_DIGEST = `${GROUP}/peers`;
 export function planNetworkPolicy(
   snapshot: Pick<Snapshot, 'set' | 'objects' | 'operatorNamespace'>,
   identity: SetIdentity,
-  wanted: AccessSpec['networkPolicy'],
+  host: ResolvedTopic,
 ): Step[] {
+  const wanted = host.spec.access?.networkPolicy;
   const { set, objects, operatorNamespace } = snapshot;
   const live = objects.NetworkPolicy.get(brokersName(set));
   if (!wanted?.enabled) return live ? [removalOf('delete', 'NetworkPolicy', live)] : [];
@@ -25,7 +27,11 @@ export function planNetworkPolicy(
   };
   const from = [{ podSelector }, operator, ...(wanted.from ?? [{ podSelector: {} }])];
   // Monitoring runs who knows where, and its port serves no records.
-  const ingress = [{ from }, { ports: [{ port: METRICS_PORT }] }];
+  const open = [{ port: METRICS_PORT }];
+  // What comes through a load balancer or a node has no address to tell it by.
+  const brokers = objects.StatefulSet.get(set)?.spec?.replicas ?? 0;
+  if (host.spec.brokers?.external) open.push(...externalPorts(host, brokers).map(({ port }) => ({ port })));
+  const ingress = [{ from }, { ports: open }];
   const head = headOf('NetworkPolicy', identity);
   const metadata = { ...head.metadata, annotations: { [PEERS_DIGEST]: digest(JSON.stringify(from)) } };
   const policy = { ...head, metadata, spec: { podSelector, policyTypes: ['Ingress'], ingress } };

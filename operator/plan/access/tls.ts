@@ -1,7 +1,7 @@
 /** A broker set's certificate: from a CA of its own, or from a Secret that someone else keeps. */
 import { X509Certificate } from 'node:crypto';
 import { issueCa, issueCertificate } from '../../../access/certificates.ts';
-import { CA_LIFETIME_MS, parsePair, renewsAt, whyRenew } from '../../../access/renewal.ts';
+import { CA_LIFETIME_MS, covers, parsePair, renewsAt, whyRenew } from '../../../access/renewal.ts';
 import { certificatesIn } from '../../../client/transport/node-trust.ts';
 import { setHosts } from '../../../crds/access.ts';
 import type { PublishedTls } from '../../../crds/access.ts';
@@ -52,13 +52,17 @@ export function trustOf({ secret, chain, serverName }: PublishedTls, secrets: Se
 }
 
 /** A Note says why the certificate that the spec asks for cannot be had. */
-export async function planTls(input: SecretsInput): Promise<TlsPlan | Note> {
+export async function planTls(input: SecretsInput, externalHost?: string): Promise<TlsPlan | Note> {
   const { enabled, secretName } = input.host.spec.access?.tls ?? {};
   if (!enabled) return { stages: [] };
-  return secretName === undefined ? planOwn(input) : planGiven(input, secretName);
+  return secretName === undefined ? planOwn(input, externalHost) : planGiven(input, secretName, externalHost);
 }
 
-function planGiven({ identity, host, secrets, now }: SecretsInput, name: string): TlsPlan | Note {
+function planGiven(
+  { identity, host, secrets, now }: SecretsInput,
+  name: string,
+  externalHost?: string,
+): TlsPlan | Note {
   const unusable = (why: string): Note => ({ reason: 'CertificateUnusable', message: `Secret ${name} ${why}` });
   const secret = secrets.get(name);
   if (!secret) return unusable('does not exist yet. Create it, or remove access.tls.secretName.');
@@ -67,16 +71,21 @@ function planGiven({ identity, host, secrets, now }: SecretsInput, name: string)
   const entries = entriesOf(secret);
   const judged = judgeCertificate(entries, identity, host.spec, now);
   if (typeof judged === 'string') return unusable(judged);
+  if (externalHost !== undefined && !covers(parsePair(pairOf(entries))!, externalHost)) {
+    return unusable(
+      `holds a certificate that does not cover ${externalHost}, the host of brokers.external. Add it to its names.`,
+    );
+  }
   // Only the certificates: tls.crt may hold the key as well.
   const chain = certificatesIn(entries['tls.crt']).join('');
   return { stages: [], published: { ...publish(name, entries), chain, serverName: judged.serverName }, ca: judged.ca };
 }
 
-async function planOwn({ identity, host, secrets, now }: SecretsInput): Promise<TlsPlan | Note> {
+async function planOwn({ identity, host, secrets, now }: SecretsInput, externalHost?: string): Promise<TlsPlan | Note> {
   const { namespace, set } = identity;
   const clash = clashOf(secrets, set, tlsSecretNames(set, host));
   if (clash) return clash;
-  const event = (reason: string, message: string): Step['event'] => ({ topic: host.name, reason, message });
+  const event = (reason: string, message: string): Step['event'] => ({ topic: host.objectName, reason, message });
 
   const storedCa = pairOf(entriesOf(secrets.get(caName(set))));
   const parsedCa = parsePair(storedCa);
@@ -85,7 +94,13 @@ async function planOwn({ identity, host, secrets, now }: SecretsInput): Promise<
 
   const stored = pairOf(entriesOf(secrets.get(certificateName(set))));
   const names = [
-    ...new Set([...setHosts(namespace, set), 'localhost', '127.0.0.1', ...(host.spec.access?.hosts ?? [])]),
+    ...new Set([
+      ...setHosts(namespace, set),
+      'localhost',
+      '127.0.0.1',
+      ...(host.spec.access?.hosts ?? []),
+      externalHost ?? 'localhost',
+    ]),
   ];
   const lifetimeMs = certificateLifetimeMs(host.spec.access);
   const why = whyRenew(stored, { ca: new X509Certificate(ca.cert), names, lifetimeMs, now });

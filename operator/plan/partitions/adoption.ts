@@ -43,6 +43,14 @@ export function awaitedAnswers(
   return { reason: 'InspectingVolumes', message };
 }
 
+/** A program that creates a topic must not get at the records that a declared one has left behind. */
+export function heldByDeclared({ reports }: Pick<Snapshot, 'reports'>, topic: string): Note | undefined {
+  const logs = [...reports.values()].flatMap(({ unassigned }) => unassigned);
+  if (!logs.some((log) => log.topic === topic && !log.created)) return undefined;
+  const message = `The volumes keep the records of a declared topic ${JSON.stringify(topic)}. Apply its LogTopic again, or remove them: see RecordsRetained on the host.`;
+  return { reason: 'NameHeld', message };
+}
+
 /** With `topicId`, replicas of other topics of that name are of no interest. */
 export function findReplicas({ reports }: Snapshot, topic: string, topicId: string | undefined): Found | Note {
   const holders = new Map<number, number[]>();

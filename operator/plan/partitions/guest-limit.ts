@@ -53,12 +53,12 @@ export function limitGuests(
     const existing = partitions.filter(({ spec }) => spec.topic === topic.name);
     const served = existing.length > 0;
     const message =
-      `It needs ${formatSize(bytes)} of each volume (it keeps ${topic.kept.sum}), and storage.guestLimit of ${host.name} ` +
+      `It needs ${formatSize(bytes)} of each volume (it keeps ${topic.kept.sum}), and storage.guestLimit of ${host.objectName} ` +
       `(${limit}) leaves ${formatSize(left)}.${served ? ' It runs on as it was.' : ''} ` +
       'Lower traffic.writeRate or retention here, or raise the limit there.';
     const held = { reason: EXCEEDED, message };
     return served
       ? { ...hosted, held, sizedAs: standIn(topic, existing) }
-      : { object, topic: undefined, held, owner: false };
+      : { object, topic: undefined, held, owner: false, served: false };
   });
 }

@@ -3,14 +3,15 @@ import { isDeepStrictEqual } from 'node:util';
 import type { V1OwnerReference } from '@kubernetes/client-node';
 import { withoutDeletion, withoutRetention } from '../../../crds/deletion.ts';
 import { partitionObjectName } from '../../../crds/names.ts';
+import { isDeleted } from '../../../crds/partition.ts';
 import type { AssignedReplica, PartitionSettings, PartitionSpec } from '../../../crds/partition.ts';
-import { firstBrokerOf, place } from '../../../crds/placement.ts';
+import { factsOf, firstBrokerOf, place } from '../../../crds/placement.ts';
 import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import type { TopicStatus } from '../../../crds/topic-schema.ts';
 import { annotationOf } from '../../../kube/fields.ts';
 import type { LogPartition, LogTopic } from '../../../kube/kinds.ts';
 import { range } from '../../../util/collections.ts';
-import { ON_DELETE } from '../../names.ts';
+import { NAMED_ON_DELETE, ON_DELETE } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import { findReplicas, newTopicId } from './adoption.ts';
 import type { Found } from './adoption.ts';
@@ -29,8 +30,8 @@ export interface PartitionContext {
   readonly down: ReadonlySet<number>;
   /** Whether replicas may move: each of the `count` is up, so that it is known where it runs, or is given up. */
   readonly mayMove: boolean;
-  /** Set until it is known what every volume holds of the topic. */
-  readonly awaited: (topic: string) => Note | undefined;
+  /** Set until it is known what every volume holds of the topic, and while that keeps it from being made. */
+  readonly awaited: (topic: ResolvedTopic) => Note | undefined;
   /** How many more partitions may start copying in this pass. */
   readonly copySlots: { free: number };
 }
@@ -61,7 +62,7 @@ export interface TopicPlan {
 const NOTHING_FOUND: Found = { topicId: undefined, holders: new Map() };
 
 export function isBeingDeleted({ spec }: LogPartition): boolean {
-  return spec.replicas.every(({ state }) => state === 'delete');
+  return isDeleted(spec);
 }
 
 export function planTopic(context: PartitionContext, input: TopicInput): TopicPlan {
@@ -73,14 +74,15 @@ export function planTopic(context: PartitionContext, input: TopicInput): TopicPl
   // A partition that the topic once had, or any partition of a topic that is new to us, may lie on the volumes.
   const mustAsk = stored.size < Math.max(known, 1);
   const answer = mustAsk
-    ? (context.awaited(topic.name) ?? findReplicas(snapshot, topic.name, existing[0]?.spec.topicId))
+    ? (context.awaited(topic) ?? findReplicas(snapshot, topic.name, existing[0]?.spec.topicId))
     : undefined;
   const [waiting, found] =
     answer && 'reason' in answer ? [answer, NOTHING_FOUND] : [undefined, answer ?? NOTHING_FOUND];
   const topicId = existing[0]?.spec.topicId ?? found.topicId ?? newTopicId(input.seed);
   // A partition that is placed on a broker that has just died would never get its first leader.
   const partitions =
-    waiting || (known > 0 && !mustAsk && range(count).some((broker) => brokers.mayHaveDied(broker)))
+    waiting ||
+    (known > 0 && !mustAsk && range(count).some((broker) => !down.has(broker) && brokers.mayHaveDied(broker)))
       ? known
       : Math.max(topic.partitions, known, ...[...found.holders.keys()].map((p) => p + 1));
 
@@ -119,7 +121,7 @@ export function planTopic(context: PartitionContext, input: TopicInput): TopicPl
     pending && current[p] ? withoutDeletion(current[p], topic.settings) : topic.settings;
 
   const specs = rows
-    .map((replicas, p) => ({ topic: topic.name, topicId, partition: p, partitions, replicas, settings: settingsOf(p) }))
+    .map((replicas, p) => ({ ...factsOf(topic), topicId, partition: p, partitions, replicas, settings: settingsOf(p) }))
     .filter(({ partition }) => !waiting || stored.has(partition));
   return {
     steps: specs.flatMap((spec) => write(snapshot, input, spec, stored.get(spec.partition))),
@@ -160,10 +162,13 @@ function startMove(
 }
 
 function write({ namespace, set }: Snapshot, input: TopicInput, spec: PartitionSpec, live?: LogPartition): Step[] {
-  const name = partitionObjectName(set, spec.topic, spec.partition);
+  const name = partitionObjectName(set, spec);
   const head = headOf('LogPartition', { namespace, set, owners: input.owners }, name);
-  const annotations = { [ON_DELETE]: input.topic.spec.storage?.onDelete ?? 'retain' };
-  const wanted = { ...head, metadata: { ...head.metadata, annotations }, spec };
+  const onDelete = input.topic.spec.storage?.onDelete ?? 'retain';
+  const annotations: Record<string, string> =
+    spec.logTopic === undefined ? { [ON_DELETE]: onDelete } : { [ON_DELETE]: 'retain', [NAMED_ON_DELETE]: onDelete };
+  // An update keeps the fields that it does not name, and a created topic may have become a declared one.
+  const wanted = { ...head, metadata: { ...head.metadata, annotations }, spec: { creation: undefined, ...spec } };
   if (!live) return [{ action: 'create', kind: 'LogPartition', name, body: wanted }];
   const same =
     satisfies(live.metadata, wanted.metadata) && isDeepStrictEqual(live.spec, JSON.parse(JSON.stringify(spec)));
@@ -174,7 +179,8 @@ function write({ namespace, set }: Snapshot, input: TopicInput, spec: PartitionS
 export function saidDelete({ objects, set }: Snapshot, partition: LogPartition): boolean {
   const setUid = objects.StatefulSet.get(set)?.metadata?.uid;
   const owners = partition.metadata.ownerReferences ?? [];
-  return annotationOf(partition, ON_DELETE) === 'delete' && owners.some(({ uid }) => uid === setUid);
+  const onDelete = annotationOf(partition, partition.spec.logTopic === undefined ? ON_DELETE : NAMED_ON_DELETE);
+  return onDelete === 'delete' && owners.some(({ uid }) => uid === setUid);
 }
 
 /** Removes the partitions of a topic that is gone from a set that stays, and their records if it said `delete`. */

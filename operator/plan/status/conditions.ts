@@ -4,13 +4,14 @@ import { OFFSETS_TOPIC, partitionName } from '../../../crds/partition.ts';
 import { conditionOf, nameOf } from '../../../kube/fields.ts';
 import type { LogPartition } from '../../../kube/kinds.ts';
 import { listOf, range, sum } from '../../../util/collections.ts';
+import { isCreated } from '../../names.ts';
 import { settledBrokers } from '../brokers.ts';
 import { isDown } from '../nodes.ts';
 import { replaceCommand } from '../volumes/replace.ts';
 import { describeRetained, retainedOf } from '../volumes/retained.ts';
 import type { Note } from '../steps.ts';
 import { diskFull, lacksRoom, notices, storage, withinSpec } from './storage-conditions.ts';
-import { doctorCommand, no, verdict, yes } from './verdict.ts';
+import { doctorCommand, no, planOf, verdict, yes } from './verdict.ts';
 import type { Subject, Verdict } from './verdict.ts';
 
 function namesOf(partitions: readonly LogPartition[]): string {
@@ -32,8 +33,8 @@ function takesWrites({ plan: { brokers } }: Subject, partition: LogPartition): b
 /** A topic turns Ready for the first time once all its replicas are in sync. From then on, Ready means writable. */
 function ready(subject: Subject): Verdict {
   const { plan, hosted, partitions, failure } = subject;
-  const planned = plan.topics.get(nameOf(hosted.object));
-  if (hosted.held && !hosted.topic) return verdict(false, hosted.held);
+  const planned = planOf(plan, hosted);
+  if (hosted.held && !(hosted.topic && hosted.served)) return verdict(false, hosted.held);
   if (planned?.waiting) return verdict(false, planned.waiting);
   if (plan.note?.reason === 'RemovingPrevious') return verdict(false, plan.note);
 
@@ -75,7 +76,7 @@ function ready(subject: Subject): Verdict {
 
 function activity(subject: Subject): Note | undefined {
   const { snapshot, plan, hosted } = subject;
-  const planned = plan.topics.get(nameOf(hosted.object));
+  const planned = planOf(plan, hosted);
   const isHost = hosted.object === plan.hosting.hostObject;
   const plans = isHost ? [...plan.topics.values()] : planned ? [planned] : [];
   const moving = sum(plans, (one) => one.moving);
@@ -124,7 +125,7 @@ function degraded(subject: Subject): Verdict {
   const missing = short.flatMap(lagging);
   const remedy = (plan.outages.find(({ nodeDown }) => nodeDown) ?? plan.outages[0])?.remedy ?? doctor;
   if (missing.some((broker) => isDown(brokers.node(broker)))) return yes('NodeDown', `${outOfSync} ${remedy}`);
-  if (short.length === 0 && plan.topics.get(nameOf(hosted.object))?.short) {
+  if (short.length === 0 && planOf(plan, hosted)?.short) {
     const reason = plan.outages.some(({ nodeDown }) => nodeDown) ? 'NodeDown' : 'UnderReplicated';
     return yes(reason, `It has fewer replicas than its spec says, ${because}. ${remedy}`);
   }
@@ -170,7 +171,9 @@ function access({ plan, hosted }: Subject): Verdict | undefined {
   if (!plan.access) return undefined;
   const name = nameOf(hosted.object);
   const problem = plan.access.problems.get(name);
-  const message = `Applications connect with the Secret ${connectionSecretName(name)}, or as access.grants allows.`;
+  const message = isCreated(hosted.object)
+    ? `Applications connect as createdTopics.grants of ${hosted.object.spec.hostedBy} allows, or with a token.`
+    : `Applications connect with the Secret ${connectionSecretName(name)}, or as access.grants allows.`;
   return problem ? verdict(false, problem) : yes('Published', message);
 }
 

@@ -2,6 +2,7 @@
 import type { TopicStatus } from '../../../crds/topic-schema.ts';
 import { formatSize, KiB, MiB, quantityValue } from '../../../crds/units.ts';
 import type { LogPartition, LogTopic } from '../../../kube/kinds.ts';
+import { topicOf } from '../../names.ts';
 import { usedShare } from '../../snapshot.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import { settledBrokers } from '../brokers.ts';
@@ -31,7 +32,7 @@ export function observe(
   object: LogTopic,
   partitions: readonly LogPartition[],
 ): Observed {
-  const { name } = object.metadata;
+  const name = topicOf(object);
   const last = object.status?.observed ?? {};
   const inSync = partitions.flatMap((one) => settledBrokers(one.spec).map((broker) => brokers.isInSync(broker, one)));
   const shares = [...snapshot.reports.values()].map(usedShare);

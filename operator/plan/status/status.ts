@@ -6,9 +6,11 @@ import { formatSize, toQuantity } from '../../../crds/units.ts';
 import { conditionOf, toTimestamp } from '../../../kube/fields.ts';
 import type { LogPartition } from '../../../kube/kinds.ts';
 import { range } from '../../../util/collections.ts';
-import { endpointOf, kafkaBootstrapOf } from '../../names.ts';
+import { endpointOf, kafkaBootstrapOf, topicOf } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import type { HostedTopic } from '../context.ts';
+import { externalStatusOf } from '../access/external.ts';
+import { claimBy, claimOf } from '../hosting.ts';
 import { judgeConditions } from './conditions.ts';
 import { observe } from './figures.ts';
 import { copiedPercent } from '../partitions/moves.ts';
@@ -16,6 +18,7 @@ import type { Plan } from '../plan.ts';
 import { toCpuQuantity } from '../workload/pod-template.ts';
 import { listRetained, retainedOf } from '../volumes/retained.ts';
 import { stateOf } from './state.ts';
+import { planOf } from './verdict.ts';
 import type { Note } from '../steps.ts';
 
 function sizingOf(
@@ -31,6 +34,7 @@ function sizingOf(
       : []),
   ];
   const own = { assumed: [...(topic?.assumed ?? [])], notes };
+  if (topic?.creation !== undefined) return { notes };
   // The set's sums change with every guest. In each guest's status, that would be a write for each pair of them.
   if (object.spec.hostedBy !== undefined) {
     return topic && { sums: [`kept = ${topic.kept.sum} = ${formatSize(topic.kept.bytes)}`], ...own };
@@ -50,10 +54,12 @@ function sizingOf(
 export function statusOf(snapshot: Snapshot, plan: Plan, hosted: HostedTopic, failure?: Note): TopicStatus {
   const { namespace, set } = snapshot;
   const { object } = hosted;
-  const { name, generation: observedGeneration } = object.metadata;
+  const observedGeneration = object.metadata.generation;
   const last = object.status ?? {};
-  const planned = plan.topics.get(name);
-  const partitions = (hosted.owner && plan.partitions.get(name)) || [];
+  const planned = planOf(plan, hosted);
+  const partitions = ((hosted.served && plan.partitions.get(topicOf(object))) || []).filter(
+    ({ spec }) => claimOf(spec) === claimBy(object),
+  );
   const observed = partitions.length > 0 ? observe(snapshot, plan.brokers, object, partitions) : undefined;
 
   const verdicts = judgeConditions({ snapshot, plan, hosted, partitions, observed, failure });
@@ -65,7 +71,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, hosted: HostedTopic, fa
     return [{ type, ...verdict, lastTransitionTime, observedGeneration }];
   });
   const { reason: state, message } = stateOf(conditions);
-  if (!hosted.owner || !plan.hosting.host || failure?.reason === 'NameConflict')
+  if (!hosted.served || !plan.hosting.host || failure?.reason === 'NameConflict')
     return { observedGeneration, state, message, conditions };
 
   const status: TopicStatus = {
@@ -75,6 +81,7 @@ export function statusOf(snapshot: Snapshot, plan: Plan, hosted: HostedTopic, fa
     conditions,
     endpoint: endpointOf(namespace, set, plan.access?.tls),
     kafkaBootstrap: kafkaBootstrapOf(namespace, set, plan.hosting.host.spec),
+    ...externalStatusOf(snapshot, plan.hosting.host),
     audience: audienceOf(namespace, set),
     topicId: partitions[0]?.spec.topicId ?? last.topicId,
     brokerSet: set,

@@ -4,7 +4,7 @@ import { formatSize, GiB, MiB, parseSize, quantityValue, roundUp, toQuantity } f
 import { annotationOf, conditionOf, isTerminating, nameOf } from '../../../kube/fields.ts';
 import type { Claim, LogPartition } from '../../../kube/kinds.ts';
 import { listOf, range } from '../../../util/collections.ts';
-import { podName, REPLACING, SKIP_DELETION_DELAY } from '../../names.ts';
+import { podName, REPLACING, SKIP_DELETION_DELAY, isCreated, topicOf } from '../../names.ts';
 import { usedShare } from '../../snapshot.ts';
 import type { BrokerReport } from '../../snapshot.ts';
 import { settledBrokers } from '../brokers.ts';
@@ -31,6 +31,7 @@ export function lacksRoom({ plan: { brokers } }: Subject, partition: LogPartitio
   const isFull = (broker: number): boolean => refuses(brokers.report(broker), spec.topic);
   const leader = brokers.replica(status.leader, spec);
   if (leader?.role !== 'leader') return false;
+  if (spec.creation !== undefined && leader.problem?.includes('createdTopics.size')) return true;
   return isFull(status.leader) || (leader.writable === false && settledBrokers(spec).some(isFull));
 }
 
@@ -53,7 +54,7 @@ function roomAdvice(subject: Subject, claims: readonly Claim[]): string {
   const { snapshot, plan } = subject;
   const { host, hostObject } = plan.hosting;
   const retained = retainedNote(snapshot, plan.hosting)
-    ? ` Deleted topics take room too: see RecordsRetained on ${host?.name}.`
+    ? ` Deleted topics take room too: see RecordsRetained on ${host?.objectName}.`
     : '';
   const problem = plan.growth?.problem;
   if (problem && !['CannotShrink', 'CannotChangeClass'].includes(problem.reason))
@@ -66,16 +67,21 @@ function roomAdvice(subject: Subject, claims: readonly Claim[]): string {
   const fixed = claims.some(({ spec }) => !canExpand(snapshot.storageClasses, spec?.storageClassName ?? ''));
   const fields =
     limit === undefined ? 'spec.storage.size' : reached ? 'spec.storage.growUpTo' : 'spec.storage.size and growUpTo';
-  const where = hostObject ? `on ${host?.name}` : `apply ${host?.name} again and`;
+  const where = hostObject ? `on ${host?.objectName}` : `apply ${host?.objectName} again and`;
   const then = fixed ? ', and then replace the volumes, since their class cannot expand' : '';
   return `${reached}Shorten the retention, or ${where} set ${fields}: ${size}${then}${retained && `.${retained}`}`;
 }
 
 /** Absent unless some volume refuses the topic's records. */
 export function diskFull(subject: Subject): Note | undefined {
-  const name = nameOf(subject.hosted.object);
+  const name = topicOf(subject.hosted.object);
   const claims = claimsWhere(subject, (report) => refuses(report, name));
-  if (claims.length === 0) return undefined;
+  if (claims.length === 0) {
+    if (!isCreated(subject.hosted.object) || !subject.partitions.some((one) => lacksRoom(subject, one)))
+      return undefined;
+    const message = `The created topics hold more than they may. Raise createdTopics.size of ${subject.hosted.object.spec.hostedBy}, or trim or delete some.`;
+    return { reason: 'DiskFull', message };
+  }
   const state =
     claimsWhere(subject, ({ disk }) => disk.full === true).length > 0
       ? 'full, so no record is stored there'
@@ -130,7 +136,8 @@ export function storage(subject: Subject): Verdict | undefined {
 /** A filling disk comes first, since it will stop writes. */
 export function withinSpec(subject: Subject): Verdict | undefined {
   const { hosted, observed } = subject;
-  if (!hosted.topic || !observed) return undefined;
+  // Created topics are sized together, so none has a rate of its own to keep to.
+  if (!hosted.topic || !observed || hosted.topic.creation !== undefined) return undefined;
   const [rate, declared] = [quantityValue(observed.writeRate ?? 0), hosted.topic.traffic.writeRate];
   const tooFast =
     rate > declared * RATE_TOLERANCE &&
@@ -146,7 +153,7 @@ export function withinSpec(subject: Subject): Verdict | undefined {
 }
 
 function deletion({ snapshot, plan, hosted: { object, topic }, observed }: Subject): Verdict | undefined {
-  const planned = plan.topics.get(nameOf(object));
+  const planned = plan.topics.get(topicOf(object));
   const pending = planned?.pendingDeletion;
   if (!pending || !topic) return undefined;
   const { name, namespace, generation } = object.metadata;
@@ -172,7 +179,7 @@ export function notices(subject: Subject): Record<string, Verdict> {
   const { snapshot, plan, hosted } = subject;
   const retained = hosted.object === plan.hosting.hostObject && retainedNote(snapshot, plan.hosting);
   const growth = hosted.owner && plan.growth?.pending;
-  const elsewhere = elsewhereNote(snapshot, nameOf(hosted.object));
+  const elsewhere = elsewhereNote(snapshot, hosted.object);
   const deleting = deletion(subject);
   return {
     ...(deleting && { DeletionPending: deleting }),

@@ -2,8 +2,10 @@
 import type { Condition, TopicStatus } from '../../../crds/topic-schema.ts';
 import { nameOf } from '../../../kube/fields.ts';
 import type { LogPartition } from '../../../kube/kinds.ts';
+import { topicOf } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import type { HostedTopic } from '../context.ts';
+import type { TopicPlan } from '../partitions/partitions.ts';
 import type { Plan } from '../plan.ts';
 import type { Note } from '../steps.ts';
 
@@ -28,4 +30,8 @@ export const no = (reason: string, message: string): Verdict => verdict(false, {
 
 export function doctorCommand({ snapshot, hosted }: Subject): string {
   return `kubectl logtopic doctor ${nameOf(hosted.object)} -n ${snapshot.namespace}`;
+}
+
+export function planOf({ topics }: Plan, { object, served }: HostedTopic): TopicPlan | undefined {
+  return served ? topics.get(topicOf(object)) : undefined;
 }

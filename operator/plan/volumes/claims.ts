@@ -4,7 +4,7 @@ import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
 import { quantityValue } from '../../../crds/units.ts';
 import { annotationOf, nameOf, timeOf } from '../../../kube/fields.ts';
 import type { Claim } from '../../../kube/kinds.ts';
-import { brokerOf, EMPTIED } from '../../names.ts';
+import { brokerOf, EMPTIED, topicOf } from '../../names.ts';
 import { logsIn } from '../../snapshot.ts';
 import type { SetContext } from '../context.ts';
 import { isAbandoned, patchClaim, satisfies } from '../steps.ts';
@@ -63,9 +63,8 @@ export function claimsOf({ snapshot, hosting }: SetContext): Claim[] {
 /** A claim has owners, and so goes with them, only while it holds nothing that anyone asked to keep. */
 export function planOwnership(context: SetContext): Step[] {
   const { snapshot, hosting, replicas } = context;
-  const topics = hosting.owners;
-  const names = new Set([OFFSETS_TOPIC, ...topics.map(nameOf)]);
-  const allSayDelete = topics.every(({ spec }) => spec.storage?.onDelete === 'delete');
+  const names = new Set([OFFSETS_TOPIC, ...hosting.served.map(topicOf)]);
+  const allSayDelete = [...hosting.owners, ...hosting.served].every(({ spec }) => spec.storage?.onDelete === 'delete');
 
   return claimsOf(context).flatMap((claim): Step[] => {
     const broker = brokerOf(nameOf(claim));
@@ -77,7 +76,9 @@ export function planOwnership(context: SetContext): Step[] {
     const present = claim.metadata?.ownerReferences ?? [];
     const others = present.filter(({ kind }) => kind !== 'LogTopic');
     const unused = emptied || (claim.spec?.volumeName ?? claim.spec?.dataSource) === undefined;
-    const keepsNothing = held ? held.every(({ topic }) => names.has(topic)) : unused || others.length < present.length;
+    const keepsNothing = held
+      ? held.every(({ topic, created }) => created ?? names.has(topic))
+      : unused || others.length < present.length;
     const ours = allSayDelete && keepsNothing ? hosting.identity.owners : [];
     const ownerReferences = [...others, ...ours];
     if (emptied === wasEmptied && satisfies(present, ownerReferences)) return [];

@@ -41,8 +41,8 @@ function unvouchedBytes({ snapshot, hosting, host, diskBytes }: SetContext): num
   const { hostObject, guests } = hosting;
   const skips = (value: string | undefined): boolean => value === 'true' || quantityValue(value ?? '') >= diskBytes;
   if (skips(annotationOf(hostObject, SKIP_GROWTH_DELAY))) return 0;
-  const vouches = ({ name }: ResolvedTopic): boolean =>
-    skips(annotationOf(snapshot.objects.LogTopic.get(name), SKIP_GROWTH_DELAY));
+  const vouches = ({ objectName }: ResolvedTopic): boolean =>
+    skips(annotationOf(snapshot.objects.LogTopic.get(objectName), SKIP_GROWTH_DELAY));
   const rest = guests.filter((guest) => !vouches(guest));
   return rest.length === guests.length ? diskBytes : Math.min(diskBytes, sizeBrokerSet(host, rest).diskBytes);
 }
@@ -77,11 +77,11 @@ export function delayGrowth(context: SetContext): GrowthDelay {
   const cause =
     host.spec.storage?.size === undefined
       ? `The largest part is for ${largest.name} (${largest.kept.sum} = ${formatSize(largest.kept.bytes)}).`
-      : `storage.size of ${host.name} asks for that.`;
+      : `storage.size of ${host.objectName} asks for that.`;
   const message =
     `At ${after}, each volume grows from ${formatSize(present)} to ${formatSize(diskBytes)}, and volumes cannot shrink. ` +
     `${cause} If that is a mistake, correct the spec before then. To go ahead now: kubectl annotate ` +
-    `-n ${snapshot.namespace} logtopic ${hosting.hostObject ? host.name : largest.name} --overwrite ${SKIP_GROWTH_DELAY}=${size}`;
+    `-n ${snapshot.namespace} logtopic ${hosting.hostObject ? host.objectName : largest.objectName} --overwrite ${SKIP_GROWTH_DELAY}=${size}`;
   // New claims, too, are made no larger than those that exist.
   const held = Math.max(...claims.map(requestedBytes));
   return { diskBytes: held, pending: { after, size, message }, notes };

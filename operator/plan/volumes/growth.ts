@@ -51,7 +51,7 @@ export function planGrowth(sized: SetContext): GrowthPlan {
     const storage = toQuantity(wantedBytes(context, claim));
     const body = { metadata: { uid: claim.metadata?.uid }, spec: { resources: { requests: { storage } } } };
     const message = `Growing ${nameOf(claim)} from ${formatSize(capacityBytes(claim))} to ${storage}.`;
-    const event = { topic: host.name, reason: 'GrowingVolume', message };
+    const event = { topic: host.objectName, reason: 'GrowingVolume', message };
     return { action: 'patch', kind: 'PersistentVolumeClaim', name: nameOf(claim), body, event };
   });
 

@@ -12,7 +12,7 @@ import { annotationOf, isTerminating, nameOf, toTimestamp } from '../../../kube/
 import type { Claim } from '../../../kube/kinds.ts';
 import { MAX_PARTITIONS } from '../../../protocol/messages/fields.ts';
 import { groupBy } from '../../../util/collections.ts';
-import { brokerOf, EMPTIED } from '../../names.ts';
+import { brokerOf, EMPTIED, topicOf } from '../../names.ts';
 import { logsIn } from '../../snapshot.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import type { SetState } from '../context.ts';
@@ -124,8 +124,8 @@ export function clocksOf({ now, apiNow = now }: Snapshot): { earlier: number; la
 /** What every claim that holds a topic should say of it, by topic id. */
 function wantedNotes(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<string, StoredTopic>): Map<string, Wanted> {
   const { hosting, partitions, topics } = seen;
-  const host = hosting.host?.name ?? snapshot.set;
-  const names = new Set(hosting.logTopics.map(({ object }) => nameOf(object)));
+  const host = hosting.host?.objectName ?? snapshot.set;
+  const names = new Set(hosting.logTopics.map(({ object }) => topicOf(object)));
   const since = toTimestamp(clocksOf(snapshot).later + 1000);
   const wanted = new Map<string, Wanted>();
   const unassigned = (stored: StoredTopic): void => {
@@ -169,6 +169,11 @@ function wantedNotes(snapshot: Snapshot, seen: Seen, noted: ReadonlyMap<string, 
     const plan = topic && topics.get(topic.name);
     const first = plan?.specs[0];
     if (!topic || !first) continue;
+    // Its records go with it, and a note for each would make every creation rewrite the claims.
+    if (topic.creation !== undefined) {
+      wanted.delete(first.topicId);
+      continue;
+    }
     const resumes = resumesRetention(noted.get(first.topicId), first.settings, topic.settings);
     assigned(plan.specs, resumes ? topic.settings : first.settings);
   }

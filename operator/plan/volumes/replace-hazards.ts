@@ -4,7 +4,7 @@ import { formatSize, parseSize } from '../../../crds/units.ts';
 import { isTerminating, nameOf } from '../../../kube/fields.ts';
 import type { Claim, LogPartition } from '../../../kube/kinds.ts';
 import { listOf, sum } from '../../../util/collections.ts';
-import { podName } from '../../names.ts';
+import { podName, topicOf } from '../../names.ts';
 import { logsIn } from '../../snapshot.ts';
 import type { SetContext } from '../context.ts';
 import { canExpand, requestedBytes } from './claims.ts';
@@ -87,7 +87,7 @@ function retainedRecords(context: SetContext, broker: number, claim: Claim): str
   const assigned = [...partitions.values()]
     .flat()
     .flatMap(({ spec }) => (spec.replicas.some((replica) => replica.broker === broker) ? [spec] : []));
-  const served = new Set(hosting.owners.map(nameOf));
+  const served = new Set(hosting.served.map(topicOf));
   const removed = new Set(notesOf(claim).flatMap(({ topicId, removing }) => (removing ? [topicId] : [])));
   const topics = new Map([...known, ...assigned].map(({ topic, topicId }) => [topicId, topic]));
   const kept = [...topics].filter(([topicId, topic]) => {
@@ -104,7 +104,7 @@ function retainedRecords(context: SetContext, broker: number, claim: Claim): str
     : `To give up only this broker's replicas of ${kept[0]![1]}: ${annotate} ${HOLDS}${kept[0]![0]}-`;
   return (
     `the retained records of ${listOf(kept.map(([, topic]) => topic))} would lose a replica. ` +
-    `"kubectl describe -n ${snapshot.namespace} logtopic ${host.name}" says how to remove them. ${remedy}`
+    `"kubectl describe -n ${snapshot.namespace} logtopic ${host.objectName}" says how to remove them. ${remedy}`
   );
 }
 

@@ -114,7 +114,7 @@ export function planReplacement(input: ReplaceInput): ReplacePlan {
   const { uid, resourceVersion } = claim.metadata ?? {};
   if (!marked.includes(claim)) return { steps: annotate(claim, { [REPLACING]: uid }), note };
 
-  const event = { topic: input.host.name, reason: 'DeletingVolume', message };
+  const event = { topic: input.host.objectName, reason: 'DeletingVolume', message };
   const deletion = { ...removalOf('delete', 'PersistentVolumeClaim', claim), body: { uid, resourceVersion }, event };
   // A pod without a node does not hold the claim back. Its removal has the StatefulSet make the new claim at once.
   const pod = brokers.pod(broker);
@@ -147,6 +147,6 @@ function removePod(input: SetContext, claim: Claim): Progress {
   // An eviction counts against the same budget as a drain or a roll.
   const action = nodeIsDown ? 'force' : brokers.downSince(broker) === undefined ? 'evict' : 'delete';
   const note = replacing('removing the pod. Its successor copies every replica again.');
-  const event = { topic: host.name, reason: 'RemovingPod', message: note.message };
+  const event = { topic: host.objectName, reason: 'RemovingPod', message: note.message };
   return { steps: [{ ...removalOf(action, 'Pod', pod), event }], note };
 }

@@ -5,9 +5,9 @@ import type { ResolvedTopic } from '../../../crds/resolve.ts';
 import type { TopicStatus } from '../../../crds/topic-schema.ts';
 import { formatSize } from '../../../crds/units.ts';
 import { annotationOf, isTerminating, nameOf, toTimestamp } from '../../../kube/fields.ts';
-import type { Claim } from '../../../kube/kinds.ts';
+import type { Claim, LogTopic } from '../../../kube/kinds.ts';
 import { listOf, range } from '../../../util/collections.ts';
-import { brokerOf, digest, REMOVE_RETAINED } from '../../names.ts';
+import { brokerOf, digest, REMOVE_RETAINED, topicOf } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import type { Hosting } from '../context.ts';
 import { headOf, patchClaim } from '../steps.ts';
@@ -21,7 +21,7 @@ const DESCRIBED = 3;
 
 /** Oldest first. The records of a topic that has been applied again are its own, unless their removal has begun. */
 export function retainedOf(snapshot: Snapshot, { logTopics }: Hosting): StoredTopic[] {
-  const names = new Set(logTopics.map(({ object }) => nameOf(object)));
+  const names = new Set(logTopics.map(({ object }) => topicOf(object)));
   return [...notesOn(boundClaims(snapshot)).values()]
     .filter(({ topic, since, removing }) => since !== undefined && (removing ?? !names.has(topic)))
     .sort((a, b) => `${a.since}${a.topic}`.localeCompare(`${b.since}${b.topic}`));
@@ -63,7 +63,7 @@ export function planRetained(snapshot: Snapshot, seen: Seen, host: ResolvedTopic
   if (due.length > 0 && first[0]) {
     const causes = due.map((one) => `${one.topic} (${isAsked(one) ? 'as asked' : 'past its retention'})`);
     const message = `Removing the records of deleted topics: ${listOf(causes)}.`;
-    first[0] = { ...first[0], event: { topic: host.name, reason: 'RemovingRecords', message } };
+    first[0] = { ...first[0], event: { topic: host.objectName, reason: 'RemovingRecords', message } };
   }
 
   const specs = retained
@@ -134,13 +134,14 @@ export function retainedNote(snapshot: Snapshot, hosting: Hosting): Note | undef
   const hint = misnamed
     ? `${REMOVE_RETAINED} does not name this deletion of ${next.topic}, so it removes nothing. `
     : '';
-  const command = removalCommand(snapshot.namespace, hosting.host?.name ?? next.host, next);
+  const command = removalCommand(snapshot.namespace, hosting.host?.objectName ?? next.host, next);
   const message = `${list} Applying a topic again brings its records back. ${hint}To remove those of ${next.topic} for good: ${command}`;
   return { reason: 'RecordsRetained', message };
 }
 
 /** For a topic that once ran on other brokers, whose volumes still have its records. */
-export function elsewhereNote({ namespace, otherClaims = [] }: Snapshot, name: string): Note | undefined {
+export function elsewhereNote({ namespace, otherClaims = [] }: Snapshot, object: LogTopic): Note | undefined {
+  const name = topicOf(object);
   const isHolder = (claim: Claim): boolean =>
     !isTerminating(claim) && notesOf(claim).some(({ topic }) => topic === name);
   const set = otherClaims.find(isHolder)?.metadata?.labels?.[SET_LABEL];
@@ -150,9 +151,9 @@ export function elsewhereNote({ namespace, otherClaims = [] }: Snapshot, name: s
   if (stored.removing) return undefined;
   const { host, since } = stored;
   const [where, how] =
-    host === name ? ['its own former brokers', 'without hostedBy'] : [host, `with hostedBy: ${host}`];
+    host === nameOf(object) ? ['its own former brokers', 'without hostedBy'] : [host, `with hostedBy: ${host}`];
   const removal =
-    since && host !== name
+    since && host !== nameOf(object)
       ? `To remove them for good: ${removalCommand(namespace, host, stored)}`
       : all.length === 1
         ? `To remove them for good: kubectl delete pvc -n ${namespace} -l ${SET_LABEL}=${set}`

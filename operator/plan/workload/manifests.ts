@@ -28,14 +28,33 @@ export function buildServices(identity: SetIdentity, kafka = false, tls = false)
   ];
 }
 
+/** The objects whose status the brokers may write. */
+export interface Named {
+  readonly partitions: readonly string[];
+  readonly topics: readonly string[];
+}
+
+const inOrder = (names: readonly string[]): string[] => [...new Set(names)].sort();
+
+/** The role as `buildRole` would give it with these too, if it has some of each already. */
+export function widenRole(role: Objects['Role'], { partitions, topics }: Named): Objects['Role'] {
+  const rules = role.rules?.map((rule) => {
+    const resource = rule.resources?.[0] ?? '';
+    const more =
+      resource === 'logpartitions/status' ? partitions : resource.startsWith('logtopics') ? topics : undefined;
+    return more && rule.resourceNames ? { ...rule, resourceNames: inOrder([...rule.resourceNames, ...more]) } : rule;
+  });
+  return { ...role, rules };
+}
+
 export function buildRole(
   identity: SetIdentity,
-  partitions: readonly string[],
+  named: Named,
   brokers: number,
   secrets: readonly string[] = [],
 ): Objects['Role'] {
   const claims = range(brokers).map((broker) => claimName(identity.set, broker));
-  const topics = identity.owners.map(({ name }) => name);
+  const topics = inOrder(named.topics);
   const rules = [
     // A list by label cannot be limited to names.
     { apiGroups: [GROUP], resources: ['logpartitions'], verbs: ['get', 'list', 'watch'] },
@@ -43,7 +62,7 @@ export function buildRole(
       apiGroups: [GROUP],
       resources: ['logpartitions/status'],
       verbs: ['update'],
-      resourceNames: partitions.toSorted(),
+      resourceNames: inOrder(named.partitions),
     },
     // To mark a status as stale once no operator looks at it.
     { apiGroups: [GROUP], resources: ['logtopics'], verbs: ['get'], resourceNames: topics },

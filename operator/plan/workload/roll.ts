@@ -51,7 +51,7 @@ export function planRoll(context: SetContext, template: V1PodTemplateSpec, templ
   const restart = (action: 'delete' | 'evict', broker: number): Progress => {
     const pod = brokers.pod(broker)!;
     const message = `Restarting pod ${nameOf(pod)}.`;
-    const event = { topic: context.host.name, reason: 'Restarting', message };
+    const event = { topic: context.host.objectName, reason: 'Restarting', message };
     return say(message, [{ ...removalOf(action, 'Pod', pod), event }]);
   };
   if (!templateInForce) return say('Waiting for the StatefulSet to take the new template.');

@@ -98,7 +98,7 @@ export function planStatefulSet(context: SetContext, sizing: Sizing): StatefulSe
   const restart = annotationOf(hosting.hostObject, RESTART) ?? annotationOf(earlier, RESTART);
   const template = buildPodTemplate({ ...snapshot, host, sizing, image, restart });
   const annotations = {
-    [HOST]: JSON.stringify({ name: host.name, spec: host.spec }),
+    [HOST]: JSON.stringify({ name: host.objectName, spec: host.spec }),
     [UPGRADING]: upgrading ? image : undefined,
   };
   const wanted = buildStatefulSet(context, template, annotations);

@@ -9,38 +9,39 @@ export const KAFKA_VERSION = '4.3.0';
 
 const run = promisify(execFile);
 const cache = fileURLToPath(new URL('../../../.cache', import.meta.url));
-const home = join(cache, `kafka-${KAFKA_VERSION}`);
 
-const dependency = (group: string, artifact: string, version: string) =>
-  `<dependency><groupId>${group}</groupId><artifactId>${artifact}</artifactId><version>${version}</version></dependency>`;
+const dependency = (coordinates: string) => {
+  const [group, artifact, version] = coordinates.split(':');
+  return `<dependency><groupId>${group}</groupId><artifactId>${artifact}</artifactId><version>${version}</version></dependency>`;
+};
 
-const POM = `<project xmlns="http://maven.apache.org/POM/4.0.0">
-  <modelVersion>4.0.0</modelVersion>
-  <groupId>dev.logtopic</groupId><artifactId>kafka-jars</artifactId><version>0</version>
-  <dependencies>
-    ${dependency('org.apache.kafka', 'kafka_2.13', KAFKA_VERSION)}
-    ${dependency('org.apache.kafka', 'kafka-tools', KAFKA_VERSION)}
-    ${dependency('org.slf4j', 'slf4j-simple', '1.7.36')}
-  </dependencies>
-</project>`;
+export const ofKafka = (artifact: string) => `org.apache.kafka:${artifact}:${KAFKA_VERSION}`;
 
-/** The class path of Apache Kafka's broker, clients and tools. Maven fetches them into `.cache/` on first use. */
+/** The class path of Apache Kafka's broker, clients and tools. */
 export async function kafkaClassPath() {
-  if (!existsSync(home)) await download();
-  return join(home, '*');
+  const artifacts = [ofKafka('kafka_2.13'), ofKafka('kafka-tools'), 'org.slf4j:slf4j-simple:1.7.36'];
+  return join(await jarsOf(`kafka-${KAFKA_VERSION}`, artifacts), '*');
 }
 
-async function download() {
+/** A folder with the artifacts and all that they need. Maven fetches them into `.cache/` on first use. */
+export async function jarsOf(name: string, artifacts: string[]) {
+  const home = join(cache, name);
+  if (existsSync(home)) return home;
   await mkdir(cache, { recursive: true });
   // The folder gets its name only once whole, so an interrupted or parallel download cannot leave half of it.
   const work = await mkdtemp(join(cache, 'download-'));
+  const pom = `<project xmlns="http://maven.apache.org/POM/4.0.0">
+    <modelVersion>4.0.0</modelVersion>
+    <groupId>dev.logtopic</groupId><artifactId>jars</artifactId><version>0</version>
+    <dependencies>${artifacts.map(dependency).join('')}</dependencies>
+  </project>`;
   try {
-    await writeFile(join(work, 'pom.xml'), POM);
+    await writeFile(join(work, 'pom.xml'), pom);
     const goal = 'org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies';
     // With one logging binding on the class path, Java starts without warnings.
     const options = ['-DoutputDirectory=jars', '-DexcludeArtifactIds=log4j-slf4j-impl'];
     await run('mvn', ['--batch-mode', '--quiet', goal, ...options], { cwd: work }).catch((cause) => {
-      const message = `Cannot fetch Kafka's jars; these tests need Maven and a JDK, 17 or later.\n${cause.stdout ?? ''}`;
+      const message = `Cannot fetch the jars of ${name}; these tests need Maven and a JDK, 17 or later.\n${cause.stdout ?? ''}`;
       throw new Error(message, { cause });
     });
     await rename(join(work, 'jars'), home).catch((error) => {
@@ -49,6 +50,7 @@ async function download() {
   } finally {
     await rm(work, { recursive: true, force: true });
   }
+  return home;
 }
 
 /** Arguments for `java` that run a main class (`kafka.Kafka`, a tool) or a `.java` file with Kafka's jars. */

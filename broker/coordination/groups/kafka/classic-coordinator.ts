@@ -2,6 +2,7 @@ import { onAbort } from '../../../../util/abort.ts';
 import type { ClassicFault } from '../../../../protocol/messages/kafka.ts';
 import type { Reply, Request } from '../../../../protocol/messages/operations.ts';
 import { ClassicGroup } from './classic-group.ts';
+import { refuseConsumerCommit } from './consumer-member.ts';
 import { noRoom } from '../context.ts';
 import type { Caller, GroupContext } from '../context.ts';
 import type { Group } from '../group.ts';
@@ -51,8 +52,8 @@ export class ClassicCoordinator {
     this.#reserve(request.group, [{ protocols, topics }]);
     const adds = existing?.classic?.members.has(member) ? 0 : 1;
     const group = this.#registry.admit(request.group, [], adds);
-    if (group.record.kind !== 'kafka') {
-      group.configure({ kind: 'kafka', expireAfterMs: undefined });
+    if (group.record.kind !== 'kafka' || group.record.consumer) {
+      group.configure({ kind: 'kafka', consumer: undefined, expireAfterMs: undefined });
       this.#registry.review(group);
     }
     return this.#await(group, caller, (answer) => this.#classic(group).join(request, this.#now(), answer));
@@ -108,7 +109,7 @@ export class ClassicCoordinator {
 
   #refuseCommit(group: Group | undefined, request: Request<'classicCommit'>): ClassicFault | undefined {
     if (!group) return request.generation < 0 ? undefined : 'GROUP_ID_NOT_FOUND';
-    if (group.native.members.size > 0) return 'UNKNOWN_MEMBER_ID';
+    if (group.native.members.size > 0) return refuseConsumerCommit(group, request);
     if (group.classic) return group.classic.refuseCommit(request, this.#now());
     return request.generation < 0 ? undefined : 'UNKNOWN_MEMBER_ID';
   }

@@ -1,3 +1,5 @@
+import { groupBy } from '../../../../util/collections.ts';
+
 export interface Subscriber {
   readonly member: string;
   readonly topics: readonly string[];
@@ -55,6 +57,24 @@ export function assign(subscribers: readonly Subscriber[], partitions: readonly 
     for (const indexes of held.values()) for (const index of indexes) result[index] = member;
   }
   return result;
+}
+
+/** Kafka's `range`: the same member gets the same numbers of topics that have as many partitions, so that it can join them. */
+export function assignByRange(
+  subscribers: readonly (Subscriber & { readonly name?: string | undefined })[],
+  partitions: readonly { readonly topic: string; readonly partition: number }[],
+): (string | undefined)[] {
+  const ordered = subscribers.toSorted((a, b) => ((a.name ?? a.member) < (b.name ?? b.member) ? -1 : 1));
+  const readers = groupBy(
+    ordered.flatMap(({ member, topics }) => topics.map((topic) => ({ member, topic }))),
+    ({ topic }) => topic,
+  );
+  const byTopic = groupBy(partitions, ({ topic }) => topic);
+  return partitions.map(({ topic, partition }) => {
+    const among = readers.get(topic) ?? [];
+    return among[Math.min(among.length - 1, Math.floor((partition * among.length) / byTopic.get(topic)!.length))]
+      ?.member;
+  });
 }
 
 function give(load: Load, topic: string, index: number): void {

@@ -24,7 +24,7 @@ export class NativeCoordinator {
     this.#registry = registry;
     // Members of the last coordinator get a whole session timeout to find this one.
     for (const group of registry.groups.values()) {
-      for (const member of group.native.members.values()) this.#renew(group, member);
+      for (const member of group.native.members.values()) this.renew(group, member);
     }
   }
 
@@ -38,8 +38,8 @@ export class NativeCoordinator {
     const group = this.#attend(request);
     const { native } = group;
     const member = native.members.get(id)!;
-    if (replaces) this.#endSession(holder);
-    this.#renew(group, member, caller.connection);
+    if (replaces) this.endSession(holder);
+    this.renew(group, member, caller.connection);
 
     const generation = (): string | undefined => native.members.get(id)?.generation;
     if (generation() === known) {
@@ -79,12 +79,32 @@ export class NativeCoordinator {
     }
   }
 
+  remove(group: Group, member: NativeMember, reason: string): void {
+    group.native.remove(member.id);
+    this.endSession(member);
+    this.#registry.review(group);
+    this.#context.system.logger.info({ group: group.name, member: member.id, reason }, 'member left its group');
+  }
+
+  endSession(member: NativeMember): void {
+    if (member.connection) this.#connections.get(member.connection)!.delete(member);
+    this.#context.timers.cancel(member);
+    member.news.notify();
+  }
+
+  shapesOf(topics: readonly string[]): TopicShape[] {
+    return [...new Set(topics)].flatMap((topic) => {
+      const partitions = this.#context.partitions.topic(topic);
+      return partitions?.[0] ? [{ topic, topicId: partitions[0].spec.topicId, partitions: partitions.length }] : [];
+    });
+  }
+
   #attend(request: Request<'groupHeartbeat'>): Group {
     const { member, name, topics, start, sessionTimeoutMs, expireAfterMs } = request;
     checkTarget(start);
     checkName('group', request.group);
     if (name !== undefined) checkName('member', name);
-    const shapes = [...new Set(topics)].flatMap((topic) => this.#shape(topic));
+    const shapes = this.shapesOf(topics);
     const existing = this.#registry.groups.get(request.group);
     if (existing?.classic?.members.size) throw otherKind(existing);
     const known = existing?.native.members.get(member);
@@ -107,15 +127,10 @@ export class NativeCoordinator {
     return group;
   }
 
-  #shape(topic: string): TopicShape[] {
-    const partitions = this.#context.partitions.topic(topic);
-    return partitions?.[0] ? [{ topic, topicId: partitions[0].spec.topicId, partitions: partitions.length }] : [];
-  }
-
-  #renew(group: Group, member: NativeMember, connection?: object, longestMs = Infinity): void {
-    this.#endSession(member);
+  renew(group: Group, member: NativeMember, connection?: object, longestMs = Infinity): void {
+    this.endSession(member);
     const timeoutMs = Math.min(member.record.sessionTimeoutMs, longestMs);
-    this.#context.timers.set(member, timeoutMs, () => this.#remove(group, member, 'timed out'));
+    this.#context.timers.set(member, timeoutMs, () => this.remove(group, member, 'timed out'));
     member.connection = connection;
     if (!connection) return;
     const members = this.#connections.get(connection) ?? new Map<NativeMember, Group>();
@@ -123,22 +138,9 @@ export class NativeCoordinator {
   }
 
   #depart(group: Group, member: NativeMember, reason: string, graceMs = 0): void {
-    if (member.record.name !== undefined) this.#renew(group, member);
-    else if (graceMs > 0) this.#renew(group, member, undefined, graceMs);
-    else this.#remove(group, member, reason);
-  }
-
-  #remove(group: Group, member: NativeMember, reason: string): void {
-    group.native.remove(member.id);
-    this.#endSession(member);
-    this.#registry.review(group);
-    this.#context.system.logger.info({ group: group.name, member: member.id, reason }, 'member left its group');
-  }
-
-  #endSession(member: NativeMember): void {
-    if (member.connection) this.#connections.get(member.connection)!.delete(member);
-    this.#context.timers.cancel(member);
-    member.news.notify();
+    if (member.record.name !== undefined) this.renew(group, member);
+    else if (graceMs > 0) this.renew(group, member, undefined, graceMs);
+    else this.remove(group, member, reason);
   }
 }
 

@@ -3,7 +3,7 @@ import type { TopicPartition } from '../../../../protocol/messages/fields.ts';
 import type { GroupGrant, GroupTarget } from '../../../../protocol/messages/group.ts';
 import type { Request } from '../../../../protocol/messages/operations.ts';
 import { Notifier } from '../../../../util/notifier.ts';
-import { assign } from './assignor.ts';
+import { assign, assignByRange } from './assignor.ts';
 import type { GroupContext } from '../context.ts';
 import type { Position, Positions } from '../offsets/positions.ts';
 import type { MemberRecord } from '../records.ts';
@@ -85,6 +85,18 @@ export class NativeGroup {
       if (predecessor !== undefined && predecessor !== member) this.#drop(predecessor, member);
     }
     if (!same || news.length > 0) this.#rebalance();
+  }
+
+  /** For a change of the member's record that has no bearing on who reads what. */
+  amend(member: NativeMember, record: MemberRecord): void {
+    member.record = record;
+    this.#context.map.set('member', [this.#name, member.id], record);
+  }
+
+  /** The one that most members ask for. */
+  get assignor(): 'range' | 'uniform' {
+    const votes = [...this.#members.values()].flatMap(({ record }) => record.consumer?.assignor ?? []);
+    return 2 * votes.filter((vote) => vote === 'range').length > votes.length ? 'range' : 'uniform';
   }
 
   remove(member: string): void {
@@ -169,14 +181,13 @@ export class NativeGroup {
       if (topicId === position.topicId || (topicId === undefined && owner)) current.push(position);
       else position.target = undefined;
     }
-    const targets = assign(
-      [...this.#members].map(([member, { record }]) => ({ member, topics: record.topics })),
-      current.map(({ record: { topic, owner }, target }) =>
-        owner && !owner.revoking
-          ? { topic, holder: owner.member, settled: true }
-          : { topic, holder: target, settled: false },
-      ),
+    const subscribers = [...this.#members].map(([member, { record }]) => ({ member, ...record }));
+    const partitions = current.map(({ partition, record: { topic, owner }, target }) =>
+      owner && !owner.revoking
+        ? { topic, partition, holder: owner.member, settled: true }
+        : { topic, partition, holder: target, settled: false },
     );
+    const targets = (this.assignor === 'range' ? assignByRange : assign)(subscribers, partitions);
     current.forEach((position, index) => {
       position.target = targets[index];
       this.#steer(position);
@@ -217,5 +228,7 @@ export function partitionsOf({ topic, topicId, partitions }: TopicShape): TopicP
 }
 
 function sameMember(a: MemberRecord, b: MemberRecord): boolean {
-  return a.name === b.name && a.sessionTimeoutMs === b.sessionTimeoutMs && isDeepStrictEqual(a.topics, b.topics);
+  const alike =
+    a.name === b.name && a.sessionTimeoutMs === b.sessionTimeoutMs && a.consumer?.assignor === b.consumer?.assignor;
+  return alike && isDeepStrictEqual(a.topics, b.topics);
 }

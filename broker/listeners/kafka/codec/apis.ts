@@ -4,12 +4,13 @@ import { adminApis } from './admin-apis.ts';
 import { alterApis } from './alter-apis.ts';
 import { MAX_ITEMS, Reader, Writer } from './bytes.ts';
 import { clusterApis } from './cluster-apis.ts';
+import { consumerGroupApis } from './consumer-group-apis.ts';
 import { groupApis } from './group-apis.ts';
 import { recordApis } from './record-apis.ts';
 import type { Api, Sparse } from './schema.ts';
 
 /** All that is offered, and so all that is advertised. */
-export const apis = { ...recordApis, ...clusterApis, ...groupApis, ...adminApis, ...alterApis };
+export const apis = { ...recordApis, ...clusterApis, ...groupApis, ...consumerGroupApis, ...adminApis, ...alterApis };
 
 export type ApiName = keyof typeof apis;
 export type KafkaRequest<A extends ApiName> = (typeof apis)[A]['request']['fallback'];

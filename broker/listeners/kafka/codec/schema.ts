@@ -170,6 +170,20 @@ export function struct<F extends Fields>(fields: F): Field<Values<F>> {
   );
 }
 
+export function nullableStruct<F extends Fields>(fields: F): Field<Values<F> | null> {
+  const { codec } = struct(fields);
+  return new Field<Values<F> | null>(
+    {
+      read: (reader) => (reader.int(1) < 0 ? null : codec.read(reader)),
+      write(writer, value) {
+        writer.int(1, value === null ? -1 : 1);
+        if (value !== null) codec.write(writer, value);
+      },
+    },
+    null,
+  );
+}
+
 export function rows<F extends Fields>(fields: F): Field<readonly Values<F>[]> {
   return list(struct(fields));
 }

@@ -12,8 +12,9 @@ type Acl = KafkaRequest<'createAcls'>['acls'][number];
 const ANY = 1;
 const Resource = { topic: 2, group: 3 };
 const Pattern = { match: 2, literal: 3, prefixed: 4 };
-/** READ, WRITE and ALTER. In Kafka each implies DESCRIBE, as any right does here. */
-const OPERATIONS = { consume: 3, produce: 4, admin: 7 };
+const READ = 3;
+/** WRITE; ALTER; CREATE, DELETE and ALTER_CONFIGS. In Kafka most imply DESCRIBE, as any right does here. */
+const OPERATIONS = { consume: [READ], produce: [4], admin: [7], manage: [5, 6, 11] };
 const ALLOW = 3;
 const Match = { exact: 0, default: 1 };
 const RATES = { producer_byte_rate: 'writeBytesPerSecond', consumer_byte_rate: 'readBytesPerSecond' } as const;
@@ -55,16 +56,14 @@ export const accessHandlers: KafkaHandlers<'describeAcls' | 'describeClientQuota
 
 function aclsOf({ to, topic, can, groups = ['*'] }: Policy['grants'][number]): Acl[] {
   const principal = to.startsWith('usergroup:') ? to.replace('usergroup:', 'Group:') : `User:${to}`;
-  const allow = (operation: number, resourceType: number, resource: string, patternType = Pattern.literal): Acl => {
+  const allow = (operation: number, resourceType: number, pattern: string): Acl => {
+    const prefixed = pattern !== '*' && pattern.endsWith('*');
+    const [resource, patternType] = prefixed ? [pattern.slice(0, -1), Pattern.prefixed] : [pattern, Pattern.literal];
     return { resourceType, resource, patternType, principal, host: '*', operation, permission: ALLOW };
   };
-  const onGroup = (group: string): Acl =>
-    group !== '*' && group.endsWith('*')
-      ? allow(OPERATIONS.consume, Resource.group, group.slice(0, -1), Pattern.prefixed)
-      : allow(OPERATIONS.consume, Resource.group, group);
   return [
-    ...can.map((right) => allow(OPERATIONS[right], Resource.topic, topic)),
-    ...(can.includes('consume') ? groups.map(onGroup) : []),
+    ...can.flatMap((right) => OPERATIONS[right].map((operation) => allow(operation, Resource.topic, topic))),
+    ...(can.includes('consume') ? groups.map((group) => allow(READ, Resource.group, group)) : []),
   ];
 }
 

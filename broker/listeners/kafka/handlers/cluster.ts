@@ -1,20 +1,19 @@
 import { LogtopicError } from '../../../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../../../protocol/messages/group.ts';
 import type { Reply } from '../../../../protocol/messages/operations.ts';
-import type { KafkaRequest, KafkaResponse } from '../codec/apis.ts';
-import { Code, explain, NO_TRANSACTIONS, TOPIC_ERRORS, translate } from '../codec/errors.ts';
+import type { KafkaResponse } from '../codec/apis.ts';
+import { Code, NO_TRANSACTIONS, TOPIC_ERRORS, translate } from '../codec/errors.ts';
 import { inTurn } from '../peer.ts';
 import type { KafkaAddress, KafkaHandlers, Peer } from '../peer.ts';
 
 type Topic = Reply<'metadata'>['topics'][number];
 type TopicAnswer = NonNullable<KafkaResponse<'metadata'>['topics']>[number];
-type CreateAnswer = NonNullable<KafkaResponse<'createTopics'>['topics']>[number];
 
 const GROUP_KEY = 0;
 const TRANSACTION_KEY = 1;
 const BROKER_ENDPOINTS = 1;
 
-export const clusterHandlers: KafkaHandlers<'metadata' | 'findCoordinator' | 'describeCluster' | 'createTopics'> = {
+export const clusterHandlers: KafkaHandlers<'metadata' | 'findCoordinator' | 'describeCluster'> = {
   async metadata(request, { version }, peer) {
     const everything = request.topics === null || (version === 0 && request.topics.length === 0);
     const needsAll = everything || request.topics.some(({ name }) => !name);
@@ -42,13 +41,6 @@ export const clusterHandlers: KafkaHandlers<'metadata' | 'findCoordinator' | 'de
     if (endpointType === BROKER_ENDPOINTS) return describeSet(peer, await peer.ask('brokerSet', {}), new Set());
     return { error: Code.MISMATCHED_ENDPOINT_TYPE, message: 'logtopic has no controllers. Ask for the brokers.' };
   },
-
-  createTopics: async ({ topics, validateOnly }, _header, peer) => ({
-    topics: await inTurn(topics, async (topic) => ({
-      name: topic.name,
-      ...(await createTopic(peer, topic, validateOnly).catch((cause: unknown) => explain(cause, TOPIC_ERRORS))),
-    })),
-  }),
 };
 
 /** Tools ask every listed broker, so one that is away is listed only while it is still named as a leader. */
@@ -80,7 +72,7 @@ function describeTopic({ topic, topicId, partitions }: Topic): TopicAnswer {
   };
 }
 
-async function findTopic(peer: Peer, name: string, create: boolean): Promise<Topic | undefined> {
+export async function findTopic(peer: Peer, name: string, create: boolean): Promise<Topic | undefined> {
   const { topics, forbidden } = await peer.ask('metadata', { topics: [name], create });
   if (forbidden?.[0]) throw new LogtopicError('FORBIDDEN', forbidden[0].message);
   return topics[0];
@@ -105,23 +97,4 @@ async function findCoordinator(
   const broker = (await peer.ask('brokerSet', {}).catch(() => undefined))?.coordinator;
   if (broker !== undefined) return { broker, ...peer.addressOf(broker) };
   return { error: Code.COORDINATOR_NOT_AVAILABLE, message: 'No broker coordinates the groups yet.' };
-}
-
-/** Topics are declared. Only what first use would make anyway can be made here. */
-async function createTopic(
-  peer: Peer,
-  { name, partitions, replicas, assignments, configs }: KafkaRequest<'createTopics'>['topics'][number],
-  validateOnly: boolean,
-): Promise<CreateAnswer> {
-  if (await findTopic(peer, name, false)) {
-    return { error: Code.TOPIC_ALREADY_EXISTS, message: `Topic ${JSON.stringify(name)} already exists.` };
-  }
-  const { makesTopics, brokers } = await peer.ask('brokerSet', { creating: name });
-  const refuse = (message: string): CreateAnswer => ({ error: Code.POLICY_VIOLATION, message });
-  if (!makesTopics) return refuse('These brokers serve declared topics only. Apply a LogTopic for it.');
-  if (Math.abs(partitions) !== 1 || replicas > brokers.length || assignments.length > 0 || configs.length > 0) {
-    return refuse('A topic made here has one partition and default settings. Declare others with "logtopic serve -f".');
-  }
-  const made = validateOnly ? undefined : await findTopic(peer, name, true);
-  return { topicId: made?.topicId, partitions: 1, replicas: made?.partitions[0]?.replicas.length };
 }

@@ -8,8 +8,6 @@ import type { KafkaHandlers, Peer } from '../peer.ts';
 
 type Described = NonNullable<KafkaResponse<'describeGroups'>['groups']>[number];
 
-const TYPE = 'classic';
-
 const passes = (filter: readonly string[], value: string): boolean =>
   filter.length === 0 || filter.some((wanted) => wanted.toLowerCase() === value.toLowerCase());
 
@@ -18,9 +16,9 @@ export const groupAdminHandlers: KafkaHandlers<'listGroups' | 'describeGroups' |
   async listGroups({ states, types }, _header, peer) {
     try {
       const { groups } = await peer.ask('classicList', {});
-      const wanted = passes(types, TYPE) ? groups : [];
-      const asked = [...new Set(states)].slice(0, 100);
-      return { groups: wanted.filter(({ state }) => passes(asked, state)).map((each) => ({ ...each, type: TYPE })) };
+      const few = (filter: readonly string[]): string[] => [...new Set(filter)].slice(0, 100);
+      const [inStates, ofTypes] = [few(states), few(types)];
+      return { groups: groups.filter(({ state, type }) => passes(inStates, state) && passes(ofTypes, type)) };
     } catch (cause) {
       // Tools ask every broker for the groups that it coordinates, and that they may see.
       return hasCode(cause, 'NOT_LEADER', 'FORBIDDEN') ? {} : { error: translate(cause, GROUP_ERRORS) };

@@ -13,7 +13,7 @@ const toBase64 = (bytes: Uint8Array): string =>
   Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString('base64');
 
 /** It becomes part of a member's id, which reaches terminals and logs. */
-function tidy(clientId: string): string {
+export function tidy(clientId: string): string {
   return clientId.slice(0, MAX_CLIENT_ID_LENGTH).replace(/[\p{Cc}\p{Cs}]/gu, '?');
 }
 

@@ -1,7 +1,7 @@
 import { InvalidArgumentError, Option } from 'commander';
 import type { Command } from 'commander';
-import { METRICS_PORT } from '../../crds/names.ts';
-import { parseDuration, parseWholeNumber } from '../flags/values.ts';
+import { METRICS_PORT } from '../../../crds/names.ts';
+import { parseDuration, parseWholeNumber } from '../../flags/values.ts';
 
 interface Flags {
   brokerImage: string;
@@ -68,8 +68,8 @@ async function run(flags: Flags): Promise<void> {
   const stop = new AbortController();
   for (const signal of ['SIGTERM', 'SIGINT']) process.once(signal, () => stop.abort());
   const [{ runOperator }, { createLogger }] = await Promise.all([
-    import('../../operator/main.ts'),
-    import('../../broker/system/node-system.ts'),
+    import('../../../operator/main.ts'),
+    import('../../../broker/system/node-system.ts'),
   ]);
   await runOperator({
     kubeconfig: flags.kubeconfig,

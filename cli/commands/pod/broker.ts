@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import type { PodFlags } from '../../broker/pod/run.ts';
-import { KAFKA_PORT } from '../../crds/names.ts';
+import type { PodFlags } from '../../../broker/pod/run.ts';
+import { KAFKA_PORT } from '../../../crds/names.ts';
 
 export function define(command: Command): void {
   command
@@ -16,6 +16,6 @@ export function define(command: Command): void {
       // Before anything is loaded: a container's first process ignores the signals that it has no handler for.
       const stop = new AbortController();
       for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => stop.abort());
-      await (await import('../../broker/pod/run.ts')).runInPod(flags, stop);
+      await (await import('../../../broker/pod/run.ts')).runInPod(flags, stop);
     });
 }
