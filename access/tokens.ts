@@ -1,7 +1,7 @@
 /** Tokens signed with a broker set's own key. */
 import type { JWTPayload } from 'jose';
 import { SignJWT } from 'jose/jwt/sign';
-import { DECLARED_RIGHTS } from '../crds/access.ts';
+import { RIGHTS } from '../crds/access.ts';
 import type { Right } from '../crds/access.ts';
 import { boolean, list, matches, object, oneOf, optional, text } from '../protocol/messages/shape.ts';
 import { secretOf } from './keys.ts';
@@ -29,7 +29,7 @@ export interface TokenRequest {
 const claimsShape = object({
   sub: text(253),
   role: optional(oneOf(REPLICA, OPERATOR)),
-  can: list(oneOf(...DECLARED_RIGHTS), 100),
+  can: list(oneOf(...RIGHTS), 100),
   /** Apart, since release 0.1.0 refuses a token with a right that it does not know. */
   manage: optional(boolean),
   topics: optional(list(text(250), 1_000)),

@@ -1,8 +1,8 @@
 import type { Right } from '../../crds/access.ts';
 import type { Operation, Request } from '../../protocol/messages/operations.ts';
 
-/** Any one of the rights on the topic will do. `token`: any good token. `replica`: only a broker's. */
-export type Need = readonly Right[] | 'token' | 'replica';
+/** Any one of the rights on the topic will do. `token`: any good token. `replica` and `operator`: only theirs. */
+export type Need = readonly Right[] | 'token' | 'replica' | 'operator';
 
 /** The topic and the group exist, and the group has offsets in the topic. */
 export const topic = 'orders';
@@ -16,14 +16,23 @@ const member = 'someone';
 export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Request<O> } } = {
   ping: { needs: 'token', request: {} },
   whoami: { needs: 'token', request: {} },
-  metadata: { needs: ['produce', 'consume', 'admin'], request: { topics: [topic] } },
-  offsets: { needs: ['produce', 'consume', 'admin'], request: place },
+  metadata: { needs: ['produce', 'consume', 'admin', 'manage'], request: { topics: [topic] } },
+  offsets: { needs: ['produce', 'consume', 'admin', 'manage'], request: place },
   produce: { needs: ['produce'], request: { ...place, acks: 'all' } },
   produceAt: { needs: ['produce'], request: { ...place, offset: 1_000_000 } },
   fetch: { needs: ['consume'], request: { ...place, offset: 0, maxBytes: 1000, waitMs: 0 } },
   inspect: { needs: ['admin'], request: { topic } },
   recover: { needs: ['admin'], request: place },
   restore: { needs: ['admin'], request: { ...place, offset: 0 } },
+
+  listTopics: { needs: 'token', request: {} },
+  createTopic: { needs: ['manage'], request: { topic, creation: 'a', waitMs: 0 } },
+  alterTopic: { needs: ['manage'], request: { topic, topicId: 'unknown', waitMs: 0 } },
+  deleteTopic: { needs: ['manage'], request: { topic, topicId: 'unknown', waitMs: 0 } },
+  trim: { needs: ['manage'], request: { ...place, waitMs: 0 } },
+  compact: { needs: ['admin', 'manage'], request: { topic, topicId: 'unknown', waitMs: 0 } },
+  heldChanges: { needs: 'operator', request: { waitMs: 0 } },
+  settleChange: { needs: 'operator', request: { id: 'unknown' } },
 
   groupHeartbeat: {
     needs: ['consume'],
@@ -39,9 +48,9 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Reque
   groupDelete: { needs: ['consume', 'admin'], request: { group } },
 
   brokerSet: { needs: 'token', request: {} },
-  topicSettings: { needs: ['produce', 'consume', 'admin'], request: { topic } },
-  leaderEpoch: { needs: ['produce', 'consume', 'admin'], request: place },
-  largestTimestamp: { needs: ['produce', 'consume', 'admin'], request: place },
+  topicSettings: { needs: ['produce', 'consume', 'admin', 'manage'], request: { topic } },
+  leaderEpoch: { needs: ['produce', 'consume', 'admin', 'manage'], request: place },
+  largestTimestamp: { needs: ['produce', 'consume', 'admin', 'manage'], request: place },
   activeProducers: { needs: ['consume', 'admin'], request: { ...place, most: 1 } },
   electLeader: { needs: ['admin'], request: { ...place, unclean: false, waitMs: 0 } },
   reassignments: { needs: 'token', request: {} },
@@ -61,7 +70,10 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Reque
   classicDeleteOffsets: { needs: ['consume', 'admin'], request: { group, partitions: [place] } },
   classicDescribe: { needs: ['consume', 'admin'], request: { group } },
   classicList: { needs: ['consume', 'admin'], request: {} },
+  consumerHeartbeat: { needs: ['consume'], request: { group, member, epoch: 1, clientId: '', host: '' } },
+  consumerDescribe: { needs: ['consume', 'admin'], request: { group } },
 
+  topicState: { needs: 'replica', request: { topic } },
   heartbeat: { needs: 'replica', request: { from: 0 } },
   follow: { needs: 'replica', request: peer },
   replicate: {

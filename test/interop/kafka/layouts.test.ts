@@ -61,7 +61,7 @@ function stepsOf(message: Message, version: number, fields = message.fields): St
       inner
         ? stepsOf(message, version, inner)
         : (READS[type] ?? [type]).map((read, at) => [read, at === 0 && mayBeNull]);
-    if (type === field.type) return reads(nullable);
+    if (type === field.type) return inner && nullable ? [['int8'], ...reads(false)] : reads(nullable);
     return [['length32', nullable], ...Array.from({ length: ITEMS }, () => reads(false)).flat()];
   });
   return isIn(message.flexibleVersions, version) ? [...steps, ['tags']] : steps;

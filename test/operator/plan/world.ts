@@ -6,14 +6,17 @@ import { quantityValue } from '../../../crds/units.ts';
 import type { AnyObject, LogPartition, Objects } from '../../../kube/kinds.ts';
 import { brokerOf, claimName, podName } from '../../../operator/names.ts';
 import type { BrokerReport, SetKind, Snapshot } from '../../../operator/snapshot.ts';
+import { planChange, planTopicAlone } from '../../../operator/plan/created.ts';
 import { planSet } from '../../../operator/plan/plan.ts';
 import { statusOf } from '../../../operator/plan/status/status.ts';
 import type { Step } from '../../../operator/plan/steps.ts';
+import type { TopicChange } from '../../../protocol/messages/topics.ts';
 
 interface StoredLog {
   topic: string;
   topicId: string;
   partition: number;
+  created?: boolean | undefined;
 }
 
 const KINDS: SetKind[] = [
@@ -181,6 +184,16 @@ export class World {
         body: { ...hosted.object, status },
       });
     }
+  }
+
+  /** As the operator carries out what a program asks, if it dies after `limit` writes. Throws a refusal. */
+  change(change: TopicChange, limit = Infinity) {
+    const write = (step: Step) => limit-- > 0 && this.#write(step);
+    const step = planChange(this.snapshot(), change);
+    if (step && !write(step)) return this;
+    const { stages, departures } = planTopicAlone(this.snapshot(), change.topic);
+    [...stages.flat(), ...departures].every(write);
+    return this;
   }
 
   /** Runs the operator and its surroundings until neither changes anything. */
@@ -376,6 +389,8 @@ export class World {
       if (state === 'delete') this.#counter += Number(volume?.delete(name));
       else if (volume?.has(name) === false)
         this.#counter += volume.set(name, { topic, topicId, partition: number }).size;
+      const log = volume?.get(name);
+      if (log?.topicId === topicId) log.created = partition.spec.creation === undefined ? undefined : true;
     }
     const logTopics = inSync.map(({ broker }) => ({ broker, incarnation: '', since: 0 }));
     // The first election needs an answer from every replica, and nothing can be copied without an in-sync one.

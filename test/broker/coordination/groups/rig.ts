@@ -1,3 +1,4 @@
+import type { Caller } from '../../../../broker/coordination/groups/context.ts';
 import { startGroups } from '../../../../broker/coordination/groups/groups.ts';
 import type { GroupHandlers } from '../../../../broker/coordination/groups/groups.ts';
 import type { Leadership, Partitions } from '../../../../broker/partition/leadership.ts';
@@ -28,9 +29,14 @@ export class Rig extends MemoryLog {
     established('__consumer_offsets', 0, leadership);
     await turn();
 
-    async function call<O extends keyof GroupHandlers>(op: O, request: Request<O>, connection = {}) {
+    async function call<O extends keyof GroupHandlers>(
+      op: O,
+      request: Request<O>,
+      connection = {},
+      mayRead?: Caller['mayRead'],
+    ) {
       check(operations[op].request as Shape<unknown>, request, op);
-      const reply = await groups.handlers[op](request, { connection, cancellation: { cancelled: false } });
+      const reply = await groups.handlers[op](request, { connection, cancellation: { cancelled: false }, mayRead });
       return check(operations[op].reply as Shape<unknown>, JSON.parse(JSON.stringify(reply)), op) as Reply<O>;
     }
     const offsets = async (group = 'billing') =>
@@ -53,6 +59,7 @@ export class Rig extends MemoryLog {
         }
         return shape && stored.get(shape);
       },
+      topics: () => [...this.topics.keys()],
       leadership: () => {
         if (leadership.ended.aborted) throw new LogtopicError('NOT_LEADER', 'Another broker leads.');
         return leadership;

@@ -109,6 +109,8 @@ const ASKED = {
   offsetFetch: { ...onGroup('consume', 'admin'), body: { groups: [{ group }] } },
   describeGroups: { ...onGroup('consume', 'admin'), body: { groups: [group] } },
   offsetDelete: { ...onGroup('consume', 'admin'), body: { group, topics: [{ name, partitions: [1] }] } },
+  consumerGroupHeartbeat: { ...onGroup('consume'), body: { group, member: 'gone', epoch: 1 } },
+  consumerGroupDescribe: { ...onGroup('consume', 'admin'), body: { groups: [group] } },
   // Last, since the rows above need the group.
   deleteGroups: { ...onGroup('consume', 'admin'), body: { groups: [group] } },
   listGroups: { body: {} },
