@@ -17,7 +17,7 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['test/**/*.test.ts', 'examples/**/*.test.ts'],
-          exclude: ['test/e2e/**', 'test/interop/**', 'test/apiserver/**', 'test/overload/**'],
+          exclude: ['test/e2e/**', 'test/interop/**', 'test/ecosystem/**', 'test/apiserver/**', 'test/overload/**'],
           maxWorkers: '100%',
         },
       },
@@ -38,6 +38,17 @@ export default defineConfig({
           include: ['test/apiserver/**/*.test.ts'],
           testTimeout: 10 * minutes,
           hookTimeout: 10 * minutes,
+          fileParallelism: false,
+        },
+      },
+      {
+        extends: true,
+        test: {
+          name: 'ecosystem',
+          include: ['test/ecosystem/**/*.test.ts'],
+          testTimeout: 10 * minutes,
+          hookTimeout: 10 * minutes,
+          expect: { poll: { timeout: 3 * minutes, interval: 250 } },
           fileParallelism: false,
         },
       },

@@ -129,7 +129,7 @@ beforeEach(async () => {
 });
 
 describe.each(Object.values(DOORS).flat())('%s', (_, needs, attempt) => {
-  const forbidden = { code: 'FORBIDDEN', message: expect.stringMatching(/may not|Only the brokers|has no right/) };
+  const forbidden = { code: 'FORBIDDEN', message: expect.stringMatching(/may not|Only the (brokers|operator)|has no right/) };
 
   test('refuses every bad token with the reason, and never repeats it', async () => {
     for (const [name, token, reason, message] of BAD_TOKENS) {
@@ -144,12 +144,13 @@ describe.each(Object.values(DOORS).flat())('%s', (_, needs, attempt) => {
     expect(await attempt(await provider.tokenOf('stranger'))).toMatchObject(forbidden);
     if (needs === 'token') return;
     expect(await attempt(await broker.token({ can: RIGHTS, topics: ['other'] }))).toMatchObject(forbidden);
-    const can = RIGHTS.filter((right) => needs === 'replica' || !needs.includes(right));
+    const can = RIGHTS.filter((right) => typeof needs === 'string' || !needs.includes(right));
     expect(await attempt(await broker.token({ can }))).toMatchObject(forbidden);
-    if (needs === 'replica') {
-      expect(await attempt(await broker.token({ name: 'replica', can }))).toMatchObject(forbidden);
-      expect(await attempt(await createRoleToken(ring, 'operator', Date.now()))).toMatchObject(forbidden);
-      expect(await attempt(await provider.tokenOf('reader', { role: 'replica', can }))).toMatchObject(forbidden);
+    if (typeof needs === 'string') {
+      const otherRole = needs === 'replica' ? 'operator' : 'replica';
+      expect(await attempt(await broker.token({ name: needs, can }))).toMatchObject(forbidden);
+      expect(await attempt(await createRoleToken(ring, otherRole, Date.now()))).toMatchObject(forbidden);
+      expect(await attempt(await provider.tokenOf('reader', { role: needs, can }))).toMatchObject(forbidden);
     }
   });
 
@@ -157,8 +158,8 @@ describe.each(Object.values(DOORS).flat())('%s', (_, needs, attempt) => {
     const rights: readonly Right[] = typeof needs === 'string' ? ['produce'] : needs;
     for (const right of rights) {
       const token =
-        needs === 'replica'
-          ? createRoleToken(ring, 'replica', Date.now())
+        needs === 'replica' || needs === 'operator'
+          ? createRoleToken(ring, needs, Date.now())
           : broker.token({ can: [right], topics: [topic] });
       const error = (await attempt(await token)) as LogtopicError | undefined;
       expect(error?.code ?? 'none').not.toMatch(/UNAUTHENTICATED|FORBIDDEN|BAD_REQUEST|INTERNAL/);

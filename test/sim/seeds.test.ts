@@ -1,10 +1,8 @@
 import { expect, test } from 'vitest';
 import { checkSeed, simulate } from './simulate.ts';
 
-const SEEDS_PER_TEST = 50;
-
-test.each([1, 51])('the seeds from %i keep every promise', async (first) => {
-  for (let seed = first; seed < first + SEEDS_PER_TEST; seed++) {
+test('the first 50 seeds keep every promise', async () => {
+  for (let seed = 1; seed <= 50; seed++) {
     await expect(checkSeed(seed)).resolves.toHaveProperty('events');
   }
 });

@@ -15,6 +15,12 @@ export interface ApacheKafkaOptions {
   brokers?: number;
   /** Added to, or in the place of, the lines of each `server.properties`. */
   properties?: Record<string, string | number | boolean>;
+  /** The first broker's `node.id`. Default 0. */
+  firstId?: number;
+  /** By default, free ones. */
+  ports?: number[];
+  /** The ports of proxies, by which clients then reach the brokers. */
+  advertisedPorts?: number[];
   /** By default, those that start quickest. A benchmark must give Kafka's own. */
   javaOptions?: string[];
   /** In which a directory is made for the data, and removed by `stop`. */
@@ -30,19 +36,19 @@ const KEPT_OUTPUT = 100_000;
 
 /** Runs real Apache Kafka (KRaft) on loopback, and waits until every broker is listed. The caller must `stop` it. */
 export async function startApacheKafka(options: ApacheKafkaOptions = {}) {
-  const { brokers: count = 1, javaOptions = QUICK_START } = options;
+  const { brokers: count = 1, javaOptions = QUICK_START, firstId = 0 } = options;
   const root = mkdtempSync(join(options.parentDir ?? tmpdir(), 'apache-kafka-'));
   const free = await freePorts(3 * count);
-  const [ports, controllerPorts, tlsPorts] = [free.splice(0, count), free.splice(0, count), free];
+  const [controllerPorts, tlsPorts, ports] = [free.splice(0, count), free.splice(0, count), options.ports ?? free];
   const clusterId = `k${randomBytes(16).toString('base64url').slice(1)}`;
   const files = ports.map((port, node) => {
     const listeners = `PLAINTEXT://127.0.0.1:${port}${options.keystore ? `,SSL://127.0.0.1:${tlsPorts[node]}` : ''}`;
     const properties = {
       'process.roles': 'broker,controller',
-      'node.id': node,
-      'controller.quorum.voters': controllerPorts.map((each, id) => `${id}@127.0.0.1:${each}`).join(','),
+      'node.id': firstId + node,
+      'controller.quorum.voters': controllerPorts.map((each, id) => `${firstId + id}@127.0.0.1:${each}`).join(','),
       listeners: `${listeners},CONTROLLER://127.0.0.1:${controllerPorts[node]}`,
-      'advertised.listeners': listeners,
+      'advertised.listeners': listeners.replace(`:${port}`, `:${options.advertisedPorts?.[node] ?? port}`),
       'controller.listener.names': 'CONTROLLER',
       'log.dirs': join(root, `broker-${node}`),
       'offsets.topic.replication.factor': Math.min(3, count),

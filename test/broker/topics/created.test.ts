@@ -57,6 +57,7 @@ test("a grant reaches its own created topics, and neither another team's, a decl
   await ada.send('ada-1', { value: 'hers' });
   expect(await all.topics()).toEqual(['ada-1']);
   expect(await bob.admin.listTopics()).toEqual([]);
+  const channel = await channelOf(guarded.url, await provider.tokenOf('all'));
   const attempts = [
     bob.admin.createTopic('ada-2'),
     bob.admin.deleteTopic('ada-1'),
@@ -66,9 +67,7 @@ test("a grant reaches its own created topics, and neither another team's, a decl
       client.admin.deleteTopic('ada-declared'),
       client.admin.createTopic('ada-declared'),
     ]),
-    (await channelOf(guarded.url, await provider.tokenOf('all'))).call('fetch', {
-      ...{ topic: '__consumer_offsets', partition: 0, offset: 0, maxBytes: 1, waitMs: 0 },
-    }),
+    channel.call('fetch', { topic: '__consumer_offsets', partition: 0, offset: 0, maxBytes: 1, waitMs: 0 }),
   ];
   for (const outcome of await Promise.allSettled(attempts))
     expect(outcome).toMatchObject({ reason: { code: 'FORBIDDEN' } });
@@ -222,11 +221,11 @@ test('the commands create, alter, compact, trim, back up and delete a topic', as
   ]);
   expect((await topics('trim', 'prices', '--to', '2')).stdout).toMatch(/0 +0 +2/);
   const backup = join(tempDir(), 'backup');
-  expect(await logtopic(['backup', 'prices', '--to', backup, '--url', url])).toMatchObject({ code: 0 });
+  expect(await logtopic(['backup', 'prices', backup, '--url', url])).toMatchObject({ code: 0 });
   await topics('delete', 'prices', '--dry-run');
   expect(await values(url, 'prices')).toEqual(['3']);
   await topics('delete', 'prices');
   expect((await topics('list')).stderr).toContain('there are no topics');
-  expect(await logtopic(['restore', 'prices', '--from', backup, '--url', url])).toMatchObject({ code: 0 });
+  expect(await logtopic(['restore', backup, 'prices', '--url', url])).toMatchObject({ code: 0 });
   expect((await readTopic(url, 'prices')).at(-1)).toMatchObject({ offset: 2, value: '3' });
 });

@@ -1,0 +1,37 @@
+/** Runs one suite against one system, and saves what passed. `main.ts` starts it in a network namespace. */
+import { execFile } from 'node:child_process';
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { Limiter } from '../../util/limiter.ts';
+import { programOf, startBrokers, SUITES } from './suites.ts';
+import type { System } from './suites.ts';
+
+export interface Job {
+  name: string;
+  system: System;
+  cwd: string;
+  tests: string[];
+  /** Gets each test's output. */
+  folder: string;
+}
+
+const { name, system, cwd, tests, folder } = JSON.parse(process.argv[2]!) as Job;
+const suite = SUITES[name]!;
+mkdirSync(folder, { recursive: true });
+const brokers = await startBrokers(suite, system);
+const turns = new Limiter(suite.atOnce);
+
+// Each has a process of its own, so that a panic or a hang costs no other.
+const runTest = (test: string) =>
+  new Promise<void>((resolve) => {
+    const options = { cwd, env: { ...process.env, ...suite.env }, maxBuffer: 2 ** 28, timeout: 200_000 };
+    execFile(programOf(name), ['-test.v', '-test.timeout=3m', `-test.run=^${test}$`], options, (_, stdout, stderr) => {
+      writeFileSync(join(folder, `${test}.log`), stdout + stderr);
+      resolve();
+    });
+  });
+
+await Promise.all(tests.map((test) => turns.run(() => runTest(test))));
+writeFileSync(join(folder, 'brokers.txt'), brokers.output());
+await brokers.stop();
+process.exit();
