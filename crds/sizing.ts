@@ -1,6 +1,6 @@
 import { sum } from '../util/collections.ts';
 import type { CreationPolicy } from './access.ts';
-import { allowanceOf, creationPolicyOf, DISK_FILL } from './allowance.ts';
+import { allowanceOf, creationPolicyOf, DISK_FILL } from './created/allowance.ts';
 import { offsetsTopic, roomBeside } from './resolve.ts';
 import type { ResolvedTopic } from './resolve.ts';
 import { formatDuration, formatSize, GiB, MiB, millicoresOf, parseSize, roundUp, SECOND } from './units.ts';

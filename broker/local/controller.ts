@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { CreationPolicy } from '../../crds/access.ts';
 import { partitionSpecs } from '../../crds/placement.ts';
-import { judgeChange, knownFrom } from '../../crds/topic-changes.ts';
+import { judgeChange, knownFrom } from '../../crds/created/topic-changes.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { TopicChange } from '../../protocol/messages/topics.ts';
 import { sleep, systemClock, within } from '../../util/clock.ts';

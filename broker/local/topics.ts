@@ -1,11 +1,11 @@
 import { totalmem } from 'node:os';
 import type { CreationPolicy } from '../../crds/access.ts';
-import { asCreated, creationPolicyOf } from '../../crds/allowance.ts';
+import { asCreated, creationPolicyOf } from '../../crds/created/allowance.ts';
 import { topicNameProblem } from '../../crds/names.ts';
 import { partitionSpecs } from '../../crds/placement.ts';
 import { capReplicas, offsetsTopic, resolveTopic } from '../../crds/resolve.ts';
 import type { ResolvedTopic, TopicSpec } from '../../crds/resolve.ts';
-import { knownFrom, statedBy } from '../../crds/topic-changes.ts';
+import { knownFrom, statedBy } from '../../crds/created/topic-changes.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import { MAX_TOPICS } from '../../protocol/messages/fields.ts';
 import type { LogIdentity } from '../log/log.ts';

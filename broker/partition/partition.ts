@@ -25,6 +25,8 @@ interface Local {
   readonly firstOffset: number;
   readonly context: { readonly system: System; readonly meter: Meter; readonly directory: LogDirectory };
   appendedBytes: number;
+  /** An append is under way, and may hang. */
+  wake(): void;
 }
 
 /** All that the data path needs to know of the other replicas. */
@@ -101,6 +103,7 @@ export class Partition implements Leadership {
       this.#requireWritable();
       const appended = this.#log.append(batch, this.epoch, options);
       this.#local.appendedBytes += batch.length;
+      this.#local.wake();
       const acknowledged = this.#acks[acks].wait(appended);
       this.sync();
       // A repeated batch may be committed already.

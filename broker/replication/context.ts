@@ -21,5 +21,7 @@ export interface Context {
   readonly opening: Limiter;
   /** Bounds the memory of followers that are catching up. */
   readonly copying: Limiter;
+  /** How many times less often than usual an idle replica is looked at. */
+  readonly slowdown: () => number;
   readonly established: (topic: string, partition: number, leadership: Leadership) => void;
 }

@@ -38,6 +38,10 @@ class Peer implements Liveness {
   /** When its heartbeat last reached this broker. */
   calledAt = -Infinity;
   refusedAt: number | undefined;
+  /** When it had last been heard from, as of the last tick at which it was steady. */
+  steadyAt = -Infinity;
+  /** Whether it has ceased to vouch for any partition since the last tick. */
+  #lapsed = false;
 
   constructor(options: PeersOptions, broker: number) {
     this.#options = options;
@@ -87,6 +91,15 @@ class Peer implements Liveness {
     }
   }
 
+  /** Once a tick. While it is steady, no replica has to watch it. */
+  isSteady(now: number): boolean {
+    const heardAt = this.#lapsed ? -Infinity : (this.#channel?.heardAt ?? -Infinity);
+    this.#lapsed = false;
+    if (now - heardAt > this.#options.failoverTimeoutMs() / 2) return false;
+    this.steadyAt = heardAt;
+    return true;
+  }
+
   close(): void {
     this.#stopped.abort();
     this.#channel?.close();
@@ -128,6 +141,7 @@ class Peer implements Liveness {
     this.#failure = error;
     this.#listId = undefined;
     this.#leading = new Map();
+    this.#lapsed = true;
     // Dialling at once is what tells a dead process from a broken connection.
     if (worked) this.#dial();
   }
@@ -146,7 +160,10 @@ class Peer implements Liveness {
         if (reply.time !== undefined) onTime(this.#broker, reply.time, askedAt);
         this.#listId = reply.listId;
         this.#callers = reply.calledBy;
-        if (reply.leading) this.#leading = new Map(reply.leading.map(({ name, epoch }) => [name, epoch]));
+        if (!reply.leading) return;
+        const leading = new Map(reply.leading.map(({ name, epoch }) => [name, epoch]));
+        for (const [name, epoch] of this.#leading) this.#lapsed ||= leading.get(name) !== epoch;
+        this.#leading = leading;
       },
       () => {
         this.#beating = false;
@@ -174,6 +191,10 @@ export class Peers {
       this.#peers.set(broker, peer);
     }
     return peer;
+  }
+
+  find(broker: number): Peer | undefined {
+    return this.#peers.get(broker);
   }
 
   called(broker: number): void {
@@ -208,8 +229,10 @@ export class Peers {
     }
   }
 
-  tick(now: number): void {
+  /** Says whether all are steady. */
+  tick(now: number): boolean {
     for (const peer of this.#peers.values()) peer.tick(now);
+    return [...this.#peers.values()].filter((peer) => !peer.isSteady(now)).length === 0;
   }
 
   close(): void {

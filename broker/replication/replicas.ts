@@ -10,7 +10,7 @@ import type { Partition } from '../partition/partition.ts';
 import { refusals } from '../partition/refusals.ts';
 import { watchCached } from '../store/cached.ts';
 import { isDeleted, OFFSETS_TOPIC, partitionName } from '../store/store.ts';
-import type { PartitionStatus, StoredPartition } from '../store/store.ts';
+import type { PartitionSpec, PartitionStatus, StoredPartition } from '../store/store.ts';
 import { noRestartCache } from '../system/restart-cache.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
 import { Catalogue } from './catalogue.ts';
@@ -23,6 +23,7 @@ import type { Leader } from './roles/leader.ts';
 import { Survey } from './roles/survey.ts';
 import { newIncarnation } from './rules/replica-state.ts';
 import { holders, mayDelete } from './rules/statuses.ts';
+import { slowdown, Ticks, Vouched } from './ticks.ts';
 
 const DEFAULT_TIMEOUT_MS = 2_000;
 const TICKS_PER_TIMEOUT = 20;
@@ -54,6 +55,8 @@ export class Replicas implements Partitions {
   /** When to try again each deletion that failed. */
   readonly #undeleted = new Map<string, number>();
   readonly #listeners: Context['established'][] = [];
+  readonly #ticks = new Ticks<Assignment>();
+  readonly #vouched = new Vouched(() => newIncarnation(this.#context.system.random));
   readonly #stopWatch: () => void;
   #timer: Timer | undefined;
   #timeoutMs = DEFAULT_TIMEOUT_MS;
@@ -61,7 +64,6 @@ export class Replicas implements Partitions {
   #changed = true;
   #listed = false;
   #phase: 'running' | 'retiring' | 'stopped' = 'running';
-  #vouched = { listId: '', key: '' };
 
   constructor({ transport, brokerUrl, restartCache = noRestartCache, ...shared }: ReplicasOptions) {
     const { broker, system, store, directory } = shared;
@@ -74,6 +76,7 @@ export class Replicas implements Partitions {
       peers: new Peers({ broker, clock: system.clock, transport, brokerUrl, failoverTimeoutMs, onRefused, onTime }),
       opening: new Limiter(OPENING_AT_ONCE),
       copying: new Limiter(COPYING_AT_ONCE),
+      slowdown: () => slowdown(this.#assignments.size),
       established: (...event) => this.#listeners.forEach((listener) => listener(...event)),
     };
     this.#stopWatch = watchCached(store, restartCache, system, {
@@ -223,15 +226,8 @@ export class Replicas implements Partitions {
     const { peers, system } = this.#context;
     peers.called(from);
     const now = system.clock.elapsed();
-    const leading: { name: string; epoch: number }[] = [];
-    for (const [name, { leader }] of this.#assignments) {
-      if (leader?.seesLeader(now)) leading.push({ name, epoch: leader.epoch });
-    }
-    const key = JSON.stringify(leading);
-    if (key !== this.#vouched.key) this.#vouched = { key, listId: newIncarnation(system.random) };
-    const { listId } = this.#vouched;
-    const calledBy = peers.callers(now);
-    return { listId, calledBy, time: system.clock.now(), leading: seen === listId ? undefined : leading };
+    for (const assignment of this.#ticks.awake) this.#vouch(assignment, now);
+    return { ...this.#vouched.after(seen), calledBy: peers.callers(now), time: system.clock.now() };
   }
 
   recover(request: Request<'recover'>): Promise<Reply<'recover'>> {
@@ -298,8 +294,8 @@ export class Replicas implements Partitions {
     const { spec, status } = stored;
     const { broker, directory } = this.#context;
     const name = partitionName(spec.topic, spec.partition);
+    this.#changed ||= this.#changesStock(this.#catalogue.get(name)?.spec, spec);
     this.#catalogue.set(stored);
-    this.#changed = true;
     if (mayDelete(spec, status, broker)) return this.#release(name, () => directory.remove(spec));
     const assigned = spec.replicas.some((replica) => replica.broker === broker);
     const was = this.#assignments.get(name)?.entry.spec;
@@ -308,7 +304,8 @@ export class Replicas implements Partitions {
     const assignment = this.#assignments.get(name);
     if (assignment) assignment.update(stored);
     else if (assigned && this.#phase === 'running') {
-      this.#assignments.set(name, new Assignment(this.#context, stored, this.#leaving.get(name) ?? Promise.resolve()));
+      const after = this.#leaving.get(name) ?? Promise.resolve();
+      this.#assignments.set(name, new Assignment(this.#context, this.#ticks, stored, after));
     }
   }
 
@@ -317,6 +314,7 @@ export class Replicas implements Partitions {
     const assignment = this.#assignments.get(name);
     if (!assignment && !afterwards) return;
     this.#assignments.delete(name);
+    this.#vouched.set(name, undefined);
     const leaving: Promise<void> = Promise.all([this.#leaving.get(name), assignment?.stop()])
       .then(afterwards ?? (() => undefined))
       .catch((error: unknown) => {
@@ -331,6 +329,30 @@ export class Replicas implements Partitions {
     for (const [name, dueAt] of this.#undeleted) {
       const stored = dueAt <= now && this.#undeleted.delete(name) && this.#catalogue.get(name);
       if (stored) this.#apply(stored);
+    }
+  }
+
+  /** Most changes leave the brokers and the timeout as they are, and must not cost a look at every partition. */
+  #changesStock(old: PartitionSpec | undefined, spec: PartitionSpec): boolean {
+    const brokers = spec.replicas.map(({ broker }) => broker);
+    return (
+      brokers.some((broker) => !this.#brokers.has(broker)) ||
+      (old?.replicas.some(({ broker }) => !brokers.includes(broker)) ?? false) ||
+      [old ?? spec, spec].some(({ settings }) => settings.failoverTimeoutMs !== this.#timeoutMs)
+    );
+  }
+
+  #vouch({ entry, leader }: Assignment, now: number): void {
+    this.#vouched.set(entry.name, leader?.seesLeader(now) ? leader.epoch : undefined);
+  }
+
+  #tick(now: number): void {
+    const steady = this.#context.peers.tick(now);
+    const restMs = steady ? (this.#timeoutMs / 4) * this.#context.slowdown() : 0;
+    for (const assignment of this.#ticks.restingSince(now - restMs)) assignment.wake();
+    for (const assignment of this.#ticks.awake) {
+      assignment.tick(now);
+      if (steady && assignment.rest(now)) this.#vouch(assignment, now);
     }
   }
 
@@ -360,8 +382,7 @@ export class Replicas implements Partitions {
       this.#schedule(intervalMs);
       this.#takeStock();
       this.#retryDeletions(now);
-      this.#context.peers.tick(now);
-      for (const assignment of this.#assignments.values()) assignment.tick(now);
+      this.#tick(now);
     });
   }
 }

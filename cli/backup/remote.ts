@@ -4,6 +4,7 @@ import { locate } from '../../client/consumer/position.ts';
 import type { TopicView } from '../../client/cluster/topic-view.ts';
 import { partitionName } from '../../crds/partition.ts';
 import * as batch from '../../protocol/records/batch.ts';
+import { filterBatch } from '../../protocol/records/records.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import type { Loss } from './manifest.ts';
 
@@ -57,14 +58,21 @@ export class RemoteLog {
   }
 
   /** As `read`, or the offsets from here on that the topic has lost. */
-  async readOrLoss(from: number): Promise<{ bytes: Uint8Array; endOffset: number } | Loss> {
+  async readOrLoss(from: number, first = from): Promise<{ bytes: Uint8Array; endOffset: number } | Loss> {
     try {
-      return await this.read(from, CHUNK_BYTES);
+      const read = await this.read(first, first > from ? 1 : CHUNK_BYTES);
+      if (first === from) return read;
+      // A trim may end inside a batch. A copy starts with that batch, less its trimmed records.
+      const base = Math.min(first, batch.baseOffset(read.bytes));
+      if (base > from) return { from, to: base, cause: 'expired' };
+      const bytes = filterBatch(read.bytes, 0, ({ offset }) => offset >= first);
+      return { bytes, endOffset: batch.endOffset(bytes) };
     } catch (error) {
       if (!hasCode(error, 'OFFSET_EXPIRED', 'DATA_DAMAGED')) throw error;
       const expired = error.code === 'OFFSET_EXPIRED';
       const to = Number(expired ? error.details.startOffset : error.details.to);
-      if (!(to > from)) throw error;
+      if (!(to > first)) throw error;
+      if (expired && to < (await this.range()).endOffset) return this.readOrLoss(from, to);
       return { from, to, cause: expired ? 'expired' : 'damaged' };
     }
   }

@@ -1,5 +1,5 @@
 /** Decides which LogTopics a broker set serves, and why it refuses the others. */
-import { asCreated } from '../../crds/allowance.ts';
+import { asCreated } from '../../crds/created/allowance.ts';
 import type { PartitionSpec } from '../../crds/partition.ts';
 import { capReplicas, resolveTopic } from '../../crds/resolve.ts';
 import type { ResolvedTopic, TopicSpec } from '../../crds/resolve.ts';

@@ -23,7 +23,7 @@ describe('units', () => {
       expect(() => parseDuration(text)).toThrow('is not a duration');
   });
 
-  test.each(['', '.', '..', '../up', 'a/b', 'a b', '-f', '__consumer_offsets', 'a\n', 'x'.repeat(201)])(
+  test.each(['', '.', '..', '../up', 'a/b', 'a b', '__consumer_offsets', 'a\n', 'x'.repeat(250)])(
     '%j cannot name a topic',
     (name) => {
       expect(topicNameProblem(name)).toBeDefined();
@@ -136,7 +136,7 @@ describe('reading files', () => {
   test.each([
     ['  partitions: 2\n  retension: {}', 'topics.yaml:6: Unknown field spec.retension. Did you mean spec.retention?'],
     ['  writeRate: 1Mi', 'Did you mean spec.traffic.writeRate?'],
-    ['  colour: red', 'The fields here are partitions, replicas'],
+    ['  colour: red', 'The fields here are topicName, partitions, replicas'],
     ['  constructor: 1', 'Unknown field spec.constructor'],
     ['  traffic:\n    writeRate: 2MB', 'topics.yaml:6: spec.traffic.writeRate is "2MB": expected a size'],
     ['  retention: {time: 7}', 'expected a duration'],

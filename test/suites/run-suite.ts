@@ -25,10 +25,15 @@ const turns = new Limiter(suite.atOnce);
 const runTest = (test: string) =>
   new Promise<void>((resolve) => {
     const options = { cwd, env: { ...process.env, ...suite.env }, maxBuffer: 2 ** 28, timeout: 200_000 };
-    execFile(programOf(name), ['-test.v', '-test.timeout=3m', `-test.run=^${test}$`], options, (_, stdout, stderr) => {
-      writeFileSync(join(folder, `${test}.log`), stdout + stderr);
-      resolve();
-    });
+    execFile(
+      programOf(name),
+      ['-test.v', '-test.timeout=3m', `-test.run=^${test}$`, `-test.skip=${suite.skip ?? ''}`],
+      options,
+      (_, stdout, stderr) => {
+        writeFileSync(join(folder, `${test}.log`), stdout + stderr);
+        resolve();
+      },
+    );
   });
 
 await Promise.all(tests.map((test) => turns.run(() => runTest(test))));

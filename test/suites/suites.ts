@@ -1,6 +1,6 @@
 /** The Go clients' own suites, each with the brokers that it expects. They are downloaded, and run as they are. */
 import { execFile, spawn } from 'node:child_process';
-import { mkdirSync } from 'node:fs';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
@@ -16,6 +16,8 @@ export interface Suite {
   module: string;
   package: string;
   tags?: string;
+  /** Subtests that crash by a fault of their own, on Kafka too, and would take their siblings along. */
+  skip?: string;
   brokers: number;
   /** How many tests may run at once. */
   atOnce: number;
@@ -38,6 +40,7 @@ export const SUITES: Record<string, Suite> = {
   'kafka-go': {
     module: 'github.com/segmentio/kafka-go@v0.4.51',
     package: '.',
+    skip: 'TestReaderConsumerGroup/(consumer_group_commits_on_close|verify_offset_committed)',
     brokers: 1,
     atOnce: 4,
     // As its own Makefile has it.
@@ -69,8 +72,13 @@ export async function build(name: string) {
   const suite = SUITES[name]!;
   mkdirSync(CACHE, { recursive: true });
   const { stdout } = await run('go', ['mod', 'download', '-json', suite.module], { cwd: CACHE });
-  const cwd = join((JSON.parse(stdout) as { Dir: string }).Dir, suite.package);
-  await run('go', ['test', '-c', '-vet=off', `-tags=${suite.tags ?? ''}`, '-o', programOf(name), '.'], { cwd });
+  const root = (JSON.parse(stdout) as { Dir: string }).Dir;
+  const cwd = join(root, suite.package);
+  // The download is read-only, and Go may want to tidy its list of modules.
+  const modules = join(CACHE, name);
+  for (const kind of ['mod', 'sum']) writeFileSync(`${modules}.${kind}`, readFileSync(join(root, `go.${kind}`)));
+  const flags = ['-mod=mod', `-modfile=${modules}.mod`, '-vet=off', `-tags=${suite.tags ?? ''}`];
+  await run('go', ['test', '-c', ...flags, '-o', programOf(name), '.'], { cwd });
   if (suite.env.TOXIPROXY_ADDR) await run('go', ['install', TOXIPROXY], { env: { ...process.env, GOBIN: CACHE } });
   // Even to list its tests, sarama's program needs brokers.
   const files = `${suite.tags ?? ''}*_test.go`;
@@ -99,6 +107,14 @@ async function startProxies(address: string, ports: number[]) {
     listen: `127.0.0.1:${proxied[broker]}`,
     upstream: `127.0.0.1:${port}`,
   }));
-  await run('curl', ['-sSf', '--retry', '9', '--retry-connrefused', '-d', JSON.stringify(proxies), `${address}/populate`]);
+  await run('curl', [
+    '-sSf',
+    '--retry',
+    '9',
+    '--retry-connrefused',
+    '-d',
+    JSON.stringify(proxies),
+    `${address}/populate`,
+  ]);
   return proxied;
 }

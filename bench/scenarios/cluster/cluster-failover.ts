@@ -3,7 +3,7 @@ import { promisify } from 'node:util';
 import { pathOf } from '../../../kube/kinds.ts';
 import { until } from '../../harness.ts';
 import type { Scenario } from '../../harness.ts';
-import { applyTopic } from '../../kubernetes.ts';
+import { applyTopic } from '../../systems/kubernetes.ts';
 import { checkAll, SteadyWriter, topic } from '../../pause.ts';
 
 /** Shell commands that take a node's name, as the cluster tests have them. */

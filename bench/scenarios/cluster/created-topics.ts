@@ -5,7 +5,7 @@ import { startBroker } from '../../broker.ts';
 import { replicasText } from '../../contest.ts';
 import { timed } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
-import { applyTopic } from '../../kubernetes.ts';
+import { applyTopic } from '../../systems/kubernetes.ts';
 
 const hostOf = (count: number): object => ({
   createdTopics: { names: ['made-*'], maxTopics: count, maxPartitions: count },
@@ -44,7 +44,9 @@ async function locally(bench: Bench, count: number, brokers: number): Promise<vo
 async function onKubernetes(bench: Bench, count: number): Promise<void> {
   const { client, get } = await applyTopic(bench, 'host', hostOf(count));
   const containers = (): Promise<unknown[]> =>
-    Promise.all([0, 1, 2].map(async (n) => (await get('Pod', `host-${n}`)).status?.containerStatuses?.[0]?.containerID));
+    Promise.all(
+      [0, 1, 2].map(async (n) => (await get('Pod', `host-${n}`)).status?.containerStatuses?.[0]?.containerID),
+    );
   const before = String(await containers());
   const ms = await create(bench, client, count, 'on Kubernetes');
   if (String(await containers()) !== before) throw new Error('A broker was restarted while topics were created');
@@ -58,7 +60,9 @@ export const scenario: Scenario = {
   async run(bench) {
     const count = bench.size({ full: 1000, quick: 1000, smoke: 15 });
     for (const brokers of bench.settings.replicas) await bench.scope(() => locally(bench, count, brokers));
-    bench.note('Each topic has one partition, and a creation is timed until every broker knows it and it takes writes.');
+    bench.note(
+      'Each topic has one partition, and a creation is timed until every broker knows it and it takes writes.',
+    );
     if (process.env.KUBECONFIG) await onKubernetes(bench, count);
     else bench.note('Kubernetes was SKIPPED: it needs KUBECONFIG, and the chart installed.');
   },

@@ -10,6 +10,7 @@ import { clean } from '../compaction/clean.ts';
 import type { DirectoryContext } from '../context.ts';
 import { FilePool } from '../segment/file-pool.ts';
 import { beginRemoval, finishRemoval, listLogs, locateLog, logName, readLogIdentity } from './identity.ts';
+import { FEW_LOGS, Rota } from './rota.ts';
 import { IndexCache } from '../segment/index-cache.ts';
 import { asStorageError, LOCK_FILE, REMOVING_FILE, storageError } from './layout.ts';
 import type { Log, LogDirectory, LogEvents, LogIdentity, LogSettings } from '../log.ts';
@@ -86,12 +87,15 @@ interface Held {
 
 type Job = 'measure' | 'clock' | 'upkeep' | 'compact' | 'reread' | 'scrub';
 
+type NamedLog = OpenLog & { readonly identity: LogIdentity };
+
 class Directory implements LogDirectory {
   readonly clock: AgeClock;
   readonly scans: ScanScheduler;
   readonly #context: DirectoryContext;
   readonly #held: Held;
-  readonly #logs = new Map<string, OpenLog & { readonly identity: LogIdentity }>();
+  readonly #logs = new Map<string, NamedLog>();
+  readonly #rota = new Rota<NamedLog>();
   /** The last opening or removal that was asked for, by log, until it is done. */
   readonly #turns = new Map<string, Promise<unknown>>();
   readonly #jobs = new Map<Job, Promise<void>>();
@@ -122,7 +126,7 @@ class Directory implements LogDirectory {
       const { cleaner, path: dataPath } = this.#held;
       const open = await openLog(context, { cleaner, dataPath, settings, events, onClosed });
       this.#logs.set(name, { ...open, identity: own });
-      this.#planSpace();
+      if (this.#logs.size <= FEW_LOGS) this.#planSpace();
       return open.log;
     });
   }
@@ -194,13 +198,14 @@ class Directory implements LogDirectory {
     const { clock, space, tunables } = this.#context;
     this.#timer = clock.after(tunables.tickMs, () => this.#tick());
     this.#context.files.fit();
-    this.#planSpace();
+    this.#rota.tick([...this.#logs.values()], space.full || space.pressed);
+    if (this.#rota.changed) this.#planSpace();
     this.#start('measure', () => space.measure(() => this.#scratchBytes()));
     if (clock.saveIsDue) this.#start('clock', () => clock.save());
-    for (const { producers } of this.#logs.values()) producers.expire();
-    this.#start('upkeep', () => this.#runDue(({ upkeep }) => upkeep));
-    this.#start('compact', () => this.#runDue(({ compaction }) => compaction));
-    this.#start('reread', () => this.#runDue(({ scrubber }) => scrubber));
+    for (const { producers } of this.#rota.take('expire')) producers.expire();
+    this.#start('upkeep', () => this.#runDue('upkeep', ({ upkeep }) => upkeep));
+    this.#start('compact', () => this.#runDue('compact', ({ compaction }) => compaction));
+    this.#start('reread', () => this.#runDue('reread', ({ scrubber }) => scrubber));
     if (clock.elapsed() < this.#scrubDueAt) return;
     this.#start('scrub', async () => {
       const scrubbers = [...this.#logs.values()].map(({ scrubber }) => scrubber);
@@ -218,12 +223,16 @@ class Directory implements LogDirectory {
     return (await compacting?.compaction.scratchBytes()) ?? 0;
   }
 
-  async #runDue(pick: (open: OpenLog) => { isDue(): boolean; run(): Promise<void> }): Promise<void> {
-    for (const [name, open] of [...this.#logs]) {
+  async #runDue(job: Job, pick: (open: OpenLog) => { isDue(): boolean; run(): Promise<void> }): Promise<void> {
+    for (const open of this.#rota.take(job)) {
       const work = pick(open);
       if (this.#closing || open.log.closing || !work.isDue()) continue;
       // A failure has either failed the log, which says so, or comes of a full volume, which has been reported.
-      await work.run().catch((err: unknown) => this.#context.logger.debug({ log: name, err }, 'Upkeep did not finish'));
+      await work
+        .run()
+        .catch((err: unknown) =>
+          this.#context.logger.debug({ log: logName(open.identity), err }, 'Upkeep did not finish'),
+        );
     }
   }
 

@@ -11,6 +11,7 @@ import { Follower } from '../roles/follower.ts';
 import { leaderOf } from '../roles/leader.ts';
 import type { Leader } from '../roles/leader.ts';
 import { holders, staying } from '../rules/statuses.ts';
+import type { Ticks } from '../ticks.ts';
 import { EpochNotes } from './epoch-notes.ts';
 import { Replica } from './replica.ts';
 import type { ReplicaHost } from './replica.ts';
@@ -22,9 +23,6 @@ const LONGEST_RETRY_MS = 30_000;
 /** A replica that worked for this long starts its next retries from the shortest wait again. */
 const HEALTHY_MS = 60_000;
 const RETIRE_TIMEOUTS = 2;
-
-/** A leader with no other replica has nobody to watch, and only ages its records. */
-const SOLE_REPLICA_TICK_MS = 500;
 
 /** A failure of the log has already been reported through its `failed` event. */
 const reported = (): void => {};
@@ -39,16 +37,18 @@ export class Assignment {
   readonly entry: StoreEntry;
   readonly #done: Promise<void>;
   readonly #context: Context;
+  readonly #ticks: Ticks<Assignment>;
   readonly #notes: EpochNotes;
   readonly #stopped = new AbortController();
   #working: Working | undefined;
-  #resting: Leader | undefined;
-  #restsUntil = 0;
+  #resting = false;
   #problem = 'Its log is being opened.';
 
   /** It opens nothing until `after`, by when any earlier user of the directory has left it. */
-  constructor(context: Context, stored: StoredPartition, after: Promise<void>) {
+  constructor(context: Context, ticks: Ticks<Assignment>, stored: StoredPartition, after: Promise<void>) {
     this.#context = context;
+    this.#ticks = ticks;
+    ticks.add(this);
     this.entry = new StoreEntry(context, stored, (status) => void this.replica?.adopt(status).catch(reported));
     this.#notes = new EpochNotes(context.restartCache, this.entry.name);
     this.#done = after.then(() => this.#run());
@@ -79,19 +79,31 @@ export class Assignment {
   }
 
   update(stored: StoredPartition): void {
+    this.wake();
     this.entry.watched(stored);
     this.replica?.configure().catch(reported);
   }
 
   tick(now: number): void {
-    const { leader } = this;
-    if (leader && (now >= this.#restsUntil || leader !== this.#resting || this.entry.spec.replicas.length > 1)) {
-      this.#resting = leader.open ? leader : undefined;
-      this.#restsUntil = now + SOLE_REPLICA_TICK_MS;
-      leader.tick(now);
-      void this.leader?.handOver.tick(now);
-    }
+    this.leader?.tick(now);
+    void this.leader?.handOver.tick(now);
     this.#working?.elector.tick(now);
+  }
+
+  /** Does without ticks from now on, if it has nothing to do. Says whether it does. */
+  rest(now: number): boolean {
+    if (!this.#working) return false;
+    const { replica, elector } = this.#working;
+    this.#resting = !replica.busy && !replica.retiring && elector.idle && (replica.role?.isIdle(now) ?? false);
+    if (this.#resting) this.#ticks.rest(this, now);
+    return this.#resting;
+  }
+
+  wake(): void {
+    if (!this.#resting) return;
+    this.#resting = false;
+    this.#ticks.wake(this);
+    this.replica?.role?.woken?.();
   }
 
   /** For a partition that has never had a leader. */
@@ -107,6 +119,7 @@ export class Assignment {
     const { timeoutMs } = replica;
     const deadline = clock.elapsed() + RETIRE_TIMEOUTS * timeoutMs;
     replica.retiring = true;
+    this.wake();
     while (leaderOf(replica)?.successors().length && clock.elapsed() < deadline) {
       await (leaderOf(replica)?.handOver.tick(clock.elapsed()) ?? sleep(clock, timeoutMs / 40));
     }
@@ -115,6 +128,7 @@ export class Assignment {
 
   /** Resolves once its log is closed. */
   stop(): Promise<void> {
+    this.#ticks.delete(this);
     this.#stopped.abort();
     return this.#done;
   }
@@ -179,6 +193,7 @@ export class Assignment {
     let failure: { error: unknown } | undefined;
     const over = deferred();
     const end = (): void => {
+      this.wake();
       const why = failure && `Its replica is offline. ${messageOf(failure.error)}`;
       working?.replica.end(refusals.notLeader(entry.name, context.broker, why));
       if (this.#working === working) this.#working = undefined;
@@ -189,6 +204,7 @@ export class Assignment {
       entry,
       notes: this.#notes,
       adopted: (status) => working!.elector.assumeRole(status),
+      wake: () => this.wake(),
       promised: () => working!.elector.reset(),
       progressed: () => leaderOf(working?.replica)?.progressed(),
       replaceable: () => afterFailure && this.#isLedElsewhere(),

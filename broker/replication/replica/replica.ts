@@ -21,6 +21,9 @@ export interface Role {
   readonly caughtUp: boolean;
   /** Whether it is a working leader, or has lately heard from one. */
   seesLeader(now: number): boolean;
+  /** Whether ticks would find nothing to do until it wakes its replica, or a peer ceases to be steady. */
+  isIdle(now: number): boolean;
+  woken?(): void;
   /** The assigned replicas may have changed. */
   reassigned?(): void;
   end(error: LogtopicError): void;
@@ -35,6 +38,7 @@ export interface ReplicaHost extends LogEvents {
   /** The status is stored, and may be acted on. No other task of the replica runs until this resolves. */
   adopted(status: PartitionStatus): Promise<void>;
   promised(): void;
+  wake(): void;
 }
 
 /** This broker's open log of a partition, the replication state stored beside it, and the role that it plays. */
@@ -141,6 +145,11 @@ export class Replica {
     return this.#hasCaughtUp && this.role !== undefined && inIsr(this.#state.status, this.id);
   }
 
+  /** Has it ticked again, if it was idle. */
+  wake(): void {
+    this.#host.wake();
+  }
+
   /** Whether a role of this epoch may still start. */
   isCurrent(epoch: number): boolean {
     return !this.#ended && epoch >= this.#newestEpoch;
@@ -195,6 +204,7 @@ export class Replica {
 
   /** Runs tasks one at a time, in order. Whatever saves the state or truncates the log goes through here. */
   exclusive<T>(task: () => Promise<T>): Promise<T> {
+    this.wake();
     this.#tasks++;
     return this.#queue.run(async () => {
       this.#taskStartedAt = this.context.system.clock.elapsed();

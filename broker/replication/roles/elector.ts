@@ -31,6 +31,10 @@ export class Elector {
     this.#survey = new Survey(replica.context, replica.entry, (promise) => replica.answerSurvey(promise));
   }
 
+  get idle(): boolean {
+    return !this.#running && this.#troubleSince === undefined;
+  }
+
   /** Leads or follows, as a status says that the replica has stored. */
   async assumeRole(status: PartitionStatus): Promise<void> {
     const replica = this.#replica;

@@ -57,6 +57,15 @@ export class Follower implements Role {
     return suspects(now - this.#vouchedAt, this.leaderRefuses, this.#replica.timeoutMs);
   }
 
+  isIdle(now: number): boolean {
+    return this.seesLeader(now);
+  }
+
+  /** It would have been woken sooner if its leader had ceased to vouch. */
+  woken(): void {
+    this.#vouchedAt = Math.max(this.#vouchedAt, this.#replica.context.peers.find(this.leader)?.steadyAt ?? -Infinity);
+  }
+
   async leave(): Promise<void> {
     await this.#call('leave', this.#request());
   }

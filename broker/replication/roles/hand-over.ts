@@ -27,6 +27,10 @@ export class HandOver {
     this.#leader = leader;
   }
 
+  get idle(): boolean {
+    return !this.#running && !this.#wanted;
+  }
+
   /** Gives the attempt under way, if there is one. */
   tick(now: number): Promise<void> | undefined {
     if (this.#running) return this.#running;

@@ -30,6 +30,10 @@ export class IsrChanges {
     return this.#proposed;
   }
 
+  get idle(): boolean {
+    return !this.#running;
+  }
+
   /** Whether the change under way has taken so long that the store must be out of reach. */
   stuck(now: number): boolean {
     return this.#running !== undefined && now - this.#startedAt > this.#replica.timeoutMs / 2;

@@ -136,6 +136,7 @@ export class Leader implements Role, Replication {
   advance(): void {
     const { partition } = this;
     if (partition.ended.aborted) return;
+    this.#replica.wake();
     const view = this.#view();
     if (this.#phase === 'closed' && mayOpen(view, this.#progress)) this.#open();
     partition.commit(committedOffset(view, this.#progress) ?? 0, view.confirmedOffset, view.writtenOffset);
@@ -166,7 +167,10 @@ export class Leader implements Role, Replication {
     this.#expiry.heard(request);
     const givenAt = this.#givenAt.get(from);
     if (this.#givenAt.delete(from)) context.meter.replicated((askedAt - givenAt!) / 1000);
-    const end = (): void => this.#progress.answered(from, log.writtenOffset, this.#now());
+    const end = (): void => {
+      this.#replica.wake();
+      this.#progress.answered(from, log.writtenOffset, this.#now());
+    };
     try {
       this.advance();
       if (!inIsr(this.status, { broker: from, incarnation: request.incarnation })) void this.#changes.review();
@@ -177,7 +181,7 @@ export class Leader implements Role, Replication {
     }
     return {
       polls: this.#polls,
-      waitMs: IDLE_POLL_TIMEOUTS * timeoutMs,
+      waitMs: IDLE_POLL_TIMEOUTS * timeoutMs * Math.max(1, context.slowdown() / 4),
       maxBytes: request.maxBytes,
       found: undefined,
       hasNews: () =>
@@ -254,6 +258,14 @@ export class Leader implements Role, Replication {
     this.#ticking = true;
     this.progressed();
     this.#ticking = false;
+  }
+
+  isIdle(now: number): boolean {
+    const [view, log] = [this.#view(now), this.#log];
+    const settled = this.open && !this.resumed && this.#lagging.length === 0 && !this.refusal && !log.full;
+    if (!settled || !this.#changes.idle || !this.handOver.idle || this.#unconfirmed) return false;
+    if (log.highWatermark < log.endOffset) return false;
+    return this.#replica.entry.others.every((broker) => this.#progress.isWaiting(broker, view));
   }
 
   diskHangs(now: number): boolean {

@@ -102,6 +102,13 @@ export class Progress {
     }
   }
 
+  /** Whether the broker is in the ISR, and waits here for more, having confirmed and been told all that there is. */
+  isWaiting(broker: number, view: LeaderView): boolean {
+    const follower = this.#followers.get(broker);
+    if (!follower || follower.polls === 0 || follower.owes || !inIsr(view.status, follower)) return false;
+    return follower.last.highWatermark === view.writtenOffset && !follower.last.full && !follower.last.damaged;
+  }
+
   /** Gives `undefined` unless this very incarnation has asked. */
   of({ broker, incarnation }: ReplicaId): FollowerProgress | undefined {
     const follower = this.#followers.get(broker);

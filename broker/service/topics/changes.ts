@@ -1,7 +1,7 @@
 import type { CreationPolicy } from '../../../crds/access.ts';
 import type { TopicSpec } from '../../../crds/resolve.ts';
-import { statedIn } from '../../../crds/stated.ts';
-import { judgeChange, knownFrom } from '../../../crds/topic-changes.ts';
+import { statedIn } from '../../../crds/created/stated.ts';
+import { judgeChange, knownFrom } from '../../../crds/created/topic-changes.ts';
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { Reply } from '../../../protocol/messages/operations.ts';
 import type { TopicChange } from '../../../protocol/messages/topics.ts';

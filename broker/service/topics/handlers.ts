@@ -1,9 +1,9 @@
 import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
 import type { PartitionSpec } from '../../../crds/partition.ts';
 import { resolveTopic } from '../../../crds/resolve.ts';
-import { inForce } from '../../../crds/stated.ts';
-import type { Stated } from '../../../crds/stated.ts';
-import { knownFrom, requireManaged, statedBy } from '../../../crds/topic-changes.ts';
+import { inForce } from '../../../crds/created/stated.ts';
+import type { Stated } from '../../../crds/created/stated.ts';
+import { knownFrom, requireManaged, statedBy } from '../../../crds/created/topic-changes.ts';
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { ListedTopic, TopicChange, topicMessages } from '../../../protocol/messages/topics.ts';
 import { sleep } from '../../../util/clock.ts';

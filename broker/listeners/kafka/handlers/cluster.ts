@@ -13,17 +13,22 @@ const GROUP_KEY = 0;
 const TRANSACTION_KEY = 1;
 const BROKER_ENDPOINTS = 1;
 
+/** The look that a client takes after deleting topics must not create them again. */
+export const justDeleted = new WeakMap<Peer, ReadonlySet<unknown>>();
+
 export const clusterHandlers: KafkaHandlers<'metadata' | 'findCoordinator' | 'describeCluster'> = {
   async metadata(request, { version }, peer) {
     const everything = request.topics === null || (version === 0 && request.topics.length === 0);
     const needsAll = everything || request.topics.some(({ name }) => !name);
     const all = needsAll ? (await peer.ask('metadata', {})).topics : [];
+    const deleted = justDeleted.get(peer);
+    justDeleted.delete(peer);
     // Each is answered once, or a small request could ask for a huge reply.
     const asked = new Map((request.topics ?? []).map((each) => [each.name || `/${each.topicId}`, each]));
     const topics = everything
       ? all.map(describeTopic)
       : await inTurn([...asked.values()], async ({ name, topicId }): Promise<TopicAnswer> => {
-          if (name || version < 12) return lookUp(peer, name ?? '', request.create);
+          if (name || version < 12) return lookUp(peer, name ?? '', request.create && !deleted?.has(name));
           const topic = all.find((each) => each.topicId === topicId);
           return topic ? describeTopic(topic) : { error: Code.UNKNOWN_TOPIC_ID, name: null, topicId };
         });

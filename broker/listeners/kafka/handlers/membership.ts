@@ -21,6 +21,7 @@ export function tidy(clientId: string): string {
 export const membershipHandlers: KafkaHandlers<'joinGroup' | 'syncGroup' | 'heartbeat' | 'leaveGroup'> = {
   async joinGroup(request, header, peer) {
     const { group, member, instance, sessionTimeoutMs, rebalanceTimeoutMs, protocolType, protocols } = request;
+    if (group === '') return { error: Code.INVALID_GROUP_ID, member };
     if (sessionTimeoutMs < MIN_SESSION_TIMEOUT_MS || sessionTimeoutMs > MAX_SESSION_TIMEOUT_MS) {
       return { error: Code.INVALID_SESSION_TIMEOUT, member };
     }

@@ -5,12 +5,13 @@ import { COORDINATOR_TOPIC } from '../../../../protocol/messages/group.ts';
 import type { Reply } from '../../../../protocol/messages/operations.ts';
 import type { TopicChange } from '../../../../protocol/messages/topics.ts';
 import { groupBy } from '../../../../util/collections.ts';
+import { mayCreate } from '../../../service/rights.ts';
 import type { KafkaRequest, KafkaResponse } from '../codec/apis.ts';
 import { CHANGE_ERRORS, Code, explain, READ_ERRORS, translate } from '../codec/errors.ts';
 import { inTurn } from '../peer.ts';
 import type { KafkaHandlers, Peer } from '../peer.ts';
 import { inKafkasWords, showConfigs, toSettings } from '../topic-configs.ts';
-import { findTopic } from './cluster.ts';
+import { findTopic, justDeleted } from './cluster.ts';
 
 type Refusal = { error: number; message: string };
 type Created = NonNullable<KafkaResponse<'createTopics'>['topics']>[number];
@@ -67,6 +68,7 @@ export const topicHandlers: KafkaHandlers<'createTopics' | 'createPartitions' | 
         return { topicId };
       },
     );
+    justDeleted.set(peer, new Set(results.flatMap(([{ name }, outcome]) => ('error' in outcome ? [] : [name]))));
     return { topics: results.map(([named, outcome]) => ({ ...named, ...outcome })) };
   },
 
@@ -162,12 +164,12 @@ async function create(
   const request = { topic, creation: randomUUID(), partitions, replicas, settings, ...manner };
   const made = await peer.ask('createTopic', request).catch(async (cause: unknown) => {
     // What first use would make anyway takes no more than first use does.
-    const plain = hasCode(cause, 'FORBIDDEN') && (partitions ?? 1) === 1 && configs.length === 0;
+    const { principal } = peer.session;
+    const plain = (partitions ?? 1) === 1 && configs.length === 0;
+    if (!hasCode(cause, 'FORBIDDEN') || !plain || !principal || !mayCreate(principal.rights, topic)) throw cause;
     const { makesTopics, defaultReplicas } = await peer.ask('brokerSet', {});
-    if (!plain || !makesTopics || (replicas ?? 1) > defaultReplicas) throw cause;
-    const found = manner.validateOnly
-      ? undefined
-      : await findTopic(peer, topic, true).catch(() => Promise.reject(cause));
+    if (!makesTopics || (replicas ?? 1) > defaultReplicas) throw cause;
+    const found = manner.validateOnly ? undefined : await findTopic(peer, topic, true);
     return { topicId: found?.topicId, partitions: 1, replicas: defaultReplicas };
   });
   const inForce = made.topicId && (await peer.ask('topicSettings', { topic }).catch(() => undefined));

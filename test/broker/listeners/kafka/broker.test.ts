@@ -134,7 +134,7 @@ test('a consumer is fenced by a new epoch, and finds that the old one ended wher
   ]);
 });
 
-test('where topics are made on first use, Kafka clients make them, but only with the default settings', async () => {
+test('where topics are made on first use, Kafka clients make them by asking, or by creating them', async () => {
   const own = await startBroker({ kafkaPort: 0 });
   onTestFinished(own.stop);
   const wire = await open(own);
@@ -143,9 +143,9 @@ test('where topics are made on first use, Kafka clients make them, but only with
   expect([await look('a', false), await look('a', true), await look('a b', true)]).toEqual([3, 0, 17]);
   const topics = [{ name: 'a' }, { name: 'b', partitions: 1, replicas: 1 }, { name: 'c', partitions: 2 }];
   const made = await wire.call('createTopics', 7, { topics });
-  expect(made.topics.map(({ error }) => error)).toEqual([Code.TOPIC_ALREADY_EXISTS, 0, Code.POLICY_VIOLATION]);
+  expect(made.topics.map(({ error }) => error)).toEqual([Code.TOPIC_ALREADY_EXISTS, 0, 0]);
   await wire.call('createTopics', 7, { topics: [{ name: 'd' }], validateOnly: true });
-  expect([await look('b', false), await look('c', false), await look('d', false)]).toEqual([0, 3, 3]);
+  expect([await look('b', false), await look('c', false), await look('d', false)]).toEqual([0, 0, 3]);
   wire.close();
 });
 

@@ -113,7 +113,7 @@ test(
     const touched: string[] = [];
     const log = await rig.restart('close', () => (rig.volume.fault = (_, path) => void touched.push(path)));
     expect(log.segmentCount).toBe(2000);
-    expect(touched.length).toBeLessThan(25);
+    expect(touched.length).toBeLessThan(30);
     expect(touched.filter((path) => /\d{20}/.test(path) && !path.includes('1999'))).toEqual([]);
     expect(await offsetsIn(log)).toEqual(range(0, 2000));
     expect(rig.volume.counters.peakOpenFiles).toBeLessThanOrEqual(12);

@@ -37,6 +37,8 @@ test.for([
     for (const n of range(0, 15)) await rig.write([{ ...numbered(n), timestamp: stamp(rig.process.now()) }]);
     await rig.restart('powerCut');
     await rig.settle();
+    // What is stamped in the very millisecond of a jump counts as having come after it.
+    await rig.pass(10);
     await rig.jump(DAY - HOUR);
     expect(rig.log).toMatchObject({ startOffset: 0, segmentCount: 2 });
     await rig.jump(HOUR);

@@ -1,9 +1,9 @@
 /** The settings of a topic that programs may state, by their paths in a LogTopic's spec. No other field is theirs. */
-import { LogtopicError } from '../protocol/errors.ts';
-import type { PartitionSettings, PartitionSpec } from './partition.ts';
-import { invalid } from './resolve-access.ts';
-import type { TopicSpec } from './topic-schema.ts';
-import { formatDuration, toQuantity } from './units.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import type { PartitionSettings, PartitionSpec } from '../partition.ts';
+import { invalid } from '../resolve-access.ts';
+import type { TopicSpec } from '../topic-schema.ts';
+import { formatDuration, toQuantity } from '../units.ts';
 
 export type Stated = NonNullable<PartitionSpec['stated']>;
 

@@ -2,20 +2,20 @@
  * Whether a program may create, alter or delete a topic, and the spec that results. A broker judges each request, and
  * whoever carries it out judges it again: the operator, or local mode.
  */
-import { LogtopicError } from '../protocol/errors.ts';
-import { MAX_PARTITIONS } from '../protocol/messages/fields.ts';
-import type { TopicChange } from '../protocol/messages/topics.ts';
-import { matchesPattern } from './access.ts';
-import type { CreationPolicy } from './access.ts';
-import { topicNameProblem } from './names.ts';
-import { isDeleted, OFFSETS_TOPIC } from './partition.ts';
-import type { PartitionSpec } from './partition.ts';
-import { invalid } from './resolve-access.ts';
-import { resolveTopic } from './resolve.ts';
-import type { TopicSpec } from './resolve.ts';
+import { LogtopicError } from '../../protocol/errors.ts';
+import { MAX_PARTITIONS } from '../../protocol/messages/fields.ts';
+import type { TopicChange } from '../../protocol/messages/topics.ts';
+import { matchesPattern } from '../access.ts';
+import type { CreationPolicy } from '../access.ts';
+import { topicNameProblem } from '../names.ts';
+import { isDeleted, OFFSETS_TOPIC } from '../partition.ts';
+import type { PartitionSpec } from '../partition.ts';
+import { invalid } from '../resolve-access.ts';
+import { resolveTopic } from '../resolve.ts';
+import type { TopicSpec } from '../resolve.ts';
 import { checkSettingName, inForce, statedIn, withStated } from './stated.ts';
 import type { Stated } from './stated.ts';
-import { parseSize, toQuantity } from './units.ts';
+import { parseSize, toQuantity } from '../units.ts';
 
 /** The CRD's limits. */
 const MAX_REPLICAS = 9;

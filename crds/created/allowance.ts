@@ -1,9 +1,9 @@
 /** What a host's `createdTopics` allows. The host is sized for all of it at once, so that creating a topic changes nothing. */
-import type { CreationPolicy } from './access.ts';
-import { granteeOf } from './resolve-access.ts';
-import { resolveTopic } from './resolve.ts';
-import type { ResolvedTopic } from './resolve.ts';
-import { GiB, MiB, parseSize, SECOND } from './units.ts';
+import type { CreationPolicy } from '../access.ts';
+import { granteeOf } from '../resolve-access.ts';
+import { resolveTopic } from '../resolve.ts';
+import type { ResolvedTopic } from '../resolve.ts';
+import { GiB, MiB, parseSize, SECOND } from '../units.ts';
 
 /** The part of a volume that the data is meant to fill. */
 export const DISK_FILL = 0.8;

@@ -3,15 +3,15 @@ import { parseKeyRing } from '#built/access/keys.js';
 import { createToken } from '#built/access/tokens.js';
 import { connect } from '#built/client/index.js';
 import type { Client } from '#built/client/index.js';
-import { KEYS_ENTRY, keysSecretName, RIGHTS } from '../crds/access.ts';
-import { KubeApi } from '../kube/api.ts';
-import { KubeClient } from '../kube/client.ts';
-import { entriesOf } from '../kube/fields.ts';
-import { pathOf } from '../kube/kinds.ts';
-import type { Kind, Objects } from '../kube/kinds.ts';
-import { signInByFileOrPod } from '../kube/kubeconfig/sign-in.ts';
-import { until } from './harness.ts';
-import type { Bench } from './harness.ts';
+import { KEYS_ENTRY, keysSecretName, RIGHTS } from '../../crds/access.ts';
+import { KubeApi } from '../../kube/api.ts';
+import { KubeClient } from '../../kube/client.ts';
+import { entriesOf } from '../../kube/fields.ts';
+import { pathOf } from '../../kube/kinds.ts';
+import type { Kind, Objects } from '../../kube/kinds.ts';
+import { signInByFileOrPod } from '../../kube/kubeconfig/sign-in.ts';
+import { until } from '../harness.ts';
+import type { Bench } from '../harness.ts';
 
 export interface AppliedTopic {
   readonly api: KubeApi;
