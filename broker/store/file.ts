@@ -11,7 +11,7 @@ const FORMAT = 1;
 /** Catches what the file system's notifications miss. */
 const RESYNC_MS = 5_000;
 /** With many partitions, looking that often would keep an idle broker busy. */
-const RESYNC_MS_PER_PARTITION = 30;
+const RESYNC_MS_PER_PARTITION = 120;
 /** A longer name leaves no room for a draft's suffix. */
 const MAX_KEY_LENGTH = 205;
 /** Ends the version of a partition that lies under its distinct name. */

@@ -90,7 +90,7 @@ async function list(flags: Flags): Promise<void> {
 
 async function create(topic: string, settings: Settings | undefined, flags: Flags, command: Command): Promise<void> {
   const { partitions, replicas, dryRun } = flags;
-  // A topic that is yet to be made cannot say which broker set is meant.
+  // `set` defaults to the topic, and one that is yet to be made cannot say which broker set is meant.
   const where = { ...flags, set: command.args[0] === flags.set ? undefined : flags.set };
   const spec = { ...(settings as TopicSettings), partitions, replicas };
   const made = await withClient(where, (client) => client.admin.createTopic(topic, spec, { dryRun }));
