@@ -79,6 +79,16 @@ export const adminApis = {
     },
   ),
 
+  describeUserScramCredentials: api(
+    { key: 50, versions: [0, 0], flexibleSince: 0 },
+    { users: nullableRows({ name: string }) },
+    {
+      throttleMs: int32,
+      ...outcome,
+      users: rows({ name: string, ...outcome, credentials: rows({ mechanism: int8, iterations: int32 }) }),
+    },
+  ),
+
   describeProducers: api(
     { key: 61, versions: [0, 0], flexibleSince: 0 },
     { topics: rows(topicPartitions) },

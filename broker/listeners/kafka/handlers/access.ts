@@ -19,7 +19,11 @@ const ALLOW = 3;
 const Match = { exact: 0, default: 1 };
 const RATES = { producer_byte_rate: 'writeBytesPerSecond', consumer_byte_rate: 'readBytesPerSecond' } as const;
 
-export const accessHandlers: KafkaHandlers<'describeAcls' | 'describeClientQuotas'> = {
+export const accessHandlers: KafkaHandlers<'describeAcls' | 'describeClientQuotas' | 'describeUserScramCredentials'> = {
+  // Nobody has any, but Kafka's tool asks before it shows a user's quotas.
+  describeUserScramCredentials: ({ users }) =>
+    Promise.resolve({ users: (users ?? []).map(({ name }) => ({ name, error: Code.RESOURCE_NOT_FOUND })) }),
+
   async describeAcls(filter, _header, peer) {
     try {
       const { policy } = await peer.ask('accessPolicy', {});

@@ -121,6 +121,7 @@ const ASKED = {
   createAcls: { body: {} },
   deleteAcls: { body: {} },
   alterClientQuotas: { body: {} },
+  describeUserScramCredentials: { body: {} },
 } satisfies {
   [A in Guarded]: Row<Sparse<KafkaRequest<A>>>;
 };
