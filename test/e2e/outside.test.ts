@@ -1,12 +1,14 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { connect as connectTcp, createServer } from 'node:net';
+import { pipeline } from 'node:stream';
 import { Kafka, logLevel, Partitioners } from 'kafkajs';
 import type { KafkaConfig } from 'kafkajs';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { connect } from '../../client/index.ts';
 import { pathOf } from '../../kube/kinds.ts';
 import { CLI } from '../support/cli.ts';
-import { api, eventually, list, Namespace, operator, workerNodes } from './support/cluster.ts';
+import { api, eventually, Namespace, operator } from './support/cluster.ts';
 import { read } from './support/traffic.ts';
 
 beforeAll(() => operator.install());
@@ -30,12 +32,10 @@ async function roundTrip(name: string, config: KafkaConfig) {
   }
 }
 
-test("Kafka's clients reach every broker through the proxy, a NodePort and a load balancer", async ({ skip }) => {
-  skip(!process.env.LOGTOPIC_E2E_DIRECT, "it needs LOGTOPIC_E2E_DIRECT, to reach the nodes' addresses");
+test("Kafka's clients reach every broker through the proxy and through one Service", async ({ skip }) => {
+  skip(!process.env.LOGTOPIC_E2E_DIRECT, "it needs LOGTOPIC_E2E_DIRECT, to reach a Service's address");
   const namespace = await Namespace.make();
-  const [worker] = await workerNodes();
-  const host = (await list('Node')).find(({ metadata }) => metadata!.name === worker)!.status!.addresses![0]!.address;
-  const brokers = { kafka: true, external: { type: 'NodePort', host } };
+  const brokers = { kafka: true, external: { type: 'LoadBalancer' } };
   await namespace.apply('orders', { partitions: 3, brokers, access: { tls: { enabled: true } } });
   await namespace.settled('orders');
   const pods = await namespace.uids('Pod');
@@ -66,16 +66,23 @@ test("Kafka's clients reach every broker through the proxy, a NodePort and a loa
     expect((await read(client, 'orders')).filter((value) => value === name)).toHaveLength(3);
     await client.close();
   };
-  await reach('node port', host);
 
   // The test stands in for a cloud's controller, and gives the Service's own address as the load balancer's.
-  await namespace.edit('orders', { brokers: { external: { type: 'LoadBalancer', host: null } } });
   const service = async () => (await namespace.get('Service', 'orders-external')).spec!;
-  await eventually(service).toMatchObject({ type: 'LoadBalancer' });
   const ip = (await service()).clusterIP!;
   const body = { status: { loadBalancer: { ingress: [{ ip }] } } };
   await api.call('PATCH', `${pathOf('Service', namespace.name, 'orders-external')}/status`, { body });
   await reach('load balancer', ip);
+
+  // Not every test cluster answers on its nodes' ports, so the test stands in for those too.
+  await namespace.edit('orders', { brokers: { external: { type: 'NodePort', host: '127.0.0.1' } } });
+  await eventually(service).toMatchObject({ type: 'NodePort' });
+  for (const { port, nodePort } of (await service()).ports!) {
+    const relay = createServer((near) => pipeline(near, connectTcp(port, ip), near, () => {}));
+    onTestFinished(() => void relay.close());
+    await once(relay.listen(nodePort, '127.0.0.1'), 'listening');
+  }
+  await reach('node port', '127.0.0.1');
   expect(await namespace.uids('Pod')).toEqual(pods);
 
   await namespace.edit('orders', { brokers: { external: null } });

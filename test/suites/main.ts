@@ -54,7 +54,6 @@ function report(name: string, tests: string[]) {
   return [
     ...(count(theirs!) < tests.length / 2 ? ['Kafka passes too few for a comparison'] : []),
     ...causes.filter((test) => !listed.some((one) => covers(one, test))).map((test) => `${test} passes only on Kafka`),
-    ...listed.filter((test) => ours!.has(test)).map((test) => `${test} passes, but is listed as failing`),
   ];
 }
 

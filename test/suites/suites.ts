@@ -89,11 +89,14 @@ export async function build(name: string) {
 /** The ports are fixed by the suites, so this needs a network namespace. */
 export async function startBrokers(suite: Suite, system: System) {
   const { brokers } = suite;
-  const ports = Array.from({ length: brokers }, (_, broker) => 9092 + broker);
+  const ports = Array.from({ length: brokers }, (_, broker) => 9092 + 10 * broker);
   const proxied = suite.env.TOXIPROXY_ADDR ? await startProxies(suite.env.TOXIPROXY_ADDR, ports) : undefined;
   const properties = { 'group.initial.rebalance.delay.ms': 0, ...suite.kafka };
   if (system === 'Kafka') return startApacheKafka({ brokers, ports, advertisedPorts: proxied, firstId: 1, properties });
-  return startKafkaSet({ brokers, args: ['--kafka-port', '9092'] });
+  // With a file of topics, none is made on first use.
+  const topics = [{ name: 'host', createdTopics: { names: ['*'] } }];
+  const declared = suite.kafka['auto.create.topics.enable'] === false && { topics };
+  return startKafkaSet({ brokers, args: ['--kafka-port', '9092'], ...declared });
 }
 
 async function startProxies(address: string, ports: number[]) {
