@@ -107,7 +107,7 @@ async function work(
       if (signal.aborted) return undefined;
       const againMs = await reconciler.reconcile(key).finally(metrics.duration.startTimer());
       metrics.reconciles.inc({ result: 'success' });
-      return againMs;
+      return againMs && Math.max(againMs, GATHER_MS_PER_TOPIC * cluster.topicCount(key));
     },
     failed(key, error) {
       metrics.reconciles.inc({ result: 'error' });

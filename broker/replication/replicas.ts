@@ -28,6 +28,7 @@ import { slowdown, Ticks, Vouched } from './ticks.ts';
 const DEFAULT_TIMEOUT_MS = 2_000;
 const TICKS_PER_TIMEOUT = 20;
 const DELETE_RETRY_MS = 10_000;
+const NEW_FOR_MS = 30_000;
 const OPENING_AT_ONCE = 8;
 const COPYING_AT_ONCE = 8;
 
@@ -97,16 +98,20 @@ export class Replicas implements Partitions {
     throw new LogtopicError('STORE_UNAVAILABLE', `Broker ${this.#context.broker} has not listed its partitions yet.`);
   }
 
-  /** Whether every replica here is in sync. One that a move brings or takes away is not waited for. */
+  /**
+   * Whether every replica here is in sync. One that a move brings or takes away is not waited for, nor is a
+   * newly created one, or each creation would take every broker out of the Service.
+   */
   get ready(): boolean {
     const moving = ({ entry }: Assignment): boolean =>
       entry.spec.replicas.some(({ broker, state }) => broker === this.#context.broker && state !== undefined);
+    const now = this.#context.system.clock.elapsed();
     const reached = this.#assignments.size === 0 || this.#context.peers.mutual;
     return (
       this.#listed &&
       this.#phase === 'running' &&
       reached &&
-      [...this.#assignments.values()].every((one) => one.replica?.inSync || moving(one))
+      [...this.#assignments.values()].every((one) => one.replica?.inSync || now < one.newUntil || moving(one))
     );
   }
 
@@ -305,7 +310,9 @@ export class Replicas implements Partitions {
     if (assignment) assignment.update(stored);
     else if (assigned && this.#phase === 'running') {
       const after = this.#leaving.get(name) ?? Promise.resolve();
-      this.#assignments.set(name, new Assignment(this.#context, this.#ticks, stored, after));
+      const added = new Assignment(this.#context, this.#ticks, stored, after);
+      if (this.#listed && !status && spec.creation) added.newUntil = this.#context.system.clock.elapsed() + NEW_FOR_MS;
+      this.#assignments.set(name, added);
     }
   }
 

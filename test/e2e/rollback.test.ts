@@ -32,10 +32,6 @@ test('helm rollback to a release without topicName deletes no record of a create
 
   await operator.install();
   await runs(IMAGE);
-  console.log(
-    await namespace.kubectl('get', 'logtopics,logpartitions'),
-    JSON.stringify((await namespace.list('LogTopic')).map(({ spec, status }) => [spec, status?.retained])),
-  );
   // The older CRD has dropped the fields that it does not know.
   await namespace.apply('shop', host);
   await namespace.kubectl(

@@ -35,6 +35,8 @@ interface Working {
 /** A partition assigned to this broker. It keeps a replica open, and opens it anew from the disk after a failure. */
 export class Assignment {
   readonly entry: StoreEntry;
+  /** Until then, by `Clock.elapsed`, it counts as one that a program has only just created. */
+  newUntil = 0;
   readonly #done: Promise<void>;
   readonly #context: Context;
   readonly #ticks: Ticks<Assignment>;

@@ -50,7 +50,11 @@ function ready(subject: Subject): Verdict {
   const complete = partitions.length >= Math.max(1, planned?.specs.length ?? 0);
   // A guest that is added while a broker is down is made without it.
   const joined = partitions.every(({ spec }) => spec.replicas.every(({ broker }) => !plan.brokers.trouble(broker)));
-  if (complete && stalled.length === 0 && (started || !trouble || (plan.outages.length > 0 && joined))) {
+  // A created topic does not wait for others that are being created.
+  const whole =
+    isCreated(hosted.object) &&
+    partitions.every((one) => settledBrokers(one.spec).every((broker) => plan.brokers.isInSync(broker, one)));
+  if (complete && stalled.length === 0 && (started || !trouble || whole || (plan.outages.length > 0 && joined))) {
     return yes('Serving', 'Every partition has a leader and takes writes.');
   }
   // Added partitions come last, and have not failed just because they have no leader yet.
@@ -81,11 +85,15 @@ function activity(subject: Subject): Note | undefined {
   const plans = isHost ? [...plan.topics.values()] : planned ? [planned] : [];
   const moving = sum(plans, (one) => one.moving);
   const trouble = troubleOf(subject);
-  if (plan.replacement) return plan.replacement;
+  // There may be thousands of created topics, so they leave it to the host to say what the whole set is doing.
+  const ownOnly = isCreated(hosted.object);
+  const updating = { reason: 'Updating', message: 'The spec is being applied.' };
+  if (plan.replacement && !ownOnly) return plan.replacement;
   if (moving > 0) {
-    const wait = trouble ? ` Waiting, because ${trouble}.` : '';
+    const wait = trouble && !ownOnly ? ` Waiting, because ${trouble}.` : '';
     return { reason: 'MovingReplicas', message: `Replicas of ${moving} partitions have yet to move.${wait}` };
   }
+  if (ownOnly) return planned?.waiting ?? (planned?.steps.length ? updating : undefined);
   const other = planned?.waiting ?? plan.note ?? plan.topics.get(OFFSETS_TOPIC)?.waiting;
   if (other) return other;
   if (trouble) return { reason: 'WaitingForBrokers', message: `Waiting, because ${trouble}.` };
@@ -93,7 +101,7 @@ function activity(subject: Subject): Note | undefined {
   if (snapshot.objects.Pod.size > plan.replicas)
     return { reason: 'ScalingDown', message: 'Emptied brokers are stopping.' };
   const writing = isHost ? plan.stages.length > 0 : (planned?.steps.length ?? 0) > 0;
-  return writing ? { reason: 'Updating', message: 'The spec is being applied.' } : undefined;
+  return writing ? updating : undefined;
 }
 
 /** False with the reason UpToDate once there is nothing left to do. */

@@ -2,7 +2,7 @@
 import type { TopicStatus } from '../../../crds/topic-schema.ts';
 import { formatSize, KiB, MiB, quantityValue } from '../../../crds/units.ts';
 import type { LogPartition, LogTopic } from '../../../kube/kinds.ts';
-import { topicOf } from '../../names.ts';
+import { isCreated, topicOf } from '../../names.ts';
 import { usedShare } from '../../snapshot.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import { settledBrokers } from '../brokers.ts';
@@ -36,7 +36,7 @@ export function observe(
   const last = object.status?.observed ?? {};
   const inSync = partitions.flatMap((one) => settledBrokers(one.spec).map((broker) => brokers.isInSync(broker, one)));
   const shares = [...snapshot.reports.values()].map(usedShare);
-  const used = shares.length > 0 ? Math.round(100 * Math.max(...shares)) : undefined;
+  const used = shares.length > 0 && !isCreated(object) ? Math.round(100 * Math.max(...shares)) : undefined;
 
   const lags = new Map<string, number>();
   for (const { topic, group, lagRecords } of snapshot.lag ?? []) {

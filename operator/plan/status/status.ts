@@ -6,7 +6,7 @@ import { formatSize, toQuantity } from '../../../crds/units.ts';
 import { conditionOf, toTimestamp } from '../../../kube/fields.ts';
 import type { LogPartition } from '../../../kube/kinds.ts';
 import { range } from '../../../util/collections.ts';
-import { endpointOf, kafkaBootstrapOf, topicOf } from '../../names.ts';
+import { endpointOf, isCreated, kafkaBootstrapOf, topicOf } from '../../names.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import type { HostedTopic } from '../context.ts';
 import { externalStatusOf } from '../access/external.ts';
@@ -85,8 +85,11 @@ export function statusOf(snapshot: Snapshot, plan: Plan, hosted: HostedTopic, fa
     audience: audienceOf(namespace, set),
     topicId: partitions[0]?.spec.topicId ?? last.topicId,
     brokerSet: set,
-    brokers: snapshot.objects.Pod.size,
-    readyBrokers: range(plan.replicas).filter((broker) => plan.brokers.trouble(broker) === undefined).length,
+    // A pod that comes or goes must not cost a write for every created topic.
+    brokers: isCreated(object) ? plan.replicas : snapshot.objects.Pod.size,
+    readyBrokers: isCreated(object)
+      ? undefined
+      : range(plan.replicas).filter((one) => !plan.brokers.trouble(one)).length,
     selector: `${SET_LABEL}=${set}`,
     sizing: plan.sizing ? sizingOf(plan.sizing, hosted, partitions) : last.sizing,
     observed,

@@ -162,3 +162,20 @@ test.each([1, 2, 3, 4, 5, 6, 7, 8])(
     }
   },
 );
+
+test("neither another topic's creation nor a restart of the brokers shows as a created topic's progress", () => {
+  const world = hosting().change(creating('first')).settle();
+  const before = world.status(objectOf('first'));
+  world.change(creating('second')).pass();
+  expect(world.status(objectOf('first'))).toEqual(before);
+  world.settle().apply('orders', host, { 'logtopic.dev/restart': 'now' });
+  const reasons = new Set();
+  world.settle(() => {
+    reasons.add(
+      `${world.condition('Progressing')?.reason} ${world.condition('Progressing', objectOf('first'))?.reason}`,
+    );
+    return world.pass();
+  });
+  expect(reasons).toContain('Rolling UpToDate');
+  expect([...reasons].filter((one) => !String(one).endsWith(' UpToDate'))).toEqual([]);
+});
