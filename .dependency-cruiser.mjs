@@ -15,7 +15,7 @@ const LAYERS = {
   'broker/coordination/replicated-map/': ['broker/partition/'],
   'broker/service/': [
     'broker/(log|store|partition|replication|coordination)/',
-    'crds/(partition|access|resolve|stated|topic-changes)',
+    'crds/(partition|access|resolve|created/)',
     'access/',
   ],
   'broker/net/': ['client/transport/node-trust'],

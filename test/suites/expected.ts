@@ -27,4 +27,32 @@ export const EXPECTED: Record<string, Record<string, string[]>> = {
     ],
     'Its set-up: a session of 3 s is too short': ['TestConn/test_join_group_with_an_invalid_refreshTimeout'],
   },
+  sarama: {
+    Transactions: [
+      'TestFuncDescribeTransactions',
+      'TestFuncListTransactions',
+      'TestFuncTxnCommitNoMessages',
+      'TestFuncTxnProduce',
+      'TestFuncTxnProduceNoBegin',
+      'TestFuncTxnProduceEpochBump',
+      'TestFuncTxnProduceAndCommitOffset',
+      'TestFuncTxnProduceMultiTxn',
+      'TestFuncTxnAbortedProduce',
+      'TestFuncInitProducerId3',
+    ],
+    'Assigning replicas': [
+      'TestFuncAdminAlterPartitionReassignments',
+      'TestFuncAdminDeleteRecords',
+      'TestFuncAdminListOffsets',
+    ],
+    'Changing broker settings, features or quotas': [
+      'TestFuncAdminIncrementalAlterConfigs',
+      'TestFuncAdminUpdateFeatures',
+      'TestFuncAdminQuotas',
+    ],
+    'Its set-up: the brokers are numbers 1 to 5': [
+      'TestFuncAdminDescribeLogDirs',
+      'TestFuncAdminNetworkErrorClosesControllerConnection',
+    ],
+  },
 };

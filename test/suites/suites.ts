@@ -90,16 +90,25 @@ export async function build(name: string) {
 export async function startBrokers(suite: Suite, system: System) {
   const { brokers } = suite;
   const ports = Array.from({ length: brokers }, (_, broker) => 9092 + 10 * broker);
-  const proxied = suite.env.TOXIPROXY_ADDR ? await startProxies(suite.env.TOXIPROXY_ADDR, ports) : undefined;
-  const properties = { 'group.initial.rebalance.delay.ms': 0, ...suite.kafka };
-  if (system === 'Kafka') return startApacheKafka({ brokers, ports, advertisedPorts: proxied, firstId: 1, properties });
+  const proxied = suite.env.TOXIPROXY_ADDR;
+  if (system === 'Kafka') {
+    const advertisedPorts = proxied ? await startProxies(proxied, '127.0.0.1', ports) : undefined;
+    const properties = { 'group.initial.rebalance.delay.ms': 0, ...suite.kafka };
+    return startApacheKafka({ brokers, ports, advertisedPorts, firstId: 1, properties });
+  }
+  if (!proxied) return startKafkaSet({ brokers, args: ['--kafka-port', '9092'] });
+  // Local brokers advertise their own ports, so the kernel turns those to the proxies. The suite counts from 1.
+  const fromOne = [...ports.slice(1), ports[0]!];
+  const rules = (await startProxies(proxied, '127.0.0.2', fromOne)).map(
+    (port, at) => `ip daddr 127.0.0.1 tcp dport ${fromOne[at]} redirect to :${port};`,
+  );
+  await run('/usr/sbin/nft', [`table ip suite { chain out { type nat hook output priority 0; ${rules.join(' ')} }; }`]);
   // With a file of topics, none is made on first use.
   const topics = [{ name: 'host', createdTopics: { names: ['*'] } }];
-  const declared = suite.kafka['auto.create.topics.enable'] === false && { topics };
-  return startKafkaSet({ brokers, args: ['--kafka-port', '9092'], ...declared });
+  return startKafkaSet({ brokers, topics, args: ['--kafka-port', '9092', '--host', '0.0.0.0', '--allow-anyone'] });
 }
 
-async function startProxies(address: string, ports: number[]) {
+async function startProxies(address: string, host: string, ports: number[]) {
   const server = spawn(join(CACHE, 'server'), ['-host', '127.0.0.1'], { stdio: 'pipe' });
   process.once('exit', () => server.kill('SIGKILL'));
   await new Promise((resolve) => server.stdout.on('data', resolve));
@@ -108,7 +117,7 @@ async function startProxies(address: string, ports: number[]) {
   const proxies = ports.map((port, broker) => ({
     name: `kafka${broker + 1}`,
     listen: `127.0.0.1:${proxied[broker]}`,
-    upstream: `127.0.0.1:${port}`,
+    upstream: `${host}:${port}`,
   }));
   await run('curl', [
     '-sSf',

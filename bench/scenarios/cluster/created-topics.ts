@@ -11,12 +11,17 @@ const hostOf = (count: number): object => ({
   createdTopics: { names: ['made-*'], maxTopics: count, maxPartitions: count },
 });
 
-/** Creates topics one after another, and compares the ten around the 10th with the last ten. */
+/** Creates topics one after another, and compares the first twenty with the last. */
 async function create(bench: Bench, client: Client, count: number, where: string): Promise<number[]> {
+  // Or the 10th would pay for compiling the code, and make the last look cheap.
+  for (let turn = 0; turn < count / 20; turn++) {
+    await client.admin.createTopic('made-to-warm-up');
+    await client.admin.deleteTopic('made-to-warm-up');
+  }
   const ms: number[] = [];
   for (let index = 0; index < count; index++)
     ms.push(1000 * (await timed(() => client.admin.createTopic(`made-${index}`))));
-  const [early, late] = [ms.slice(5, 15), ms.slice(-10)];
+  const [early, late] = [ms.slice(0, 20), ms.slice(-20)];
   await client.send(`made-${count - 1}`, { value: 'it takes records' });
   bench.figure(`Creating the 10th topic, ${where}`, 'ms', early);
   bench.figure(`Creating the ${count}th topic, ${where}`, 'ms', late);
@@ -58,7 +63,7 @@ async function onKubernetes(bench: Bench, count: number): Promise<void> {
 export const scenario: Scenario = {
   title: 'A thousand topics that a program creates',
   async run(bench) {
-    const count = bench.size({ full: 1000, quick: 1000, smoke: 15 });
+    const count = bench.size({ full: 1000, quick: 1000, smoke: 3 });
     for (const brokers of bench.settings.replicas) await bench.scope(() => locally(bench, count, brokers));
     bench.note(
       'Each topic has one partition, and a creation is timed until every broker knows it and it takes writes.',
