@@ -86,6 +86,9 @@ export async function findTopic(peer: Peer, name: string, create: boolean): Prom
 async function lookUp(peer: Peer, name: string, create: boolean): Promise<TopicAnswer> {
   try {
     const topic = await findTopic(peer, name, create);
+    // Some clients take a new topic's missing leader for an address, unless the whole topic has the error.
+    if (create && topic?.partitions.every(({ epoch }) => epoch === 0))
+      return { name, error: Code.LEADER_NOT_AVAILABLE };
     return topic ? describeTopic(topic) : { name, error: Code.UNKNOWN_TOPIC_OR_PARTITION };
   } catch (cause) {
     return { name, error: translate(cause, TOPIC_ERRORS) };

@@ -108,3 +108,21 @@ test('where topics are made on first use, produce still creates a plain one, and
   });
   expect(topics.map(({ error }) => error)).toEqual([0, Code.TOPIC_AUTHORIZATION_FAILED]);
 });
+
+test('first use is never answered with a partition that has yet to have a leader, and a deletion is not undone', async () => {
+  const own = await startBroker({ kafkaPort: 0, logLevel: 'silent' });
+  onTestFinished(own.stop);
+  const [first, second] = [await KafkaWire.open(own.kafkaPort!), await KafkaWire.open(own.kafkaPort!)];
+  onTestFinished(() => [first, second].forEach((one) => one.close()));
+  const look = async (one: KafkaWire, create = true) =>
+    (await one.call('metadata', 12, { topics: [{ name: 'new' }], create })).topics[0]!;
+  const making = first.call('createTopics', 7, { topics: [{ name: 'new', partitions: 1, replicas: 1 }] });
+  while ((await look(second, false)).error !== 0);
+  const { error, partitions } = await look(second);
+  expect(error === Code.LEADER_NOT_AVAILABLE || partitions[0]!.leader === 0).toBe(true);
+  await making;
+
+  await first.call('deleteTopics', 5, { names: ['new'] });
+  expect([(await look(first)).error, (await look(first)).error]).toEqual([Code.UNKNOWN_TOPIC_OR_PARTITION, 0]);
+  expect((await first.call('joinGroup', 5, {})).error).toBe(Code.INVALID_GROUP_ID);
+});
