@@ -64,9 +64,11 @@ export class FileStore implements WritableStore {
     };
     // What cannot be read now is tried again by the next resync, and `read` says what is wrong with it.
     const look = (key: string): Promise<void> => this.#load(key).then(report, () => undefined);
+    const isNews = async (key: string): Promise<boolean> =>
+      !reported.has(key) || (await this.#versions.newest(key).catch(() => 0)) > reported.get(key)!.version;
     const resync = async (): Promise<void> => {
       const names = await this.#versions.names().catch(() => undefined);
-      for (const name of names ?? []) await look(name);
+      for (const name of names ?? []) if (await isNews(name)) await look(name);
       if (stopped) return;
       if (names && !listed) watcher.listed();
       listed ||= names !== undefined;

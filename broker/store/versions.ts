@@ -40,10 +40,14 @@ export class Versions {
     return entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name);
   }
 
+  async newest(name: string): Promise<number> {
+    return Math.max(0, ...(await this.#versions(name)));
+  }
+
   /** Version 0 has no text: there is no such document. */
   async latest(name: string): Promise<{ version: number; text?: string }> {
     for (let missing = 0; ;) {
-      const version = Math.max(0, ...(await this.#versions(name)));
+      const version = await this.newest(name);
       if (version === 0) return { version };
       try {
         return { version, text: await readFile(this.path(name, version), 'utf8') };

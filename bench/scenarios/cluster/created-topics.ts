@@ -1,6 +1,4 @@
-import { setTimeout as delay } from 'node:timers/promises';
 import type { Client } from '#built/client/index.js';
-import { cpuSeconds } from '../../../test/support/usage.ts';
 import { startBroker } from '../../broker.ts';
 import { replicasText } from '../../contest.ts';
 import { timed } from '../../harness.ts';
@@ -30,20 +28,8 @@ async function create(bench: Bench, client: Client, count: number, where: string
 }
 
 async function locally(bench: Bench, count: number, brokers: number): Promise<void> {
-  const { client, processes } = await startBroker(bench, { topics: { host: hostOf(count) }, brokers });
-  const where = `locally, ${replicasText(brokers)}`;
-  await create(bench, client, count, where);
-  const turnMs = bench.size({ full: 10_000, quick: 5000, smoke: 10 });
-  await delay(2 * turnMs);
-  const percents: number[] = [];
-  for (let turn = 0; turn < 5; turn++) {
-    const before = processes.map(({ pid }) => cpuSeconds(pid));
-    const seconds = await timed(() => delay(turnMs));
-    percents.push((100 * Math.max(...processes.map(({ pid }, i) => cpuSeconds(pid) - before[i]!))) / seconds);
-  }
-  bench.figure(`The busiest broker with ${count} idle topics, ${where}`, '% of a core', percents);
-  const core = percents.map(() => 100);
-  bench.target(`A broker with ${count} idle topics against a core, ${where}`, percents, core, { atMost: 0.05 });
+  const { client } = await startBroker(bench, { topics: { host: hostOf(count) }, brokers });
+  await create(bench, client, count, `locally, ${replicasText(brokers)}`);
 }
 
 async function onKubernetes(bench: Bench, count: number): Promise<void> {

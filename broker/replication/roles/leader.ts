@@ -181,7 +181,7 @@ export class Leader implements Role, Replication {
     }
     return {
       polls: this.#polls,
-      waitMs: IDLE_POLL_TIMEOUTS * timeoutMs * Math.max(1, context.slowdown() / 4),
+      waitMs: IDLE_POLL_TIMEOUTS * timeoutMs * Math.max(1, context.slowdown() / 2),
       maxBytes: request.maxBytes,
       found: undefined,
       hasNews: () =>

@@ -1,4 +1,4 @@
-import { afterAll, expect, test } from 'vitest';
+import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { Code } from '../../../../broker/listeners/kafka/codec/errors.ts';
 import { startBroker } from '../../../../broker/main.ts';
 import { buildBatch } from '../../../../protocol/records/batch-builder.ts';
