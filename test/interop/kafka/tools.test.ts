@@ -46,7 +46,7 @@ test("Kafka's console tools write, read, and describe topics and groups", async 
   expect(again.stdout.trim().split('\n')).toHaveLength(4);
 
   const topic = await tool('org.apache.kafka.tools.TopicCommand', `${at} --describe --topic console`);
-  expect(topic).toMatch(/PartitionCount: 3\s+ReplicationFactor: 1\s+Configs: .*cleanup\.policy=delete/);
+  expect(topic).toMatch(/PartitionCount: 3\s+ReplicationFactor: 1\s+Configs: \n/);
 });
 
 test("Kafka's admin tools look at partitions and offsets, and are told where topics are changed", async () => {
