@@ -1,12 +1,14 @@
 import { readFileSync } from 'node:fs';
 import { Kafka, logLevel, Partitioners } from 'kafkajs';
 import { expect, onTestFinished, test } from 'vitest';
+import { parse } from 'yaml';
 import { startApacheKafka } from '../support/apache-kafka.ts';
 import { propertiesFile, startJava } from './support/java.ts';
 import { startBrokers } from './support/local.ts';
 
 const guide = readFileSync(new URL('../../docs/how-to/move-from-kafka.md', import.meta.url), 'utf8');
 const [forward, back] = [...guide.matchAll(/```properties\n(.*?)```/gs)].map(([, block]) => block!);
+const host = parse(/```yaml\n(.*?)```/s.exec(guide)![1]!);
 const topic = 'orders';
 const groupId = 'billing';
 
@@ -51,7 +53,7 @@ test.each([
   ['from Kafka to logtopic', false],
   ['from logtopic to Kafka', true],
 ])('the guide moves a topic, its settings and a group %s', async (_, reversed) => {
-  const [ours, theirs] = await Promise.all([startBrokers(), startApacheKafka({ properties: { 'group.initial.rebalance.delay.ms': 0 } })]);
+  const [ours, theirs] = await Promise.all([startBrokers({ topics: [{ name: host.metadata.name, ...host.spec }] }), startApacheKafka({ properties: { 'group.initial.rebalance.delay.ms': 0 } })]);
   onTestFinished(theirs.stop);
   const sides = [await clientsOf(theirs.bootstrap), await clientsOf(ours.bootstrap, ours.token)];
   const [from, to] = (reversed ? sides.toReversed() : sides) as [(typeof sides)[0], (typeof sides)[0]];

@@ -44,7 +44,7 @@ async function startRegistry({ bootstrap, token }: { bootstrap: string; token: s
 
 test('_schemas is created, and replayed after a compaction and a restart, as by a schema registry', async () => {
   const dataDir = tempDir();
-  const brokers = await startBrokers(dataDir);
+  const brokers = await startBrokers({ dataDir });
   const first = await startRegistry(brokers, 'first');
   await first.write('orders/1', '"string"');
   await first.write('orders/2', '"bytes"');
@@ -54,6 +54,6 @@ test('_schemas is created, and replayed after a compaction and a restart, as by 
   await first.stop();
   await brokers.client.admin.compact(topic);
   await brokers.stop();
-  const second = await startRegistry(await startBrokers(dataDir), 'second');
+  const second = await startRegistry(await startBrokers({ dataDir }), 'second');
   expect(Object.fromEntries(second.schemas)).toEqual({ 'orders/2': '"bytes"', config: 'FULL' });
 });
