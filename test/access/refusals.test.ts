@@ -129,7 +129,10 @@ beforeEach(async () => {
 });
 
 describe.each(Object.values(DOORS).flat())('%s', (_, needs, attempt) => {
-  const forbidden = { code: 'FORBIDDEN', message: expect.stringMatching(/may not|Only the (brokers|operator)|has no right/) };
+  const forbidden = {
+    code: 'FORBIDDEN',
+    message: expect.stringMatching(/may not|Only the (brokers|operator)|has no right/),
+  };
 
   test('refuses every bad token with the reason, and never repeats it', async () => {
     for (const [name, token, reason, message] of BAD_TOKENS) {

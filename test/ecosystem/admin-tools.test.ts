@@ -11,7 +11,8 @@ test("Kafka's admin tools take a topic from its creation to its deletion", async
   const at = ['--bootstrap-server', bootstrap, '--command-config', propertiesFile(security)];
   const tool = async (main: string, args: string) =>
     (await runKafka(`org.apache.kafka.tools.${main}`, [...at, ...args.split(' ').filter(Boolean)])).stdout;
-  const configs = async (args: string) => (await runKafka('kafka.admin.ConfigCommand', [...at, ...args.split(' ')])).stdout;
+  const configs = async (args: string) =>
+    (await runKafka('kafka.admin.ConfigCommand', [...at, ...args.split(' ')])).stdout;
 
   await tool('TopicCommand', '--create --topic Orders_v1 --replication-factor 3 --config retention.ms=3600000');
   await Promise.all(['a', 'b', 'c'].map((value) => client.send('Orders_v1', { value })));

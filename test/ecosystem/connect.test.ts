@@ -57,6 +57,8 @@ test("Debezium writes a PostgreSQL table's rows, and then its changes", async ()
     });
   await expect.poll(() => brokers.client.topics()).toContain('Shop_DB.public.orders');
   await expect.poll(changes).toEqual(['r tea', 'r jam']);
-  sql("insert into orders values (3, 'oil'); update orders set item = 'rye' where id = 1; delete from orders where id = 2");
+  sql(
+    "insert into orders values (3, 'oil'); update orders set item = 'rye' where id = 1; delete from orders where id = 2",
+  );
   await expect.poll(changes).toEqual(['r tea', 'r jam', 'c oil', 'u rye', 'd 2', null]);
 });

@@ -19,7 +19,12 @@ async function clientsOf(bootstrap: string, password?: string) {
   for (const one of [admin, producer]) onTestFinished(() => one.disconnect());
   await Promise.all([admin.connect(), producer.connect()]);
   const write = async (from: number, to: number) => {
-    const messages = numbers(from, to).map((n) => ({ key: `${n}`, value: `${n}`, timestamp: `${Date.now() - n}`, headers: { n: `${n}` } }));
+    const messages = numbers(from, to).map((n) => ({
+      key: `${n}`,
+      value: `${n}`,
+      timestamp: `${Date.now() - n}`,
+      headers: { n: `${n}` },
+    }));
     await producer.send({ topic, messages });
   };
   /** Gives the next records of a group, and commits them. */
@@ -53,7 +58,10 @@ test.each([
   ['from Kafka to logtopic', false],
   ['from logtopic to Kafka', true],
 ])('the guide moves a topic, its settings and a group %s', async (_, reversed) => {
-  const [ours, theirs] = await Promise.all([startBrokers({ topics: [{ name: host.metadata.name, ...host.spec }] }), startApacheKafka({ properties: { 'group.initial.rebalance.delay.ms': 0 } })]);
+  const [ours, theirs] = await Promise.all([
+    startBrokers({ topics: [{ name: host.metadata.name, ...host.spec }] }),
+    startApacheKafka({ properties: { 'group.initial.rebalance.delay.ms': 0 } }),
+  ]);
   onTestFinished(theirs.stop);
   const sides = [await clientsOf(theirs.bootstrap), await clientsOf(ours.bootstrap, ours.token)];
   const [from, to] = (reversed ? sides.toReversed() : sides) as [(typeof sides)[0], (typeof sides)[0]];

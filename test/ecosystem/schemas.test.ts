@@ -10,7 +10,10 @@ const TOPIC_RESOURCE = 2;
 async function startRegistry({ bootstrap, token }: { bootstrap: string; token: string }, groupId: string) {
   const sasl = { mechanism: 'plain', username: 'any', password: token } as const;
   const kafka = new Kafka({ brokers: bootstrap.split(','), sasl, logLevel: logLevel.NOTHING });
-  const producer = kafka.producer({ createPartitioner: Partitioners.DefaultPartitioner, allowAutoTopicCreation: false });
+  const producer = kafka.producer({
+    createPartitioner: Partitioners.DefaultPartitioner,
+    allowAutoTopicCreation: false,
+  });
   const [admin, consumer] = [kafka.admin(), kafka.consumer({ groupId, maxWaitTimeInMs: 100 })];
   const stop = async () => void (await Promise.all([admin, producer, consumer].map((one) => one.disconnect())));
   onTestFinished(stop);

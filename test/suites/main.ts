@@ -45,10 +45,14 @@ function report(name: string, tests: string[]) {
   const covers = (listed: string, test: string) => test === listed || test.startsWith(`${listed}/`);
   const count = (set: Set<string>) => tests.filter((test) => set.has(test)).length;
   const both = tests.filter((test) => theirs!.has(test) && ours!.has(test)).length;
-  console.log(`${name}: of ${tests.length} tests, Kafka passes ${count(theirs!)} and logtopic ${count(ours!)}; both, ${both}.`);
+  console.log(
+    `${name}: of ${tests.length} tests, Kafka passes ${count(theirs!)} and logtopic ${count(ours!)}; both, ${both}.`,
+  );
   for (const [reason, listed] of expected) {
     const explained = causes.filter((test) => listed.some((one) => covers(one, test)));
-    console.log(`  ${reason}: ${[...new Set(explained.map((test) => test.split('/')[0]))].join(', ') || 'none this time'}`);
+    console.log(
+      `  ${reason}: ${[...new Set(explained.map((test) => test.split('/')[0]))].join(', ') || 'none this time'}`,
+    );
   }
   const listed = expected.flatMap(([, some]) => some);
   return [

@@ -10,7 +10,12 @@ const WAIT = { timeout: 240_000, interval: 500 };
 export async function countWords({ bootstrap, security, client }: Brokers) {
   for (const topic of ['wordcount-lines', 'wordcount-totals']) await client.admin.createTopic(topic, { partitions: 4 });
   const start = () => {
-    const given = { 'application.id': 'wordcount', 'bootstrap.servers': bootstrap, 'state.dir': tempDir(), ...security };
+    const given = {
+      'application.id': 'wordcount',
+      'bootstrap.servers': bootstrap,
+      'state.dir': tempDir(),
+      ...security,
+    };
     return startJava(source('WordCount.java'), [propertiesFile(given)]);
   };
   const [one, other] = [await start(), await start()];
