@@ -188,9 +188,18 @@ public class Clients {
     try (var producer = producer("transactional.id", "t")) {
       fact("transactions", failure(() -> { producer.initTransactions(); return null; }));
     }
-    try (var consumer = consumer("group.id", "new-protocol", "group.protocol", "consumer")) {
-      consumer.subscribe(List.of(topic));
-      fact("newGroupProtocol", failure(() -> consumer.poll(Duration.ofMinutes(1))));
+    try (var one = consumer("group.id", "new-protocol", "group.protocol", "consumer");
+        var other = consumer("group.id", "new-protocol", "group.protocol", "consumer")) {
+      one.subscribe(List.of(topic));
+      while (one.assignment().size() < 4) one.poll(Duration.ofMillis(50));
+      other.subscribe(new SubscriptionPattern(topic + "|nothing.*"));
+      while (one.assignment().size() != 2 || other.assignment().size() != 2) {
+        one.poll(Duration.ofMillis(50));
+        other.poll(Duration.ofMillis(50));
+      }
+      var own = other.assignment().iterator().next();
+      other.commitSync(Map.of(own, new OffsetAndMetadata(1)));
+      fact("newGroupProtocol", one.assignment().contains(own) + " " + one.committed(Set.of(own)).get(own).offset());
     }
     try (var consumer = consumer("group.id", "loner", "enable.auto.commit", false, "isolation.level", "read_committed")) {
       consumer.assign(List.of(first));

@@ -57,7 +57,7 @@ test('the Java client does a round, places keys as ours does, and is told at onc
     create: 'PolicyViolationException',
     deleteTopic: 'PolicyViolationException',
     transactions: 'TransactionalIdAuthorizationException',
-    newGroupProtocol: 'UnsupportedVersionException',
+    newGroupProtocol: 'false 1',
     byTime: '0',
     committed: 'note',
     resumed: '3',
