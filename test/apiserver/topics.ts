@@ -107,7 +107,7 @@ export const REFUSED: Sample[] = [
 export const INVALID: Sample[] = [
   ...specs('brokers: {failoverTimeout: 1ms}', 'compaction: {minLag: 2h, maxLag: 1h}'),
   ...rates('0.0001M', '9Pi'),
-  { name: 'x'.repeat(201) },
+  { name: 'x'.repeat(250) },
 ];
 
 export function toYaml({ spec = '', name, metadata = '', rest = '' }: Sample, fallbackName: string) {
