@@ -94,11 +94,6 @@ export function keysSecretName(set: string): string {
 
 export const KEYS_ENTRY = 'keys.json';
 
-/** The Secret that an application takes with `envFrom`. */
-export function connectionSecretName(topic: string): string {
-  return `${topic}-connection`;
-}
-
 /** The ConfigMap that a set's brokers watch. It holds a `PublishedAccess` under `ACCESS_ENTRY`. */
 export function accessMapName(set: string): string {
   return `${set}-brokers`;

@@ -58,6 +58,11 @@ export function partitionObjectName(
   return partitionName(logTopic === undefined ? topic : derivedName(set, topic), partition);
 }
 
+/** The Secret that an application takes with `envFrom`. Its name, like any object's, has 253 characters at most. */
+export function connectionSecretName(topic: string): string {
+  return `${topic.length > 242 ? derivedName('topic', topic) : topic}-connection`;
+}
+
 export function digest(text: string): string {
   return createHash('sha256').update(text).digest('hex').slice(0, 10);
 }

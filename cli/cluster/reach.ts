@@ -1,7 +1,8 @@
 /** From a LogTopic to all that a client needs to talk to its brokers. */
 import { parseKeyRing } from '../../access/keys.ts';
 import { createToken } from '../../access/tokens.ts';
-import { connectionSecretName, KEYS_ENTRY, keysSecretName, RIGHTS } from '../../crds/access.ts';
+import { KEYS_ENTRY, keysSecretName, RIGHTS } from '../../crds/access.ts';
+import { connectionSecretName } from '../../crds/names.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { ofSet } from '../../kube/client.ts';
 import type { LogTopic } from '../../kube/kinds.ts';

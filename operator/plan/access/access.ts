@@ -2,7 +2,8 @@
 import { FIRST_KEY, parseKeyRing, withKeys } from '../../../access/keys.ts';
 import type { KeyRing } from '../../../access/keys.ts';
 import { createToken } from '../../../access/tokens.ts';
-import { ACCESS_ENTRY, accessMapName, audienceOf, connectionSecretName, setHosts } from '../../../crds/access.ts';
+import { ACCESS_ENTRY, accessMapName, audienceOf, setHosts } from '../../../crds/access.ts';
+import { connectionSecretName } from '../../../crds/names.ts';
 import { KEYS_ENTRY, keysSecretName } from '../../../crds/access.ts';
 import type { PublishedAccess } from '../../../crds/access.ts';
 import { policyOf } from '../../../crds/resolve-access.ts';

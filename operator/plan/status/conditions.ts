@@ -1,5 +1,5 @@
 /** What each condition of a LogTopic says. */
-import { connectionSecretName } from '../../../crds/access.ts';
+import { connectionSecretName } from '../../../crds/names.ts';
 import { OFFSETS_TOPIC, partitionName } from '../../../crds/partition.ts';
 import { conditionOf, nameOf } from '../../../kube/fields.ts';
 import type { LogPartition } from '../../../kube/kinds.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { ACCESS_ENTRY } from '../../../crds/access.ts';
-import { derivedName } from '../../../crds/names.ts';
+import { connectionSecretName, derivedName } from '../../../crds/names.ts';
 import type { TopicSpec } from '../../../crds/resolve.ts';
 import { planAccess } from '../../../operator/plan/access/access.ts';
 import { Random } from '../../support/random.ts';
@@ -178,4 +178,8 @@ test("neither another topic's creation nor a restart of the brokers shows as a c
   });
   expect(reasons).toContain('Rolling UpToDate');
   expect([...reasons].filter((one) => !String(one).endsWith(' UpToDate'))).toEqual([]);
+});
+
+test('the longest topic name still gives its Secret a name that Kubernetes takes', () => {
+  expect([242, 243, 249].map((length) => connectionSecretName('x'.repeat(length)).length)).toEqual([253, 128, 128]);
 });
