@@ -13,7 +13,7 @@ import { api, Namespace, operator } from './support/cluster.ts';
 beforeAll(() => operator.install());
 
 function storeOf(namespace: Namespace, set: string) {
-  const nameOf = (spec: PartitionSpec) => partitionObjectName(set, spec.topic, spec.partition);
+  const nameOf = (spec: PartitionSpec) => partitionObjectName(set, spec);
   return {
     connect() {
       const own = new KubeApi(signInByFileOrPod(process.env.KUBECONFIG));
