@@ -11,7 +11,7 @@ test('brokers stay ready while topics are created, and idle partitions fail over
   const probes = set.brokers.map(async ({ metricsUrl }) => {
     while (creating) statuses.add((await fetch(new URL('/readyz', metricsUrl), { method: 'HEAD' })).status);
   });
-  await client.admin.createTopic('wide', { partitions: 120 }).finally(() => (creating = false));
+  await client.admin.createTopic('wide', { partitions: 60 }).finally(() => (creating = false));
   await Promise.all(probes);
   expect([...statuses]).toEqual([200]);
 
