@@ -94,3 +94,8 @@ export function partitionName(topic: string, partition: number): string {
 export function isDeleted({ replicas }: PartitionSpec): boolean {
   return replicas.every(({ state }) => state === 'delete');
 }
+
+/** The same text for the same stated settings, whatever their order, so that brokers can compare them. */
+export function fingerprintOf(stated: PartitionSpec['stated'] = {}): string {
+  return JSON.stringify(Object.entries(stated).sort());
+}

@@ -9,7 +9,7 @@ import type { PartitionOffsets, Partitions } from '../partition/leadership.ts';
 import type { Partition } from '../partition/partition.ts';
 import { refusals } from '../partition/refusals.ts';
 import { watchCached } from '../store/cached.ts';
-import { isDeleted, OFFSETS_TOPIC, partitionName } from '../store/store.ts';
+import { fingerprintOf, isDeleted, OFFSETS_TOPIC, partitionName } from '../store/store.ts';
 import type { PartitionSpec, PartitionStatus, StoredPartition } from '../store/store.ts';
 import { noRestartCache } from '../system/restart-cache.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
@@ -149,7 +149,7 @@ export class Replicas implements Partitions {
         !status.inSync.some(({ broker }) => broker === one) && peers.get(one).connected;
       return !assignment?.leader || !assignment.writable || holders(stored.spec).some(joining);
     });
-    const stated = new Set(all.map(({ spec }) => JSON.stringify(Object.entries(spec.stated ?? {}).sort())));
+    const stated = new Set(all.map(({ spec }) => fingerprintOf(spec.stated)));
     return {
       known: {
         topicId: all[0].spec.topicId,

@@ -1,4 +1,5 @@
 import type { CreationPolicy } from '../../../crds/access.ts';
+import { fingerprintOf } from '../../../crds/partition.ts';
 import type { TopicSpec } from '../../../crds/resolve.ts';
 import { statedIn } from '../../../crds/created/stated.ts';
 import { judgeChange, knownFrom } from '../../../crds/created/topic-changes.ts';
@@ -66,7 +67,7 @@ export class TopicChanges {
     const deadline = this.#clock.elapsed() + waitMs;
     await this.#store(change, waitMs, cancellation);
 
-    const stated = JSON.stringify(Object.entries(statedIn(spec)).sort());
+    const stated = fingerprintOf(statedIn(spec));
     const firstNew = change.action === 'alter' ? before!.length : 0;
     const storedAt = this.#clock.elapsed();
     for (let prompt = true; ; prompt = this.#clock.elapsed() - storedAt < PROMPT_MS) {
