@@ -70,12 +70,14 @@ export function judgeChange(change: TopicChange, { policy, current, created }: C
   const had = current.spec.partitions ?? 1;
   const { partitions = had } = change;
   if (partitions < had) throw invalid('partitions', `${name} has ${had}, and cannot shrink to ${partitions}.`);
-  const stated = { ...(change.replace ? { durability: current.spec.durability ?? 'fsync' } : statedIn(current.spec)) };
-  const size = statedIn(current.spec)['retention.size'];
+  const stated: Record<string, string> = change.replace
+    ? { durability: current.spec.durability ?? 'fsync' }
+    : { ...statedIn(current.spec) };
+  const size = stated['retention.size'];
   // Each partition keeps as much as before, or adding some would delete records.
-  if (size !== undefined && partitions > had && !change.replace) {
+  if (size !== undefined && partitions > had) {
     const scaled = Math.min(MAX_SIZE, Math.ceil(parseSize(size) / had) * partitions);
-    Object.assign(stated, { 'retention.size': toQuantity(scaled) });
+    stated['retention.size'] = toQuantity(scaled);
   }
   const spec = changed({ ...current.spec, partitions }, stated, change);
   if (partitions > had) requireRoom(policy, created, { topics: 0, partitions: partitions - had });
