@@ -69,6 +69,15 @@ export class Rights {
     );
   }
 
+  /** Without an id: with none. Without a topic: on any one. */
+  mayProduceAs(transactionalId: string | undefined, topic?: string): boolean {
+    return (topic === undefined ? this.permits : this.#on(topic)).some(
+      ({ can, transactionalIds: ids }) =>
+        can.includes('produce') &&
+        (transactionalId === undefined || (ids?.some((one) => matchesPattern(one, transactionalId)) ?? true)),
+    );
+  }
+
   maySomewhere(right: Right): boolean {
     return this.permits.some(({ can }) => can.includes(right));
   }
@@ -80,14 +89,19 @@ export class Rights {
 
   /** Whether these allow all that `earlier` did. */
   covers(earlier: Rights): boolean {
-    return earlier.permits.every(({ topic, created, can, groups = ['*'] }) => {
+    return earlier.permits.every((was) => {
+      const { topic, created, can } = was;
       const permits =
         topic === undefined ? this.#everywhere : [...this.#naming(topic), ...(created ? this.#matching(topic) : [])];
-      const patterns = permits.flatMap((permit) => (permit.can.includes('consume') ? (permit.groups ?? ['*']) : []));
-      return (
-        can.every((right) => permits.some((permit) => permit.can.includes(right))) &&
-        (!can.includes('consume') || groups.every((group) => patterns.some((one) => matchesPattern(one, group))))
-      );
+      const keeps = (right: Right, names: 'groups' | 'transactionalIds'): boolean => {
+        const patterns = permits.flatMap((permit) => (permit.can.includes(right) ? (permit[names] ?? ['*']) : []));
+        return (
+          !can.includes(right) ||
+          (was[names] ?? ['*']).every((name) => patterns.some((one) => matchesPattern(one, name)))
+        );
+      };
+      const keepsRights = can.every((right) => permits.some((permit) => permit.can.includes(right)));
+      return keepsRights && keeps('consume', 'groups') && keeps('produce', 'transactionalIds');
     });
   }
 

@@ -22,6 +22,8 @@ export interface TokenRequest {
   readonly topics?: readonly string[] | undefined;
   /** Absent: any group. */
   readonly groups?: readonly string[] | undefined;
+  /** Absent: any. */
+  readonly transactionalIds?: readonly string[] | undefined;
   /** Milliseconds since 1970. Absent: good until its key is retired. */
   readonly expiresAt?: number | undefined;
 }
@@ -34,6 +36,7 @@ const claimsShape = object({
   manage: optional(boolean),
   topics: optional(list(text(250), 1_000)),
   groups: optional(list(text(250), 1_000)),
+  transactionalIds: optional(list(text(250), 1_000)),
 });
 
 function sign({ audience }: KeyRing, key: SigningKey, claims: JWTPayload, expiresAt?: number): Promise<string> {
@@ -44,9 +47,10 @@ function sign({ audience }: KeyRing, key: SigningKey, claims: JWTPayload, expire
 }
 
 /** The same request always gives the same token. */
-export function createToken(ring: KeyRing, { name, can, topics, groups, expiresAt }: TokenRequest): Promise<string> {
+export function createToken(ring: KeyRing, request: TokenRequest): Promise<string> {
+  const { name, can, topics, groups, transactionalIds, expiresAt } = request;
   const rights = { can: can.filter((right) => right !== 'manage'), manage: can.includes('manage') || undefined };
-  return sign(ring, ring.keys.at(-1)!, { sub: name, ...rights, topics, groups }, expiresAt);
+  return sign(ring, ring.keys.at(-1)!, { sub: name, ...rights, topics, groups, transactionalIds }, expiresAt);
 }
 
 /** Signed with the first key, which every broker has even while a new one is on its way to them. */
@@ -57,8 +61,14 @@ export function createRoleToken(ring: KeyRing, role: typeof REPLICA | typeof OPE
 /** What the verified claims of such a token say, if they are of its form. */
 export function readOwnClaims(claims: unknown): Pick<Identity, 'name' | 'permits'> | undefined {
   if (!matches(claimsShape, claims)) return undefined;
-  const { sub, role, manage, topics = [undefined], groups } = claims;
+  const { sub, role, manage, topics = [undefined], groups, transactionalIds } = claims;
   const can: readonly Right[] = manage ? [...claims.can, 'manage'] : claims.can;
-  const permits = topics.map((topic) => ({ topic, can, groups, ...(topic?.endsWith('*') && { created: true }) }));
+  const permits = topics.map((topic) => ({
+    topic,
+    can,
+    groups,
+    transactionalIds,
+    ...(topic?.endsWith('*') && { created: true }),
+  }));
   return { name: role ?? `token:${sub}`, permits };
 }

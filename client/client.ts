@@ -23,6 +23,7 @@ import type { TableOptions } from './consumer/table.ts';
 import { TopicAdmin } from './topics.ts';
 import { abortable, onAbort } from '../util/abort.ts';
 import { deferred } from '../util/deferred.ts';
+import { type TransactionFunction, type TransactionOptions, Transactions } from './transaction/transactions.ts';
 import type { WorkHandler, WorkOptions } from './work/options.ts';
 import { Worker } from './work/worker.ts';
 import type { WorkerHost } from './work/worker.ts';
@@ -47,6 +48,7 @@ export interface Whoami {
     readonly created?: boolean | undefined;
     readonly can: readonly string[];
     readonly groups?: readonly string[] | undefined;
+    readonly transactionalIds?: readonly string[] | undefined;
   }[];
 }
 
@@ -55,6 +57,7 @@ export class Client {
   readonly admin: TopicAdmin;
   readonly groups: GroupAdmin;
   readonly #cluster: Cluster;
+  readonly #transactions: Transactions;
   /** Each with what resolves once it has left. */
   readonly #members = new Map<GroupConsumer, Promise<void>>();
   readonly #workers = new Set<Worker>();
@@ -64,6 +67,7 @@ export class Client {
 
   constructor(environment: Environment, options: ClientOptions) {
     this.#cluster = new Cluster(environment, options);
+    this.#transactions = new Transactions(this.#cluster);
     this.admin = new TopicAdmin(this.#cluster);
     this.groups = new GroupAdmin(this.#cluster);
     this.#check('connect', options);
@@ -87,6 +91,29 @@ export class Client {
     }
   }
 
+  /**
+   * What the function sends, to any topics of the broker set, shows together or not at all. It commits when the function
+   * returns, and aborts if that throws. Any rejection but TRANSACTION_UNKNOWN means that none of it will ever show.
+   */
+  transaction<T>(work: TransactionFunction<T>): Promise<T>;
+  transaction<T>(options: TransactionOptions, work: TransactionFunction<T>): Promise<T>;
+  async transaction<T>(
+    first: TransactionOptions | TransactionFunction<T>,
+    second?: TransactionFunction<T>,
+  ): Promise<T> {
+    const [options, work] = typeof first === 'function' ? [{}, first] : [first, second!];
+    if (typeof options !== 'object' || options === null)
+      throw invalid(
+        'The first argument of transaction',
+        options,
+        "an object such as { id: 'billing-0' }, or a function",
+      );
+    if (second !== undefined && work !== second)
+      throw invalid('The last argument of transaction', second, 'its function');
+    this.#check('transaction', options);
+    return this.#transactions.run(options, work);
+  }
+
   /** Calls the handler for each record, as a member of a group: concurrently, in order for each key, with retries. */
   work<T = unknown>(options: WorkOptions<T>, handler: WorkHandler<T>): Worker {
     this.#check('work', options);
@@ -94,6 +121,7 @@ export class Client {
     const host: WorkerHost = {
       cluster: this.#cluster,
       send: (topic, record) => this.send(topic, record),
+      topics: this.#transactions.topics,
       onEnded: () => this.#workers.delete(worker),
     };
     const worker = new Worker(host, options, handler as WorkHandler);
@@ -150,7 +178,7 @@ export class Client {
   }
 
   /**
-   * Drains the workers, leaves the groups, flushes the producers, ends the consumers' loops and closes every connection. It rejects if
+   * Drains the workers, leaves the groups, lets transactions end, flushes the producers, ends the consumers' loops and closes every connection. It rejects if
    * a record given to `write` was not stored. An abort gives up what is unacknowledged.
    */
   async close({ signal }: { signal?: AbortSignal | undefined } = {}): Promise<void> {
@@ -179,6 +207,8 @@ export class Client {
       ...[...this.#members.keys()].flatMap((member) => (isFinishingBatch(member) ? [] : [member.leave()])),
       ...lastBatches,
     ];
+    const { ended } = this.#transactions;
+    if (ended) leaving.push(within(this.#cluster.clock, LAST_BATCH_LIMIT_MS, ended).then(() => {}));
     const outcomes = leaving.length > 0 ? await Promise.allSettled(leaving) : [];
     this.#producers.closing = true;
     outcomes.unshift(...(await Promise.allSettled([...this.#producers.all].map((producer) => producer.close()))));

@@ -7,6 +7,7 @@ import type { GroupConsumeOptions } from './group/options.ts';
 import { nameCheck } from './mistakes.ts';
 import type { Names } from './mistakes.ts';
 import type { ProducerOptions } from './producer/options.ts';
+import type { TransactionOptions } from './transaction/transactions.ts';
 import type { RetryOptions, WorkOptions } from './work/options.ts';
 
 const fetching: Names<Omit<FetchOptions, 'reuseBuffers' | 'maxRecords'>> = {
@@ -91,7 +92,16 @@ export const NAME_CHECKS = {
   ),
   work: nameCheck<WorkOptions>(
     'work has no option',
-    { ...membership, concurrency: true, order: true, retry: true, deadLetter: true, schema: true, onError: true },
+    {
+      ...membership,
+      concurrency: true,
+      order: true,
+      retry: true,
+      deadLetter: true,
+      exactlyOnce: true,
+      schema: true,
+      onError: true,
+    },
     {
       ...readingAdvice,
       commit: ALWAYS_COMMITS,
@@ -106,6 +116,11 @@ export const NAME_CHECKS = {
     'retry has no option',
     { attempts: true, delayMs: true, maxDelayMs: true },
     { retries: 'Use attempts.', backoff: 'Use delayMs and maxDelayMs.' },
+  ),
+  transaction: nameCheck<TransactionOptions>(
+    'transaction has no option',
+    { id: true, timeoutMs: true, compression: true, signal: true },
+    { transactionalId: 'Use id.', transactionTimeoutMs: 'Use timeoutMs.' },
   ),
   table: nameCheck<TableOptions>('table has no option', { topic: true, onChange: true, signal: true }),
 } as const;

@@ -20,5 +20,7 @@ export type { Producer } from './producer/producer.ts';
 export type { ProducerRecord } from './producer/record.ts';
 export type { Table, TableOptions } from './consumer/table.ts';
 export type { ChangeOptions, TopicAdmin, TopicSettings, TopicSummary, Trimmed, TrimOptions } from './topics.ts';
+export type { Transaction } from './transaction/transaction.ts';
+export type { TransactionOptions } from './transaction/transactions.ts';
 export type { WorkContext, WorkHandler, WorkOptions } from './work/options.ts';
 export type { Worker } from './work/worker.ts';

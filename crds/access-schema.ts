@@ -29,11 +29,17 @@ const groups = z
   .describe('The consumer groups as which it may consume; a last * stands for any ending. Default: any.')
   .optional();
 
+const transactionalIds = z
+  .array(z.string().min(1).max(250))
+  .max(100)
+  .describe('The transactional ids with which it may produce; a last * stands for any ending. Default: any.')
+  .optional();
+
 function rightsAmong<const T extends readonly string[]>(rights: T): z.ZodArray<z.ZodEnum<{ [K in T[number]]: K }>> {
   return z.array(z.enum(rights)).min(1).max(rights.length).describe('What it may do. No right includes another.');
 }
 
-const grant = z.object({ ...grantee, can: rightsAmong(DECLARED_RIGHTS), groups }).meta(oneGrantee);
+const grant = z.object({ ...grantee, can: rightsAmong(DECLARED_RIGHTS), groups, transactionalIds }).meta(oneGrantee);
 
 export const topicPatterns = z
   .array(matching('^([a-zA-Z0-9._-]+\\*?|\\*)$', 'expected a topic name, which may end in *', 250))
@@ -46,6 +52,7 @@ export const createdGrant = z
     can: rightsAmong(RIGHTS),
     topics: topicPatterns.describe('On which; a last * stands for any ending. Default: all of names.').optional(),
     groups,
+    transactionalIds,
   })
   .meta(oneGrantee);
 

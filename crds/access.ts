@@ -13,6 +13,8 @@ export interface Permit {
   readonly can: readonly Right[];
   /** The groups as which it may consume; a last `*` stands for any ending. Absent: any group. */
   readonly groups?: readonly string[] | undefined;
+  /** Likewise, the transactional ids with which it may produce. */
+  readonly transactionalIds?: readonly string[] | undefined;
 }
 
 export interface Grant extends Permit {

@@ -435,6 +435,14 @@ spec:
                               minLength: 1
                               maxLength: 250
                             description: 'The consumer groups as which it may consume; a last * stands for any ending. Default: any.'
+                          transactionalIds:
+                            maxItems: 100
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 250
+                            description: 'The transactional ids with which it may produce; a last * stands for any ending. Default: any.'
                         required:
                           - can
                         x-kubernetes-validations:
@@ -658,6 +666,14 @@ spec:
                               minLength: 1
                               maxLength: 250
                             description: 'The consumer groups as which it may consume; a last * stands for any ending. Default: any.'
+                          transactionalIds:
+                            maxItems: 100
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 250
+                            description: 'The transactional ids with which it may produce; a last * stands for any ending. Default: any.'
                         required:
                           - can
                         x-kubernetes-validations:

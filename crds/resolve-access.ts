@@ -70,6 +70,7 @@ function grantsOf({ name: topic, access }: TopicAccess, namespace: string): Gran
     to: granteeOf(grant, namespace),
     can: grant.can,
     groups: grant.groups,
+    transactionalIds: grant.transactionalIds,
   }));
 }
 

@@ -26,6 +26,12 @@ const RETRIABLE = {
   UNKNOWN_PRODUCER: false,
   OUT_OF_SEQUENCE: false,
   PRODUCER_FENCED: false,
+  // Transactions.
+  CONCURRENT_TRANSACTIONS: true,
+  INVALID_TRANSACTION_STATE: false,
+  TRANSACTION_ABORTED: false,
+  TRANSACTION_UNKNOWN: false,
+
   // Leadership and replication.
   NOT_LEADER: true,
   LEADER_NOT_READY: true,

@@ -18,6 +18,7 @@ import { Lifecycle } from './state/lifecycle.ts';
 import type { MirroredFile } from './state/mirrored-file.ts';
 import { LogOffsets } from './state/offsets.ts';
 import { ReplicaFile } from './state/replica-file.ts';
+import { TransactionalLog } from './transactions/transactional-log.ts';
 import { SegmentWriter } from './write/segment-writer.ts';
 import { Truncator } from './write/truncator.ts';
 
@@ -45,7 +46,7 @@ export interface OpenLog {
 /** Connects the parts of one log. Each owns its state, and its `Needs` say all that it may ask of the others. */
 export function assembleLog(context: LogContext, materials: Materials): OpenLog {
   const { recovered, cleaner } = materials;
-  const { producers, producerFile, offsets: stored } = recovered;
+  const { producers, producerFile, transactions, offsets: stored } = recovered;
   const settings = (): LogSettings => core.settings;
   const onChange = (): void => checkpointer.noteChange();
   const lifecycle = new Lifecycle({
@@ -57,7 +58,7 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
   });
   const source = localSegments(context);
   const segments = new SegmentList(recovered.segments, { ...context, source, onChange });
-  const offsets = new LogOffsets(stored, onChange);
+  const offsets = new LogOffsets(stored, transactions, onChange);
   const progress = new CompactionProgress(stored, { offsets, segments });
   const appendTimes = new AppendTimes(stored.appendTimes);
   // Appends and reads get their needs by name: an object that was made by spreading is slower to read.
@@ -77,7 +78,18 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
     syncer,
     tunables,
   });
-  const parts = { ...context, lifecycle, offsets, producers, progress, segments, settings, source, writer };
+  const parts = {
+    ...context,
+    lifecycle,
+    offsets,
+    producers,
+    progress,
+    segments,
+    settings,
+    source,
+    transactions,
+    writer,
+  };
 
   const access = new SegmentAccess({ ...parts, onChange });
   const reader = new Reader({
@@ -112,6 +124,7 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
   });
   const compaction = new Compaction({ ...parts, access, checkpointer, cleaner });
   const truncator = new Truncator({ ...parts, checkpointer, reader });
+  const transactional = new TransactionalLog({ ...parts, checkpointer, reader });
   const onClosed = (): Promise<void> => compaction.idle().then(materials.onClosed);
   const core: PartitionLog = new PartitionLog(materials.settings, {
     appendTimes,
@@ -129,6 +142,8 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
     replicaFile,
     segments,
     space,
+    transactional,
+    transactions,
     truncator,
     tunables,
     writer,
@@ -141,6 +156,8 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
     ...methodsOf(compaction, 'compactSoon'),
     ...methodsOf(offsets, 'advanceStart'),
     ...methodsOf(producers, 'lastBatches'),
+    ...methodsOf(transactional, 'raiseFormat', 'readStable'),
+    ...methodsOf(transactions, 'exportSkipped', 'openTransaction', 'openTransactions'),
     ...methodsOf(replicaFile, 'saveReplicaState'),
   });
 

@@ -1,8 +1,10 @@
 import type { LogtopicError } from '../../protocol/errors.ts';
+import type { Marker } from '../../protocol/records/markers.ts';
 import type { FileSlice } from '../system/disk.ts';
 import type { AgeClock } from './retention/age-clock.ts';
 import type { Scanned } from './scan/batch-scan.ts';
 import type { ScanAsker, ScanScheduler } from './scan/scan-scheduler.ts';
+import type { LogTunables } from './tunables.ts';
 
 /** The part of a partition's settings that its log obeys; `crds/partition.ts` describes each. */
 export interface LogSettings {
@@ -91,6 +93,37 @@ export interface LogRead {
   readonly thinned: boolean;
 }
 
+export interface StableRead extends LogRead {
+  /** Set if any batch may be transactional. It has at least the aborted transactions that they belong to. */
+  readonly aborted?: readonly AbortedTransaction[] | undefined;
+}
+
+/** It is the same object for as long as the transaction is open. */
+export interface OpenTransaction {
+  readonly producerId: string;
+  readonly epoch: number;
+  readonly firstOffset: number;
+  /** By the directory's clock, when this replica met its first batch. */
+  readonly openedAt: number;
+}
+
+export interface AbortedTransaction {
+  readonly producerId: string;
+  readonly firstOffset: number;
+  /** Of its marker. */
+  readonly lastOffset: number;
+  /** Every transaction that began below it had ended by that marker. */
+  readonly stableOffset: number;
+}
+
+/** Of some offsets that a replica skips: the transactions that are open after them, and those aborted in them. */
+export interface SkippedTransactions {
+  readonly open: readonly Omit<OpenTransaction, 'openedAt'>[];
+  readonly aborted: readonly AbortedTransaction[];
+  /** Where the leader itself cannot tell. */
+  readonly doubtful: readonly OffsetRange[];
+}
+
 /** The offsets from `from` up to `to` were appended between these ages. Ages mean the same on every broker's clock. */
 export interface AppendAge extends OffsetRange {
   readonly oldestMs: number;
@@ -119,7 +152,7 @@ export interface Ages {
 }
 
 /**
- * One replica of one partition. Always `startOffset <= highWatermark <= endOffset`, and
+ * One replica of one partition. Always `startOffset <= stableOffset <= highWatermark <= endOffset`, and
  * `syncedOffset <= writtenOffset <= endOffset`; all of them lie between batches.
  */
 export interface Log {
@@ -130,8 +163,17 @@ export interface Log {
   readonly writtenOffset: number;
   /** All below it survives a power cut. On opening, that is everything. */
   readonly syncedOffset: number;
-  /** Stored lazily, so it may restart lower. Retention and compaction never pass it. */
+  /** Stored lazily, so it may restart lower. */
   readonly highWatermark: number;
+  /**
+   * The high watermark, or the first offset of a transaction whose marker is not below that. Retention and compaction
+   * never pass it.
+   */
+  readonly stableOffset: number;
+  /** No batch from here on is transactional. */
+  readonly transactionalEnd: number;
+  /** It is 1 until `raiseFormat`. */
+  readonly format: number;
   /** Below it, this replica durably holds no record that a later one below it supersedes. */
   readonly cleanedOffset: number;
   readonly sizeBytes: number;
@@ -162,7 +204,17 @@ export interface Log {
    */
   appendCopied(batches: Uint8Array, source: CopySource): void;
   /** Durably moves `endOffset` on to `offset` and records what it skips as damaged: the leader has lost it. */
-  skipDamaged(offset: number): Promise<void>;
+  skipDamaged(offset: number, transactions?: SkippedTransactions): Promise<void>;
+  /** What another replica needs for that. */
+  exportSkipped(from: number, to: number): Promise<SkippedTransactions>;
+
+  /** Must have resolved before any transactional batch or marker is appended. No earlier release opens the log then. */
+  raiseFormat(): Promise<void>;
+  /** Ends the producer's open transaction, if it has one. It is taken for a little longer on a volume that is `full`. */
+  appendMarker(marker: Marker, epoch: number): Appended;
+  openTransaction(producerId: string): OpenTransaction | undefined;
+  /** Oldest first. */
+  openTransactions(): IterableIterator<OpenTransaction>;
   /** Resolves once all that was appended before the call is written. */
   flush(): Promise<void>;
   /** Resolves once all that was appended before the call is synced. Calls made meanwhile share the next sync. */
@@ -175,6 +227,8 @@ export interface Log {
    * follow and fit may be the slice's `rest`.
    */
   read(offset: number, limit: number, maxBytes: number, across?: boolean): Promise<LogRead | undefined>;
+  /** As `read`, below `stableOffset`. */
+  readStable(offset: number, maxBytes: number, across?: boolean): Promise<StableRead | undefined>;
   /** Checks the stored batches that the same `read` would give, and records any damage. */
   verify(offset: number, maxBytes: number): Promise<void>;
   /** The first record below `limit`, and from `first` on, whose timestamp is at least `time`. */
@@ -200,7 +254,7 @@ export interface Log {
   compactSoon(): Promise<number>;
   /** Lets compaction drop old tombstones below `offset`. On opening, it may drop none. */
   allowTombstoneRemoval(offset: number): void;
-  /** Raises `startOffset`, to the high watermark at most. Segments wholly below it go in the background. */
+  /** Raises `startOffset`, to `stableOffset` at most. Segments wholly below it go in the background. */
   advanceStart(offset: number): void;
 
   /**
@@ -250,6 +304,7 @@ export interface LogDirectory {
     readonly full: boolean;
     readonly refusedTopics: string[];
   };
+  readonly tunables: LogTunables;
   /** What its logs age data by. */
   readonly clock: AgeClock;
   /** Whatever looks at the records of a batch that may be compressed goes through here. */

@@ -1,5 +1,6 @@
 import { LogtopicError } from '../../protocol/errors.ts';
 import * as batch from '../../protocol/records/batch.ts';
+import { buildMarker, type Marker } from '../../protocol/records/markers.ts';
 import { unlessFull } from './directory/layout.ts';
 import { segmentBytesOn } from './directory/space-plan.ts';
 import type { LogUsage } from './directory/space-plan.ts';
@@ -8,6 +9,7 @@ import type { OffsetRange, RecordAge, TimedOffset } from './log.ts';
 import type { Given } from './parts.ts';
 import type { AppendTimes } from './retention/append-times.ts';
 import { agesOf, isDueToRoll } from './retention/retention.ts';
+import { TRANSACTIONS_FORMAT } from './state/checkpoint.ts';
 import { closedError } from './state/lifecycle.ts';
 import type { ReplicaFile } from './state/replica-file.ts';
 import { checkCopied, checkProduced } from './write/validation.ts';
@@ -17,16 +19,18 @@ type Needs = Given<
   {
     checkpointer: 'save' | 'saveToClose';
     lifecycle: 'assertUsable' | 'close' | 'exclusively' | 'idle' | 'stopped';
-    offsets: 'commit' | 'highWatermark' | 'startOffset';
+    offsets: 'commit' | 'highWatermark' | 'stableOffset' | 'startOffset';
     producers: 'check' | 'export' | 'exportLatest' | 'forgottenAgoMs' | 'import' | 'leave' | 'noteForgotten' | 'record';
     progress: 'abort' | 'cleanedOffset' | 'stored';
     segments: 'active' | 'all' | 'damaged' | 'retireAll' | 'sizeBytes' | 'summaries';
+    transactions: 'endOffset' | 'record' | 'requireOutside';
     writer: 'admit' | 'append' | 'close' | 'roll' | 'syncedOffset' | 'writtenOffset';
   }
 > & {
   readonly appendTimes: AppendTimes;
   readonly reader: Pick<Log, 'verify'>;
   readonly replicaFile: ReplicaFile;
+  readonly transactional: { readonly format: number };
   readonly truncator: { readonly busy: boolean };
   /** Awaited as the log closes, once no more work can start. */
   onClosed(): Promise<void>;
@@ -63,6 +67,18 @@ export class PartitionLog implements Partial<Log> {
 
   get highWatermark(): number {
     return this.#needs.offsets.highWatermark;
+  }
+
+  get stableOffset(): number {
+    return this.#needs.offsets.stableOffset;
+  }
+
+  get transactionalEnd(): number {
+    return this.#needs.transactions.endOffset;
+  }
+
+  get format(): number {
+    return this.#needs.transactional.format;
   }
 
   get cleanedOffset(): number {
@@ -119,6 +135,8 @@ export class PartitionLog implements Partial<Log> {
     const bytes = checkProduced(sent, options.scanned, { topic: identity.topic, settings, latestTime });
     const original = producers.check(bytes, options);
     if (original) return original;
+    this.#needs.transactions.requireOutside(bytes);
+    this.#assertFormatTakes(bytes);
     const baseOffset = this.endOffset;
     const { expectOffset = baseOffset } = options;
     if (expectOffset !== baseOffset) {
@@ -142,10 +160,24 @@ export class PartitionLog implements Partial<Log> {
     return { baseOffset, endOffset: this.endOffset, appendTime };
   }
 
+  appendMarker(marker: Marker, epoch: number): Appended {
+    const { appendTimes, clock, writer } = this.#needs;
+    const [bytes, baseOffset] = [buildMarker(marker, Math.floor(clock.now())), this.endOffset];
+    this.#assertAppendable();
+    this.#assertFormatTakes(bytes);
+    writer.admit(bytes.length, true);
+    batch.stampBaseOffset(bytes, 0, baseOffset);
+    batch.stampLeaderEpoch(bytes, 0, epoch);
+    appendTimes.forgetFrom(baseOffset);
+    this.#store(bytes, clock.now());
+    return { baseOffset, endOffset: this.endOffset, appendTime: undefined };
+  }
+
   appendCopied(batches: Uint8Array, source: CopySource): void {
     this.#assertAppendable();
     const checked = checkCopied(batches, this.endOffset, source);
     if (checked.length === 0) return;
+    for (const bytes of checked) this.#assertFormatTakes(bytes);
     this.#needs.writer.admit(batches.length, source.owed ?? false);
     const now = this.#needs.clock.now();
     for (const bytes of checked) this.#store(bytes, now);
@@ -189,9 +221,9 @@ export class PartitionLog implements Partial<Log> {
 
   ages(): Ages {
     const { clock, progress, segments, tunables } = this.#needs;
-    const { settings, highWatermark } = this;
+    const { settings, stableOffset } = this;
     const time = { now: clock.now(), receipt: clock.receipt, maxFutureMs: tunables.maxFutureMs };
-    return agesOf(segments.all, { settings, highWatermark, cleanings: progress.stored.cleanings, ...time });
+    return agesOf(segments.all, { settings, stableOffset, cleanings: progress.stored.cleanings, ...time });
   }
 
   get producersForgottenAgoMs(): number | undefined {
@@ -254,10 +286,16 @@ export class PartitionLog implements Partial<Log> {
     if (truncator.busy) throw new LogtopicError('INTERNAL', `${name} was appended to while it was being truncated.`);
   }
 
+  #assertFormatTakes(bytes: Uint8Array): void {
+    if (!batch.isTransactional(bytes) || this.format >= TRANSACTIONS_FORMAT) return;
+    throw new LogtopicError('INTERNAL', `${this.#needs.name} was given a transactional batch in storage format 1.`);
+  }
+
   #store(bytes: Uint8Array, now: number): void {
-    const { appendTimes, producers, space, writer } = this.#needs;
+    const { appendTimes, producers, space, transactions, writer } = this.#needs;
     writer.append(bytes, now, segmentBytesOn(space.totalBytes, this.#settings));
     appendTimes.note(batch.baseOffset(bytes), this.endOffset, now);
+    transactions.record(bytes, now);
     producers.record(bytes);
   }
 }

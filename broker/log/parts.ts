@@ -8,6 +8,7 @@ import type { SegmentSource } from './segment/segment-source.ts';
 import type { Checkpointer } from './state/checkpointer.ts';
 import type { Lifecycle } from './state/lifecycle.ts';
 import type { LogOffsets } from './state/offsets.ts';
+import type { Transactions } from './transactions/transactions.ts';
 import type { SegmentWriter } from './write/segment-writer.ts';
 
 /** The owners of one log's state. */
@@ -20,6 +21,7 @@ interface Parts {
   progress: CompactionProgress;
   segments: SegmentList;
   source: SegmentSource;
+  transactions: Transactions;
   writer: SegmentWriter;
 }
 

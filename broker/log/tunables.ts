@@ -1,3 +1,5 @@
+import { MAX_TRANSACTION_TIMEOUT_MS } from '../../protocol/messages/transactions.ts';
+
 const MIB = 1024 * 1024;
 
 const DEFAULTS = {
@@ -28,6 +30,10 @@ const DEFAULTS = {
   producerSilenceMs: 15 * 60_000,
   /** The most producers' batches that a checkpoint holds itself. */
   checkpointProducerEntries: 2_048,
+  /** Aborted transactions in one file of their index. A checkpoint holds the rest itself. */
+  abortedPerFile: 1_024,
+  /** How long a transaction may be open before its leader asks whether the coordinator knows of it. */
+  hangingTransactionMs: MAX_TRANSACTION_TIMEOUT_MS,
   /** The most that the event loop inflates of one batch, and how long it inflates before it turns to other work. */
   inlineScanBytes: MIB,
   inlineScanMs: 5,

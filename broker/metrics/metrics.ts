@@ -73,6 +73,16 @@ const PARTITION: Column<Replica>[] = [
   ['partition_start_offset', 'The first offset that this replica keeps.', ({ startOffset }) => startOffset],
   ['partition_end_offset', 'One past the last record of this replica.', ({ endOffset }) => endOffset],
   ['partition_high_watermark', 'One past the last committed record.', ({ highWatermark }) => highWatermark],
+  [
+    'partition_last_stable_offset',
+    'How far readers of committed records may read. Absent until the first transaction.',
+    (row) => row.lastStableOffset,
+  ],
+  [
+    'partition_open_transaction_seconds',
+    'For how long the oldest open transaction has been open. Absent until the first transaction.',
+    (row) => (row.lastStableOffset === undefined ? null : (row.openTransaction?.ageMs ?? 0) / 1000),
+  ],
   ['partition_size_bytes', 'Size of this replica on disk.', ({ sizeBytes }) => sizeBytes],
   ['partition_damaged_ranges', 'Ranges of offsets that this replica cannot read.', ({ damaged }) => damaged.length],
   [
@@ -187,6 +197,12 @@ export class Metrics {
       'topic',
     );
     const elections = this.#counter('elections', 'Times that this broker became a leader.', 'topic', 'cause');
+    const transactions = this.#counter(
+      'transactions',
+      'Transactions that this broker decided as the coordinator.',
+      'outcome',
+    );
+    for (const outcome of ['committed', 'aborted', 'timed-out']) transactions.inc({ outcome }, 0);
     for (const counter of [records, bytes, reclaimed, compacting, expired, failures]) this.#byTopic.push([counter, {}]);
     for (const outcome of ['done', 'failed']) this.#byTopic.push([passes, { outcome }]);
     for (const cause of ELECTION_CAUSES) this.#byTopic.push([elections, { cause }]);
@@ -208,6 +224,7 @@ export class Metrics {
       expired: (topic, size) => expired.inc({ topic }, size),
       scrubbed: (size) => scrubbed.inc(size),
       storageFailed: (topic) => failures.inc({ topic }),
+      transactionEnded: (outcome) => transactions.inc({ outcome }),
       elected: (topic, cause) => elections.inc({ topic, cause }),
     };
   }

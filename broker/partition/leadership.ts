@@ -1,5 +1,5 @@
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
-import type { Appended, LogRead } from '../log/log.ts';
+import type { Appended, StableRead } from '../log/log.ts';
 import type { StoredPartition } from '../store/store.ts';
 
 /** Tells a waiting operation that its caller has gone. Far cheaper than an `AbortSignal` for every request. */
@@ -12,6 +12,8 @@ export interface Cancellation {
 export type FetchOptions = Pick<Request<'fetch'>, 'offset' | 'maxBytes' | 'verify'> & {
   /** The slice may have a `rest`. */
   readonly across?: boolean;
+  /** Read up to the high watermark, and not only to the last stable offset. */
+  readonly uncommitted?: boolean;
 };
 
 /** One broker's leadership of one partition in one epoch. Once `ended` has aborted, every call rejects with NOT_LEADER. */
@@ -27,8 +29,8 @@ export interface Leadership {
    * the bytes. After a retriable rejection the batch may still be committed.
    */
   produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none'): Promise<Appended>;
-  /** Committed batches, or `undefined` if there are none. The caller releases the slice. */
-  fetch(options: FetchOptions): Promise<LogRead | undefined>;
+  /** Stable batches, or `undefined` if there are none. The caller releases the slice. */
+  fetch(options: FetchOptions): Promise<StableRead | undefined>;
 }
 
 /** A broker set's partitions, as one of its brokers sees them. */
@@ -42,6 +44,10 @@ export interface Partitions {
   onEstablished(listener: (topic: string, partition: number, leadership: Leadership) => void): void;
   /** Asks the partition's leader, here or on another broker. Rejects if it cannot be reached promptly. */
   offsets(request: Request<'offsets'>): Promise<PartitionOffsets>;
+  /** As `offsets`. It resolves once the marker is committed. */
+  mark(request: Request<'marker'>): Promise<unknown>;
+  /** The brokers whose release has no transactions, and those that have not said. */
+  withoutTransactions(): { old: number[]; unheard: number[] };
 }
 
 export type PartitionOffsets = Reply<'offsets'>;

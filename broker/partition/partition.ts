@@ -1,16 +1,27 @@
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { MAX_FETCH_BYTES } from '../../protocol/messages/client.ts';
+import type { TopicPartition } from '../../protocol/messages/fields.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
-import { addToSequence } from '../../protocol/records/batch.ts';
-import type { Appended, AppendOptions, Log, LogDirectory, LogRead, LogSettings } from '../log/log.ts';
+import type {
+  Appended,
+  AppendOptions,
+  Log,
+  LogDirectory,
+  LogRead,
+  LogSettings,
+  StableRead,
+  TimedOffset,
+} from '../log/log.ts';
 import type { Scanned } from '../log/scan/batch-scan.ts';
 import type { ScanAsker } from '../log/scan/scan-scheduler.ts';
 import type { Meter } from '../system/meter.ts';
 import type { System } from '../system/system.ts';
-import { boundaryBefore, firstRecordFrom } from './first-record.ts';
+import { activeProducers } from './active-producers.ts';
+import { boundaryBefore, firstRecordAt, firstRecordFrom } from './first-record.ts';
 import type { Cancellation, FetchOptions, Leadership } from './leadership.ts';
 import { refusals } from './refusals.ts';
 import { appendRestored, startAt } from './restore.ts';
+import { type AskCoordinator, PartitionTransactions } from './transactions.ts';
 import { Acknowledgements, Polls, waitForNews } from './waiting.ts';
 
 type Epochs = Reply<'follow'>['history'];
@@ -23,7 +34,13 @@ interface Local {
   readonly trimmedOffset: number;
   /** Where readers find it to start. */
   readonly firstOffset: number;
-  readonly context: { readonly system: System; readonly meter: Meter; readonly directory: LogDirectory };
+  readonly spec: TopicPartition;
+  readonly context: {
+    readonly system: System;
+    readonly meter: Meter;
+    readonly directory: LogDirectory;
+    readonly askCoordinator: AskCoordinator;
+  };
   appendedBytes: number;
   /** An append is under way, and may hang. */
   wake(): void;
@@ -39,6 +56,8 @@ export interface Replication {
   readonly syncs: boolean;
   /** Why writes are refused, if they are. */
   readonly refusal: LogtopicError | undefined;
+  /** As `refusal`, but not for want of room: a marker frees readers, and lets retention go on. */
+  readonly markerRefusal: LogtopicError | undefined;
   /** Whether no later leader is likely to have records beyond this log's end. */
   readonly knowsEnd: boolean;
   /** Whether another replica, even one that is away, may have what is damaged here. */
@@ -66,6 +85,7 @@ export class Partition implements Leadership {
   readonly #acks = { all: new Acknowledgements(), leader: new Acknowledgements(), none: new Acknowledgements() };
   readonly readers = new Polls();
   readonly #trims = new Polls();
+  #transactions: PartitionTransactions | undefined;
 
   constructor(local: Local, replication: Replication) {
     this.epoch = replication.epoch;
@@ -87,6 +107,29 @@ export class Partition implements Leadership {
     return this.#log.highWatermark;
   }
 
+  get stableOffset(): number {
+    return this.#log.stableOffset;
+  }
+
+  get transactions(): PartitionTransactions {
+    if (this.#transactions) return this.#transactions;
+    const { name, log, spec, context } = this.#local;
+    return (this.#transactions = new PartitionTransactions({
+      name,
+      named: { topic: spec.topic, topicId: spec.topicId, partition: spec.partition },
+      log,
+      clock: context.directory.clock,
+      logger: context.system.logger,
+      hangingMs: context.directory.tunables.hangingTransactionMs,
+      ask: context.askCoordinator,
+      append: (batch, options) => this.produce(batch, 'all', options),
+      appendMarker: async (marker) => {
+        this.#requireWritable(this.#replication.markerRefusal);
+        return this.#await(log.appendMarker(marker, this.epoch), 'all');
+      },
+    }));
+  }
+
   /** Where each leader epoch starts. Throws LEADER_NOT_READY until the last one is sure to stay. */
   history(): Epochs {
     if (this.#replication.open && this.established) return this.#replication.history;
@@ -100,15 +143,10 @@ export class Partition implements Leadership {
 
   produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none', options?: AppendOptions): Promise<Appended> {
     try {
-      this.#requireWritable();
+      this.#requireWritable(this.#replication.refusal);
       const appended = this.#log.append(batch, this.epoch, options);
       this.#local.appendedBytes += batch.length;
-      this.#local.wake();
-      const acknowledged = this.#acks[acks].wait(appended);
-      this.sync();
-      // A repeated batch may be committed already.
-      if (appended.endOffset <= this.#log.writtenOffset) this.#replication.advance();
-      return acknowledged;
+      return this.#await(appended, acks);
     } catch (error) {
       return Promise.reject(error instanceof Error ? error : new Error(String(error)));
     }
@@ -120,7 +158,7 @@ export class Partition implements Leadership {
     batches: Uint8Array,
     scanned: readonly Scanned<'stored'>[],
   ): Promise<number> {
-    this.#requireWritable();
+    this.#requireWritable(this.#replication.refusal);
     const { name, log, settings, context } = this.#local;
     const { clock, scans } = context.directory;
     appendRestored(log, batches, { name, offset, epoch: this.epoch, settings, now: clock.latest(), scanned });
@@ -139,8 +177,9 @@ export class Partition implements Leadership {
     const { name, log, context } = this.#local;
     this.ended.throwIfAborted();
     if (!this.#replication.open || !this.established) throw refusals.notReady(name);
-    const first = offset ?? log.highWatermark;
-    if (first > log.highWatermark) throw refusals.pastTheEnd(name, first, log.highWatermark, 'trim');
+    if (offset !== undefined && offset > log.highWatermark)
+      throw refusals.pastTheEnd(name, offset, log.highWatermark, 'trim');
+    const first = Math.min(offset ?? Infinity, log.stableOffset);
     await this.#replication.trim(first);
     const hasNews = (): boolean => this.ended.aborted || this.#replication.isTrimmed(first);
     await waitForNews(context.system.clock, [{ polls: this.#trims, hasNews }], waitMs, cancellation);
@@ -157,12 +196,16 @@ export class Partition implements Leadership {
     if (this.#replication.syncs) this.#log.sync().catch(ignore);
   }
 
+  hasTransactionsFrom(offset: number): boolean {
+    return offset < this.#log.transactionalEnd;
+  }
+
   /** A leader that has been deposed unawares must not tell a reader that its position is wrong. */
   isPastTheEnd(offset: number): boolean {
     return offset > this.#log.endOffset && this.established && this.#replication.knowsEnd;
   }
 
-  async fetch(options: FetchOptions): Promise<LogRead | undefined> {
+  async fetch(options: FetchOptions): Promise<StableRead | undefined> {
     const { offset, maxBytes } = options;
     const { highWatermark } = this.#log;
     this.ended.throwIfAborted();
@@ -170,23 +213,26 @@ export class Partition implements Leadership {
     const { name, trimmedOffset } = this.#local;
     if (offset < trimmedOffset && maxBytes > 0)
       throw refusals.trimmed(name, offset, Math.max(trimmedOffset, this.startOffset));
-    if (offset >= highWatermark || maxBytes === 0) return undefined;
-    return this.read(options, highWatermark, this.#replication.mayBeRepaired);
+    if (offset >= (options.uncommitted ? highWatermark : this.stableOffset) || maxBytes === 0) return undefined;
+    return this.read(options, options.uncommitted ? highWatermark : 'stable', this.#replication.mayBeRepaired);
   }
 
   /** Batches below `limit`. At damage that is `repairable`, the reader is told to wait rather than to skip records. */
   async read(
     { offset, maxBytes, verify, across }: FetchOptions,
-    limit: number,
+    limit: number | 'stable',
     repairable: () => boolean,
-  ): Promise<LogRead | undefined> {
+  ): Promise<StableRead | undefined> {
     const { name, log, context } = this.#local;
     const bytes = Math.min(maxBytes, MAX_FETCH_BYTES);
     const startedAt = context.system.clock.elapsed();
     try {
       if (verify) await log.verify(offset, bytes);
       // Only one segment has been verified.
-      return await log.read(offset, limit, bytes, across && !verify);
+      across &&= !verify;
+      return await (limit === 'stable'
+        ? log.readStable(offset, bytes, across)
+        : log.read(offset, limit, bytes, across));
     } catch (error) {
       this.ended.throwIfAborted();
       throw hasCode(error, 'DATA_DAMAGED') && repairable() ? refusals.awaitingRepair(name, error) : error;
@@ -201,27 +247,33 @@ export class Partition implements Leadership {
     this.ended.throwIfAborted();
     if (!this.established && !startOnly) throw refusals.notReady(name);
     const { startOffset } = this;
-    const { highWatermark: endOffset, sizeBytes } = log;
+    const { stableOffset: endOffset, highWatermark, sizeBytes } = log;
+    const { scans } = context.directory;
     let found: Reply<'offsets'>['found'];
-    if (time !== undefined) found = await log.findTime(time, endOffset, asker, startOffset);
-    else if (offset !== undefined)
-      found = await firstRecordFrom(log, Math.max(offset, startOffset), context.directory.scans, asker);
+    if (time !== undefined)
+      found = await firstRecordAt(log, { time, first: startOffset, limit: endOffset }, scans, asker);
+    else if (offset !== undefined) found = await firstRecordFrom(log, Math.max(offset, startOffset), scans, asker);
     const age = found && time === undefined ? log.ageOf(found) : undefined;
-    return { startOffset, endOffset, sizeBytes, found, age };
+    return {
+      startOffset,
+      endOffset,
+      highWatermark: highWatermark > endOffset ? highWatermark : undefined,
+      sizeBytes,
+      found,
+      age,
+    };
   }
 
-  largestTimestamp(asker: ScanAsker): Promise<Reply<'largestTimestamp'>['found']> {
-    return this.#log.findLargestTime(this.highWatermark, asker, this.startOffset);
+  findTimestamp({ time, uncommitted }: Request<'findTimestamp'>, asker: ScanAsker): Promise<TimedOffset | undefined> {
+    const { log, context } = this.#local;
+    const [first, limit] = [this.startOffset, uncommitted ? this.highWatermark : this.stableOffset];
+    if (time === undefined) return log.findLargestTime(limit, asker, first);
+    if (uncommitted) return log.findTime(time, limit, asker, first);
+    return firstRecordAt(log, { time, first, limit }, context.directory.scans, asker);
   }
 
   activeProducers(most: number): Reply<'activeProducers'> {
-    const hex = (word: number): string => (word >>> 0).toString(16).padStart(8, '0');
-    const producers = this.#log.lastBatches(most).map(({ idHigh, idLow, epoch, sequence, baseOffset, endOffset }) => ({
-      producerId: hex(idHigh) + hex(idLow),
-      epoch,
-      lastSequence: addToSequence(sequence, endOffset - baseOffset - 1),
-    }));
-    return { producers };
+    return { producers: activeProducers(this.#log, most) };
   }
 
   /** Raises the high watermark to `offset`, and answers the readers and producers that waited for it. */
@@ -254,9 +306,17 @@ export class Partition implements Leadership {
     this.#trims.wakeAll();
   }
 
-  #requireWritable(): void {
+  #await(appended: Appended, acks: 'all' | 'leader' | 'none'): Promise<Appended> {
+    this.#local.wake();
+    const acknowledged = this.#acks[acks].wait(appended);
+    this.sync();
+    // A repeated batch may be committed already.
+    if (appended.endOffset <= this.#log.writtenOffset) this.#replication.advance();
+    return acknowledged;
+  }
+
+  #requireWritable(refusal: LogtopicError | undefined): void {
     this.ended.throwIfAborted();
-    const { refusal } = this.#replication;
     if (refusal) throw refusal;
   }
 }

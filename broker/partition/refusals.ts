@@ -48,6 +48,13 @@ export const refusals = {
       { details },
     ),
 
+  formatTooNew: (name: string, broker: number, format: number): LogtopicError =>
+    new LogtopicError(
+      'DATA_MISMATCH',
+      `${name} has had transactions, so it has storage format ${format}. The release on broker ${broker} cannot hold ` +
+        'that, and would serve aborted records. Run the newer release there too.',
+    ),
+
   trimmed: (name: string, offset: number, startOffset: number): LogtopicError =>
     new LogtopicError(
       'OFFSET_EXPIRED',

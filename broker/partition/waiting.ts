@@ -1,5 +1,5 @@
 import type { Clock } from '../../util/clock.ts';
-import type { Appended, LogRead } from '../log/log.ts';
+import type { Appended, StableRead } from '../log/log.ts';
 import type { Cancellation } from './leadership.ts';
 
 // What waits here is bounded by each connection's limit on open requests.
@@ -39,10 +39,10 @@ export interface PartitionFetch extends Watched {
   /** With 0, it only waits. */
   readonly maxBytes: number;
   /** Never waits for records. It fails this partition alone by setting `failed`, and the whole fetch by rejecting. */
-  read(maxBytes: number): Promise<LogRead | undefined> | undefined;
+  read(maxBytes: number): Promise<StableRead | undefined> | undefined;
   readonly failed?: boolean;
   /** Its part of the reply. Whoever takes it releases the slice. */
-  found?: LogRead | undefined;
+  found?: StableRead | undefined;
 }
 
 /** One partition's long polls, by how to wake each. */

@@ -1,4 +1,5 @@
 import type { LogDirectory } from '../log/log.ts';
+import type { AskCoordinator } from '../partition/transactions.ts';
 import type { Store } from '../store/store.ts';
 import type { Meter } from '../system/meter.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
@@ -17,6 +18,7 @@ export interface Context {
   readonly restartCache: RestartCache;
   readonly directory: LogDirectory;
   readonly peers: Peers;
+  readonly askCoordinator: AskCoordinator;
   /** Bounds how many logs recover at once. */
   readonly opening: Limiter;
   /** Bounds the memory of followers that are catching up. */

@@ -37,6 +37,8 @@ class Peer implements Liveness {
   #leading = new Map<string, number>();
   /** When its heartbeat last reached this broker. */
   calledAt = -Infinity;
+  /** The newest storage format that it knew when it last answered. */
+  format: number | undefined;
   refusedAt: number | undefined;
   /** When it had last been heard from, as of the last tick at which it was steady. */
   steadyAt = -Infinity;
@@ -158,6 +160,7 @@ class Peer implements Liveness {
         this.#failures = 0;
         if (channel.closed) return;
         if (reply.time !== undefined) onTime(this.#broker, reply.time, askedAt);
+        this.format = reply.format ?? 1;
         this.#listId = reply.listId;
         this.#callers = reply.calledBy;
         if (!reply.leading) return;

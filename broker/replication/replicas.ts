@@ -1,10 +1,12 @@
+import { MARKER_WAIT_MS } from '../../protocol/messages/transactions.ts';
 import { within } from '../../util/clock.ts';
 import type { Timer } from '../../util/clock.ts';
 import { Limiter } from '../../util/limiter.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
-import type { Reply, Request } from '../../protocol/messages/operations.ts';
+import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
 import type { Log } from '../log/log.ts';
+import { FORMAT } from '../log/state/checkpoint.ts';
 import type { PartitionOffsets, Partitions } from '../partition/leadership.ts';
 import type { Partition } from '../partition/partition.ts';
 import { refusals } from '../partition/refusals.ts';
@@ -13,6 +15,7 @@ import { fingerprintOf, isDeleted, OFFSETS_TOPIC, partitionName } from '../store
 import type { PartitionSpec, PartitionStatus, StoredPartition } from '../store/store.ts';
 import { noRestartCache } from '../system/restart-cache.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
+import { type AnswerLocally, askBroker } from './ask-broker.ts';
 import { Catalogue } from './catalogue.ts';
 import type { Context } from './context.ts';
 import { Peers } from './peers.ts';
@@ -39,6 +42,7 @@ export interface ReplicasOptions extends Pick<
   /** Without one, a restart needs the store. */
   readonly restartCache?: RestartCache | undefined;
   readonly transport: Transport;
+  readonly answerLocally: AnswerLocally;
   /** A base such as `ws://host:9480`. */
   readonly brokerUrl: (broker: number) => string;
 }
@@ -48,7 +52,7 @@ type Named = Pick<Request<'fetch'>, 'topic' | 'topicId' | 'partition' | 'epoch'>
 
 /** One broker's replicas: it watches the store, opens and closes them as assigned, and drives their time. */
 export class Replicas implements Partitions {
-  readonly #context: Context;
+  readonly #context: Context & Pick<ReplicasOptions, 'answerLocally'>;
   readonly #catalogue = new Catalogue();
   readonly #assignments = new Map<string, Assignment>();
   /** Directories that are still being closed or deleted. */
@@ -75,6 +79,7 @@ export class Replicas implements Partitions {
       ...shared,
       restartCache,
       peers: new Peers({ broker, clock: system.clock, transport, brokerUrl, failoverTimeoutMs, onRefused, onTime }),
+      askCoordinator: (op, request) => this.#askCoordinator(op, request),
       opening: new Limiter(OPENING_AT_ONCE),
       copying: new Limiter(COPYING_AT_ONCE),
       slowdown: () => slowdown(this.#assignments.size),
@@ -219,12 +224,22 @@ export class Replicas implements Partitions {
   }
 
   async offsets(request: Request<'offsets'>): Promise<PartitionOffsets> {
-    const { broker, peers, system } = this.#context;
+    const { broker } = this.#context;
     const leader = this.statusOf(this.#find(request))?.leader ?? broker;
     if (leader === broker) return this.leadership(request).offsets(request);
-    const answer = await within(system.clock, this.#timeoutMs, peers.get(leader).call('offsets', request));
-    if (answer) return answer.reply;
-    throw new LogtopicError('TIMEOUT', `Broker ${leader} did not answer within ${this.#timeoutMs} ms.`);
+    return askBroker(this.#context, leader, ['offsets', request], this.#timeoutMs);
+  }
+
+  mark(request: Request<'marker'>): Promise<unknown> {
+    const { topic, topicId, partition } = request;
+    return this.#askLeader({ topic, topicId, partition }, 'marker', request, 2 * this.#timeoutMs);
+  }
+
+  withoutTransactions(): { old: number[]; unheard: number[] } {
+    const { broker: self, peers } = this.#context;
+    const knowing = (format: number | undefined): number[] =>
+      this.brokers.filter((broker) => broker !== self && peers.find(broker)?.format === format);
+    return { old: knowing(1), unheard: knowing(undefined) };
   }
 
   heartbeat({ from, seen }: Request<'heartbeat'>): Reply<'heartbeat'> {
@@ -232,7 +247,7 @@ export class Replicas implements Partitions {
     peers.called(from);
     const now = system.clock.elapsed();
     for (const assignment of this.#ticks.awake) this.#vouch(assignment, now);
-    return { ...this.#vouched.after(seen), calledBy: peers.callers(now), time: system.clock.now() };
+    return { ...this.#vouched.after(seen), calledBy: peers.callers(now), time: system.clock.now(), format: FORMAT };
   }
 
   recover(request: Request<'recover'>): Promise<Reply<'recover'>> {
@@ -254,6 +269,22 @@ export class Replicas implements Partitions {
     for (const name of [...this.#assignments.keys()]) this.#release(name);
     this.#context.peers.close();
     await Promise.all(this.#leaving.values());
+  }
+
+  async #askLeader<O extends Operation>(
+    named: Named,
+    op: O,
+    request: Request<O>,
+    timeoutMs: number,
+  ): Promise<Reply<O>> {
+    const leader = this.statusOf(this.#find(named))?.leader ?? this.#context.broker;
+    return askBroker(this.#context, leader, [op, request], timeoutMs);
+  }
+
+  async #askCoordinator<O extends Operation>(op: O, request: Request<O>): Promise<Reply<O>> {
+    if (!this.topic(OFFSETS_TOPIC))
+      throw new LogtopicError('NOT_LEADER', `This broker does not know of ${OFFSETS_TOPIC} yet.`);
+    return this.#askLeader({ topic: OFFSETS_TOPIC, partition: 0 }, op, request, MARKER_WAIT_MS + 2 * this.#timeoutMs);
   }
 
   #assignmentsOf(topic: string | undefined): Assignment[] {

@@ -17,7 +17,7 @@ const ELECTION_POLL_MS = 50;
 export function adminHandlers(
   replicas: Replicas,
   authority: Authority | undefined,
-): Handlers<'accessPolicy' | 'activeProducers' | 'electLeader' | 'largestTimestamp' | 'reassignments'> {
+): Handlers<'accessPolicy' | 'activeProducers' | 'electLeader' | 'findTimestamp' | 'reassignments'> {
   return {
     accessPolicy() {
       const { grants, quotas, createdTopics } = authority?.policy ?? {};
@@ -27,8 +27,8 @@ export function adminHandlers(
     },
     activeProducers: (request) => ({ reply: replicas.leadership(request).activeProducers(request.most) }),
     electLeader: async (request, call) => ({ reply: { outcome: await awaitLeader(replicas, request, call) } }),
-    largestTimestamp: async (request, call) => ({
-      reply: { found: await replicas.leadership(request).largestTimestamp(askerOf(call, 'reads')) },
+    findTimestamp: async (request, call) => ({
+      reply: { found: await replicas.leadership(request).findTimestamp(request, askerOf(call, 'reads')) },
     }),
     reassignments() {
       replicas.requireListed();

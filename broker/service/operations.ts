@@ -19,7 +19,7 @@ import { TopicChanges } from './topics/changes.ts';
 import type { ChangeOptions } from './topics/changes.ts';
 import { topicHandlers } from './topics/handlers.ts';
 
-export interface OperationsOptions extends ReplicasOptions, MetadataOptions, ChangeOptions {
+export interface OperationsOptions extends Omit<ReplicasOptions, 'answerLocally'>, MetadataOptions, ChangeOptions {
   /** Without one, anyone may do anything. */
   readonly authority?: Authority | undefined;
   readonly operatorAsked?: ((nextWithinMs: number, topics: () => string[]) => void) | undefined;
@@ -45,6 +45,9 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
     }),
 
     ...groupHandlers(groups),
+    releasePartition: async (request) => ({
+      reply: await replicas.leadership(request).transactions.release(request.producerId),
+    }),
 
     async inspect(request, { connection: { principal } }) {
       if (request.nextWithinMs !== undefined && (!principal || principal.identity.name === OPERATOR))
@@ -54,9 +57,15 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
     recover: async (request) => ({ reply: await replicas.recover(request) }),
 
     heartbeat: (request) => ({ reply: replicas.heartbeat(request) }),
-    follow: (request) => ({ reply: replicas.leader(request).follow() }),
+    follow: (request) => ({ reply: replicas.leader(request).follow(request) }),
     replicate,
     producers: (request) => replicas.leader(request).exportProducers(request),
+    transactions: async (request) => ({ reply: await replicas.leader(request).exportSkipped(request) }),
+    async marker(request) {
+      const { topic, topicId, partition } = request;
+      await replicas.leadership({ topic, topicId, partition }).transactions.mark(request);
+      return { reply: {} };
+    },
     async leave(request) {
       await replicas.leader(request).letLeave(request.from);
       return { reply: {} };

@@ -4,7 +4,7 @@ import type { Clock, Timer } from '../../util/clock.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { Quotas } from './quotas.ts';
 import type { Usage } from './quotas.ts';
-import type { Asker } from './rights.ts';
+import type { Asker, Uses } from './rights.ts';
 
 export interface SessionOptions {
   /** Called once if the token expires or a right is withdrawn. Every call fails from then on: end the connection. */
@@ -33,15 +33,15 @@ export class Principals {
   readonly quotas: Quotas;
   readonly #authority: Authority;
   readonly #clock: Clock;
-  readonly #topicsOf: Asker['topicsOf'];
+  readonly #uses: Uses;
   readonly #live = new Set<Principal>();
   #timer: Timer;
 
-  constructor(authority: Authority, clock: Clock, topicsOf: Asker['topicsOf']) {
+  constructor(authority: Authority, clock: Clock, uses: Uses) {
     this.quotas = new Quotas(authority, clock);
     this.#authority = authority;
     this.#clock = clock;
-    this.#topicsOf = topicsOf;
+    this.#uses = uses;
     this.#timer = clock.after(SWEEP_MS, () => this.#sweep());
     authority.watch(() => {
       for (const principal of this.#live) this.#review(principal);
@@ -52,7 +52,7 @@ export class Principals {
   admit(identity: Identity, options: SessionOptions): Principal {
     const rights = this.#authority.rightsOf(identity);
     const usage = this.quotas.open(identity.name, !options.inner);
-    const principal = { identity, usage, options, rights, topicsOf: this.#topicsOf };
+    const principal = { identity, usage, options, rights, ...this.#uses };
     this.#live.add(principal);
     return principal;
   }

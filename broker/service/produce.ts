@@ -4,7 +4,9 @@ import { hasCode, LogtopicError, toLogtopicError } from '../../protocol/errors.t
 import { operations } from '../../protocol/messages/operations.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import { check } from '../../protocol/messages/shape.ts';
+import * as batch from '../../protocol/records/batch.ts';
 import type { Appended } from '../log/log.ts';
+import type { Scanned } from '../log/scan/batch-scan.ts';
 import { withdrawn } from '../log/scan/scan-scheduler.ts';
 import type { Partition } from '../partition/partition.ts';
 import { scanRestored } from '../partition/restore.ts';
@@ -67,12 +69,19 @@ export async function produce(
   }
   const partition = replicas.leadership(request);
   const { sentAgoMs } = request;
+  const id = transactionOf(
+    scanned,
+    call.op === 'produce' ? (request as Request<'produce'>).transactionalId : undefined,
+  );
   let appended: Appended;
   if (call.op === 'produce') {
-    const { acks, resume } = request as Request<'produce'>;
+    const { acks, resume, verifyOnly } = request as Request<'produce'>;
     // Where there has been another leader, an earlier batch may still be on its way to that one.
     const resumes = resume === 'repeated' || (resume === 'first' && partition.epoch <= FIRST_EPOCH);
-    appended = await partition.produce(payload, acks, { scanned, sentAgoMs, resumes });
+    const options = { scanned, sentAgoMs, resumes };
+    appended = await (id !== undefined
+      ? partition.transactions.produce({ bytes: payload, options, id, adds: !verifyOnly })
+      : partition.produce(payload, acks, options));
   } else {
     appended = await partition
       .produce(payload, 'all', { scanned, sentAgoMs, expectOffset: (request as Request<'produceAt'>).offset })
@@ -111,6 +120,13 @@ function checkInTurn<T>({ connection, cancellation }: Call, checkBatch: () => T 
   const last: Promise<void> = checking.then(forget, forget).then(leave);
   lastWrites.set(connection, last);
   return checking;
+}
+
+/** The id of the batch's transaction, if it has one. A batch that failed its scan has none, and is refused later. */
+function transactionOf({ value }: Scanned<'produced'>, id: string | undefined): string | undefined {
+  if (!value || !batch.isTransactional(value.bytes)) return undefined;
+  if (id !== undefined) return id;
+  throw batch.invalidBatch('it is transactional, but its request has no transactional id');
 }
 
 function requireWanted({ connection, cancellation }: Call): void {

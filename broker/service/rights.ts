@@ -5,11 +5,17 @@ import type { Right } from '../../crds/access.ts';
 import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
 import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
+import { ANONYMOUS_PREFIX } from '../../protocol/messages/transactions.ts';
 
-export interface Asker {
-  readonly rights: Rights;
+export interface Uses {
   /** The existing topics that a group reads, or has offsets in. */
   readonly topicsOf: (group: string) => readonly string[];
+  /** The existing topics of the transaction that is under way with this id. */
+  readonly topicsIn: (transactionalId: string) => readonly string[];
+}
+
+export interface Asker extends Uses {
+  readonly rights: Rights;
 }
 
 export interface Rule<O extends Operation> {
@@ -70,7 +76,12 @@ function mayUse(rights: Rights, use: GroupUse, group: string, topic: string | un
 }
 
 /** All topics of a set share the names of groups, so a right on one topic must not reach another's group. */
-function requireGroup({ rights, topicsOf }: Asker, use: GroupUse, group: string, topics: readonly string[] = []): void {
+function requireGroup(
+  { rights, topicsOf }: Pick<Asker, 'rights' | 'topicsOf'>,
+  use: GroupUse,
+  group: string,
+  topics: readonly string[] = [],
+): void {
   const verb = `${use === 'join' ? 'consume as' : 'manage'} group ${JSON.stringify(group)}`;
   const refused = topics.find((topic) => !mayUse(rights, use, group, topic));
   if (refused !== undefined) {
@@ -89,6 +100,32 @@ function requireGroupListing({ topic }: { topic?: string | undefined }, { rights
     if (!rights.maySomewhere('consume') && !rights.maySomewhere('admin')) throw forbidden(rights, 'list groups');
   } else requireConsumeOrAdmin(rights, topic);
 }
+
+function mayTransact(rights: Rights, id: string, topic?: string): boolean {
+  return rights.mayProduceAs(id.startsWith(ANONYMOUS_PREFIX) ? undefined : id, topic);
+}
+
+/** As with groups, a right on one topic must not reach the transactions of another. */
+function requireTransaction({ rights, topicsIn }: Asker, id: string, topics?: readonly string[]): void {
+  for (const topic of topics ?? []) requireRight(rights, 'produce', topic);
+  if ([undefined, ...(topics ?? topicsIn(id))].every((topic) => mayTransact(rights, id, topic))) return;
+  throw forbidden(rights, `use transactional id ${JSON.stringify(id)}`, { transactionalId: id });
+}
+
+/** Whoever knows an anonymous id may use it, so only an admin is told those. */
+function maySeeTransaction({ rights, topicsIn }: Asker, id: string): boolean {
+  const topics = topicsIn(id);
+  if (rights.mayEverywhere('admin') || (topics.length > 0 && topics.every((topic) => rights.may('admin', topic))))
+    return true;
+  return !id.startsWith(ANONYMOUS_PREFIX) && [undefined, ...topics].every((topic) => mayTransact(rights, id, topic));
+}
+
+function requireSeenTransaction(asker: Asker, id: string): void {
+  if (maySeeTransaction(asker, id)) return;
+  throw forbidden(asker.rights, `manage transactional id ${JSON.stringify(id)}`, { transactionalId: id });
+}
+
+const onTransaction = { check: ({ id }: { id: string }, asker: Asker): void => requireTransaction(asker, id) };
 
 const anyone = { check: (): void => {} };
 
@@ -154,7 +191,10 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
       };
     },
   },
-  produce: onTopic('produce'),
+  produce: {
+    check: ({ topic, transactionalId: id }, asker) =>
+      id === undefined ? requireRight(asker.rights, 'produce', topic) : requireTransaction(asker, id, [topic]),
+  },
   produceAt: onTopic('produce'),
   fetch: {
     check({ topic }, { rights }) {
@@ -218,10 +258,40 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
     }),
   },
 
+  transactionInit: onTransaction,
+  transactionEnd: {
+    check({ id, offsets }, asker) {
+      requireTransaction(asker, id);
+      if (offsets) requireGroup(asker, 'join', offsets.group, offsets.offsets.map(named));
+    },
+  },
+  transactionList: {
+    check: ({ ids = [] }, asker) => ids.forEach((id) => requireSeenTransaction(asker, id)),
+    filter: ({ transactions }, asker) => ({
+      transactions: transactions.filter(({ id }) => maySeeTransaction(asker, id)),
+    }),
+  },
+  transactionAbort: { check: ({ id }, asker) => requireSeenTransaction(asker, id) },
+  releasePartition: onTopic('admin'),
+  transactionEndInEpoch: onTransaction,
+  transactionAdd: {
+    check({ id, partitions, group }, asker) {
+      requireTransaction(asker, id);
+      requireTransaction(asker, id, partitions.map(named));
+      if (group !== undefined) requireGroup(asker, 'join', group);
+    },
+  },
+  transactionOffsets: {
+    check({ id, commit }, asker) {
+      requireTransaction(asker, id);
+      requireGroup(asker, 'join', commit.group, commit.offsets.map(named));
+    },
+  },
+
   brokerSet: anyone,
   topicSettings: onSeenTopic,
   leaderEpoch: onSeenTopic,
-  largestTimestamp: onSeenTopic,
+  findTimestamp: onSeenTopic,
   activeProducers: { check: ({ topic }, { rights }) => requireConsumeOrAdmin(rights, topic) },
   electLeader: onTopic('admin'),
   reassignments: {
@@ -262,6 +332,11 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   follow: replicasOnly,
   replicate: replicasOnly,
   producers: replicasOnly,
+  transactions: replicasOnly,
+  marker: replicasOnly,
+  transactionJoin: replicasOnly,
+  transactionDecided: replicasOnly,
+  transactionHeld: replicasOnly,
   leave: replicasOnly,
   takeOver: replicasOnly,
   survey: replicasOnly,

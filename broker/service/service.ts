@@ -3,12 +3,13 @@ import { noToken } from '../../access/refusals.ts';
 import type { GroupLagRow } from '../../protocol/messages/group.ts';
 import { startGroups } from '../coordination/groups/groups.ts';
 import type { GroupMemory, Groups } from '../coordination/groups/groups.ts';
+import type { AnswerLocally } from '../replication/ask-broker.ts';
 import { Replicas } from '../replication/replicas.ts';
 import { handlersOf } from './operations.ts';
 import type { OperationsOptions } from './operations.ts';
 import { Principals } from './principals.ts';
-import { RULES } from './rights.ts';
-import { Session } from './session.ts';
+import { RULES, type Uses } from './rights.ts';
+import { newCancellation, Session } from './session.ts';
 import type { Identity, ServiceContext, SessionOptions } from './session.ts';
 
 export interface ServiceOptions extends OperationsOptions {
@@ -30,12 +31,12 @@ export class Service {
 
   constructor(options: ServiceOptions) {
     const { broker, system, meter, directory, authority } = options;
-    const replicas = (this.replicas = new Replicas(options));
+    const replicas = (this.replicas = new Replicas({ ...options, answerLocally: this.#answerLocally }));
     if (authority) authority.isDeclared = (topic) => replicas.isDeclared(topic);
     this.guarded = authority !== undefined;
-    this.#groups = startGroups({ system, partitions: replicas, memory: options.groupMemory });
+    this.#groups = startGroups({ system, meter, partitions: replicas, memory: options.groupMemory });
     this.#authority = authority;
-    this.#principals = authority && new Principals(authority, system.clock, this.#topicsOf);
+    this.#principals = authority && new Principals(authority, system.clock, this.#uses);
     const handlers = handlersOf(replicas, this.#groups, options);
     this.#context = { broker, system, meter, directory, replicas, handlers, stopped: false };
   }
@@ -61,7 +62,7 @@ export class Service {
     if (!this.#authority) return;
     if (!identity) throw noToken();
     const request = { topic, partition: 0, offset: 0, maxBytes: 0, waitMs: 0 };
-    RULES.fetch.check(request, { rights: this.#authority.rightsOf(identity), topicsOf: this.#topicsOf });
+    RULES.fetch.check(request, { rights: this.#authority.rightsOf(identity), ...this.#uses });
   }
 
   /**
@@ -91,6 +92,13 @@ export class Service {
     await this.replicas.stop();
   }
 
-  readonly #topicsOf = (group: string): string[] =>
-    this.#groups.topicsOf(group).filter((topic) => this.replicas.topic(topic));
+  readonly #uses: Uses = {
+    topicsOf: (group) => this.#groups.topicsOf(group).filter((topic) => this.replicas.topic(topic)),
+    topicsIn: (id) => this.#groups.topicsIn(id).filter((topic) => this.replicas.topic(topic)),
+  };
+
+  readonly #answerLocally: AnswerLocally = async (op, request) => {
+    const session = new Session(this.#context, undefined, () => {});
+    return (await session.call(op, request, new Uint8Array(0), newCancellation())).reply;
+  };
 }

@@ -93,7 +93,7 @@ export class Session {
   }
 
   /** Waits until the quota of reads lets these records out. It releases them if it rejects. */
-  async payFor(found: LogRead): Promise<LogRead> {
+  async payFor<Read extends LogRead>(found: Read): Promise<Read> {
     try {
       this.requireLive();
       await this.principal?.usage.reads.take(found.slice.size, this.principal);

@@ -11,6 +11,7 @@ export interface Meter {
   expired(topic: string, bytes: number): void;
   scrubbed(bytes: number): void;
   storageFailed(topic: string): void;
+  transactionEnded(outcome: 'committed' | 'aborted' | 'timed-out'): void;
   elected(topic: string, cause: 'failover' | 'hand-over' | 'survey' | 'recover'): void;
 }
 

@@ -17,6 +17,7 @@ interface CreateFlags extends ClusterFlags {
   can: Right[];
   topic?: string[];
   group?: string[];
+  transactionalId?: string[];
   name: string;
   ttl: number;
 }
@@ -79,6 +80,11 @@ export function define(token: Command): void {
       'consume only as this group; a last * stands for any ending (repeatable)',
       (text, all: string[] = []) => [...all, parseName(text)],
     )
+    .option(
+      '--transactional-id <id>',
+      'use only this transactional id; a last * stands for any ending (repeatable)',
+      (text, all: string[] = []) => [...all, parseName(text)],
+    )
     .option('--name <name>', 'its holder, known as token:NAME in quotas and refusals', parseName, 'cli')
     .addOption(
       new Option('--ttl <duration>', 'how long it is good, or forever').argParser(parseTtl).default(HOUR, '1h'),
@@ -123,8 +129,10 @@ async function clusterKeys(flags: CreateFlags): Promise<KeyRing> {
 }
 
 async function create(flags: CreateFlags, command: Command): Promise<void> {
-  const { data, can, topic: topics, group: groups, name, ttl } = flags;
+  const { data, can, topic: topics, group: groups, transactionalId: transactionalIds, name, ttl } = flags;
   if (groups && !can.includes('consume')) throw usageError('--group only limits consuming. Add --can consume.');
+  if (transactionalIds && !can.includes('produce'))
+    throw usageError('--transactional-id only limits producing. Add --can produce.');
   const namesData = command.getOptionValueSource('data') === 'cli';
   const onCluster = namesCluster(flags) || flags.set !== undefined || (IS_PLUGIN && !namesData);
   if (onCluster && namesData) throw usageError('Give --data or a cluster, not both.');
@@ -134,7 +142,7 @@ async function create(flags: CreateFlags, command: Command): Promise<void> {
   ]);
   const ring = onCluster ? await clusterKeys(flags) : await readKeyFile(data);
   const expiresAt = ttl === Infinity ? undefined : Date.now() + ttl;
-  const token = await createToken(ring, { name, can, topics, groups, expiresAt });
+  const token = await createToken(ring, { name, can, topics, groups, transactionalIds, expiresAt });
   if (token.length > MAX_TOKEN_LENGTH) throw usageError('The token would be too long. Name fewer topics and groups.');
   process.stdout.write(`${token}\n`);
 }

@@ -224,15 +224,21 @@ export class PartitionReader {
   }
 
   async #locate(signal: AbortSignal): Promise<void> {
-    const { offset, endOffset } = await locate(this.#context.cluster, this.view, this.partition, this.#position, {
-      signal,
-      startOnly: this.#position === 'earliest' && !this.#untilEnd,
-    });
+    const { offset, endOffset, highWatermark } = await locate(
+      this.#context.cluster,
+      this.view,
+      this.partition,
+      this.#position,
+      {
+        signal,
+        startOnly: this.#position === 'earliest' && !this.#untilEnd,
+      },
+    );
     signal.throwIfAborted();
     if (this.#untilEnd && this.#stopAt === Infinity) this.#stopAt = endOffset;
     this.#position = offset;
     this.#highWatermark = endOffset;
-    if (offset > endOffset) {
+    if (offset > highWatermark) {
       const message = `Cannot read ${this.#name} from offset ${offset}: it ends at ${endOffset}. Give an offset up to that.`;
       throw new LogtopicError('OFFSET_OUT_OF_RANGE', message, { details: { ...this.#details, offset, endOffset } });
     }

@@ -24,13 +24,13 @@ export async function locate(
   partition: number,
   position: Position,
   { startOnly, ...options }: WaitOptions & { startOnly?: boolean } = {},
-): Promise<{ offset: number; startOffset: number; endOffset: number }> {
+): Promise<{ offset: number; startOffset: number; endOffset: number; highWatermark: number }> {
   const time = typeof position === 'object' ? Math.max(0, position.getTime()) : undefined;
   const request = (address: LeaderAddress): Request<'offsets'> => ({ ...address, time, startOnly });
   const { reply } = await cluster.callLeader(view, partition, 'offsets', request, options);
-  const { startOffset, endOffset, found } = reply;
-  if (typeof position === 'number') return { offset: position, startOffset, endOffset };
+  const { startOffset, endOffset, highWatermark = endOffset, found } = reply;
+  if (typeof position === 'number') return { offset: position, startOffset, endOffset, highWatermark };
   const offset =
     position === 'earliest' ? startOffset : position === 'latest' ? endOffset : (found?.offset ?? endOffset);
-  return { offset, startOffset, endOffset };
+  return { offset, startOffset, endOffset, highWatermark };
 }

@@ -1,14 +1,28 @@
+import type { Request } from '../../protocol/messages/operations.ts';
 import type { Clock, Timer } from '../../util/clock.ts';
+import type { Reading } from '../consumer/fetcher.ts';
 import type { GroupSession } from './session.ts';
 import type { OwnedPartition } from './owned-partition.ts';
 import { deferred } from '../../util/deferred.ts';
 import type { Deferred } from '../../util/deferred.ts';
+
+/** One request, for a member that has more to store with it. */
+export interface Commit {
+  readonly request: Request<'groupCommit'>;
+  /** Of each of its partitions. */
+  readonly readers: readonly (Reading | undefined)[];
+  readonly signal: AbortSignal;
+  /** Stores only offsets, and gives the indexes of those that were fenced. */
+  readonly plainly: (request: Request<'groupCommit'>) => Promise<readonly number[]>;
+}
 
 export interface CommitterOptions {
   readonly clock: Clock;
   readonly session: GroupSession;
   readonly intervalMs: number;
   readonly signal: AbortSignal;
+  /** By default, plainly. */
+  readonly commit?: ((commit: Commit) => Promise<readonly number[]>) | undefined;
   /** Queues whatever is to be committed without being asked. */
   readonly collect: () => void;
   readonly onFenced: (partitions: OwnedPartition[]) => void;
@@ -81,7 +95,7 @@ export class Committer {
   }
 
   async #request(): Promise<Set<OwnedPartition>> {
-    const { clock, session, signal, collect, onFenced } = this.#options;
+    const { clock, session, signal, collect, commit, onFenced } = this.#options;
     collect();
     this.#sentAt = clock.elapsed();
     const entries = [...this.#queue];
@@ -91,7 +105,12 @@ export class Committer {
       const { topic, topicId, partition, generation } = grant;
       return { topic, topicId, partition, generation, ...change };
     });
-    const fenced = (await session.commit(offsets, signal)).flatMap((index) => entries[index]?.[0] ?? []);
+    const request = session.commitOf(offsets);
+    const plainly: Commit['plainly'] = (some) => session.commit(some, signal);
+    const readers = entries.map(([{ reader }]) => reader);
+    const fenced = (await (commit ? commit({ request, readers, signal, plainly }) : plainly(request))).flatMap(
+      (index) => entries[index]?.[0] ?? [],
+    );
     onFenced(fenced);
     return new Set(fenced);
   }

@@ -5,7 +5,7 @@ import type { ConsumedBatch } from '../consumer/consumed-batch.ts';
 import { FINISHED } from '../consumer/consumer.ts';
 import { Fetcher } from '../consumer/fetcher.ts';
 import type { MakeReadings, Readings } from '../consumer/fetcher.ts';
-import { Committer } from './committer.ts';
+import { Committer, type CommitterOptions } from './committer.ts';
 import { Assignment } from './assignment.ts';
 import { checkMembership } from './options.ts';
 import type { GroupConsumeOptions } from './options.ts';
@@ -44,7 +44,13 @@ export class GroupMember {
   #leaving: Promise<void> | undefined;
   #failure: { error: unknown } | undefined;
 
-  constructor(cluster: Cluster, options: GroupConsumeOptions, onLeft: () => void, makeReadings?: MakeReadings) {
+  constructor(
+    cluster: Cluster,
+    options: GroupConsumeOptions,
+    onLeft: () => void,
+    makeReadings?: MakeReadings,
+    commit?: CommitterOptions['commit'],
+  ) {
     const onError = (error: unknown): void => this.fail(error);
     const onNews = (): void => this.#hear();
     this.#cluster = cluster;
@@ -61,6 +67,7 @@ export class GroupMember {
       session: this.session,
       intervalMs: wholeNumber('commitIntervalMs', options.commitIntervalMs ?? 250, 0),
       signal: this.#left.signal,
+      commit,
       collect: () => this.#collect(),
       onFenced: (partitions) => this.#onFenced(partitions),
       onError,

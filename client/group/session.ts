@@ -62,9 +62,13 @@ export class GroupSession {
     }
   }
 
+  /** The member's next commit. */
+  commitOf(offsets: Request<'groupCommit'>['offsets']): Request<'groupCommit'> {
+    return { group: this.membership.group, member: this.member, sequence: ++this.#sequence, offsets };
+  }
+
   /** Gives the indexes of the offsets that were fenced. */
-  async commit(offsets: Request<'groupCommit'>['offsets'], signal: AbortSignal): Promise<readonly number[]> {
-    const request = { group: this.membership.group, member: this.member, sequence: ++this.#sequence, offsets };
+  async commit(request: Request<'groupCommit'>, signal: AbortSignal): Promise<readonly number[]> {
     return (await this.#cluster.callLeader(this.#view!, 0, 'groupCommit', request, { signal })).reply.fenced;
   }
 

@@ -12,7 +12,8 @@ import { batchLimit } from './options.ts';
 import type { ProducerSettings } from './options.ts';
 import { OutgoingBatch, provesNotStored, undelivered } from './outgoing-batch.ts';
 import type { RecordCallback } from './outgoing-batch.ts';
-import { Sequencer } from './sequencer.ts';
+import { tooLarge } from './record.ts';
+import { Sequencer, TransactionSequencer } from './sequencer.ts';
 import type { ProducerId } from './sequencer.ts';
 import type { Unsettled } from './unsettled.ts';
 
@@ -22,6 +23,7 @@ export interface SenderContext {
   readonly view: TopicView;
   readonly settings: ProducerSettings;
   readonly producerId: ProducerId;
+  readonly transaction?: { readonly id: string; readonly producerId: string; readonly epoch: number } | undefined;
   readonly unsettled: Unsettled;
   readonly backlog: Backlog;
   /** A batch has been acknowledged, or has failed for good. */
@@ -46,7 +48,7 @@ export class PartitionSender {
   readonly #context: SenderContext;
   readonly #partition: number;
   /** Absent if the producer is not idempotent. */
-  readonly #sequencer: Sequencer | undefined;
+  readonly #sequencer: Sequencer | TransactionSequencer | undefined;
   readonly #retry: Retry;
   /** The batch that takes records. */
   #open: OutgoingBatch | undefined;
@@ -68,10 +70,11 @@ export class PartitionSender {
   #fullSince: number | undefined;
 
   constructor(context: SenderContext, partition: number) {
-    const { cluster, settings, producerId } = context;
+    const { cluster, settings, producerId, transaction } = context;
     this.#context = context;
     this.#partition = partition;
-    this.#sequencer = settings.idempotent ? new Sequencer(producerId, cluster.environment.random) : undefined;
+    if (transaction) this.#sequencer = new TransactionSequencer(transaction);
+    else if (settings.idempotent) this.#sequencer = new Sequencer(producerId, cluster.environment.random);
     this.#retry = new Retry(cluster.environment);
     this.#proven = settings.idempotent;
   }
@@ -132,13 +135,9 @@ export class PartitionSender {
   #checkSize(batch: OutgoingBatch): void {
     const { cluster, view, settings } = this.#context;
     const sizeBytes = settings.compression === 'none' ? batch.sizeBytes : batch.encode(settings.compression).length;
-    const { topic, maxBatchBytes } = view;
-    if (sizeBytes <= maxBatchBytes) return;
+    if (sizeBytes <= view.maxBatchBytes) return;
     cluster.use(view);
-    const message =
-      `The record takes ${sizeBytes} bytes, but topic ${topic} accepts batches of at most ${maxBatchBytes}. ` +
-      `Split or compress it, or raise the topic's maxBatchSize.`;
-    throw new LogtopicError('TOO_LARGE', message, { details: { topic, sizeBytes, maxBatchBytes } });
+    throw tooLarge(view, sizeBytes);
   }
 
   /**
@@ -208,9 +207,14 @@ export class PartitionSender {
     const { expectOffset: offset } = batch;
     const { epoch } = view.partitions[partition]!;
     const options = { payload, once: !sequencer };
+    const transactionalId = this.#context.transaction?.id;
     const { answer, cancel } =
       offset === undefined
-        ? connection.send('produce', { topic, topicId, partition, acks: settings.acks, sentAgoMs }, options)
+        ? connection.send(
+            'produce',
+            { topic, topicId, partition, acks: settings.acks, sentAgoMs, transactionalId },
+            options,
+          )
         : connection.send('produceAt', { topic, topicId, partition, offset, epoch, sentAgoMs }, options);
     this.#unwatchLeader ??= view.onMove(partition, () => this.#leaderMoved());
     cluster.use(view);
@@ -269,6 +273,7 @@ export class PartitionSender {
     this.#retry.succeeded();
     if (hasCode(error, 'TOPIC_REPLACED', 'UNKNOWN_TOPIC', 'UNKNOWN_PARTITION', 'CLOSED'))
       return this.#abortSealed(error);
+    if (this.#context.transaction) return this.abort(error);
     if (!sequencer) return this.#fail(this.#takeOldest(), error);
     if (oldest.mayBeStored) return this.#abandonSent(error);
 

@@ -4,6 +4,7 @@ import { partitionForKey } from '../../protocol/records/murmur2.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
 import { PartitionSender } from './partition-sender.ts';
 import type { SenderContext } from './partition-sender.ts';
+import { keyRequired } from './record.ts';
 
 /** Says which partition a record goes to: the one it names, the one its key hashes to, or else each in turn. */
 export class Partitioner {
@@ -26,10 +27,7 @@ export class Partitioner {
   check(partition: number | undefined, key: RecordData, expectOffset: number | undefined): void {
     if (key !== null) return;
     const { topic, compacted, partitions } = this.view;
-    if (compacted) {
-      const message = `Topic ${topic} is compacted: it keeps the newest record of each key, so every record needs a key.`;
-      throw new LogtopicError('KEY_REQUIRED', message, { details: { topic } });
-    }
+    if (compacted) throw keyRequired(topic);
     if (expectOffset !== undefined && (partition ?? key) === null && partitions.length > 1) {
       const message = `expectOffset is about one partition, and ${topic} has several. Give the record a key or a partition.`;
       throw new LogtopicError('INVALID_ARGUMENT', message);

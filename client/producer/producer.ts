@@ -11,8 +11,9 @@ import { checkSendOptions, settingsOf } from './options.ts';
 import type { Abortable, ProducerOptions, ProducerSettings, SendOptions } from './options.ts';
 import { reasonOf, undelivered } from './outgoing-batch.ts';
 import type { Acknowledgement, OutgoingBatch, RecordCallback } from './outgoing-batch.ts';
+import type { SenderContext } from './partition-sender.ts';
 import { Partitioner } from './partitioner.ts';
-import { checkRecord, headerList } from './record.ts';
+import { checkRecord, headerList, notARecord } from './record.ts';
 import type { Producible } from './record.ts';
 import { randomProducerId } from './sequencer.ts';
 import { Unsettled } from './unsettled.ts';
@@ -23,6 +24,12 @@ export interface BusyProducers {
   /** No producer takes records any more. */
   closing: boolean;
 }
+
+/** The one transaction that a producer writes in. */
+export type InTransaction = NonNullable<SenderContext['transaction']> & {
+  /** As `Cluster.topic`, from memory where it can. */
+  readonly lookUp: Cluster['topic'];
+};
 
 export let isIdle: (producer: Producer) => boolean;
 
@@ -35,7 +42,6 @@ interface WaitingCall {
 }
 
 const MAX_WAITING_CALLS = 1_000_000;
-const NOT_A_RECORD = 'A record is text, bytes, or an object with a value (which may be null).';
 
 /** Holds the promise of the record that was just appended. */
 class LatestRecord implements RecordCallback {
@@ -66,6 +72,7 @@ export class Producer {
   readonly #stopped = new AbortController();
   readonly #signal: AbortSignal | undefined;
   readonly #busy: BusyProducers | undefined;
+  readonly #transaction: InTransaction | undefined;
   /** Set while it has records, or a failure that nobody may have seen. */
   #release: (() => void)[] | undefined;
   /** Set once the topic has been found. */
@@ -80,7 +87,7 @@ export class Producer {
     isIdle = (producer) => producer.#release === undefined;
   }
 
-  constructor(cluster: Cluster, options: ProducerOptions, busy?: BusyProducers) {
+  constructor(cluster: Cluster, options: ProducerOptions, busy?: BusyProducers, transaction?: InTransaction) {
     const { signal, partition } = options;
     this.#cluster = cluster;
     this.#topic = topicName(options.topic);
@@ -92,6 +99,7 @@ export class Producer {
     cluster.closing.throwIfAborted();
     this.#signal = signal;
     this.#busy = busy;
+    this.#transaction = transaction;
   }
 
   /** How many records have been acknowledged. */
@@ -252,12 +260,13 @@ export class Producer {
     this.#lookingUp = true;
     try {
       const options = { create: true, signal: this.#stopped.signal, timeoutMs: this.#settings.deliveryTimeoutMs };
-      const view = await this.#cluster.topic(this.#topic, options);
+      const view = await (this.#transaction?.lookUp(this.#topic, options) ?? this.#cluster.topic(this.#topic, options));
       this.#partitioner = new Partitioner({
         cluster: this.#cluster,
         view,
         settings: this.#settings,
         producerId: randomProducerId(this.#cluster.environment.random),
+        transaction: this.#transaction,
         unsettled: this.#unsettled,
         backlog: this.#backlog,
         onSettled: (batch, error) => this.#settled(batch, error),
@@ -312,8 +321,7 @@ export class Producer {
     if (typeof given === 'string' || ArrayBuffer.isView(given)) {
       value = given;
     } else {
-      // A missing value is more likely a mistake than a wish to delete the key.
-      if (given?.value === undefined) throw new LogtopicError('INVALID_RECORD', NOT_A_RECORD);
+      if (given?.value === undefined) throw notARecord();
       ({ partition = this.#partition, key = null, value, timestamp = now } = given);
       if (key !== null && typeof key !== 'string' && !ArrayBuffer.isView(key))
         throw invalid('key', key, 'text or bytes');

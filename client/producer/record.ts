@@ -34,6 +34,26 @@ export function checkRecord(warn: Warn, record: unknown): void {
   checkTime(warn, "A record's timestamp", (record as ProducerRecord).timestamp);
 }
 
+/** A missing value is more likely a mistake than a wish to delete the key. */
+export function notARecord(): LogtopicError {
+  return new LogtopicError('INVALID_RECORD', 'A record is text, bytes, or an object with a value (which may be null).');
+}
+
+export function keyRequired(topic: string): LogtopicError {
+  const message = `Topic ${topic} is compacted: it keeps the newest record of each key, so every record needs a key.`;
+  return new LogtopicError('KEY_REQUIRED', message, { details: { topic } });
+}
+
+export function tooLarge(
+  { topic, maxBatchBytes }: { topic: string; maxBatchBytes: number },
+  sizeBytes: number,
+): LogtopicError {
+  const message =
+    `The record takes ${sizeBytes} bytes, but topic ${topic} accepts batches of at most ${maxBatchBytes}. ` +
+    `Split or compress it, or raise the topic's maxBatchSize.`;
+  return new LogtopicError('TOO_LARGE', message, { details: { topic, sizeBytes, maxBatchBytes } });
+}
+
 export function headerList(headers: NonNullable<ProducerRecord['headers']>): readonly HeaderInput[] {
   if (Array.isArray(headers)) return headers as readonly HeaderInput[];
   // A Map or a Headers has no entries of its own, so its contents would be dropped without a word.

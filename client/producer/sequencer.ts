@@ -1,4 +1,4 @@
-import { MAX_SEQUENCE } from '../../protocol/records/batch.ts';
+import { addToSequence, MAX_SEQUENCE, splitProducerId } from '../../protocol/records/batch.ts';
 import type { ProducerStamp } from '../../protocol/records/batch.ts';
 
 export interface ProducerId {
@@ -10,6 +10,29 @@ const MAX_EPOCH = 0x7fff;
 
 export function randomProducerId(random: () => number): ProducerId {
   return { idHigh: Math.floor(random() * 2 ** 31), idLow: Math.floor(random() * 2 ** 32) };
+}
+
+/** Numbers one partition's batches in one transaction, whose epoch is the coordinator's to give. */
+export class TransactionSequencer implements Pick<Sequencer, keyof Sequencer> {
+  readonly #producer: Omit<ProducerStamp, 'sequence'>;
+  #sequence = 0;
+
+  constructor({ producerId, epoch }: { producerId: string; epoch: number }) {
+    this.#producer = { ...splitProducerId(producerId), epoch, transactional: true };
+  }
+
+  hasRoomFor(): boolean {
+    return true;
+  }
+
+  next(count: number): ProducerStamp {
+    const sequence = this.#sequence;
+    this.#sequence = addToSequence(sequence, count);
+    return { ...this.#producer, sequence };
+  }
+
+  /** A failed batch fails its transaction, so there is never a need. */
+  restart(): void {}
 }
 
 /** Numbers one partition's batches, so that the broker can tell a repeat from a new one, and notice a gap. */

@@ -9,7 +9,8 @@ import type { TopicView } from '../cluster/topic-view.ts';
 import { Queue } from '../../util/queue.ts';
 import { Backlog } from './backlog.ts';
 import type { Task } from './backlog.ts';
-import type { WorkSettings } from './options.ts';
+import type { WorkContext, WorkSettings } from './options.ts';
+import { Outbox } from './outbox.ts';
 import { PartitionWork, Run } from './partition-work.ts';
 
 export interface DispatcherOptions {
@@ -20,6 +21,7 @@ export interface DispatcherOptions {
   readonly trustedUntil: () => number;
   /** Begins an attempt, which must end in one call of `done`, `retry` or `fail`, and not before this returns. */
   readonly attempt: (run: Run, task: Task) => void;
+  readonly send: WorkContext['send'];
   /** A partition has found its start, or has nothing left to do. */
   readonly onNews: () => void;
   /** There is more to commit. */
@@ -57,14 +59,20 @@ export class Dispatcher implements Readings {
   }
 
   add(view: TopicView, partition: number, from: Position, options: { untilEnd: boolean }): PartitionWork {
-    const { settings, fetch } = this.#options;
+    const { settings, fetch, send } = this.#options;
     const limits = {
       records: Math.max(LEAST_WAITING, WAITING_PER_HANDLER * settings.concurrency),
       bytes: () => prefetchBytesOf(fetch) / this.#partitions.size,
     };
-    const newRun = (work: PartitionWork): Run => new Run(work, new Backlog(settings.order, limits), this.#checkSession);
+    const newRun = (work: PartitionWork): Run =>
+      new Run(work, new Backlog(settings.order, limits), this.#checkSession, send);
     const reader = this.#fetcher.add(view, partition, from, options);
-    const work = new PartitionWork(partitionKey(view.topic, partition), reader, newRun);
+    const work = new PartitionWork(
+      partitionKey(view.topic, partition),
+      reader,
+      newRun,
+      settings.exactlyOnce ? new Outbox(limits.bytes) : undefined,
+    );
     this.#partitions.set(work.key, work);
     return work;
   }
@@ -93,6 +101,16 @@ export class Dispatcher implements Readings {
     await this.#partitions.get(partitionKey(topic, partition))?.drained.promise;
   }
 
+  /** Outboxes that were full may have room. */
+  resume(): void {
+    for (const { run, reader, outbox } of this.#partitions.values()) {
+      if (outbox?.full || run.abandoned) continue;
+      if (!run.backlog.wantsRecords) this.#open.add(run);
+      if (run.active === 0) reader.setPaused(false);
+    }
+    this.#dispatch();
+  }
+
   /** Aborts every handler's signal, and waits for none of them. */
   abandonAll(reason: (work: PartitionWork) => unknown): void {
     for (const work of this.#partitions.values()) {
@@ -103,6 +121,7 @@ export class Dispatcher implements Readings {
   /** The short way from one record to the next. If it gives true, the task is that record's, and has begun. */
   passOn(run: Run, task: Task): boolean {
     if (run.abandoned || this.#due.length > 0 || this.#turnAt === undefined || !this.#mayStart()) return false;
+    if (run.partition.outbox?.full) return false;
     try {
       if (!run.backlog.passOn(task)) return false;
     } catch (error) {
@@ -229,7 +248,7 @@ export class Dispatcher implements Readings {
       return true;
     }
     for (const run of this.#open) {
-      const task = run.backlog.take();
+      const task = run.partition.outbox?.full ? undefined : run.backlog.take();
       if (task) {
         run.active++;
         this.#start(run, task);

@@ -2,6 +2,7 @@ import type { ConsumedRecord } from '../consumer/consumed-batch.ts';
 import type { GroupConsumeOptions } from '../group/options.ts';
 import { choice, duration, invalid, topicName, wholeNumber } from '../options.ts';
 import type { Checked } from '../options.ts';
+import type { Producible } from '../producer/record.ts';
 import type { Order } from './backlog.ts';
 
 /** What zod, valibot, ArkType and others have in common; see standardschema.dev. */
@@ -37,6 +38,11 @@ export interface WorkOptions<T = unknown> extends Omit<GroupConsumeOptions, 'com
   retry?: RetryOptions | undefined;
   /** The topic for records that keep failing. Without one, such a record stops the worker. */
   deadLetter?: string | undefined;
+  /**
+   * What handlers send through their context, dead letters and the group's offsets are committed together, many records
+   * to a transaction. A failed attempt's sends never show. Whatever else a handler does may still happen again.
+   */
+  exactlyOnce?: boolean | undefined;
   /** Checks each value as JSON, and types `record.json()`. A value that fails is not retried. */
   schema?: StandardSchema<T> | undefined;
   /** Told of each failed attempt, before the retry or the dead letter. If it throws, the worker stops. */
@@ -48,14 +54,17 @@ export interface WorkContext {
   readonly signal: AbortSignal;
   /** 1 for the first. */
   readonly attempt: number;
+  /** With `exactlyOnce` it resolves once the record is checked and copied, and otherwise once it is acknowledged. */
+  readonly send: (topic: string, record: Producible) => Promise<void>;
 }
 
 export type WorkHandler<T = unknown> = (record: ConsumedRecord<T>, context: WorkContext) => unknown;
 
-export type WorkSettings = Checked<Pick<WorkOptions, 'concurrency' | 'order'> & RetryOptions>;
+export type WorkSettings = Checked<Pick<WorkOptions, 'concurrency' | 'order' | 'exactlyOnce'> & RetryOptions>;
 
 export function workSettings(options: WorkOptions, handler: unknown): WorkSettings {
-  const { concurrency = 1, order = 'key', retry = {}, deadLetter, schema } = options;
+  const { concurrency = 1, order = 'key', retry = {}, deadLetter, schema, exactlyOnce = false } = options;
+  if (typeof exactlyOnce !== 'boolean') throw invalid('exactlyOnce', exactlyOnce, 'true or false');
   if (typeof handler !== 'function') throw invalid('The second argument of work', handler, 'a function');
   if (typeof retry !== 'object' || retry === null) throw invalid('retry', retry, 'an object such as { attempts: 5 }');
   if (deadLetter !== undefined && [options.topic].flat().includes(topicName(deadLetter))) {
@@ -67,6 +76,7 @@ export function workSettings(options: WorkOptions, handler: unknown): WorkSettin
   const { attempts = 5, delayMs = 100, maxDelayMs = Math.max(delayMs, 30_000) } = retry;
   return {
     concurrency: wholeNumber('concurrency', concurrency, 1, 100_000),
+    exactlyOnce,
     order: choice('order', order, ['key', 'partition', 'none']),
     attempts: attempts === Infinity ? attempts : wholeNumber('retry.attempts', attempts, 1),
     delayMs: duration('retry.delayMs', delayMs),

@@ -5,6 +5,7 @@ import type { PartitionReader } from '../consumer/partition-reader.ts';
 import { deferred } from '../../util/deferred.ts';
 import type { Backlog, Task } from './backlog.ts';
 import type { WorkContext } from './options.ts';
+import type { Outbox } from './outbox.ts';
 
 /** The handlers of one partition that share a signal. Once that aborts, nothing that they do counts. */
 export class Run {
@@ -18,10 +19,14 @@ export class Run {
   abandoned = false;
   readonly #controller = new AbortController();
 
-  constructor(partition: PartitionWork, backlog: Backlog, checkSession: () => void) {
+  constructor(partition: PartitionWork, backlog: Backlog, checkSession: () => void, send: WorkContext['send']) {
     this.partition = partition;
     this.backlog = backlog;
-    this.firstAttempt = Object.freeze({ signal: checkedOnUse(this.#controller.signal, checkSession), attempt: 1 });
+    this.firstAttempt = Object.freeze({
+      signal: checkedOnUse(this.#controller.signal, checkSession),
+      attempt: 1,
+      send,
+    });
   }
 
   abandon(reason: unknown): void {
@@ -45,6 +50,8 @@ function checkedOnUse(signal: AbortSignal, check: () => void): AbortSignal {
 export class PartitionWork implements Reading {
   readonly key: string;
   readonly reader: PartitionReader;
+  /** Set for a worker with `exactlyOnce`. */
+  readonly outbox: Outbox | undefined;
   run: Run;
   /** It is being handed on or was lost, and reads no more. */
   closing = false;
@@ -52,9 +59,10 @@ export class PartitionWork implements Reading {
   readonly drained = deferred();
   readonly #newRun: (partition: PartitionWork) => Run;
 
-  constructor(key: string, reader: PartitionReader, newRun: (partition: PartitionWork) => Run) {
+  constructor(key: string, reader: PartitionReader, newRun: (partition: PartitionWork) => Run, outbox?: Outbox) {
     this.key = key;
     this.reader = reader;
+    this.outbox = outbox;
     this.#newRun = newRun;
     this.run = newRun(this);
   }
@@ -92,6 +100,7 @@ export class PartitionWork implements Reading {
   /** Gives up the handlers. Unless it is closing, it starts again from the oldest record that is not done. */
   abandon(reason: unknown): void {
     const { run, position } = this;
+    this.outbox?.keep((offset) => offset < (position ?? 0));
     if (!this.closing) {
       if (position !== undefined) this.reader.seek(position);
       this.reader.setPaused(false);

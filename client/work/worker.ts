@@ -1,26 +1,36 @@
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Cluster } from '../cluster/cluster.ts';
+import type { ConsumedRecord } from '../consumer/consumed-batch.ts';
 import { FINISHED } from '../consumer/consumer.ts';
+import type { MakeReadings } from '../consumer/fetcher.ts';
+import type { Commit } from '../group/committer.ts';
 import { GroupMember } from '../group/member.ts';
 import type { GroupConsumeOptions } from '../group/options.ts';
 import type { GroupPartition } from '../group/owned-partition.ts';
-import type { ProducerRecord } from '../producer/record.ts';
+import type { Producible } from '../producer/record.ts';
 import { withTraceContext } from '../tracing.ts';
 import { onAbort } from '../../util/abort.ts';
 import { backoffMs } from '../../util/backoff.ts';
+import type { KnownTopics } from '../transaction/known-topics.ts';
 import type { Task } from './backlog.ts';
 import { Dispatcher } from './dispatcher.ts';
+import { ExactlyOnce } from './exactly-once.ts';
 import { deadLetterOf, workFailed } from './failures.ts';
-import { workSettings } from './options.ts';
+import { type WorkContext, workSettings } from './options.ts';
 import type { WorkHandler, WorkOptions, WorkSettings } from './options.ts';
+import { AttemptSends } from './outbox.ts';
 import type { Run } from './partition-work.ts';
 import { applySchema } from './schema.ts';
 
 export interface WorkerHost {
   readonly cluster: Cluster;
-  readonly send: (topic: string, record: ProducerRecord) => Promise<unknown>;
+  readonly send: (topic: string, record: Producible) => Promise<unknown>;
+  readonly topics: KnownTopics;
   readonly onEnded: () => void;
 }
+
+/** Nobody sees what a handler has sent until it is committed. */
+const TRANSACTION_INTERVAL_MS = 100;
 
 /** A member of a group that calls a handler for each record. It starts at once. */
 export class Worker {
@@ -40,19 +50,31 @@ export class Worker {
     this.#options = options;
     this.#settings = workSettings(options, handler);
     this.#handler = handler;
-    const membership: GroupConsumeOptions = { ...options, commit: 'auto', reuseBuffers: false };
-    this.#member = new GroupMember(cluster, membership, host.onEnded, ({ onNews, trustedUntil }) => {
+    const { exactlyOnce } = this.#settings;
+    const commitIntervalMs = options.commitIntervalMs ?? (exactlyOnce ? TRANSACTION_INTERVAL_MS : undefined);
+    const membership: GroupConsumeOptions = { ...options, commitIntervalMs, commit: 'auto', reuseBuffers: false };
+    const makeReadings: MakeReadings = ({ onNews, trustedUntil }) => {
       return (this.#dispatcher = new Dispatcher({
         cluster,
         fetch: membership,
         settings: this.#settings,
         trustedUntil,
         attempt: (run, task) => this.#attempt(run, task),
+        send: (topic, record) => host.send(topic, record).then(ignore),
         onNews,
         onProgress: () => this.#member.committer.nudge(),
         onError: (error) => this.#member.fail(error),
       }));
-    });
+    };
+    const commit = async (asked: Commit): Promise<number[]> => {
+      const fenced = await transactions!.commit(asked);
+      this.#dispatcher.resume();
+      return fenced;
+    };
+    this.#member = new GroupMember(cluster, membership, host.onEnded, makeReadings, exactlyOnce ? commit : undefined);
+    const transactions = exactlyOnce
+      ? new ExactlyOnce(cluster, host.topics, this.#member.session.membership.sessionTimeoutMs)
+      : undefined;
     const forget = onAbort(cluster.closing, () => this.#giveUp());
     this.#finished = this.#member.batches().next().finally(forget).then(ignore);
     this.#ended = this.#finished.catch((error: unknown) => {
@@ -116,14 +138,29 @@ export class Worker {
     begin();
   }
 
-  #call({ firstAttempt }: Run, { record, attempts }: Task): Promise<unknown> {
-    const context = attempts === 1 ? firstAttempt : { ...firstAttempt, attempt: attempts };
+  #call(run: Run, { record, attempts }: Task): Promise<unknown> {
+    const context = attempts === 1 ? run.firstAttempt : { ...run.firstAttempt, attempt: attempts };
+    if (this.#settings.exactlyOnce)
+      return this.#hold(run, record, (send) => withTraceContext(record, this.#handler, { ...context, send }));
     try {
       return Promise.resolve(withTraceContext(record, this.#handler, context));
     } catch (error) {
       // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- it is the handler's own
       return Promise.reject(error);
     }
+  }
+
+  /** What `work` sends goes to the partition's outbox, unless it fails. */
+  async #hold(run: Run, { offset }: ConsumedRecord, work: (send: WorkContext['send']) => unknown): Promise<void> {
+    const sends = new AttemptSends(this.#host.cluster, this.#host.topics);
+    try {
+      await work(sends.send);
+    } catch (error) {
+      sends.finish().catch(ignore);
+      throw error;
+    }
+    const held = await sends.finish();
+    if (!run.abandoned) run.partition.outbox!.add(offset, held);
   }
 
   async #failed(run: Run, task: Task, error: unknown, mayPass: boolean): Promise<void> {
@@ -145,7 +182,8 @@ export class Worker {
     const failure = { group, record, attempts, error };
     if (deadLetter === undefined) return dispatcher.fail(run, task, workFailed(failure));
     try {
-      await this.#host.send(deadLetter, deadLetterOf(failure));
+      const store = (send: WorkerHost['send']): Promise<unknown> => send(deadLetter, deadLetterOf(failure));
+      await (this.#settings.exactlyOnce ? this.#hold(run, record, store) : store(this.#host.send));
     } catch (refusal) {
       return dispatcher.fail(run, task, workFailed(failure, refusal));
     }

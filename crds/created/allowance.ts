@@ -42,8 +42,15 @@ export function creationPolicyOf(host: ResolvedTopic, { namespace, brokers, grow
     brokers,
     sharedBytes: Math.ceil(share * kept.bytes + DISK_FILL * growthBytes),
     cacheBytes: Math.ceil((share * traffic.writeRate * traffic.cacheWindowMs) / SECOND),
-    grants: grants.flatMap(({ can, groups, topics = names, ...grantee }) =>
-      topics.map((topic) => ({ topic, created: true, to: granteeOf(grantee, namespace), can, groups })),
+    grants: grants.flatMap(({ can, groups, transactionalIds, topics = names, ...grantee }) =>
+      topics.map((topic) => ({
+        topic,
+        created: true,
+        to: granteeOf(grantee, namespace),
+        can,
+        groups,
+        transactionalIds,
+      })),
     ),
   };
 }

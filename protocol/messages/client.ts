@@ -1,4 +1,14 @@
-import { broker, empty, epoch, MAX_BROKERS, MAX_PARTITIONS, MAX_TOPICS } from './fields.ts';
+import {
+  broker,
+  empty,
+  epoch,
+  MAX_BROKERS,
+  MAX_PARTITIONS,
+  MAX_TOPICS,
+  MAX_TRANSACTIONAL_ID_LENGTH,
+  producerId,
+  transactionalId,
+} from './fields.ts';
 import { offset, partition, topic, topicId } from './fields.ts';
 import { boolean, integer, list, nullable, number, object, oneOf, optional, text } from './shape.ts';
 
@@ -45,6 +55,10 @@ const replicaReport = object({
   startOffset: offset,
   endOffset: offset,
   highWatermark: offset,
+  /** Absent unless the partition has had a transaction. */
+  lastStableOffset: optional(offset),
+  /** The oldest that is open in this replica. */
+  openTransaction: optional(object({ producerId, firstOffset: offset, ageMs: integer() })),
   sizeBytes: integer(),
   /** Bytes appended since the replica was last opened. */
   appendedBytes: integer(),
@@ -81,6 +95,8 @@ export const clientMessages = {
           created: optional(boolean),
           can: list(text(32), 100),
           groups: optional(list(text(250), 1_000)),
+          /** Absent: any. */
+          transactionalIds: optional(list(text(MAX_TRANSACTIONAL_ID_LENGTH), 1_000)),
         }),
         100_000,
       ),
@@ -124,6 +140,10 @@ export const clientMessages = {
        * was refused at this broker. `repeated`: nor at any other, since its sender repeats it as the oldest.
        */
       resume: optional(oneOf('first', 'repeated')),
+      /** For a transactional batch, which is answered as with `acks: all`. The first adds the partition. */
+      transactionalId: optional(transactionalId),
+      /** The producer adds partitions to its transaction by itself, as Kafka's do under transaction version 1. */
+      verifyOnly: optional(boolean),
     }),
     reply: object({
       baseOffset: offset,
@@ -153,7 +173,8 @@ export const clientMessages = {
 
   /**
    * The reply's payload is whole, committed batches, the first of which may start before `offset`. It is empty if
-   * nothing arrived within `waitMs`. `maxBytes: 0` only waits, and never brings batches.
+   * nothing arrived within `waitMs`. `maxBytes: 0` only waits, and never brings batches. Batches of no records stand
+   * in for markers and aborted ones.
    */
   fetch: {
     request: object({
@@ -168,10 +189,11 @@ export const clientMessages = {
     }),
     reply: object({
       startOffset: offset,
+      /** How far there is to read: the last stable offset. */
       highWatermark: offset,
       /** Set where compaction may have left gaps between batches. Elsewhere, offsets must follow on. */
       sparse: optional(boolean),
-      /** Set where it may have left batches with no records. */
+      /** Set where there may be batches with no records. */
       thinned: optional(boolean),
     }),
   },
@@ -188,8 +210,10 @@ export const clientMessages = {
     }),
     reply: object({
       startOffset: offset,
-      /** The high watermark: one past the last committed record. */
+      /** How far there is to read: the last stable offset. */
       endOffset: offset,
+      /** Set while an open transaction holds `endOffset` below it. */
+      highWatermark: optional(offset),
       /** Of the leader's log. */
       sizeBytes: optional(integer()),
       /** Absent if no committed record is that late. */

@@ -60,6 +60,17 @@ const lag = {
 };
 const lagRow = object({ group, ...lag });
 
+export const groupCommit = object({
+  group,
+  member,
+  /** Rises with each of the member's requests, so that one that was delayed cannot undo a later one. */
+  sequence: integer(),
+  offsets: list(
+    object({ ...topicPartition, generation, offset: optional(offset), release: optional(boolean) }),
+    MAX_GROUP_PARTITIONS,
+  ),
+});
+
 export type GroupTarget = Infer<typeof target>;
 export type GroupGrant = Infer<typeof grant>;
 export type GroupLagRow = Infer<typeof lagRow>;
@@ -100,16 +111,7 @@ export const groupMessages = {
 
   /** Answered once the offsets are as durable as records. Each partition is accepted or fenced by itself. */
   groupCommit: {
-    request: object({
-      group,
-      member,
-      /** Rises with each of the member's requests, so that one that was delayed cannot undo a later one. */
-      sequence: integer(),
-      offsets: list(
-        object({ ...topicPartition, generation, offset: optional(offset), release: optional(boolean) }),
-        MAX_GROUP_PARTITIONS,
-      ),
-    }),
+    request: groupCommit,
     reply: object({
       /** Indexes into `offsets` of the partitions that the member does not own in that generation. */
       fenced: list(integer(), MAX_GROUP_PARTITIONS),

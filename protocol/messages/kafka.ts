@@ -1,10 +1,20 @@
-import { broker, empty, epoch, MAX_BROKERS, MAX_PARTITIONS, MAX_TOPICS } from './fields.ts';
+import {
+  broker,
+  empty,
+  epoch,
+  MAX_BROKERS,
+  MAX_PARTITIONS,
+  MAX_TOPICS,
+  producerId,
+  transactionalId,
+} from './fields.ts';
 import { offset, partition, topic, topicId } from './fields.ts';
 import { MAX_WAIT_MS } from './client.ts';
 import { MAX_GROUP_MEMBERS, MAX_GROUP_PARTITIONS, MAX_GROUPS } from './group.ts';
 import { anyMember as member, group, name, sessionTimeoutMs } from './group.ts';
 import { boolean, integer, list, nullable, number, object, oneOf, optional, text } from './shape.ts';
 import type { Infer } from './shape.ts';
+import { transactional, transactionOutcome } from './transactions.ts';
 
 export const MAX_COMMIT_METADATA_LENGTH = 4096;
 /** By name, and again by a pattern, so that a member's record fits a batch of the journal. */
@@ -50,6 +60,7 @@ const grant = object({
   created: optional(boolean),
   can: list(oneOf('produce', 'consume', 'admin', 'manage'), Infinity),
   groups: optional(list(group, Infinity)),
+  transactionalIds: optional(list(transactionalId, Infinity)),
 });
 const quota = object({
   identity: optional(name),
@@ -135,7 +146,11 @@ export const classicMessages = {
   /** The offsets of a group of either kind. Empty if there is no such group. */
   classicOffsets: {
     request: object({ group }),
-    reply: object({ offsets: list(object(committed), MAX_GROUP_PARTITIONS) }),
+    reply: object({
+      offsets: list(object(committed), MAX_GROUP_PARTITIONS),
+      /** Partitions whose offsets an open transaction may still move. */
+      unstable: list(object({ topic, partition }), Infinity),
+    }),
   },
 
   /** From a group of either kind. Those of a topic that a member reads stay. */
@@ -231,6 +246,26 @@ export const consumerMessages = {
   },
 } as const;
 
+/** The steps of a transaction that only Kafka's producers take. The coordinator answers. */
+export const kafkaTransactionMessages = {
+  /** Opens the transaction, if need be, and adds all of the partitions or none. */
+  transactionAdd: {
+    request: object({
+      ...transactional,
+      partitions: list(object({ topic, partition }), Infinity),
+      group: optional(group),
+    }),
+    reply: object({ unknown: list(integer(), Infinity) }),
+  },
+  /** As `classicCommit`, but the offsets wait for the transaction. With `adds`, that need not be open yet. */
+  transactionOffsets: {
+    request: object({ ...transactional, adds: boolean, commit: classicMessages.classicCommit.request }),
+    reply: classicMessages.classicCommit.reply,
+  },
+  /** As `transactionEnd`, under version 1: the next transaction has the same epoch. */
+  transactionEndInEpoch: { request: object({ ...transactional, commit: boolean }), reply: transactionOutcome },
+} as const;
+
 /** What the Kafka listener asks of the service. None of it is served on `/v1/wire`, so it may change freely. */
 export const kafkaListenerMessages = {
   /** Any broker answers. */
@@ -288,16 +323,28 @@ export const kafkaListenerMessages = {
     }),
   },
 
-  /** The leader answers: the first of the committed records that have the largest timestamp. */
-  largestTimestamp: {
-    request: object({ topic, partition }),
+  /** The leader answers: the first record from `time` on or, without that, the first that has the largest timestamp. */
+  findTimestamp: {
+    request: object({ topic, partition, time: optional(integer()), uncommitted: boolean }),
     reply: object({ found: optional(object({ offset, timestamp: number })) }),
   },
 
-  /** The leader answers: the `most` idempotent producers that wrote last. An id is 16 hexadecimal digits. */
+  /** The leader answers: `most` idempotent producers, first those with an open transaction, then those that wrote last. */
   activeProducers: {
     request: object({ topic, partition, most: integer(1) }),
-    reply: object({ producers: list(object({ producerId: text(16), epoch, lastSequence: integer() }), Infinity) }),
+    reply: object({
+      producers: list(
+        object({
+          producerId,
+          epoch,
+          lastSequence: integer(-1),
+          /** The first offset of its open transaction, and when that was appended. */
+          transactionStart: optional(offset),
+          lastTimestamp: optional(integer()),
+        }),
+        Infinity,
+      ),
+    }),
   },
 
   /** Any broker answers, once the preferred replica leads or `waitMs` is up. It never makes an unclean election. */
@@ -324,4 +371,5 @@ export const kafkaListenerMessages = {
 
   ...classicMessages,
   ...consumerMessages,
+  ...kafkaTransactionMessages,
 } as const;

@@ -4,11 +4,13 @@ import { clientMessages } from './client.ts';
 import { peerMessages } from './peer.ts';
 import { topicMessages } from './topics.ts';
 import type { Infer } from './shape.ts';
+import { transactionMessages } from './transactions.ts';
 
 export const operations = {
   ...clientMessages,
   ...groupMessages,
   ...topicMessages,
+  ...transactionMessages,
   ...peerMessages,
   ...kafkaListenerMessages,
 } as const;

@@ -1,6 +1,20 @@
-import { broker, empty, epoch, MAX_BROKERS, MAX_PARTITIONS, offset, partition, topic, topicId } from './fields.ts';
+import {
+  broker,
+  empty,
+  epoch,
+  MAX_BROKERS,
+  MAX_PARTITIONS,
+  offset,
+  partition,
+  producerEpoch,
+  producerId,
+  topic,
+  topicId,
+  transactionalId,
+} from './fields.ts';
 import { boolean, integer, list, number, object, oneOf, optional, text } from './shape.ts';
 import type { Infer } from './shape.ts';
+import { transactional } from './transactions.ts';
 
 const incarnation = text(64);
 const revision = integer();
@@ -21,6 +35,10 @@ export const statusShape = object({
 export const historyShape = list(object({ epoch, startOffset: offset }), 100_000);
 
 const aged = optional(object({ offset, ageMs: number }));
+
+/** The newest storage format that a broker knows. Releases that know only the first do not say. */
+const format = optional(integer(1));
+const inPartition = { topic, topicId, partition };
 
 const surveyAnswer = object({
   broker,
@@ -56,12 +74,13 @@ export const peerMessages = {
       calledBy: optional(list(broker, MAX_BROKERS)),
       /** By its wall clock. Release 0.1.0 does not say. */
       time: optional(number),
+      format,
     }),
   },
 
   /** What a follower needs to find where its log leaves the leader's. */
   follow: {
-    request: object({ ...asked, epoch }),
+    request: object({ ...asked, epoch, format }),
     reply: object({
       status: statusShape,
       history: historyShape,
@@ -79,6 +98,7 @@ export const peerMessages = {
     request: object({
       ...asked,
       epoch,
+      format,
       incarnation,
       /** Of the status that the follower has stored. */
       revision,
@@ -120,6 +140,8 @@ export const peerMessages = {
       /** Sent when the follower's is older. */
       status: optional(statusShape),
       sparse: optional(boolean),
+      /** Of the leader's log, once it is past the first. The follower stores it before any batch. */
+      format,
       /** What a follower of release 0.1.0 counts the batches' age from. */
       appendTime: optional(integer()),
     }),
@@ -133,6 +155,48 @@ export const peerMessages = {
     reply: object({ forgottenAgoMs: optional(integer()) }),
   },
 
+  /** For a follower that is about to skip what the leader has lost: the transactions that the skipped offsets bear on. */
+  transactions: {
+    request: object({ ...asked, epoch, offset, to: offset }),
+    reply: object({
+      format: integer(1),
+      /** Those that began before `to`, and were not ended by then. */
+      open: list(object({ producerId, epoch: producerEpoch, firstOffset: offset }), Infinity),
+      /** Those whose markers are skipped. */
+      aborted: list(object({ producerId, firstOffset: offset, lastOffset: offset, stableOffset: offset }), Infinity),
+      /** Where the leader itself cannot tell which records were committed. */
+      doubtful: list(object({ from: offset, to: offset }), Infinity),
+    }),
+  },
+  /** The coordinator ends a transaction in a partition. Answered once the marker is committed. */
+  marker: {
+    request: object({
+      ...inPartition,
+      producerId,
+      epoch: producerEpoch,
+      commit: boolean,
+      coordinatorEpoch: epoch,
+      /** Names the decision, where the next transaction may have the same epoch. Otherwise `epoch` was raised by it. */
+      decision: optional(text(64)),
+    }),
+    reply: empty,
+  },
+  /** A leader asks the coordinator before a transaction's first batch. With `adds`, the partition need not be in it yet. */
+  transactionJoin: { request: object({ ...transactional, ...inPartition, adds: boolean }), reply: empty },
+  /** A leader asks the coordinator whether a marker is still wanted. */
+  transactionDecided: {
+    request: object({ ...inPartition, decision: text(64) }),
+    reply: object({ delivering: boolean }),
+  },
+  /** A leader asks the coordinator about a transaction that is open in its log. With `abort`, an open one is ended. */
+  transactionHeld: {
+    request: object({ ...inPartition, producerId, epoch: producerEpoch, abort: boolean }),
+    reply: object({
+      state: oneOf('open', 'decided', 'unknown'),
+      id: optional(transactionalId),
+      coordinatorEpoch: epoch,
+    }),
+  },
   /** A follower that is stopping asks to be dropped from the ISR. */
   leave: { request: object({ ...asked, epoch }), reply: empty },
 

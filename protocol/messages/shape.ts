@@ -42,6 +42,11 @@ export function text(maxLength: number): Shape<string> {
   );
 }
 
+export function hex(digits: number): Shape<string> {
+  const pattern = new RegExp(`^[0-9a-f]{${digits}}$`);
+  return rule((value) => typeof value === 'string' && pattern.test(value), `${digits} hexadecimal digits`);
+}
+
 export const number: Shape<number> = rule(Number.isFinite, 'a number');
 export const boolean: Shape<boolean> = rule((value) => typeof value === 'boolean', 'true or false');
 

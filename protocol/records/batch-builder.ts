@@ -204,7 +204,7 @@ function varintSize(value: number): number {
 }
 
 /** Zigzag, for any safe integer. Gives the position after it. */
-function writeVarint(bytes: Uint8Array, position: number, value: number): number {
+export function writeVarint(bytes: Uint8Array, position: number, value: number): number {
   let at = position;
   if (value >= -0x20000000 && value < 0x20000000) {
     let rest = (value << 1) ^ (value >> 31);

@@ -15,7 +15,7 @@ export type Inflate = (bytes: Uint8Array) => Uint8Array;
 
 /**
  * The broker's check that `bytes` is exactly one batch from a producer, which no reader will choke on. Throws
- * CORRUPT_BATCH for a bad CRC; else INVALID_BATCH, INVALID_TIMESTAMP, TOO_LARGE, UNSUPPORTED or UNSUPPORTED_CODEC.
+ * CORRUPT_BATCH for a bad CRC; else INVALID_BATCH, INVALID_TIMESTAMP, TOO_LARGE or UNSUPPORTED_CODEC.
  * What Kafka corrects or ignores in a producer's header is corrected in place. A `stored` batch comes from a log, so it
  * is never changed; it may have an append time, and compaction may have thinned or emptied it.
  */
@@ -50,9 +50,10 @@ export function checkBatch(
 /** Only a broker may say that a batch has an append time or a delete horizon, and the other bits mean nothing. */
 function correctHeader(bytes: Uint8Array): void {
   const lacksEpoch = batch.hasProducer(bytes) && batch.producerEpoch(bytes) === -1;
-  if (!lacksEpoch && (batch.attributes(bytes) & ~batch.Attribute.codec) === 0) return;
+  const meant = batch.attributes(bytes) & (batch.Attribute.codec | batch.Attribute.transactional);
+  if (!lacksEpoch && batch.attributes(bytes) === meant) return;
   if (lacksEpoch) writeInt16(bytes, batch.Field.producerEpoch, 0);
-  writeInt16(bytes, batch.Field.attributes, batch.attributes(bytes) & batch.Attribute.codec);
+  writeInt16(bytes, batch.Field.attributes, meant);
   batch.stampCrc(bytes);
 }
 
@@ -66,9 +67,11 @@ export function checkHeader(bytes: Uint8Array, stored: boolean): void {
     throw new LogtopicError('CORRUPT_BATCH', "A batch's CRC does not match its bytes. Send it again.");
   }
   const flags = batch.attributes(bytes) & ~batch.Attribute.codec & ~batch.Attribute.appendTime;
-  if (flags & (batch.Attribute.transactional | batch.Attribute.control)) {
-    throw new LogtopicError('UNSUPPORTED', 'Transactions are not supported. Produce without a transactional id.');
-  }
+  if (batch.isControl(bytes)) throw batch.invalidBatch('it is a control batch, which only brokers write');
+  if (batch.isTransactional(bytes) && !batch.hasProducer(bytes))
+    throw batch.invalidBatch('it is transactional, but has no producer id');
+  if (stored && batch.isTransactional(bytes))
+    throw batch.invalidBatch('it is transactional, so nothing says whether it was committed');
   if (stored && flags !== 0)
     throw batch.invalidBatch(`it has attributes 0x${(flags & 0xffff).toString(16)}, which no producer sets`);
   const span = batch.lastOffsetDelta(bytes) + 1;

@@ -26,7 +26,13 @@ export const Field = {
   baseSequence: 53,
   recordCount: 57,
 } as const;
-export const Attribute = { codec: 0x07, appendTime: 0x08, transactional: 0x10, control: 0x20 } as const;
+export const Attribute = {
+  codec: 0x07,
+  appendTime: 0x08,
+  transactional: 0x10,
+  control: 0x20,
+  deleteHorizon: 0x40,
+} as const;
 export const BATCH_HEADER_BYTES = 61;
 /** The base offset and the length, which the length does not count. */
 export const BATCH_PREFIX_BYTES = 12;
@@ -55,6 +61,10 @@ export const batchSize = (bytes: Uint8Array, at = 0): number =>
 export const leaderEpoch = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.leaderEpoch);
 export const attributes = (bytes: Uint8Array, at = 0): number => readInt16(bytes, at + Field.attributes);
 export const hasAppendTime = (bytes: Uint8Array, at = 0): boolean => !!(attributes(bytes, at) & Attribute.appendTime);
+/** True of a marker too. */
+export const isTransactional = (bytes: Uint8Array, at = 0): boolean =>
+  !!(attributes(bytes, at) & Attribute.transactional);
+export const isControl = (bytes: Uint8Array, at = 0): boolean => !!(attributes(bytes, at) & Attribute.control);
 export const lastOffsetDelta = (bytes: Uint8Array, at = 0): number => readInt32(bytes, at + Field.lastOffsetDelta);
 export const baseTimestamp = (bytes: Uint8Array, at = 0): number => readInt64(bytes, at + Field.baseTimestamp);
 export const maxTimestamp = (bytes: Uint8Array, at = 0): number => readInt64(bytes, at + Field.maxTimestamp);
@@ -71,6 +81,18 @@ export const recordCount = (bytes: Uint8Array, at = 0): number => readInt32(byte
 /** A view of all that follows the header, compressed or not. */
 export const recordBytes = (bytes: Uint8Array, at = 0): Uint8Array =>
   view(bytes, at + BATCH_HEADER_BYTES, batchSize(bytes, at) - BATCH_HEADER_BYTES);
+
+/** As 16 hexadecimal digits. */
+export const producerId = (bytes: Uint8Array, at = 0): string =>
+  joinProducerId(producerIdHigh(bytes, at), producerIdLow(bytes, at));
+
+export function joinProducerId(idHigh: number, idLow: number): string {
+  return (idHigh >>> 0).toString(16).padStart(8, '0') + (idLow >>> 0).toString(16).padStart(8, '0');
+}
+
+export function splitProducerId(id: string): { idHigh: number; idLow: number } {
+  return { idHigh: parseInt(id.slice(0, 8), 16), idLow: parseInt(id.slice(8), 16) };
+}
 
 export function addToSequence(sequence: number, count: number): number {
   return (sequence + count) & MAX_SEQUENCE;
@@ -154,9 +176,11 @@ export interface ProducerStamp {
   readonly epoch: number;
   /** That of the batch's first record. */
   readonly sequence: number;
+  readonly transactional?: boolean;
 }
 
 export function stampProducer(bytes: Uint8Array, at: number, producer: ProducerStamp): void {
+  if (producer.transactional) writeInt16(bytes, at + Field.attributes, attributes(bytes, at) | Attribute.transactional);
   writeInt32(bytes, at + Field.producerId, producer.idHigh);
   writeInt32(bytes, at + Field.producerId + 4, producer.idLow);
   writeInt16(bytes, at + Field.producerEpoch, producer.epoch);

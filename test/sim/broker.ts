@@ -168,9 +168,23 @@ export class SimBroker {
       clock,
       accept: (outlet, url) =>
         url.endsWith(KAFKA_PATH)
-          ? kafkaSession(service.openSession(), outlet)
-          : new WireSession(service.openSession(), new MemoryBudget(Infinity, () => {}).open('any'), outlet),
+          ? kafkaSession(this.#openSession(service, clock), outlet)
+          : new WireSession(
+              this.#openSession(service, clock),
+              new MemoryBudget(Infinity, () => {}).open('any'),
+              outlet,
+            ),
     });
+  }
+
+  #openSession(service: Service, clock: ProcessClock) {
+    const session = service.openSession();
+    const call = session.call.bind(session);
+    session.call = (op, request, payload, cancellation) => {
+      const serve = () => call(op, request, payload, cancellation);
+      return this.#cluster.watchers.request?.({ op, request, payload, clock }, serve) ?? serve();
+    };
+    return session;
   }
 
   #watched(directory: LogDirectory): LogDirectory {
@@ -180,6 +194,7 @@ export class SimBroker {
       },
       clock: directory.clock,
       scans: directory.scans,
+      tunables: directory.tunables,
       list: () => directory.list(),
       close: () => directory.close(),
       remove: (identity) => {
@@ -194,6 +209,13 @@ export class SimBroker {
         log.commit = (offset) => {
           commit(offset);
           this.#cluster.committed(name, log.highWatermark);
+          this.#cluster.watchers.commit?.(this, name, log);
+        };
+        const appendMarker = log.appendMarker.bind(log);
+        log.appendMarker = (marker, epoch) => {
+          const appended = appendMarker(marker, epoch);
+          this.#cluster.watchers.marker?.(name, marker, appended.baseOffset);
+          return appended;
         };
         this.logs.set(name, log);
         return log;

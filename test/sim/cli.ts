@@ -8,11 +8,12 @@ const { values } = parseArgs({
     seeds: { type: 'string', default: '1000' },
     from: { type: 'string', default: '1' },
     seed: { type: 'string' },
+    transactions: { type: 'boolean', default: false },
     failures: { type: 'string', default: '1' },
   },
 });
 
-function count(name: keyof typeof values) {
+function count(name: Exclude<keyof typeof values, 'transactions'>) {
   const value = Number(values[name]);
   if (!Number.isSafeInteger(value) || value < 0)
     throw new Error(`--${name} must be a whole number, not ${values[name]}.`);
@@ -20,7 +21,7 @@ function count(name: keyof typeof values) {
 }
 
 if (values.seed !== undefined) {
-  const { events, elapsedMs } = await simulate(count('seed'), console.log);
+  const { events, elapsedMs } = await simulate(count('seed'), console.log, values.transactions);
   console.log(`Seed ${values.seed} passed: ${events} events in ${Math.round(elapsedMs)} simulated ms.`);
 } else {
   const [from, seeds] = [count('from'), count('seeds')];
@@ -34,7 +35,7 @@ if (values.seed !== undefined) {
   });
   for (; seed < from + seeds && totals.failed < count('failures'); seed++) {
     try {
-      const { events, elapsedMs } = await checkSeed(seed);
+      const { events, elapsedMs } = await checkSeed(seed, values.transactions);
       totals.passed++;
       totals.events += events;
       totals.elapsedMs += elapsedMs;

@@ -1,9 +1,13 @@
+import type { Log } from '../../broker/log/log.ts';
 import type { LogTunables } from '../../broker/log/tunables.ts';
 import { readSlice } from '../../broker/system/slice.ts';
 import { partitionName } from '../../crds/partition.ts';
 import type { PartitionSettings, PartitionSpec } from '../../crds/partition.ts';
+import type { Operation } from '../../protocol/messages/operations.ts';
 import { batchesIn, endOffset } from '../../protocol/records/batch.ts';
+import type { Marker } from '../../protocol/records/markers.ts';
 import { decodeRecords } from '../../protocol/records/records.ts';
+import type { Clock } from '../../util/clock.ts';
 import { Random } from '../support/random.ts';
 import { SimBroker } from './broker.ts';
 import { SimClock } from './fakes/clock.ts';
@@ -16,8 +20,21 @@ export interface ClusterOptions {
   specs: PartitionSpec[];
   /** What the settings of the first spec's topic may be changed to. */
   otherSettings?: PartitionSettings[];
+  tuning?: Partial<LogTunables> | undefined;
   /** Given every fault and log line as it happens. */
   trace?: ((line: string) => void) | undefined;
+}
+
+/** For a workload that looks, or meddles, inside the brokers. */
+export interface Watchers {
+  /** Gives nothing to have the request served as ever. */
+  request?<T>(
+    arrived: { op: Operation; request: unknown; payload: Uint8Array; clock: Clock },
+    serve: () => Promise<T>,
+  ): Promise<T> | undefined;
+  commit?(broker: SimBroker, name: string, log: Log): void;
+  marker?(name: string, marker: Marker, offset: number): void;
+  warning?(message: string, fields: object): void;
 }
 
 const decoder = new TextDecoder();
@@ -34,13 +51,14 @@ export class Cluster {
   /** All that the first spec's topic may have during the run. The checks hold it to what they all promise. */
   readonly settings: PartitionSettings[];
   readonly logTuning: Partial<LogTunables>;
+  readonly watchers: Watchers = {};
   readonly #trace: ClusterOptions['trace'];
   readonly #committed = new Map<string, number>();
   /** After the store went back in time: the revision beyond which its sets can be believed again. */
   readonly #distrusted = new Map<string, number>();
   #failure: Error | undefined;
 
-  constructor({ seed, brokers, specs, otherSettings = [], trace }: ClusterOptions) {
+  constructor({ seed, brokers, specs, otherSettings = [], tuning, trace }: ClusterOptions) {
     this.random = new Random(seed);
     this.#trace = trace;
     this.settings = [specs[0]!.settings, ...otherSettings];
@@ -59,6 +77,9 @@ export class Cluster {
       compactionRetryMs: 2 * this.timeoutMs,
       scrubDelayMs: 4 * this.timeoutMs,
       scrubRestMs: 10 * this.timeoutMs,
+      abortedPerFile: 2,
+      hangingTransactionMs: 4 * this.timeoutMs,
+      ...tuning,
     };
     this.network = new SimNetwork(this.clock, this.random.fork());
     this.store = new SimStore(this.clock, this.random.fork(), this.timeoutMs);
@@ -147,11 +168,16 @@ export class Cluster {
   logged(host: string, level: string, message: string, fields: object) {
     this.note(host, `${level}: ${message}`, fields);
     if (level === 'info') return;
+    this.watchers.warning?.(message, fields);
     const text = JSON.stringify(fields);
     // Brokers survive their own bugs by retrying; here a bug must show.
     if (message === 'request failed' || /Unexpected failure|Cannot read properties|is not a function/.test(text)) {
       this.fail(`${host}: ${message} ${text}`);
     }
+  }
+
+  highWatermark(name: string) {
+    return this.#committed.get(name) ?? 0;
   }
 
   committed(name: string, offset: number) {

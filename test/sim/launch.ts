@@ -51,10 +51,14 @@ async function proveSafeguards(words: string[]) {
     throw new Error(`No safeguard's name has ${words.join(' or ')}. See test/sim/safeguards.ts.`);
   let missed = 0;
   for (const safeguard of chosen) {
-    const { stdout } = await run(['--seeds', String(SEEDS_TO_CATCH)], safeguard);
+    const only = safeguard.firstSeed === undefined ? [] : ['--transactions'];
+    const { stdout } = await run(
+      [...only, '--from', String(safeguard.firstSeed ?? 1), '--seeds', String(SEEDS_TO_CATCH)],
+      safeguard,
+    );
     const [, seed, why] = /^Seed (\d+) failed.*\n(.*)/m.exec(stdout) ?? [];
     // The failure proves something only if the same seed passes with the safeguard in.
-    const caught = seed !== undefined && (await run(['--from', seed, '--seeds', '1'])).status === 0;
+    const caught = seed !== undefined && (await run([...only, '--from', seed, '--seeds', '1'])).status === 0;
     if (!caught) missed++;
     console.log(`Without ${safeguard.name}: ${caught ? `seed ${seed} fails. ${why}` : 'NOT CAUGHT'}\n`);
   }

@@ -2,9 +2,12 @@ import { OFFSETS_TOPIC } from '../../crds/partition.ts';
 import type { PartitionSettings } from '../../crds/partition.ts';
 import { specOf } from '../support/partitions.ts';
 import { Random } from '../support/random.ts';
+import type { Cluster } from './cluster.ts';
 import { GroupWorkload } from './workloads/group-workload.ts';
 import { KafkaGroupWorkload } from './workloads/kafka-group-workload.ts';
 import { RecordWorkload } from './workloads/record-workload.ts';
+import { INVOICES, UNBILLED } from './workloads/transactions/apps.ts';
+import { type Role, TransactionWorkload } from './workloads/transactions/transaction-workload.ts';
 import { DEAD_LETTERS } from './workloads/work-ledger.ts';
 import type { StartWorkload } from './workloads/workload.ts';
 
@@ -46,10 +49,28 @@ function draw<T extends { share: number }>(random: Random, choices: T[]): Omit<T
   return choice;
 }
 
-/** All that a seed decides before it starts. */
-export function plan(seed: number) {
+const ROLES: Role[][] = [
+  ['named'],
+  ['named', 'anonymous'],
+  ['kafka-1'],
+  ['kafka-1', 'anonymous'],
+  ['kafka-2'],
+  ['kafka-2', 'named'],
+  ['anonymous', 'worker'],
+  ['kafka-2', 'worker'],
+];
+
+/** All that a seed decides before it starts. With `onlyTransactions`, every seed has that workload. */
+export function plan(seed: number, onlyTransactions = false) {
   const random = new Random(~seed);
-  const { start, groups, work } = draw(random, WORKLOADS);
+  const roles = onlyTransactions || seed % 8 === 0 ? random.pick(ROLES) : undefined;
+  const { start, groups, work } = roles
+    ? {
+        start: (cluster: Cluster) => new TransactionWorkload(cluster, roles),
+        groups: roles.includes('worker'),
+        work: false,
+      }
+    : draw(random, WORKLOADS);
   const { brokers, replicas, minInSync } = draw(random, SHAPES);
   const sizes = () => ({ failoverTimeoutMs: random.pick([300, 600]), segmentBytes: random.pick([1_024, 1 << 20]) });
   const choices = (): Change => ({
@@ -59,18 +80,34 @@ export function plan(seed: number) {
   const common = { minInSync, ...sizes() };
   const settings = { ...common, ...choices() };
   const placed = (first: number) => Array.from({ length: replicas }, (_, i) => ({ broker: (first + i) % brokers }));
-  const partitions = groups ? random.int(2, 3) : random.pick([1, 1, 2]);
+  const partitions = groups && !roles ? random.int(2, 3) : random.pick([1, 1, 2]);
   const specs = Array.from({ length: partitions }, (_, partition) =>
     specOf({ partition, partitions, replicas: placed(partition), settings }),
   );
-  if (groups) {
+  if (groups || roles) {
     const offsets = { ...common, cleanup: 'compact', maxCompactionLagMs: 2_000 } as const;
     specs.push(specOf({ topic: OFFSETS_TOPIC, topicId: 'offsets', replicas: placed(2), settings: offsets }));
   }
   if (work) specs.push(specOf({ topic: DEAD_LETTERS, topicId: 'dead', replicas: placed(1), settings: common }));
+  if (roles) {
+    const add = (topic: string, change: Change) =>
+      specs.push(specOf({ topic, topicId: topic, replicas: placed(specs.length), settings: { ...common, ...change } }));
+    add('ledger', random.pick([{}, { ...COMPACT, segmentBytes: 1_024 }]));
+    if (groups) for (const topic of [INVOICES, UNBILLED]) add(topic, {});
+  }
+  // Under version 1, a producer goes on numbering its batches from one transaction to the next.
+  const tuning = roles && !roles.includes('kafka-1') && random.chance(0.5) ? { producerKeepMs: 50 } : undefined;
   const otherSettings = Array.from({ length: random.pick([0, 0, 0, 0, 0, 1, 2]) }, () => {
     const least = random.pick([minInSync, minInSync, random.int(1, replicas)]);
     return specOf({ settings: { minInSync: least, ...sizes(), ...choices() } }).settings;
   });
-  return { start, brokers, specs, otherSettings, strikes: random.int(4, 16), calm: random.pick([0.3, 1, 2]) };
+  return {
+    start,
+    brokers,
+    specs,
+    otherSettings,
+    tuning,
+    strikes: random.int(4, roles ? 10 : 16),
+    calm: random.pick([0.3, 1, 2]),
+  };
 }

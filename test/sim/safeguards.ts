@@ -4,6 +4,8 @@ export interface Safeguard {
   readonly file: string;
   readonly find: string;
   readonly replace: string;
+  /** Set where only the workload of transactions can miss it: the seed to start looking from, to save time. */
+  readonly firstSeed?: number;
 }
 
 export const SAFEGUARDS: Safeguard[] = [

@@ -4,9 +4,9 @@ import { Faults } from './faults.ts';
 import { plan } from './plan.ts';
 
 /** One run: faults under load, then healing, then the checks. The same seed always gives the same run. */
-export async function simulate(seed: number, trace?: (line: string) => void) {
-  const { start, brokers, specs, otherSettings, strikes, calm } = plan(seed);
-  const cluster = new Cluster({ seed, brokers, specs, otherSettings, trace });
+export async function simulate(seed: number, trace?: (line: string) => void, onlyTransactions = false) {
+  const { start, brokers, specs, otherSettings, tuning, strikes, calm } = plan(seed, onlyTransactions);
+  const cluster = new Cluster({ seed, brokers, specs, otherSettings, tuning, trace });
   cluster.note('plan', `${brokers} brokers`, specs[0]);
   if (seed % 3 === 0) for (const { volume } of cluster.brokers) volume.volumeSyncLatencyMs = [1, 20];
   for (const broker of cluster.brokers) broker.start();
@@ -57,11 +57,14 @@ async function recover(cluster: Cluster, name: string) {
 }
 
 /** Runs a seed, and says how to replay it if it fails. */
-export async function checkSeed(seed: number) {
+export async function checkSeed(seed: number, onlyTransactions = false) {
   try {
-    return await simulate(seed);
+    return await simulate(seed, undefined, onlyTransactions);
   } catch (cause) {
     const message = cause instanceof Error ? cause.message : String(cause);
-    throw new Error(`Seed ${seed} failed. Replay it with: npm run sim -- --seed ${seed}\n${message}`, { cause });
+    throw new Error(
+      `Seed ${seed} failed. Replay it with: npm run sim -- --seed ${seed}${onlyTransactions ? ' --transactions' : ''}\n${message}`,
+      { cause },
+    );
   }
 }

@@ -13,4 +13,5 @@ export const noMeter: Meter = {
   scrubbed: ignore,
   storageFailed: ignore,
   elected: ignore,
+  transactionEnded: ignore,
 };

@@ -126,7 +126,7 @@ export class Admin {
       const exists = offset !== null && this.#context.partitions.topic(topic) !== undefined;
       return exists ? [{ topic, partition, offset, epoch, metadata }] : [];
     });
-    return { offsets };
+    return { offsets, unstable: this.#context.unstable.of(name) };
   }
 
   /** Callers share one measurement, so polling costs the same however many do it. */

@@ -1,16 +1,20 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { ErrorCode } from '../../../protocol/errors.ts';
 import type { Cancellation, Partitions } from '../../partition/leadership.ts';
+import type { Meter } from '../../system/meter.ts';
 import type { System } from '../../system/system.ts';
+import type { UnstablePositions } from './offsets/unstable.ts';
 import type { GroupMap } from './records.ts';
 import type { Timers } from './timers.ts';
 
 /** What all groups share during one leadership of the offsets partition. */
 export interface GroupContext {
-  readonly system: Pick<System, 'clock' | 'logger'>;
+  readonly system: Pick<System, 'clock' | 'logger' | 'random'>;
+  readonly meter: Pick<Meter, 'transactionEnded'>;
   readonly partitions: Partitions;
   readonly map: GroupMap;
   readonly timers: Timers;
+  readonly unstable: UnstablePositions;
   readonly nextGeneration: () => string;
 }
 

@@ -1,9 +1,10 @@
 import { OFFSETS_TOPIC } from '../../../crds/partition.ts';
-import type { classicMessages, consumerMessages } from '../../../protocol/messages/kafka.ts';
+import type { classicMessages, consumerMessages, kafkaTransactionMessages } from '../../../protocol/messages/kafka.ts';
 import type { GroupLagRow, groupMessages } from '../../../protocol/messages/group.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
 import { MapLoader } from '../replicated-map/loader.ts';
 import type { MapMemory as GroupMemory } from '../replicated-map/replicated-map.ts';
+import { TransactionCoordinator } from '../transactions/coordinator.ts';
 import { Admin } from './admin.ts';
 import type { Caller, GroupContext } from './context.ts';
 import { ClassicCoordinator } from './kafka/classic-coordinator.ts';
@@ -11,12 +12,15 @@ import { describeGroup, listGroups } from './kafka/classic-views.ts';
 import { ConsumerCoordinator } from './kafka/consumer-coordinator.ts';
 import { describeConsumers } from './kafka/consumer-views.ts';
 import { NativeCoordinator } from './native/native-coordinator.ts';
+import { UnstablePositions } from './offsets/unstable.ts';
 import type { GroupMap, GroupSchema } from './records.ts';
 import { Registry } from './registry.ts';
 import { Timers } from './timers.ts';
 
 export type { GroupMemory };
-export type GroupOperation = keyof typeof groupMessages | keyof typeof classicMessages | keyof typeof consumerMessages;
+export type GroupOperation =
+  | keyof (typeof groupMessages & typeof classicMessages & typeof consumerMessages & typeof kafkaTransactionMessages)
+  | `transaction${'Init' | 'End' | 'List' | 'Abort' | 'Join' | 'Decided' | 'Held'}`;
 export type GroupHandlers = {
   readonly [O in GroupOperation]: (request: Request<O>, caller: Caller) => Promise<Reply<O>>;
 };
@@ -27,13 +31,15 @@ export interface Groups {
   disconnected(connection: object, proxied?: boolean): void;
   /** Those that the group's members read or that it has offsets in. Empty unless this broker coordinates. */
   topicsOf(group: string): string[];
+  /** Those of the id's transaction that is under way. Empty unless this broker coordinates. */
+  topicsIn(transactionalId: string): string[];
   /** Empty unless this broker coordinates. It never rejects. */
   lag(): Promise<GroupLagRow[]>;
   /** Call it before closing connections, so that their members keep their partitions under the next coordinator. */
   stop(): void;
 }
 
-type GroupsOptions = Pick<GroupContext, 'system' | 'partitions'> & { memory?: GroupMemory | undefined };
+type GroupsOptions = Pick<GroupContext, 'system' | 'meter' | 'partitions'> & { memory?: GroupMemory | undefined };
 
 interface Coordinator {
   readonly map: GroupMap;
@@ -42,9 +48,10 @@ interface Coordinator {
   readonly classic: ClassicCoordinator;
   readonly consumer: ConsumerCoordinator;
   readonly admin: Admin;
+  readonly transactions: TransactionCoordinator;
 }
 
-/** Coordinates the broker set's groups whenever this broker leads the offsets partition. */
+/** Coordinates the broker set's groups and transactions whenever this broker leads the offsets partition. */
 export function startGroups(options: GroupsOptions): Groups {
   const loader = new MapLoader<GroupSchema, Coordinator>({
     ...options,
@@ -82,25 +89,38 @@ export function startGroups(options: GroupsOptions): Groups {
       classicDescribe: decide(({ registry }, { group }) => describeGroup(registry.require(group))),
       consumerHeartbeat: serve(({ consumer }, ...call) => consumer.heartbeat(...call)),
       consumerDescribe: decide(({ registry }, { group }) => describeConsumers(registry.require(group))),
+      transactionInit: serve(({ transactions }, ...call) => transactions.init(...call)),
+      transactionAdd: serve(({ transactions }, ...call) => transactions.add(...call)),
+      transactionJoin: serve(({ transactions }, ...call) => transactions.join(...call)),
+      transactionOffsets: serve(({ transactions }, ...call) => transactions.addOffsets(...call)),
+      transactionEnd: serve(({ transactions }, ...call) => transactions.end(...call)),
+      transactionEndInEpoch: serve(({ transactions }, ...call) => transactions.end(...call, false)),
+      transactionAbort: serve(({ transactions }, ...call) => transactions.abort(...call)),
+      transactionList: decide(({ transactions }, request) => transactions.list(request)),
+      transactionDecided: decide(({ transactions }, request) => transactions.isDelivering(request)),
+      transactionHeld: decide(({ transactions }, request) => transactions.held(request)),
     },
     disconnected: (connection, proxied) => loader.current?.native.disconnected(connection, proxied),
     topicsOf: (group) => loader.current?.registry.groups.get(group)?.topics() ?? [],
+    topicsIn: (id) => loader.current?.transactions.topicsIn(id) ?? [],
     lag: async () => loader.current?.admin.lag() ?? [],
     stop: () => loader.stop(),
   };
 }
 
-function coordinate({ system, partitions }: GroupsOptions, map: GroupMap, startedAt: number): Coordinator {
+function coordinate({ system, meter, partitions }: GroupsOptions, map: GroupMap, startedAt: number): Coordinator {
   const { epoch, openedAt, ended } = map;
   let generations = 0;
   // A restarted leader may resume its epoch. Base 36 keeps the three within the wire's 32 characters.
   const nextGeneration = (): string => [epoch, openedAt, ++generations].map((part) => part.toString(36)).join('.');
-  const context = { system, partitions, map, timers: new Timers(system.clock, ended), nextGeneration };
+  const [timers, unstable] = [new Timers(system.clock, ended), new UnstablePositions()];
+  const context = { system, meter, partitions, map, timers, unstable, nextGeneration };
   const registry = new Registry(context);
   const native = new NativeCoordinator(context, registry);
   const classic = new ClassicCoordinator(context, registry);
   const consumer = new ConsumerCoordinator(context, registry, native);
+  const transactions = new TransactionCoordinator(context, registry, classic);
   const loadMs = Math.round(system.clock.elapsed() - startedAt);
   system.logger.info({ epoch, groups: registry.groups.size, loadMs }, 'coordinating groups');
-  return { map, registry, native, classic, consumer, admin: new Admin(context, registry) };
+  return { map, registry, native, classic, consumer, transactions, admin: new Admin(context, registry) };
 }

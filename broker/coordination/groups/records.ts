@@ -1,11 +1,12 @@
 import type { ClassicState } from '../../../protocol/messages/kafka.ts';
 import type { GroupTarget } from '../../../protocol/messages/group.ts';
 import type { ReplicatedMap } from '../replicated-map/replicated-map.ts';
+import type { TransactionSchema } from '../transactions/records.ts';
 
 /** What groups keep in the offsets topic; docs/internals/groups.md has the table. */
 export type GroupMap = ReplicatedMap<GroupSchema>;
 
-export type GroupSchema = {
+export type GroupSchema = TransactionSchema & {
   group: { key: [group: string]; value: GroupRecord };
   member: { key: [group: string, member: string]; value: MemberRecord };
   'kafka-member': { key: [group: string, member: string]; value: ClassicMemberRecord };

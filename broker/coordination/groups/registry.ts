@@ -5,8 +5,8 @@ import { groupError, noRoom } from './context.ts';
 import type { GroupContext } from './context.ts';
 import { Group } from './group.ts';
 
-/** Groups, members and positions together. It bounds the coordinator's heap and its time to load. */
-const MAX_RECORDS = 100_000;
+/** Groups, members, positions and transactional ids together. It bounds the coordinator's heap and its time to load. */
+export const MAX_RECORDS = 100_000;
 /** A deleted topic may come back from its volumes with its id, and should then find its offsets. */
 const ABSENT_TOPIC_HOURS = 30 * 24;
 const HOUR_MS = 3_600_000;
@@ -63,6 +63,12 @@ export class Registry {
     const group = this.#ensure(name);
     group.configure({});
     return group;
+  }
+
+  /** For offsets that were admitted, though the group may have been deleted while they waited for their transaction. */
+  revive(name: string): Group {
+    if (!this.#groups.has(name)) this.#ensure(name).configure({ kind: 'kafka' });
+    return this.#groups.get(name)!;
   }
 
   /** Call when a group may have gained its first member or lost its last. */

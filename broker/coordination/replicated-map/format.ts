@@ -1,11 +1,13 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import { RecordCursor } from '../../../protocol/records/record-cursor.ts';
+import { sum } from '../../../util/collections.ts';
 
 /**
  * A key is a JSON array whose first item is its kind, a value is a JSON object, and a null value deletes. Kinds and
- * fields of unknown meaning are kept, so a release may add some without raising the version.
+ * fields of unknown meaning are kept, so a release may add some without raising the version. A map has version 1 until
+ * it holds something that a coordinator must not ignore.
  */
-const VERSION = 1;
+const VERSION = 2;
 export const CHECKPOINT_KEY = '["checkpoint"]';
 const BATCH_BYTES = 256 * 1024;
 const RECORD_OVERHEAD_BYTES = 10;
@@ -21,24 +23,32 @@ export interface Checkpoint {
   readonly from: number;
 }
 
-export function checkpoint(from: number): Batch[number] {
-  return { key: CHECKPOINT_KEY, value: JSON.stringify({ version: VERSION, from } satisfies Checkpoint) };
+export function checkpoint({ version, from }: Checkpoint): Batch[number] {
+  return { key: CHECKPOINT_KEY, value: JSON.stringify({ version, from }) };
 }
 
-/** Only the last batch announces `nextFrom`, since the log may end after any of them. */
-export function encode(entries: Entries, keys: Set<string>, from: number, nextFrom: number): Batch[] {
+/** The keys' present values. */
+export function recordsOf(entries: Entries, keys: Iterable<string>): Batch {
+  return Array.from(keys, (key) => ({ key, value: entries.has(key) ? JSON.stringify(entries.get(key)) : null }));
+}
+
+/** No unit is split between batches. Only the last announces `nextFrom`, since the log may end after any of them. */
+export function encode(units: readonly Batch[], { version, from }: Checkpoint, nextFrom: number): Batch[] {
   const batches: Batch[] = [[]];
   let bytes = 0;
-  for (const key of keys) {
-    if (bytes >= BATCH_BYTES) {
+  for (const unit of units) {
+    const size = sum(
+      unit,
+      ({ key, value }) => RECORD_OVERHEAD_BYTES + Buffer.byteLength(key) + Buffer.byteLength(value ?? ''),
+    );
+    if (bytes > 0 && bytes + size > BATCH_BYTES) {
       batches.push([]);
       bytes = 0;
     }
-    const value = entries.has(key) ? JSON.stringify(entries.get(key)) : null;
-    batches.at(-1)!.push({ key, value });
-    bytes += RECORD_OVERHEAD_BYTES + Buffer.byteLength(key) + Buffer.byteLength(value ?? '');
+    batches.at(-1)!.push(...unit);
+    bytes += size;
   }
-  return batches.map((batch) => [...batch, checkpoint(batch === batches.at(-1) ? nextFrom : from)]);
+  return batches.map((batch) => [...batch, checkpoint({ version, from: batch === batches.at(-1) ? nextFrom : from })]);
 }
 
 /** Throws DATA_MISMATCH on meeting another format. */
@@ -61,14 +71,15 @@ function parse(key: string, text: string, offset: number): object {
   }
   if (!key.startsWith('["') || typeof value !== 'object' || value === null) throw mismatch(offset, 'is not an entry');
   const { version } = value as Checkpoint;
-  if (key === CHECKPOINT_KEY && version !== VERSION) throw mismatch(offset, `has format version ${version}`);
+  if (key === CHECKPOINT_KEY && !(version >= 1 && version <= VERSION))
+    throw mismatch(offset, `has format version ${version}`);
   return value;
 }
 
 function mismatch(offset: number, problem: string): LogtopicError {
   return new LogtopicError(
     'DATA_MISMATCH',
-    `Offset ${offset} of its log ${problem}, and this release reads version ${VERSION}. ` +
+    `Offset ${offset} of its log ${problem}, and this release reads up to version ${VERSION}. ` +
       'Run the release that wrote it, or a later one.',
   );
 }

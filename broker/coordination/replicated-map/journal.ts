@@ -3,9 +3,9 @@ import { buildBatch } from '../../../protocol/records/batch-builder.ts';
 import { sleep } from '../../../util/clock.ts';
 import type { Leadership } from '../../partition/leadership.ts';
 import type { System } from '../../system/system.ts';
-import { checkpoint, CHECKPOINT_KEY, encode } from './format.ts';
+import { checkpoint, CHECKPOINT_KEY, encode, recordsOf } from './format.ts';
 import type { Batch, Entries } from './format.ts';
-import { findStart, replay } from './replay.ts';
+import { lastCheckpoint, replay } from './replay.ts';
 import { Snapshots } from './snapshots.ts';
 
 const RETRY_MS = 200;
@@ -25,6 +25,7 @@ export class Journal {
   readonly #snapshots: Snapshots;
   readonly entries: Entries;
   endOffset: number;
+  version = 1;
 
   private constructor(options: JournalOptions, entries: Entries, from: number, endOffset: number) {
     this.#options = options;
@@ -36,25 +37,27 @@ export class Journal {
   /** Commits a record in this epoch, which settles what earlier leaders left, and loads all before it. */
   static async open(options: JournalOptions): Promise<Journal> {
     const { leadership, system, contents } = options;
-    const from = await findStart(leadership);
-    const { baseOffset, endOffset } = await produce(options, [checkpoint(from)]);
+    const { from, version } = await lastCheckpoint(leadership);
+    const { baseOffset, endOffset } = await produce(options, [checkpoint({ version, from })]);
     const recent = await replay(leadership, from, baseOffset);
     const intact = recent.damaged.length === 0;
     const { entries, damaged } = intact ? recent : await replay(leadership, 0, baseOffset);
     entries.delete(CHECKPOINT_KEY);
     const journal = new Journal(options, entries, from, endOffset);
+    journal.version = version;
     if (intact) return journal;
     system.logger.error({ damaged }, `the log of ${contents} is damaged; some may have older values`);
     journal.#snapshots.start(endOffset);
     return journal;
   }
 
-  /** Writes the keys' present values, and returns once they are committed or the leadership has ended. */
-  async write(keys: Set<string>, failed: (error: LogtopicError) => void): Promise<void> {
+  /** Writes the units and then the keys' present values, and returns once they are committed or the leadership has ended. */
+  async write(units: readonly Batch[], keys: Set<string>, failed: (error: LogtopicError) => void): Promise<void> {
     const { system, contents, ended } = this.#options;
     const { from } = this.#snapshots;
     this.#snapshots.extend(keys, this.endOffset);
-    for (const batch of encode(this.entries, keys, from, this.#snapshots.from)) {
+    const all = [...units, ...recordsOf(this.entries, keys).map((record) => [record])];
+    for (const batch of encode(all, { version: this.version, from }, this.#snapshots.from)) {
       // A repeat does no harm: it sets the same values.
       for (let attempt = 0; !ended.aborted; attempt++) {
         try {

@@ -13,12 +13,11 @@ interface Replayed {
   readonly damaged: { from: number; to: number }[];
 }
 
-/** Where replay must start, according to the log's last record. */
-export async function findStart(leadership: Leadership): Promise<number> {
+/** The log's last record, which says where replay must start. */
+export async function lastCheckpoint(leadership: Leadership): Promise<Checkpoint> {
   const end = leadership.highWatermark;
-  if (end === 0) return 0;
-  const { entries } = await replay(leadership, end - 1, end);
-  return (entries.get(CHECKPOINT_KEY) as Checkpoint | undefined)?.from ?? 0;
+  const last = end === 0 ? undefined : (await replay(leadership, end - 1, end)).entries.get(CHECKPOINT_KEY);
+  return (last as Checkpoint | undefined) ?? { version: 1, from: 0 };
 }
 
 /** The last value of each key from `from` up to `to`. */

@@ -1,6 +1,6 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { Cancellation } from '../../partition/leadership.ts';
-import type { Entries } from './format.ts';
+import { type Batch, type Entries, recordsOf } from './format.ts';
 import { Journal } from './journal.ts';
 import type { JournalOptions } from './journal.ts';
 
@@ -26,6 +26,13 @@ export interface MapOptions extends JournalOptions {
 
 type Waiter = (error?: LogtopicError) => void;
 
+/** `units` come first, with the values that they had when they were made. */
+const newRound = (): { units: Batch[]; keys: Set<string>; waiters: Set<Waiter> } => ({
+  units: [],
+  keys: new Set(),
+  waiters: new Set(),
+});
+
 /**
  * A map that is kept in a compacted partition by its leader. Changes show in memory at once, and reach the log in
  * rounds: one round is written at a time, and repeated until it is committed, so the log never holds them out of order.
@@ -42,7 +49,7 @@ export class ReplicatedMap<S extends Schema> {
   readonly #entries: Entries;
   readonly #waiters = new Set<Waiter>();
   /** What is in no round yet. */
-  #next = { keys: new Set<string>(), waiters: new Set<Waiter>() };
+  #next = newRound();
   #writing = false;
   #bytes = 0;
 
@@ -68,6 +75,15 @@ export class ReplicatedMap<S extends Schema> {
     return this.#entries.size;
   }
 
+  get version(): number {
+    return this.#journal.version;
+  }
+
+  /** It is stored with the next change. No release that reads only an earlier version loads the map then. */
+  raiseVersion(version: number): void {
+    this.#journal.version = Math.max(this.version, version);
+  }
+
   /** It looks through the whole map. */
   *entries<K extends keyof S>(kind: K): Generator<[S[K]['key'], S[K]['value']]> {
     const prefix = `[${JSON.stringify(kind)}`;
@@ -84,6 +100,16 @@ export class ReplicatedMap<S extends Schema> {
     else this.#entries.set(key, value);
     this.#next.keys.add(key);
     this.#start();
+  }
+
+  /** The log will have all of these changes or none, and those before them first. They must fit in one batch. */
+  together(change: () => void): void {
+    const { units, keys } = this.#next;
+    for (const record of recordsOf(this.#entries, keys)) units.push([record]);
+    keys.clear();
+    change();
+    units.push(recordsOf(this.#entries, keys));
+    keys.clear();
   }
 
   /**
@@ -147,10 +173,10 @@ export class ReplicatedMap<S extends Schema> {
   }
 
   async #writeRounds(): Promise<void> {
-    while (this.#next.keys.size + this.#next.waiters.size > 0 && !this.ended.aborted) {
-      const { keys, waiters } = this.#next;
-      this.#next = { keys: new Set(), waiters: new Set() };
-      await this.#journal.write(keys, this.#rejectAll);
+    while (this.#next.units.length + this.#next.keys.size + this.#next.waiters.size > 0 && !this.ended.aborted) {
+      const { units, keys, waiters } = this.#next;
+      this.#next = newRound();
+      await this.#journal.write(units, keys, this.#rejectAll);
       for (const waiter of waiters) waiter();
     }
     this.#writing = false;

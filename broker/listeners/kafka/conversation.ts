@@ -21,9 +21,11 @@ import { groupAdminHandlers } from './handlers/group-admin.ts';
 import { membershipHandlers } from './handlers/membership.ts';
 import { offsetHandlers } from './handlers/offsets.ts';
 import { partitionHandlers } from './handlers/partitions.ts';
+import { transactionAdminHandlers } from './handlers/transaction-admin.ts';
+import { FEATURES, transactionHandlers } from './handlers/transactions.ts';
 import { Peer } from './peer.ts';
 import type { KafkaAddress } from './peer.ts';
-import { initProducerId, produce } from './handlers/produce.ts';
+import { produce } from './handlers/produce.ts';
 import { topicHandlers } from './handlers/topics.ts';
 import { MECHANISMS, tokenIn } from './handlers/sasl.ts';
 
@@ -68,6 +70,8 @@ const statelessHandlers = {
   ...partitionHandlers,
   ...accessHandlers,
   ...declaredHandlers,
+  ...transactionHandlers,
+  ...transactionAdminHandlers,
 };
 
 /** Those whose answer may be far longer than the request. */
@@ -75,6 +79,8 @@ const LISTINGS = new Set<string>([
   'listGroups',
   'describeGroups',
   'consumerGroupDescribe',
+  'listTransactions',
+  'describeTransactions',
   ...Object.keys({ ...partitionHandlers, ...accessHandlers }),
 ]);
 
@@ -176,10 +182,10 @@ export class Conversation {
   }
 
   #dispatch(name: Exclude<ApiName, 'produce' | `sasl${string}`>, request: never, header: Header): unknown {
-    if (name === 'apiVersions') return { error: isOffered(header) ? 0 : Code.UNSUPPORTED_VERSION, apis: ADVERTISED };
+    if (name === 'apiVersions')
+      return { error: isOffered(header) ? 0 : Code.UNSUPPORTED_VERSION, apis: ADVERTISED, ...FEATURES };
     const { peer, fetcher } = this.#caller();
     if (name === 'fetch') return fetcher.fetch(request, header);
-    if (name === 'initProducerId') return initProducerId(request);
     return statelessHandlers[name](request, header, peer);
   }
 
@@ -253,6 +259,8 @@ function describesGroups({ name }: Header, request: unknown): boolean {
   return (
     name === 'describeGroups' ||
     name === 'consumerGroupDescribe' ||
+    name === 'listTransactions' ||
+    name === 'describeTransactions' ||
     (name === 'offsetFetch' && (request as KafkaRequest<'offsetFetch'>).groups.length > 1)
   );
 }

@@ -1,5 +1,6 @@
 import * as batch from '../../../protocol/records/batch.ts';
 import { hasCode } from '../../../protocol/errors.ts';
+import { blank, withDeleteHorizon } from '../../../protocol/records/markers.ts';
 import { filterBatch, RecordCursor } from '../../../protocol/records/records.ts';
 import type { Disk } from '../../system/disk.ts';
 import { unless } from '../../system/errno.ts';
@@ -14,14 +15,18 @@ import { scan } from '../recovery/scanner.ts';
 import { addToDigest } from '../segment/segment.ts';
 import type { SegmentSummary } from '../segment/segment.ts';
 import { Survivors } from './survivors.ts';
+import { TransactionRules } from './transaction-rules.ts';
 
 /** A segment to clean, and what the first reading found. */
 interface Source extends CleanSource {
   /** The number of its first record, and how many it has. */
   readonly first: number;
   records: number;
-  /** Records from before the topic was compacted may have no key. They stay. */
+  /** Markers, and records from before the topic was compacted that have no key. No other record supersedes them. */
   keyless: number;
+  /** Whether a transactional batch in it is to be dropped or stamped. */
+  untidy: boolean;
+  readonly rewind: () => void;
   tombstoneOffset: number | undefined;
 }
 
@@ -57,6 +62,7 @@ class Pass {
   readonly #swap: CleanHooks['swap'];
   readonly #pace: (bytes: number) => Promise<void>;
   readonly #survivors: Survivors;
+  readonly #transactions: TransactionRules;
   #output: CleanedFile | undefined;
   #tombstonesBelow: number;
 
@@ -64,6 +70,7 @@ class Pass {
     this.#disk = disk;
     this.#job = job;
     this.#swap = swap;
+    this.#transactions = new TransactionRules(disk, job);
     this.#tombstonesBelow = job.tombstonesBelow;
     this.#pace = pacer(clock, job.bytesPerSecond, signal);
     this.#survivors = new Survivors({
@@ -80,8 +87,16 @@ class Pass {
     const cursor = new RecordCursor();
     let number = 0;
     for (const segment of this.#job.segments) {
-      const source: Source = { ...segment, first: number, records: 0, keyless: 0, tombstoneOffset: undefined };
+      const found = { records: 0, keyless: 0, untidy: false, tombstoneOffset: undefined };
+      const source: Source = { ...segment, ...found, first: number, rewind: this.#transactions.mark() };
       for await (const bytes of this.#batches(source)) {
+        const verdict = batch.isTransactional(bytes) ? await this.#transactions.judge(bytes) : 'committed';
+        if (verdict !== 'committed') {
+          source.untidy ||= verdict !== 'keep';
+          source.keyless += batch.recordCount(bytes);
+          number += batch.recordCount(bytes);
+          continue;
+        }
         for (cursor.open(bytes); cursor.next(); number++) {
           if (cursor.keyLength < 0) {
             source.keyless++;
@@ -131,8 +146,8 @@ class Pass {
     );
   }
 
-  async #isClean({ first, records, keyless, tombstoneOffset }: Source): Promise<boolean> {
-    if ((tombstoneOffset ?? Infinity) < this.#tombstonesBelow) return false;
+  async #isClean({ first, records, keyless, untidy, tombstoneOffset }: Source): Promise<boolean> {
+    if (untidy || (tombstoneOffset ?? Infinity) < this.#tombstonesBelow) return false;
     const survivors = this.#survivors;
     for (let number = first, others = 0; number < first + records; number++) {
       if (!survivors.covers(number, 1)) await survivors.cover(number, 1);
@@ -144,10 +159,17 @@ class Pass {
   async #copy(source: Source, output: CleanedFile): Promise<void> {
     const survivors = this.#survivors;
     let number = source.first;
+    source.rewind();
     for await (const bytes of this.#batches(source)) {
       const count = batch.recordCount(bytes);
       if (!survivors.covers(number, count)) await survivors.cover(number, count);
-      await output.add(this.#filter(bytes, number, output));
+      const verdict = batch.isTransactional(bytes) ? await this.#transactions.judge(bytes) : 'committed';
+      if (verdict === 'committed') await output.add(this.#filter(bytes, number, output));
+      else if (verdict === 'stamp') await output.add(withDeleteHorizon(bytes, this.#job.deleteHorizon));
+      else
+        await output.add(
+          verdict === 'drop' ? blank(Uint8Array.from(bytes.subarray(0, batch.BATCH_HEADER_BYTES))) : bytes,
+        );
       number += count;
     }
     output.absorb(source.summary);

@@ -1,4 +1,5 @@
 import type { SegmentSummary } from '../segment/segment.ts';
+import type { StoredAborted } from '../state/checkpoint.ts';
 
 export interface CleanSource {
   readonly summary: SegmentSummary;
@@ -14,6 +15,10 @@ export interface CleanJob {
   readonly segments: readonly CleanSource[];
   /** Tombstones below it are dropped. */
   readonly tombstonesBelow: number;
+  readonly aborted: StoredAborted;
+  /** The delete horizon for markers that need one, and the latest of those that have passed. */
+  readonly deleteHorizon: number;
+  readonly passedHorizon: number;
   /** Neighbours are merged up to this size, if their appends lie within `mergeMs` of each other. */
   readonly segmentBytes: number;
   readonly mergeMs: number;

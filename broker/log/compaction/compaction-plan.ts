@@ -12,7 +12,7 @@ export type Pressure = 'none' | 'pressed' | 'full';
 export interface CompactionFacts {
   readonly settings: LogSettings;
   readonly now: number;
-  /** All below it is committed and synced. */
+  /** All below it is stable and synced. */
   readonly safeOffset: number;
   readonly startOffset: number;
   readonly compactedOffset: number;
@@ -27,6 +27,8 @@ export interface CompactionPlan {
   /** How far compaction will have come. */
   readonly endOffset: number;
   readonly tombstonesBelow: number;
+  /** What this replica had compacted by this time, every replica has long had compacted. */
+  readonly cleanedEverywhereAt: number;
 }
 
 /**
@@ -59,7 +61,9 @@ export function planCompaction(all: readonly Segment[], facts: CompactionFacts):
     overdue ||= (summary.tombstoneOffset ?? Infinity) < tombstonesBelow;
   }
   const due = overdue || (hasNew && isWorthIt(newBytes, cleanBytes, facts.pressure));
-  return due ? { segments, endOffset, tombstonesBelow } : undefined;
+  if (!due) return undefined;
+  const cleanedEverywhereAt = facts.cleanings.findLast(({ offset }) => offset <= tombstonesBelow)?.time ?? -Infinity;
+  return { segments, endOffset, tombstonesBelow, cleanedEverywhereAt };
 }
 
 /** Only closed segments are compacted, and under pressure the records in the open one are needed too. */

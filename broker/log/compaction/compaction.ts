@@ -14,9 +14,10 @@ type Needs = Given<
     access: 'check';
     checkpointer: 'changeFiles' | 'save';
     lifecycle: 'exclusively' | 'fail' | 'stopped';
-    offsets: 'startOffset' | 'highWatermark';
+    offsets: 'startOffset' | 'stableOffset';
     progress: 'advance' | 'begin' | 'end' | 'limits' | 'signal' | 'stored';
     segments: 'active' | 'all' | 'at' | 'bytesAfter' | 'indexOf' | 'replace';
+    transactions: 'aborted' | 'doubtful';
     writer: 'roll' | 'sync' | 'syncedOffset';
   }
 > & { readonly cleaner: Cleaner };
@@ -105,6 +106,8 @@ export class Compaction {
     const { clock, offsets, progress, segments, writer } = this.#needs;
     const { agedOffset, tombstoneLimit } = progress.limits;
     const settings = this.#needs.settings();
+    // An aborted record must not supersede a committed one.
+    const doubt = this.#needs.transactions.doubtful.find(({ to }) => to > offsets.startOffset);
     const lagLimit = settings.minCompactionLagMs > 0 ? agedOffset : Infinity;
     return planCompaction(segments.all, {
       ...progress.stored,
@@ -112,7 +115,7 @@ export class Compaction {
       pressure: this.#askedOffset > progress.stored.compactedOffset ? 'full' : this.#pressure,
       now: clock.now(),
       startOffset: offsets.startOffset,
-      safeOffset: Math.min(offsets.highWatermark, writer.syncedOffset, lagLimit),
+      safeOffset: Math.min(offsets.stableOffset, writer.syncedOffset, lagLimit, doubt?.from ?? Infinity),
       tombstoneLimit,
     });
   }
@@ -149,7 +152,7 @@ export class Compaction {
   }
 
   #job(plan: CompactionPlan): CleanJob {
-    const { path, segments, space, tunables } = this.#needs;
+    const { clock, path, segments, space, transactions, tunables } = this.#needs;
     const settings = this.#needs.settings();
     const isOld = (segment: Segment): boolean => segments.bytesAfter(segment) > settings.cacheBytes;
     const retentionMs = retentionMsOf(settings);
@@ -157,6 +160,9 @@ export class Compaction {
       path,
       segments: plan.segments.map((segment) => ({ summary: { ...segment.summary }, old: isOld(segment) })),
       tombstonesBelow: plan.tombstonesBelow,
+      aborted: transactions.aborted.stored,
+      deleteHorizon: Math.floor(clock.now() + settings.tombstoneRetentionMs),
+      passedHorizon: plan.cleanedEverywhereAt + settings.tombstoneRetentionMs,
       segmentBytes: segmentBytesOn(space.totalBytes, settings),
       // A segment expires by its newest record, so merging must not keep old ones much longer than rolling would.
       mergeMs: retentionMs === Infinity ? Infinity : Math.min(settings.segmentMs, retentionMs),

@@ -92,6 +92,7 @@ type NamedLog = OpenLog & { readonly identity: LogIdentity };
 class Directory implements LogDirectory {
   readonly clock: AgeClock;
   readonly scans: ScanScheduler;
+  readonly tunables: LogTunables;
   readonly #context: DirectoryContext;
   readonly #held: Held;
   readonly #logs = new Map<string, NamedLog>();
@@ -106,6 +107,7 @@ class Directory implements LogDirectory {
   constructor(context: DirectoryContext, held: Held) {
     this.clock = context.clock;
     this.scans = context.scans;
+    this.tunables = context.tunables;
     this.#context = context;
     this.#held = held;
     this.#scrubDueAt = context.clock.elapsed() + context.tunables.scrubDelayMs;

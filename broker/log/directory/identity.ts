@@ -2,8 +2,15 @@ import { LogtopicError } from '../../../protocol/errors.ts';
 import type { Disk } from '../../system/disk.ts';
 import { distinctName } from '../../system/distinct-name.ts';
 import { hasErrno } from '../../system/errno.ts';
-import { checkFormat, FORMAT, parseCheckpoint } from '../state/checkpoint.ts';
-import { CHECKPOINT_FILE, CLEANED_FILE, createEmpty, IDENTITY_FILE, NEW_IDENTITY_FILE } from './layout.ts';
+import { checkFormat, parseCheckpoint } from '../state/checkpoint.ts';
+import {
+  CHECKPOINT_FILE,
+  CLEANED_FILE,
+  createEmpty,
+  IDENTITY_FILE,
+  isAbortedFile,
+  NEW_IDENTITY_FILE,
+} from './layout.ts';
 import { isProducerFile, parseSegmentName, REMOVING_FILE, REPLICA_FILE, SPILL_FILE, withFile } from './layout.ts';
 import type { LogIdentity } from '../log.ts';
 import { MirroredFile, mirrorNames } from '../state/mirrored-file.ts';
@@ -98,9 +105,9 @@ export function checkIdentity(path: string, found: LogIdentity, wanted: LogIdent
   );
 }
 
-export async function writeIdentity(disk: Disk, path: string, identity: LogIdentity): Promise<void> {
+export async function writeIdentity(disk: Disk, path: string, identity: LogIdentity, format = 1): Promise<void> {
   const { topic, topicId, partition, created } = identity;
-  const text = `${JSON.stringify({ format: FORMAT, topic, topicId, partition, created })}\n`;
+  const text = `${JSON.stringify({ format, topic, topicId, partition, created })}\n`;
   await withFile(disk.open(`${path}/${NEW_IDENTITY_FILE}`, 'create'), async (file) => {
     await file.write([new TextEncoder().encode(text)], 0);
     await file.sync();
@@ -121,7 +128,13 @@ export async function finishRemoval(disk: Disk, path: string): Promise<boolean> 
   await disk.syncDirectory(path);
   let strays = false;
   for (const name of await disk.list(path)) {
-    if (OWN_FILES.has(name) || name === IDENTITY_FILE || parseSegmentName(name) || isProducerFile(name))
+    if (
+      OWN_FILES.has(name) ||
+      name === IDENTITY_FILE ||
+      parseSegmentName(name) ||
+      isProducerFile(name) ||
+      isAbortedFile(name)
+    )
       await disk.remove(`${path}/${name}`);
     else strays ||= name !== REMOVING_FILE;
   }

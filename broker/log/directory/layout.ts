@@ -21,6 +21,9 @@ export const SPILL_FILE = 'compaction.keys';
 export const producerFileName = (generation: number): string => `producers.${generation}`;
 export const isProducerFile = (name: string): boolean => /^producers\.\d+$/.test(name);
 
+export const abortedFileName = (baseOffset: number): string => `${String(baseOffset).padStart(20, '0')}.txnindex`;
+export const isAbortedFile = (name: string): boolean => /^\d{20}\.txnindex$/.test(name);
+
 /** `sparse` is an empty file which says that gaps between the segment's batches are meant. */
 export const SEGMENT_KINDS = ['index', 'timeindex', 'sparse', 'log'] as const;
 export type SegmentKind = (typeof SEGMENT_KINDS)[number];

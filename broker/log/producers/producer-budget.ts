@@ -4,7 +4,7 @@ import type { LogTunables } from '../tunables.ts';
 export interface ProducerShare {
   readonly producers: number;
   readonly entries: number;
-  /** For how long its quietest producer has been silent, or -1 if it has none. */
+  /** For how long its quietest producer has been silent, or -1 if it has none that may be forgotten. */
   readonly longestSilenceMs: number;
   forgetQuietest(): void;
   /** Drops some of the batches that are not their producers' latest. */
@@ -17,6 +17,8 @@ type Tunables = Pick<LogTunables, 'maxProducers' | 'sharedProducers' | 'reserved
 const ENTRIES_PER_PRODUCER = 1.5;
 /** However small the bounds on producers are. */
 const LEAST_ENTRIES = 4096;
+
+const forgettable = ({ producers, longestSilenceMs }: ProducerShare): number => (longestSilenceMs < 0 ? 0 : producers);
 
 /** Bounds the producers that all logs of a broker remember together. One that writes to two logs counts twice. */
 export class ProducerBudget {
@@ -59,10 +61,10 @@ export class ProducerBudget {
    * history copied at once, does it forget producers that seem to be active.
    */
   grew(share: ProducerShare): void {
-    while (share.producers > this.#tunables.maxProducers) share.forgetQuietest();
+    while (share.producers > this.#tunables.maxProducers && share.longestSilenceMs >= 0) share.forgetQuietest();
     let added = this.#count(share, share);
     for (; added > 0 && this.#producers > this.limit; added--) {
-      const loser = this.#silent() ?? (this.#producers > 2 * this.limit && this.#most(({ producers }) => producers));
+      const loser = this.#silent() ?? (this.#producers > 2 * this.limit && this.#most(forgettable));
       if (!loser) break;
       loser.forgetQuietest();
     }

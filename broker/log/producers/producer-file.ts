@@ -147,24 +147,5 @@ export function unnamedProducerFiles(names: readonly string[], checkpoint: Check
   return names.filter((name) => isProducerFile(name) && name !== named);
 }
 
-/** Makes up for a lost file from the batches that are still there. */
-export async function relearnProducers(
-  context: Uses<'clock' | 'disk' | 'logger' | 'name' | 'path' | 'producerBudget' | 'tunables'>,
-  segments: readonly Segment[],
-  producers: Producers,
-): Promise<void> {
-  const { disk, path, logger, name } = context;
-  logger.warn({ log: name }, 'The file of producers is lost or damaged; scanning the whole log');
-  const found = new Producers(context);
-  for (const { baseOffset, summary } of segments.filter(({ size }) => size > 0)) {
-    await withFile(disk.open(segmentPath(path, baseOffset, 'log'), 'read'), async (file) => {
-      for await (const item of scan(file, planFor(summary))) if (item.kind === 'batch') found.record(item.bytes);
-    });
-  }
-  producers.import(found.export(Infinity), Infinity);
-  // Retention or compaction may have removed the batches of others.
-  producers.noteForgotten(0);
-}
-
 const base64 = ({ buffer, byteOffset, length }: Uint8Array): string =>
   Buffer.from(buffer, byteOffset, length).toString('base64');

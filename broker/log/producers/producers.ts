@@ -15,6 +15,13 @@ const TRANSIT_MS = 60_000;
 
 type Needs = Uses<'clock' | 'producerBudget' | 'tunables'>;
 
+interface Bounds {
+  /** No truncation is expected below it. */
+  readonly highWatermark: number;
+  /** No producer is forgotten that wrote from here on, as each has that has an open transaction. */
+  readonly firstUnstableOffset: number;
+}
+
 /** The latest batches of a log's idempotent producers, and the rules for what each may send next. */
 export class Producers implements ProducerShare {
   readonly #needs: Needs;
@@ -23,8 +30,7 @@ export class Producers implements ProducerShare {
   /** No producer that is forgotten wrote after this time. */
   #forgottenAt = -Infinity;
   #changedFrom = Infinity;
-  /** No truncation is expected below its high watermark. */
-  #log = { highWatermark: Infinity };
+  #log: Bounds = { highWatermark: Infinity, firstUnstableOffset: Infinity };
 
   constructor(needs: Needs) {
     this.#needs = needs;
@@ -40,7 +46,9 @@ export class Producers implements ProducerShare {
 
   get longestSilenceMs(): number {
     const offset = this.#table.oldestOffset;
-    return offset === undefined ? -1 : this.#now() - this.#arrivals.from(offset);
+    return offset === undefined || offset > this.#log.firstUnstableOffset
+      ? -1
+      : this.#now() - this.#arrivals.from(offset);
   }
 
   /** At least this long has passed since any forgotten producer wrote. Absent if none is forgotten. */
@@ -49,7 +57,7 @@ export class Producers implements ProducerShare {
   }
 
   /** From now until `leave`, they count against the broker's budget. */
-  join(log: { readonly highWatermark: number }): void {
+  join(log: Bounds): void {
     this.#log = log;
     this.#needs.producerBudget.join(this);
   }
@@ -85,7 +93,7 @@ export class Producers implements ProducerShare {
 
   /** Takes note of a stored batch. One that is not beyond its producer's last is ignored. */
   record(bytes: Uint8Array): void {
-    if (!batch.hasProducer(bytes)) return;
+    if (!batch.hasProducer(bytes) || batch.isControl(bytes)) return;
     const entry = {
       idHigh: batch.producerIdHigh(bytes),
       idLow: batch.producerIdLow(bytes),

@@ -9,7 +9,15 @@ import {
   readLogIdentity,
   writeIdentity,
 } from '../directory/identity.ts';
-import { CHECKPOINT_FILE, CLEANED_FILE, createEmpty, IDENTITY_FILE, REMOVING_FILE } from '../directory/layout.ts';
+import {
+  abortedFileName,
+  CHECKPOINT_FILE,
+  CLEANED_FILE,
+  createEmpty,
+  IDENTITY_FILE,
+  isAbortedFile,
+  REMOVING_FILE,
+} from '../directory/layout.ts';
 import { REPLICA_FILE, segmentFilesIn, segmentName, SPILL_FILE, unlessFull } from '../directory/layout.ts';
 import type { LogEvents } from '../log.ts';
 import { MirroredFile } from '../state/mirrored-file.ts';
@@ -49,7 +57,9 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
   else if (named) logger.warn({ log: name }, 'The checkpoint is lost; scanning the whole log');
   if (checkpoint?.pending) await applyPending(context, checkpoint);
   if (checkpoint?.pending || !hasSegments) names = await disk.list(path);
-  for (const scratch of [CLEANED_FILE, SPILL_FILE, ...unnamedProducerFiles(names, checkpoint)])
+  const indexed = checkpoint?.transactions?.aborted.files.map(({ baseOffset }) => abortedFileName(baseOffset));
+  const unindexed = names.filter((each) => isAbortedFile(each) && !indexed?.includes(each));
+  for (const scratch of [CLEANED_FILE, SPILL_FILE, ...unindexed, ...unnamedProducerFiles(names, checkpoint)])
     if (names.includes(scratch)) await disk.remove(`${path}/${scratch}`);
 
   const files = segmentFilesIn(names);
@@ -64,7 +74,7 @@ export async function openLog(context: LogContext, request: OpenRequest): Promis
     // Made now, so that the first real save needs no space.
     if (replicaText === undefined) await space.withReserve(() => replicaFile.save('')).catch(unlessFull);
     if (!named || named.created !== identity.created)
-      await space.withReserve(() => writeIdentity(disk, path, identity));
+      await space.withReserve(() => writeIdentity(disk, path, identity, open.log.format));
   } catch (error) {
     await open.log.abandon();
     throw error;

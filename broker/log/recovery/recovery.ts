@@ -1,11 +1,13 @@
 import type { File } from '../../system/disk.ts';
 import type { Checkpoint, PartitionOffsets } from '../state/checkpoint.ts';
 import type { Uses } from '../context.ts';
+import { Transactions } from '../transactions/transactions.ts';
 import { inspectAsCompacted, inspectSalvaging } from './inspection.ts';
 import { asStorageError, createEmpty, segmentName, segmentPath, withFile } from '../directory/layout.ts';
 import type { SegmentFiles, SegmentKind } from '../directory/layout.ts';
-import { ProducerFile, relearnProducers } from '../producers/producer-file.ts';
+import { ProducerFile } from '../producers/producer-file.ts';
 import { Producers } from '../producers/producers.ts';
+import { relearnProducers, relearnTransactions } from './relearn.ts';
 import { Salvage } from './salvage.ts';
 import { scan } from './scanner.ts';
 import { SegmentIndex } from '../segment/segment-index.ts';
@@ -18,6 +20,7 @@ export interface Recovered {
   readonly segments: Segment[];
   readonly producers: Producers;
   readonly producerFile: ProducerFile;
+  readonly transactions: Transactions;
   readonly offsets: PartitionOffsets;
   /** Whether the files are still to be truncated to match `segments`. */
   readonly needsTruncation: boolean;
@@ -43,6 +46,7 @@ export class Recovery {
   readonly #found: Found;
   readonly #producers: Producers;
   readonly #producerFile: ProducerFile;
+  readonly #transactions: Transactions;
   readonly #segments: Segment[] = [];
   #tail: PartitionOffsets['tail'] = 'whole';
   #changed = false;
@@ -50,6 +54,7 @@ export class Recovery {
   constructor(needs: Needs, found: Found) {
     this.#needs = needs;
     this.#found = found;
+    this.#transactions = new Transactions(needs);
     this.#producers = new Producers(needs);
     this.#producerFile = new ProducerFile(this.#producers, needs);
   }
@@ -57,6 +62,7 @@ export class Recovery {
   async run(): Promise<Recovered> {
     const { checkpoint, files } = this.#found;
     const knowsProducers = await this.#producerFile.load(checkpoint);
+    this.#transactions.restore(checkpoint?.transactions);
     const known = new Map(checkpoint?.segments.map((summary) => [summary.baseOffset, summary]));
     const first = checkpoint?.segments[0]!.baseOffset ?? 0;
     const present: number[] = [];
@@ -79,6 +85,10 @@ export class Recovery {
     }
     if (!knowsProducers) {
       await relearnProducers(this.#needs, this.#segments, this.#producers);
+      this.#changed = true;
+    }
+    if (!(await this.#transactions.aborted.isIntact())) {
+      await relearnTransactions(this.#needs, this.#segments, this.#transactions);
       this.#changed = true;
     }
     return this.#finish();
@@ -108,6 +118,8 @@ export class Recovery {
       const meant = foreignGaps || (next - endOffset >= WIDE_GAP && files.get(next)?.sparse);
       if (endOffset < next && meant) segment.markSparse(next);
       else if (endOffset < next) segment.addDamage({ from: endOffset, to: next, position: size, resume: size });
+      if (!meant && next > (this.#found.checkpoint?.segments.at(-1)!.endOffset ?? 0))
+        this.#transactions.lose({ from: endOffset, to: next });
       segment.indexTime();
     }
     for (const { from, to } of segment.damage) {
@@ -164,9 +176,11 @@ export class Recovery {
       if (item.kind === 'batch') {
         segment.add(item.bytes, tunables.indexIntervalBytes);
         this.#producers.record(item.bytes);
+        this.#transactions.record(item.bytes, clock.now());
         segment.noteAppendTime(clock.now());
       } else if (next !== undefined || item.resume < size) {
         segment.addDamage(item);
+        this.#transactions.lose(item);
       } else {
         const fields = { log: name, offset: item.from, bytes: size - item.position, reason: item.reason };
         logger.warn(fields, 'Truncating a torn write at the end of the log');
@@ -201,6 +215,7 @@ export class Recovery {
       segments,
       producers: this.#producers,
       producerFile: this.#producerFile,
+      transactions: this.#transactions,
       offsets,
       needsTruncation,
       changed: this.#changed || !stored,

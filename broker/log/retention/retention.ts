@@ -26,13 +26,13 @@ export function isDueToRoll(active: Segment, settings: LogSettings, now: number)
   return now - active.summary.firstAppendTime >= Math.min(settings.segmentMs, retentionMsOf(settings), lagMs);
 }
 
-/** Where the size limit has the log start. It never passes the high watermark, and always leaves the active segment. */
-export function startBySize(segments: readonly Segment[], settings: LogSettings, highWatermark: number): number {
+/** Where the size limit has the log start. It never passes the last stable offset, and always leaves the active segment. */
+export function startBySize(segments: readonly Segment[], settings: LogSettings, stableOffset: number): number {
   const retentionBytes = settings.cleanup === 'compact' ? Infinity : (settings.retentionBytes ?? Infinity);
   const active = segments.at(-1)!;
   const sizeBytes = active.bytesBefore + active.size;
   const kept = (segment: Segment): boolean =>
-    segment.endOffset > highWatermark || sizeBytes - segment.bytesBefore - segment.size < retentionBytes;
+    segment.endOffset > stableOffset || sizeBytes - segment.bytesBefore - segment.size < retentionBytes;
   return segments.find((segment) => segment === active || kept(segment))!.baseOffset;
 }
 
@@ -40,7 +40,7 @@ type Stamps = Pick<SegmentSummary, 'baseOffset' | 'endOffset' | 'firstAppendTime
 
 export interface AgeFacts {
   readonly settings: LogSettings;
-  readonly highWatermark: number;
+  readonly stableOffset: number;
   readonly cleanings: readonly Cleaning[];
   /** The age time, and where the age of something that it stamped counts from. */
   readonly now: number;
@@ -61,7 +61,7 @@ export function agesOf(segments: readonly { readonly summary: Stamps }[], facts:
   const below = (ageMs: number | undefined, timeOf: (stamps: Stamps) => number): Aged | undefined => {
     if (ageMs === undefined) return undefined;
     const young = segments.find(
-      ({ summary }) => summary.endOffset > facts.highWatermark || now - timeOf(summary) < ageMs,
+      ({ summary }) => summary.endOffset > facts.stableOffset || now - timeOf(summary) < ageMs,
     );
     return { offset: young ? young.summary.baseOffset : segments.at(-1)!.summary.endOffset, ageMs };
   };

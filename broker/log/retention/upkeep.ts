@@ -9,7 +9,7 @@ type Needs = Given<
   {
     checkpointer: 'isDue' | 'save';
     lifecycle: 'exclusively' | 'fail' | 'stopped';
-    offsets: 'advanceStart' | 'highWatermark' | 'startOffset';
+    offsets: 'advanceStart' | 'stableOffset' | 'startOffset';
     progress: 'abort' | 'signal';
     segments: 'active' | 'all' | 'indexOf' | 'replace';
     writer: 'roll';
@@ -56,7 +56,7 @@ export class Upkeep {
   /** Age does not move it here: that takes a majority of the replicas, whose word comes through `advanceStart`. */
   #start(): number {
     const { offsets, segments, settings } = this.#needs;
-    return Math.max(offsets.startOffset, startBySize(segments.all, settings(), offsets.highWatermark));
+    return Math.max(offsets.startOffset, startBySize(segments.all, settings(), offsets.stableOffset));
   }
 
   /** The checkpoint goes first: it holds these segments' producers, and tells their removal from their loss. */

@@ -1,11 +1,13 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import type { AppendRun } from '../retention/append-times.ts';
-import type { Log, LogIdentity } from '../log.ts';
+import type { Log, LogIdentity, OffsetRange, OpenTransaction } from '../log.ts';
 import type { StoredAge } from '../retention/arrival-times.ts';
 import type { SegmentSummary } from '../segment/segment.ts';
 
-/** The version of everything in a log's directory. */
-export const FORMAT = 1;
+/** The version of everything in a log's directory is 1 until its first transaction, so that it can be rolled back. */
+export const TRANSACTIONS_FORMAT = 2;
+/** The newest that this release reads. */
+export const FORMAT = TRANSACTIONS_FORMAT;
 
 /** At `time`, compaction had removed every superseded record below `offset`. */
 export interface Cleaning {
@@ -49,6 +51,34 @@ export interface ProducerFileExtent {
   readonly sealed?: boolean;
 }
 
+export interface UnstableTransaction extends OpenTransaction {
+  markerOffset?: number | undefined;
+}
+
+/** A part of the index of aborted transactions. Their markers lie from `baseOffset` to `lastOffset`. */
+export interface AbortedFile {
+  readonly baseOffset: number;
+  readonly lastOffset: number;
+  /** Where the earliest of them began. */
+  readonly firstOffset: number;
+  readonly crc: number;
+}
+
+export interface StoredAborted {
+  readonly files: readonly AbortedFile[];
+  /** The entries that follow theirs, in base64. */
+  readonly latest: string;
+}
+
+/** `Transactions` describes each. */
+export interface StoredTransactions {
+  readonly endOffset: number;
+  readonly forgottenBelow: number;
+  readonly doubtful: readonly OffsetRange[];
+  readonly unstable: readonly UnstableTransaction[];
+  readonly aborted: StoredAborted;
+}
+
 /**
  * A whole log as it once was, stored as JSON only after all that it describes was synced. So the end of its last
  * segment is the recovery point, and a start needs to scan only what lies beyond that.
@@ -62,6 +92,8 @@ export interface Checkpoint {
   readonly producers: string;
   readonly producerFile?: ProducerFileExtent | undefined;
   readonly producerAges?: ProducerAges | undefined;
+  /** From format 2 on. */
+  readonly transactions?: StoredTransactions | undefined;
   readonly pending?: Pending | undefined;
 }
 
@@ -77,7 +109,7 @@ export function checkFormat(path: string, format: number): void {
   if (format <= FORMAT) return;
   throw new LogtopicError(
     'DATA_MISMATCH',
-    `${path} has storage format ${format}, and this release reads only format ${FORMAT}. Nothing was changed. ` +
+    `${path} has storage format ${format}, and this release reads up to format ${FORMAT}. Nothing was changed. ` +
       'Run the newer release that wrote it.',
     { details: { path, format, supportedFormat: FORMAT } },
   );

@@ -4,8 +4,9 @@ import type { ProducerFile } from '../producers/producer-file.ts';
 import { applyPending } from '../recovery/pending.ts';
 import type { SegmentList } from '../segment/segment-list.ts';
 import type { Segment } from '../segment/segment.ts';
+import type { Transactions } from '../transactions/transactions.ts';
 import type { SegmentWriter } from '../write/segment-writer.ts';
-import { FORMAT } from './checkpoint.ts';
+import { type StoredTransactions, TRANSACTIONS_FORMAT } from './checkpoint.ts';
 import type { Checkpoint, PartitionOffsets, Pending } from './checkpoint.ts';
 import type { Lifecycle } from './lifecycle.ts';
 import type { MirroredFile } from './mirrored-file.ts';
@@ -17,6 +18,8 @@ interface Needs extends Uses<'clock' | 'disk' | 'identity' | 'indexes' | 'path' 
   readonly file: MirroredFile;
   readonly producerFile: ProducerFile;
   readonly lifecycle: Pick<Lifecycle, 'fail'>;
+  readonly progress: { readonly cleanedOffset: number };
+  readonly transactions: Pick<Transactions, 'aborted' | 'forgottenBelow' | 'stored' | 'used'>;
   readonly segments: Pick<SegmentList, 'all' | 'active'>;
   readonly writer: Pick<SegmentWriter, 'sync'>;
   offsets(): PartitionOffsets;
@@ -48,13 +51,16 @@ export class Checkpointer {
    */
   async save(copies: 'one' | 'both', pending?: Pending): Promise<Checkpoint> {
     const { clock, file, identity, lifecycle, path, producerFile, segments, space, tunables, writer } = this.#needs;
+    const { progress, transactions } = this.#needs;
     const producers = producerFile.snapshot();
+    transactions.aborted.prune(progress.cleanedOffset);
     const checkpoint: Checkpoint = {
-      format: FORMAT,
+      format: transactions.used ? TRANSACTIONS_FORMAT : 1,
       identity,
       marks: this.#needs.offsets(),
       segments: segments.all.map((segment) => segment.snapshot()),
       ...producers.stored,
+      transactions: transactions.stored,
       pending,
     };
     let text = JSON.stringify(checkpoint);
@@ -71,6 +77,7 @@ export class Checkpointer {
       if (copies === 'both') await space.withReserve(() => file.saveOneCopy(text));
       this.#copiesDiffer = copies === 'one';
       await producerFile.removeReplaced();
+      if (checkpoint.transactions) await this.#tidyAborted(copies === 'both' ? checkpoint.transactions : undefined);
       return checkpoint;
     } catch (error) {
       this.#behind = true;
@@ -96,6 +103,13 @@ export class Checkpointer {
     } catch (error) {
       throw this.#needs.lifecycle.fail(error);
     }
+  }
+
+  /** The next checkpoint names the new files. */
+  async #tidyAborted(inBothCopies: StoredTransactions | undefined): Promise<void> {
+    const { transactions, tunables } = this.#needs;
+    if (inBothCopies) await transactions.aborted.keepOnly(inBothCopies.aborted.files);
+    await transactions.aborted.spill(transactions.forgottenBelow, tunables.abortedPerFile).catch(unlessFull);
   }
 
   async #saveIndexes(): Promise<void> {

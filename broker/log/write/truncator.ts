@@ -1,19 +1,23 @@
+import { asStorageError } from '../directory/layout.ts';
+import type { SkippedTransactions } from '../log.ts';
 import type { Given } from '../parts.ts';
 import type { Reader, TruncationPlan } from '../read/reader.ts';
+import { relearnTransactions } from '../recovery/relearn.ts';
 import { Segment } from '../segment/segment.ts';
+import type { Transactions } from '../transactions/transactions.ts';
 
 type Needs = Given<
-  'clock',
+  'clock' | 'disk' | 'logger' | 'name' | 'path',
   {
     checkpointer: 'changeFiles';
     lifecycle: 'exclusively' | 'progressed';
     offsets: 'restartAt' | 'truncate';
     producers: 'truncate';
-    progress: 'restart' | 'truncate';
+    progress: 'abort' | 'restart' | 'truncate';
     segments: 'active' | 'all' | 'replace';
     writer: 'moveTo' | 'sync';
   }
-> & { readonly reader: Pick<Reader, 'planTruncation'> };
+> & { readonly reader: Pick<Reader, 'planTruncation'>; readonly transactions: Transactions };
 
 /** All that moves the end of a log other than an append. The log always goes on in a new file. */
 export class Truncator {
@@ -29,13 +33,23 @@ export class Truncator {
   }
 
   truncate(offset: number): Promise<void> {
-    return this.#onceSynced(async ({ reader, segments }) => {
-      if (offset < segments.active.endOffset) await this.#apply(await reader.planTruncation(offset));
+    return this.#onceSynced(async ({ progress, reader, segments, transactions }) => {
+      if (offset >= segments.active.endOffset) return;
+      const plan = await reader.planTruncation(offset);
+      if (plan.endOffset < transactions.forgottenBelow) {
+        progress.abort();
+        await relearnTransactions(this.#needs, segments.all, transactions, plan.endOffset).catch(
+          asStorageError(this.#needs.path),
+        );
+      }
+      transactions.truncate(plan.endOffset);
+      await this.#apply(plan);
     });
   }
 
   restartAt(endOffset: number): Promise<void> {
-    return this.#onceSynced(async ({ lifecycle, offsets, producers, progress }) => {
+    return this.#onceSynced(async ({ lifecycle, offsets, producers, progress, transactions }) => {
+      transactions.restore(undefined);
       offsets.restartAt(endOffset);
       progress.restart();
       producers.truncate(0);
@@ -44,8 +58,8 @@ export class Truncator {
     });
   }
 
-  skipDamaged(endOffset: number): Promise<void> {
-    return this.#onceSynced(async ({ clock, lifecycle, segments }) => {
+  skipDamaged(endOffset: number, skipped?: SkippedTransactions): Promise<void> {
+    return this.#onceSynced(async ({ clock, lifecycle, segments, transactions }) => {
       const { active } = segments;
       if (endOffset <= active.endOffset) return;
       const kept = new Segment(
@@ -53,6 +67,7 @@ export class Truncator {
         active.index,
       );
       kept.addDamage({ from: active.endOffset, to: endOffset, position: active.size, resume: active.size });
+      if (skipped) transactions.skipTo(endOffset, skipped, clock.now());
       await this.#apply({ index: segments.all.length - 1, kept, endOffset });
       lifecycle.progressed();
     });

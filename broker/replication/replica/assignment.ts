@@ -139,6 +139,7 @@ export class Assignment {
     const { replica, leader, entry } = this;
     const { topic, topicId, partition } = entry.spec;
     const log = replica?.log;
+    const open = log?.openTransactions().next().value;
     const noRoom = leader?.noRoom;
     const notLeading = replica?.role ? 'follower' : replica ? 'waiting' : 'offline';
     return {
@@ -151,6 +152,12 @@ export class Assignment {
       startOffset: replica?.firstOffset ?? 0,
       endOffset: log?.endOffset ?? 0,
       highWatermark: log?.highWatermark ?? 0,
+      lastStableOffset: log && log.format > 1 ? log.stableOffset : undefined,
+      openTransaction: open && {
+        producerId: open.producerId,
+        firstOffset: open.firstOffset,
+        ageMs: Math.max(0, Math.round(this.#context.directory.clock.now() - open.openedAt)),
+      },
       sizeBytes: log?.sizeBytes ?? 0,
       appendedBytes: replica?.appendedBytes ?? 0,
       damaged: log?.damaged.slice(0, 100) ?? [],

@@ -5,6 +5,7 @@ import type { Answer } from '../../../protocol/channel.ts';
 import { sleep } from '../../../util/clock.ts';
 import { hasCode, LogtopicError, messageOf, toLogtopicError } from '../../../protocol/errors.ts';
 import type { Operation, Reply, Request } from '../../../protocol/messages/operations.ts';
+import { FORMAT } from '../../log/state/checkpoint.ts';
 import type { PartitionStatus } from '../../store/store.ts';
 import { align, mayMissTombstones, mustAlignAgain, wentBackInTime } from '../rules/alignment.ts';
 import { suspects, vetoes } from '../rules/election/failover.ts';
@@ -163,7 +164,8 @@ export class Follower implements Role {
     let answer: Answer<'replicate'>;
     try {
       answer = await this.#call('replicate', this.#confirmation(matched));
-      const { sparse = false } = answer.reply;
+      const { sparse = false, format = 1 } = answer.reply;
+      if (format > log.format) await log.raiseFormat();
       this.#stopped.signal.throwIfAborted();
       if (mayMissTombstones(answer.reply, replica.state.rolledBack)) {
         await this.#startAfresh('it is from before a compaction', answer.reply.startOffset);
@@ -273,8 +275,16 @@ export class Follower implements Role {
 
   async #skipDamaged(offset: number): Promise<void> {
     const { log } = this.#replica;
+    const asking = this.#call('transactions', { ...this.#request(), offset: log.endOffset, to: offset });
+    // A leader that has no such operation has had no transactions.
+    const skipped = (
+      await asking.catch((error: unknown) =>
+        hasCode(error, 'UNSUPPORTED') ? undefined : Promise.reject(error as Error),
+      )
+    )?.reply;
     await this.#exclusive(async () => {
-      if (offset > log.endOffset) await log.skipDamaged(offset);
+      if (skipped && skipped.format > log.format) await log.raiseFormat();
+      if (offset > log.endOffset) await log.skipDamaged(offset, skipped);
     });
     this.#knowsProducers = false;
   }
@@ -301,7 +311,7 @@ export class Follower implements Role {
   }
 
   #request(): Request<'follow'> {
-    return { ...this.#replica.entry.named, epoch: this.epoch };
+    return { ...this.#replica.entry.named, epoch: this.epoch, format: FORMAT };
   }
 
   #call<O extends Operation>(op: O, request: Request<O>): Promise<Answer<O>> {

@@ -99,9 +99,13 @@ export class Leader implements Role, Replication {
   }
 
   get refusal(): LogtopicError | undefined {
+    return (this.handOver.pausesWrites ? this.noRoom : this.#admission.noRoom) ?? this.markerRefusal;
+  }
+
+  get markerRefusal(): LogtopicError | undefined {
     const { name } = this.#replica;
-    if (this.handOver.pausesWrites) return this.noRoom ?? refusals.handingOver(name);
-    return this.#admission.noRoom ?? this.#admission.stall ?? (this.open ? undefined : refusals.notReady(name));
+    if (this.handOver.pausesWrites) return refusals.handingOver(name);
+    return this.#admission.stall ?? (this.open ? undefined : refusals.notReady(name));
   }
 
   get syncs(): boolean {
@@ -147,7 +151,8 @@ export class Leader implements Role, Replication {
     }
   }
 
-  follow(): Reply<'follow'> {
+  follow(request: Request<'follow'>): Reply<'follow'> {
+    this.#requireFormat(request);
     const { status, history } = this;
     const { startOffset, endOffset, highWatermark, damaged } = this.#log;
     const appendAges = this.#log.appendAges();
@@ -158,6 +163,7 @@ export class Leader implements Role, Replication {
   replicate(request: Request<'replicate'>, cancellation: Cancellation): FollowerFetch {
     const { name, log, notes, context, timeoutMs } = this.#replica;
     const { offset, from, verify } = request;
+    this.#requireFormat(request);
     if (offset > log.writtenOffset || request.syncedOffset > offset) {
       throw refusals.pastTheEnd(name, offset, log.writtenOffset);
     }
@@ -193,6 +199,7 @@ export class Leader implements Role, Replication {
         (this.#ticking && this.#hasSlowNews(request, askedAt, expiredOffset)),
       read: (maxBytes) => {
         this.partition.ended.throwIfAborted();
+        this.#requireFormat(request);
         // A follower takes no record of this epoch before it has stored where the epoch starts.
         const limit = request.matched ? log.writtenOffset : this.#firstOffsetOfEpoch();
         const wanted = offset < limit && !cancellation.cancelled;
@@ -206,6 +213,10 @@ export class Leader implements Role, Replication {
   exportProducers({ offset, all }: Request<'producers'>): { reply: Reply<'producers'>; payload: Uint8Array } {
     const payload = this.#log.exportProducers(offset, all ? undefined : FIRST_RELEASE_PRODUCERS);
     return { reply: { forgottenAgoMs: this.#log.producersForgottenAgoMs }, payload };
+  }
+
+  async exportSkipped({ offset, to }: Request<'transactions'>): Promise<Reply<'transactions'>> {
+    return { ...(await this.#log.exportSkipped(offset, to)), format: this.#log.format };
   }
 
   /** Resolves once the follower is out of the ISR, if the minimum lets it go. */
@@ -254,6 +265,7 @@ export class Leader implements Role, Replication {
     this.#judge();
     void this.#changes.review();
     this.#expiry.tick(now);
+    if (this.#log.stableOffset < this.#log.highWatermark) this.partition.transactions.tick();
     this.#log.allowTombstoneRemoval(this.#cleanedEverywhere());
     this.#ticking = true;
     this.progressed();
@@ -342,6 +354,7 @@ export class Leader implements Role, Replication {
       damaged: log.damaged.length > 0,
       status: revision < this.status.revision ? this.status : undefined,
       sparse: read?.sparse || undefined,
+      format: log.format > 1 ? log.format : undefined,
       appendTime: read && context.directory.clock.latest(),
     };
   }
@@ -356,6 +369,10 @@ export class Leader implements Role, Replication {
   }
 
   readonly #hasIntactSuccessor = (): boolean => this.successors().some(({ intact }) => intact);
+
+  #requireFormat({ from, format = 1 }: Request<'follow'>): void {
+    if (format < this.#log.format) throw refusals.formatTooNew(this.#replica.name, from, this.#log.format);
+  }
 
   #firstOffsetOfEpoch(): number {
     return this.resumed ? this.#replica.state.history.at(-1)!.startOffset : this.partition.epochStart;

@@ -1,7 +1,7 @@
 import type { LogtopicError } from '../../../protocol/errors.ts';
 import type { Request } from '../../../protocol/messages/operations.ts';
 import { endOffset } from '../../../protocol/records/batch.ts';
-import type { LogRead } from '../../log/log.ts';
+import type { StableRead } from '../../log/log.ts';
 import { Polls } from '../../partition/waiting.ts';
 import type { Session } from '../session.ts';
 import { ConsumerFetch } from './consumer.ts';
@@ -58,10 +58,15 @@ export class FetchCursor extends ConsumerFetch<Position> {
     this.epoch = epoch;
   }
 
+  isolate(uncommitted: boolean): void {
+    if (uncommitted !== this.uncommitted) this.#unwatch();
+    this.uncommitted = uncommitted;
+  }
+
   /** Call it once the reply has been taken, before the next fetch. */
   reset(): void {
     // Only the very end is sure to stay quiet: what lies before it is read again, and a position past it judged again.
-    if (this.failed || this.request.offset !== this.source?.highWatermark) this.#unwatch();
+    if (this.failed || this.request.offset !== this.end) this.#unwatch();
     if (this.failed) this.source = undefined;
     this.found = this.emptyBatch = this.error = this.fencedBy = undefined;
     this.seen = -1;
@@ -72,7 +77,7 @@ export class FetchCursor extends ConsumerFetch<Position> {
     this.#closed = true;
   }
 
-  override async read(maxBytes: number): Promise<LogRead | undefined> {
+  override async read(maxBytes: number): Promise<StableRead | undefined> {
     const { session, request } = this;
     this.emptyBatch = undefined;
     try {

@@ -1,6 +1,7 @@
 import { onAbort } from '../../../../util/abort.ts';
 import type { ClassicFault } from '../../../../protocol/messages/kafka.ts';
 import type { Reply, Request } from '../../../../protocol/messages/operations.ts';
+import type { KafkaCommit } from '../offsets/positions.ts';
 import { ClassicGroup } from './classic-group.ts';
 import { refuseConsumerCommit } from './consumer-member.ts';
 import { noRoom } from '../context.ts';
@@ -81,10 +82,23 @@ export class ClassicCoordinator {
   }
 
   async commit(request: Request<'classicCommit'>, caller: Caller): Promise<Reply<'classicCommit'>> {
+    const { commits, ...reply } = this.admit(request, 'plain');
+    for (const commit of commits) this.#registry.require(request.group).positions.commit(commit);
+    return this.#confirmed(reply, caller);
+  }
+
+  /** Gives the offsets that may be committed, having made room for them. */
+  admit(
+    request: Request<'classicCommit'>,
+    kind: 'plain' | 'transactional',
+  ): Reply<'classicCommit'> & { commits: KafkaCommit[] } {
     // Kafka lets a client that joins no group commit under the empty name, which older ones do by default.
     if (request.group !== '') checkName('group', request.group);
     const existing = this.#registry.groups.get(request.group);
-    const fault = this.#refuseCommit(existing, request);
+    const refusal = this.#refuseCommit(existing, request);
+    // Older producers do not say whose offsets they send, and a transaction may end during a rebalance.
+    const excused = refusal === 'REBALANCE_IN_PROGRESS' || (request.generation < 0 && request.member === '');
+    const fault = kind === 'transactional' && excused ? undefined : refusal;
     const unknown: number[] = [];
     const commits = request.offsets.flatMap((commit, index) => {
       const topicId = this.#context.partitions.topic(commit.topic)?.[commit.partition]?.spec.topicId;
@@ -99,12 +113,8 @@ export class ClassicCoordinator {
       this.#reserve(request.group, texts);
       const group = this.#registry.admit(request.group, commits);
       if (!existing) group.configure({ kind: 'kafka' });
-      for (const { offset, epoch, metadata, ...at } of commits) {
-        if (offset >= 0) group.positions.move(at, offset, { epoch, metadata });
-        else group.positions.move(at, null, { start: { kind: offset === -1 ? 'latest' : 'earliest' } });
-      }
     }
-    return this.#confirmed({ fault, unknown }, caller);
+    return { fault, unknown, commits: fault ? [] : commits };
   }
 
   #refuseCommit(group: Group | undefined, request: Request<'classicCommit'>): ClassicFault | undefined {

@@ -104,12 +104,21 @@ export class NativeGroup {
     this.#rebalance();
   }
 
+  /** The position, if the member owns it in that generation. */
+  owned(member: string, commit: Commit): Position | undefined {
+    const position = this.#positions.get(commit);
+    const { topic, owner } = position?.record ?? {};
+    return topic === commit.topic && owner?.member === member && owner.generation === commit.generation
+      ? position
+      : undefined;
+  }
+
   /** Gives false, having changed nothing, unless the member owns the partition in that generation. */
   commit(member: string, sequence: number, commit: Commit): boolean {
-    const { topic, generation, offset, release } = commit;
-    const position = this.#positions.get(commit);
-    const owner = position?.record.owner;
-    if (position?.record.topic !== topic || owner?.member !== member || owner.generation !== generation) return false;
+    const { offset, release } = commit;
+    const position = this.owned(member, commit);
+    if (!position) return false;
+    const owner = position.record.owner!;
     // A later request has overtaken this one, and its member has stopped waiting for the answer.
     if (sequence < owner.sequence) return true;
     if (offset !== undefined) this.#positions.move(commit, offset, { owner: { ...owner, sequence } });
@@ -124,7 +133,7 @@ export class NativeGroup {
     const grants: GroupGrant[] = [];
     for (const { topicId, partition, record } of this.#positions) {
       const { topic, offset, start, owner } = record;
-      if (owner?.member !== member) continue;
+      if (owner?.member !== member || this.#context.unstable.has(this.#name, { topicId, partition })) continue;
       grants.push({ topic, topicId, partition, generation: owner.generation, offset, start, revoking: owner.revoking });
     }
     return grants;
@@ -132,8 +141,17 @@ export class NativeGroup {
 
   incoming(member: string): number {
     let count = 0;
-    for (const { target, record } of this.#positions) if (target === member && record.owner?.revoking) count++;
+    for (const position of this.#positions) {
+      const { target, record } = position;
+      if (target === member && (record.owner?.revoking || this.#context.unstable.has(this.#name, position))) count++;
+    }
     return count;
+  }
+
+  /** The position has become stable, or has ceased to be. */
+  tellOwner(at: TopicPartition): void {
+    const owner = this.#positions.get(at)?.record.owner;
+    if (owner) this.#touch(owner.member);
   }
 
   /** Call before the position is deleted. */

@@ -23,7 +23,10 @@ const UNKNOWN: Lag = {
   expiredRecords: null,
 };
 
-export interface Observation extends Pick<PartitionOffsets, 'startOffset' | 'endOffset' | 'sizeBytes'> {
+export interface Observation extends Pick<
+  PartitionOffsets,
+  'startOffset' | 'endOffset' | 'highWatermark' | 'sizeBytes'
+> {
   readonly offset: number;
   /** Of the first record at or after `offset`: `none` if there is no such record, and absent if it is not known. */
   readonly age: RecordAge | 'none' | undefined;
@@ -31,9 +34,11 @@ export interface Observation extends Pick<PartitionOffsets, 'startOffset' | 'end
 }
 
 export function computeLag(seen: Observation): Lag {
-  const { startOffset, endOffset, offset } = seen;
-  if (offset > endOffset) return { ...UNKNOWN, endOffset, expiredRecords: 0, offsetsPastEnd: offset - endOffset };
-  const lagRecords = endOffset - Math.max(offset, startOffset);
+  const { startOffset, endOffset, highWatermark = endOffset, offset } = seen;
+  if (offset > highWatermark)
+    return { ...UNKNOWN, endOffset, expiredRecords: 0, offsetsPastEnd: offset - highWatermark };
+  // What is left may be only markers and aborted records, which Kafka's consumers do not commit.
+  const lagRecords = seen.age === 'none' ? 0 : endOffset - Math.max(offset, startOffset);
   const expiredRecords = Math.max(0, startOffset - offset);
   const age = seen.age === 'none' ? { waitedMs: 0, aheadMs: 0 } : seen.age;
   const leftMs = expiredRecords > 0 ? 0 : age ? timeLeftMs(seen, lagRecords, age) : Infinity;

@@ -7,6 +7,8 @@ export interface Position extends Omit<TopicPartition, 'topic'> {
   target?: string | undefined;
 }
 
+export type KafkaCommit = TopicPartition & { readonly offset: number } & Pick<PositionRecord, 'epoch' | 'metadata'>;
+
 /** What no longer holds once a position has a new offset. */
 const MOVED = { start: undefined, epoch: undefined, metadata: undefined };
 
@@ -42,6 +44,12 @@ export class Positions {
   move(at: TopicPartition, offset: number | null, changes?: Partial<PositionRecord>): void {
     const position = this.get(at) ?? this.restore(at.topicId, at.partition, { topic: at.topic, offset: null });
     this.update(position, { ...MOVED, offset, ...changes });
+  }
+
+  /** As one of Kafka's clients means it. */
+  commit({ offset, epoch, metadata, ...at }: KafkaCommit): void {
+    if (offset >= 0) this.move(at, offset, { epoch, metadata });
+    else this.move(at, null, { start: { kind: offset === -1 ? 'latest' : 'earliest' } });
   }
 
   update(position: Position, changes: Partial<PositionRecord>): void {

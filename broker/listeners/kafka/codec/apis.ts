@@ -8,9 +8,18 @@ import { consumerGroupApis } from './consumer-group-apis.ts';
 import { groupApis } from './group-apis.ts';
 import { recordApis } from './record-apis.ts';
 import type { Api, Sparse } from './schema.ts';
+import { transactionApis } from './transaction-apis.ts';
 
 /** All that is offered, and so all that is advertised. */
-export const apis = { ...recordApis, ...clusterApis, ...groupApis, ...consumerGroupApis, ...adminApis, ...alterApis };
+export const apis = {
+  ...recordApis,
+  ...clusterApis,
+  ...groupApis,
+  ...consumerGroupApis,
+  ...adminApis,
+  ...alterApis,
+  ...transactionApis,
+};
 
 export type ApiName = keyof typeof apis;
 export type KafkaRequest<A extends ApiName> = (typeof apis)[A]['request']['fallback'];

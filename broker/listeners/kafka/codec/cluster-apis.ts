@@ -1,4 +1,4 @@
-import { api, bool, bytes, int16, int32, int64, int8, list, nullableList, nullableRows } from './schema.ts';
+import { api, bool, bytes, int16, int32, int64, int8, list, nullableList, nullableRows, withTags } from './schema.ts';
 import { nullableString, rows, string, uuid } from './schema.ts';
 
 const none32 = int32.or(-1);
@@ -68,11 +68,21 @@ export const clusterApis = {
     { error: int16, mechanisms: list(string) },
   ),
 
-  apiVersions: api(
-    { key: 18, versions: [0, 4], flexibleSince: 3 },
-    { software: string.since(3), softwareVersion: string.since(3) },
-    { error: int16, apis: rows({ key: int16, first: int16, last: int16 }), throttleMs: int32.since(1) },
-  ),
+  apiVersions: {
+    ...api(
+      { key: 18, versions: [0, 4], flexibleSince: 3 },
+      { software: string.since(3), softwareVersion: string.since(3) },
+      {},
+    ),
+    response: withTags(
+      { error: int16, apis: rows({ key: int16, first: int16, last: int16 }), throttleMs: int32.since(1) },
+      {
+        supportedFeatures: rows({ name: string, least: int16, most: int16 }),
+        featuresEpoch: int64.or(-1),
+        features: rows({ name: string, most: int16, least: int16 }),
+      },
+    ),
+  },
 
   createTopics: api(
     { key: 19, versions: [2, 7], flexibleSince: 5 },

@@ -17,6 +17,7 @@ export const Code = {
   COORDINATOR_NOT_AVAILABLE: 15,
   NOT_COORDINATOR: 16,
   INVALID_TOPIC_EXCEPTION: 17,
+  NOT_ENOUGH_REPLICAS: 19,
   NOT_ENOUGH_REPLICAS_AFTER_APPEND: 20,
   INVALID_REQUIRED_ACKS: 21,
   ILLEGAL_GENERATION: 22,
@@ -43,8 +44,13 @@ export const Code = {
   POLICY_VIOLATION: 44,
   OUT_OF_ORDER_SEQUENCE_NUMBER: 45,
   INVALID_PRODUCER_EPOCH: 47,
+  INVALID_TXN_STATE: 48,
+  INVALID_PRODUCER_ID_MAPPING: 49,
+  INVALID_TRANSACTION_TIMEOUT: 50,
+  CONCURRENT_TRANSACTIONS: 51,
   TRANSACTIONAL_ID_AUTHORIZATION_FAILED: 53,
   SECURITY_DISABLED: 54,
+  OPERATION_NOT_ATTEMPTED: 55,
   KAFKA_STORAGE_ERROR: 56,
   SASL_AUTHENTICATION_FAILED: 58,
   UNKNOWN_PRODUCER_ID: 59,
@@ -64,8 +70,11 @@ export const Code = {
   ELECTION_NOT_NEEDED: 84,
   GROUP_SUBSCRIBED_TO_TOPIC: 86,
   INVALID_RECORD: 87,
+  UNSTABLE_OFFSET_COMMIT: 88,
+  PRODUCER_FENCED: 90,
   RESOURCE_NOT_FOUND: 91,
   UNKNOWN_TOPIC_ID: 100,
+  TRANSACTIONAL_ID_NOT_FOUND: 105,
   FETCH_SESSION_TOPIC_ID_ERROR: 106,
   FENCED_MEMBER_EPOCH: 110,
   UNRELEASED_INSTANCE_ID: 111,
@@ -78,8 +87,15 @@ export const Code = {
 /** `retriable` is for every other error that may pass. The rest are UNKNOWN_SERVER_ERROR. */
 export type Translation = Partial<Record<ErrorCode, number>> & { readonly retriable: number };
 
+/** Whatever was asked, these mean something else when they are about a transactional id. */
+const OF_TRANSACTIONAL_ID: Partial<Translation> = {
+  FORBIDDEN: Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+  UNKNOWN_PRODUCER: Code.INVALID_PRODUCER_ID_MAPPING,
+};
+
 export function translate(cause: unknown, table: Translation): number {
-  const { code, retriable } = toLogtopicError(cause);
+  const { code, retriable, details } = toLogtopicError(cause);
+  if (details.transactionalId !== undefined && code in OF_TRANSACTIONAL_ID) return OF_TRANSACTIONAL_ID[code]!;
   return table[code] ?? (retriable ? table.retriable : Code.UNKNOWN_SERVER_ERROR);
 }
 
@@ -119,6 +135,10 @@ export const PRODUCE_ERRORS: Translation = {
   OUT_OF_SEQUENCE: Code.OUT_OF_ORDER_SEQUENCE_NUMBER,
   UNKNOWN_PRODUCER: Code.UNKNOWN_PRODUCER_ID,
   PRODUCER_FENCED: Code.INVALID_PRODUCER_EPOCH,
+  TRANSACTION_ABORTED: Code.INVALID_PRODUCER_EPOCH,
+  INVALID_TRANSACTION_STATE: Code.INVALID_TXN_STATE,
+  // As in Kafka: older producers do not retry its own code.
+  CONCURRENT_TRANSACTIONS: Code.NOT_ENOUGH_REPLICAS,
 };
 
 /** The Java consumer throws on most codes in a fetch, even on LEADER_NOT_AVAILABLE. It retries NOT_LEADER_OR_FOLLOWER. */
@@ -167,8 +187,12 @@ export const CLUSTER_ERRORS: Translation = {
   retriable: Code.REQUEST_TIMED_OUT,
 };
 
-/** Of all the errors that fit, only this one makes every client give up at once. */
-export const NO_TRANSACTIONS = {
-  error: Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-  message: 'logtopic has no transactions. Remove transactional.id; idempotence works without it.',
+export const TRANSACTION_ERRORS: Translation = {
+  ...GROUP_ERRORS,
+  INVALID_ARGUMENT: Code.INVALID_REQUEST,
+  TOO_LARGE: Code.POLICY_VIOLATION,
+  PRODUCER_FENCED: Code.INVALID_PRODUCER_EPOCH,
+  TRANSACTION_ABORTED: Code.INVALID_PRODUCER_EPOCH,
+  INVALID_TRANSACTION_STATE: Code.INVALID_TXN_STATE,
+  CONCURRENT_TRANSACTIONS: Code.CONCURRENT_TRANSACTIONS,
 };

@@ -4,6 +4,9 @@ import { nullableRows, records, rows, string, uuid } from './schema.ts';
 const none32 = int32.or(-1);
 const none64 = int64.or(-1);
 
+/** Of `isolationLevel`. */
+export const READ_COMMITTED = 1;
+
 /** Kafka's messages for writing and reading records. */
 export const recordApis = {
   // Versions 0 to 2 carry old message formats and are always refused. librdkafka compresses only if they are listed.

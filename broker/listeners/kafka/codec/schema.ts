@@ -1,6 +1,6 @@
 import type { Part } from '../../../net/outbox.ts';
-import { malformed } from './bytes.ts';
-import type { Reader, Writer } from './bytes.ts';
+import { malformed, Writer } from './bytes.ts';
+import type { Reader } from './bytes.ts';
 
 interface Codec<T> {
   read(reader: Reader): T;
@@ -144,7 +144,7 @@ export function list<T>(item: Field<T>): Field<readonly T[]> {
   return required(nullableList(item), []);
 }
 
-export function struct<F extends Fields>(fields: F): Field<Values<F>> {
+export function struct<F extends Fields>(fields: F, endsHere = true): Field<Values<F>> {
   const entries = Object.entries(fields);
   const fallback: Record<string, unknown> = Object.fromEntries(entries.map(([name, each]) => [name, each.fallback]));
   const byVersion: (typeof entries)[] = [];
@@ -155,7 +155,7 @@ export function struct<F extends Fields>(fields: F): Field<Values<F>> {
       read(reader) {
         const values = { ...fallback };
         for (const [name, { codec }] of present(reader.version)) values[name] = codec.read(reader);
-        if (reader.flexible) reader.skipTags();
+        if (reader.flexible && endsHere) reader.skipTags();
         return values as Values<F>;
       },
       write(writer, values) {
@@ -163,10 +163,44 @@ export function struct<F extends Fields>(fields: F): Field<Values<F>> {
           const value = values[name];
           field.codec.write(writer, value === undefined ? field.fallback : value);
         }
-        if (writer.flexible) writer.varint(0);
+        if (writer.flexible && endsHere) writer.varint(0);
       },
     },
     fallback as Values<F>,
+  );
+}
+
+/** A struct that ends in tagged fields, numbered in their order here. Each is sent only if it is given. */
+export function withTags<F extends Fields, T extends Fields>(fields: F, tags: T): Field<Values<F & T>> {
+  const [plain, tagged] = [struct(fields, false), Object.entries(tags)];
+  const fallback = { ...plain.fallback, ...struct(tags).fallback } as Values<F & T>;
+  return new Field(
+    {
+      read(reader) {
+        const values: Record<string, unknown> = { ...fallback, ...plain.codec.read(reader) };
+        for (let left = reader.flexible ? reader.varint() : 0; left > 0; left--) {
+          const [known, size] = [tagged[reader.varint()], reader.varint()];
+          if (known) values[known[0]] = known[1].codec.read(reader);
+          else reader.raw(size);
+        }
+        return values as Values<F & T>;
+      },
+      write(writer, values) {
+        plain.codec.write(writer, values as Values<F>);
+        if (!writer.flexible) return;
+        writer.varint(tagged.filter(([name]) => values[name] !== undefined).length);
+        for (const [tag, [name, { codec }]] of tagged.entries()) {
+          if (values[name] === undefined) continue;
+          const inner = Object.assign(new Writer(), { version: writer.version, flexible: true });
+          codec.write(inner, values[name]);
+          const bytes = (inner.finish()[0] as Uint8Array).subarray(4);
+          writer.varint(tag);
+          writer.varint(bytes.length);
+          writer.raw(bytes);
+        }
+      },
+    },
+    fallback,
   );
 }
 

@@ -10,11 +10,11 @@ type Acl = KafkaRequest<'createAcls'>['acls'][number];
 
 /** In a filter, for each of the numbered fields. */
 const ANY = 1;
-const Resource = { topic: 2, group: 3 };
+const Resource = { topic: 2, group: 3, transactionalId: 5 };
 const Pattern = { match: 2, literal: 3, prefixed: 4 };
-const READ = 3;
-/** WRITE; ALTER; CREATE, DELETE and ALTER_CONFIGS. In Kafka most imply DESCRIBE, as any right does here. */
-const OPERATIONS = { consume: [READ], produce: [4], admin: [7], manage: [5, 6, 11] };
+const [READ, WRITE] = [3, 4];
+/** ALTER; CREATE, DELETE and ALTER_CONFIGS. In Kafka most imply DESCRIBE, as any right does here. */
+const OPERATIONS = { consume: [READ], produce: [WRITE], admin: [7], manage: [5, 6, 11] };
 const ALLOW = 3;
 const Match = { exact: 0, default: 1 };
 const RATES = { producer_byte_rate: 'writeBytesPerSecond', consumer_byte_rate: 'readBytesPerSecond' } as const;
@@ -58,7 +58,7 @@ export const accessHandlers: KafkaHandlers<'describeAcls' | 'describeClientQuota
   },
 };
 
-function aclsOf({ to, topic, can, groups = ['*'] }: Policy['grants'][number]): Acl[] {
+function aclsOf({ to, topic, can, groups = ['*'], transactionalIds = ['*'] }: Policy['grants'][number]): Acl[] {
   const principal = to.startsWith('usergroup:') ? to.replace('usergroup:', 'Group:') : `User:${to}`;
   const allow = (operation: number, resourceType: number, pattern: string): Acl => {
     const prefixed = pattern !== '*' && pattern.endsWith('*');
@@ -68,6 +68,7 @@ function aclsOf({ to, topic, can, groups = ['*'] }: Policy['grants'][number]): A
   return [
     ...can.flatMap((right) => OPERATIONS[right].map((operation) => allow(operation, Resource.topic, topic))),
     ...(can.includes('consume') ? groups.map((group) => allow(READ, Resource.group, group)) : []),
+    ...(can.includes('produce') ? transactionalIds.map((id) => allow(WRITE, Resource.transactionalId, id)) : []),
   ];
 }
 

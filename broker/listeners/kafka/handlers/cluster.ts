@@ -2,7 +2,7 @@ import { LogtopicError } from '../../../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../../../protocol/messages/group.ts';
 import type { Reply } from '../../../../protocol/messages/operations.ts';
 import type { KafkaResponse } from '../codec/apis.ts';
-import { Code, NO_TRANSACTIONS, TOPIC_ERRORS, translate } from '../codec/errors.ts';
+import { Code, TOPIC_ERRORS, translate } from '../codec/errors.ts';
 import { inTurn } from '../peer.ts';
 import type { KafkaAddress, KafkaHandlers, Peer } from '../peer.ts';
 
@@ -99,9 +99,8 @@ async function findCoordinator(
   peer: Peer,
   keyType: number,
 ): Promise<{ error: number; message: string } | (KafkaAddress & { broker: number })> {
-  if (keyType === TRANSACTION_KEY) return NO_TRANSACTIONS;
-  if (keyType !== GROUP_KEY)
-    return { error: Code.INVALID_REQUEST, message: 'Only consumer groups have a coordinator.' };
+  if (keyType !== GROUP_KEY && keyType !== TRANSACTION_KEY)
+    return { error: Code.INVALID_REQUEST, message: 'Only consumer groups and transactions have a coordinator.' };
   const broker = (await peer.ask('brokerSet', {}).catch(() => undefined))?.coordinator;
   if (broker !== undefined) return { broker, ...peer.addressOf(broker) };
   return { error: Code.COORDINATOR_NOT_AVAILABLE, message: 'No broker coordinates the groups yet.' };

@@ -13,7 +13,7 @@ const LAST_EPOCH = 0x7fffffff;
 
 export class SessionPartition extends FetchCursor {
   /** What the last reply said, for a session's replies leave out what has not changed. */
-  told: { highWatermark: number; startOffset: number } | undefined;
+  told: { highWatermark: number; lastStableOffset: number; startOffset: number } | undefined;
 
   /** As the request names the topic: by name or by id. */
   get label(): string {

@@ -7,6 +7,7 @@ import type { Pace } from '../../../service/fetch/scheduler.ts';
 import { cancel, newCancellation } from '../../../service/session.ts';
 import type { Header, KafkaRequest, KafkaResponse } from '../codec/apis.ts';
 import { Code, READ_ERRORS, translate } from '../codec/errors.ts';
+import { READ_COMMITTED } from '../codec/record-apis.ts';
 import type { Peer } from '../peer.ts';
 import { FetchSession } from './fetch-session.ts';
 import type { SessionPartition } from './fetch-session.ts';
@@ -52,6 +53,7 @@ export class Fetcher {
     // The client then names all of its partitions each time, and needs no session.
     if (!paid && request.sessionEpoch > 0) return { error: Code.FETCH_SESSION_ID_NOT_FOUND };
     const sessionId = this.#session.id;
+    for (const each of partitions) each.isolate(request.isolationLevel !== READ_COMMITTED);
     if (byId) await this.#name(partitions);
 
     const { minBytes, maxBytes } = request;
@@ -108,12 +110,12 @@ export class Fetcher {
       const { partition } = each.request;
       let answer: PartitionAnswer;
       if (error === Code.NONE) {
-        const { highWatermark, startOffset } = source!;
-        if (incremental && !records && told?.highWatermark === highWatermark && told.startOffset === startOffset)
-          continue;
-        each.told = { highWatermark, startOffset };
-        // Without transactions, all that is committed is stable.
-        answer = { partition, highWatermark, lastStableOffset: highWatermark, startOffset, records };
+        const { highWatermark, stableOffset: lastStableOffset, startOffset } = source!;
+        const same = told?.highWatermark === highWatermark && told.lastStableOffset === lastStableOffset;
+        if (incremental && !records && same && told.startOffset === startOffset) continue;
+        each.told = { highWatermark, lastStableOffset, startOffset };
+        const abortedTransactions = found?.aborted;
+        answer = { partition, highWatermark, lastStableOffset, startOffset, abortedTransactions, records };
       } else [answer, each.told] = [{ partition, error }, undefined];
       if (!topics.get(label)?.push(answer)) topics.set(label, [answer]);
     }

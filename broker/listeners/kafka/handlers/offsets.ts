@@ -2,6 +2,7 @@ import { hasCode } from '../../../../protocol/errors.ts';
 import type { Reply } from '../../../../protocol/messages/operations.ts';
 import type { KafkaRequest } from '../codec/apis.ts';
 import { Code, READ_ERRORS, translate } from '../codec/errors.ts';
+import { READ_COMMITTED } from '../codec/record-apis.ts';
 import { inTurn } from '../peer.ts';
 import type { KafkaHandlers, Peer } from '../peer.ts';
 
@@ -31,14 +32,16 @@ function endOfEpoch({ history = [], highWatermark }: Leader, epoch: number): { e
 }
 
 export const offsetHandlers: KafkaHandlers<'listOffsets' | 'offsetForLeaderEpoch'> = {
-  listOffsets: async ({ topics }, { version }, peer) => ({
+  listOffsets: async ({ topics, isolationLevel }, { version }, peer) => ({
     topics: await inTurn(topics, async ({ name, partitions }) => ({
       name,
       partitions: await inTurn(partitions, async (asked) => ({
         partition: asked.partition,
-        ...(await listOffset(peer, name, asked, version).catch((cause: unknown) => ({
-          error: listError(cause, version),
-        }))),
+        ...(await listOffset(peer, name, asked, { version, uncommitted: isolationLevel !== READ_COMMITTED }).catch(
+          (cause: unknown) => ({
+            error: listError(cause, version),
+          }),
+        )),
       })),
     })),
   }),
@@ -58,13 +61,19 @@ async function listOffset(
   peer: Peer,
   topic: string,
   { partition, currentEpoch, timestamp }: Asked<'listOffsets'>,
-  version: number,
+  { version, uncommitted }: { version: number; uncommitted: boolean },
 ): Promise<{ error?: number; offset?: number; timestamp?: number; epoch?: number | undefined }> {
   const largest = timestamp === LARGEST_TIMESTAMP && version >= LARGEST_TIMESTAMP_SINCE;
   if (timestamp < EARLIEST && !largest) return { error: Code.UNSUPPORTED_VERSION };
   const time = timestamp < 0 ? undefined : Math.min(timestamp, Number.MAX_SAFE_INTEGER);
-  const { startOffset, endOffset, ...byTime } = await peer.ask('offsets', { topic, partition, time });
-  const { found } = largest ? await peer.ask('largestTimestamp', { topic, partition }) : byTime;
+  const {
+    startOffset,
+    endOffset: stableOffset,
+    highWatermark = stableOffset,
+  } = await peer.ask('offsets', { topic, partition });
+  const endOffset = uncommitted ? highWatermark : stableOffset;
+  const { found } =
+    largest || time !== undefined ? await peer.ask('findTimestamp', { topic, partition, time, uncommitted }) : {};
   const leader = await peer.ask('leaderEpoch', { topic, partition, history: true });
   const error = fence(currentEpoch, leader.epoch);
   if (error !== Code.NONE) return { error };

@@ -1,10 +1,9 @@
-import { randomBytes } from 'node:crypto';
 import { LogtopicError } from '../../../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../../../protocol/messages/group.ts';
 import { produceAll } from '../../../service/produce.ts';
 import type { Write } from '../../../service/produce.ts';
 import type { Header, KafkaRequest, KafkaResponse } from '../codec/apis.ts';
-import { Code, explain, NO_TRANSACTIONS, PRODUCE_ERRORS } from '../codec/errors.ts';
+import { Code, explain, PRODUCE_ERRORS } from '../codec/errors.ts';
 import type { Peer } from '../peer.ts';
 import { NO_BYTES } from '../codec/schema.ts';
 
@@ -31,6 +30,12 @@ interface Produced {
 
 const TIMED_OUT = { error: Code.REQUEST_TIMED_OUT };
 const BAD_ACKS = { error: Code.INVALID_REQUIRED_ACKS };
+const OLD_FORMAT = {
+  error: Code.UNSUPPORTED_FOR_MESSAGE_FORMAT,
+  message: 'Message formats 0 and 1 are not stored. Use a client for Kafka 0.11 or later.',
+};
+/** From this version on, a transaction's first batch adds its partition. */
+const ADDS_PARTITION = 12;
 const ACKS: Partial<Record<number, Acks>> = { [-1]: 'all', 0: 'none', 1: 'leader' };
 /** For a client that gives no timeout, or one too short to mean what it says. */
 const LEAST_TIMEOUT_MS = 1000;
@@ -38,14 +43,17 @@ const LEAST_TIMEOUT_MS = 1000;
 /** Every batch has reached the service when this returns. With acks=0, it gives no response, or rejects. */
 export async function produce(request: Request, { version }: Header, peer: Peer): Promise<Produced> {
   const acks = ACKS[request.acks];
-  const refusal = refusalOf(request, version) ?? (acks ? undefined : BAD_ACKS);
+  const refusal = version < 3 ? OLD_FORMAT : acks ? undefined : BAD_ACKS;
+  const transaction = request.transactionalId
+    ? { transactionalId: request.transactionalId, verifyOnly: version < ADDS_PARTITION }
+    : undefined;
   const writes: Write[] = [];
   const topics = request.topics.map(({ name, partitions }) => ({
     name,
     partitions: partitions.map((batch) => {
       // Each answer says that time ran out, until its write has a better one.
       const answer: Answer = { partition: batch.partition, ...(refusal ?? TIMED_OUT) };
-      if (!refusal) writes.push(writeOf(peer, name, batch, acks!, version, answer));
+      if (!refusal) writes.push(writeOf(peer, { topic: name, acks: acks!, version, transaction }, batch, answer));
       return answer;
     }),
   }));
@@ -58,11 +66,18 @@ export async function produce(request: Request, { version }: Header, peer: Peer)
   return { stored: true };
 }
 
-function writeOf(peer: Peer, topic: string, { records }: Batch, acks: Acks, version: number, answer: Answer): Write {
+interface Manner {
+  readonly topic: string;
+  readonly acks: Acks;
+  readonly version: number;
+  readonly transaction: Pick<Write['request'], 'transactionalId' | 'verifyOnly'> | undefined;
+}
+
+function writeOf(peer: Peer, { topic, acks, version, transaction }: Manner, { records }: Batch, answer: Answer): Write {
   const { partition } = answer;
   const open = records ? peer.batches.open(topic, partition, records) : undefined;
   return {
-    request: { topic, partition, acks, resume: open?.resume },
+    request: { topic, partition, acks, resume: open?.resume, ...transaction },
     batch: records ?? NO_BYTES,
     stored: ({ baseOffset, appendTime }) => {
       if (open) peer.batches.stored(open);
@@ -72,7 +87,7 @@ function writeOf(peer: Peer, topic: string, { records }: Batch, acks: Acks, vers
     },
     async refused(cause) {
       const refusal: Omit<Answer, 'partition'> = explain(cause, PRODUCE_ERRORS);
-      const unknown = cause.code === 'UNKNOWN_PRODUCER';
+      const unknown = refusal.error === Code.UNKNOWN_PRODUCER_ID;
       const earlier = open && peer.batches.refused(open, unknown || cause.retriable);
       if (unknown) {
         // A client repeats its oldest batch first. So if this one comes again, none is before it, and it may go on.
@@ -91,19 +106,4 @@ function writeOf(peer: Peer, topic: string, { records }: Batch, acks: Acks, vers
 function firstFailure(topics: readonly { partitions: Answer[] }[]): Answer | undefined {
   for (const { partitions } of topics) for (const answer of partitions) if (answer.error !== Code.NONE) return answer;
   return undefined;
-}
-
-function refusalOf({ transactionalId }: Request, version: number): { error: number; message: string } | undefined {
-  if (transactionalId !== null) return NO_TRANSACTIONS;
-  if (version >= 3) return undefined;
-  const message = 'Message formats 0 and 1 are not stored. Use a client for Kafka 0.11 or later.';
-  return { error: Code.UNSUPPORTED_FOR_MESSAGE_FORMAT, message };
-}
-
-/** An id is 63 random bits, so no broker has to count them. */
-export function initProducerId({ transactionalId }: KafkaRequest<'initProducerId'>): KafkaResponse<'initProducerId'> {
-  if (transactionalId !== null) return { error: NO_TRANSACTIONS.error };
-  const id = randomBytes(8);
-  id[0]! &= 0x7f;
-  return { producerId: id.toString('hex'), producerEpoch: 0 };
 }

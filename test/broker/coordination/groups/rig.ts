@@ -8,6 +8,8 @@ import { operations } from '../../../../protocol/messages/operations.ts';
 import type { Reply, Request } from '../../../../protocol/messages/operations.ts';
 import { check } from '../../../../protocol/messages/shape.ts';
 import type { Shape } from '../../../../protocol/messages/shape.ts';
+import { noMeter } from '../../../support/meter.ts';
+import { Random } from '../../../support/random.ts';
 import { MemoryLog, turn } from '../memory-log.ts';
 
 export { turn };
@@ -25,7 +27,11 @@ export class Rig extends MemoryLog {
     const leadership = this.elect({ unaware });
     let established!: Parameters<Partitions['onEstablished']>[0];
     const partitions = { ...this.#partitions(leadership), onEstablished: (listener) => (established = listener) };
-    const groups = startGroups({ system: this.system, partitions });
+    const groups = startGroups({
+      system: { ...this.system, random: new Random(this.clock.elapsed()).next },
+      meter: noMeter,
+      partitions,
+    });
     established('__consumer_offsets', 0, leadership);
     await turn();
 
