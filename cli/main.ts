@@ -11,6 +11,7 @@ const COMMANDS: Record<string, () => Promise<{ define: (command: Command) => voi
   describe: () => import('./commands/describe.ts'),
   topics: () => import('./commands/topics.ts'),
   groups: () => import('./commands/groups.ts'),
+  transactions: () => import('./commands/transactions.ts'),
   console: () => import('./commands/console.ts'),
   proxy: () => import('./commands/proxy.ts'),
   doctor: () => import('./commands/doctor.ts'),

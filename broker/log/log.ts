@@ -103,7 +103,7 @@ export interface OpenTransaction {
   readonly producerId: string;
   readonly epoch: number;
   readonly firstOffset: number;
-  /** By the directory's clock, when this replica met its first batch. */
+  /** By `Clock.elapsed`, when this replica met its first batch. A wrong wall clock must not keep it open. */
   readonly openedAt: number;
 }
 

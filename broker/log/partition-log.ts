@@ -295,7 +295,7 @@ export class PartitionLog implements Partial<Log> {
     const { appendTimes, producers, space, transactions, writer } = this.#needs;
     writer.append(bytes, now, segmentBytesOn(space.totalBytes, this.#settings));
     appendTimes.note(batch.baseOffset(bytes), this.endOffset, now);
-    transactions.record(bytes, now);
+    transactions.record(bytes);
     producers.record(bytes);
   }
 }

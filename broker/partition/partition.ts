@@ -118,7 +118,7 @@ export class Partition implements Leadership {
       name,
       named: { topic: spec.topic, topicId: spec.topicId, partition: spec.partition },
       log,
-      clock: context.directory.clock,
+      clock: context.system.clock,
       logger: context.system.logger,
       hangingMs: context.directory.tunables.hangingTransactionMs,
       ask: context.askCoordinator,
@@ -273,7 +273,7 @@ export class Partition implements Leadership {
   }
 
   activeProducers(most: number): Reply<'activeProducers'> {
-    return { producers: activeProducers(this.#log, most) };
+    return { producers: activeProducers(this.#log, most, this.#local.context.system.clock) };
   }
 
   /** Raises the high watermark to `offset`, and answers the readers and producers that waited for it. */

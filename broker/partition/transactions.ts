@@ -3,7 +3,7 @@ import type { TopicPartition } from '../../protocol/messages/fields.ts';
 import type { Reply, Request } from '../../protocol/messages/operations.ts';
 import * as batch from '../../protocol/records/batch.ts';
 import type { Marker } from '../../protocol/records/markers.ts';
-import type { AgeClock } from '../log/retention/age-clock.ts';
+import type { Clock } from '../../util/clock.ts';
 import type { Appended, AppendOptions, Log, OpenTransaction } from '../log/log.ts';
 import { TRANSACTIONS_FORMAT } from '../log/state/checkpoint.ts';
 import type { Logger } from '../system/system.ts';
@@ -15,7 +15,7 @@ interface Needs {
   readonly name: string;
   readonly named: TopicPartition;
   readonly log: Log;
-  readonly clock: AgeClock;
+  readonly clock: Clock;
   readonly logger: Logger;
   readonly hangingMs: number;
   readonly ask: AskCoordinator;
@@ -86,10 +86,9 @@ export class PartitionTransactions {
     }
   }
 
-  /** Has the producer's transaction aborted, or the oldest. */
-  async release(producerId: string | undefined): Promise<Reply<'releasePartition'>> {
-    const { log } = this.#needs;
-    const open = producerId === undefined ? log.openTransactions().next().value : log.openTransaction(producerId);
+  /** Has the producer's transaction aborted. */
+  async release(producerId: string): Promise<Reply<'releasePartition'>> {
+    const open = this.#needs.log.openTransaction(producerId);
     if (!open) return { outcome: 'none' };
     const { state, id } = await this.#review(open, true);
     return { outcome: state === 'decided' ? 'decided' : 'aborted', id };
@@ -99,7 +98,7 @@ export class PartitionTransactions {
   tick(): void {
     const { log, clock, hangingMs } = this.#needs;
     for (const open of log.openTransactions()) {
-      const now = clock.now();
+      const now = clock.elapsed();
       if (now - open.openedAt < hangingMs) break;
       if (now < (this.#reviews.get(open) ?? 0)) continue;
       this.#reviews.set(open, now + hangingMs / 16);

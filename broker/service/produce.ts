@@ -126,7 +126,9 @@ function checkInTurn<T>({ connection, cancellation }: Call, checkBatch: () => T 
 function transactionOf({ value }: Scanned<'produced'>, id: string | undefined): string | undefined {
   if (!value || !batch.isTransactional(value.bytes)) return undefined;
   if (id !== undefined) return id;
-  throw batch.invalidBatch('it is transactional, but its request has no transactional id');
+  throw new LogtopicError('INVALID_BATCH', 'A transactional batch needs a transactional id in its request.', {
+    details: { transactionalId: null },
+  });
 }
 
 function requireWanted({ connection, cancellation }: Call): void {

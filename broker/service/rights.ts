@@ -10,7 +10,7 @@ import { ANONYMOUS_PREFIX } from '../../protocol/messages/transactions.ts';
 export interface Uses {
   /** The existing topics that a group reads, or has offsets in. */
   readonly topicsOf: (group: string) => readonly string[];
-  /** The existing topics of the transaction that is under way with this id. */
+  /** The existing topics of the id's open transaction, and of its last. */
   readonly topicsIn: (transactionalId: string) => readonly string[];
 }
 
@@ -108,8 +108,12 @@ function mayTransact(rights: Rights, id: string, topic?: string): boolean {
 /** As with groups, a right on one topic must not reach the transactions of another. */
 function requireTransaction({ rights, topicsIn }: Asker, id: string, topics?: readonly string[]): void {
   for (const topic of topics ?? []) requireRight(rights, 'produce', topic);
-  if ([undefined, ...(topics ?? topicsIn(id))].every((topic) => mayTransact(rights, id, topic))) return;
-  throw forbidden(rights, `use transactional id ${JSON.stringify(id)}`, { transactionalId: id });
+  const verb = `use transactional id ${JSON.stringify(id)}`;
+  if (!mayTransact(rights, id)) throw forbidden(rights, verb, { transactionalId: id });
+  const refused = (topics ?? topicsIn(id)).find((topic) => !mayTransact(rights, id, topic));
+  if (refused === undefined) return;
+  const where = `${topics ? ' on' : ', which last wrote to'} topic ${JSON.stringify(refused)}`;
+  throw forbidden(rights, verb + where, { transactionalId: id });
 }
 
 /** Whoever knows an anonymous id may use it, so only an admin is told those. */

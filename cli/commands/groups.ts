@@ -6,7 +6,7 @@ import { collect, parsePosition, parseWholeNumber } from '../flags/values.ts';
 import { addConnectionOptions, withClient } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
-import { formatCount, formatTable, printable } from '../terminal/format.ts';
+import { formatCount, formatSeconds, formatTable, printable } from '../terminal/format.ts';
 import { note, printJson, usageError } from '../terminal/messages.ts';
 
 const EXAMPLES = `
@@ -190,14 +190,4 @@ function formatDescription({ group, members, partitions }: GroupDescription): st
     topics.join(','),
   ]);
   return `${offsets}\n${formatTable(['MEMBER', 'STATE', 'PARTITIONS', 'TOPICS'], rows)}`;
-}
-
-/** In its two largest units, such as `6d23h`. */
-function formatSeconds(seconds: number | null): string | null {
-  if (seconds === null) return null;
-  const whole = Math.floor(seconds);
-  const count = (unit: number, within = Infinity): number => Math.floor((whole % within) / unit);
-  if (whole >= 86_400) return `${count(86_400)}d${count(3_600, 86_400)}h`;
-  if (whole >= 3_600) return `${count(3_600)}h${count(60, 3_600)}m`;
-  return whole >= 60 ? `${count(60)}m${count(1, 60)}s` : `${Number(seconds.toFixed(1))}s`;
 }

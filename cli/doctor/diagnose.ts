@@ -2,8 +2,9 @@
 import { OFFSETS_TOPIC, partitionName } from '../../crds/partition.ts';
 import { usedShare } from '../../operator/snapshot.ts';
 import type { ReplicaReport } from '../../operator/snapshot.ts';
+import { DEFAULT_TRANSACTION_TIMEOUT_MS } from '../../protocol/messages/transactions.ts';
 import { groupBy, listOf, sum } from '../../util/collections.ts';
-import { formatBytes, formatCount } from '../terminal/format.ts';
+import { formatBytes, formatCount, formatSeconds } from '../terminal/format.ts';
 import { diagnoseClocks } from './diagnose-clocks.ts';
 import { worstRisk } from './findings.ts';
 import type { Commands, Finding, Observed, ObservedPartition } from './findings.ts';
@@ -36,9 +37,12 @@ export function diagnose(observed: Observed, commands: Commands): Finding[] {
   });
   const asked = cases.filter(({ topic }) => topic === OFFSETS_TOPIC || topic === (observed.only ?? topic));
   const verdicts = asked.flatMap((one) =>
-    [availability(one, commands), damage(one, commands), pastLoss(one, commands)].flatMap((verdict) =>
-      verdict ? [{ ...verdict, subject: partitionName(one.topic, one.partition) }] : [],
-    ),
+    [
+      availability(one, commands),
+      damage(one, commands),
+      pastLoss(one, commands),
+      openTransaction(one, commands),
+    ].flatMap((verdict) => (verdict ? [{ ...verdict, subject: partitionName(one.topic, one.partition) }] : [])),
   );
   return [
     ...silentBrokers(observed, cases, commands),
@@ -160,6 +164,21 @@ function pastLoss({ topic, possibleLoss, working }: Case, commands: Commands): V
     data: 'unknown',
     because: 'Records that had been acknowledged from that offset on may have been lost then.',
     next: commands.logtopic('groups', 'list', ...(topic === OFFSETS_TOPIC ? [] : ['--topic', topic])),
+  };
+}
+
+function openTransaction({ topic, partition, working }: Case, commands: Commands): Verdict | undefined {
+  const { openTransaction: open, highWatermark = 0 } = working.find(({ role }) => role === 'leader') ?? {};
+  if (!open || open.ageMs < DEFAULT_TRANSACTION_TIMEOUT_MS) return undefined;
+  const held = formatCount(highWatermark - open.firstOffset, 'offset');
+  return {
+    severity: 'warning',
+    code: 'TransactionOpen',
+    problem: `A transaction has been open for ${formatSeconds(open.ageMs / 1000)}, so readers cannot pass offset ${open.firstOffset}, ${held} before the end.`,
+    data: 'safe',
+    because: 'The records behind it are stored, and can be read once it ends.',
+    advice: `It ends by itself within 15 minutes of its start. To see whose it is: ${commands.logtopic('transactions', 'list', '--topic', topic)}`,
+    next: commands.logtopic('transactions', 'abort', '--topic', topic, '--partition', String(partition)),
   };
 }
 

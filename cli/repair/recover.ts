@@ -1,8 +1,8 @@
-import { createInterface } from 'node:readline';
 import type { Client, RecoveryPlan } from '../../client/index.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { withClient } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
+import { agrees } from '../terminal/confirm.ts';
 import { formatTable } from '../terminal/format.ts';
 import { note } from '../terminal/messages.ts';
 
@@ -59,14 +59,4 @@ export function explain(name: string, { leader, endOffset, knownCommitted, copie
     `Broker ${leader} will lead, and its log ends at offset ${endOffset}. ${loss}\n` +
     `New records will reuse those offsets, so readers that are past ${endOffset} must be moved back.\n`
   );
-}
-
-async function agrees(): Promise<boolean> {
-  process.stderr.write('This cannot be undone. Type yes to go on: ');
-  const lines = createInterface({ input: process.stdin, terminal: false });
-  const answer = await lines[Symbol.asyncIterator]().next();
-  lines.close();
-  process.stdin.destroy();
-  if (answer.done || !process.stdin.isTTY) process.stderr.write('\n');
-  return !answer.done && /^y(es)?$/i.test(answer.value.trim());
 }

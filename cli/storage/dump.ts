@@ -1,14 +1,16 @@
 import { once } from 'node:events';
 import { basename, dirname } from 'node:path';
-import { parseSegmentName, segmentPath } from '../../broker/log/directory/layout.ts';
+import { isAbortedFile, parseSegmentName, segmentPath } from '../../broker/log/directory/layout.ts';
 import { listSegments, parseOffsetIndex, parseTimeIndex, scanSegment } from '../../broker/log/directory/offline.ts';
 import type { ScannedBatch } from '../../broker/log/directory/offline.ts';
+import { parseAborted } from '../../broker/log/transactions/aborted-index.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import * as batch from '../../protocol/records/batch.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
+import { readMarker } from '../../protocol/records/markers.ts';
 import { recordToJson } from '../../protocol/records/record-json.ts';
 import { decodeRecords } from '../../protocol/records/records.ts';
-import { formatCount, printable } from '../terminal/format.ts';
+import { formatCount, inDecimal, printable } from '../terminal/format.ts';
 import { usageError } from '../terminal/messages.ts';
 import { describeDamage, findLogs, isDirectory } from './stored.ts';
 
@@ -23,7 +25,13 @@ type Row = { readonly type: string } & Readonly<Record<string, unknown>>;
 type Rows = AsyncGenerator<Row, void>;
 
 const OUTPUT_CHARACTERS = 64 * 1024;
-const INDENTS: Readonly<Record<string, string>> = { segment: '', index: '', timeindex: '', record: '    ' };
+const INDENTS: Readonly<Record<string, string>> = {
+  segment: '',
+  index: '',
+  timeindex: '',
+  txnindex: '',
+  record: '    ',
+};
 
 export async function dump(paths: string[], options: DumpOptions): Promise<void> {
   let pending = '';
@@ -53,7 +61,9 @@ async function* rowsOf(path: string, options: DumpOptions): Rows {
     return;
   }
   const name = parseSegmentName(basename(path));
-  if (name?.kind === 'index' || name?.kind === 'timeindex') yield* indexRows(dirname(path), name.baseOffset, name.kind);
+  if (isAbortedFile(basename(path))) yield* abortedRows(path);
+  else if (name?.kind === 'index' || name?.kind === 'timeindex')
+    yield* indexRows(dirname(path), name.baseOffset, name.kind);
   else yield* segmentRows(path, options);
 }
 
@@ -91,11 +101,11 @@ function recordRows({ bytes, position }: ScannedBatch): Row[] {
 
 function batchRow(bytes: Uint8Array, position: number): Row {
   const producer = batch.hasProducer(bytes) && {
-    producerId: String((BigInt(batch.producerIdHigh(bytes)) << 32n) | BigInt(batch.producerIdLow(bytes))),
+    producerId: inDecimal(batch.producerId(bytes)),
     producerEpoch: batch.producerEpoch(bytes),
     baseSequence: batch.baseSequence(bytes),
   };
-  const flags = batch.attributes(bytes);
+  const [flags, marker] = [batch.attributes(bytes), readMarker(bytes)];
   return {
     type: 'batch',
     baseOffset: batch.baseOffset(bytes),
@@ -110,6 +120,7 @@ function batchRow(bytes: Uint8Array, position: number): Row {
     ...producer,
     ...(flags & batch.Attribute.transactional ? { transactional: true } : {}),
     ...(flags & batch.Attribute.control ? { control: true } : {}),
+    ...(marker && { marker: marker.commit ? 'commit' : 'abort' }),
   };
 }
 
@@ -120,6 +131,13 @@ async function* indexRows(directory: string, baseOffset: number, kind: 'index' |
   if (!bytes) return;
   const parse = kind === 'index' ? parseOffsetIndex : parseTimeIndex;
   for (const entry of parse(bytes, baseOffset)) yield { type: 'entry', ...entry };
+}
+
+async function* abortedRows(path: string): Rows {
+  const bytes = await nodeDisk.readFile(path);
+  yield { type: 'txnindex', path, size: bytes?.length ?? null };
+  for (const entry of bytes ? parseAborted(bytes) : [])
+    yield { type: 'aborted', ...entry, producerId: inDecimal(entry.producerId) };
 }
 
 function formatRow({ type, ...fields }: Row): string {

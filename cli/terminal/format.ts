@@ -38,3 +38,18 @@ export function formatBytes(bytes: number): string {
   const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return `${(bytes / 1024 ** power).toFixed(power === 0 ? 0 : 1)} ${units[power]}`;
 }
+
+/** In its two largest units, such as `6d23h`. */
+export function formatSeconds(seconds: number | null): string | null {
+  if (seconds === null) return null;
+  const whole = Math.floor(seconds);
+  const count = (unit: number, within = Infinity): number => Math.floor((whole % within) / unit);
+  if (whole >= 86_400) return `${count(86_400)}d${count(3_600, 86_400)}h`;
+  if (whole >= 3_600) return `${count(3_600)}h${count(60, 3_600)}m`;
+  return whole >= 60 ? `${count(60)}m${count(1, 60)}s` : `${Number(seconds.toFixed(1))}s`;
+}
+
+/** A producer id as Kafka's tools show it. */
+export function inDecimal(producerId: string): string {
+  return String(BigInt(`0x${producerId}`));
+}

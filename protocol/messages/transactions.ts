@@ -99,11 +99,11 @@ export const transactionMessages = {
   /** Aborts what is open under the id, as its timeout would. */
   transactionAbort: { request: object({ id: transactionalId }), reply: object({ aborted: boolean }) },
   /**
-   * The leader answers. Aborts the producer's transaction that is open in the partition, or the oldest, in all of its
+   * The leader answers. Aborts the producer's transaction that is open in the partition, in all of its
    * partitions. One that is `decided` is left to end as it was.
    */
   releasePartition: {
-    request: object({ topic, topicId: optional(topicId), partition, producerId: optional(producerId) }),
+    request: object({ topic, topicId: optional(topicId), partition, producerId }),
     reply: object({ outcome: oneOf('aborted', 'decided', 'none'), id: optional(transactionalId) }),
   },
 } as const;

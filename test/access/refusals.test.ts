@@ -12,7 +12,7 @@ import { LogtopicError } from '../../protocol/errors.ts';
 import { isOperation, operations } from '../../protocol/messages/operations.ts';
 import type { Operation } from '../../protocol/messages/operations.ts';
 import { startListener } from '../broker/listeners/harness.ts';
-import { group, SAMPLES, topic } from './samples.ts';
+import { group, SAMPLES, topic, transaction } from './samples.ts';
 import type { Need } from './samples.ts';
 import { channelOf, clientOf, inSeconds, issuerKey, pageOf, postWith, startGuarded, startIssuer } from './support.ts';
 
@@ -123,7 +123,7 @@ test('every operation has a rule and a row', () => {
 beforeEach(async () => {
   piper = undefined;
   const client = clientOf({ url, token: await broker.token() });
-  await client.producer({ topic }).send({ value: 'first' });
+  await client.transaction({ id: transaction.id }, ({ send }) => send(topic, 'first'));
   // An earlier row may have deleted the group, or left a member whose connection is only now ending.
   await expect.poll(() => client.groups.reset(group, [{ topic, to: 'earliest' }])).toBeDefined();
 });
@@ -173,18 +173,19 @@ describe.each(Object.values(DOORS).flat())('%s', (_, needs, attempt) => {
 // These are only asked by the Kafka listener, whose callers show their tokens by SASL.
 test.each(Object.entries(SAMPLES).filter(([op]) => !isOperation(op)))(
   '%s needs its right on the topic',
-  (op, { needs, request }) => {
-    const allows = (right: Right, on: string) => {
-      const rights = new Rights('token:test', [{ topic: on, can: [right] }]);
+  (op, { needs, both, request }) => {
+    const allows = (right: Right | readonly Right[], on: string) => {
+      const rights = new Rights('token:test', [{ topic: on, can: [right].flat() }]);
       try {
-        RULES[op as Operation].check(request as never, { rights, topicsOf: () => [topic] });
+        RULES[op as Operation].check(request as never, { rights, topicsOf: () => [topic], topicsIn: () => [topic] });
         return true;
       } catch (error) {
         expect(error).toMatchObject({ code: 'FORBIDDEN' });
         return false;
       }
     };
-    expect(RIGHTS.filter((right) => allows(right, topic))).toEqual(needs === 'token' ? RIGHTS : needs);
+    expect(RIGHTS.filter((right) => allows(right, topic))).toEqual(needs === 'token' ? RIGHTS : both ? [] : needs);
+    if (both) expect([topic, 'other'].map((on) => allows(needs as Right[], on))).toEqual([true, false]);
     // Listings take a right on any topic, and are then filtered.
     const anyTopic = needs === 'token' || op === 'classicList' || op === 'accessPolicy';
     if (!anyTopic) expect(RIGHTS.filter((right) => allows(right, 'other'))).toEqual([]);

@@ -4,16 +4,18 @@ import type { Operation, Request } from '../../protocol/messages/operations.ts';
 /** Any one of the rights on the topic will do. `token`: any good token. `replica` and `operator`: only theirs. */
 export type Need = readonly Right[] | 'token' | 'replica' | 'operator';
 
-/** The topic and the group exist, and the group has offsets in the topic. */
+/** The topic and the group exist, the group has offsets in the topic, and the transactional id has written to it. */
 export const topic = 'orders';
 export const group = 'billing';
 
 const place = { topic, partition: 0 };
 const peer = { ...place, topicId: 'unknown', from: 1, epoch: 0 };
 const member = 'someone';
+const producer = { producerId: '0000000000000001', epoch: 0 };
+export const transaction = { id: 'billing-0', ...producer };
 
 /** A request of every operation, which changes nothing that the others rely on, and what it needs. */
-export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Request<O> } } = {
+export const SAMPLES: { readonly [O in Operation]: { needs: Need; both?: true; request: Request<O> } } = {
   ping: { needs: 'token', request: {} },
   whoami: { needs: 'token', request: {} },
   metadata: { needs: ['produce', 'consume', 'admin', 'manage'], request: { topics: [topic] } },
@@ -47,10 +49,23 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Reque
   groupRemoveTopic: { needs: ['consume', 'admin'], request: { group, topic } },
   groupDelete: { needs: ['consume', 'admin'], request: { group } },
 
+  transactionInit: { needs: ['produce'], request: { id: transaction.id, timeoutMs: 60_000 } },
+  transactionEnd: { needs: ['produce'], request: { ...transaction, commit: false } },
+  transactionEndInEpoch: { needs: ['produce'], request: { ...transaction, commit: false } },
+  transactionAdd: { needs: ['produce'], request: { ...transaction, partitions: [place] } },
+  transactionOffsets: {
+    needs: ['produce', 'consume'],
+    both: true,
+    request: { ...transaction, adds: true, commit: { group, member, generation: 1, offsets: [] } },
+  },
+  transactionList: { needs: 'token', request: {} },
+  transactionAbort: { needs: ['produce', 'admin'], request: { id: transaction.id } },
+  releasePartition: { needs: ['admin'], request: { ...place, producerId: producer.producerId } },
+
   brokerSet: { needs: 'token', request: {} },
   topicSettings: { needs: ['produce', 'consume', 'admin', 'manage'], request: { topic } },
   leaderEpoch: { needs: ['produce', 'consume', 'admin', 'manage'], request: place },
-  largestTimestamp: { needs: ['produce', 'consume', 'admin', 'manage'], request: place },
+  findTimestamp: { needs: ['produce', 'consume', 'admin', 'manage'], request: { ...place, uncommitted: true } },
   activeProducers: { needs: ['consume', 'admin'], request: { ...place, most: 1 } },
   electLeader: { needs: ['admin'], request: { ...place, unclean: false, waitMs: 0 } },
   reassignments: { needs: 'token', request: {} },
@@ -84,6 +99,11 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; request: Reque
     },
   },
   producers: { needs: 'replica', request: { ...peer, offset: 0 } },
+  transactions: { needs: 'replica', request: { ...peer, offset: 0, to: 0 } },
+  marker: { needs: 'replica', request: { ...peer, ...producer, commit: true, coordinatorEpoch: 0 } },
+  transactionJoin: { needs: 'replica', request: { ...peer, ...transaction, adds: true } },
+  transactionDecided: { needs: 'replica', request: { ...peer, decision: 'a' } },
+  transactionHeld: { needs: 'replica', request: { ...peer, ...producer, abort: false } },
   leave: { needs: 'replica', request: peer },
   takeOver: { needs: 'replica', request: { ...peer, dropLeader: false } },
   survey: { needs: 'replica', request: peer },

@@ -4,15 +4,15 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
 import type { Plugin } from 'esbuild';
-import { SAFEGUARDS } from './safeguards.ts';
+import { type Edit, SAFEGUARDS } from './safeguards.ts';
 import type { Safeguard } from './safeguards.ts';
 
 // `npm run sim` and `npm run sim:safeguards`. A bundle runs faster than a loader, and can have a safeguard cut out.
 const root = fileURLToPath(new URL('../..', import.meta.url));
 const bundle = join(root, '.cache', `sim-${process.pid}.mjs`);
-const SEEDS_TO_CATCH = 5_000;
+const SEEDS_TO_CATCH = Number(process.env.SEEDS_TO_CATCH ?? 5_000);
 
-function without({ file, find, replace }: Safeguard): Plugin {
+function without({ file, find, replace }: Edit): Plugin {
   const path = join(root, file);
   const source = readFileSync(path, 'utf8');
   if (!source.includes(find)) throw new Error(`${file} no longer has "${find}". Update test/sim/safeguards.ts.`);
@@ -33,7 +33,7 @@ async function run(args: string[], removed?: Safeguard) {
     format: 'esm',
     packages: 'external',
     conditions: ['logtopic-source'],
-    plugins: removed ? [without(removed)] : [],
+    plugins: [removed, removed?.also].flatMap((edit) => (edit ? without(edit) : [])),
   });
   const stdio = ['ignore', removed ? 'pipe' : 'inherit', 'inherit'] as const;
   const result = spawnSync(process.execPath, ['--max-semi-space-size=64', bundle, ...args], {

@@ -31,7 +31,7 @@ export interface Groups {
   disconnected(connection: object, proxied?: boolean): void;
   /** Those that the group's members read or that it has offsets in. Empty unless this broker coordinates. */
   topicsOf(group: string): string[];
-  /** Those of the id's transaction that is under way. Empty unless this broker coordinates. */
+  /** Those of the id's open transaction, and of its last. Empty unless this broker coordinates. */
   topicsIn(transactionalId: string): string[];
   /** Empty unless this broker coordinates. It never rejects. */
   lag(): Promise<GroupLagRow[]>;

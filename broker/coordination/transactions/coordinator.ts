@@ -51,8 +51,8 @@ export class TransactionCoordinator {
   }
 
   topicsIn(id: string): string[] {
-    const { open, delivering } = this.#ids.all.get(id)?.record ?? {};
-    return [...(open?.topics ?? []), ...(delivering?.topics ?? [])].map(({ topic }) => topic);
+    const { open, lastTopics = [] } = this.#ids.all.get(id)?.record ?? {};
+    return [...(open?.topics.map(({ topic }) => topic) ?? []), ...lastTopics];
   }
 
   async init(request: Request<'transactionInit'>, caller: Caller): Promise<Reply<'transactionInit'>> {

@@ -59,6 +59,8 @@ export interface TransactionRecord extends Producer {
     { readonly topics: readonly TopicPartitions[]; readonly offsets: readonly WaitingOffset[] } | undefined;
   /** The last decision, which answers a repeated request. */
   readonly last?: Outcome | undefined;
+  /** Those that the last transaction wrote to. It takes a right on them to take the id. */
+  readonly lastTopics?: readonly string[] | undefined;
   /** Until every partition has committed its marker. */
   readonly delivering?: Delivery | undefined;
 }

@@ -78,7 +78,8 @@ export function decided(record: TransactionRecord, verdict: Verdict, decision: s
   const { producerId, epoch, open } = record;
   const marked = { producerId, epoch: decision === undefined ? epoch + 1 : epoch, commit: verdict.committed, decision };
   const delivering = open && open.topics.length > 0 ? { ...marked, topics: open.topics } : undefined;
-  return { ...record, open: undefined, last: { producerId, epoch, ...verdict }, delivering };
+  const lastTopics = delivering?.topics.map(({ topic }) => topic) ?? record.lastTopics;
+  return { ...record, lastTopics, open: undefined, last: { producerId, epoch, ...verdict }, delivering };
 }
 
 /** Whether a request to end a transaction decides anything. A raised epoch shuts out a first batch that is still on its way. */

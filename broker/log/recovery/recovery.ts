@@ -176,7 +176,7 @@ export class Recovery {
       if (item.kind === 'batch') {
         segment.add(item.bytes, tunables.indexIntervalBytes);
         this.#producers.record(item.bytes);
-        this.#transactions.record(item.bytes, clock.now());
+        this.#transactions.record(item.bytes);
         segment.noteAppendTime(clock.now());
       } else if (next !== undefined || item.resume < size) {
         segment.addDamage(item);

@@ -30,9 +30,9 @@ export async function relearnTransactions(
   endOffset = Infinity,
 ): Promise<void> {
   context.logger.warn({ log: context.name }, 'Scanning the log for its transactions');
-  const [found, now] = [new Transactions(context), context.clock.now()];
+  const found = new Transactions(context);
   await visitBatches(context, segments, endOffset, (item) =>
-    item.kind === 'batch' ? found.record(item.bytes, now) : found.lose(item),
+    item.kind === 'batch' ? found.record(item.bytes) : found.lose(item),
   );
   transactions.restore(found.stored);
 }

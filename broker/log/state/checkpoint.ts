@@ -51,8 +51,10 @@ export interface ProducerFileExtent {
   readonly sealed?: boolean;
 }
 
-export interface UnstableTransaction extends OpenTransaction {
-  markerOffset?: number | undefined;
+/** Open, or ended by a marker that is not committed. */
+interface UnstableTransaction extends Omit<OpenTransaction, 'openedAt'> {
+  readonly ageMs: number;
+  readonly markerOffset?: number | undefined;
 }
 
 /** A part of the index of aborted transactions. Their markers lie from `baseOffset` to `lastOffset`. */

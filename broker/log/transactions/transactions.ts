@@ -1,14 +1,19 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import * as batch from '../../../protocol/records/batch.ts';
 import { readMarker } from '../../../protocol/records/markers.ts';
+import type { Clock } from '../../../util/clock.ts';
 import { Queue } from '../../../util/queue.ts';
 import type { Uses } from '../context.ts';
 import type { OffsetRange, OpenTransaction, SkippedTransactions } from '../log.ts';
-import type { StoredTransactions, UnstableTransaction } from '../state/checkpoint.ts';
+import type { StoredTransactions } from '../state/checkpoint.ts';
 import { AbortedIndex } from './aborted-index.ts';
 
 /** Only a scan of a whole log, which knows no high watermark, meets so many markers that are not committed. */
 const MAX_UNCOMMITTED_MARKERS = 100_000;
+
+interface UnstableTransaction extends OpenTransaction {
+  markerOffset?: number | undefined;
+}
 
 /** What a log's batches say of transactions: which are open, which hold readers back, and which were aborted. */
 export class Transactions {
@@ -27,7 +32,10 @@ export class Transactions {
   /** In the order of their markers. */
   #ended = new Queue<UnstableTransaction>();
 
-  constructor(needs: Uses<'disk' | 'path'>) {
+  readonly #clock: Clock;
+
+  constructor(needs: Uses<'clock' | 'disk' | 'path'>) {
+    this.#clock = needs.clock;
     this.aborted = new AbortedIndex(needs);
   }
 
@@ -52,7 +60,11 @@ export class Transactions {
 
   get stored(): StoredTransactions | undefined {
     if (!this.used) return undefined;
-    const unstable = [...this.#unstable].map((each) => ({ ...each }));
+    const now = this.#clock.elapsed();
+    const unstable = Array.from(this.#unstable, ({ openedAt, ...each }) => ({
+      ...each,
+      ageMs: Math.floor(now - openedAt),
+    }));
     return {
       endOffset: this.#endOffset,
       forgottenBelow: this.#forgottenBelow,
@@ -69,7 +81,9 @@ export class Transactions {
     this.#forgottenBelow = stored?.forgottenBelow ?? 0;
     this.#doubtful = stored?.doubtful ?? [];
     this.aborted.restore(stored?.aborted ?? { files: [], latest: '' });
-    this.#hold(stored?.unstable ?? []);
+    this.#hold(
+      stored?.unstable.map(({ ageMs, ...each }) => ({ ...each, openedAt: this.#clock.elapsed() - ageMs })) ?? [],
+    );
   }
 
   openTransaction(producerId: string): OpenTransaction | undefined {
@@ -88,7 +102,7 @@ export class Transactions {
   }
 
   /** Takes note of a stored batch. */
-  record(bytes: Uint8Array, now: number): void {
+  record(bytes: Uint8Array): void {
     if (!batch.isTransactional(bytes)) return;
     this.used = true;
     this.#endOffset = batch.endOffset(bytes);
@@ -98,7 +112,12 @@ export class Transactions {
       const marker = readMarker(bytes);
       if (open && marker) this.#end(open, offset, marker.commit);
     } else if (!open && batch.recordCount(bytes) > 0) {
-      const opened = { producerId, epoch: batch.producerEpoch(bytes), firstOffset: offset, openedAt: now };
+      const opened = {
+        producerId,
+        epoch: batch.producerEpoch(bytes),
+        firstOffset: offset,
+        openedAt: this.#clock.elapsed(),
+      };
       this.#open.set(producerId, opened);
       this.#unstable.add(opened);
       this.#firstUnstable = Math.min(this.#firstUnstable, offset);
@@ -143,10 +162,10 @@ export class Transactions {
   }
 
   /** Any other that was open here is committed, and its marker is too. */
-  skipTo(offset: number, { open, aborted, doubtful }: SkippedTransactions, now: number): void {
+  skipTo(offset: number, { open, aborted, doubtful }: SkippedTransactions): void {
     for (const each of aborted) this.aborted.add(each);
     const ended = [...this.#unstable].filter(({ markerOffset }) => markerOffset !== undefined);
-    this.#hold([...ended, ...open.map((each) => ({ ...each, openedAt: now }))]);
+    this.#hold([...ended, ...open.map((each) => ({ ...each, openedAt: this.#clock.elapsed() }))]);
     this.#doubtful = [...this.#doubtful, ...doubtful];
     this.#forgottenBelow = this.#endOffset = offset;
   }

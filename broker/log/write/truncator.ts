@@ -67,7 +67,7 @@ export class Truncator {
         active.index,
       );
       kept.addDamage({ from: active.endOffset, to: endOffset, position: active.size, resume: active.size });
-      if (skipped) transactions.skipTo(endOffset, skipped, clock.now());
+      if (skipped) transactions.skipTo(endOffset, skipped);
       await this.#apply({ index: segments.all.length - 1, kept, endOffset });
       lifecycle.progressed();
     });

@@ -156,7 +156,7 @@ export class Assignment {
       openTransaction: open && {
         producerId: open.producerId,
         firstOffset: open.firstOffset,
-        ageMs: Math.max(0, Math.round(this.#context.directory.clock.now() - open.openedAt)),
+        ageMs: Math.round(this.#context.system.clock.elapsed() - open.openedAt),
       },
       sizeBytes: log?.sizeBytes ?? 0,
       appendedBytes: replica?.appendedBytes ?? 0,

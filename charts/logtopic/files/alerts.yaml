@@ -48,6 +48,17 @@ groups:
           summary: 'The volume of {{ $labels.namespace }}/{{ $labels.pod }} has {{ $value | humanizePercentage }} free.'
           runbook: docs/how-to/runbook.md#logtopicdiskfullsoon
 
+      - alert: LogtopicTransactionOpen
+        expr: |
+          max by (namespace, logtopic_dev_broker_set, topic) (
+            logtopic_partition_open_transaction_seconds and logtopic_partition_leader == 1
+          ) > 3 * 60
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: 'A transaction has held up the readers of {{ $labels.namespace }}/{{ $labels.topic }} for {{ $value | humanizeDuration }}.'
+          runbook: docs/how-to/runbook.md#logtopictransactionopen
+
       - alert: LogtopicGroupLagging
         expr: max by (namespace, logtopic_dev_broker_set, topic, group) (logtopic_group_lag_seconds) > 15 * 60
         for: 10m

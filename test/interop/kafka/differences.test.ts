@@ -11,6 +11,10 @@ async function askApacheKafka() {
       'auto.create.topics.enable': false,
       'group.initial.rebalance.delay.ms': 0,
       'offsets.topic.num.partitions': 1,
+      'transaction.state.log.num.partitions': 1,
+      'transaction.state.log.replication.factor': 1,
+      'transaction.state.log.min.isr': 1,
+      'transaction.abort.timed.out.transaction.cleanup.interval.ms': 200,
       // The script's timestamps are old.
       'log.retention.ms': -1,
     },
@@ -20,13 +24,14 @@ async function askApacheKafka() {
   const wire = await KafkaWire.open(port);
   const topics = [
     { name: 'plain', partitions: 2 },
+    { name: 'ledger', partitions: 2 },
     { name: 'compact', partitions: 1, configs: [{ name: 'cleanup.policy', value: 'compact' }] },
   ];
   await wire.call('createTopics', 7, { topics, timeoutMs: 60_000 });
   const asked = topics.map(({ name }) => ({ name, partitions: [{ partition: 0, timestamp: -1 }] }));
   const errors = async () =>
     (await wire.call('listOffsets', 6, { topics: asked })).topics.map(({ partitions }) => partitions[0]!.error);
-  await expect.poll(errors).toEqual([0, 0]);
+  await expect.poll(errors).toEqual([0, 0, 0]);
   wire.close();
   return runScript(port);
 }
@@ -36,6 +41,7 @@ test('logtopic answers a script of requests as Apache Kafka does, but for the di
   const set = await startKafkaSet({
     topics: [
       { name: 'plain', partitions: 2 },
+      { name: 'ledger', partitions: 2 },
       { name: 'compact', cleanup: 'compact' },
     ],
   });
@@ -46,7 +52,7 @@ test('logtopic answers a script of requests as Apache Kafka does, but for the di
   const table = /^## Different answers\n(.*?)^## /ms.exec(manual)![1]!;
   const listed = [...table.matchAll(/^\| (.*?) +\|/gm)].slice(2).map((row) => row[1]!);
   const unlisted = (outcomes: typeof ours) => Object.entries(outcomes).filter(([step]) => !listed.includes(step));
-  expect(Object.keys(ours).length).toBeGreaterThan(150);
+  expect(Object.keys(ours).length).toBeGreaterThan(250);
   expect(Object.fromEntries(unlisted(ours))).toEqual(Object.fromEntries(unlisted(theirs)));
   expect(listed.filter((step) => ours[step] === theirs[step])).toEqual([]);
 });

@@ -1,10 +1,8 @@
 /**
- * One script of requests, for a single broker with the empty topics `plain` (two partitions) and `compact`. It gives
+ * One script of requests, for a single broker with the empty topics `plain` (two partitions), `ledger` and `compact`. It gives
  * what was answered, by the name of each step, without what must differ between two brokers: ids, ports and wording.
  */
 import { expect } from 'vitest';
-import { apis } from '../../../broker/listeners/kafka/codec/apis.ts';
-import type { ApiName } from '../../../broker/listeners/kafka/codec/apis.ts';
 import { encodeAssignment, encodeSubscription } from '../../../broker/listeners/kafka/codec/consumer-protocol.ts';
 import { buildBatch } from '../../../protocol/records/batch-builder.ts';
 import { baseOffset, batchSize, Field, stampCrc, stampProducer } from '../../../protocol/records/batch.ts';
@@ -12,19 +10,10 @@ import { writeInt64 } from '../../../protocol/bytes.ts';
 import { KafkaWire } from '../../support/kafka-wire.ts';
 import type { Answered } from '../../support/kafka-wire.ts';
 import { inTwoGzipMembers, unnumbered } from '../../support/odd-batches.ts';
+import { type Script, transacting, versions } from './transaction-script.ts';
 
 const T0 = 1_700_000_000_000;
 const NO_SUCH_ID = '11111111-2222-4333-8444-555555555555';
-
-interface Script {
-  readonly port: number;
-  readonly wire: KafkaWire;
-  readonly note: (step: string, outcome: unknown) => void;
-}
-
-function versions(name: ApiName, from = apis[name].versions[0]) {
-  return Array.from({ length: apis[name].versions[1] - from + 1 }, (_, index) => from + index);
-}
 
 const batch = (timestamp = T0) => buildBatch([{ key: 'k', value: 'v', timestamp }]);
 
@@ -196,8 +185,6 @@ async function writing({ port, wire, note }: Script) {
     const { error, producerId, producerEpoch } = await wire.call('initProducerId', version, {});
     note(`InitProducerId ${version}`, [error, producerId < '8', producerEpoch]);
   }
-  const transactions = await wire.call('findCoordinator', 3, { key: 't', keyType: 1 });
-  note('Transactions', transactions.error === 53);
 }
 
 async function reading({ wire, note }: Script) {
@@ -475,7 +462,17 @@ export async function runScript(port: number) {
     // Kafka makes its offsets topic on first use.
     await expect.poll(async () => (await wire.call('findCoordinator', 3, { key: 'g' })).error).toBe(0);
     await expect.poll(async () => (await wire.call('offsetFetch', 7, { group: 'g', topics: null })).error).toBe(0);
-    for (const part of [connecting, describing, writing, reading, committing, joining, rebalancing, administering]) {
+    for (const part of [
+      connecting,
+      describing,
+      writing,
+      reading,
+      committing,
+      joining,
+      rebalancing,
+      transacting,
+      administering,
+    ]) {
       await part({ port, wire, note });
     }
     return outcomes;

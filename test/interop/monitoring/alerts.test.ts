@@ -47,6 +47,23 @@ const disk = (free: string): Case['series'] => [
 
 const CASES: Case[] = [
   {
+    alert: 'LogtopicTransactionOpen',
+    when: 'a leader has had a transaction open for ten minutes',
+    series: [
+      ['partition_open_transaction_seconds', copy(0), phases(2, 600)],
+      ['partition_leader', copy(0), '1x90'],
+    ],
+    fires: [TOPIC, 'A transaction has held up the readers of shop/orders for 10m 0s.'],
+  },
+  {
+    alert: 'LogtopicTransactionOpen',
+    when: 'only a follower that is behind has it open',
+    series: [
+      ['partition_open_transaction_seconds', copy(1), phases(2, 600)],
+      ['partition_leader', copy(1), '0x90'],
+    ],
+  },
+  {
     alert: 'LogtopicNoLeader',
     when: 'no running copy takes writes',
     series: [

@@ -81,6 +81,7 @@ export const Code = {
   UNSUPPORTED_ASSIGNOR: 112,
   STALE_MEMBER_EPOCH: 113,
   MISMATCHED_ENDPOINT_TYPE: 114,
+  TRANSACTION_ABORTABLE: 120,
   INVALID_REGULAR_EXPRESSION: 128,
 } as const;
 
@@ -90,6 +91,7 @@ export type Translation = Partial<Record<ErrorCode, number>> & { readonly retria
 /** Whatever was asked, these mean something else when they are about a transactional id. */
 const OF_TRANSACTIONAL_ID: Partial<Translation> = {
   FORBIDDEN: Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+  INVALID_BATCH: Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
   UNKNOWN_PRODUCER: Code.INVALID_PRODUCER_ID_MAPPING,
 };
 

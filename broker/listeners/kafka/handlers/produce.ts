@@ -36,6 +36,8 @@ const OLD_FORMAT = {
 };
 /** From this version on, a transaction's first batch adds its partition. */
 const ADDS_PARTITION = 12;
+/** Earlier producers take a batch outside their transaction for fatal. */
+const ABORTABLE_SINCE = 11;
 const ACKS: Partial<Record<number, Acks>> = { [-1]: 'all', 0: 'none', 1: 'leader' };
 /** For a client that gives no timeout, or one too short to mean what it says. */
 const LEAST_TIMEOUT_MS = 1000;
@@ -96,7 +98,9 @@ function writeOf(peer: Peer, { topic, acks, version, transaction }: Manner, { re
         else if (earlier.retriable) refusal.error = Code.OUT_OF_ORDER_SEQUENCE_NUMBER;
         // Without a start offset, the Java client would repeat the batch until its time is up.
         else refusal.startOffset = (await peer.ask('leaderEpoch', { topic, partition }).catch(() => {}))?.startOffset;
-      } else if (topic === COORDINATOR_TOPIC) refusal.error = Code.INVALID_TOPIC_EXCEPTION;
+      } else if (cause.code === 'INVALID_TRANSACTION_STATE' && transaction && version >= ABORTABLE_SINCE)
+        refusal.error = Code.TRANSACTION_ABORTABLE;
+      else if (topic === COORDINATOR_TOPIC) refusal.error = Code.INVALID_TOPIC_EXCEPTION;
       else if (refusal.error === Code.KAFKA_STORAGE_ERROR && version < 4) refusal.error = Code.NOT_LEADER_OR_FOLLOWER;
       Object.assign(answer, refusal);
     },

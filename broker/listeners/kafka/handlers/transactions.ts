@@ -10,6 +10,9 @@ import { commitOffsets } from './commits.ts';
 /** From these versions on, a request follows transaction version 2. */
 const [END_RAISES_EPOCH, OFFSETS_ADD_THEMSELVES] = [5, 5];
 
+const OFFSETS_ABORTABLE = 4;
+const ABORTABLE_ERRORS = { ...TRANSACTION_ERRORS, INVALID_TRANSACTION_STATE: Code.TRANSACTION_ABORTABLE };
+
 /** What ApiVersions says, so that the clients that can get a new epoch with each transaction. */
 export const FEATURES = {
   supportedFeatures: [{ name: 'transaction.version', least: 1, most: 2 }],
@@ -81,7 +84,7 @@ export const transactionHandlers: KafkaHandlers<
     ),
 
   txnOffsetCommit: ({ id, producerId, epoch, ...request }, { version }, peer) =>
-    commitOffsets(request, TRANSACTION_ERRORS, async (commit) => {
+    commitOffsets(request, version >= OFFSETS_ABORTABLE ? ABORTABLE_ERRORS : TRANSACTION_ERRORS, async (commit) => {
       const adds = version >= OFFSETS_ADD_THEMSELVES;
       const { fault, unknown } = await peer.ask('transactionOffsets', { id, producerId, epoch, adds, commit });
       // Producers know neither code.

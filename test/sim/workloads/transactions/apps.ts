@@ -45,7 +45,8 @@ export function transferring(
           for (const entry of transfer.entries) {
             const { topic, partition, key, value } = entry;
             sends.push(send(topic, { partition, key, value }).then(({ offset }) => (entry.offset = offset), ignore));
-            if (random.chance(0.3)) await sleep(clock, random.next() * random.pick([5, 5, 3 * cluster.timeoutMs]));
+            if (random.chance(0.3))
+              await sleep(clock, random.next() * random.pick([5, 5, 5, 20, 20, 3 * cluster.timeoutMs]));
           }
           if (random.chance(0.7)) await Promise.all(sends);
           if (random.chance(0.25)) throw CHANGED_ITS_MIND;

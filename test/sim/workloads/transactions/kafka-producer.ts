@@ -102,7 +102,7 @@ export class KafkaProducer {
     }
     for (const entry of transfer.entries) {
       entry.offset = await this.#send(entry);
-      if (random.chance(0.1)) await sleep(clock, random.next() * 3 * this.#cluster.timeoutMs);
+      if (random.chance(0.06)) await sleep(clock, random.next() * 3 * this.#cluster.timeoutMs);
     }
     const offsets = [{ ...COUNTED, offset: count + 1 }];
     let attempts = 0;

@@ -3,6 +3,7 @@ import { OFFSETS_TOPIC } from '../../../../crds/partition.ts';
 import type { Operation } from '../../../../protocol/messages/operations.ts';
 import * as batch from '../../../../protocol/records/batch.ts';
 import { sleep } from '../../../../util/clock.ts';
+import { Notifier } from '../../../../util/notifier.ts';
 import type { Cluster } from '../../cluster.ts';
 import { nameOf } from './ledger.ts';
 import type { TransactionLedger } from './ledger.ts';
@@ -30,6 +31,7 @@ export function meddle(cluster: Cluster, ledger: TransactionLedger) {
   let chance = random.pick([0, 0.05, 0.2]);
   const delayMs = () => random.next() * random.pick([5, 40, cluster.timeoutMs, 4 * cluster.timeoutMs]);
 
+  const nextBatch = new Map<string, Notifier>();
   cluster.watchers.request = ({ op, request, payload, clock }, serve) => {
     if (!DELAYED.includes(op)) return undefined;
     const {
@@ -45,13 +47,24 @@ export function meddle(cluster: Cluster, ledger: TransactionLedger) {
       if (chance > 0) cluster.note('FAULT', `repeated ${op}`, request as object);
       if (chance > 0) void session?.call(op, request as never, copy.slice(), newCancellation()).catch(() => undefined);
     };
-    if (REPEATED.includes(op) && random.chance(2 * chance)) cluster.clock.after(delayMs(), repeat);
+    if (REPEATED.includes(op) && random.chance(op === 'transactionInit' ? chance / 2 : 2 * chance))
+      cluster.clock.after(delayMs(), repeat);
+    // A second marker is told that it is wanted, and may hear that only once the next transaction has begun.
+    if (op === 'marker' && random.chance(2 * chance)) cluster.clock.after(random.next(), repeat);
 
-    const [beforeMs, afterMs] = [random.chance(chance / 2) && delayMs(), random.chance(chance) && delayMs()];
+    const [beforeMs, afterMs] = [
+      random.chance(chance / 2) && delayMs(),
+      random.chance(op === 'transactionDecided' ? 2 * chance : chance) && delayMs(),
+    ];
     const serving = beforeMs ? sleep(clock, beforeMs).then(serve) : serve();
     return serving.then(async (outcome) => {
       const { reply } = outcome as { reply: { baseOffset: number } };
       if (op === 'produce') ledger.stored(name, batch.producerId(copy), reply.baseOffset);
+      if (op === 'produce') nextBatch.get(name)?.notify();
+      if (op === 'transactionDecided' && random.chance(2 * chance)) {
+        nextBatch.set(nameOf({ topic, partition }), new Notifier());
+        await nextBatch.get(nameOf({ topic, partition }))!.wait(undefined, { clock, ms: cluster.timeoutMs });
+      }
       if (afterMs) await sleep(clock, afterMs);
       return outcome;
     });

@@ -83,7 +83,7 @@ export class TransactionWorkload implements Workload {
   #start(role: Role) {
     const [cluster, ledger] = [this.#cluster, this.#ledger];
     const host = `${role}-host-${this.#hosts++}`;
-    const pauseMs = cluster.timeoutMs * this.#random.pick([0.3, 1, 2]);
+    const pauseMs = cluster.timeoutMs * this.#random.pick([0.05, 0.3, 1]);
     let app: App;
     if (role === 'worker') app = billing(cluster, host);
     else if (role === 'named' || role === 'anonymous')
@@ -97,7 +97,7 @@ export class TransactionWorkload implements Workload {
       };
     }
     this.#apps.set(app, { role, host });
-    app.finished.then(() => this.#apps.delete(app), this.#failed);
+    app.finished.then(() => this.#apps.delete(app) && this.#busy && this.#restart(), this.#failed);
   }
 
   #restart() {
