@@ -17,6 +17,7 @@ const BESIDE_KAFKA = [
   'tuned',
   'kafka-tools',
   'fsync-small',
+  'transactions',
   'latency',
   'footprint',
   'partitions',

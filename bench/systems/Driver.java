@@ -11,6 +11,7 @@ import org.apache.kafka.clients.admin.*;
 import org.apache.kafka.clients.consumer.*;
 import org.apache.kafka.clients.producer.*;
 import org.apache.kafka.common.*;
+import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.serialization.*;
 import org.apache.kafka.tools.*;
 
@@ -70,6 +71,8 @@ public class Driver {
       case "produceKeyed" -> produceKeyed();
       case "consume" -> consume();
       case "crowd" -> crowd();
+      case "transact" -> transact();
+      case "syncTransactionLog" -> syncTransactionLog();
       case "survey" -> survey();
       case "latency" -> latency();
       case "pause" -> pause();
@@ -200,7 +203,8 @@ public class Driver {
   double readAll(long count, java.util.function.Consumer<ConsumerRecord<byte[], byte[]>> visit) {
     var consumer = consumer(0);
     long stored = consumer.endOffsets(consumer.assignment()).values().stream().mapToLong(end -> end).sum();
-    if (stored > count) throw new IllegalStateException(stored + " records are stored, but " + count + " were written");
+    // Markers take offsets too.
+    if (stored > count && !args.containsKey("consumer.isolation.level")) throw new IllegalStateException(stored + " records are stored, but " + count + " were written");
     long start = System.nanoTime();
     for (long read = 0; read < count; ) {
       var records = consumer.poll(POLL);
@@ -258,6 +262,54 @@ public class Driver {
       }.send();
     }
     done.await();
+  }
+
+  Object transact() throws Exception {
+    int size = (int) number("producers");
+    var next = new AtomicLong();
+    var start = new AtomicLong();
+    var ready = new CyclicBarrier(size, () -> start.set(System.nanoTime()));
+    var producers = new ArrayList<KafkaProducer<byte[], byte[]>>();
+    var tasks = new ArrayList<Callable<Object>>();
+    for (int number = 0; number < size; number++) {
+      args.put("producer.transactional.id", topic + "-" + number);
+      var producer = producer();
+      int first = number;
+      Runnable commit = () -> {
+        producer.beginTransaction();
+        for (int place = first; place < first + 2; place++) {
+          producer.send(new ProducerRecord<>(topic, place % partitions, null, valueAt(next.getAndIncrement())));
+        }
+        producer.commitTransaction();
+      };
+      producers.add(producer);
+      tasks.add(() -> {
+        producer.initTransactions();
+        commit.run();
+        ready.await();
+        while (secondsSince(start.get()) < number("seconds")) commit.run();
+        return 0;
+      });
+    }
+    var threads = Executors.newFixedThreadPool(size);
+    for (var result : threads.invokeAll(tasks)) result.get();
+    var answer = List.of(next.get() / 2 - size, secondsSince(start.get()));
+    threads.shutdown();
+    producers.forEach(KafkaProducer::close);
+    return answer;
+  }
+
+  /** Has Kafka's coordinator sync each of its writes, or no longer. */
+  Object syncTransactionLog() throws Exception {
+    args.put("producer.transactional.id", "makes-the-log");
+    try (var producer = producer()) {
+      producer.initTransactions();
+    }
+    var kind = args.get("on").equals("true") ? AlterConfigOp.OpType.SET : AlterConfigOp.OpType.DELETE;
+    var log = new ConfigResource(ConfigResource.Type.TOPIC, "__transaction_state");
+    var change = new AlterConfigOp(new ConfigEntry("flush.messages", "1"), kind);
+    admin().incrementalAlterConfigs(Map.of(log, List.of(change))).all().get();
+    return 0;
   }
 
   Object latency() throws Exception {
@@ -325,6 +377,9 @@ public class Driver {
     var toolArgs = new ArrayList<>(List.of("--topic", topic, "--num-records", args.get("count"), "--throughput", "-1",
         "--payload-file", args.get("values"), "--command-property"));
     settings("producer.").forEach((name, value) -> toolArgs.add(name + "=" + value));
+    if (args.containsKey("transactionMs")) {
+      toolArgs.addAll(List.of("--transactional-id", topic, "--transaction-duration-ms", args.get("transactionMs")));
+    }
     // "1000 records sent, 512.5 records/sec (..."
     var words = lastLineOf(ProducerPerformance::main, toolArgs).split(" ");
     return List.of(Long.parseLong(words[0]), Double.parseDouble(words[3]));

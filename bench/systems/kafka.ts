@@ -17,6 +17,11 @@ import type { KafkaProtocolCluster, LogTopic, Work } from './system.ts';
 const propertiesFor = (brokers: number): Arguments => ({
   'min.insync.replicas': Math.floor(brokers / 2) + 1,
   'offsets.topic.num.partitions': 1,
+  'transaction.state.log.num.partitions': 1,
+  'transaction.state.log.replication.factor': brokers,
+  'transaction.state.log.min.isr': Math.floor(brokers / 2) + 1,
+  // A transaction's first write waits so long each time that it finds the one before still ending. By default, 20.
+  'add.partitions.to.txn.retry.backoff.ms': 1,
   'group.initial.rebalance.delay.ms': 0,
   // The kernel sizes the sockets' buffers, as it does ours.
   'socket.send.buffer.bytes': -1,
@@ -48,6 +53,8 @@ export function sharedKafka(bench: Bench, brokers: number): Promise<ApacheKafka 
   });
 }
 
+export const READ_COMMITTED = { 'consumer.isolation.level': 'read_committed' };
+
 let topics = 0;
 
 /** Gives the arguments that name it. Its data is deleted when the scope ends. */
@@ -76,8 +83,8 @@ function loadsOn(driver: Driver, topic: Arguments): LogTopic {
   const ask = async (command: string, work: Work, more: Arguments = {}): Promise<[number, number]> =>
     (await driver.ask(command, { ...topic, ...(await driver.argumentsFor(work)), ...more })) as [number, number];
   let written = 0;
-  const survey = async (work: Work): Promise<void> => {
-    const [sum] = await ask('survey', work, { count: written });
+  const survey = async (work: Work, more: Arguments = {}): Promise<void> => {
+    const [sum] = await ask('survey', work, { count: written, ...more });
     if (sum !== work.values.sumOfIds(written)) throw new Error('Other records were read than written');
   };
   return {
@@ -101,6 +108,12 @@ function loadsOn(driver: Driver, topic: Arguments): LogTopic {
       const [count, seconds] = await ask('crowd', work, { producers });
       written = count + producers;
       await survey(work);
+      return { count, seconds };
+    },
+    async transact(work, producers) {
+      const [count, seconds] = await ask('transact', work, { producers });
+      written = 2 * (count + producers);
+      await survey(work, READ_COMMITTED);
       return { count, seconds };
     },
     async latency(work, rate) {

@@ -144,6 +144,30 @@ export class LogtopicTopic implements LogTopic {
     }
   }
 
+  async transact(work: Work, size: number): Promise<Timed> {
+    const clients = Array.from({ length: size }, () => connect({ url: this.#broker.url }));
+    try {
+      const commit = (client: Client, number: number): Promise<unknown> =>
+        client.transaction({ id: `${this.name}-${number}` }, (tx) =>
+          Promise.all(
+            [number, number + 1].map((place) =>
+              tx.send(this.name, { partition: place % this.#partitions, value: work.values.at(this.#next++) }),
+            ),
+          ),
+        );
+      await Promise.all(clients.map(commit));
+      const deadline = performance.now() + 1000 * work.seconds;
+      const keepCommitting = async (client: Client, number: number): Promise<void> => {
+        while (performance.now() < deadline) await commit(client, number);
+      };
+      const seconds = await timed(() => Promise.all(clients.map(keepCommitting)));
+      await this.survey(work);
+      return { count: this.#next / 2 - size, seconds };
+    } finally {
+      await Promise.all(clients.map((client) => client.close({ signal: AbortSignal.abort() })));
+    }
+  }
+
   async latency(work: Work, rate: number): Promise<Record<'p50' | 'p99', number>> {
     const { values } = work;
     const total = Math.ceil(rate * work.seconds);

@@ -23,7 +23,7 @@ type Needs = Given<
     producers: 'check' | 'export' | 'exportLatest' | 'forgottenAgoMs' | 'import' | 'leave' | 'noteForgotten' | 'record';
     progress: 'abort' | 'cleanedOffset' | 'stored';
     segments: 'active' | 'all' | 'damaged' | 'retireAll' | 'sizeBytes' | 'summaries';
-    transactions: 'endOffset' | 'record' | 'requireOutside';
+    transactions: 'endOffset' | 'openTransaction' | 'record' | 'requireOutside';
     writer: 'admit' | 'append' | 'close' | 'roll' | 'syncedOffset' | 'writtenOffset';
   }
 > & {
@@ -165,7 +165,7 @@ export class PartitionLog implements Partial<Log> {
     const [bytes, baseOffset] = [buildMarker(marker, Math.floor(clock.now())), this.endOffset];
     this.#assertAppendable();
     this.#assertFormatTakes(bytes);
-    writer.admit(bytes.length, true);
+    writer.admit(bytes.length, this.#needs.transactions.openTransaction(marker.producerId) ? 'marker' : true);
     batch.stampBaseOffset(bytes, 0, baseOffset);
     batch.stampLeaderEpoch(bytes, 0, epoch);
     appendTimes.forgetFrom(baseOffset);
@@ -178,7 +178,10 @@ export class PartitionLog implements Partial<Log> {
     const checked = checkCopied(batches, this.endOffset, source);
     if (checked.length === 0) return;
     for (const bytes of checked) this.#assertFormatTakes(bytes);
-    this.#needs.writer.admit(batches.length, source.owed ?? false);
+    this.#needs.writer.admit(
+      batches.length,
+      checked.every((bytes) => batch.isControl(bytes)) ? 'marker' : (source.owed ?? false),
+    );
     const now = this.#needs.clock.now();
     for (const bytes of checked) this.#store(bytes, now);
   }

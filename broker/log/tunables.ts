@@ -1,3 +1,4 @@
+import { MAX_FUTURE_MS } from '../../protocol/messages/client.ts';
 import { MAX_TRANSACTION_TIMEOUT_MS } from '../../protocol/messages/transactions.ts';
 
 const MIB = 1024 * 1024;
@@ -37,8 +38,7 @@ const DEFAULTS = {
   /** The most that the event loop inflates of one batch, and how long it inflates before it turns to other work. */
   inlineScanBytes: MIB,
   inlineScanMs: 5,
-  /** How far ahead of the broker's clock a record may be stamped. */
-  maxFutureMs: 3_600_000,
+  maxFutureMs: MAX_FUTURE_MS as number,
   /** Clocks that are no further apart agree, and a smaller step is no jump. */
   clockToleranceMs: 5_000,
   /** How long a broker that hears no peer's clock doubts its own after a jump. */

@@ -30,6 +30,8 @@ export interface TransactionalWrite {
   readonly id: string;
   /** Whether it adds the partition to its transaction. */
   readonly adds: boolean;
+  /** Throws unless its sender may use the id on that topic. Absent if it may on all. */
+  readonly authorize?: ((topic: string) => void) | undefined;
 }
 
 interface Waiting extends TransactionalWrite {
@@ -53,6 +55,9 @@ export class PartitionTransactions {
   readonly #lines = new Map<string, Line>();
   /** Those that have been open for long, with when to ask about each again. */
   readonly #reviews = new WeakMap<OpenTransaction, number>();
+
+  /** Anyone who reads a transaction's batches knows its producer id, so that alone must let no batch in. */
+  readonly #ids = new WeakMap<OpenTransaction, string>();
 
   constructor(needs: Needs) {
     this.#needs = needs;
@@ -107,8 +112,9 @@ export class PartitionTransactions {
     }
   }
 
-  #isOpen({ bytes }: TransactionalWrite): boolean {
-    return this.#needs.log.openTransaction(batch.producerId(bytes))?.epoch === batch.producerEpoch(bytes);
+  #isOpen({ bytes, id }: TransactionalWrite): boolean {
+    const open = this.#needs.log.openTransaction(batch.producerId(bytes));
+    return open?.epoch === batch.producerEpoch(bytes) && this.#ids.get(open) === id;
   }
 
   async #admit(producerId: string, line: Line): Promise<void> {
@@ -123,12 +129,14 @@ export class PartitionTransactions {
           await this.#join(write);
           if (line.endedBelow > epoch) continue;
           const earlier = log.openTransaction(producerId);
-          if (earlier) throw await this.#review(earlier, false).then(() => stillOpen(name));
+          if (earlier && earlier.epoch !== epoch) throw await this.#review(earlier, false).then(() => stillOpen(name));
           // No attempt can have stored it, or its transaction would be open here.
-          options = { ...options, sentAgoMs: undefined };
+          if (!earlier) options = { ...options, sentAgoMs: undefined };
         }
         line.writes.shift();
         write.resolve(append(write.bytes, options));
+        const open = log.openTransaction(producerId);
+        if (open) this.#ids.set(open, write.id);
       } catch (error) {
         const alike = ({ bytes, id }: Waiting): boolean => id === write.id && batch.producerEpoch(bytes) === epoch;
         for (const each of line.writes.filter(alike)) each.reject(error);
@@ -138,15 +146,20 @@ export class PartitionTransactions {
     this.#lines.delete(producerId);
   }
 
-  async #join({ bytes, id, adds }: TransactionalWrite): Promise<void> {
+  async #join(write: TransactionalWrite, allowed = write.authorize && [this.#needs.named.topic]): Promise<void> {
+    const { bytes, id, adds, authorize } = write;
     const { ask, log, name, named } = this.#needs;
     const request = { ...named, id, producerId: batch.producerId(bytes), epoch: batch.producerEpoch(bytes), adds };
-    await ask('transactionJoin', request).catch((cause: unknown) => {
+    const { unchecked } = await ask('transactionJoin', { ...request, allowed }).catch((cause: unknown) => {
       const { code, retriable } = toLogtopicError(cause);
       if (!retriable || code === 'CONCURRENT_TRANSACTIONS') throw cause;
       const message = `The leader of ${name} has no word from the transaction coordinator. ${messageOf(cause)}`;
       throw new LogtopicError('LEADER_NOT_READY', message, { cause });
     });
+    if (unchecked) {
+      for (const topic of unchecked) authorize!(topic);
+      return this.#join(write, [...allowed!, ...unchecked]);
+    }
     if (log.format < TRANSACTIONS_FORMAT) await log.raiseFormat();
   }
 

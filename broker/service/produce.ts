@@ -80,7 +80,13 @@ export async function produce(
     const resumes = resume === 'repeated' || (resume === 'first' && partition.epoch <= FIRST_EPOCH);
     const options = { scanned, sentAgoMs, resumes };
     appended = await (id !== undefined
-      ? partition.transactions.produce({ bytes: payload, options, id, adds: !verifyOnly })
+      ? partition.transactions.produce({
+          bytes: payload,
+          options,
+          id,
+          adds: !verifyOnly,
+          authorize: authorizerOf(connection, request as Request<'produce'>),
+        })
       : partition.produce(payload, acks, options));
   } else {
     appended = await partition
@@ -129,6 +135,12 @@ function transactionOf({ value }: Scanned<'produced'>, id: string | undefined): 
   throw new LogtopicError('INVALID_BATCH', 'A transactional batch needs a transactional id in its request.', {
     details: { transactionalId: null },
   });
+}
+
+/** Only the coordinator knows a transaction's other topics, and only this broker the sender's rights. */
+function authorizerOf(session: Session, request: Request<'produce'>): ((topic: string) => void) | undefined {
+  if (session.principal?.rights.mayEverywhere('produce') ?? true) return undefined;
+  return (topic) => void session.authorize('produce', { ...request, topic });
 }
 
 function requireWanted({ connection, cancellation }: Call): void {

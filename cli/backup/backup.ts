@@ -176,7 +176,8 @@ async function checkDeletions(
   for (const remote of logs) {
     const saved = partitions[remote.number]!;
     const { offset: from, time } = saved.checked ?? { offset: 0, time: archive.manifest.takenAt ?? 0 };
-    const holes = hasHoles(saved, from);
+    // Transactions leave holes too, but delete no key.
+    const holes = (compacted || Boolean(saved.checked?.deletedKeys)) && hasHoles(saved, from);
     const lastGap = saved.missing.findLast(({ to }) => compacted && to > from);
     const late = compacted && holes && cluster.clock.now() - time >= tombstoneRetentionMs;
     const mayBeDeleted = (offset: number): boolean => late || offset < (lastGap?.from ?? 0);

@@ -74,7 +74,8 @@ export class PartitionRestore {
     if (offset < startOffset) return !hasBatch && offset < this.saved.startOffset;
     const theirs = await this.remote.batchHolding(offset);
     if (!theirs) return false;
-    return hasBatch ? descendsFrom(theirs, ours) : isFiller(theirs);
+    if (hasBatch && descendsFrom(theirs, ours)) return true;
+    return isFiller(theirs) && (!hasBatch || batch.recordCount(ours) === 0);
   }
 
   async #sendFrom(offset: number, acknowledged: (records: number, bytes: number) => void): Promise<void> {
@@ -123,6 +124,8 @@ export class PartitionRestore {
       for (; target - offset > MAX_RESTORE_GAP; offset += MAX_RESTORE_GAP + 1) yield filler(offset + MAX_RESTORE_GAP);
     }
     for await (const bytes of this.files.batches(offset)) {
+      // A fetch of Kafka's ends at an empty batch, and each transaction leaves one.
+      if (batch.recordCount(bytes) === 0 && batch.endOffset(bytes) < this.saved.endOffset) continue;
       yield* reach(batch.baseOffset(bytes));
       offset = batch.endOffset(bytes);
       yield bytes;

@@ -207,7 +207,7 @@ export class Assignment {
     const start = wanted === 'latest' && awaited.has(view.topic) ? 'earliest' : wanted;
     const found = await locate(cluster, view, owned.grant.partition, start, { signal });
     signal.throwIfAborted();
-    const offset = Math.min(Math.max(found.offset, found.startOffset), found.endOffset);
+    const offset = Math.min(Math.max(found.offset, found.startOffset), found.highWatermark);
     owned.finishAt(offset);
     committer.queue(owned, offset);
     await committer.flush();

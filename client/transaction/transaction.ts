@@ -48,7 +48,10 @@ export class Sends implements Transaction {
   readonly send = (topic: string, record: Producible): Promise<Acknowledgement> => {
     if (this.#ended) {
       const message = 'This transaction has ended. Send inside its function, and await whatever sends later.';
-      return Promise.reject(new LogtopicError('INVALID_TRANSACTION_STATE', message));
+      const refused = Promise.reject(new LogtopicError('INVALID_TRANSACTION_STATE', message));
+      // The function may go on after an abort, which has been reported.
+      if (this.#abandoned.signal.aborted) refused.catch(() => undefined);
+      return refused;
     }
     let sending: Promise<Acknowledgement>;
     try {

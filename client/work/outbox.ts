@@ -1,4 +1,5 @@
 import { LogtopicError } from '../../protocol/errors.ts';
+import { MAX_FUTURE_MS } from '../../protocol/messages/client.ts';
 import { buildBatch } from '../../protocol/records/batch-builder.ts';
 import { decodeRecords } from '../../protocol/records/records.ts';
 import { sum } from '../../util/collections.ts';
@@ -32,6 +33,7 @@ export class AttemptSends {
   readonly #topics: KnownTopics;
   readonly #sends: Promise<Held>[] = [];
   #ended = false;
+  #failed = false;
 
   constructor(cluster: Cluster, topics: KnownTopics) {
     this.#cluster = cluster;
@@ -42,7 +44,9 @@ export class AttemptSends {
     if (this.#ended) {
       const message =
         'This attempt has ended, so nothing that it sends counts. Await whatever sends before the handler returns.';
-      return Promise.reject(new LogtopicError('INVALID_TRANSACTION_STATE', message));
+      const refused = Promise.reject(new LogtopicError('INVALID_TRANSACTION_STATE', message));
+      if (this.#failed) refused.catch(ignore);
+      return refused;
     }
     const holding = this.#hold(topic, record instanceof ConsumedRecord ? record.forward() : record);
     this.#sends.push(holding);
@@ -58,6 +62,11 @@ export class AttemptSends {
     return Promise.all(this.#sends);
   }
 
+  /** The attempt has failed, though some of its work may go on sending. */
+  abandon(): void {
+    this.#ended = this.#failed = true;
+  }
+
   async #hold(topic: string, given: Producible): Promise<Held> {
     const { warn, clock } = this.#cluster;
     checkRecord(warn, given);
@@ -67,6 +76,10 @@ export class AttemptSends {
     const own = (record as ProducerRecord).headers;
     const headers = own ? withTraceHeaders(headerList(own), traceHeaders()) : traceHeaders();
     const bytes = buildBatch([{ key, value, headers, timestamp }]);
+    if (timestamp > clock.now() + MAX_FUTURE_MS) {
+      const message = `A record for ${topic} has timestamp ${timestamp}, over an hour ahead. Give milliseconds since 1970.`;
+      throw new LogtopicError('INVALID_TIMESTAMP', message, { details: { timestamp } });
+    }
     const view = await this.#topics.lookUp(topic, { create: true, timeoutMs: LOOK_UP_MS });
     this.#cluster.use(view);
     if (key === null && view.compacted) throw keyRequired(topic);

@@ -156,7 +156,7 @@ export class Worker {
     try {
       await work(sends.send);
     } catch (error) {
-      sends.finish().catch(ignore);
+      sends.abandon();
       throw error;
     }
     const held = await sends.finish();

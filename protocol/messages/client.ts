@@ -14,6 +14,8 @@ import { boolean, integer, list, nullable, number, object, oneOf, optional, text
 
 /** The longest that a fetch may ask to wait. */
 export const MAX_WAIT_MS = 60_000;
+/** How far ahead of the broker's clock a record may be stamped. */
+export const MAX_FUTURE_MS = 3_600_000;
 /** The most that one fetch returns, unless its first batch alone is larger. */
 export const MAX_FETCH_BYTES = 16 * 1024 * 1024;
 /** Batches that an idempotent producer may have unacknowledged for one partition. Brokers remember that many. */

@@ -182,7 +182,17 @@ export const peerMessages = {
     reply: empty,
   },
   /** A leader asks the coordinator before a transaction's first batch. With `adds`, the partition need not be in it yet. */
-  transactionJoin: { request: object({ ...transactional, ...inPartition, adds: boolean }), reply: empty },
+  transactionJoin: {
+    request: object({
+      ...transactional,
+      ...inPartition,
+      adds: boolean,
+      /** The topics on which the producer is known to have a right to the id. Without it, it has that on all. */
+      allowed: optional(list(text(250), 10_000)),
+    }),
+    /** The id's other topics. Nothing was joined: the leader checks the right on these, and asks again. */
+    reply: object({ unchecked: optional(list(text(250), 10_000)) }),
+  },
   /** A leader asks the coordinator whether a marker is still wanted. */
   transactionDecided: {
     request: object({ ...inPartition, decision: text(64) }),

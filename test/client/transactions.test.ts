@@ -1,7 +1,12 @@
+import { once } from 'node:events';
 import { expect, onTestFinished, test } from 'vitest';
+import { WebSocket } from 'ws';
+import { buildBatch } from '../../protocol/records/batch-builder.ts';
+import { splitProducerId } from '../../protocol/records/batch.ts';
 import { deferred } from '../../util/deferred.ts';
 import { startGuarded } from '../access/support.ts';
 import { logtopic } from '../support/cli.ts';
+import { KafkaWire } from '../support/kafka-wire.ts';
 import { tempDir } from '../support/temp.ts';
 import { brokerWith, clientOf, numbered, proxyTo, recordsOf, textsOf } from './support.ts';
 
@@ -166,13 +171,17 @@ test("a worker with exactlyOnce commits many records' sends and dead letters at 
     { ...options, retry: { attempts: 2, delayMs: 0 }, deadLetter: 'unbilled' },
     async (record, { send, attempt }) => {
       if (record.offset === 13) return void send('invoices', new Uint8Array(2 << 20));
+      if (record.offset === 14) return send('invoices', { value: 'in microseconds', timestamp: Date.now() * 1000 });
       await send('invoices', record.text()!);
       if (record.offset % 10 === 0 && attempt === 1) throw NO;
     },
   ).finished;
 
-  await expect.poll(async () => (await all(client, 'invoices')).sort()).toEqual(numbered(500).toSpliced(13, 1).sort());
-  const [dead] = await recordsOf(client.consume({ topic: 'unbilled' }), 1);
+  await expect.poll(async () => (await all(client, 'invoices')).sort()).toEqual(numbered(500).toSpliced(13, 2).sort());
+  const [dead, early] = (await recordsOf(client.consume({ topic: 'unbilled' }), 2)).sort((a, b) =>
+    a.text()!.localeCompare(b.text()!),
+  );
+  expect(early!.header('logtopic-dead-error')).toContain('over an hour ahead');
   expect([dead!.text(), dead!.header('logtopic-dead-error')]).toEqual([
     'record 13',
     expect.stringContaining('accepts batches of at most'),
@@ -260,4 +269,74 @@ test("a token reaches only its own transactional ids, and none that wrote to ano
   await expect(write(limited, 'billing-0', 'other')).rejects.toMatchObject({ code: 'FORBIDDEN' });
   await expect(write(await as('other'), 'billing-0', 'other')).rejects.toThrow('which last wrote to topic "orders"');
   await write(limited, 'billing-0', 'orders');
+});
+
+test("whoever has read a transaction's producer id can neither write into it nor add a topic to it", async () => {
+  const broker = await startGuarded({ orders: {}, other: {} }, 0);
+  onTestFinished(broker.stop);
+  const owner = clientOf(broker.url, { token: await broker.token({ can: ['produce', 'consume'] }) });
+  const open = await leftOpen(owner, { id: 'billing-0' }, 'orders', 'mine');
+  const wireWith = async (claims: Parameters<typeof broker.token>[0]) => {
+    const wire = await KafkaWire.open(broker.kafkaPort!);
+    onTestFinished(() => wire.close());
+    await wire.logIn(await broker.token(claims));
+    return wire;
+  };
+  const admin = await wireWith({ can: ['admin'] });
+  const { producerId, epoch } = (await admin.call('describeTransactions', 0, { ids: ['billing-0'] })).transactions[0]!;
+  const write = async (name: string, transactionalId: string, sequence: number) => {
+    const wire = await wireWith({ can: ['produce'], topics: [name], transactionalIds: [transactionalId] });
+    const producer = { ...splitProducerId(producerId), epoch, sequence, transactional: true };
+    const partitions = [{ partition: 0, records: buildBatch([{ value: 'theirs' }], { producer }) }];
+    const { topics } = await wire.call('produce', 12, {
+      transactionalId,
+      acks: -1,
+      timeoutMs: 60_000,
+      topics: [{ name, partitions }],
+    });
+    return topics[0]!.partitions[0]!.error;
+  };
+  expect(await write('orders', 'theirs', 1)).not.toBe(0);
+  expect(await write('other', 'billing-0', 0)).not.toBe(0);
+  await open.commit();
+  expect([await all(owner, 'orders'), await all(owner, 'other')]).toEqual([['mine'], []]);
+
+  const both = clientOf(broker.url, { token: await broker.token({ can: ['produce'], topics: ['orders', 'other'] }) });
+  await both.transaction({ id: 'billing-0' }, ({ send }) => Promise.all([send('orders', 'a'), send('other', 'b')]));
+  expect(await all(owner, 'other')).toEqual(['b']);
+});
+
+test('a reader of JSON, and a group, may start at an offset that an open transaction holds back', async () => {
+  const { url } = await brokerWith();
+  const client = clientOf(url);
+  const open = await leftOpen(client, {}, 'orders', 'held');
+  await client.send('orders', 'passed over');
+  const { offset } = await client.send('orders', 'wanted');
+  expect((await client.groups.reset('billing', [{ topic: 'orders', to: offset }])).changes).toMatchObject([
+    { to: offset },
+  ]);
+  const socket = new WebSocket(`${url}/v1/topics/orders/consume?from=${offset}`);
+  onTestFinished(() => socket.terminate());
+  let said = '';
+  socket.on('message', (data: Buffer) => (said += data.toString()));
+  await once(socket, 'open');
+  await open.commit();
+  await expect.poll(() => said).toContain('wanted');
+  expect(said).not.toMatch(/held|passed over/);
+});
+
+test('a send that comes after an abort by signal is no unhandled rejection', async () => {
+  const client = clientOf((await brokerWith()).url);
+  const [stop, resumed, late] = [new AbortController(), deferred(), deferred()];
+  const running = client.transaction({ signal: stop.signal }, async ({ send }) => {
+    await send('orders', 'first');
+    stop.abort(NO);
+    await resumed.promise;
+    void send('orders', 'late');
+    late.resolve();
+  });
+  await expect(running).rejects.toBe(NO);
+  resumed.resolve();
+  await late.promise;
+  expect(await all(client, 'orders')).toEqual([]);
 });

@@ -133,7 +133,8 @@ function grow(random: Random, shape: Shape<unknown>) {
     const keys = ['value', ...(path.match(/\w+/g) ?? [])];
     const parent = keys.slice(0, -1).reduce((at, key) => at[key], root);
     const least = Number(/from (-?\d+)/.exec(wanted)?.[1] ?? 1);
-    const choices = wanted.startsWith('one of ') ? wanted.slice(7).split(', ') : [least, 'a', true, {}, [], [{}]];
+    const text = 'a'.repeat(Number(/^(\d+) hexadecimal/.exec(wanted)?.[1] ?? 1));
+    const choices = wanted.startsWith('one of ') ? wanted.slice(7).split(', ') : [least, text, true, {}, [], [{}]];
     parent[keys.at(-1)!] = structuredClone(random.pick<unknown>(choices));
   }
   return root.value as object;

@@ -90,8 +90,8 @@ export const SAFEGUARDS: Safeguard[] = [
   {
     name: "asking before a transaction's first batch",
     file: 'broker/partition/transactions.ts',
-    find: "await ask('transactionJoin', request).catch(",
-    replace: "await (adds ? ask('transactionJoin', request).catch(() => {}) : Promise.resolve()).catch(",
+    find: "await ask('transactionJoin', { ...request, allowed }).catch(",
+    replace: "await (adds ? ask('transactionJoin', request).catch(() => ({})) : Promise.resolve({})).catch(",
     firstSeed: 1,
   },
   {

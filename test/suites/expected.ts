@@ -1,7 +1,6 @@
 /** By suite and reason, the tests that pass on Kafka and not here. The manual lists each feature as unsupported. */
 export const EXPECTED: Record<string, Record<string, string[]>> = {
   'franz-go': {
-    Transactions: ['TestTxnEtl'],
     'Share groups': [
       'TestShareGroup',
       'TestShareGroupETL',
@@ -28,18 +27,6 @@ export const EXPECTED: Record<string, Record<string, string[]>> = {
     'Its set-up: a session of 3 s is too short': ['TestConn/test_join_group_with_an_invalid_refreshTimeout'],
   },
   sarama: {
-    Transactions: [
-      'TestFuncDescribeTransactions',
-      'TestFuncListTransactions',
-      'TestFuncTxnCommitNoMessages',
-      'TestFuncTxnProduce',
-      'TestFuncTxnProduceNoBegin',
-      'TestFuncTxnProduceEpochBump',
-      'TestFuncTxnProduceAndCommitOffset',
-      'TestFuncTxnProduceMultiTxn',
-      'TestFuncTxnAbortedProduce',
-      'TestFuncInitProducerId3',
-    ],
     'Assigning replicas': [
       'TestFuncAdminAlterPartitionReassignments',
       'TestFuncAdminDeleteRecords',

@@ -15,8 +15,9 @@ const options = new Command('npm run test:suites --')
   .addOption(new Option('--only <suite...>', 'run only these').choices(Object.keys(SUITES)))
   .addOption(new Option('--systems <name...>', "for the other, take the last run's results").choices(SYSTEMS))
   .option('--run <pattern>', "run only these tests, and take the last run's results for the rest")
+  .option('--kill <seconds>', "kill one of logtopic's brokers after another, so long apart", Number)
   .parse()
-  .opts<{ only?: string[]; systems?: System[]; run?: string }>();
+  .opts<{ only?: string[]; systems?: System[]; run?: string; kill?: number }>();
 
 const folderOf = (name: string, system: System) => join(CACHE, name, system);
 
@@ -66,7 +67,14 @@ for (const name of options.only ?? Object.keys(SUITES)) {
   const { cwd, tests } = await build(name);
   const chosen = tests.filter((test) => new RegExp(options.run ?? '').test(test));
   for (const system of chosen.length > 0 ? (options.systems ?? SYSTEMS) : [])
-    await runInNamespace({ name, system, cwd, tests: chosen, folder: folderOf(name, system) });
+    await runInNamespace({
+      name,
+      system,
+      cwd,
+      tests: chosen,
+      folder: folderOf(name, system),
+      killAfterMs: options.kill && 1000 * options.kill,
+    });
   for (const fault of report(name, tests)) {
     console.error(`  FAULT: ${fault}`);
     process.exitCode = 1;

@@ -2,7 +2,9 @@
 import { execFile } from 'node:child_process';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { Limiter } from '../../util/limiter.ts';
+import type { KafkaSet } from '../support/kafka-set.ts';
 import { programOf, startBrokers, SUITES } from './suites.ts';
 import type { System } from './suites.ts';
 
@@ -13,9 +15,11 @@ export interface Job {
   tests: string[];
   /** Gets each test's output. */
   folder: string;
+  /** How long after one of logtopic's brokers is back the next one is killed. */
+  killAfterMs?: number | undefined;
 }
 
-const { name, system, cwd, tests, folder } = JSON.parse(process.argv[2]!) as Job;
+const { name, system, cwd, tests, folder, killAfterMs } = JSON.parse(process.argv[2]!) as Job;
 const suite = SUITES[name]!;
 mkdirSync(folder, { recursive: true });
 const brokers = await startBrokers(suite, system);
@@ -36,6 +40,17 @@ const runTest = (test: string) =>
     );
   });
 
+async function killInTurn(set: KafkaSet) {
+  for (let broker = 0; ; broker = (broker + 1) % set.brokers.length) {
+    await setTimeout(killAfterMs);
+    const started = set.nextLine(new RegExp(`broker ${broker} pid`));
+    process.kill(set.brokers[broker]!.pid, 'SIGKILL');
+    await started;
+  }
+}
+
+// It ends when the brokers do.
+if (killAfterMs && 'nextLine' in brokers) killInTurn(brokers).catch(() => {});
 await Promise.all(tests.map((test) => turns.run(() => runTest(test))));
 writeFileSync(join(folder, 'brokers.txt'), brokers.output());
 await brokers.stop();

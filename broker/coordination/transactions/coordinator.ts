@@ -84,8 +84,10 @@ export class TransactionCoordinator {
   }
 
   join(request: Request<'transactionJoin'>, caller: Caller): Promise<Reply<'transactionJoin'>> {
-    const { id, topic, topicId, partition, adds } = request;
+    const { id, topic, topicId, partition, adds, allowed } = request;
     const at = { topic, topicId, partition };
+    const unchecked = allowed && [...new Set(this.topicsIn(id))].filter((name) => !allowed.includes(name));
+    if (unchecked?.length) return Promise.resolve({ unchecked });
     return this.#extend(request, caller, (entry) => {
       if (rules.holds(entry.record.open?.topics, at)) return {};
       if (!adds) throw rules.notOpen(id, `Partition ${topic}-${partition} was not added to an open transaction`);
@@ -192,9 +194,11 @@ export class TransactionCoordinator {
     this.#requireOffered();
     if (added.partitions?.some((at) => this.#ids.markers.isOwed(before.producerId, at))) throw concurrent(id);
     const record = rules.extended(before, added, this.#context.system.clock.now());
-    const { offsets } = record.open!;
+    const { offsets, topics } = record.open!;
+    // The decision names each topic a second time.
+    const stored = JSON.stringify([record.open, topics.map(({ topic }) => topic)]);
     if (
-      Buffer.byteLength(JSON.stringify(record.open)) > MAX_ENTRY_BYTES ||
+      Buffer.byteLength(stored) > MAX_ENTRY_BYTES ||
       (added.offsets && this.#offsets.sizeOf(offsets) > MAX_OFFSETS_BYTES)
     ) {
       const message = `The transaction of ${JSON.stringify(id)} has too many partitions or offsets. Split it up.`;

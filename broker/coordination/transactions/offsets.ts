@@ -25,8 +25,12 @@ export class TransactionOffsets {
   /** Of the positions that a commit would write. */
   sizeOf(offsets: readonly Pick<WaitingOffset, 'group' | 'topic' | 'topicId' | 'partition' | 'metadata'>[]): number {
     return sum(offsets, (at) => {
-      const owner = this.#registry.groups.get(at.group)?.positions.get(at)?.record.owner;
-      return POSITION_BYTES + Buffer.byteLength(JSON.stringify([at.group, at.topic, at.topicId, at.metadata, owner]));
+      // A position that is only released is written again, with the metadata that it has.
+      const { owner, metadata } = this.#registry.groups.get(at.group)?.positions.get(at)?.record ?? {};
+      return (
+        POSITION_BYTES +
+        Buffer.byteLength(JSON.stringify([at.group, at.topic, at.topicId, at.metadata ?? metadata, owner]))
+      );
     });
   }
 

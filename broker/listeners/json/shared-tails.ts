@@ -227,13 +227,14 @@ class Tail {
       const asking = (this.#asking = new Map(typeof first === 'object' ? [[asker, first]] : untimed()));
       for (const subscriber of asking.keys()) this.#unlocated.delete(subscriber);
       const startOnly = [...asking.values()].every((from) => from === 'earliest');
-      const { offset, startOffset, endOffset } = await this.#topic.ask(this.#stop.signal, ({ cluster }, view, signal) =>
-        locate(cluster, view, this.#partition, first, { signal, startOnly }),
+      const { offset, startOffset, endOffset, highWatermark } = await this.#topic.ask(
+        this.#stop.signal,
+        ({ cluster }, view, signal) => locate(cluster, view, this.#partition, first, { signal, startOnly }),
       );
       this.#start = startOffset;
       if (Number.isNaN(this.end)) this.#follow(endOffset).catch((error) => this.#fail(error));
       for (const [subscriber, from] of asking) {
-        subscriber.located(this.#partition, offsetOf(from, startOffset, endOffset) ?? offset, endOffset);
+        subscriber.located(this.#partition, offsetOf(from, startOffset, endOffset) ?? offset, highWatermark);
       }
       asking.clear();
     }

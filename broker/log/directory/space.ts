@@ -73,13 +73,15 @@ export class Space {
 
   /**
    * Throws DISK_FULL, or counts the bytes as used; they must then be settled. `owed` ones are taken a little beyond
-   * the topic's limit, so that what a leader has appended can still commit when its followers fill up with it.
+   * the topic's limit, so that what a leader has appended can still commit when its followers fill up with it. A `marker`
+   * is taken for longest, since nothing beyond an open transaction can be deleted.
    */
-  admit(topic: string, bytes: number, owed: boolean): void {
+  admit(topic: string, bytes: number, owed: boolean | 'marker'): void {
     const left = this.leftBytes;
     const limit = this.#limitOf(topic);
     const margin = this.minFreeBytes / (isInternal(topic) ? 8 : 2);
-    if ((!owed && this.refuses(topic)) || left - bytes < limit - margin) throw this.#refusal(topic);
+    const floor = owed === 'marker' ? this.minFreeBytes / 16 : limit - margin;
+    if ((!owed && this.refuses(topic)) || left - bytes < floor) throw this.#refusal(topic);
     this.#admitted += bytes;
     if (left - bytes < this.#fullBelow) this.#setFull(true);
     if (left - bytes < limit) this.#setRefused(topic, true);

@@ -85,7 +85,7 @@ export class SegmentWriter {
   }
 
   /** Throws unless the queue and the volume have room for these bytes, which must then be appended. */
-  admit(bytes: number, owed: boolean): void {
+  admit(bytes: number, owed: boolean | 'marker'): void {
     const { identity, name, space, tunables } = this.#needs;
     if (this.#queuedBytes > tunables.maxQueuedBytes) {
       const message = `The disk is ${this.#queuedBytes} bytes behind on ${name}. Try again shortly.`;

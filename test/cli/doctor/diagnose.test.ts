@@ -70,6 +70,14 @@ describe("the brokers' answers", () => {
       replicas: [blank, blank, blank],
       want: ['fault NoLeader at-risk: logtopic recover orders'],
     },
+    ...[59_000, 61_000].map((ageMs) => ({
+      name: `a transaction open for ${ageMs} ms`,
+      replicas: [{ ...leader, openTransaction: { producerId: '1', firstOffset: 3, ageMs } }, {}, {}],
+      want:
+        ageMs > 60_000
+          ? ['warning TransactionOpen safe: logtopic transactions abort --topic orders --partition 0']
+          : [],
+    })),
     { name: 'one replica damaged', replicas: [leader, damaged, {}], want: ['fault DataDamaged safe: look at 1'] },
     {
       name: 'replicas damaged in different places',

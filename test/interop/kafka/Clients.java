@@ -185,9 +185,6 @@ public class Clients {
       fact("create", failure(() -> admin.createTopics(List.of(new NewTopic("new", 1, (short) 1))).all().get()));
       fact("deleteTopic", failure(() -> admin.deleteTopics(List.of(topic)).all().get()));
     }
-    try (var producer = producer("transactional.id", "t")) {
-      fact("transactions", failure(() -> { producer.initTransactions(); return null; }));
-    }
     try (var one = consumer("group.id", "new-protocol", "group.protocol", "consumer");
         var other = consumer("group.id", "new-protocol", "group.protocol", "consumer")) {
       one.subscribe(List.of(topic));

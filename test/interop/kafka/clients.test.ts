@@ -56,7 +56,6 @@ test('the Java client does a round, places keys as ours does, and is told at onc
     createExisting: 'TopicExistsException',
     create: 'PolicyViolationException',
     deleteTopic: 'PolicyViolationException',
-    transactions: 'TransactionalIdAuthorizationException',
     newGroupProtocol: 'false 1',
     byTime: '0',
     committed: 'note',

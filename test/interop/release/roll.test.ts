@@ -1,13 +1,11 @@
 import { randomBytes } from 'node:crypto';
-import { renameSync, rmSync, writeFileSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { startBrokerSet } from '../../support/broker-set.ts';
 import type { Topic } from '../../support/broker-set.ts';
 import { logtopic } from '../../support/cli.ts';
-import { tempDir } from '../../support/temp.ts';
+import { mixedSet } from './mixed-set.ts';
 import { firstRelease, offsetsOf, recordsOf, today } from './release.ts';
-import type { Release } from './release.ts';
 
 const OFFSETS = '__consumer_offsets';
 /** The broker whose release differs from the others'. */
@@ -18,40 +16,15 @@ const TOPICS: Topic[] = [
   { name: 'short', partitions: 3, retention: { size: '3Mi' }, segment: { size: '1Mi' }, brokers },
 ];
 
-/** Three brokers, each of the given release. `serve` starts one that has ended again, with the release set by then. */
-async function mixedSet(releases: Release[]) {
-  const file = join(tempDir(), 'releases.json');
-  const choose = () => {
-    writeFileSync(`${file}.new`, JSON.stringify(releases.map(({ home }) => home)));
-    renameSync(`${file}.new`, file);
-  };
-  choose();
-  const env = { RELEASES: file, NODE_OPTIONS: `--import=${new URL('release-switch.mjs', import.meta.url).href}` };
-  const set = await startBrokerSet({ brokers: 3, topics: TOPICS, env });
-  onTestFinished(async () => void (await set.stop()));
-  const expectReleases = () => {
-    for (const [broker, { pid }] of set.brokers.entries()) {
-      expect(set.output()).toContain(`process ${pid} runs ${releases[broker]!.home}\n`);
-    }
-  };
-  expectReleases();
-  const restart = async (broker: number, signal: NodeJS.Signals, release = releases[broker]!) => {
-    releases[broker] = release;
-    choose();
-    const started = set.nextLine(new RegExp(`broker ${broker} pid`));
-    process.kill(set.brokers[broker]!.pid, signal);
-    await started;
-    expectReleases();
-  };
-  return { ...set, restart };
-}
-
 test.each([
   { name: 'one broker of today and two of the first release', upgraded: [false, false, true] },
   { name: 'one broker of the first release and two of today', upgraded: [true, true, false] },
 ])('$name replicate, fail over both ways, and finish the roll', async ({ upgraded }) => {
   const first = await firstRelease();
-  const set = await mixedSet(upgraded.map((is) => (is ? today : first)));
+  const set = await mixedSet(
+    upgraded.map((is) => (is ? today : first)),
+    TOPICS,
+  );
   const clients = [first, today].map(({ connect }) => connect({ url: set.brokers.map(({ url }) => url) }));
   onTestFinished(async () => {
     await Promise.allSettled(clients.map((client) => client.close({ signal: AbortSignal.abort() })));

@@ -46,8 +46,8 @@ test.each([
 
 test.each<[string, (bytes: Uint8Array) => unknown, string, RegExp]>([
   ['an older format', (b) => (b[Field.magic] = 1), 'INVALID_BATCH', /magic/],
-  ['a transaction', (b) => writeInt16(b, Field.attributes, 0x10), 'UNSUPPORTED', /Transactions/],
-  ['a control marker', (b) => writeInt16(b, Field.attributes, 0x20), 'UNSUPPORTED', /Transactions/],
+  ['a transaction but no producer', (b) => writeInt16(b, Field.attributes, 0x10), 'INVALID_BATCH', /no producer id/],
+  ['a control marker', (b) => writeInt16(b, Field.attributes, 0x20), 'INVALID_BATCH', /control batch/],
   ['an unknown codec', (b) => writeInt16(b, Field.attributes, 5), 'UNSUPPORTED_CODEC', /number 5/],
   ['spare offsets', (b) => writeInt32(b, Field.lastOffsetDelta, 9), 'INVALID_BATCH', /2 records in 10 offsets/],
   ['no records', (b) => writeInt32(b, Field.recordCount, 0), 'INVALID_BATCH', /0 records/],

@@ -73,7 +73,7 @@ function expand(partitions: Partitions, targets: Targets): Targeted[] {
 
 function locate(
   target: GroupTarget,
-  { startOffset, endOffset, found }: PartitionOffsets,
+  { startOffset, endOffset, highWatermark = endOffset, found }: PartitionOffsets,
 ): Omit<Move, keyof TopicPartition> {
   const wanted = {
     earliest: startOffset,
@@ -81,6 +81,6 @@ function locate(
     time: found?.offset ?? endOffset,
     offset: target.value ?? startOffset,
   }[target.kind];
-  const to = Math.min(Math.max(wanted, startOffset), endOffset);
+  const to = Math.min(Math.max(wanted, startOffset), highWatermark);
   return { to, clamped: to !== wanted };
 }

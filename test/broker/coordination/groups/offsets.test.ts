@@ -153,9 +153,9 @@ describe('a take-over', () => {
 
   test('refuses a newer format and writes nothing', async () => {
     const { rig } = await idle();
-    plant(rig, '["checkpoint"]', { version: 2, from: 0 });
+    plant(rig, '["checkpoint"]', { version: 3, from: 0 });
     const length = rig.batches.length;
-    const refusal = { code: 'LEADER_NOT_READY', message: expect.stringContaining('format version 2') };
+    const refusal = { code: 'LEADER_NOT_READY', message: expect.stringContaining('format version 3') };
     await expect((await rig.takeOver()).offsets()).rejects.toMatchObject(refusal);
     expect(rig.batches).toHaveLength(length);
   });

@@ -21,6 +21,8 @@ export class Rig extends MemoryLog {
   /** Every partition holds these offsets, one record a second up to the moment the rig was made. */
   range = { startOffset: 10, endOffset: 100 };
   unreachable = new Set<number>();
+  readonly markers: Request<'marker'>[] = [];
+  lacking = { old: [] as number[], unheard: [] as number[] };
   readonly #madeAt = this.clock.now();
 
   async takeOver({ unaware = false } = {}) {
@@ -66,6 +68,8 @@ export class Rig extends MemoryLog {
         return shape && stored.get(shape);
       },
       topics: () => [...this.topics.keys()],
+      mark: (marker: Request<'marker'>) => Promise.resolve(this.markers.push(marker)),
+      withoutTransactions: () => this.lacking,
       leadership: () => {
         if (leadership.ended.aborted) throw new LogtopicError('NOT_LEADER', 'Another broker leads.');
         return leadership;

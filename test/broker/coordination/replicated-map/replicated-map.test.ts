@@ -136,7 +136,7 @@ describe('a replicated map', () => {
   });
 
   test.each([
-    { key: '["checkpoint"]', value: '{"version":2,"from":0}', problem: 'has format version 2' },
+    { key: '["checkpoint"]', value: '{"version":3,"from":0}', problem: 'has format version 3' },
     { key: '["item"]', value: '{', problem: 'is not JSON' },
     { key: '["item"]', value: '1', problem: 'is not an entry' },
     { key: 'item', value: '{}', problem: 'is not an entry' },

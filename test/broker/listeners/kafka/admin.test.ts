@@ -35,6 +35,7 @@ describe('grants and quotas', () => {
     'User:user:ada 3 group billing-…',
     'User:user:ada 3 topic orders',
     'User:user:ada 4 topic orders',
+    'User:user:ada 4 transactional id *',
     'User:user:bob 3 group *',
     'User:user:bob 3 topic other',
   ];
@@ -44,18 +45,18 @@ describe('grants and quotas', () => {
   const asAdmin = async (topics?: string[]) => open(broker.kafkaPort!, await broker.token({ can: ['admin'], topics }));
 
   test.each([
-    ['all', {}, undefined, [0, 1, 2, 3, 4, 5, 6]],
-    ['those on the topics that the caller administers', {}, ['other'], [5, 6]],
+    ['all', {}, undefined, [0, 1, 2, 3, 4, 5, 6, 7]],
+    ['those on the topics that the caller administers', {}, ['other'], [6, 7]],
     ['those of a principal', { principal: 'Group:ops' }, undefined, [0]],
-    ['those for an operation', { operation: 4 }, undefined, [4]],
-    ['those that name a topic', { resourceType: 2, resource: 'other', patternType: 3 }, undefined, [6]],
-    ['those that cover a group', { resourceType: 3, resource: 'billing-1', patternType: 2 }, undefined, [2, 5]],
+    ['those for an operation', { operation: 4 }, undefined, [4, 5]],
+    ['those that name a topic', { resourceType: 2, resource: 'other', patternType: 3 }, undefined, [7]],
+    ['those that cover a group', { resourceType: 3, resource: 'billing-1', patternType: 2 }, undefined, [2, 6]],
     ['those that deny', { permission: 2 }, undefined, []],
   ])('are described as ACLs: %s', async (_, filter, topics, wanted) => {
     const any = { resourceType: 1, patternType: 1, operation: 1, permission: 1 };
     const { resources } = await (await asAdmin(topics)).call('describeAcls', 3, { ...any, ...filter });
     const lines = resources.flatMap(({ resourceType, resource, patternType, acls }) => {
-      const what = `${resourceType === 2 ? 'topic' : 'group'} ${resource}${patternType === 4 ? '…' : ''}`;
+      const what = `${{ 2: 'topic', 3: 'group', 5: 'transactional id' }[resourceType]} ${resource}${patternType === 4 ? '…' : ''}`;
       return acls.map(({ principal, operation }) => `${principal} ${operation} ${what}`);
     });
     expect(lines.sort()).toEqual(wanted.map((index) => all[index]));

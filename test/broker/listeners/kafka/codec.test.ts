@@ -40,7 +40,7 @@ test.each([
   ['an endless varint', '0003 0009 00000001 ffff 00 ffffffffffff', /more than five bytes/],
   ['a null where none may be', '000c 0000 00000001 ffff ffff', /is null/],
   ['a name that is not UTF-8', '000c 0000 00000001 ffff 0001 ff', /not UTF-8/],
-  ['an API that is not offered', '0018 0000 00000001 ffff', /API 24 is not offered/],
+  ['an API that is not offered', '0004 0000 00000001 ffff', /API 4 is not offered/],
   ['a version that is not offered', '0001 0003 00000001 ffff', /Version 3 of Kafka's API 1/],
 ])('refuses %s', (_, hex, message) => {
   expect(() => decodeRequest(bytesOf(hex))).toThrow(message);

@@ -49,7 +49,7 @@ test(
 test.for([
   { name: 'another topic id', topicId: 'id-2', identity: undefined, names: /id-1.*id-2/ },
   { name: 'another topic id, by its checkpoint', topicId: 'id-2', identity: 'garbage', names: /id-1.*id-2/ },
-  { name: 'a newer format', topicId: 'id-1', identity: '{"format":2}', names: /format 2.*format 1/ },
+  { name: 'a newer format', topicId: 'id-1', identity: '{"format":99}', names: /format 99.*format \d/ },
 ])('refuses data of $name, names both, and changes nothing', ({ topicId, identity, names }) =>
   simulated({}, async (rig) => {
     await rig.fill(15);

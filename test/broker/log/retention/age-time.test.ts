@@ -106,6 +106,6 @@ test.each([
 ])('a segment ages from $name', ({ stamps, dueAt }) => {
   const summary = { baseOffset: 0, endOffset: 5, firstAppendTime: 0, appendTime: 0, maxTimestamp: -1, ...stamps };
   const facts = { settings: { ...SETTINGS, retentionMs: DAY }, cleanings: [], receipt: Number, maxFutureMs: HOUR };
-  const aged = (now: number, highWatermark = 5) => agesOf([{ summary }], { ...facts, now, highWatermark }).records;
+  const aged = (now: number, stableOffset = 5) => agesOf([{ summary }], { ...facts, now, stableOffset }).records;
   expect([aged(dueAt - 1), aged(dueAt, 4), aged(dueAt)]).toEqual([0, 0, 5].map((offset) => ({ offset, ageMs: DAY })));
 });

@@ -1,0 +1,120 @@
+import { expect, test } from 'vitest';
+import * as rules from '../../../broker/coordination/transactions/rules.ts';
+import { batchSize } from '../../../protocol/records/batch.ts';
+import { decodeRecords } from '../../../protocol/records/records.ts';
+import { Member, Rig } from './groups/rig.ts';
+import type { Broker } from './groups/rig.ts';
+
+const DAY = 86_400_000;
+const id = 'billing-0';
+const ORDERS = { topic: 'orders', topicId: 'id-1', partition: 0 };
+
+async function opened(rig: Rig, at = ORDERS) {
+  const broker = await rig.takeOver();
+  const producer = { id, ...(await broker.call('transactionInit', { id, timeoutMs: 60_000 })) };
+  await broker.call('transactionJoin', { ...producer, ...at, adds: true });
+  return { broker, producer };
+}
+
+const states = async ({ call }: Broker) => (await call('transactionList', {})).transactions.map(({ state }) => state);
+
+test('an id is not given while a broker has no transactions, or has yet to say', async () => {
+  const rig = new Rig();
+  const { call } = await rig.takeOver();
+  const init = () => call('transactionInit', { id, timeoutMs: 1_000 });
+  rig.lacking = { old: [2], unheard: [] };
+  await expect(init()).rejects.toThrow('an earlier release runs on broker 2');
+  rig.lacking = { old: [], unheard: [1] };
+  await expect(init()).rejects.toThrow('broker 1 must first be heard from');
+  rig.lacking = { old: [], unheard: [] };
+  await init();
+  rig.lacking = { old: [], unheard: [1] };
+  expect(await init()).toMatchObject({ epoch: 1 });
+});
+
+test("the last epoch is a marker's, and the producer goes on under a new id", () => {
+  const open = { topics: [{ ...ORDERS, partitions: [0] }], offsets: [] };
+  const before = { producerId: 'old', epoch: 32_766, timeoutMs: 1, usedAt: 0, open };
+  const after = rules.raised(rules.decided(before, { committed: true }, undefined), () => 'new', false);
+  expect(after.delivering).toMatchObject({ producerId: 'old', epoch: 32_767 });
+  expect(rules.outcomeFor(id, after, before)).toMatchObject({ committed: true, next: { producerId: 'new', epoch: 0 } });
+});
+
+test('a timeout outlasts a change of coordinator, and an idle id is forgotten after a week, not after a jump', async () => {
+  const rig = new Rig();
+  const { producer } = await opened(rig);
+  await rig.clock.advance(30_000);
+  const broker = await rig.takeOver();
+  await rig.clock.advance(29_000);
+  expect(await states(broker)).toEqual(['Ongoing']);
+  await rig.clock.advance(2_000);
+  expect(rig.markers).toMatchObject([{ ...ORDERS, commit: false, epoch: 1 }]);
+  expect(await broker.call('transactionEnd', { ...producer, commit: true })).toMatchObject({
+    committed: false,
+    cause: 'timeout',
+  });
+
+  rig.clock.wallShiftMs += 100 * DAY;
+  await rig.clock.advance(6 * DAY);
+  expect(await states(broker)).toEqual(['CompleteAbort']);
+  await rig.clock.advance(2 * DAY);
+  expect(await states(broker)).toEqual([]);
+});
+
+test('a commit reaches a topic that comes back, and its id goes on meanwhile', async () => {
+  const rig = new Rig();
+  const { broker, producer } = await opened(rig);
+  const orders = rig.topics.get('orders')!;
+  rig.topics.delete('orders');
+  await broker.call('transactionEnd', { ...producer, commit: true, awaitMarkers: true });
+  expect([await states(broker), rig.markers]).toEqual([['CompleteCommit'], []]);
+  await rig.clock.advance(5_000);
+  await rig.takeOver();
+  rig.topics.set('orders', orders);
+  await rig.clock.advance(5_000);
+  expect(rig.markers).toMatchObject([{ ...ORDERS, commit: true }]);
+});
+
+test("a leader is told of the id's other topics, and joins only once it has checked the rights on them", async () => {
+  const rig = new Rig();
+  rig.topics.set('other', { id: 'id-2', partitions: 1 });
+  const { broker, producer } = await opened(rig);
+  const join = (allowed: string[]) =>
+    broker.call('transactionJoin', { ...producer, topic: 'other', topicId: 'id-2', partition: 0, adds: true, allowed });
+  const topics = async () =>
+    (await broker.call('transactionList', {})).transactions[0]!.topics.map(({ topic }) => topic);
+  expect([await join(['other']), await topics()]).toEqual([{ unchecked: ['orders'] }, ['orders']]);
+  expect([await join(['other', 'orders']), await topics()]).toEqual([{}, ['orders', 'other']]);
+});
+
+test.each([
+  { partitions: 100, committed: true },
+  { partitions: 300, committed: false },
+])(
+  'a decision and $partitions offsets with long metadata are one batch, or are refused',
+  async ({ partitions, committed }) => {
+    const rig = new Rig();
+    rig.topics.set('orders', { id: 'id-1', partitions });
+    const { broker, producer } = await opened(rig);
+    const noted = Array.from({ length: partitions }, (_, partition) => ({
+      ...ORDERS,
+      partition,
+      offset: 20,
+      metadata: 'm'.repeat(4096),
+    }));
+    await broker.call('classicCommit', { group: 'billing', member: '', generation: -1, offsets: noted });
+    const member = await new Member(broker, 'a').poll();
+    const offsets = {
+      group: 'billing',
+      member: 'a',
+      sequence: 1,
+      offsets: member.grants.map((grant) => ({ ...grant, offset: undefined, release: true })),
+    };
+    const before = rig.batches.length;
+    expect(await broker.call('transactionEnd', { ...producer, commit: true, offsets })).toMatchObject({ committed });
+    const kinds = decodeRecords(rig.batches[before]!).map(({ key }) => JSON.parse(Buffer.from(key!).toString())[0]);
+    expect(kinds).toContain('transaction');
+    expect(kinds.filter((kind) => kind === 'position')).toHaveLength(committed ? partitions : 0);
+    expect(Math.max(...rig.batches.map((bytes) => batchSize(bytes)))).toBeLessThan(2 ** 20);
+  },
+);
