@@ -31,7 +31,8 @@ export interface Addresses {
   readonly kafkaPort?: number | undefined;
 }
 
-type ForService = 'store' | 'restartCache' | 'operatorAsked' | 'broker' | 'volumeId' | 'brokerUrl' | 'changeTopic';
+type ForService =
+  'buckets' | 'store' | 'restartCache' | 'operatorAsked' | 'broker' | 'volumeId' | 'brokerUrl' | 'changeTopic';
 
 export interface RunOptions extends Pick<ServiceOptions, ForService> {
   /** The data directory. It must exist. */

@@ -1,6 +1,21 @@
 /** Which changes of a topic's settings delete records, and how to put them off. */
-import type { PartitionSettings } from './partition.ts';
+import type { PartitionSettings, PartitionSpec, PartitionStatus } from './partition.ts';
 import { formatDuration, formatSize } from './units.ts';
+
+const losesArchive = ({ archive }: PartitionSettings, wanted: PartitionSettings): boolean =>
+  archive !== undefined && archive.url !== wanted.archive?.url;
+
+/** A partition's settings as far as they keep records. An archive keeps none of its own until it is `tiered`. */
+export function keeping({
+  spec,
+  status,
+}: {
+  spec: PartitionSpec;
+  status?: PartitionStatus | undefined;
+}): PartitionSettings {
+  const { archive, ...rest } = spec.settings;
+  return status?.archive?.tiered || archive?.keepLocalMs !== undefined ? spec.settings : rest;
+}
 
 /** What `wanted` deletes that `current` keeps, a phrase for each cause. Empty if nothing. */
 export function deletedBy(current: PartitionSettings, wanted: PartitionSettings): string[] {
@@ -15,6 +30,7 @@ export function deletedBy(current: PartitionSettings, wanted: PartitionSettings)
   if (current.cleanup === 'delete' && wanted.cleanup !== 'delete') {
     phrases.push('all but the latest record of each key');
   }
+  if (losesArchive(current, wanted)) phrases.push(`the records that only ${current.archive!.url} holds`);
   return phrases;
 }
 
@@ -26,6 +42,7 @@ export function withoutDeletion(current: PartitionSettings, wanted: PartitionSet
   return {
     ...withoutRetention(wanted),
     cleanup: current.cleanup,
+    ...(losesArchive(current, wanted) && { archive: current.archive }),
     ...(ms < Infinity && { retentionMs: ms }),
     ...(bytes < Infinity && { retentionBytes: bytes }),
   };

@@ -179,6 +179,97 @@ spec:
                       minimum: 1
                       maximum: 9007199254740991
                       description: 'How fast a joining replica may copy. Absent: no limit.'
+                    archive:
+                      type: object
+                      properties:
+                        url:
+                          type: string
+                          maxLength: 512
+                          pattern: ^s3:\/\/[A-Za-z0-9][A-Za-z0-9._-]{1,254}(\/[^\x00-\x1f\x7f]*)?$
+                          description: The bucket and any prefix, like s3://bucket/prefix. The bucket must exist.
+                        endpoint:
+                          type: string
+                          maxLength: 300
+                          pattern: ^https?:\/\/[^/@?# ]+\/?$
+                          description: "The store's address. Default: AWS_ENDPOINT_URL, or Amazon's."
+                        region:
+                          type: string
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9-]+$
+                          description: 'Default: AWS_REGION, or us-east-1.'
+                        pathStyle:
+                          type: boolean
+                          description: "Whether the bucket's name goes in the path, and not in the host name. Default: true with an endpoint."
+                        ca:
+                          type: string
+                          maxLength: 16384
+                          description: "The PEM certificate of the store's CA. Default: the public CAs."
+                        secretName:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          description: "A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and any AWS_SESSION_TOKEN. Default: the pod's own identity."
+                        keepLocalMs:
+                          type: integer
+                          minimum: 1
+                          maximum: 9007199254740991
+                          description: 'How long the volumes keep records. Absent: all of the retention.'
+                        everyMs:
+                          type: integer
+                          minimum: 1
+                          maximum: 9007199254740991
+                          description: How often new records are uploaded.
+                        takeOverFrom:
+                          type: string
+                          maxLength: 64
+                          description: The owner that the ArchiveReady condition names, if cloned volumes are to write its archive.
+                      required:
+                        - url
+                        - everyMs
+                      description: Where the partition's history is kept.
+                    restoreFrom:
+                      type: object
+                      properties:
+                        url:
+                          type: string
+                          maxLength: 512
+                          pattern: ^s3:\/\/[A-Za-z0-9][A-Za-z0-9._-]{1,254}(\/[^\x00-\x1f\x7f]*)?$
+                          description: The bucket and any prefix, like s3://bucket/prefix. The bucket must exist.
+                        endpoint:
+                          type: string
+                          maxLength: 300
+                          pattern: ^https?:\/\/[^/@?# ]+\/?$
+                          description: "The store's address. Default: AWS_ENDPOINT_URL, or Amazon's."
+                        region:
+                          type: string
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9-]+$
+                          description: 'Default: AWS_REGION, or us-east-1.'
+                        pathStyle:
+                          type: boolean
+                          description: "Whether the bucket's name goes in the path, and not in the host name. Default: true with an endpoint."
+                        ca:
+                          type: string
+                          maxLength: 16384
+                          description: "The PEM certificate of the store's CA. Default: the public CAs."
+                        secretName:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          description: "A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and any AWS_SESSION_TOKEN. Default: the pod's own identity."
+                        topic:
+                          type: string
+                          maxLength: 249
+                          pattern: ^[a-zA-Z0-9._-]+$
+                          description: "The archived topic's name. Default: this topic's."
+                        topicId:
+                          type: string
+                          maxLength: 64
+                          description: Its id, if the archive has several topics of that name.
+                      required:
+                        - url
+                        - topic
+                      description: The archive that fills a new topic.
                   required:
                     - minInSync
                     - durability
@@ -206,6 +297,9 @@ spec:
                   type: string
                   maxLength: 64
                   description: 'Set if a program created the topic: the id of its request.'
+                declared:
+                  type: string
+                  description: "On the first partition: the LogTopic's spec as JSON, for archives and backups to keep."
               required:
                 - topic
                 - topicId
@@ -290,6 +384,53 @@ spec:
                     - offset
                     - cause
                   description: The last election that could not rule out the loss of acknowledged records.
+                archive:
+                  type: object
+                  properties:
+                    url:
+                      type: string
+                      description: The archive that this is about.
+                    floor:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: All below this offset is given up, and may be deleted.
+                    tiered:
+                      type: boolean
+                      description: Whether the archive may hold records that the volumes do not.
+                    generation:
+                      type: string
+                      description: The generation of a compacted log.
+                  required:
+                    - url
+                    - floor
+                  description: What the leader may delete from the archive.
+                restore:
+                  type: object
+                  properties:
+                    topicId:
+                      type: string
+                      description: The source's id.
+                    partitions:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: How many partitions are restored. None, if the topic had records.
+                    floor:
+                      type: integer
+                      minimum: 0
+                      maximum: 9007199254740991
+                      description: Where the restored records start.
+                    generation:
+                      type: string
+                      description: The generation of a compacted log.
+                    done:
+                      type: boolean
+                      description: Whether this partition is whole.
+                  required:
+                    - partitions
+                    - done
+                  description: How far restoreFrom has come.
               required:
                 - revision
                 - epoch

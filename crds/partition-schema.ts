@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { MAX_BROKERS, MAX_PARTITIONS } from '../protocol/messages/fields.ts';
+import { partitionArchiveSchemas, partitionArchiveStatuses } from './archive/schema.ts';
 import type { PartitionSpec, PartitionStatus } from './partition.ts';
 import { count, rules, text } from './schema-parts.ts';
 
@@ -23,6 +24,7 @@ const settings = z.object({
   plannedBytes: count('The disk planned for one replica. Topics furthest above it are refused first.').optional(),
   sharedBytes: count('Of a created topic: the most that all of those may hold on one broker.').optional(),
   moveBytesPerSecond: count('How fast a joining replica may copy. Absent: no limit.', 1).optional(),
+  ...partitionArchiveSchemas,
 });
 
 const replica = z.object({
@@ -44,6 +46,7 @@ export const partitionSpecSchema = z
     stated: z.record(z.string(), z.string()).describe('The settings that the topic states.').optional(),
     logTopic: text("The name of the topic's LogTopic, where that is not topic.").max(253).optional(),
     creation: text('Set if a program created the topic: the id of its request.').max(64).optional(),
+    declared: text("On the first partition: the LogTopic's spec as JSON, for archives and backups to keep.").optional(),
   })
   .meta(
     rules({
@@ -75,5 +78,6 @@ export const partitionStatusSchema = z
       })
       .describe('The last election that could not rule out the loss of acknowledged records.')
       .optional(),
+    ...partitionArchiveStatuses,
   })
   .describe('Written by the brokers, by compare-and-swap.') satisfies z.ZodType<PartitionStatus>;

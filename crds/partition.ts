@@ -9,6 +9,29 @@ export const OFFSETS_TOPIC = '__consumer_offsets';
 export type Durability = 'fsync' | 'replicated';
 export type Cleanup = 'delete' | 'compact' | 'compact-and-delete';
 
+/** Where an archive lies, and how to reach it. */
+export interface BucketSettings {
+  /** `s3://bucket/prefix`, with no slash at its end. */
+  readonly url: string;
+  readonly endpoint?: string | undefined;
+  readonly region?: string | undefined;
+  readonly pathStyle?: boolean | undefined;
+  readonly ca?: string | undefined;
+  readonly secretName?: string | undefined;
+}
+
+export interface ArchiveSettings extends BucketSettings {
+  /** Absent: the volumes keep all that the archive does. */
+  readonly keepLocalMs?: number | undefined;
+  readonly everyMs: number;
+  readonly takeOverFrom?: string | undefined;
+}
+
+export interface RestoreSettings extends BucketSettings {
+  readonly topic: string;
+  readonly topicId?: string | undefined;
+}
+
 /** A topic's settings with every default resolved, in bytes and milliseconds. */
 export interface PartitionSettings {
   readonly minInSync: number;
@@ -34,6 +57,8 @@ export interface PartitionSettings {
   readonly sharedBytes?: number;
   /** How fast a replica marked `joining` may copy. Absent: no limit. */
   readonly moveBytesPerSecond?: number;
+  readonly archive?: ArchiveSettings | undefined;
+  readonly restoreFrom?: RestoreSettings | undefined;
 }
 
 export interface AssignedReplica {
@@ -61,6 +86,8 @@ export interface PartitionSpec {
   readonly logTopic?: string | undefined;
   /** Set if a program created the topic: the id of its request. */
   readonly creation?: string | undefined;
+  /** On the first partition: the LogTopic's spec as JSON, for archives and backups to keep. */
+  readonly declared?: string | undefined;
 }
 
 export interface InSyncReplica {
@@ -69,6 +96,26 @@ export interface InSyncReplica {
   readonly incarnation: string;
   /** The revision at which it joined the ISR. */
   readonly since: number;
+}
+
+/** What the leader has been allowed, by a swap, to do with the archive at `url`. */
+export interface ArchiveStatus {
+  readonly url: string;
+  /** All below it is given up, and may be deleted. */
+  readonly floor: number;
+  /** Whether the archive may hold records that the volumes no longer do, so that readers start at `floor`. */
+  readonly tiered?: boolean | undefined;
+  /** Of a compacted log: what this one replaces may be deleted. */
+  readonly generation?: string | undefined;
+}
+
+export interface RestoreStatus {
+  /** Of the source. Without partitions, the topic had records already, and nothing was restored. */
+  readonly topicId?: string | undefined;
+  readonly partitions: number;
+  readonly floor?: number | undefined;
+  readonly generation?: string | undefined;
+  readonly done: boolean;
 }
 
 export interface PartitionStatus {
@@ -83,6 +130,18 @@ export interface PartitionStatus {
   readonly inSyncBrokers: string;
   /** The last election that could not rule out the loss of acknowledged records from `offset` on. */
   readonly possibleLoss?: { readonly epoch: number; readonly offset: number; readonly cause: 'recover' | 'restart' };
+  readonly archive?: ArchiveStatus | undefined;
+  readonly restore?: RestoreStatus | undefined;
+}
+
+/** Whether a topic has yet to be filled from `restoreFrom`. Its first partition decides how many of them are. */
+export function isRestoring(
+  partitions: readonly { readonly spec: PartitionSpec; readonly status?: PartitionStatus | undefined }[],
+): boolean {
+  const [first] = partitions;
+  if (!first?.spec.settings.restoreFrom) return false;
+  const count = first.status?.restore?.partitions ?? 1;
+  return partitions.slice(0, count).some(({ status }) => !status?.restore?.done);
 }
 
 /** Names a partition's directory, its entry in a store, and itself in messages. */

@@ -136,20 +136,22 @@ export function partitionSpecs(topic: ResolvedTopic, options: SpecOptions): Part
     const kept = stored.get(partition) ?? [];
     const added = row.filter((broker) => !current[partition]?.includes(broker)).map((broker) => ({ broker }));
     const replicas = [...kept, ...added.slice(0, Math.max(0, topic.replicas - kept.length))];
-    return { ...factsOf(topic), topicId, partition, partitions, replicas };
+    return { ...factsOf(topic, partition), topicId, partition, partitions, replicas };
   });
 }
 
 /** What each of a topic's partitions says of it. */
 export function factsOf(
   topic: ResolvedTopic,
+  partition: number,
 ): Omit<PartitionSpec, 'topicId' | 'partition' | 'partitions' | 'replicas'> {
-  const { name, objectName, settings, stated, creation } = topic;
+  const { name, objectName, settings, stated, creation, declared } = topic;
   return {
     topic: name,
     settings,
     stated,
     ...(objectName !== name && { logTopic: objectName }),
     ...(creation !== undefined && { creation }),
+    ...(partition === 0 && declared !== undefined && { declared }),
   };
 }

@@ -6,6 +6,7 @@ import type { PartitionSettings } from './partition.ts';
 import { checkAccess, invalid } from './resolve-access.ts';
 import { statedIn } from './created/stated.ts';
 import type { Stated } from './created/stated.ts';
+import { archiveSettings, requestsAMonth, withArchiveOf } from './archive/resolve.ts';
 import type { TopicSpec } from './topic-schema.ts';
 import { DAY, formatDuration, formatSize, GiB, HOUR, KiB, MiB, MINUTE, SECOND } from './units.ts';
 import { parseDuration, parseSize } from './units.ts';
@@ -38,6 +39,10 @@ export interface ResolvedTopic {
   readonly traffic: { readonly writeRate: number; readonly readers: number; readonly cacheWindowMs: number };
   /** The size of one replica of the whole topic, and the sum that gave it. */
   readonly kept: { readonly bytes: number; readonly sum: string };
+  /** With an archive: what lies in the bucket, and the requests that writing it takes. */
+  readonly archived?: { readonly bytes: number; readonly sum: string; readonly requestsAMonth: number } | undefined;
+  /** The spec as JSON, for archives and backups to keep. */
+  readonly declared?: string | undefined;
   /** Inputs of the sizing that the spec does not state, with the values taken. */
   readonly assumed: readonly string[];
   /** Stated values that have no effect, and why. */
@@ -85,7 +90,11 @@ export function resolveTopic(objectName: string, spec: TopicSpec = {}): Resolved
   const keepBytes = size('retention.size', spec.retention?.size, 1);
   const retentionMs = cleanup === 'compact' ? undefined : keepMs;
   const retentionBytes = cleanup === 'compact' ? undefined : keepBytes && Math.ceil(keepBytes / partitions);
-  const kept = keptOf(traffic.writeRate, retentionMs, keepBytes, size('storage.size', spec.storage?.size, MiB));
+  const keepLocalMs = duration('archive.keepLocal', spec.archive?.keepLocal, 1);
+  const everyMs = duration('archive.every', spec.archive?.every, SECOND, DAY) ?? MINUTE;
+  const localMs = keepLocalMs === undefined ? retentionMs : Math.min(keepLocalMs, retentionMs ?? Infinity);
+  const volumeBytes = size('storage.size', spec.storage?.size, MiB);
+  const kept = keptOf(traffic.writeRate, localMs, keepBytes, volumeBytes);
 
   const minCompactionLagMs = duration('compaction.minLag', spec.compaction?.minLag, 0) ?? 0;
   const maxLagMs = duration('compaction.maxLag', spec.compaction?.maxLag, Math.max(1, minCompactionLagMs));
@@ -107,7 +116,7 @@ export function resolveTopic(objectName: string, spec: TopicSpec = {}): Resolved
     // Only whole segments expire, so one must span a small part of the retention.
     segmentMs:
       duration('segment.time', spec.segment?.time, 1) ??
-      Math.min(DAY, Math.max(SECOND, Math.ceil((retentionMs ?? Infinity) / 4))),
+      Math.min(DAY, Math.max(SECOND, Math.ceil((localMs ?? Infinity) / 4))),
     timestamps: spec.timestamps ?? 'create',
     maxBatchBytes: size('maxBatchSize', spec.maxBatchSize, KiB, MAX_BATCH_BYTES) ?? MiB,
     cacheBytes: Math.ceil((traffic.writeRate * traffic.cacheWindowMs) / SECOND / partitions),
@@ -116,9 +125,10 @@ export function resolveTopic(objectName: string, spec: TopicSpec = {}): Resolved
       Number.MAX_SAFE_INTEGER,
     ),
     moveBytesPerSecond: size('brokers.moveRate', spec.brokers?.moveRate, KiB) ?? 50 * MiB,
+    ...archiveSettings(spec, name, { keepLocalMs, everyMs }),
   };
 
-  const unbounded = retentionMs === undefined && keepBytes === undefined && spec.storage?.size === undefined;
+  const unbounded = localMs === undefined && keepBytes === undefined && spec.storage?.size === undefined;
   const assumed = [
     spec.traffic?.writeRate === undefined && `traffic.writeRate: ${formatSize(traffic.writeRate)}`,
     spec.traffic?.readers === undefined && `traffic.readers: ${traffic.readers}`,
@@ -136,6 +146,11 @@ export function resolveTopic(objectName: string, spec: TopicSpec = {}): Resolved
     settings,
     traffic,
     kept,
+    archived: spec.archive && {
+      ...inBucket(traffic.writeRate, settings, keepBytes, kept),
+      requestsAMonth: requestsAMonth({ ...settings, partitions, writeRate: traffic.writeRate, everyMs }),
+    },
+    declared: JSON.stringify(spec),
     assumed,
     notes: notesOf(spec),
   };
@@ -197,6 +212,18 @@ function keptOf(
   return { bytes: Math.min(bytes, retentionBytes), sum: `min(${sum}, ${formatSize(retentionBytes)})` };
 }
 
+function inBucket(
+  writeRate: number,
+  { cleanup, retentionMs }: PartitionSettings,
+  retentionBytes: number | undefined,
+  local: ResolvedTopic['kept'],
+): ResolvedTopic['kept'] {
+  if (cleanup !== 'delete') return { bytes: 2 * local.bytes, sum: 'up to twice the compacted topic' };
+  if (retentionMs !== undefined || retentionBytes !== undefined)
+    return keptOf(writeRate, retentionMs, retentionBytes, undefined);
+  return { bytes: (writeRate * 365 * DAY) / SECOND, sum: `${formatSize(writeRate)}/s, for ever; each year` };
+}
+
 /**
  * The disk that a replica needs beside what it keeps. The oldest segment goes only once all of it has expired, and
  * compaction writes a new one beside the old. With no retention to bound them, superseded records and the keys that
@@ -221,6 +248,13 @@ function notesOf({ cleanup = 'delete', retention, compaction }: TopicSpec): stri
     return ['retention.time has no effect with cleanup: compact. Use compact-and-delete to expire old keys too.'];
   }
   return [];
+}
+
+/** The topic with its host's archive, if that is among these and the topic states none. */
+export function asGuest(topic: ResolvedTopic, others: readonly ResolvedTopic[]): ResolvedTopic {
+  const host = others.find(({ objectName }) => objectName === topic.spec.hostedBy);
+  const spec = withArchiveOf(host?.spec.archive, topic.spec);
+  return spec === topic.spec ? topic : resolveTopic(topic.objectName, spec);
 }
 
 /** For local mode: the topic with no more replicas than there are brokers. Compare `replicas` to say so. */
@@ -249,6 +283,7 @@ export function offsetsTopic(topics: readonly ResolvedTopic[]): ResolvedTopic {
     ...base,
     name: OFFSETS_TOPIC,
     objectName: OFFSETS_TOPIC,
+    declared: undefined,
     settings: { ...base.settings, failoverTimeoutMs, moveBytesPerSecond },
   };
 }

@@ -9,6 +9,8 @@ export { DISK_FILL };
 
 /** The broker process itself: heap, buffers and workers. It grows by a step for every so many replicas. */
 const PROCESS_BYTES = 384 * MiB;
+/** The S3 library, the parts of uploads, and what has been read. */
+const ARCHIVE_BYTES = 256 * MiB;
 const REPLICAS_PER_STEP = 256;
 /** A broker's records are in buffers, so V8's default room for young objects costs memory and gains no speed. */
 export const YOUNG_HEAP_FLAG = '--max-semi-space-size=4';
@@ -43,6 +45,14 @@ export function memoryEnv({ heapBytes }: Sizing): Record<string, string> {
     MALLOC_MMAP_THRESHOLD_: String(2 * MiB),
     MALLOC_TRIM_THRESHOLD_: String(8 * MiB),
   };
+}
+
+export function archiveSums({ archived }: ResolvedTopic): string[] {
+  if (!archived) return [];
+  const requests = archived.requestsAMonth.toLocaleString('en');
+  return [
+    `archive = ${archived.sum} = ${formatSize(archived.bytes)} in the bucket, written with about ${requests} requests a month`,
+  ];
 }
 
 /** The cores that all replicas of a topic keep busy between them. TLS is its host's choice. */
@@ -105,7 +115,11 @@ export function sizeBrokerSet(
   const offsets = offsetsTopic(declared);
   const room = sum(topics, roomOf) + dataOf(offsets) + roomOf(offsets);
   const cache = sum(topics, cacheOf);
-  const allowance = PROCESS_BYTES + Math.floor(sum(topics, heldOf) / REPLICAS_PER_STEP) * MEMORY_STEP;
+  const usesBuckets = declared.some(({ settings }) => settings.archive ?? settings.restoreFrom);
+  const allowance =
+    PROCESS_BYTES +
+    (usesBuckets ? ARCHIVE_BYTES : 0) +
+    Math.floor(sum(topics, heldOf) / REPLICAS_PER_STEP) * MEMORY_STEP;
   // What the formula gives, whether or not explicit values override it.
   const needed = {
     diskBytes: roundUp((sum(topics, dataOf) + room) / DISK_FILL, GiB),
@@ -138,8 +152,11 @@ export function sizeBrokerSet(
     `cache = ${share} × ${formatSize(writeRate)}/s × ${formatDuration(cacheWindowMs)}${forGuests(cacheOf)} = ${formatSize(cache)}`,
     `memory = ${formatSize(allowance)} for the process + ${formatSize(cache)}, rounded up = ${formatSize(needed.memoryBytes)}` +
       instead(statedMemory, 'brokers.resources', memoryBytes),
+    ...archiveSums(host),
   ];
-  const sizedFromVolume = host.settings.retentionMs === undefined && host.spec.retention?.size === undefined;
+  const sizedFromVolume =
+    (host.settings.retentionMs ?? host.settings.archive?.keepLocalMs) === undefined &&
+    host.spec.retention?.size === undefined;
   const guestLimit = host.spec.storage?.guestLimit;
   const guestBytes = sum(guests, (guest) => guestDiskBytes(host, guest));
   const warnings = [

@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { MAX_BROKERS, MAX_PARTITIONS, MAX_TOPICS } from '../protocol/messages/fields.ts';
 import { accessSchema, createdGrant, matching, topicPatterns } from './access-schema.ts';
+import { archiveSchema, restoreSchema } from './archive/schema.ts';
 import { MAX_TOPIC_NAME_LENGTH, TOPIC_NAME_PATTERN } from './names.ts';
 import { count, cpu, DNS_NAME, duration, freeForm, rules, size, text } from './schema-parts.ts';
 
@@ -151,6 +152,10 @@ const specRules = rules(
     message: 'topicName cannot change: make a new topic',
   },
   {
+    rule: "!has(self.archive) || !has(self.archive.keepLocal) || self.cleanup == 'delete'",
+    message: 'a compacted topic stays whole on its volumes: remove archive.keepLocal',
+  },
+  {
     rule: '!has(self.hostedBy) || !has(self.createdTopics)',
     message: "a topic with hostedBy runs on its host's brokers: set createdTopics on the host",
   },
@@ -193,6 +198,12 @@ export const topicSpecSchema = z
       .describe("Whether a record carries the producer's time (create) or the broker's (append).")
       .default('create'),
     maxBatchSize: size('The largest batch, and so the largest record. Default: 1Mi.', '1Ki', '16Mi').optional(),
+    archive: archiveSchema
+      .describe("Keeps the topic's history in an S3-compatible store. Default: the host's, or none.")
+      .optional(),
+    restoreFrom: restoreSchema
+      .describe('Fills a new, empty topic from an archive. Once done, it has no effect.')
+      .optional(),
     storage: storage.partial().meta(storageRules).describe("The brokers' volumes.").optional(),
     brokers: brokers.partial().describe("The topic's own brokers.").optional(),
     access: accessSchema
@@ -213,8 +224,8 @@ export type TopicSpec = z.input<typeof topicSpecSchema>;
 
 const condition = z.object({
   type: text(
-    'Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, WithinSpec, DeletionPending, GrowthPending, ' +
-      'RecordsRetained or RecordsElsewhere.',
+    'Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, ArchiveReady, WithinSpec, DeletionPending, ' +
+      'GrowthPending, RecordsRetained or RecordsElsewhere.',
   ),
   status: z.enum(['True', 'False', 'Unknown']).describe('Whether it holds.'),
   reason: text('The cause, as one word for programs.'),
@@ -237,6 +248,7 @@ const observed = z.object({
   inSync: text('Replicas in sync, out of those assigned.'),
   writeRate: text('Bytes written a second, averaged over the last minutes.'),
   size: text('The size of one replica of the topic.'),
+  archiveSize: text('What the topic has in its archive.'),
   diskUsedPercent: count('How full the fullest volume is.', 0, 100),
   worstLag: count('Records that the group furthest behind has yet to commit.'),
   worstLagGroup: text('That group.'),

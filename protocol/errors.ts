@@ -37,6 +37,8 @@ const RETRIABLE = {
   LEADER_NOT_READY: true,
   NOT_ENOUGH_REPLICAS: true,
   STORE_UNAVAILABLE: true,
+  /** The records are in a bucket that cannot be used for now. Details: `reason`. */
+  ARCHIVE_UNAVAILABLE: true,
   RECOVERY_REFUSED: false,
   // Storage.
   CORRUPT_BATCH: true,

@@ -1,3 +1,4 @@
+import { s3Access } from '../archive/bucket/access.ts';
 import { runBroker } from '../assemble.ts';
 import type { Addresses, RunningBroker, RunOptions } from '../assemble.ts';
 import type { KafkaAddress } from '../listeners/kafka/peer.ts';
@@ -6,7 +7,7 @@ import { createLogger } from '../system/node-system.ts';
 import type { LoggerOptions } from '../system/node-system.ts';
 import { localAccess } from './access.ts';
 import type { LocalAccess } from './access.ts';
-import { brokerDirectory, prepareBroker, storeDirectory } from './layout.ts';
+import { brokerDirectory, prepareBroker, storeDirectory, storeId } from './layout.ts';
 
 const HOST = '127.0.0.1';
 
@@ -44,6 +45,7 @@ export async function runLocalBroker(config: BrokerConfig, { meet, changeTopic }
   return runBroker({
     ...config,
     store,
+    buckets: s3Access(() => storeId(root)),
     directory,
     volumeId: await prepareBroker(directory, brokers),
     host,

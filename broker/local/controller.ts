@@ -13,7 +13,7 @@ import { isDeleted, partitionName } from '../store/store.ts';
 import type { PartitionSpec, WritableStore } from '../store/store.ts';
 import { nodeDisk } from '../system/node-disk.ts';
 import { brokerDirectory } from './layout.ts';
-import { createdTopic, creationPolicy, planTopics } from './topics.ts';
+import { createdTopic, creationPolicy, type LocalPolicy, planTopics } from './topics.ts';
 import type { Found, PlanInput } from './topics.ts';
 
 const WRITES_AT_ONCE = 16;
@@ -30,7 +30,7 @@ export class Controller {
   readonly #stopped = new AbortController();
   readonly #removals = new Set<Promise<void>>();
   #topics = new Map<string, PartitionSpec[]>();
-  #policy: CreationPolicy | undefined;
+  #policy: LocalPolicy | undefined;
 
   constructor(store: WritableStore, root: string, brokers: number) {
     this.#store = store;

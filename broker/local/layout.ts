@@ -61,6 +61,12 @@ export async function prepareBroker(directory: string, brokers: number): Promise
   return `${ino}-${ctimeNs}`;
 }
 
+/** It outlasts a move within the file system, and differs for a copy, which must not write the original's archives. */
+export async function storeId(root: string): Promise<string> {
+  const { ino, birthtimeMs } = await stat(root, { bigint: true });
+  return `local-${ino.toString(36)}-${birthtimeMs.toString(36)}`;
+}
+
 /**
  * A broker cannot lead, and so cannot serve reads, until it has written to the store. So some space is set aside while
  * there is plenty, and given up for a start on a volume that something else has filled.

@@ -1,9 +1,10 @@
 import { totalmem } from 'node:os';
 import type { CreationPolicy } from '../../crds/access.ts';
+import { withArchiveOf } from '../../crds/archive/resolve.ts';
 import { asCreated, creationPolicyOf } from '../../crds/created/allowance.ts';
 import { topicNameProblem } from '../../crds/names.ts';
 import { partitionSpecs } from '../../crds/placement.ts';
-import { capReplicas, offsetsTopic, resolveTopic } from '../../crds/resolve.ts';
+import { asGuest, capReplicas, offsetsTopic, resolveTopic } from '../../crds/resolve.ts';
 import type { ResolvedTopic, TopicSpec } from '../../crds/resolve.ts';
 import { knownFrom, statedBy } from '../../crds/created/topic-changes.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
@@ -31,6 +32,8 @@ export interface Plan {
   /** What the user should be told. */
   readonly notes: readonly string[];
 }
+
+export type LocalPolicy = CreationPolicy & Pick<TopicSpec, 'archive'>;
 
 const OPEN_POLICY = {
   names: ['*'],
@@ -67,7 +70,7 @@ export function planTopics(input: PlanInput): Plan {
       notes.push(`${topic.name}: the brokers have one createdTopics, so they use that of ${policy?.host}.`);
     }
     notes.push(...notesOn(topic, known.get(topic.name) ?? [], brokers).map((note) => `${topic.name}: ${note}`));
-    topics.push(localTopic(topic, brokers));
+    topics.push(localTopic(asGuest(topic, declared!), brokers));
   }
   const firstStored = new Map(input.stored.toReversed().map((spec) => [spec.topic, spec]));
   for (const [name, existing] of known) {
@@ -81,7 +84,12 @@ export function planTopics(input: PlanInput): Plan {
     // Its settings are lost with the store, and the default retention might delete what was meant to be kept.
     const adopted = localTopic(resolveTopic(name, { replicas, retention: { time: 'forever' } }), brokers);
     const { creation } = stored ?? existing[0]!;
-    topics.push({ ...adopted, creation, ...(stored && { settings: stored.settings, stated: statedBy(stored) }) });
+    topics.push({
+      ...adopted,
+      creation,
+      declared: stored?.declared,
+      ...(stored && { settings: stored.settings, stated: statedBy(stored) }),
+    });
     if (!stored) notes.push(`${name}: found its data but not its settings, so it is kept forever. Give them with -f.`);
     else if (declared) notes.push(`${name}: is in no -f file. It is still served, with the settings that it last had.`);
   }
@@ -153,24 +161,25 @@ function notesOn(topic: ResolvedTopic, existing: readonly PartitionSpec[], broke
     ...(storage ? ['storage'] : []),
     ...Object.keys(set ?? {}).flatMap((key) => (['failoverTimeout', 'moveRate'].includes(key) ? [] : `brokers.${key}`)),
     ...(hostedBy === undefined ? [] : ['hostedBy']),
+    ...(['archive', 'restoreFrom'] as const).flatMap((key) => (topic.spec[key]?.secretName ? `${key}.secretName` : [])),
   ];
   if (clusterOnly.length > 0) notes.push(`only a cluster acts on ${clusterOnly.join(', ')}.`);
   return notes;
 }
 
 /** With nothing declared, programs may create any topic. Otherwise the first topic that has `createdTopics` says which. */
-export function creationPolicy(declared: PlanInput['declared'], brokers: number): CreationPolicy | undefined {
+export function creationPolicy(declared: PlanInput['declared'], brokers: number): LocalPolicy | undefined {
   if (!declared) return { ...OPEN_POLICY, replicas: Math.min(OPEN_POLICY.replicas, brokers), brokers };
   const host = declared.find(({ spec }) => spec.createdTopics);
-  return host && creationPolicyOf(host, { namespace: '', brokers, growthBytes: 0 });
+  return host && { ...creationPolicyOf(host, { namespace: '', brokers, growthBytes: 0 }), archive: host.spec.archive };
 }
 
 export function createdTopic(
   name: string,
   spec: TopicSpec,
   creation: string | undefined,
-  policy: CreationPolicy,
+  policy: LocalPolicy,
 ): ResolvedTopic {
-  const topic = resolveTopic(name, spec);
+  const topic = resolveTopic(name, withArchiveOf(policy.archive, spec));
   return localTopic(creation === undefined ? topic : asCreated(topic, creation, policy), policy.brokers);
 }

@@ -9,6 +9,7 @@ import { Reader } from './read/reader.ts';
 import type { Recovered } from './recovery/recovery.ts';
 import { Scrubber } from './recovery/scrubber.ts';
 import { AppendTimes } from './retention/append-times.ts';
+import { ArchiveHold } from './retention/archive-hold.ts';
 import { Upkeep } from './retention/upkeep.ts';
 import { SegmentAccess } from './segment/segment-access.ts';
 import { SegmentList } from './segment/segment-list.ts';
@@ -58,7 +59,8 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
   });
   const source = localSegments(context);
   const segments = new SegmentList(recovered.segments, { ...context, source, onChange });
-  const offsets = new LogOffsets(stored, transactions, onChange);
+  const hold = new ArchiveHold({ segments, settings, space: context.space });
+  const offsets = new LogOffsets(stored, transactions, onChange, (start) => hold.limit(start));
   const progress = new CompactionProgress(stored, { offsets, segments });
   const appendTimes = new AppendTimes(stored.appendTimes);
   // Appends and reads get their needs by name: an object that was made by spreading is slower to read.
@@ -80,6 +82,7 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
   });
   const parts = {
     ...context,
+    hold,
     lifecycle,
     offsets,
     producers,
@@ -131,6 +134,7 @@ export function assembleLog(context: LogContext, materials: Materials): OpenLog 
     checkpointer,
     clock,
     files,
+    hold,
     identity,
     lifecycle,
     name,

@@ -21,6 +21,7 @@ export interface LogSettings {
   readonly cacheBytes: number;
   readonly plannedBytes?: number;
   readonly sharedBytes?: number;
+  readonly archive?: { readonly keepLocalMs?: number | undefined } | undefined;
 }
 
 export interface LogIdentity {
@@ -180,6 +181,8 @@ export interface Log {
   readonly segmentCount: number;
   /** Whether this log's appends are refused for now, for want of room on the volume or within `sharedBytes`. */
   readonly full: boolean;
+  /** Whether the volume holds more than it was sized for. */
+  readonly wantsRoom: boolean;
   /** Known damage, in order. It is remembered until truncation or retention removes it, or a failing disk reads again. */
   readonly damaged: readonly OffsetRange[];
   /**
@@ -208,7 +211,7 @@ export interface Log {
   /** What another replica needs for that. */
   exportSkipped(from: number, to: number): Promise<SkippedTransactions>;
 
-  /** Must have resolved before any transactional batch or marker is appended. No earlier release opens the log then. */
+  /** Must have resolved before any transactional batch is appended, or a record is left to the archive. No earlier release opens the log then. */
   raiseFormat(): Promise<void>;
   /** Ends the producer's open transaction, if it has one. It is taken for a little longer on a volume that is `full`. */
   appendMarker(marker: Marker, epoch: number): Appended;
@@ -254,6 +257,13 @@ export interface Log {
   compactSoon(): Promise<number>;
   /** Lets compaction drop old tombstones below `offset`. On opening, it may drop none. */
   allowTombstoneRemoval(offset: number): void;
+  /**
+   * Where the topic has an archive, lets retention and compaction remove records below `offset`. On opening, that is 0.
+   * With `early`, a volume that `wantsRoom` drops them before their time.
+   */
+  allowRemoval(offset: number, early: boolean): void;
+  /** Where the segment that holds the offset ends, if it is closed. */
+  closedEnd(offset: number): number | undefined;
   /** Raises `startOffset`, to `stableOffset` at most. Segments wholly below it go in the background. */
   advanceStart(offset: number): void;
 
@@ -282,6 +292,12 @@ export interface Log {
   /** Syncs, unless the log has failed, and leaves what makes the next start quick. */
   close(): Promise<void>;
 }
+
+/** What consumers read: a log, or a log with its archive before it. */
+export type ReadableLog = Pick<
+  Log,
+  'startOffset' | 'stableOffset' | 'format' | 'read' | 'readStable' | 'findTime' | 'findLargestTime'
+>;
 
 /**
  * A locked data directory. It runs its logs' background work: rolling, retention, compaction, checkpoints, the

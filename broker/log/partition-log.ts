@@ -18,11 +18,12 @@ type Needs = Given<
   'clock' | 'files' | 'identity' | 'name' | 'space' | 'tunables',
   {
     checkpointer: 'save' | 'saveToClose';
+    hold: 'allow';
     lifecycle: 'assertUsable' | 'close' | 'exclusively' | 'idle' | 'stopped';
     offsets: 'commit' | 'highWatermark' | 'stableOffset' | 'startOffset';
     producers: 'check' | 'export' | 'exportLatest' | 'forgottenAgoMs' | 'import' | 'leave' | 'noteForgotten' | 'record';
     progress: 'abort' | 'cleanedOffset' | 'stored';
-    segments: 'active' | 'all' | 'damaged' | 'retireAll' | 'sizeBytes' | 'summaries';
+    segments: 'active' | 'all' | 'at' | 'damaged' | 'retireAll' | 'sizeBytes' | 'summaries';
     transactions: 'endOffset' | 'openTransaction' | 'record' | 'requireOutside';
     writer: 'admit' | 'append' | 'close' | 'roll' | 'syncedOffset' | 'writtenOffset';
   }
@@ -97,6 +98,10 @@ export class PartitionLog implements Partial<Log> {
     return this.#needs.space.takesNoMore(this.#needs.identity.topic);
   }
 
+  get wantsRoom(): boolean {
+    return this.#needs.space.wantsRoom;
+  }
+
   get damaged(): readonly OffsetRange[] {
     const { startOffset } = this;
     const { damaged } = this.#needs.segments;
@@ -120,6 +125,7 @@ export class PartitionLog implements Partial<Log> {
     const { cleanup, minCompactionLagMs, tombstoneRetentionMs } = this.#settings;
     const removesLess =
       settings.cleanup !== cleanup ||
+      (settings.archive && !this.#settings.archive) ||
       settings.minCompactionLagMs > minCompactionLagMs ||
       settings.tombstoneRetentionMs > tombstoneRetentionMs;
     if (removesLess) this.#needs.progress.abort();
@@ -196,7 +202,9 @@ export class PartitionLog implements Partial<Log> {
   ageOf({ offset, timestamp }: TimedOffset): RecordAge {
     const { appendTimes, clock, tunables } = this.#needs;
     const now = clock.now();
-    const appendedAt = Math.min(now, appendTimes.timeOf(offset, timestamp) ?? now);
+    // Of a record that only the archive has, the timestamp is all that is known.
+    const known = offset < this.startOffset && timestamp >= 0 ? timestamp : appendTimes.timeOf(offset, timestamp);
+    const appendedAt = Math.min(now, known ?? now);
     const aheadMs = Math.min(Math.max(0, timestamp - appendedAt), tunables.maxFutureMs);
     return { waitedMs: Math.round(now - appendedAt), aheadMs: Math.round(aheadMs) };
   }
@@ -216,6 +224,16 @@ export class PartitionLog implements Partial<Log> {
     const all = this.#needs.segments.summaries.flatMap(({ epochs }) => epochs);
     const starts = all.filter(([epoch], index) => all[index - 1]?.[0] !== epoch);
     return Promise.resolve(starts.map(([epoch, startOffset]) => ({ epoch, startOffset })));
+  }
+
+  allowRemoval(offset: number, early: boolean): void {
+    if (this.#needs.hold.allow(offset, early)) this.#needs.progress.abort();
+  }
+
+  closedEnd(offset: number): number | undefined {
+    const { segments } = this.#needs;
+    const segment = segments.at(offset);
+    return segment === segments.active ? undefined : segment.endOffset;
   }
 
   commit(offset: number): void {

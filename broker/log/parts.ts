@@ -15,6 +15,12 @@ import type { SegmentWriter } from './write/segment-writer.ts';
 interface Parts {
   access: SegmentAccess;
   checkpointer: Checkpointer;
+  hold: {
+    readonly offset: number;
+    readonly earlyStart: number;
+    allow(offset: number, early: boolean): boolean;
+    limit(offset: number): number;
+  };
   lifecycle: Lifecycle;
   offsets: LogOffsets;
   producers: Producers;

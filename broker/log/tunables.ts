@@ -54,6 +54,11 @@ const DEFAULTS = {
   compactionBytesPerSecond: 32 * MIB,
   /** The wait after a compaction that failed. */
   compactionRetryMs: 30_000,
+  /** What is read from an archive, and checked, at once; and the memory for all of those together. */
+  archiveChunkBytes: 2 * MIB,
+  archiveCacheBytes: 64 * MIB,
+  /** How long an object may lie in the archive without a description or a manifest. */
+  archiveOrphanMs: 24 * 3_600_000,
   scrubBytesPerSecond: 2 * MIB,
   /** The wait before the first round of the scrub. */
   scrubDelayMs: 30_000,

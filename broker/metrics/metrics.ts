@@ -74,6 +74,31 @@ const PARTITION: Column<Replica>[] = [
   ['partition_end_offset', 'One past the last record of this replica.', ({ endOffset }) => endOffset],
   ['partition_high_watermark', 'One past the last committed record.', ({ highWatermark }) => highWatermark],
   [
+    'partition_archive_lag_seconds',
+    'The age of the oldest stable record that is not archived, from the leader.',
+    (row) => inSeconds(row.archive?.behindMs),
+  ],
+  [
+    'partition_archive_interval_seconds',
+    'How often the leader is to upload.',
+    (row) => inSeconds(row.archive?.everyMs),
+  ],
+  [
+    'partition_archive_size_bytes',
+    'What the partition has in its archive, from the leader.',
+    (row) => row.archive?.sizeBytes,
+  ],
+  [
+    'partition_archive_damaged_ranges',
+    'Ranges of offsets that are known to be missing or damaged in the archive.',
+    (row) => row.archive?.damaged.length,
+  ],
+  [
+    'partition_archive_failing',
+    'Whether the last attempt to write the archive failed, from the leader.',
+    (row) => row.archive && row.archive.reason !== undefined,
+  ],
+  [
     'partition_last_stable_offset',
     'How far readers of committed records may read. Absent until the first transaction.',
     (row) => row.lastStableOffset,

@@ -1,6 +1,6 @@
 import { LogtopicError } from '../../protocol/errors.ts';
 import { baseOffset, batchesIn, batchProblem, endOffset } from '../../protocol/records/batch.ts';
-import type { Log, StableRead, TimedOffset } from '../log/log.ts';
+import type { Log, ReadableLog, StableRead, TimedOffset } from '../log/log.ts';
 import type { ScanAsker, ScanScheduler } from '../log/scan/scan-scheduler.ts';
 import { committedOnly } from '../log/transactions/committed.ts';
 import { readSlice } from '../system/slice.ts';
@@ -17,7 +17,7 @@ export async function readCommitted({ slice, aborted }: StableRead): Promise<Uin
 
 /** The first committed record at or after `from`, stepping over markers and batches that are aborted or empty. */
 export async function firstRecordFrom(
-  log: Log,
+  log: ReadableLog,
   from: number,
   scans: ScanScheduler,
   asker?: ScanAsker,
@@ -39,7 +39,7 @@ export async function firstRecordFrom(
 
 /** The first committed record from `first` on, and below `limit`, whose timestamp is at least `time`. */
 export async function firstRecordAt(
-  log: Log,
+  log: ReadableLog,
   { time, first, limit }: { time: number; first: number; limit: number },
   scans: ScanScheduler,
   asker?: ScanAsker,

@@ -1,3 +1,4 @@
+import { concat } from '../../protocol/bytes.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { MAX_FETCH_BYTES } from '../../protocol/messages/client.ts';
 import type { TopicPartition } from '../../protocol/messages/fields.ts';
@@ -9,6 +10,7 @@ import type {
   LogDirectory,
   LogRead,
   LogSettings,
+  ReadableLog,
   StableRead,
   TimedOffset,
 } from '../log/log.ts';
@@ -20,7 +22,7 @@ import { activeProducers } from './active-producers.ts';
 import { boundaryBefore, firstRecordAt, firstRecordFrom } from './first-record.ts';
 import type { Cancellation, FetchOptions, Leadership } from './leadership.ts';
 import { refusals } from './refusals.ts';
-import { appendRestored, startAt } from './restore.ts';
+import { appendRestored, stampRestored, startAt } from './restore.ts';
 import { type AskCoordinator, PartitionTransactions } from './transactions.ts';
 import { Acknowledgements, Polls, waitForNews } from './waiting.ts';
 
@@ -58,6 +60,10 @@ export interface Replication {
   readonly refusal: LogtopicError | undefined;
   /** As `refusal`, but not for want of room: a marker frees readers, and lets retention go on. */
   readonly markerRefusal: LogtopicError | undefined;
+  /** What consumers read, which may begin in an archive. */
+  readonly readable: ReadableLog;
+  /** Set while the topic is being restored, and is of no use to readers or writers. */
+  readonly notRestored: LogtopicError | undefined;
   /** Whether no later leader is likely to have records beyond this log's end. */
   readonly knowsEnd: boolean;
   /** Whether another replica, even one that is away, may have what is damaged here. */
@@ -124,7 +130,7 @@ export class Partition implements Leadership {
       ask: context.askCoordinator,
       append: (batch, options) => this.produce(batch, 'all', options),
       appendMarker: async (marker) => {
-        this.#requireWritable(this.#replication.markerRefusal);
+        this.#requireNo(this.#replication.markerRefusal);
         return this.#await(log.appendMarker(marker, this.epoch), 'all');
       },
     }));
@@ -143,7 +149,7 @@ export class Partition implements Leadership {
 
   produce(batch: Uint8Array, acks: 'all' | 'leader' | 'none', options?: AppendOptions): Promise<Appended> {
     try {
-      this.#requireWritable(this.#replication.refusal);
+      this.#requireNo(this.#replication.notRestored ?? this.#replication.refusal);
       const appended = this.#log.append(batch, this.epoch, options);
       this.#local.appendedBytes += batch.length;
       return this.#await(appended, acks);
@@ -158,18 +164,22 @@ export class Partition implements Leadership {
     batches: Uint8Array,
     scanned: readonly Scanned<'stored'>[],
   ): Promise<number> {
-    this.#requireWritable(this.#replication.refusal);
+    this.#requireNo(this.#replication.notRestored ?? this.#replication.refusal);
     const { name, log, settings, context } = this.#local;
     const { clock, scans } = context.directory;
     appendRestored(log, batches, { name, offset, epoch: this.epoch, settings, now: clock.latest(), scanned });
-    this.#local.appendedBytes += batches.length;
-    const { endOffset } = log;
-    const acknowledged = this.#acks.all.wait({ baseOffset: offset, endOffset, appendTime: undefined });
-    this.sync();
-    this.#replication.advance();
-    await acknowledged;
+    const { endOffset } = await this.#awaitRestored(batches);
     await startAt(log, startOffset, scans, this.ended);
     return endOffset;
+  }
+
+  /** As `restore`, for batches from an archive, which have been checked. */
+  async refill(batches: readonly Uint8Array[]): Promise<void> {
+    this.#requireNo(this.#replication.refusal);
+    for (const bytes of batches) stampRestored(bytes, this.epoch);
+    const all = concat(batches);
+    this.#log.appendCopied(all, { epoch: this.epoch, sparse: true });
+    await this.#awaitRestored(all);
   }
 
   /** It works on a full volume too, since it is a way to make room. Gives where the partition then starts. */
@@ -208,13 +218,16 @@ export class Partition implements Leadership {
   async fetch(options: FetchOptions): Promise<StableRead | undefined> {
     const { offset, maxBytes } = options;
     const { highWatermark } = this.#log;
-    this.ended.throwIfAborted();
+    this.#requireNo(this.#replication.notRestored);
     if (this.isPastTheEnd(offset)) throw refusals.pastTheEnd(this.#local.name, offset, highWatermark);
     const { name, trimmedOffset } = this.#local;
     if (offset < trimmedOffset && maxBytes > 0)
       throw refusals.trimmed(name, offset, Math.max(trimmedOffset, this.startOffset));
     if (offset >= (options.uncommitted ? highWatermark : this.stableOffset) || maxBytes === 0) return undefined;
-    return this.read(options, options.uncommitted ? highWatermark : 'stable', this.#replication.mayBeRepaired);
+    const { mayBeRepaired, readable } = this.#replication;
+    // No replica has what only the archive does.
+    const repairable = offset < this.#log.startOffset ? () => false : mayBeRepaired;
+    return this.read(options, options.uncommitted ? highWatermark : 'stable', repairable, readable);
   }
 
   /** Batches below `limit`. At damage that is `repairable`, the reader is told to wait rather than to skip records. */
@@ -222,6 +235,7 @@ export class Partition implements Leadership {
     { offset, maxBytes, verify, across }: FetchOptions,
     limit: number | 'stable',
     repairable: () => boolean,
+    from: ReadableLog = this.#log,
   ): Promise<StableRead | undefined> {
     const { name, log, context } = this.#local;
     const bytes = Math.min(maxBytes, MAX_FETCH_BYTES);
@@ -231,8 +245,8 @@ export class Partition implements Leadership {
       // Only one segment has been verified.
       across &&= !verify;
       return await (limit === 'stable'
-        ? log.readStable(offset, bytes, across)
-        : log.read(offset, limit, bytes, across));
+        ? from.readStable(offset, bytes, across)
+        : from.read(offset, limit, bytes, across));
     } catch (error) {
       this.ended.throwIfAborted();
       throw hasCode(error, 'DATA_DAMAGED') && repairable() ? refusals.awaitingRepair(name, error) : error;
@@ -244,15 +258,16 @@ export class Partition implements Leadership {
   /** Where the committed records start and end, and the first of them from `time` or `offset` on. */
   async offsets({ time, offset, startOnly }: Request<'offsets'>, asker?: ScanAsker): Promise<Reply<'offsets'>> {
     const { name, log, context } = this.#local;
-    this.ended.throwIfAborted();
+    this.#requireNo(startOnly ? undefined : this.#replication.notRestored);
     if (!this.established && !startOnly) throw refusals.notReady(name);
     const { startOffset } = this;
     const { stableOffset: endOffset, highWatermark, sizeBytes } = log;
     const { scans } = context.directory;
+    const { readable } = this.#replication;
     let found: Reply<'offsets'>['found'];
     if (time !== undefined)
-      found = await firstRecordAt(log, { time, first: startOffset, limit: endOffset }, scans, asker);
-    else if (offset !== undefined) found = await firstRecordFrom(log, Math.max(offset, startOffset), scans, asker);
+      found = await firstRecordAt(readable, { time, first: startOffset, limit: endOffset }, scans, asker);
+    else if (offset !== undefined) found = await firstRecordFrom(readable, Math.max(offset, startOffset), scans, asker);
     const age = found && time === undefined ? log.ageOf(found) : undefined;
     return {
       startOffset,
@@ -265,7 +280,7 @@ export class Partition implements Leadership {
   }
 
   findTimestamp({ time, uncommitted }: Request<'findTimestamp'>, asker: ScanAsker): Promise<TimedOffset | undefined> {
-    const { log, context } = this.#local;
+    const [log, { context }] = [this.#replication.readable, this.#local];
     const [first, limit] = [this.startOffset, uncommitted ? this.highWatermark : this.stableOffset];
     if (time === undefined) return log.findLargestTime(limit, asker, first);
     if (uncommitted) return log.findTime(time, limit, asker, first);
@@ -306,6 +321,15 @@ export class Partition implements Leadership {
     this.#trims.wakeAll();
   }
 
+  #awaitRestored({ length }: Uint8Array): Promise<Appended> {
+    const { endOffset } = this.#log;
+    const acknowledged = this.#acks.all.wait({ baseOffset: endOffset, endOffset, appendTime: undefined });
+    this.#local.appendedBytes += length;
+    this.sync();
+    this.#replication.advance();
+    return acknowledged;
+  }
+
   #await(appended: Appended, acks: 'all' | 'leader' | 'none'): Promise<Appended> {
     this.#local.wake();
     const acknowledged = this.#acks[acks].wait(appended);
@@ -315,7 +339,7 @@ export class Partition implements Leadership {
     return acknowledged;
   }
 
-  #requireWritable(refusal: LogtopicError | undefined): void {
+  #requireNo(refusal: LogtopicError | undefined): void {
     this.ended.throwIfAborted();
     if (refusal) throw refusal;
   }

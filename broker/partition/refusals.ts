@@ -33,6 +33,12 @@ export const refusals = {
         `${created ? 'raise createdTopics.size of its host' : 'grow the volumes'}, or shorten retention.`,
     ),
 
+  notArchived: (name: string, { message }: LogtopicError): LogtopicError =>
+    new LogtopicError(
+      'DISK_FULL',
+      `${name} takes no records, since the volumes are full of those that could not be archived. Writes resume by ` +
+        `themselves once that is mended. ${message}`,
+    ),
   storeOutOfReach: (name: string): LogtopicError =>
     new LogtopicError(
       'STORE_UNAVAILABLE',
@@ -51,8 +57,9 @@ export const refusals = {
   formatTooNew: (name: string, broker: number, format: number): LogtopicError =>
     new LogtopicError(
       'DATA_MISMATCH',
-      `${name} has had transactions, so it has storage format ${format}. The release on broker ${broker} cannot hold ` +
-        'that, and would serve aborted records. Run the newer release there too.',
+      `${name} has had transactions or lies partly in an archive, so it has storage format ${format}. The release on ` +
+        `broker ${broker} cannot hold that, and would serve the wrong records. ` +
+        'Run the newer release there too.',
     ),
 
   trimmed: (name: string, offset: number, startOffset: number): LogtopicError =>

@@ -54,11 +54,15 @@ export function appendRestored(log: Log, batches: Uint8Array, restoring: Restori
       );
     }
     checkForTopic(bytes, restoring.scanned[index++]!, restoring);
-    batch.stampLeaderEpoch(bytes, 0, epoch);
-    if (batch.hasProducer(bytes)) batch.stampProducer(bytes, 0, NO_PRODUCER);
+    stampRestored(bytes, epoch);
     end = batch.endOffset(bytes);
   }
   log.appendCopied(batches, { epoch, sparse: true });
+}
+
+export function stampRestored(bytes: Uint8Array, epoch: number): void {
+  batch.stampLeaderEpoch(bytes, 0, epoch);
+  if (batch.hasProducer(bytes)) batch.stampProducer(bytes, 0, NO_PRODUCER);
 }
 
 function checkForTopic(bytes: Uint8Array, scanned: Scanned<'stored'>, { name, settings, now }: Restoring): void {

@@ -8,7 +8,7 @@ import type { Appended, AppendOptions, Log, OpenTransaction } from '../log/log.t
 import { TRANSACTIONS_FORMAT } from '../log/state/checkpoint.ts';
 import type { Logger } from '../system/system.ts';
 
-type Question = 'transactionJoin' | 'transactionDecided' | 'transactionHeld';
+type Question = 'groupOffsets' | 'groupRestore' | 'transactionJoin' | 'transactionDecided' | 'transactionHeld';
 export type AskCoordinator = <O extends Question>(op: O, request: Request<O>) => Promise<Reply<O>>;
 
 interface Needs {
@@ -87,7 +87,9 @@ export class PartitionTransactions {
       if (log.openTransaction(producerId) !== open) continue;
       const line = this.#lines.get(producerId);
       if (line) line.endedBelow = Math.max(line.endedBelow, decision === undefined ? epoch : epoch + 1);
-      return void (await this.#needs.appendMarker({ producerId, epoch, commit, coordinatorEpoch }));
+      // An earlier transaction, whose own marker was lost with other records, must not take this one's commit.
+      const earlier = open !== undefined && open.epoch < (decision === undefined ? epoch - 1 : epoch);
+      return void (await this.#needs.appendMarker({ producerId, epoch, commit: commit && !earlier, coordinatorEpoch }));
     }
   }
 

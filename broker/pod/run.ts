@@ -11,12 +11,15 @@ import {
 } from '../../crds/names.ts';
 import { inClusterAccess, KubeApi } from '../../kube/api.ts';
 import { KubeClient } from '../../kube/client.ts';
+import { entriesOf } from '../../kube/fields.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { sleep, systemClock } from '../../util/clock.ts';
+import { s3Access } from '../archive/bucket/access.ts';
 import { runBroker } from '../assemble.ts';
 import { KubernetesStore } from '../store/kubernetes.ts';
 import { openRestartCache } from '../system/node-restart-cache.ts';
 import { createLogger } from '../system/node-system.ts';
+import type { RestartCache } from '../system/restart-cache.ts';
 import type { Logger } from '../system/system.ts';
 import { clusterAccess } from './access.ts';
 import { OperatorWatch } from './operator-watch.ts';
@@ -65,6 +68,10 @@ export async function runInPod(flags: PodFlags, stop: AbortController): Promise<
     const running = await runBroker({
       store: new KubernetesStore({ kube, set, onWatchError }),
       restartCache,
+      buckets: s3Access(
+        () => namespaceUid(kube, namespace, restartCache),
+        async (name) => entriesOf(await kube.get('Secret', name, { timeoutMs: 5_000 })),
+      ),
       operatorAsked: (nextWithinMs, topics) => operator.asked(nextWithinMs, topics),
       broker,
       volumeId,
@@ -109,6 +116,16 @@ async function readClaimUid(
     }
   }
   return undefined;
+}
+
+/** Volumes that are cloned into another namespace, or another cluster, must not write the original's archives. */
+async function namespaceUid(kube: KubeClient, namespace: string, cache: RestartCache): Promise<string> {
+  const known = cache.get('broker', 'namespace') as string | undefined;
+  if (known) return known;
+  const path = `/api/v1/namespaces/${namespace}`;
+  const { uid } = (await kube.api.call<{ metadata: { uid: string } }>('GET', path, { timeoutMs: 5_000 })).metadata;
+  cache.set('broker', 'namespace', uid);
+  return uid;
 }
 
 /** Killing a broker that waits for the API would gain nothing, so it is alive, and not ready. */

@@ -1,3 +1,4 @@
+import type { Archives } from '../archive/archives.ts';
 import type { LogDirectory } from '../log/log.ts';
 import type { AskCoordinator } from '../partition/transactions.ts';
 import type { Store } from '../store/store.ts';
@@ -5,7 +6,7 @@ import type { Meter } from '../system/meter.ts';
 import type { RestartCache } from '../system/restart-cache.ts';
 import type { System } from '../system/system.ts';
 import type { Limiter } from '../../util/limiter.ts';
-import type { Leadership } from '../partition/leadership.ts';
+import type { Leadership, Partitions } from '../partition/leadership.ts';
 import type { Peers } from './peers.ts';
 
 /** What all the replicas of one broker share. */
@@ -19,6 +20,9 @@ export interface Context {
   readonly directory: LogDirectory;
   readonly peers: Peers;
   readonly askCoordinator: AskCoordinator;
+  readonly archives: Archives;
+  readonly topic: Partitions['topic'];
+  readonly offsets: Partitions['offsets'];
   /** Bounds how many logs recover at once. */
   readonly opening: Limiter;
   /** Bounds the memory of followers that are catching up. */

@@ -5,6 +5,8 @@ import { Limiter } from '../../util/limiter.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
 import type { Transport } from '../../protocol/transport.ts';
+import { Archives } from '../archive/archives.ts';
+import type { BucketAccess } from '../archive/bucket/bucket.ts';
 import type { Log } from '../log/log.ts';
 import { FORMAT } from '../log/state/checkpoint.ts';
 import type { PartitionOffsets, Partitions } from '../partition/leadership.ts';
@@ -22,6 +24,7 @@ import { Peers } from './peers.ts';
 import { Assignment } from './replica/assignment.ts';
 import type { ReplicaReport } from './replica/assignment.ts';
 import { StoreEntry } from './replica/store-entry.ts';
+import { archiveAhead } from './roles/catch-up.ts';
 import type { Leader } from './roles/leader.ts';
 import { Survey } from './roles/survey.ts';
 import { newIncarnation } from './rules/replica-state.ts';
@@ -31,6 +34,7 @@ import { slowdown, Ticks, Vouched } from './ticks.ts';
 const DEFAULT_TIMEOUT_MS = 2_000;
 const TICKS_PER_TIMEOUT = 20;
 const DELETE_RETRY_MS = 10_000;
+const LISTING_MS = 60_000;
 const NEW_FOR_MS = 30_000;
 const OPENING_AT_ONCE = 8;
 const COPYING_AT_ONCE = 8;
@@ -41,6 +45,7 @@ export interface ReplicasOptions extends Pick<
 > {
   /** Without one, a restart needs the store. */
   readonly restartCache?: RestartCache | undefined;
+  readonly buckets: BucketAccess;
   readonly transport: Transport;
   readonly answerLocally: AnswerLocally;
   /** A base such as `ws://host:9480`. */
@@ -70,7 +75,7 @@ export class Replicas implements Partitions {
   #listed = false;
   #phase: 'running' | 'retiring' | 'stopped' = 'running';
 
-  constructor({ transport, brokerUrl, restartCache = noRestartCache, ...shared }: ReplicasOptions) {
+  constructor({ transport, brokerUrl, buckets, restartCache = noRestartCache, ...shared }: ReplicasOptions) {
     const { broker, system, store, directory } = shared;
     const failoverTimeoutMs = (): number => this.#timeoutMs;
     const onRefused = (): void => this.#schedule(0);
@@ -80,6 +85,9 @@ export class Replicas implements Partitions {
       restartCache,
       peers: new Peers({ broker, clock: system.clock, transport, brokerUrl, failoverTimeoutMs, onRefused, onTime }),
       askCoordinator: (op, request) => this.#askCoordinator(op, request),
+      archives: new Archives(buckets, system.clock, directory.tunables),
+      topic: (name) => this.topic(name),
+      offsets: (request) => this.offsets(request),
       opening: new Limiter(OPENING_AT_ONCE),
       copying: new Limiter(COPYING_AT_ONCE),
       slowdown: () => slowdown(this.#assignments.size),
@@ -129,6 +137,11 @@ export class Replicas implements Partitions {
   /** Whether it is ready, and every partition that it leads takes writes. */
   get writable(): boolean {
     return this.ready && [...this.#assignments.values()].every(({ writable }) => writable);
+  }
+
+  /** Whether the broker's process is known to be gone. */
+  refuses(broker: number): boolean {
+    return this.#context.peers.find(broker)?.refusedAt !== undefined;
   }
 
   reports(topic?: string): ReplicaReport[] {
@@ -253,7 +266,15 @@ export class Replicas implements Partitions {
   recover(request: Request<'recover'>): Promise<Reply<'recover'>> {
     const entry = new StoreEntry(this.#context, this.#find(request), () => undefined);
     const survey = new Survey(this.#context, entry, async (promise) => this.survey({ ...request, promise }));
-    return survey.recover(request.confirm);
+    const endOf = async (broker: number): Promise<number> =>
+      (await askBroker(this.#context, broker, ['recoveredEnd', entry.named], LISTING_MS)).endOffset;
+    return survey.recover(request.confirm, endOf);
+  }
+
+  async recoveredEnd(request: Request<'recoveredEnd'>): Promise<Reply<'recoveredEnd'>> {
+    const { replica } = this.#assignment(request).working();
+    const ahead = await archiveAhead(replica, replica.entry.stored.status ?? replica.state.status);
+    return { endOffset: ahead?.endOffset ?? replica.log.endOffset };
   }
 
   /** Hands over every leadership and leaves every ISR, as far as that can be done promptly. */

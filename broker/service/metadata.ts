@@ -65,7 +65,9 @@ export function metadataHandlers(
     brokerSet() {
       replicas.requireListed();
       const offsets = replicas.topic(OFFSETS_TOPIC)?.[0];
-      const coordinator = offsets && replicas.statusOf(offsets)?.leader;
+      const leader = offsets && replicas.statusOf(offsets)?.leader;
+      // Kafka's clients wait for a coordinator that is not known, but give up on one that refuses them.
+      const coordinator = leader !== undefined && replicas.refuses(leader) ? undefined : leader;
       const { brokers } = replicas;
       const away = notInSync(replicas).filter((other) => other !== broker);
       const creating = {

@@ -72,6 +72,7 @@ export function handlersOf(replicas: Replicas, groups: Groups, options: Operatio
     },
     topicState: ({ topic }) => ({ reply: replicas.topicState(topic) }),
     takeOver: async (request) => ({ reply: await replicas.takeOver(request) }),
+    recoveredEnd: async (request) => ({ reply: await replicas.recoveredEnd(request) }),
     survey: async (request) => ({ reply: await replicas.survey(request) }),
   };
 }

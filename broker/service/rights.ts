@@ -25,6 +25,9 @@ export interface Rule<O extends Operation> {
   readonly filter?: (reply: Reply<O>, asker: Asker, request: Request<O>) => Reply<O>;
 }
 
+/** The fields of a spec that name other callers, or places. */
+const FOR_ADMINS = ['access', 'archive', 'brokers', 'createdTopics', 'restoreFrom'];
+
 const VERBS: Record<Right, string> = {
   produce: 'produce to',
   consume: 'consume from',
@@ -226,6 +229,15 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
     ...anyone,
     filter: ({ topics }, { rights }) => ({ topics: topics.filter(({ topic }) => rights.sees(topic)) }),
   },
+  declaredTopic: {
+    check: ({ topic }, { rights }) => requireConsumeOrAdmin(rights, topic),
+    filter(reply, { rights }, { topic }) {
+      if (rights.may('admin', topic) || reply.declared === undefined) return reply;
+      const spec = Object.entries(JSON.parse(reply.declared) as object);
+      const declared = JSON.stringify(Object.fromEntries(spec.filter(([field]) => !FOR_ADMINS.includes(field))));
+      return { ...reply, declared, withheld: FOR_ADMINS.filter((field) => spec.some(([name]) => name === field)) };
+    },
+  },
   createTopic: onTopic('manage'),
   alterTopic: onTopic('manage'),
   deleteTopic: onTopic('manage'),
@@ -341,6 +353,9 @@ export const RULES: { readonly [O in Operation]: Rule<O> } = {
   transactionJoin: replicasOnly,
   transactionDecided: replicasOnly,
   transactionHeld: replicasOnly,
+  groupOffsets: replicasOnly,
+  groupRestore: replicasOnly,
+  recoveredEnd: replicasOnly,
   leave: replicasOnly,
   takeOver: replicasOnly,
   survey: replicasOnly,

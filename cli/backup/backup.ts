@@ -14,6 +14,7 @@ import { acceptCodeOf, accepting, deletedKeysOf, describeLacks, lacksOf } from '
 import type { Lacks } from './lacks.ts';
 import type { Loss, Manifest, SavedPartition } from './manifest.ts';
 import { RemoteLog } from './remote.ts';
+import { saveSpec } from './saved-spec.ts';
 import { SavedLog } from './saved.ts';
 
 const SEGMENT_BYTES = 64 * 1024 * 1024;
@@ -63,6 +64,7 @@ export async function backUp(job: BackupJob): Promise<BackupOutcome> {
       job.progress((done.bytes += bytes), Math.min(1, (done.offsets += count) / offsets));
     await forEachLimited(spans, (span) => copy(job, archive, span, advance));
     await checkDeletions(job, archive, logs, { takenAt, compacted: compacted || before.compacted });
+    await saveSpec(job);
     await archive.save({ takenAt, ...groups });
     if (job.accept !== undefined) await archive.save(accepting(archive.manifest, job.accept));
     return outcomeOf(before, archive.manifest);

@@ -1,17 +1,6 @@
 /** Comparing a backup's batches with a topic's, and bridging offsets that hold no record. */
 import * as batch from '../../protocol/records/batch.ts';
-import { writeInt32, writeInt64 } from '../../protocol/bytes.ts';
 import { RecordCursor } from '../../protocol/records/records.ts';
-
-/** A batch of no records that takes up one offset. It moves a log's end where no real batch does. */
-export function filler(offset: number): Uint8Array {
-  const bytes = new Uint8Array(batch.BATCH_HEADER_BYTES).fill(0xff, batch.Field.baseTimestamp, batch.Field.recordCount);
-  writeInt64(bytes, batch.Field.baseOffset, offset);
-  writeInt32(bytes, batch.Field.length, batch.BATCH_HEADER_BYTES - batch.BATCH_PREFIX_BYTES);
-  bytes[batch.Field.magic] = batch.MAGIC;
-  batch.stampCrc(bytes);
-  return bytes;
-}
 
 /** A batch that compaction emptied still has a timestamp. */
 export function isFiller(bytes: Uint8Array): boolean {

@@ -1,6 +1,7 @@
 import type { Disk } from '../../broker/system/disk.ts';
 import type { Cluster, WaitOptions } from '../../client/cluster/cluster.ts';
 import type { Manifest } from './manifest.ts';
+import type { SavedBatches } from './saved.ts';
 
 interface Job {
   readonly cluster: Cluster;
@@ -31,6 +32,8 @@ export interface RestoreChoices {
 
 export interface RestoreJob extends Job, RestoreChoices {
   readonly manifest: Manifest;
+  /** By partition, where the records are not in `directory`. */
+  readonly logs?: readonly SavedBatches[] | undefined;
   readonly chunkBytes?: number;
   readonly progress: (phase: 'checking' | 'restoring', bytes: number, totalBytes: number) => void;
 }

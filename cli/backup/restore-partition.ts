@@ -1,14 +1,15 @@
 import { Retry, timedOut } from '../../client/cluster/retry.ts';
+import { filler } from '../../protocol/records/markers.ts';
 import { abortable } from '../../util/abort.ts';
 import * as batch from '../../protocol/records/batch.ts';
 import { concat } from '../../protocol/bytes.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { MAX_RESTORE_GAP } from '../../protocol/messages/client.ts';
-import { descendsFrom, filler, isFiller } from './batches.ts';
+import { descendsFrom, isFiller } from './batches.ts';
 import type { SavedPartition } from './manifest.ts';
 import { CHUNK_BYTES } from './remote.ts';
 import type { RemoteLog } from './remote.ts';
-import type { SavedLog } from './saved.ts';
+import type { SavedBatches } from './saved.ts';
 
 interface Chunk {
   readonly bytes: Uint8Array;
@@ -21,11 +22,11 @@ interface Chunk {
  */
 export class PartitionRestore {
   readonly remote: RemoteLog;
-  readonly files: SavedLog;
+  readonly files: SavedBatches;
   readonly saved: SavedPartition;
   readonly #chunkBytes: number;
 
-  constructor(remote: RemoteLog, files: SavedLog, saved: SavedPartition, chunkBytes = CHUNK_BYTES) {
+  constructor(remote: RemoteLog, files: SavedBatches, saved: SavedPartition, chunkBytes = CHUNK_BYTES) {
     this.remote = remote;
     this.files = files;
     this.saved = saved;

@@ -41,7 +41,12 @@ export async function restore(job: RestoreJob): Promise<RestoreOutcome> {
   const view = await findTarget(job);
   const partitions = manifest.partitions.map((saved, number) => {
     const remote = new RemoteLog(cluster, view, number, wait);
-    return new PartitionRestore(remote, new SavedLog(disk, directory, number, saved), saved, job.chunkBytes);
+    return new PartitionRestore(
+      remote,
+      job.logs?.[number] ?? new SavedLog(disk, directory, number, saved),
+      saved,
+      job.chunkBytes,
+    );
   });
 
   // Nothing that is appended can be taken back, so all checks come first.

@@ -3,8 +3,11 @@ import { resolve } from 'node:path';
 import { makeDurably } from '../../broker/system/make-durably.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { manifestOf } from '../archive/as-backup.ts';
+import { openSource } from '../archive/source.ts';
 import { withCluster } from '../connection/connect.ts';
 import type { ConnectionFlags } from '../connection/connect.ts';
+import { type ArchiveFlags, isArchive } from '../flags/archive.ts';
 import { interruption } from '../terminal/interrupt.ts';
 import { note, printJson } from '../terminal/messages.ts';
 import { Progress } from '../terminal/progress.ts';
@@ -22,7 +25,7 @@ export interface BackupFlags extends TransferFlags {
   accept?: string;
 }
 
-export interface RestoreFlags extends TransferFlags, RestoreChoices {
+export interface RestoreFlags extends TransferFlags, RestoreChoices, ArchiveFlags {
   unfinished?: boolean;
 }
 
@@ -75,7 +78,8 @@ function requireWhole(outcome: BackupOutcome, given: string | undefined): void {
 
 export function runRestore(directory: string, into: string | undefined, flags: RestoreFlags): Promise<void> {
   return resumable(directory, async (signal) => {
-    const manifest = await openBackup(nodeDisk, directory, flags.unfinished);
+    const source = isArchive(directory, flags) ? await openSource(directory, flags, into, signal) : undefined;
+    const manifest = source ? manifestOf(source) : await openBackup(nodeDisk, directory, flags.unfinished);
     const topic = into ?? manifest.topic;
     let shown: { phase: string; bar: Progress } | undefined;
     const progress = (phase: string, bytes: number, totalBytes: number): void => {
@@ -87,7 +91,18 @@ export function runRestore(directory: string, into: string | undefined, flags: R
     };
     const wait = { signal, timeoutMs: flags.timeout };
     const outcome = await withCluster({ ...flags, set: flags.set ?? topic }, (cluster) =>
-      restore({ ...flags, cluster, disk: nodeDisk, directory, manifest, topic, wait, note, progress }),
+      restore({
+        ...flags,
+        cluster,
+        disk: nodeDisk,
+        directory,
+        manifest,
+        logs: source?.partitions,
+        topic,
+        wait,
+        note,
+        progress,
+      }),
     ).finally(() => shown?.bar.clear());
     if (flags.json) printJson(outcome);
     const taken =

@@ -8,6 +8,8 @@ import { sum } from '../../util/collections.ts';
 import { savedSegmentPath } from './manifest.ts';
 import type { SavedPartition, SavedSegment } from './manifest.ts';
 
+export type SavedBatches = Pick<SavedLog, 'sizeFrom' | 'check' | 'batches' | 'batchAt'>;
+
 /** One partition's files. Every batch that it gives has passed its CRC. */
 export class SavedLog {
   readonly #disk: Disk;

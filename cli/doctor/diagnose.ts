@@ -5,6 +5,7 @@ import type { ReplicaReport } from '../../operator/snapshot.ts';
 import { DEFAULT_TRANSACTION_TIMEOUT_MS } from '../../protocol/messages/transactions.ts';
 import { groupBy, listOf, sum } from '../../util/collections.ts';
 import { formatBytes, formatCount, formatSeconds } from '../terminal/format.ts';
+import { diagnoseArchive } from './diagnose-archive.ts';
 import { diagnoseClocks } from './diagnose-clocks.ts';
 import { worstRisk } from './findings.ts';
 import type { Commands, Finding, Observed, ObservedPartition } from './findings.ts';
@@ -36,12 +37,17 @@ export function diagnose(observed: Observed, commands: Commands): Finding[] {
     return { ...partition, answered, working, away: partition.inSync.filter((one) => !observed.reports.has(one)) };
   });
   const asked = cases.filter(({ topic }) => topic === OFFSETS_TOPIC || topic === (observed.only ?? topic));
+  const behind = new Map<string, number>();
+  for (const { topic, archive } of all) behind.set(topic, Math.max(behind.get(topic) ?? 0, archive?.behindMs ?? 0));
   const verdicts = asked.flatMap((one) =>
     [
       availability(one, commands),
       damage(one, commands),
       pastLoss(one, commands),
       openTransaction(one, commands),
+      ...one.working
+        .filter(({ role }) => role === 'leader')
+        .flatMap((leader) => diagnoseArchive(leader, behind.get(one.topic) ?? 0, commands)),
     ].flatMap((verdict) => (verdict ? [{ ...verdict, subject: partitionName(one.topic, one.partition) }] : [])),
   );
   return [

@@ -1,6 +1,6 @@
 /** What applying some LogTopics would do to a live broker set. It asks the operator's planner, and does no I/O. */
 import type { V1StatefulSet } from '@kubernetes/client-node';
-import { deletedBy } from '../../crds/deletion.ts';
+import { deletedBy, keeping } from '../../crds/deletion.ts';
 import type { PartitionSettings, PartitionSpec } from '../../crds/partition.ts';
 import type { TopicSpec } from '../../crds/resolve.ts';
 import { formatSize } from '../../crds/units.ts';
@@ -185,7 +185,7 @@ function deletions(plan: Plan): Deletion[] {
   return plan.hosting.logTopics.flatMap(({ topic }): Deletion[] => {
     if (!topic) return [];
     const partitions = (plan.partitions.get(topic.name) ?? []).map(({ spec }) => spec);
-    const causes = new Set(partitions.flatMap(({ settings }) => deletedBy(settings, topic.settings)));
+    const causes = new Set(partitions.flatMap((spec) => deletedBy(keeping({ spec }), topic.settings)));
     if (causes.size === 0) return [];
     const after = plan.topics.get(topic.name)?.pendingDeletion?.after ?? null;
     return [

@@ -2,8 +2,8 @@
 import { deletedBy, withoutRetention } from '../../crds/deletion.ts';
 import { readTopics } from '../../crds/read.ts';
 import type { TopicFile } from '../../crds/read.ts';
-import type { ResolvedTopic } from '../../crds/resolve.ts';
-import { sizeBrokerSet } from '../../crds/sizing.ts';
+import { asGuest, type ResolvedTopic } from '../../crds/resolve.ts';
+import { archiveSums, sizeBrokerSet } from '../../crds/sizing.ts';
 import type { Sizing } from '../../crds/sizing.ts';
 import { formatSize } from '../../crds/units.ts';
 import { LogtopicError } from '../../protocol/errors.ts';
@@ -34,7 +34,9 @@ function planSets(topics: readonly ResolvedTopic[]): SetPlan[] {
   return topics
     .filter(({ spec }) => spec.hostedBy === undefined)
     .map((host) => {
-      const guests = topics.filter(({ spec }) => spec.hostedBy === host.objectName);
+      const guests = topics
+        .filter(({ spec }) => spec.hostedBy === host.objectName)
+        .map((guest) => asGuest(guest, [host]));
       return { host, guests, sizing: sizeBrokerSet(host, guests) };
     });
 }
@@ -50,7 +52,17 @@ function notesOf({ host, guests, sizing }: SetPlan): string[] {
 function toJsonLine(plan: SetPlan): string {
   const { brokers, diskBytes, pageCacheBytes, memoryBytes, cpuMillicores, sums, assumed } = plan.sizing;
   const names = { topic: plan.host.name, guests: plan.guests.map(({ name }) => name) };
-  const figures = { brokers, diskBytes, pageCacheBytes, memoryBytes, cpuMillicores };
+  const archives = [plan.host, ...plan.guests].flatMap(({ name, archived }) =>
+    archived ? { topic: name, bytes: archived.bytes, requestsAMonth: archived.requestsAMonth } : [],
+  );
+  const figures = {
+    brokers,
+    diskBytes,
+    pageCacheBytes,
+    memoryBytes,
+    cpuMillicores,
+    ...(archives.length > 0 && { archives }),
+  };
   return `${JSON.stringify({ ...names, ...figures, sums, assumed, notes: notesOf(plan) })}\n`;
 }
 
@@ -71,7 +83,10 @@ function toText(plan: SetPlan): string {
       `CPU         ${sizing.cpuMillicores}m`,
     ]),
     ...section('Guests', guests.map(shapeOf)),
-    ...section('Sums', sizing.sums),
+    ...section('Sums', [
+      ...sizing.sums,
+      ...guests.flatMap((guest) => archiveSums(guest).map((sum) => `${guest.name}: ${sum}`)),
+    ]),
     ...section('Assumed, since the spec does not say', sizing.assumed),
     ...section('Notes', notesOf(plan)),
   ];

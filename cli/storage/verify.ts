@@ -6,6 +6,8 @@ import type { FoundDamage, LogReport } from '../../broker/log/directory/offline.
 import { hasErrno } from '../../broker/system/errno.ts';
 import { nodeDisk } from '../../broker/system/node-disk.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { verifyArchive } from '../archive/verify.ts';
+import { type ArchiveFlags, isArchive } from '../flags/archive.ts';
 import { printJson, usageError } from '../terminal/messages.ts';
 import { Progress } from '../terminal/progress.ts';
 import { formatBytes, formatCount, formatLines, printable } from '../terminal/format.ts';
@@ -15,7 +17,9 @@ type Report = LogReport & { readonly path: string };
 
 const NOTHING_READ = { startOffset: 0, endOffset: 0, segments: 0, bytes: 0, records: 0, notes: [] };
 
-export async function verify(directory: string, { json }: { json?: true }): Promise<void> {
+export async function verify(directory: string, flags: ArchiveFlags & { json?: true }): Promise<void> {
+  if (isArchive(directory, flags)) return verifyArchive(directory, flags);
+  const { json } = flags;
   if (!(await isDirectory(directory))) {
     throw usageError(`${directory} is a file. Give its directory, or use logtopic dump.`);
   }

@@ -35,6 +35,7 @@ export function creationPolicyOf(host: ResolvedTopic, { namespace, brokers, grow
   const share = replicas / brokers;
   return {
     host: host.objectName,
+
     names,
     maxTopics,
     maxPartitions: partitions,

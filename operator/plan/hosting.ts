@@ -1,7 +1,7 @@
 /** Decides which LogTopics a broker set serves, and why it refuses the others. */
 import { asCreated } from '../../crds/created/allowance.ts';
 import type { PartitionSpec } from '../../crds/partition.ts';
-import { capReplicas, resolveTopic } from '../../crds/resolve.ts';
+import { asGuest, capReplicas, resolveTopic } from '../../crds/resolve.ts';
 import type { ResolvedTopic, TopicSpec } from '../../crds/resolve.ts';
 import { creationPolicyFor } from '../../crds/sizing.ts';
 import { annotationOf, isTerminating, nameOf, timeOf } from '../../kube/fields.ts';
@@ -123,7 +123,8 @@ export function hostingOf(snapshot: Pick<Snapshot, 'objects' | 'namespace' | 'se
       const message = `${hostedBy} has ${count} brokers, too few for ${replicas} replicas. Lower replicas here, or raise brokers.count there.`;
       return refuse('TooFewBrokers', message);
     }
-    const { topic, held } = judge(object);
+    const { topic: own, held } = judge(object);
+    const topic = own && asGuest(own, [host]);
     // Timing and throttling belong to the brokers.
     const { failoverTimeoutMs, moveBytesPerSecond } = host.settings;
     const timed = topic && { ...topic, settings: { ...topic.settings, failoverTimeoutMs, moveBytesPerSecond } };

@@ -113,12 +113,14 @@ function planLiving(snapshot: Snapshot, base: Plan, host: ResolvedTopic): Plan {
   // A deleted topic's names may by now be those of another set's partitions.
   const written = specs.filter((spec) => spec.replicas.some(({ state }) => state !== 'delete'));
   const names = [...new Set(written.map((spec) => partitionObjectName(set, spec)))];
+  const buckets = written.flatMap(({ settings }) => [settings.archive ?? [], settings.restoreFrom ?? []].flat());
   // Pods that are on their way out must still be able to start.
   const role = buildRole(
     identity,
     { partitions: names, topics: [...hosting.owners, ...hosting.served].map(nameOf) },
     Math.max(replicas, base.replicas),
-    base.access?.readable,
+    [...(base.access?.readable ?? []), ...buckets.flatMap(({ secretName }) => secretName ?? [])],
+    buckets.length > 0,
   );
 
   const stages = [

@@ -47,6 +47,13 @@ const topicMetadata = object({
   partitions: list(partitionMetadata, MAX_PARTITIONS),
 });
 
+/** Whether uploads have fallen behind by more than the slowest one should take. */
+export const isArchiveLate = ({ behindMs, everyMs }: { behindMs: number; everyMs: number }): boolean =>
+  behindMs > everyMs + 600_000;
+
+/** Why work with a bucket does not go on: one word for programs, and what to do. */
+const setback = { reason: optional(text(64)), message: optional(text(2_000)) };
+
 const replicaReport = object({
   ...topicPartition,
   topicId,
@@ -70,6 +77,22 @@ const replicaReport = object({
   /** From the leader: the size of the ISR, and whether it takes writes. */
   inSyncCopies: optional(integer()),
   writable: optional(boolean),
+  /** From the leader of a topic that has an archive. The figures are absent until that has been listed. */
+  archive: optional(
+    object({
+      startOffset: optional(offset),
+      endOffset: optional(offset),
+      sizeBytes: optional(integer()),
+      objects: optional(integer()),
+      /** The age of the oldest stable record that is not archived, and the age by which it should be. */
+      behindMs: integer(),
+      everyMs: integer(),
+      damaged: list(range, 10_000),
+      ...setback,
+    }),
+  ),
+  /** From the leader, while the topic is being filled from `restoreFrom`. */
+  restore: optional(object({ percent: integer(0, 100), ...setback })),
   /** Whether a program created its topic. */
   created: optional(boolean),
   /** Why the replica is not serving or not catching up, and what to do. */

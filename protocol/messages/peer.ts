@@ -29,6 +29,18 @@ export const statusShape = object({
   minInSync: integer(1),
   inSyncBrokers: text(5_000),
   possibleLoss: optional(object({ epoch, offset, cause: oneOf('recover', 'restart') })),
+  archive: optional(
+    object({ url: text(2_000), floor: offset, tiered: optional(boolean), generation: optional(text(64)) }),
+  ),
+  restore: optional(
+    object({
+      topicId: optional(topicId),
+      partitions: integer(),
+      floor: optional(offset),
+      generation: optional(text(64)),
+      done: boolean,
+    }),
+  ),
 });
 
 /** Where each epoch's records start, oldest first. */
@@ -131,6 +143,8 @@ export const peerMessages = {
       trimmedOffset: optional(offset),
       /** A majority finds all below it past the least lag of compaction. */
       compactableOffset: optional(offset),
+      /** Where the topic has an archive: the follower may delete and compact only below it. */
+      removableOffset: optional(offset),
       /** Whether the epoch is open, and so is part of the leader's history. */
       open: boolean,
       /** Whether records count only once they are synced. */
@@ -193,6 +207,18 @@ export const peerMessages = {
     /** The id's other topics. Nothing was joined: the leader checks the right on these, and asks again. */
     reply: object({ unchecked: optional(list(text(250), 10_000)) }),
   },
+  /** A leader asks the coordinator for every committed offset of its topic, to archive them. */
+  groupOffsets: {
+    request: object({ topicId }),
+    reply: object({ offsets: list(object({ group: text(1_000), partition, offset }), 100_000) }),
+  },
+  /** A leader gives the coordinator its partition's offsets from an archive. A group that has one keeps it. */
+  groupRestore: {
+    request: object({ ...inPartition, offsets: list(object({ group: text(1_000), offset }), 100_000) }),
+    reply: empty,
+  },
+  /** Where the replica's log would end if it led after a loss of records, having caught up with the archive. */
+  recoveredEnd: { request: object(asked), reply: object({ endOffset: offset }) },
   /** A leader asks the coordinator whether a marker is still wanted. */
   transactionDecided: {
     request: object({ ...inPartition, decision: text(64) }),

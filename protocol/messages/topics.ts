@@ -67,6 +67,12 @@ export const topicMessages = {
     reply: object({ topics: list(listed, MAX_TOPICS) }),
   },
 
+  /** The LogTopic's spec as JSON, unless an earlier release made its partitions. Only an admin gets what is `withheld`. */
+  declaredTopic: {
+    request: object({ topic }),
+    reply: object({ logTopic: text(253), declared: optional(text(2 ** 22)), withheld: optional(list(text(64), 10)) }),
+  },
+
   /** Answered once every partition takes writes, and every broker that is up knows the topic. */
   createTopic: {
     request: object({ topic, creation, partitions: count, replicas: count, settings, ...manner }),

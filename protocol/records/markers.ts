@@ -79,3 +79,13 @@ export function makePlain(bytes: Uint8Array): void {
   writeInt16(bytes, batch.Field.attributes, batch.attributes(bytes) & ~batch.Attribute.transactional);
   batch.stampCrc(bytes);
 }
+
+/** A batch of no records that takes up one offset. It moves a log's end where no real batch does. */
+export function filler(offset: number): Uint8Array {
+  const bytes = new Uint8Array(batch.BATCH_HEADER_BYTES).fill(0xff, batch.Field.baseTimestamp, batch.Field.recordCount);
+  writeInt64(bytes, batch.Field.baseOffset, offset);
+  writeInt32(bytes, batch.Field.length, batch.BATCH_HEADER_BYTES - batch.BATCH_PREFIX_BYTES);
+  bytes[batch.Field.magic] = batch.MAGIC;
+  batch.stampCrc(bytes);
+  return bytes;
+}

@@ -81,7 +81,6 @@ test("Connect's exactly-once source repeats nothing, while brokers and the worke
   await worker.put('source', {
     'connector.class': 'FileStreamSource',
     'exactly.once.support': 'required',
-    'batch.size': 5,
     file,
     topic,
     ...CREATES_TOPICS,

@@ -152,7 +152,9 @@ export class SimBroker {
       ...cluster.logTuning,
     });
     this.directory = directory;
+    const bucket = cluster.bucket.connect(this.host, clock);
     const service = new Service({
+      buckets: { open: () => bucket, owner: () => Promise.resolve('sim') },
       broker: this.id,
       volumeId: `claim-${this.#claims}`,
       system,

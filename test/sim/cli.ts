@@ -9,19 +9,22 @@ const { values } = parseArgs({
     from: { type: 'string', default: '1' },
     seed: { type: 'string' },
     transactions: { type: 'boolean', default: false },
+    archive: { type: 'boolean', default: false },
     failures: { type: 'string', default: '1' },
   },
 });
 
-function count(name: Exclude<keyof typeof values, 'transactions'>) {
+function count(name: Exclude<keyof typeof values, 'transactions' | 'archive'>) {
   const value = Number(values[name]);
   if (!Number.isSafeInteger(value) || value < 0)
     throw new Error(`--${name} must be a whole number, not ${values[name]}.`);
   return value;
 }
 
+const only = values.archive ? 'archive' : values.transactions ? 'transactions' : undefined;
+
 if (values.seed !== undefined) {
-  const { events, elapsedMs } = await simulate(count('seed'), console.log, values.transactions);
+  const { events, elapsedMs } = await simulate(count('seed'), console.log, only);
   console.log(`Seed ${values.seed} passed: ${events} events in ${Math.round(elapsedMs)} simulated ms.`);
 } else {
   const [from, seeds] = [count('from'), count('seeds')];
@@ -35,7 +38,7 @@ if (values.seed !== undefined) {
   });
   for (; seed < from + seeds && totals.failed < count('failures'); seed++) {
     try {
-      const { events, elapsedMs } = await checkSeed(seed, values.transactions);
+      const { events, elapsedMs } = await checkSeed(seed, only);
       totals.passed++;
       totals.events += events;
       totals.elapsedMs += elapsedMs;

@@ -10,6 +10,7 @@ import { decodeRecords } from '../../protocol/records/records.ts';
 import type { Clock } from '../../util/clock.ts';
 import { Random } from '../support/random.ts';
 import { SimBroker } from './broker.ts';
+import { SimBucket } from './fakes/bucket.ts';
 import { SimClock } from './fakes/clock.ts';
 import { SimNetwork } from './fakes/network.ts';
 import { SimStore } from './fakes/store.ts';
@@ -34,6 +35,7 @@ export interface Watchers {
   ): Promise<T> | undefined;
   commit?(broker: SimBroker, name: string, log: Log): void;
   marker?(name: string, marker: Marker, offset: number): void;
+  stored?(name: string): void;
   warning?(message: string, fields: object): void;
 }
 
@@ -46,6 +48,7 @@ export class Cluster {
   readonly clock = new SimClock();
   readonly network: SimNetwork;
   readonly store: SimStore;
+  readonly bucket: SimBucket;
   readonly brokers: SimBroker[];
   readonly timeoutMs: number;
   /** All that the first spec's topic may have during the run. The checks hold it to what they all promise. */
@@ -79,12 +82,16 @@ export class Cluster {
       scrubRestMs: 10 * this.timeoutMs,
       abortedPerFile: 2,
       hangingTransactionMs: 4 * this.timeoutMs,
+      archiveChunkBytes: 400,
+      archiveOrphanMs: 40 * this.timeoutMs,
       ...tuning,
     };
     this.network = new SimNetwork(this.clock, this.random.fork());
     this.store = new SimStore(this.clock, this.random.fork(), this.timeoutMs);
+    this.bucket = new SimBucket(this.clock, new Random(seed + 0.5));
     this.store.onChange = (name) => {
       this.note('store', name, this.status(name) ?? {});
+      this.watchers.stored?.(name);
       this.#checkIsr(name);
       this.#finishMove(name);
     };

@@ -51,7 +51,7 @@ async function proveSafeguards(words: string[]) {
     throw new Error(`No safeguard's name has ${words.join(' or ')}. See test/sim/safeguards.ts.`);
   let missed = 0;
   for (const safeguard of chosen) {
-    const only = safeguard.firstSeed === undefined ? [] : ['--transactions'];
+    const only = safeguard.workload ? [`--${safeguard.workload}`] : [];
     const { stdout } = await run(
       [...only, '--from', String(safeguard.firstSeed ?? 1), '--seeds', String(SEEDS_TO_CATCH)],
       safeguard,

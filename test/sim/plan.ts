@@ -3,6 +3,7 @@ import type { PartitionSettings } from '../../crds/partition.ts';
 import { specOf } from '../support/partitions.ts';
 import { Random } from '../support/random.ts';
 import type { Cluster } from './cluster.ts';
+import { planArchive } from './workloads/archive/plan.ts';
 import { GroupWorkload } from './workloads/group-workload.ts';
 import { KafkaGroupWorkload } from './workloads/kafka-group-workload.ts';
 import { RecordWorkload } from './workloads/record-workload.ts';
@@ -60,10 +61,13 @@ const ROLES: Role[][] = [
   ['kafka-2', 'worker'],
 ];
 
-/** All that a seed decides before it starts. With `onlyTransactions`, every seed has that workload. */
-export function plan(seed: number, onlyTransactions = false) {
+export type Only = 'transactions' | 'archive';
+
+/** All that a seed decides before it starts. With `only`, every seed has that workload. */
+export function plan(seed: number, only?: Only) {
   const random = new Random(~seed);
-  const roles = onlyTransactions || seed % 8 === 0 ? random.pick(ROLES) : undefined;
+  if (only ? only === 'archive' : seed % 8 === 4) return planArchive(random);
+  const roles = only || seed % 8 === 0 ? random.pick(ROLES) : undefined;
   const { start, groups, work } = roles
     ? {
         start: (cluster: Cluster) => new TransactionWorkload(cluster, roles),

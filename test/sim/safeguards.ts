@@ -92,6 +92,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: "await ask('transactionJoin', { ...request, allowed }).catch(",
     replace: "await (adds ? ask('transactionJoin', request).catch(() => ({})) : Promise.resolve({})).catch(",
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -99,6 +100,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: 'if (line.endedBelow > epoch) continue;',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -106,6 +108,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: '.delivering) return;',
     replace: '.delivering) void 0;',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -113,6 +116,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: 'if (log.openTransaction(producerId) !== open) continue;',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -120,6 +124,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: 'open && open.epoch >= epoch) return;',
     replace: 'open && open.epoch >= epoch) void 0;',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -127,6 +132,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/transactions/transactions.ts',
     find: 'this.#ended.length > MAX_UNCOMMITTED_MARKERS',
     replace: 'true',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -134,6 +140,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/recovery/recovery.ts',
     find: 'this.#transactions.restore(checkpoint?.transactions);',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -141,6 +148,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/recovery/recovery.ts',
     find: 'this.#transactions.record(item.bytes);',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -148,6 +156,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/write/truncator.ts',
     find: 'transactions.truncate(plan.endOffset);',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -155,6 +164,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/write/truncator.ts',
     find: 'plan.endOffset < transactions.forgottenBelow',
     replace: 'false',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -162,6 +172,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/producers/producers.ts',
     find: 'offset > this.#log.firstUnstableOffset',
     replace: 'false',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -169,6 +180,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/replication/roles/leader.ts',
     find: 'this.partition.transactions.tick();',
     replace: ';',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -176,6 +188,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: "if (held.state !== 'unknown') return held;",
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -183,6 +196,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/partition.ts',
     find: 'this.#replication.markerRefusal',
     replace: 'this.#replication.refusal',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -191,6 +205,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'const { settings, stableOffset } = this;',
     replace: 'const { settings, highWatermark: stableOffset } = this;',
     also: START_PASSES_STABLE_OFFSET,
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -199,6 +214,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'Math.min(offset ?? Infinity, log.stableOffset)',
     replace: 'offset ?? log.highWatermark',
     also: START_PASSES_STABLE_OFFSET,
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -206,6 +222,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/compaction/compaction.ts',
     find: 'offsets.stableOffset',
     replace: 'offsets.highWatermark',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -213,6 +230,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/compaction/transaction-rules.ts',
     find: "? 'drop' : 'committed'",
     replace: "? 'committed' : 'committed'",
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -220,6 +238,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/compaction/clean.ts',
     find: 'batch.isTransactional(bytes) ?',
     replace: 'batch.isTransactional(bytes) && !batch.isControl(bytes) ?',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -227,6 +246,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/compaction/transaction-rules.ts',
     find: "if (!readMarker(bytes) || this.#holding.delete(producerId)) return 'keep';",
     replace: "return 'drop';",
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -234,6 +254,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/coordination/transactions/markers.ts',
     find: 'stored = false;',
     replace: 'stored = true;',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -241,6 +262,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'client/work/outbox.ts',
     find: 'item.offset < offset ?',
     replace: 'true ?',
+    workload: 'transactions',
     firstSeed: 1,
   },
 ];

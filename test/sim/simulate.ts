@@ -1,11 +1,11 @@
 import { Client } from '../../client/client.ts';
 import { Cluster } from './cluster.ts';
 import { Faults } from './faults.ts';
-import { plan } from './plan.ts';
+import { type Only, plan } from './plan.ts';
 
 /** One run: faults under load, then healing, then the checks. The same seed always gives the same run. */
-export async function simulate(seed: number, trace?: (line: string) => void, onlyTransactions = false) {
-  const { start, brokers, specs, otherSettings, tuning, strikes, calm } = plan(seed, onlyTransactions);
+export async function simulate(seed: number, trace?: (line: string) => void, only?: Only) {
+  const { start, brokers, specs, otherSettings, tuning, strikes, calm } = plan(seed, only);
   const cluster = new Cluster({ seed, brokers, specs, otherSettings, tuning, trace });
   cluster.note('plan', `${brokers} brokers`, specs[0]);
   if (seed % 3 === 0) for (const { volume } of cluster.brokers) volume.volumeSyncLatencyMs = [1, 20];
@@ -57,13 +57,13 @@ async function recover(cluster: Cluster, name: string) {
 }
 
 /** Runs a seed, and says how to replay it if it fails. */
-export async function checkSeed(seed: number, onlyTransactions = false) {
+export async function checkSeed(seed: number, only?: Only) {
   try {
-    return await simulate(seed, undefined, onlyTransactions);
+    return await simulate(seed, undefined, only);
   } catch (cause) {
     const message = cause instanceof Error ? cause.message : String(cause);
     throw new Error(
-      `Seed ${seed} failed. Replay it with: npm run sim -- --seed ${seed}${onlyTransactions ? ' --transactions' : ''}\n${message}`,
+      `Seed ${seed} failed. Replay it with: npm run sim -- --seed ${seed}${only ? ` --${only}` : ''}\n${message}`,
       { cause },
     );
   }

@@ -34,7 +34,7 @@ export const SUITES: Record<string, Suite> = {
     package: 'pkg/kgo',
     brokers: 3,
     atOnce: 3,
-    env: { KGO_SEEDS: '127.0.0.1:9092', KGO_TEST_RECORDS: '50000' },
+    env: { KGO_SEEDS: '127.0.0.1:9092,127.0.0.1:9102,127.0.0.1:9112', KGO_TEST_RECORDS: '50000' },
     kafka: {},
   },
   'kafka-go': {

@@ -12,6 +12,7 @@ import { describeGroup, listGroups } from './kafka/classic-views.ts';
 import { ConsumerCoordinator } from './kafka/consumer-coordinator.ts';
 import { describeConsumers } from './kafka/consumer-views.ts';
 import { NativeCoordinator } from './native/native-coordinator.ts';
+import { offsetsIn, requireRestored, restoreOffsets } from './offsets/archived.ts';
 import { UnstablePositions } from './offsets/unstable.ts';
 import type { GroupMap, GroupSchema } from './records.ts';
 import { Registry } from './registry.ts';
@@ -20,6 +21,7 @@ import { Timers } from './timers.ts';
 export type { GroupMemory };
 export type GroupOperation =
   | keyof (typeof groupMessages & typeof classicMessages & typeof consumerMessages & typeof kafkaTransactionMessages)
+  | `group${'Offsets' | 'Restore'}`
   | `transaction${'Init' | 'End' | 'List' | 'Abort' | 'Join' | 'Decided' | 'Held'}`;
 export type GroupHandlers = {
   readonly [O in GroupOperation]: (request: Request<O>, caller: Caller) => Promise<Reply<O>>;
@@ -63,13 +65,20 @@ export function startGroups(options: GroupsOptions): Groups {
     <Q, R>(handle: (coordinator: Coordinator, request: Q, caller: Caller) => Promise<R>) =>
     async (request: Q, caller: Caller): Promise<R> =>
       handle(loader.require(caller.cancellation), request, caller);
+  const joining = <Q extends { readonly topics?: readonly string[] | undefined }, R>(
+    handle: (coordinator: Coordinator, request: Q, caller: Caller) => Promise<R>,
+  ): ReturnType<typeof serve<Q, R>> =>
+    serve((on, request, caller) => {
+      requireRestored(options.partitions, request.topics);
+      return handle(on, request, caller);
+    });
   /** For a request that is decided at once: its outcome is held back until the map confirms it. */
   const decide = <Q, R>(decision: (coordinator: Coordinator, request: Q) => R): ReturnType<typeof serve<Q, R>> =>
     serve((on, request, { cancellation }) => on.map.decide(cancellation, () => decision(on, request)));
 
   return {
     handlers: {
-      groupHeartbeat: serve(({ native }, ...call) => native.heartbeat(...call)),
+      groupHeartbeat: joining(({ native }, ...call) => native.heartbeat(...call)),
       groupCommit: decide(({ native }, request) => native.commit(request)),
       groupLeave: decide(({ native }, request) => native.leave(request)),
       groupList: decide(({ admin }, request) => admin.list(request)),
@@ -78,7 +87,9 @@ export function startGroups(options: GroupsOptions): Groups {
       groupRemoveTopic: decide(({ admin }, request) => admin.removeTopic(request)),
       groupDelete: decide(({ admin }, request) => admin.delete(request)),
       groupLag: serve(async ({ admin }, { topic }) => ({ rows: await admin.lag(topic) })),
-      classicJoin: serve(({ classic }, ...call) => classic.join(...call)),
+      groupOffsets: decide(({ registry }, request) => offsetsIn(registry, request)),
+      groupRestore: decide(({ map, registry }, request) => restoreOffsets(map, registry, request)),
+      classicJoin: joining(({ classic }, ...call) => classic.join(...call)),
       classicSync: serve(({ classic }, ...call) => classic.sync(...call)),
       classicHeartbeat: serve(({ classic }, ...call) => classic.heartbeat(...call)),
       classicLeave: decide(({ classic, consumer }, request) => consumer.dismiss(request) ?? classic.leave(request)),
@@ -87,7 +98,7 @@ export function startGroups(options: GroupsOptions): Groups {
       classicDeleteOffsets: decide(({ admin }, request) => admin.deleteOffsets(request)),
       classicList: decide(({ registry }) => listGroups(registry.groups.values())),
       classicDescribe: decide(({ registry }, { group }) => describeGroup(registry.require(group))),
-      consumerHeartbeat: serve(({ consumer }, ...call) => consumer.heartbeat(...call)),
+      consumerHeartbeat: joining(({ consumer }, ...call) => consumer.heartbeat(...call)),
       consumerDescribe: decide(({ registry }, { group }) => describeConsumers(registry.require(group))),
       transactionInit: serve(({ transactions }, ...call) => transactions.init(...call)),
       transactionAdd: serve(({ transactions }, ...call) => transactions.add(...call)),

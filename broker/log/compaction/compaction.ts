@@ -13,6 +13,7 @@ type Needs = Given<
   {
     access: 'check';
     checkpointer: 'changeFiles' | 'save';
+    hold: 'offset';
     lifecycle: 'exclusively' | 'fail' | 'stopped';
     offsets: 'startOffset' | 'stableOffset';
     progress: 'advance' | 'begin' | 'end' | 'limits' | 'signal' | 'stored';
@@ -103,7 +104,7 @@ export class Compaction {
 
   #plan(): CompactionPlan | undefined {
     if (!this.#mayRun) return undefined;
-    const { clock, offsets, progress, segments, writer } = this.#needs;
+    const { clock, hold, offsets, progress, segments, writer } = this.#needs;
     const { agedOffset, tombstoneLimit } = progress.limits;
     const settings = this.#needs.settings();
     // An aborted record must not supersede a committed one.
@@ -115,7 +116,7 @@ export class Compaction {
       pressure: this.#askedOffset > progress.stored.compactedOffset ? 'full' : this.#pressure,
       now: clock.now(),
       startOffset: offsets.startOffset,
-      safeOffset: Math.min(offsets.stableOffset, writer.syncedOffset, lagLimit, doubt?.from ?? Infinity),
+      safeOffset: Math.min(offsets.stableOffset, writer.syncedOffset, lagLimit, hold.offset, doubt?.from ?? Infinity),
       tombstoneLimit,
     });
   }

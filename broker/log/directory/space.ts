@@ -49,6 +49,11 @@ export class Space {
     return this.full || this.#plan.dirtyBytes >= this.leftBytes - this.#fullBelow;
   }
 
+  /** A little beyond what the sizing lets a volume fill. */
+  get wantsRoom(): boolean {
+    return this.full || this.#refused.size > 0 || this.leftBytes < 0.18 * this.totalBytes;
+  }
+
   get refusedTopics(): string[] {
     return [...this.#plan.earlyBytes.keys()].filter((topic) => this.refuses(topic)).sort();
   }

@@ -44,7 +44,7 @@ export class Reader {
   read(offset: number, limit: number, maxBytes: number, across = false): Promise<LogRead | undefined> {
     const { access, offsets, segments, source, writer } = this.#needs;
     return this.#attempt(async () => {
-      if (offset < offsets.startOffset) throw this.#expired(offset);
+      if (offset < offsets.startOffset) throw expiredError(this.#needs.name, offset, offsets.startOffset);
       const end = Math.min(limit, writer.writtenOffset);
       for (let from = offset; from < end;) {
         const segment = segments.at(from);
@@ -243,16 +243,6 @@ export class Reader {
     throw storageError(this.#needs.path, new Error('its files keep changing while they are read'));
   }
 
-  #expired(offset: number): LogtopicError {
-    const { startOffset } = this.#needs.offsets;
-    return new LogtopicError(
-      'OFFSET_EXPIRED',
-      `Cannot read ${this.#needs.name} at offset ${offset}: retention has removed the ${startOffset - offset} ` +
-        `offsets before ${startOffset}. Resume from there, and raise the retention if readers often fall this far behind.`,
-      { details: { offset, startOffset } },
-    );
-  }
-
   #damaged(offset: number, from: number, to: number): LogtopicError {
     const segment = this.#needs.segments.at(from);
     const unreadable = segment.damage.some(
@@ -267,6 +257,15 @@ export class Reader {
       { details: { from, to } },
     );
   }
+}
+
+export function expiredError(name: string, offset: number, startOffset: number): LogtopicError {
+  return new LogtopicError(
+    'OFFSET_EXPIRED',
+    `Cannot read ${name} at offset ${offset}: retention has removed the ${startOffset - offset} ` +
+      `offsets before ${startOffset}. Resume from there, and raise the retention if readers often fall this far behind.`,
+    { details: { offset, startOffset } },
+  );
 }
 
 function joined(first: LogRead, others: readonly LogRead[]): LogRead {

@@ -4,16 +4,19 @@ import type { Segment, SegmentSummary } from '../segment/segment.ts';
 
 export const compacts = (settings: LogSettings): boolean => settings.cleanup !== 'delete';
 
-/** How long records are kept, if not forever. */
+/** How long records are kept on the volume, if not forever. */
 export function retentionMsOf(settings: LogSettings): number {
-  return settings.cleanup === 'compact' ? Infinity : (settings.retentionMs ?? Infinity);
+  return settings.cleanup === 'compact'
+    ? Infinity
+    : Math.min(settings.retentionMs ?? Infinity, settings.archive?.keepLocalMs ?? Infinity);
 }
 
 /** How old each kind of thing must be before it may go. A kind that never goes by age, or need not wait, is absent. */
 export function agesWanted(settings: LogSettings): { readonly [Kind in keyof Ages]: number | undefined } {
-  const { cleanup, retentionMs, minCompactionLagMs, tombstoneRetentionMs } = settings;
+  const { minCompactionLagMs, tombstoneRetentionMs } = settings;
+  const retentionMs = retentionMsOf(settings);
   return {
-    records: cleanup === 'compact' ? undefined : retentionMs,
+    records: retentionMs < Infinity ? retentionMs : undefined,
     superseded: compacts(settings) && minCompactionLagMs > 0 ? minCompactionLagMs : undefined,
     tombstones: compacts(settings) ? tombstoneRetentionMs : undefined,
   };

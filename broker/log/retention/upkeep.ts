@@ -8,6 +8,7 @@ type Needs = Given<
   'clock' | 'disk' | 'identity' | 'logger' | 'meter' | 'name' | 'path' | 'settings' | 'space',
   {
     checkpointer: 'isDue' | 'save';
+    hold: 'earlyStart' | 'limit';
     lifecycle: 'exclusively' | 'fail' | 'stopped';
     offsets: 'advanceStart' | 'stableOffset' | 'startOffset';
     progress: 'abort' | 'signal';
@@ -55,8 +56,9 @@ export class Upkeep {
 
   /** Age does not move it here: that takes a majority of the replicas, whose word comes through `advanceStart`. */
   #start(): number {
-    const { offsets, segments, settings } = this.#needs;
-    return Math.max(offsets.startOffset, startBySize(segments.all, settings(), offsets.stableOffset));
+    const { hold, offsets, segments, settings } = this.#needs;
+    const wanted = Math.max(hold.earlyStart, startBySize(segments.all, settings(), offsets.stableOffset));
+    return Math.max(offsets.startOffset, hold.limit(wanted));
   }
 
   /** The checkpoint goes first: it holds these segments' producers, and tells their removal from their loss. */

@@ -4,7 +4,7 @@ import type { Log, LogIdentity, OffsetRange, OpenTransaction } from '../log.ts';
 import type { StoredAge } from '../retention/arrival-times.ts';
 import type { SegmentSummary } from '../segment/segment.ts';
 
-/** The version of everything in a log's directory is 1 until its first transaction, so that it can be rolled back. */
+/** The version of everything in a log's directory is 1 until its first transaction, or until only its archive has some records, so that it can be rolled back. */
 export const TRANSACTIONS_FORMAT = 2;
 /** The newest that this release reads. */
 export const FORMAT = TRANSACTIONS_FORMAT;

@@ -7,10 +7,17 @@ interface Unstable {
 export class LogOffsets {
   readonly #transactions: Unstable;
   readonly #onChange: () => void;
+  readonly #limit: (start: number) => number;
   #startOffset: number;
   #highWatermark: number;
 
-  constructor(stored: { startOffset: number; highWatermark: number }, transactions: Unstable, onChange: () => void) {
+  constructor(
+    stored: { startOffset: number; highWatermark: number },
+    transactions: Unstable,
+    onChange: () => void,
+    limit: (start: number) => number,
+  ) {
+    this.#limit = limit;
     this.#startOffset = stored.startOffset;
     this.#highWatermark = stored.highWatermark;
     this.#transactions = transactions;
@@ -46,7 +53,8 @@ export class LogOffsets {
   }
 
   advanceStart(offset: number): void {
-    const start = Math.min(offset, this.stableOffset);
+    if (offset <= this.#startOffset) return;
+    const start = this.#limit(Math.min(offset, this.stableOffset));
     if (start <= this.#startOffset) return;
     this.#startOffset = start;
     this.#onChange();

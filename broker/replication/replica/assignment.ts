@@ -163,7 +163,8 @@ export class Assignment {
       damaged: log?.damaged.slice(0, 100) ?? [],
       copies: staying(entry.spec).length,
       inSyncCopies: leader && replica?.state.status?.inSync.length,
-      writable: leader && this.writable && !noRoom,
+      writable: leader && this.writable && !noRoom && !leader.notRestored,
+      ...leader?.archiving?.report(),
       created: entry.spec.creation === undefined ? undefined : true,
       problem: (noRoom?.message ?? this.problem)?.slice(0, 2_000),
     };

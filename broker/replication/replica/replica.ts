@@ -57,7 +57,7 @@ export class Replica {
   #state: ReplicaState;
   /** The highest epoch it has heard of or been asked to promise, stored or not. No role of an older one may start. */
   #newestEpoch = 0;
-  #ended = false;
+  readonly #ended = new AbortController();
   #hasCaughtUp = false;
   #becomingDurable = false;
   #tasks = 0;
@@ -118,8 +118,23 @@ export class Replica {
     return this.#state.trimmedOffset ?? 0;
   }
 
+  /** Whether its archive may hold records that the volumes do not. */
+  get isTiered(): boolean {
+    const archive = this.#state.status?.archive;
+    return archive?.tiered === true && archive.url === this.settings.archive?.url;
+  }
+
+  /** Of the whole log, wherever it lies. */
+  get startOffset(): number {
+    return Math.min(this.log.startOffset, this.isTiered ? this.#state.status!.archive!.floor : Infinity);
+  }
+
+  get ended(): AbortSignal {
+    return this.#ended.signal;
+  }
+
   get firstOffset(): number {
-    return Math.max(this.log.startOffset, Math.min(this.trimmedOffset, this.log.highWatermark));
+    return Math.max(this.startOffset, Math.min(this.trimmedOffset, this.log.highWatermark));
   }
 
   get matchedEpoch(): number {
@@ -152,14 +167,14 @@ export class Replica {
 
   /** Whether a role of this epoch may still start. */
   isCurrent(epoch: number): boolean {
-    return !this.#ended && epoch >= this.#newestEpoch;
+    return !this.ended.aborted && epoch >= this.#newestEpoch;
   }
 
   /** Stores and acts on a status, if it is news. Resolves when that is done. */
   adopt(status: PartitionStatus): Promise<void> {
     const isStored = (): boolean => status.revision === this.#state.status?.revision;
     const isNews = (): boolean =>
-      !this.#ended &&
+      !this.ended.aborted &&
       isUsable(status, this.#state) &&
       (!isStored() || (!this.role && status.leader !== this.context.broker));
     if (!isNews()) return Promise.resolve();
@@ -175,7 +190,7 @@ export class Replica {
   async answerSurvey(promise: number | undefined): Promise<SurveyAnswer> {
     if (promise === undefined) return this.#surveyAnswer();
     const check = (): void => {
-      if (promise > this.#state.promisedEpoch && !this.#ended) return;
+      if (promise > this.#state.promisedEpoch && !this.ended.aborted) return;
       throw refusals.notLeader(this.name, this.context.broker, `It is already past epoch ${promise - 1}.`);
     };
     check();
@@ -194,7 +209,7 @@ export class Replica {
     const lazy = (): boolean => this.settings.durability === 'replicated';
     this.log.configure(this.settings);
     this.role?.reassigned?.();
-    if (this.#ended || (lazy() === this.mayConfirmUnsynced && !this.busy)) return;
+    if (this.ended.aborted || (lazy() === this.mayConfirmUnsynced && !this.busy)) return;
     await this.exclusive(async () => {
       if (lazy() === this.mayConfirmUnsynced) return;
       if (!lazy()) return this.#becomeDurable();
@@ -244,7 +259,7 @@ export class Replica {
 
   /** From this call on it leads, follows and promises nothing. */
   end(error: LogtopicError): void {
-    this.#ended = true;
+    this.#ended.abort(error);
     this.retiring = true;
     this.role?.end(error);
     this.role = undefined;
@@ -273,6 +288,8 @@ export class Replica {
     this.#newestEpoch = Math.max(this.#newestEpoch, epoch);
     if (!this.role || this.role.epoch >= epoch) return;
     this.role.end(refusals.notLeader(this.name, this.context.broker));
+    // Only its current leader's word counts.
+    this.log.allowRemoval(0, false);
     this.role = undefined;
   }
 

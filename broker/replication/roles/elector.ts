@@ -9,14 +9,17 @@ import { answersNeeded, judgeFailover, mayLead, remedyFor, takeOver, turnMs } fr
 import type { Remedy, Trouble } from '../rules/election/failover.ts';
 import { mayResume } from '../rules/election/resume.ts';
 import type { EpochNote } from '../rules/election/resume.ts';
-import { holders, inIsr, isUsable, sameStatus } from '../rules/statuses.ts';
+import { holders, inIsr, isUsable, predatesLoss, sameStatus } from '../rules/statuses.ts';
+import { catchUp } from './catch-up.ts';
 import { Follower } from './follower.ts';
 import { Leader, leaderOf } from './leader.ts';
 import { Survey } from './survey.ts';
 
 /** Gives a replica its role, and carries out the rules of election when its partition has no leader. */
 export class Elector {
-  problem: string | undefined;
+  #problem: string | undefined;
+  /** Why the last epoch that it took could not begin. */
+  #awaited: string | undefined;
   readonly #replica: Replica;
   readonly #survey: Survey;
   #running = false;
@@ -29,6 +32,10 @@ export class Elector {
   constructor(replica: Replica) {
     this.#replica = replica;
     this.#survey = new Survey(replica.context, replica.entry, (promise) => replica.answerSurvey(promise));
+  }
+
+  get problem(): string | undefined {
+    return this.#problem ?? (this.#replica.role ? undefined : this.#awaited);
   }
 
   get idle(): boolean {
@@ -52,8 +59,9 @@ export class Elector {
   reset(): void {
     this.#troubleSince = undefined;
     this.#attempts = 0;
-    this.#notBefore = 0;
-    this.problem = undefined;
+    this.#notBefore =
+      this.#awaited && !this.#replica.role ? this.#replica.context.system.clock.elapsed() + this.#replica.timeoutMs : 0;
+    this.#problem = undefined;
   }
 
   tick(now: number): void {
@@ -222,6 +230,15 @@ export class Elector {
 
   async #lead(status: PartitionStatus, resumed: EpochNote | undefined): Promise<void> {
     const { name, log, context } = this.#replica;
+    if (this.#replica.settings.archive && predatesLoss(status, this.#replica.matchedEpoch)) {
+      try {
+        await catchUp(this.#replica, status);
+      } catch (error) {
+        this.#awaited = `No leader until its archive can be read, since records were lost. ${messageOf(error)}`;
+        return context.system.logger.warn({ partition: name, problem: this.#awaited }, 'no leader elected');
+      }
+    }
+    this.#awaited = undefined;
     await log.sync();
     if (!this.#replica.isCurrent(status.epoch)) return;
     const leader = new Leader(this.#replica, status, resumed);
@@ -247,7 +264,7 @@ export class Elector {
     const { context, name, timeoutMs } = this.#replica;
     // Brokers that start together miss each other at first, which is not worth a warning.
     if (this.#troubleMs < timeoutMs) return;
-    if (problem !== this.problem) context.system.logger.warn({ partition: name, problem }, 'no leader elected');
-    this.problem = problem;
+    if (problem !== this.#problem) context.system.logger.warn({ partition: name, problem }, 'no leader elected');
+    this.#problem = problem;
   }
 }

@@ -109,7 +109,9 @@ export class Follower implements Role {
     await replica.adopt(reply.status);
     await this.#exclusive(async () => {
       await replica.log.sync();
+      const { matchedEpoch } = replica;
       await this.#align(reply);
+      await this.#dropOpenTransactions(reply, matchedEpoch);
       replica.log.adoptAppendAges(reply.appendAges);
       if (!isDeepStrictEqual(replica.state.history, reply.history)) await replica.save({ history: reply.history });
       const self = { ...replica.id, status: replica.state.status, endOffset: replica.log.endOffset };
@@ -137,6 +139,14 @@ export class Follower implements Role {
     this.#knowsProducers = false;
     if (step.action === 'restart') await log.restartAt(step.offset);
     else await log.truncate(step.offset);
+  }
+
+  /** A leader that went on from its archive's end will never send the markers of what is open here. */
+  async #dropOpenTransactions({ status, startOffset }: Reply<'follow'>, matchedEpoch: number): Promise<void> {
+    const { log } = this.#replica;
+    if (!status.archive || !predatesLoss(status, matchedEpoch) || log.openTransactions().next().done) return;
+    this.#knowsProducers = false;
+    await log.restartAt(startOffset);
   }
 
   /** Copies until the log has to be matched again. */
@@ -201,6 +211,7 @@ export class Follower implements Role {
     const { log } = this.#replica;
     const { expiredOffset, startOffset } = reply;
     log.commit(reply.highWatermark);
+    log.allowRemoval(reply.removableOffset ?? 0, this.#replica.isTiered);
     // A leader of release 0.1.0 has asked no clock but its own, so its start counts only as far as ours agrees.
     log.advanceStart(expiredOffset ?? Math.min(startOffset, log.ages().records?.offset ?? startOffset));
     // The leader cannot repair what it no longer has.

@@ -1,6 +1,6 @@
 import type { LogtopicError } from '../../../protocol/errors.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
-import type { Log, LogRead } from '../../log/log.ts';
+import type { Log, LogRead, ReadableLog } from '../../log/log.ts';
 import type { Cancellation } from '../../partition/leadership.ts';
 import { Partition } from '../../partition/partition.ts';
 import type { Replication } from '../../partition/partition.ts';
@@ -21,6 +21,7 @@ import { knowsTrim, Progress } from '../rules/progress.ts';
 import type { LeaderView } from '../rules/progress.ts';
 import { holders, inIsr } from '../rules/statuses.ts';
 import type { ReplicaId } from '../rules/statuses.ts';
+import { Archiving } from './archiving.ts';
 import { Expiry } from './expiry.ts';
 import { HandOver } from './hand-over.ts';
 import { IsrChanges } from './isr-changes.ts';
@@ -49,6 +50,8 @@ export class Leader implements Role, Replication {
   readonly handOver: HandOver;
   readonly caughtUp = true;
   status: PartitionStatus;
+  /** Absent unless the topic has, or had, an archive or one to restore from. */
+  archiving: Archiving | undefined;
   readonly #replica: Replica;
   readonly #log: Log;
   readonly #progress: Progress;
@@ -80,6 +83,7 @@ export class Leader implements Role, Replication {
     this.#changes = new IsrChanges(replica, this);
     this.#progress = new Progress(clock.elapsed());
     this.#expiry = new Expiry(replica);
+    this.#configureArchiving();
   }
 
   get open(): boolean {
@@ -99,6 +103,7 @@ export class Leader implements Role, Replication {
   }
 
   get refusal(): LogtopicError | undefined {
+    if (this.archiving?.problem && this.noRoom) return refusals.notArchived(this.#replica.name, this.archiving.problem);
     return (this.handOver.pausesWrites ? this.noRoom : this.#admission.noRoom) ?? this.markerRefusal;
   }
 
@@ -106,6 +111,22 @@ export class Leader implements Role, Replication {
     const { name } = this.#replica;
     if (this.handOver.pausesWrites) return refusals.handingOver(name);
     return this.#admission.stall ?? (this.open ? undefined : refusals.notReady(name));
+  }
+
+  get readable(): ReadableLog {
+    return this.archiving && this.#replica.isTiered ? this.archiving.tiered : this.#log;
+  }
+
+  get notRestored(): LogtopicError | undefined {
+    return this.archiving?.notRestored;
+  }
+
+  get expiredOffset(): number {
+    return this.#expiry.expiredOffset;
+  }
+
+  get followersAreFull(): boolean {
+    return this.#replica.entry.others.some((broker) => this.#progress.lastRequest(broker)?.full);
   }
 
   get syncs(): boolean {
@@ -129,6 +150,7 @@ export class Leader implements Role, Replication {
       this.partition.ended.throwIfAborted();
       if (offset > replica.trimmedOffset) await replica.save({ trimmedOffset: offset });
     });
+    this.archiving?.configure();
     this.progressed();
   }
 
@@ -230,7 +252,16 @@ export class Leader implements Role, Replication {
   revised(spec: PartitionSpec): PartitionStatus | undefined {
     if (this.partition.ended.aborted || this.resumed) return undefined;
     const [view, progress] = [this.#view(), this.#progress];
-    return reviseIsr(spec, this.status, { lagging: lagging(view, progress), caughtUp: caughtUp(view, progress) });
+    const revised = reviseIsr(spec, this.status, {
+      lagging: lagging(view, progress),
+      caughtUp: caughtUp(view, progress),
+    });
+    const wanted = this.archiving?.wanted(spec);
+    return wanted ? { ...(revised ?? { ...this.status, revision: this.status.revision + 1 }), ...wanted } : revised;
+  }
+
+  reviewStatus(): void {
+    void this.#changes.review();
   }
 
   /** Takes a later status of the same epoch, once it is stored. */
@@ -242,6 +273,7 @@ export class Leader implements Role, Replication {
   }
 
   reassigned(): void {
+    this.#configureArchiving();
     // It cannot know what its last process proposed.
     if (this.resumed) return;
     const voters = [...this.status.inSync, ...(this.#changes.proposed?.inSync ?? [])];
@@ -314,6 +346,12 @@ export class Leader implements Role, Replication {
     return this.#replica.settings.sharedBytes !== undefined;
   }
 
+  #configureArchiving(): void {
+    const { archive, restoreFrom } = this.#replica.settings;
+    if (archive ?? restoreFrom ?? this.status.archive) this.archiving ??= new Archiving(this.#replica, this);
+    this.archiving?.configure();
+  }
+
   #now(): number {
     return this.#replica.context.system.clock.elapsed();
   }
@@ -348,6 +386,7 @@ export class Leader implements Role, Replication {
       cleanedEverywhere: this.#cleanedEverywhere(),
       expiredOffset: this.#expiry.expiredOffset,
       trimmedOffset: this.#replica.state.trimmedOffset,
+      removableOffset: this.archiving?.removableOffset,
       compactableOffset: this.#expiry.compactableOffset,
       open: this.open,
       sync: this.syncs,
@@ -387,7 +426,13 @@ export class Leader implements Role, Replication {
         // After a loss of records, a trim that lies past the end would hide those that are yet to come.
         const trimmedOffset = Math.min(replica.trimmedOffset, this.#log.endOffset) || undefined;
         if (!this.resumed)
-          await replica.save({ history: withEpoch(replica.state.history, this.epoch, this.#log), trimmedOffset });
+          await replica.save({
+            history: withEpoch(replica.state.history, this.epoch, {
+              startOffset: replica.startOffset,
+              endOffset: this.#log.endOffset,
+            }),
+            trimmedOffset,
+          });
         this.#phase = 'open';
         this.progressed();
       })

@@ -1,5 +1,5 @@
 import { within } from '../../../util/clock.ts';
-import { LogtopicError } from '../../../protocol/errors.ts';
+import { LogtopicError, messageOf } from '../../../protocol/errors.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
 import type { SurveyAnswer } from '../../../protocol/messages/peer.ts';
 import type { PartitionStatus, StoredPartition } from '../../store/store.ts';
@@ -54,8 +54,11 @@ export class Survey {
     return allPromised(answers, promised) ? elect(seen.spec, seen.status, promised, { epoch, forced }) : undefined;
   }
 
-  /** What `logtopic recover` would do and, with `confirm`, does. */
-  async recover(confirm: Request<'recover'>['confirm']): Promise<Reply<'recover'>> {
+  /** What `logtopic recover` would do and, with `confirm`, does. `endOf` has a replica look at the archive. */
+  async recover(
+    confirm: Request<'recover'>['confirm'],
+    endOf: (broker: number) => Promise<number>,
+  ): Promise<Reply<'recover'>> {
     const { name, spec } = this.#entry;
     const refuse = (why: string): LogtopicError => new LogtopicError('RECOVERY_REFUSED', `${name} ${why}`);
     const answers = await this.ask(holders(spec), this.#patienceMs);
@@ -64,7 +67,13 @@ export class Survey {
     if (answers.length === 0) throw refuse('has no replica that answers. Start at least one of its brokers first.');
     if (canFailOver(seen.status, answers)) throw refuse('needs no recovery: it has an in-sync replica that answers.');
 
-    const plan = planRecovery(spec, seen.status, answers);
+    const planned = planRecovery(spec, seen.status, answers);
+    const unread = (error: unknown): never => {
+      throw refuse(
+        `cannot be recovered until its archive can be read, or is removed from the spec. ${messageOf(error)}`,
+      );
+    };
+    const plan = spec.settings.archive ? { ...planned, endOffset: await endOf(planned.leader).catch(unread) } : planned;
     if (confirm) {
       const asPlanned = confirm.leader === plan.leader && confirm.endOffset === plan.endOffset;
       const status = asPlanned ? await this.propose(seen, answers, true) : undefined;

@@ -1,6 +1,7 @@
 import { historyShape, statusShape } from '../../../protocol/messages/peer.ts';
 import { boolean, integer, matches, object, optional, text } from '../../../protocol/messages/shape.ts';
 import type { Infer } from '../../../protocol/messages/shape.ts';
+import { randomId } from '../../../util/random-id.ts';
 import type { Log } from '../../log/log.ts';
 import type { PartitionStatus } from '../../store/store.ts';
 import type { History } from './epochs.ts';
@@ -40,13 +41,7 @@ export function parseState(stored: string | undefined): ReplicaState | undefined
   }
 }
 
-export function newIncarnation(random: () => number): string {
-  const half = (): string =>
-    Math.floor(random() * 36 ** 6)
-      .toString(36)
-      .padStart(6, '0');
-  return half() + half();
-}
+export const newIncarnation = randomId;
 
 /** For a new directory, or one whose state is lost; `history` then comes from its batches. */
 export function firstState(incarnation: string, volumeId: string, history: History): ReplicaState {

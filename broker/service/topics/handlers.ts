@@ -56,6 +56,11 @@ export function topicHandlers(
       return { reply: { topics: names.sort().map(list) } };
     },
 
+    declaredTopic({ topic }) {
+      const { logTopic = topic, declared } = first(topic);
+      return { reply: { logTopic, declared } };
+    },
+
     topicSettings({ topic }) {
       const spec = first(topic);
       const { topicId, partitions, settings, logTopic = topic } = spec;

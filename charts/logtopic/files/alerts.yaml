@@ -59,6 +59,25 @@ groups:
           summary: 'A transaction has held up the readers of {{ $labels.namespace }}/{{ $labels.topic }} for {{ $value | humanizeDuration }}.'
           runbook: docs/how-to/runbook.md#logtopictransactionopen
 
+      - alert: LogtopicArchiveBehind
+        expr: |
+          max by (namespace, logtopic_dev_broker_set, topic) (
+            logtopic_partition_archive_lag_seconds > logtopic_partition_archive_interval_seconds + 10 * 60
+            or logtopic_partition_archive_lag_seconds and logtopic_partition_archive_failing == 1
+          )
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The archive of {{ $labels.namespace }}/{{ $labels.topic }} fails or lags, and is {{ $value | humanizeDuration }} behind.'
+          runbook: docs/how-to/runbook.md#logtopicarchivebehind
+
+      - alert: LogtopicArchiveDamaged
+        expr: max by (namespace, logtopic_dev_broker_set, topic) (logtopic_partition_archive_damaged_ranges) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: 'Records of {{ $labels.namespace }}/{{ $labels.topic }} are missing or damaged in its archive.'
+          runbook: docs/how-to/runbook.md#logtopicarchivedamaged
+
       - alert: LogtopicGroupLagging
         expr: max by (namespace, logtopic_dev_broker_set, topic, group) (logtopic_group_lag_seconds) > 15 * 60
         for: 10m

@@ -224,6 +224,101 @@ spec:
                   x-kubernetes-validations:
                     - rule: "!quantity(string(self)).isLessThan(quantity('1Ki')) && !quantity(string(self)).isGreaterThan(quantity('16Mi'))"
                       message: must be a size from 1Ki to 16Mi
+                archive:
+                  type: object
+                  properties:
+                    url:
+                      type: string
+                      maxLength: 512
+                      pattern: ^s3:\/\/[A-Za-z0-9][A-Za-z0-9._-]{1,254}(\/[^\x00-\x1f\x7f]*)?$
+                      description: The bucket and any prefix, like s3://bucket/prefix. The bucket must exist.
+                    endpoint:
+                      type: string
+                      maxLength: 300
+                      pattern: ^https?:\/\/[^/@?# ]+\/?$
+                      description: "The store's address. Default: AWS_ENDPOINT_URL, or Amazon's."
+                    region:
+                      type: string
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9-]+$
+                      description: "Default: AWS_REGION, or us-east-1."
+                    pathStyle:
+                      type: boolean
+                      description: "Whether the bucket's name goes in the path, and not in the host name. Default: true with an endpoint."
+                    ca:
+                      type: string
+                      maxLength: 16384
+                      description: "The PEM certificate of the store's CA. Default: the public CAs."
+                    secretName:
+                      type: string
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      description: "A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and any AWS_SESSION_TOKEN. Default: the pod's own identity."
+                    keepLocal:
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: "How long the volumes keep records. Not for a compacted topic. Default: all of the retention."
+                      x-kubernetes-validations:
+                        - rule: self == 'forever' || self.matches('[1-9]')
+                          message: must be longer than zero
+                    every:
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w))+$
+                      description: "How often new records and offsets are uploaded: about what a lost cluster loses. Default: 1m."
+                      x-kubernetes-validations:
+                        - rule: self == 'forever' || self.matches('[1-9]')
+                          message: must be longer than zero
+                    takeOverFrom:
+                      type: string
+                      maxLength: 64
+                      description: The owner that the ArchiveReady condition names, if cloned volumes are to write its archive.
+                  required:
+                    - url
+                  description: "Keeps the topic's history in an S3-compatible store. Default: the host's, or none."
+                restoreFrom:
+                  type: object
+                  properties:
+                    url:
+                      type: string
+                      maxLength: 512
+                      pattern: ^s3:\/\/[A-Za-z0-9][A-Za-z0-9._-]{1,254}(\/[^\x00-\x1f\x7f]*)?$
+                      description: The bucket and any prefix, like s3://bucket/prefix. The bucket must exist.
+                    endpoint:
+                      type: string
+                      maxLength: 300
+                      pattern: ^https?:\/\/[^/@?# ]+\/?$
+                      description: "The store's address. Default: AWS_ENDPOINT_URL, or Amazon's."
+                    region:
+                      type: string
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9-]+$
+                      description: "Default: AWS_REGION, or us-east-1."
+                    pathStyle:
+                      type: boolean
+                      description: "Whether the bucket's name goes in the path, and not in the host name. Default: true with an endpoint."
+                    ca:
+                      type: string
+                      maxLength: 16384
+                      description: "The PEM certificate of the store's CA. Default: the public CAs."
+                    secretName:
+                      type: string
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      description: "A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and any AWS_SESSION_TOKEN. Default: the pod's own identity."
+                    topic:
+                      type: string
+                      maxLength: 249
+                      pattern: ^[a-zA-Z0-9._-]+$
+                      description: "The archived topic's name. Default: this topic's."
+                    topicId:
+                      type: string
+                      maxLength: 64
+                      description: Its id, if the archive has several topics of that name.
+                  required:
+                    - url
+                  description: Fills a new, empty topic from an archive. Once done, it has no effect.
                 storage:
                   type: object
                   properties:
@@ -706,6 +801,8 @@ spec:
                   message: "hostedBy cannot change, since records do not move between broker sets: make a new topic"
                 - rule: has(self.topicName) == has(oldSelf.topicName) && (!has(self.topicName) || self.topicName == oldSelf.topicName)
                   message: "topicName cannot change: make a new topic"
+                - rule: "!has(self.archive) || !has(self.archive.keepLocal) || self.cleanup == 'delete'"
+                  message: "a compacted topic stays whole on its volumes: remove archive.keepLocal"
                 - rule: "!has(self.hostedBy) || !has(self.createdTopics)"
                   message: "a topic with hostedBy runs on its host's brokers: set createdTopics on the host"
                 - rule: "!has(self.brokers) || !has(self.brokers.external) || has(self.access) && has(self.access.tls) && self.access.tls.enabled"
@@ -732,7 +829,7 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, WithinSpec, DeletionPending, GrowthPending, RecordsRetained or RecordsElsewhere.
+                        description: Ready, Progressing, Degraded, Spread, StorageReady, AccessReady, ArchiveReady, WithinSpec, DeletionPending, GrowthPending, RecordsRetained or RecordsElsewhere.
                       status:
                         type: string
                         enum:
@@ -842,6 +939,9 @@ spec:
                     size:
                       type: string
                       description: The size of one replica of the topic.
+                    archiveSize:
+                      type: string
+                      description: What the topic has in its archive.
                     diskUsedPercent:
                       type: integer
                       minimum: 0

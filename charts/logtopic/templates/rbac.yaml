@@ -37,6 +37,10 @@ rules:
   - apiGroups: ['']
     resources: [secrets]
     verbs: [get, create, update, delete]
+  # Only to grant it: an archive knows its owner by the namespace's UID.
+  - apiGroups: ['']
+    resources: [namespaces]
+    verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, list, watch, create, update, delete]

@@ -1,7 +1,7 @@
 /** Plans the LogPartitions of a broker set: making, adopting, changing, moving and removing them. */
 import { isDeepStrictEqual } from 'node:util';
 import type { V1OwnerReference } from '@kubernetes/client-node';
-import { withoutDeletion, withoutRetention } from '../../../crds/deletion.ts';
+import { keeping, withoutDeletion, withoutRetention } from '../../../crds/deletion.ts';
 import { partitionObjectName } from '../../../crds/names.ts';
 import { isDeleted } from '../../../crds/partition.ts';
 import type { AssignedReplica, PartitionSettings, PartitionSpec } from '../../../crds/partition.ts';
@@ -114,14 +114,23 @@ export function planTopic(context: PartitionContext, input: TopicInput): TopicPl
   });
 
   // Records that were kept on the volumes are guarded like any others, in case the new spec keeps less.
-  const current = rows.map((_, p) => stored.get(p)?.spec.settings ?? (advanced[p] && withoutRetention(topic.settings)));
+  const current = rows.map((_, p) =>
+    stored.has(p) ? keeping(stored.get(p)!) : advanced[p] && withoutRetention(topic.settings),
+  );
   const held = current.filter((settings) => settings !== undefined);
   const pending = object && pendingDeletion(object, held, topic.settings, snapshot.now);
   const settingsOf = (p: number): PartitionSettings =>
     pending && current[p] ? withoutDeletion(current[p], topic.settings) : topic.settings;
 
   const specs = rows
-    .map((replicas, p) => ({ ...factsOf(topic), topicId, partition: p, partitions, replicas, settings: settingsOf(p) }))
+    .map((replicas, p) => ({
+      ...factsOf(topic, p),
+      topicId,
+      partition: p,
+      partitions,
+      replicas,
+      settings: settingsOf(p),
+    }))
     .filter(({ partition }) => !waiting || stored.has(partition));
   return {
     steps: specs.flatMap((spec) => write(snapshot, input, spec, stored.get(spec.partition))),

@@ -10,6 +10,7 @@ import { isDown } from '../nodes.ts';
 import { replaceCommand } from '../volumes/replace.ts';
 import { describeRetained, retainedOf } from '../volumes/retained.ts';
 import type { Note } from '../steps.ts';
+import { archiveCondition, restoring } from './archive-conditions.ts';
 import { diskFull, lacksRoom, notices, storage, withinSpec } from './storage-conditions.ts';
 import { doctorCommand, no, planOf, verdict, yes } from './verdict.ts';
 import type { Subject, Verdict } from './verdict.ts';
@@ -38,6 +39,8 @@ function ready(subject: Subject): Verdict {
   if (planned?.waiting) return verdict(false, planned.waiting);
   if (plan.note?.reason === 'RemovingPrevious') return verdict(false, plan.note);
 
+  const unrestored = restoring(subject);
+  if (unrestored) return unrestored;
   const last = conditionOf(hosted.object.status, 'Ready');
   const started =
     last?.status === 'True' || ['Unavailable', 'DiskFull', 'AddingPartitions'].includes(last?.reason ?? '');
@@ -197,6 +200,7 @@ export function judgeConditions(subject: Subject): Record<string, Verdict | unde
     Spread: spread(subject),
     StorageReady: storage(subject),
     AccessReady: access(subject),
+    ...archiveCondition(subject),
     WithinSpec: withinSpec(subject),
     ...present,
   };

@@ -7,6 +7,7 @@ import { usedShare } from '../../snapshot.ts';
 import type { Snapshot } from '../../snapshot.ts';
 import { settledBrokers } from '../brokers.ts';
 import type { Brokers } from '../brokers.ts';
+import { archivedBytes } from './archive-conditions.ts';
 
 type Observed = NonNullable<TopicStatus['observed']>;
 
@@ -52,6 +53,9 @@ export function observe(
     inSync: `${inSync.filter(Boolean).length}/${inSync.length}`,
     writeRate: settleSize(last.writeRate, snapshot.writeRates.get(name), 0.25, KiB),
     size: settleSize(last.size, brokers.sizeOf(partitions), 0.1, MiB),
+    archiveSize:
+      partitions[0]?.spec.settings.archive &&
+      settleSize(last.archiveSize, archivedBytes(brokers, partitions), 0.1, MiB),
     diskUsedPercent: settle(last.diskUsedPercent, used, 0, 2),
     worstLag,
     worstLagGroup: worstLag === last.worstLag ? last.worstLagGroup : worst?.[0],

@@ -1,6 +1,6 @@
 import { audienceOf } from '../../../crds/access.ts';
 import { SET_LABEL } from '../../../crds/names.ts';
-import type { Sizing } from '../../../crds/sizing.ts';
+import { archiveSums, type Sizing } from '../../../crds/sizing.ts';
 import type { Condition, TopicStatus } from '../../../crds/topic-schema.ts';
 import { formatSize, toQuantity } from '../../../crds/units.ts';
 import { conditionOf, toTimestamp } from '../../../kube/fields.ts';
@@ -32,12 +32,17 @@ function sizingOf(
     ...(actual > stated
       ? [`The volumes held ${actual} partitions, so the topic has those. Set partitions: ${actual}.`]
       : []),
+    ...(topic?.spec.restoreFrom && partitions.some(({ status }) => status?.restore?.partitions === 0)
+      ? ['restoreFrom has no effect, since the topic had records.']
+      : []),
   ];
   const own = { assumed: [...(topic?.assumed ?? [])], notes };
   if (topic?.creation !== undefined) return { notes };
   // The set's sums change with every guest. In each guest's status, that would be a write for each pair of them.
   if (object.spec.hostedBy !== undefined) {
-    return topic && { sums: [`kept = ${topic.kept.sum} = ${formatSize(topic.kept.bytes)}`], ...own };
+    return (
+      topic && { sums: [`kept = ${topic.kept.sum} = ${formatSize(topic.kept.bytes)}`, ...archiveSums(topic)], ...own }
+    );
   }
   return {
     disk: toQuantity(sizing.diskBytes),

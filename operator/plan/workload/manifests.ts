@@ -52,6 +52,7 @@ export function buildRole(
   named: Named,
   brokers: number,
   secrets: readonly string[] = [],
+  archives = false,
 ): Objects['Role'] {
   const claims = range(brokers).map((broker) => claimName(identity.set, broker));
   const topics = inOrder(named.topics);
@@ -74,7 +75,9 @@ export function buildRole(
       verbs: ['list', 'watch'],
       resourceNames: [accessMapName(identity.set)],
     },
-    { apiGroups: [''], resources: ['secrets'], verbs: ['get'], resourceNames: [...secrets] },
+    { apiGroups: [''], resources: ['secrets'], verbs: ['get'], resourceNames: [...new Set(secrets)] },
+    // An archive knows its owner by the namespace's UID.
+    { apiGroups: [''], resources: ['namespaces'], verbs: ['get'], resourceNames: archives ? [identity.namespace] : [] },
   ];
   // An empty list of names would mean every name.
   return { ...headOf('Role', identity), rules: rules.filter(({ resourceNames }) => resourceNames?.length !== 0) };

@@ -5,7 +5,7 @@
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { Kafka, logLevel, Partitioners } from 'kafkajs';
-import type { Producer } from 'kafkajs';
+import type { Producer, Transaction } from 'kafkajs';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { connect } from '../../../client/index.ts';
 import type { Client } from '../../../client/index.ts';
@@ -57,8 +57,7 @@ test('kafkajs commits, aborts and is fenced', async () => {
     connected(
       kafka.producer({ transactionalId: topic, idempotent: true, createPartitioner: Partitioners.DefaultPartitioner }),
     );
-  const write = async (producer: Producer, value: string, offset: string) => {
-    const transaction = await producer.transaction();
+  const write = async (transaction: Transaction, value: string, offset: string) => {
     await transaction.send({ topic, messages: [0, 1].map((partition) => ({ partition, value })) });
     await transaction.sendOffsets({
       consumerGroupId: topic,
@@ -67,10 +66,11 @@ test('kafkajs commits, aborts and is fenced', async () => {
     return transaction;
   };
   const first = await start();
-  await (await write(first, 'committed', '1')).commit();
-  await (await write(first, 'aborted', '2')).abort();
-  const fenced = await write(first, 'fenced', '3');
-  const second = await start();
+  await (await write(await first.transaction(), 'committed', '1')).commit();
+  await (await write(await first.transaction(), 'aborted', '2')).abort();
+  const fenced = await write(await first.transaction(), 'fenced', '3');
+  // It takes the id with its first transaction.
+  const second = await (await start()).transaction();
   const seen = [`refusal ${await fenced.commit().catch(({ type }) => type)}`];
   const [stored] = await (await connected(kafka.admin())).fetchOffsets({ groupId: topic, topics: [topic] });
   seen.push(`offset ${stored!.partitions.find(({ partition }) => partition === 0)!.offset}`);

@@ -99,6 +99,7 @@ export function elect(
     forced || doubtful
       ? { epoch, offset: winner.endOffset, cause: forced ? ('recover' as const) : ('restart' as const) }
       : last?.possibleLoss;
+  const mayJump = (forced || doubtful) && spec.settings.cleanup === 'delete';
   return makeStatus({
     revision,
     epoch,
@@ -106,6 +107,9 @@ export function elect(
     inSync: [{ broker: winner.broker, incarnation: winner.incarnation, since: revision }],
     minInSync: spec.settings.minInSync,
     ...(possibleLoss && { possibleLoss }),
+    // The winner may go on from the archive's end, and readers must then know to look there.
+    ...(last?.archive && { archive: mayJump ? { ...last.archive, tiered: true } : last.archive }),
+    ...(last?.restore && { restore: last.restore }),
   });
 }
 
