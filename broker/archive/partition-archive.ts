@@ -115,22 +115,25 @@ export class PartitionArchive {
     });
   }
 
-  /** Removes the data from before this time that has no description. */
+  /** Removes the data from before this time that has no description, unless nothing else has its offsets. */
   async removeOrphans(before: number): Promise<void> {
     const { bucket, folder, signal } = this.place;
-    const described = new Set((await this.look()).objects.map(({ id }) => id));
+    const contents = await this.look();
+    const described = new Set(contents.objects.map(({ id }) => id));
     const orphans: string[] = [];
     await bucket.list(
       `${folder}data/`,
       ({ name, storedAt }) => {
-        const id = /^[\d.]+\.\w+\.(\w+)\.log$/.exec(name)?.[1];
-        if (id && !described.has(id) && storedAt < before) orphans.push(`${folder}data/${name}`);
+        const data = keys.parseDataName(name);
+        if (!data || described.has(data.id) || storedAt >= before) return;
+        if (contents.endOfRun(Math.max(data.baseOffset, contents.floor), 'all') >= data.endOffset)
+          orphans.push(`${folder}data/${name}`);
       },
       signal,
     );
     await forEachLimited(orphans, (key) => bucket.remove(key, signal), REMOVALS_AT_ONCE);
-    // It only saves money, and takes rights that a key may lack.
-    await bucket.abandonUploads(folder, before, signal).catch(() => undefined);
+    // Only earlier leaders can have left any. It saves no more than money, and takes rights that a key may lack.
+    await bucket.abandonUploads(folder, signal).catch(() => undefined);
   }
 
   async #listHead(): Promise<Head> {

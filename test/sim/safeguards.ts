@@ -9,7 +9,9 @@ export interface Safeguard extends Edit {
   readonly name: string;
   /** Where another file has the same safeguard. */
   readonly also?: Edit;
-  /** Set where only the workload of transactions can miss it: the seed to start looking from, to save time. */
+  /** Set where only one workload can miss it. */
+  readonly workload?: 'transactions' | 'archive';
+  /** The seed to start looking from, to save time. */
   readonly firstSeed?: number;
 }
 
@@ -263,6 +265,151 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'item.offset < offset ?',
     replace: 'true ?',
     workload: 'transactions',
+    firstSeed: 1,
+  },
+  {
+    name: 'a volume that drops only what the archive holds',
+    file: 'broker/log/retention/archive-hold.ts',
+    find: 'return offset <= this.offset ? offset :',
+    replace: 'return true ? offset :',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: 'a volume that drops only what readers will look for in the archive',
+    file: 'broker/archive/write/rules.ts',
+    find: 'if (waits || (compacts',
+    replace: 'if ((compacts',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: 'compaction that waits for the archive',
+    file: 'broker/log/compaction/compaction.ts',
+    find: 'lagLimit, hold.offset,',
+    replace: 'lagLimit,',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's floor that is swapped into the status first",
+    file: 'broker/archive/write/archiver.ts',
+    find: 'const offset = this.#status?.floor;',
+    replace: 'const offset = this.#status && this.wanted(this.#led.spec.settings)?.floor;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's floor that follows the very spec that is swapped",
+    file: 'broker/replication/roles/leader.ts',
+    find: 'this.archiving?.wanted(spec)',
+    replace: 'this.archiving?.wanted(this.#replica.spec)',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's floor that is written before anything is deleted",
+    file: 'broker/archive/format/deleting.ts',
+    find: 'const { floor, generation, head } = contents;',
+    replace:
+      'const { generation, head } = contents, floor = contents.segments.find(({ to }) => to > contents.floor && contents.floor > 0)?.to ?? 0;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's retention that also goes by the store's clock",
+    file: 'broker/archive/write/archiver.ts',
+    find: 'Math.min(system.clock.now(), this.#archive.now)',
+    replace: 'system.clock.now()',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's tails that stay until their segment is there",
+    file: 'broker/archive/format/contents.ts',
+    find: 'if (!piece || piece.from > offset) return false;',
+    replace: 'if (!piece || piece.from > offset) return offset > baseOffset;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's objects that never span two epochs",
+    file: 'broker/archive/write/rules.ts',
+    find: '...contents.history.map(({ startOffset }) => startOffset), ',
+    replace: '',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's objects that a later epoch disowns",
+    file: 'broker/archive/format/contents.ts',
+    find: 'const to = Math.min(endOffset, this.#reach(object));',
+    replace: 'const to = endOffset;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's disowned objects that are never deleted",
+    file: 'broker/archive/format/deleting.ts',
+    find: 'if (contents.isDisowned(object)) return false;',
+    replace: '',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's data that waits long for its description",
+    file: 'broker/archive/write/archiver.ts',
+    find: 'const before = archive.now - archiveOrphanMs;',
+    replace: 'const before = Infinity;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's generation that is swapped into the status before it replaces anything",
+    file: 'broker/archive/write/archiver.ts',
+    find: 'obsolete(contents, status.generation,',
+    replace: 'obsolete(contents, contents.generation?.id,',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's generation that is read alone",
+    file: 'broker/archive/format/contents.ts',
+    find: 'const from = Math.max(baseOffset, this.generation?.endOffset ?? 0);',
+    replace: 'const from = baseOffset;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: 'compaction that pauses while the archive is rewritten',
+    file: 'broker/archive/write/archiver.ts',
+    find: 'return this.#uploader.rewriting;',
+    replace: 'return false;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's readers who look again",
+    file: 'broker/archive/read/archive-reader.ts',
+    find: 'if (failed?.from === outcome.from && failed.to === outcome.to) {',
+    replace: 'if (true) {',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "a recovery that goes on from the archive's end",
+    file: 'broker/replication/roles/catch-up.ts',
+    find: 'if (!ahead) return;',
+    replace: 'return;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: 'a compacted replica that starts afresh after a recovery from the archive',
+    file: 'broker/replication/rules/alignment.ts',
+    find: '|| thinned) {',
+    replace: ') {',
+    workload: 'archive',
     firstSeed: 1,
   },
 ];

@@ -1,6 +1,6 @@
 /** Real programs from conda-forge, installed under `.cache/` on first use. */
 import { execFileSync } from 'node:child_process';
-import { existsSync, mkdirSync, renameSync } from 'node:fs';
+import { existsSync, mkdirSync, renameSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
@@ -12,6 +12,7 @@ const PACKAGES = {
   'kube-apiserver': ['kubernetes-server', '1.34.3'],
   node: ['nodejs', '22'],
   kubectl: ['kubernetes-client', '1.34.3'],
+  weed: ['seaweedfs', '4.18'],
 } as const;
 
 /** The program's path. */
@@ -28,6 +29,8 @@ export function program(name: keyof typeof PACKAGES, version: string = PACKAGES[
   } catch (cause) {
     throw new Error(`Cannot install ${from} ${version}. It needs micromamba on the PATH, and conda-forge.`, { cause });
   }
-  renameSync(partial, prefix);
+  // Test files run side by side, and another may have come first.
+  if (existsSync(path)) rmSync(partial, { recursive: true });
+  else renameSync(partial, prefix);
   return path;
 }

@@ -27,8 +27,8 @@ export interface Bucket {
   folders(prefix: string, signal?: AbortSignal): Promise<string[]>;
   /** Does nothing if there is no such object. */
   remove(key: string, signal?: AbortSignal): Promise<void>;
-  /** Frees the parts of uploads that began before this time, and never ended. */
-  abandonUploads(prefix: string, before: number, signal?: AbortSignal): Promise<void>;
+  /** Frees the parts of uploads that have not ended. One that is still under way fails. */
+  abandonUploads(prefix: string, signal?: AbortSignal): Promise<void>;
 }
 
 /** How a broker reaches buckets, and who it is to them. */

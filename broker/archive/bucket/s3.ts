@@ -145,12 +145,11 @@ export class S3Bucket implements Bucket {
     await this.#ask((options) => this.#client.send(command, options).catch(unless('NoSuchKey')), signal);
   }
 
-  async abandonUploads(prefix: string, before: number, signal?: AbortSignal): Promise<void> {
+  async abandonUploads(prefix: string, signal?: AbortSignal): Promise<void> {
     // A thousand at a time is enough.
     const command = new s3.ListMultipartUploadsCommand({ Bucket: this.#name, Prefix: this.#prefix + prefix });
     const { Uploads = [] } = await this.#ask((options) => this.#client.send(command, options), signal);
-    for (const { Key, UploadId, Initiated } of Uploads)
-      if (Initiated && Initiated.getTime() < before) await this.#abort(Key!, UploadId!, signal);
+    for (const { Key, UploadId } of Uploads) await this.#abort(Key!, UploadId!, signal);
   }
 
   #abort(Key: string, UploadId: string, signal: AbortSignal | undefined): Promise<unknown> {
@@ -171,6 +170,9 @@ export class S3Bucket implements Bucket {
         ContinuationToken: page?.NextContinuationToken,
       });
       page = await this.#ask((options) => this.#client.send(command, options), signal);
+      // A 200 may hold something else than a listing, which must not pass for an empty one.
+      if (page.IsTruncated === undefined || (page.IsTruncated && !page.NextContinuationToken))
+        throw s3Error(this.#url, { name: 'NotAListing' });
     }
   }
 

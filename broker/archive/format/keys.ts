@@ -97,6 +97,11 @@ export function parseDescriptionName({ name, storedAt }: Listed): ArchiveObject 
   };
 }
 
+export function parseDataName(name: string): Pick<ObjectName, 'baseOffset' | 'endOffset' | 'id'> | undefined {
+  const [, base, end, id] = /^(\d+)\.(\d+)[\d.]+\.\w+\.(\w+)\.log$/.exec(name) ?? [];
+  return id ? { baseOffset: Number(base), endOffset: Number(end), id } : undefined;
+}
+
 export const FORMAT_KEY = `head/format.${ARCHIVE_FORMAT}`;
 export const claimKey = ({ term, offset, owner }: Claim): string => `head/owner.${term}.${offset}.${owner}`;
 export const floorKey = ({ term, offset }: Floor): string => `head/floor.${term}.${offset}`;

@@ -122,9 +122,16 @@ export class Follower implements Role {
   }
 
   async #align(leader: Reply<'follow'>): Promise<void> {
-    const { name, log, state, context, matchedEpoch } = this.#replica;
+    const { name, log, state, context, matchedEpoch, settings } = this.#replica;
     const { startOffset, endOffset, highWatermark, damaged } = log;
-    const ours = { history: state.history, startOffset, endOffset, highWatermark, damaged };
+    const ours = {
+      history: state.history,
+      startOffset,
+      endOffset,
+      highWatermark,
+      damaged,
+      compacted: settings.cleanup !== 'delete',
+    };
     const step = align(ours, leader, predatesLoss(leader.status, matchedEpoch));
     if (step.action === 'keep') return;
     if (step.action === 'refuse') {

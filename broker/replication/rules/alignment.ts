@@ -30,7 +30,11 @@ type Alignment =
 
 /** What a follower must do to its log before it may copy from this leader. */
 export function align(
-  ours: LogShape & { readonly highWatermark: number; readonly damaged: readonly OffsetRange[] },
+  ours: LogShape & {
+    readonly highWatermark: number;
+    readonly damaged: readonly OffsetRange[];
+    readonly compacted?: boolean;
+  },
   leader: LogShape & { readonly damaged: boolean },
   lossAccepted: boolean,
 ): Alignment {
@@ -42,7 +46,9 @@ export function align(
   const damage = leader.damaged ? undefined : ours.damaged.find((range) => range.to > leader.startOffset);
   const repair = damage !== undefined && damage.from < shared;
   const offset = repair ? damage.from : shared;
-  if (offset < leader.startOffset || offset < ours.startOffset) {
+  // Compaction may have removed records for the sake of later ones, which are now given up.
+  const thinned = ours.compacted === true && lossAccepted && shared < ours.highWatermark && !leader.damaged;
+  if (offset < leader.startOffset || offset < ours.startOffset || thinned) {
     return { action: 'restart', offset: leader.startOffset, repair };
   }
   return offset < ours.endOffset ? { action: 'truncate', offset, repair } : { action: 'keep' };

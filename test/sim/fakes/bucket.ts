@@ -77,7 +77,7 @@ export class SimBucket {
           this.objects.delete(key);
           this.onChange(key, false);
         }, signal),
-      abandonUploads: (_prefix, _before, signal) => ask(() => {}, signal),
+      abandonUploads: (_prefix, signal) => ask(() => {}, signal),
     };
   }
 }
