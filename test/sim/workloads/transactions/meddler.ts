@@ -47,8 +47,7 @@ export function meddle(cluster: Cluster, ledger: TransactionLedger) {
       if (chance > 0) cluster.note('FAULT', `repeated ${op}`, request as object);
       if (chance > 0) void session?.call(op, request as never, copy.slice(), newCancellation()).catch(() => undefined);
     };
-    if (REPEATED.includes(op) && random.chance(op === 'transactionInit' ? chance / 2 : 2 * chance))
-      cluster.clock.after(delayMs(), repeat);
+    const repeatMs = REPEATED.includes(op) && random.chance(op === 'transactionInit' ? chance / 2 : 2 * chance) && delayMs();
     // A second marker is told that it is wanted, and may hear that only once the next transaction has begun.
     if (op === 'marker' && random.chance(2 * chance)) cluster.clock.after(random.next(), repeat);
 
@@ -56,6 +55,8 @@ export function meddle(cluster: Cluster, ledger: TransactionLedger) {
       random.chance(chance / 2) && delayMs(),
       random.chance(op === 'transactionDecided' ? 2 * chance : chance) && delayMs(),
     ];
+    // A client trusts the refusal of a commit that it sent only once, so no copy overtakes that one.
+    if (repeatMs) cluster.clock.after(repeatMs + ((op === 'transactionEnd' && beforeMs) || 0), repeat);
     const serving = beforeMs ? sleep(clock, beforeMs).then(serve) : serve();
     return serving.then(async (outcome) => {
       const { reply } = outcome as { reply: { baseOffset: number } };
