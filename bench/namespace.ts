@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { kafkaClassPath } from '../test/interop/kafka/jars.ts';
 import { firstRelease } from '../test/interop/release/release.ts';
+import { program } from '../test/support/programs.ts';
 import type { SystemName } from './harness.ts';
 import { natsServer } from './systems/nats.ts';
 
@@ -14,6 +15,7 @@ const SET_UP = `
 export async function installPeers(systems: readonly SystemName[], scenarios: readonly string[]): Promise<void> {
   if (systems.includes('Kafka')) await kafkaClassPath();
   if (systems.includes('NATS')) await natsServer();
+  if (scenarios.includes('archive')) program('weed');
   if (scenarios.includes('single-records')) await firstRelease();
 }
 

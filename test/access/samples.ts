@@ -28,6 +28,7 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; both?: true; r
   restore: { needs: ['admin'], request: { ...place, offset: 0 } },
 
   listTopics: { needs: 'token', request: {} },
+  declaredTopic: { needs: ['consume', 'admin'], request: { topic } },
   createTopic: { needs: ['manage'], request: { topic, creation: 'a', waitMs: 0 } },
   alterTopic: { needs: ['manage'], request: { topic, topicId: 'unknown', waitMs: 0 } },
   deleteTopic: { needs: ['manage'], request: { topic, topicId: 'unknown', waitMs: 0 } },
@@ -107,4 +108,7 @@ export const SAMPLES: { readonly [O in Operation]: { needs: Need; both?: true; r
   leave: { needs: 'replica', request: peer },
   takeOver: { needs: 'replica', request: { ...peer, dropLeader: false } },
   survey: { needs: 'replica', request: peer },
+  recoveredEnd: { needs: 'replica', request: peer },
+  groupOffsets: { needs: 'replica', request: peer },
+  groupRestore: { needs: 'replica', request: { ...peer, offsets: [] } },
 };

@@ -82,6 +82,8 @@ export async function startSeaweed({ host = '127.0.0.1', parentDir = tmpdir(), t
   return {
     endpoint,
     secureEndpoint: `https://${host}:${securePort}`,
+    /** The bucket as a folder, which takes unsigned requests. */
+    folder: `http://127.0.0.1:${ports[names.indexOf('filer.port')]}/buckets/${Bucket}`,
     pid: server.pid!,
     client,
     put,

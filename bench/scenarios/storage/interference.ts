@@ -1,62 +1,17 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { setTimeout } from 'node:timers/promises';
 import { nodeDisk } from '#built/broker/system/node-disk.js';
 import { produce, readBack, startBroker } from '../../broker.ts';
 import type { Broker } from '../../broker.ts';
-import { percentile } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
 import { KEYED, checkCompacted, keyedSpec, untilCompacted, writeKeys } from '../../keyed.ts';
+import { HISTORY, LIVE, PERIOD_MS, probe, wait, whileReplaying } from '../../probe.ts';
+import type { Latencies } from '../../probe.ts';
 import { Values } from '../../records.ts';
-import { Server } from '../../server.ts';
 
-const LIVE = 'orders';
-const HISTORY = 'history';
-const PERIOD_MS = 2;
 /** A scrape delays the broker a little too, so it is rare. */
 const POLL_MS = 1000;
 const FETCHED = 'logtopic_fetched_bytes_total';
-
-/** In a process of its own, so that it does not hold up the one that measures. */
-const REPLAY = `
-  const { connect } = await import(${JSON.stringify(new URL('../../../dist/client/index.js', import.meta.url))});
-  const client = connect({ url: process.argv[1] });
-  for (let started = false; ; ) {
-    for await (const _ of client.consume({ topic: '${HISTORY}', untilEnd: true })) {
-      if (!started) console.log((started = 'reading'));
-    }
-  }`;
-
-type Latencies = Record<'p50' | 'p99', number>;
-/** Times by `performance.now()`, between which the disturbance was surely going on. */
-type Window = readonly [from: number, to: number];
-
-/** Sends at a steady rate while `disturb` runs, without waiting for replies, so that a stall hits every send in it. */
-async function probe(broker: Broker, values: Values, disturb: () => Promise<Window>): Promise<Latencies> {
-  const from = (await broker.client.describe(LIVE)).partitions[0]!.endOffset!;
-  const producer = broker.client.producer({ topic: LIVE });
-  let to = from;
-  // The first sends pay for compiling the code.
-  while (to < from + 200) await producer.send(values.at(to++));
-  const sends: Promise<{ at: number; ms: number }>[] = [];
-  const timer = setInterval(() => {
-    const at = performance.now();
-    const send = producer.send(values.at(to++)).then(() => ({ at, ms: performance.now() - at }));
-    send.catch(() => {});
-    sends.push(send);
-  }, PERIOD_MS);
-  const [start, end] = await disturb().finally(() => clearInterval(timer));
-  const latencies = (await Promise.all(sends)).filter(({ at }) => at >= start && at <= end).map(({ ms }) => ms);
-  await producer.close();
-  await readBack(broker.client, { topic: LIVE, from, to }, values);
-  return { p50: percentile(latencies, 0.5), p99: percentile(latencies, 0.99) };
-}
-
-async function wait(ms: number): Promise<Window> {
-  const start = performance.now();
-  await setTimeout(ms);
-  return [start, performance.now()];
-}
 
 async function duringCompaction(bench: Bench, values: Values, keys: number, ms: number): Promise<Latencies> {
   const broker = await startBroker(bench, { topics: { [LIVE]: {}, [KEYED]: keyedSpec('delete') } });
@@ -87,24 +42,15 @@ async function duringReplay(
   const fetched = (): Promise<[number, number]> =>
     Promise.all([broker.metric(FETCHED), broker.metric(FETCHED, 'source="disk"')]);
   let replayed = { rate: 0, cold: 0 };
-  const latencies = await probe(broker, values, async () => {
-    const reader = new Server(bench, 'chrt', [
-      '--idle',
-      '0',
-      process.execPath,
-      '--input-type=module',
-      '-e',
-      REPLAY,
-      broker.url,
-    ]);
-    await reader.printed(/reading/);
-    const [allBefore, coldBefore] = await fetched();
-    const window = await wait(ms);
-    const [all, cold] = await fetched();
-    if ((await reader.stop()) !== null) throw new Error('The replaying reader ended by itself');
-    replayed = { rate: (all - allBefore) / 1000 / ms, cold: (100 * (cold - coldBefore)) / (all - allBefore) };
-    return window;
-  });
+  const latencies = await probe(broker, values, () =>
+    whileReplaying(bench, broker, async () => {
+      const [allBefore, coldBefore] = await fetched();
+      const window = await wait(ms);
+      const [all, cold] = await fetched();
+      replayed = { rate: (all - allBefore) / 1000 / ms, cold: (100 * (cold - coldBefore)) / (all - allBefore) };
+      return window;
+    }),
+  );
   return { ...latencies, ...replayed };
 }
 

@@ -46,6 +46,31 @@ const disk = (free: string): Case['series'] => [
 ];
 
 const CASES: Case[] = [
+  ...[
+    { when: 'uploads fail', lag: 120, failing: 1, behind: '2m 0s' },
+    { when: 'uploads do not keep up', lag: 900, failing: 0, behind: '15m 0s' },
+    { when: 'the next upload is not due yet', lag: 50, failing: 0 },
+  ].map(({ when, lag, failing, behind }): Case => ({
+    alert: 'LogtopicArchiveBehind',
+    when,
+    series: [
+      ['partition_archive_lag_seconds', copy(0), `${lag}x90`],
+      ['partition_archive_interval_seconds', copy(0), '60x90'],
+      ['partition_archive_failing', copy(0), `${failing}x90`],
+    ],
+    ...(behind && { fires: [TOPIC, `The archive of shop/orders fails or lags, and is ${behind} behind.`] }),
+  })),
+  {
+    alert: 'LogtopicArchiveDamaged',
+    when: 'a leader has found an object missing',
+    series: [['partition_archive_damaged_ranges', copy(0), phases(0, 1)]],
+    fires: [TOPIC, 'Records of shop/orders are missing or damaged in its archive.'],
+  },
+  {
+    alert: 'LogtopicArchiveDamaged',
+    when: 'nothing is missing',
+    series: [['partition_archive_damaged_ranges', copy(0), '0x90']],
+  },
   {
     alert: 'LogtopicTransactionOpen',
     when: 'a leader has had a transaction open for ten minutes',
