@@ -343,8 +343,8 @@ export const SAFEGUARDS: Safeguard[] = [
   {
     name: "an archive's data that waits long for its description",
     file: 'broker/archive/write/archiver.ts',
-    find: 'const before = archive.now - archiveOrphanMs;',
-    replace: 'const before = Infinity;',
+    find: 'const { archiveOrphanMs } = archives.tunables;',
+    replace: 'const archiveOrphanMs = 50; this.#sweepAt = Math.min(this.#sweepAt, system.clock.elapsed() + 50);',
     workload: 'archive',
     firstSeed: 1,
   },
@@ -361,6 +361,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/archive/format/contents.ts',
     find: 'const from = Math.max(baseOffset, this.generation?.endOffset ?? 0);',
     replace: 'const from = baseOffset;',
+    also: { file: 'broker/archive/write/archiver.ts', find: 'objects.slice(0, REMOVALS_A_ROUND)', replace: 'objects.slice(-1)' },
     workload: 'archive',
     firstSeed: 1,
   },

@@ -26,6 +26,10 @@ function archived(bench: Bench, store: Seaweed, size: string) {
   return { prefix, spec: { segment: { size }, traffic: { writeRate: '1Mi', cacheWindow: '10s' }, archive } };
 }
 
+function schedule({ pid }: Seaweed, policy: 'idle' | 'other'): void {
+  execFileSync('chrt', ['--all-tasks', `--${policy}`, '--pid', '0', `${pid}`]);
+}
+
 const localStart = (folder: string): number =>
   Math.min(...readdirSync(folder).flatMap((name) => (name.endsWith('.log') ? parseInt(name) : [])));
 
@@ -40,7 +44,9 @@ async function fill(broker: Broker, values: Values, count: number, folders = [''
 async function producing(bench: Bench, store: Seaweed): Promise<void> {
   const count = bench.size({ full: 1_000_000, quick: 400_000, smoke: 5_000 });
   const values = new Values(RECORD_BYTES, count);
-  const side = (archives: boolean) => async () => {
+  const side = (archives: boolean, policy: 'idle' | 'other' = 'idle') => async () => {
+ schedule(store, policy);
+ bench.defer(() => schedule(store, 'idle'));
     const { spec } = archived(bench, store, '64Mi');
     // A short keepLocal would also shorten the segments.
     const archive = archives ? { ...spec.archive, keepLocal: '1h' } : undefined;
@@ -189,10 +195,10 @@ export const scenario: Scenario = {
   async run(bench) {
     const store = await startSeaweed({ parentDir: bench.settings.root });
     bench.defer(() => store.stop());
-    execFileSync('chrt', ['--all-tasks', '--idle', '--pid', '0', `${store.pid}`]);
+    schedule(store, 'idle');
     for (const part of [producing, replaying, losingAVolume, starting]) await bench.scope(() => part(bench, store));
     bench.note(
-      'The store is SeaweedFS on the same disk. It runs only on CPU that is otherwise idle, since in real use it ' +
+      'The store is SeaweedFS on the same disk. Unless a row says otherwise, it runs only on CPU that is otherwise idle, since in real use it ' +
         'would be on other machines.',
     );
   },

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { filler } from '../../../cli/backup/batches.ts';
 import { MAX_RESTORE_GAP } from '../../../protocol/messages/client.ts';
+import { filler } from '../../../protocol/records/markers.ts';
 import { thrice } from '../../sim/scenario.ts';
 import { batchAt, newVolume, site } from './support.ts';
 
