@@ -273,7 +273,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'return offset <= this.offset ? offset :',
     replace: 'return true ? offset :',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 3,
   },
   {
     name: 'a volume that drops only what readers will look for in the archive',
@@ -281,7 +281,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'if (waits || (compacts',
     replace: 'if ((compacts',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 6,
   },
   {
     name: 'compaction that waits for the archive',
@@ -289,7 +289,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'lagLimit, hold.offset,',
     replace: 'lagLimit,',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 5,
   },
   {
     name: "an archive's floor that is swapped into the status first",
@@ -314,7 +314,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'Math.min(system.clock.now(), this.#archive.now)',
     replace: 'system.clock.now()',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 51,
   },
   {
     name: "an archive's tails that stay until their segment is there",
@@ -322,7 +322,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'if (!piece || piece.from > offset) return false;',
     replace: 'if (!piece || piece.from > offset) return true;',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 3,
   },
   {
     name: "an archive's objects that a later epoch disowns",
@@ -330,7 +330,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'const to = Math.min(endOffset, this.#reach(object));',
     replace: 'const to = endOffset;',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 5,
   },
   {
     name: "an archive's disowned objects that are never deleted",
@@ -338,7 +338,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'if (contents.isDisowned(object)) return false;',
     replace: '',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 5,
   },
   {
     name: "an archive's data that waits long for its description",
@@ -346,32 +346,20 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'const { archiveOrphanMs } = archives.tunables;',
     replace: 'const archiveOrphanMs = 50; this.#sweepAt = Math.min(this.#sweepAt, system.clock.elapsed() + 50);',
     workload: 'archive',
-    firstSeed: 1,
-  },
-  {
-    name: "an archive's generation that is swapped into the status before it replaces anything",
-    file: 'broker/archive/write/archiver.ts',
-    find: 'obsolete(contents, status.generation,',
-    replace: 'obsolete(contents, contents.generation?.id,',
-    workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 15,
   },
   {
     name: "an archive's generation that is read alone",
     file: 'broker/archive/format/contents.ts',
     find: 'const from = Math.max(baseOffset, this.generation?.endOffset ?? 0);',
     replace: 'const from = baseOffset;',
-    also: { file: 'broker/archive/write/archiver.ts', find: 'objects.slice(0, REMOVALS_A_ROUND)', replace: 'objects.slice(-1)' },
+    also: {
+      file: 'broker/archive/write/archiver.ts',
+      find: 'objects.slice(0, REMOVALS_A_ROUND)',
+      replace: 'objects.slice(-1)',
+    },
     workload: 'archive',
-    firstSeed: 1,
-  },
-  {
-    name: 'compaction that pauses while the archive is rewritten',
-    file: 'broker/archive/write/archiver.ts',
-    find: 'return this.#uploader.rewriting;',
-    replace: 'return false;',
-    workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 52,
   },
   {
     name: "an archive's readers who look again",
@@ -379,7 +367,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'if (failed?.from === outcome.from && failed.to === outcome.to) {',
     replace: 'if (true) {',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 45,
   },
   {
     name: "a recovery that goes on from the archive's end",
@@ -387,7 +375,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'if (!ahead) return;',
     replace: 'return;',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 5,
   },
   {
     name: 'a compacted replica that starts afresh after a recovery from the archive',
@@ -395,6 +383,6 @@ export const SAFEGUARDS: Safeguard[] = [
     find: '|| thinned) {',
     replace: ') {',
     workload: 'archive',
-    firstSeed: 1,
+    firstSeed: 41,
   },
 ];

@@ -44,24 +44,32 @@ async function fill(broker: Broker, values: Values, count: number, folders = [''
 async function producing(bench: Bench, store: Seaweed): Promise<void> {
   const count = bench.size({ full: 1_000_000, quick: 400_000, smoke: 5_000 });
   const values = new Values(RECORD_BYTES, count);
-  const side = (archives: boolean, policy: 'idle' | 'other' = 'idle') => async () => {
- schedule(store, policy);
- bench.defer(() => schedule(store, 'idle'));
-    const { spec } = archived(bench, store, '64Mi');
-    // A short keepLocal would also shorten the segments.
-    const archive = archives ? { ...spec.archive, keepLocal: '1h' } : undefined;
-    const broker = await startBroker(bench, { topics: { [topic]: { ...spec, archive } }, env: store.env });
-    const inArchive = () => broker.metric('logtopic_partition_archive_size_bytes');
-    await broker.client.send(topic, values.at(0));
-    if (archives) await until('the first upload', async () => (await inArchive()) > 0);
-    const seconds = await produce(broker.client, { topic, from: 1, to: count }, (index) => values.at(index));
-    const share = (100 * (await inArchive())) / (count * RECORD_BYTES);
-    return { rate: (count * RECORD_BYTES) / 1e6 / seconds, share };
-  };
-  const { without, archiving } = await bench.compare({ without: side(false), archiving: side(true) });
+  const side =
+    (archives: boolean, policy: 'idle' | 'other' = 'idle') =>
+    async () => {
+      schedule(store, policy);
+      bench.defer(() => schedule(store, 'idle'));
+      const { spec } = archived(bench, store, '64Mi');
+      // A short keepLocal would also shorten the segments.
+      const archive = archives ? { ...spec.archive, keepLocal: '1h' } : undefined;
+      const broker = await startBroker(bench, { topics: { [topic]: { ...spec, archive } }, env: store.env });
+      const inArchive = () => broker.metric('logtopic_partition_archive_size_bytes');
+      await broker.client.send(topic, values.at(0));
+      if (archives) await until('the first upload', async () => (await inArchive()) > 0);
+      const seconds = await produce(broker.client, { topic, from: 1, to: count }, (index) => values.at(index));
+      const share = (100 * (await inArchive())) / (count * RECORD_BYTES);
+      return { rate: (count * RECORD_BYTES) / 1e6 / seconds, share };
+    };
+  const sides = { without: side(false), archiving: side(true), sharing: side(true, 'other') };
+  const { without, archiving, sharing } = await bench.compare(sides, bench.size({ full: 3, quick: 2, smoke: 1 }));
   bench.figure('Produce, without an archive', 'MB/s', without.rate);
-  bench.figure('Produce, with an archive', 'MB/s', archiving.rate);
-  bench.figure('In the archive at the last acknowledgement', '%', archiving.share);
+  for (const [label, { rate, share }] of Object.entries({
+    'with an archive': archiving,
+    'with a store that competes for the CPU': sharing,
+  })) {
+    bench.figure(`Produce, ${label}`, 'MB/s', rate);
+    bench.figure(`Archived by the last acknowledgement, ${label}`, '%', share);
+  }
   bench.target('Produce, with an archive / without', archiving.rate, without.rate, { atLeast: 0.85 });
   bench.note(
     `One replica takes ${count / 1000} MB in records of ${RECORD_BYTES} bytes, with fsync, as fast as it can.`,
