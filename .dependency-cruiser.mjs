@@ -68,8 +68,9 @@ export default {
     },
     {
       name: 'no-dev-dependency-at-run-time',
+      comment: 'The console is built with its libraries inside it.',
       severity: 'error',
-      from: { pathNot: '^(crds/generate|cli/packaging/)' },
+      from: { pathNot: '^(crds/generate|cli/packaging/|console/)' },
       to: { dependencyTypes: ['npm-dev'], dependencyTypesNot: ['type-only'], pathNot: '@types/' },
     },
   ],

@@ -8,7 +8,7 @@ export default defineConfig(
   { ignores: ['dist', '.cache', 'data'] },
   js.configs.recommended,
   {
-    files: ['**/*.{ts,cts}'],
+    files: ['**/*.{ts,tsx,cts}'],
     extends: [tseslint.configs.recommendedTypeChecked],
     languageOptions: {
       parserOptions: {

@@ -181,7 +181,7 @@ function flatten({ partitions, ...rest }: TopicSettings): Pick<TopicChange, 'par
   };
 }
 
-function summarize({ settings, ...rest }: ListedTopic): TopicSummary {
+export function summarize({ settings, ...rest }: ListedTopic): TopicSummary {
   const stated = settings.flatMap(({ name, stated }) => (stated ? name : []));
   return { ...rest, settings: Object.fromEntries(settings.map(({ name, value }) => [name, value])), stated };
 }

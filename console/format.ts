@@ -2,6 +2,7 @@ export const UNKNOWN = '–';
 
 const whole = new Intl.NumberFormat('en-US');
 const short = new Intl.NumberFormat('en-US', { notation: 'compact', maximumSignificantDigits: 3 });
+const SIZES = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
 const UNITS = [
   ['d', 86_400],
   ['h', 3_600],
@@ -15,6 +16,17 @@ export function formatCount(count: number | null | undefined): string {
 /** Such as `12.3K`. */
 export function formatShort(count: number | null | undefined): string {
   return typeof count === 'number' ? short.format(Math.round(count * 100) / 100) : UNKNOWN;
+}
+
+export function formatBytes(bytes: number): string {
+  const power = Math.min(SIZES.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  const amount = bytes / 1024 ** power;
+  return `${amount.toFixed(power > 0 && amount < 100 ? 1 : 0)} ${SIZES[power]}`;
+}
+
+/** Such as `1 record` or `1,200 records`. */
+export function counted(count: number, noun: string): string {
+  return `${whole.format(count)} ${noun}${count === 1 ? '' : 's'}`;
 }
 
 export function formatSeconds(seconds: number | null): string {

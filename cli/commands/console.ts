@@ -19,7 +19,7 @@ function parsePort(text: string): number {
 
 export function define(command: Command): void {
   command
-    .description('open a page with partitions, throughput, groups and records')
+    .description('open a page with the health of topics, groups and brokers, and their records')
     .argument('[topic]', 'the one to show first')
     .option('--port <port>', 'serve the page from this port of 127.0.0.1 (default: a free one)', parsePort)
     .option('--no-open', 'only print the link')

@@ -1,6 +1,7 @@
 /**
  * Serves the console on loopback, and passes its connections on by the command's route. The token stays in this
  * process: the page shows a random key instead, which keeps the machine's other users out and ends with the relay.
+ * A page may add a token of its own, as `KEY.TOKEN`, for when the command's has expired.
  */
 import { createHash, randomBytes, timingSafeEqual } from 'node:crypto';
 import { createServer } from 'node:http';
@@ -17,7 +18,6 @@ import { listenOn } from '../../broker/net/acceptor.ts';
 import { parseUrls } from '../../client/options.ts';
 import { LogtopicError, toLogtopicError } from '../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES, WIRE_PATH } from '../../protocol/frame.ts';
-import type { Transport } from '../../protocol/transport.ts';
 import type { Route } from '../connection/route.ts';
 
 const HOST = '127.0.0.1';
@@ -33,9 +33,14 @@ export interface Relay {
   close(): Promise<void>;
 }
 
-export async function startRelay({ environment, options }: Route, port: number): Promise<Relay> {
+/** `routeWith` gives the command's route, but under another token. */
+export async function startRelay(
+  own: Route,
+  routeWith: (token: string) => Promise<Route>,
+  port: number,
+): Promise<Relay> {
   const key = randomBytes(24).toString('base64url');
-  const bases = parseUrls(options.url);
+  const bases = parseUrls(own.options.url);
   const origins = new OriginPolicy(HOST, []);
   const webSockets = new WebSocketServer({
     noServer: true,
@@ -56,12 +61,18 @@ export async function startRelay({ environment, options }: Route, port: number):
     if (path.replace(/\?broker=\d+$/, '') !== WIRE_PATH) {
       throw new LogtopicError('BAD_REQUEST', `The only WebSocket on this port is ${WIRE_PATH}.`);
     }
-    if (!timingSafeEqual(digest(tokenIn(request.headers) ?? ''), digest(key))) {
-      return refuseOverWebSocket(upgrade, new LogtopicError('UNAUTHENTICATED', WRONG_KEY));
+    const [, shownKey = '', token] = /^([^.]*)(?:\.(.+))?$/.exec(tokenIn(request.headers) ?? '') ?? [];
+    if (!timingSafeEqual(digest(shownKey), digest(key))) {
+      return refuseOverWebSocket(
+        upgrade,
+        new LogtopicError('UNAUTHENTICATED', WRONG_KEY, { details: { relay: 'key' } }),
+      );
     }
     // In turn, so that the page's next attempt gets past a broker that is down.
     const url = bases[turn++ % bases.length]! + path;
-    webSockets.handleUpgrade(request, socket, head, (page) => join(page, environment.transport, url));
+    webSockets.handleUpgrade(request, socket, head, (page) =>
+      join(page, token === undefined ? Promise.resolve(own) : routeWith(token), url),
+    );
   };
 
   const server = createServer((request, response) => {
@@ -93,16 +104,24 @@ function digest(text: string): Buffer {
   return createHash('sha256').update(text).digest();
 }
 
+/** The page must know that a new token goes after its key, and not in its place. */
+function forPage(error: LogtopicError): LogtopicError {
+  const { code, message, details, retriable } = error;
+  if (code !== 'UNAUTHENTICATED') return error;
+  return new LogtopicError(code, message, { retriable, details: { ...details, relay: 'token' } });
+}
+
 /** Copies messages both ways until either side ends. The page is told why, as a broker would tell it. */
-function join(page: WebSocket, transport: Transport, url: string): void {
+function join(page: WebSocket, route: Promise<Route>, url: string): void {
   const gone = new AbortController();
   const fail = (cause: unknown): void => {
-    page.send(JSON.stringify(errorBody(toLogtopicError(cause))));
+    page.send(JSON.stringify(errorBody(forPage(toLogtopicError(cause)))));
     page.close();
   };
   const message = (bytes: Uint8Array): void =>
     page.bufferedAmount > MAX_BACKLOG_BYTES ? page.terminate() : page.send(bytes);
-  const opening = transport.connect(url, { message, progress: () => {}, closed: fail }, gone.signal).catch(fail);
+  const events = { message, progress: () => {}, closed: fail };
+  const opening = route.then(({ environment }) => environment.transport.connect(url, events, gone.signal)).catch(fail);
   let waitingBytes = 0;
   page.on('error', () => {});
   page.on('message', (bytes: Buffer) => {

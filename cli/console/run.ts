@@ -9,6 +9,7 @@ import { interruption } from '../terminal/interrupt.ts';
 import { note } from '../terminal/messages.ts';
 import { openBrowser, openPrivately } from './browser.ts';
 import { startRelay } from './relay.ts';
+import { TokenRoutes } from './token-routes.ts';
 
 export interface ConsoleFlags extends ConnectionFlags {
   port?: number;
@@ -26,7 +27,8 @@ export async function runConsole(topic: string | undefined, flags: ConsoleFlags)
       return;
     }
     await greet(route);
-    const relay = await startRelay(route, flags.port ?? 0);
+    const routes = new TokenRoutes(flags);
+    const relay = await startRelay(route, (given) => routes.get(given), flags.port ?? 0);
     const stopping = interruption();
     try {
       const link = linkTo(relay.url, { topic, token: relay.key });
@@ -36,6 +38,7 @@ export async function runConsole(topic: string | undefined, flags: ConsoleFlags)
       if (!stopping.aborted) await once(stopping, 'abort');
     } finally {
       await relay.close();
+      routes.close();
     }
   });
 }

@@ -6,6 +6,7 @@ import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
+import { NOTICES, noticesOf } from './licences.ts';
 
 /** What a broker loads at its start, less native code. The other dependencies stay in `node_modules`. */
 const JOINED = [
@@ -20,7 +21,6 @@ const JOINED = [
   'yaml',
   'zod',
 ];
-const NOTICES = 'LICENSES.txt';
 
 const root = fileURLToPath(new URL('../../..', import.meta.url));
 const outdir = join(root, 'dist', 'bundle');
@@ -43,19 +43,7 @@ const { metafile } = await build({
   logLevel: 'warning',
 });
 
-/** A library's licence must travel with each copy of its code. */
-function noticeOf(folder: string): string {
-  const read = (file: string): string => readFileSync(join(root, folder, file), 'utf8');
-  const { name, version } = JSON.parse(read('package.json')) as { name: string; version: string };
-  const file = readdirSync(join(root, folder)).find((each) => /^licen[cs]e/i.test(each));
-  if (!file) throw new Error(`${name} has no licence file, so its code cannot be copied into dist/bundle.`);
-  return `===== ${name} ${version} =====\n\n${read(file).trim()}\n`;
-}
-
-const libraries = Object.keys(metafile.inputs).flatMap(
-  (file) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(file) ?? [],
-);
-writeFileSync(join(outdir, NOTICES), [...new Set(libraries)].sort().map(noticeOf).join('\n'));
+writeFileSync(join(outdir, NOTICES), noticesOf(root, metafile));
 
 const current = new Set([NOTICES, ...Object.keys(metafile.outputs).map((file) => basename(file))]);
 for (const file of readdirSync(outdir)) if (!current.has(file)) rmSync(join(outdir, file));
