@@ -14,8 +14,12 @@ export function formatCount(count: number | null | undefined): string {
 }
 
 /** Such as `12.3K`. */
-export function formatShort(count: number | null | undefined): string {
-  return typeof count === 'number' ? short.format(Math.round(count * 100) / 100) : UNKNOWN;
+export function formatShort(count: number): string {
+  return short.format(Math.round(count * 100) / 100);
+}
+
+export function formatRate(perSecond: number): string {
+  return `${formatShort(perSecond)}/s`;
 }
 
 export function formatBytes(bytes: number): string {

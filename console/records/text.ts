@@ -4,7 +4,8 @@ import type { Excerpt } from './row.ts';
 
 /** The zero-width joiner is left alone, since it holds emoji together. */
 const UNSEEN = /(?!\u200d)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
-const CONTROL_PICTURES = 0x2400;
+/** Not Unicode's pictures of them, which many fonts lack. */
+const NAMES: Readonly<Record<string, string>> = { '\0': 'NUL', '\t': 'TAB', '\n': 'LF', '\r': 'CR' };
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g;
 /** Or a value of nothing but brackets would take memory by the square of its size. */
 const MAX_INDENT = 24;
@@ -24,9 +25,8 @@ export function textOf({ bytes, sizeBytes }: Excerpt): { text: string; binary: b
 export function visible(text: string, kept = ''): string {
   return text.replace(UNSEEN, (character) => {
     if (kept.includes(character)) return character;
-    const code = character.codePointAt(0)!;
-    if (code < 0x20) return String.fromCodePoint(CONTROL_PICTURES + code);
-    return `‹U+${code.toString(16).toUpperCase().padStart(4, '0')}›`;
+    const code = character.codePointAt(0)!.toString(16).toUpperCase().padStart(4, '0');
+    return `‹${NAMES[character] ?? `U+${code}`}›`;
   });
 }
 

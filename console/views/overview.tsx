@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import { hrefOf } from '../address.ts';
 import type { Address } from '../address.ts';
-import { formatBytes, formatCount, formatShort } from '../format.ts';
+import { formatBytes, formatCount, formatRate } from '../format.ts';
 import { may } from '../session/rights.ts';
 import { ALL_TOPICS } from '../status/rates.ts';
 import type { TopicStatus } from '../status/status.ts';
@@ -21,7 +21,7 @@ const COLUMNS: Column<TopicStatus>[] = [
     name: 'Rate',
     class: 'number wide',
     help: RATE_HELP,
-    cell: ({ rate }) => <Amount of={rate} format={formatShort} />,
+    cell: ({ rate }) => <Amount of={rate} format={formatRate} />,
   },
   {
     name: 'Size',
@@ -29,7 +29,12 @@ const COLUMNS: Column<TopicStatus>[] = [
     help: 'Of one replica',
     cell: ({ sizeBytes }) => <Amount of={sizeBytes} format={formatBytes} />,
   },
-  { name: 'Lag', class: 'number', help: 'Of the group that is worst off', cell: ({ lag }) => <LagAmount lag={lag} /> },
+  {
+    name: 'Lag',
+    class: 'number',
+    help: 'The worst among the groups that you may see',
+    cell: ({ lag }) => <LagAmount lag={lag} />,
+  },
 ];
 
 function reasonOf({ health, partitions }: TopicStatus): string {
@@ -64,7 +69,7 @@ export function Overview({ here }: { here: Address }): VNode {
           of={{
             'Healthy topics': share(healthy, topics.length),
             'Brokers up': share(up, brokers.length),
-            Rate: <Amount of={totalOf(topics.map(({ rate }) => rate))} format={formatShort} />,
+            Rate: <Amount of={totalOf(topics.map(({ rate }) => rate))} format={formatRate} />,
             Size: <Amount of={totalOf(topics.map(({ sizeBytes }) => sizeBytes))} format={formatBytes} />,
           }}
         />

@@ -25,7 +25,10 @@ export function RateChart({ topicId }: { topicId: string }): VNode {
     const made = (plot.current = new uPlot(optionsFor(element, setPointedAt), [[], [], []], element));
     const resizing = new ResizeObserver(() => made.setSize({ width: element.clientWidth, height: HEIGHT }));
     resizing.observe(element);
+    const [scheme, redraw] = [matchMedia('(prefers-color-scheme: dark)'), (): void => made.redraw()];
+    scheme.addEventListener('change', redraw);
     return () => {
+      scheme.removeEventListener('change', redraw);
       resizing.disconnect();
       made.destroy();
     };

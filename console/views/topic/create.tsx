@@ -31,7 +31,7 @@ export function CreateTopic(): VNode {
         <Form label="New topic" class="grid" onSubmit={(fields) => void perform(ACTION, () => create(fields))}>
           <Input label="Name" name="name" required />
           <Input label="partitions" name="partitions" hint="such as 6" />
-          <Input label="replicas" name="replicas" hint="such as 3" />
+          <Input label="replicas" name="replicas" hint="the host's, or more" />
           <SettingInputs />
           <Submit tone="primary" busy={isPending(useCell(outcomes), ACTION)}>
             Create

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import { formatBytes, formatCount, formatShort, UNKNOWN } from '../../format.ts';
+import { formatBytes, formatCount, formatRate, UNKNOWN } from '../../format.ts';
 import { HEALTHS } from '../../status/health.ts';
 import type { Replica } from '../../status/health.ts';
 import type { PartitionStatus, TopicStatus } from '../../status/status.ts';
@@ -30,7 +30,12 @@ export function Partitions({ topic: { topic, partitions } }: { topic: TopicStatu
       help: 'The last stable offset: how far there is to read',
       cell: ({ offsets }) => formatCount(offsets?.endOffset),
     },
-    { name: 'Rate', class: 'number wide', help: RATE_HELP, cell: ({ rate }) => formatShort(rate) },
+    {
+      name: 'Rate',
+      class: 'number wide',
+      help: RATE_HELP,
+      cell: ({ rate }) => (rate === null ? UNKNOWN : formatRate(rate)),
+    },
     {
       name: 'Size',
       class: 'number wide',
@@ -46,5 +51,5 @@ export function Partitions({ topic: { topic, partitions } }: { topic: TopicStatu
 }
 
 function Chip({ broker, state }: Replica): VNode {
-  return <span class={`chip ${state.replace(' ', '-')}`}>{`${broker} ${state}`}</span>;
+  return <span class={`chip ${state.replace(' ', '-')}`}>{`broker ${broker}: ${state}`}</span>;
 }

@@ -48,7 +48,7 @@ export function Settings({ topic }: { topic: TopicStatus }): VNode {
 
 function InForce({ of: { topicId, partitions, replicas, settings, stated } }: { of: TopicSummary }): VNode {
   const columns: Column<[string, string | number | undefined]>[] = [
-    { name: 'Setting', cell: ([path]) => path },
+    { name: 'Setting', cell: ([path]) => <span class="name">{path}</span> },
     {
       name: 'In force',
       cell: ([path, value]) => (

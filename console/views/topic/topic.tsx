@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import { hrefOf } from '../../address.ts';
 import type { Address } from '../../address.ts';
-import { formatBytes, formatShort } from '../../format.ts';
+import { formatBytes, formatRate } from '../../format.ts';
 import { may } from '../../session/rights.ts';
 import type { TopicStatus } from '../../status/status.ts';
 import { RateChart } from '../../widgets/chart.tsx';
@@ -58,7 +58,7 @@ function Summary({ topic: { topicId, health, rate, sizeBytes, lag } }: { topic: 
         of={{
           Health: <HealthBadge health={health} />,
           'Worst lag': <LagAmount lag={lag} />,
-          Rate: <Amount of={rate} format={formatShort} />,
+          Rate: <Amount of={rate} format={formatRate} />,
           Size: <Amount of={sizeBytes} format={formatBytes} />,
         }}
       />

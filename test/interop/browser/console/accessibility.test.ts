@@ -32,8 +32,8 @@ async function startShop() {
   const set = await startSet({ brokers: 3, args: ['--tokens'] });
   const token = await tokenFrom(set.dataDir, { name: 'ada', can: ['produce', 'consume', 'admin', 'manage'] });
   const client = clientOf({ url: set.url, token });
-  await client.admin.createTopic('orders', { partitions: 3, replicas: 3 });
-  await client.admin.createTopic('clickstream-eu-west-mobile-and-desktop', { partitions: 3, replicas: 1 });
+  await client.admin.createTopic('orders', { partitions: 3 });
+  await client.admin.createTopic('clickstream-eu-west-mobile-and-desktop', { partitions: 3 });
   await write(client, 'orders', 300, (index) => ({
     key: `customer-${index % 7}\0`,
     value: JSON.stringify({ id: index, status: 'paid', items: [{ sku: `SKU-${index}`, quantity: 2 }] }),
@@ -56,7 +56,7 @@ test('axe finds nothing in any view, in light and dark, and none is wider than a
   await visit('', 'input[type=password]');
   await check(page, 'sign-in');
   await signIn(page, token);
-  await figure(page, 'Rate').toBe('0');
+  await figure(page, 'Rate').toBe('0/s');
   await check(page, 'overview');
 
   await visit('view=create', 'form');

@@ -135,7 +135,7 @@ test('markup stays text, hidden characters show, and JSON is indented with its n
   });
   await client.groups.reset(markup('group'), [{ topic: 'orders', to: 'earliest' }]);
   const page = await open(url, 'topic=orders', { permissions: ['clipboard-read', 'clipboard-write'] });
-  await texts(page, '#records .key').toEqual([markup('key'), 'a␀b']);
+  await texts(page, '#records .key').toEqual([markup('key'), 'a‹NUL›b']);
 
   await page.locator('summary').last().press('Enter');
   await shown(page, '#tail-state').toBe('Paused');

@@ -53,7 +53,7 @@ test('killed brokers are shown as down, and with none left the page is stale', a
   ]);
   await shown(page, '[role=alert]').toBe('Broker 2 is down.');
   await page.goto(pageAt(set.url, 'topic=orders&tab=partitions'));
-  await texts(page, '.chip.down').toEqual(['2 down', '2 down', '2 down']);
+  await texts(page, '.chip.down').toEqual(range(3).map(() => 'broker 2: down'));
   await figure(page, 'Health').toBe('Degraded');
   await follow(page, 'Records');
   await shown(page, '#tail-state').toBe('Live');
@@ -64,7 +64,7 @@ test('killed brokers are shown as down, and with none left the page is stale', a
   await shown(page, '#tail-state').toBe('Stale');
   await texts(page, '.figures dd').toEqual(['Unknown', 'unknown', 'unknown', 'unknown']);
   await follow(page, 'Partitions');
-  await texts(page, '.chip').toEqual(range(9).map(() => expect.stringMatching(/^\d down$/)));
+  await texts(page, '.chip').toEqual(range(9).map(() => expect.stringMatching(/: down$/)));
 
   set.thaw();
   await figure(page, 'Health').toBe('Healthy');
@@ -78,8 +78,8 @@ test('a frozen broker is down too, and the others are still shown', async () => 
   await figure(page, 'Health').toBe('Healthy');
   set.freeze(set.brokers[1]!.pid);
   await cells(page, 'Partitions', 'Health', 'Replicas').toEqual([
-    ['UnavailableIt is on broker 1, which is down.', '1 down'],
-    ['Healthy', '0 leader'],
+    ['UnavailableIt is on broker 1, which is down.', 'broker 1: down'],
+    ['Healthy', 'broker 0: leader'],
   ]);
 });
 
@@ -107,9 +107,9 @@ test('the overview has each rate, size and lag, the worst first, and a filter th
   await client.groups.reset('ledger', [{ topic: 'payments', to: 10 }]);
   const page = await open(url);
   await cells(page, 'Topics', 'Topic', 'Health', 'Partitions', 'Rate', 'Size', 'Lag').toEqual([
-    ['payments', 'Healthy', '1', '0', expect.stringMatching(/^39\.\d KiB$/), '30'],
-    ['audit', 'Healthy', '1', '0', '0 B', 'no group'],
-    ['orders', 'Healthy', '2', '0', '0 B', 'no group'],
+    ['payments', 'Healthy', '1', '0/s', expect.stringMatching(/^39\.\d KiB$/), '30'],
+    ['audit', 'Healthy', '1', '0/s', '0 B', 'no group'],
+    ['orders', 'Healthy', '2', '0/s', '0 B', 'no group'],
   ]);
   const peak = () => page.locator('.chart').getAttribute('aria-label');
   expect(await peak()).toBe('A chart whose peak is 0');
