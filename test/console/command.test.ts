@@ -50,7 +50,7 @@ test("the link has the token's rights, and neither the output nor the browser is
 test('without the key, or from a foreign page, nothing is passed on', async () => {
   const { url, key } = await startConsole(['--url', broker.url, '--no-open'], { LOGTOPIC_TOKEN: await broker.token() });
   const wire = `${url.replace('http', 'ws')}/v1/wire`;
-  for (const token of [undefined, 'guess']) {
+  for (const token of [undefined, 'guess', `guess.${await broker.token()}`]) {
     const { messages, closed } = await pageOf(wire, token);
     await closed;
     expect(messages).toMatchObject([
@@ -59,6 +59,18 @@ test('without the key, or from a foreign page, nothing is passed on', async () =
   }
   await expect(pageOf(wire, key, { origin: 'https://example.com' })).rejects.toThrow('403');
   await expect(pageOf(wire.replace('wire', 'topics/orders/consume'), key)).rejects.toThrow('400');
+});
+
+test("a token after the key takes the command's place, for that connection alone", async () => {
+  const env = { LOGTOPIC_TOKEN: await broker.token({ name: 'ada' }) };
+  const { url, key, stop } = await startConsole(['--url', broker.url, '--no-open'], env);
+  const whoami = (token: string) => clientOf({ url, token }).whoami();
+  expect(await whoami(`${key}.${await broker.token({ name: 'bob' })}`)).toMatchObject({ identity: 'token:bob' });
+  const { messages, closed } = await pageOf(`${url.replace('http', 'ws')}/v1/wire`, `${key}.forged`);
+  await closed;
+  expect(messages).toMatchObject([{ error: { code: 'UNAUTHENTICATED', details: { relay: 'token' } } }]);
+  expect(await whoami(key)).toMatchObject({ identity: 'token:ada' });
+  expect(await stop()).toBe(0);
 });
 
 test('an expired token and a missing browser are reported', async () => {

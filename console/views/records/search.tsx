@@ -1,5 +1,6 @@
 import type { VNode } from 'preact';
 import { useLayoutEffect, useState } from 'preact/hooks';
+import type { Position } from '../../../client/consumer/position.ts';
 import { partitionForKey } from '../../../protocol/records/murmur2.ts';
 import { hrefOf, navigate } from '../../address.ts';
 import type { Address } from '../../address.ts';
@@ -64,9 +65,13 @@ function partitionOf({ hashed, key, partition }: Address, count: number): number
   return partitionForKey(key, count);
 }
 
+function fixed(position: Position): string | undefined {
+  return position instanceof Date ? position.toISOString() : undefined;
+}
+
 function Results({ topic, here }: Props): VNode {
   const open = useSource(topic);
-  const task = useTask<Findings & { partition: number | undefined }>(
+  const task = useTask<Findings & { partition: number | undefined; times: Address }>(
     async (signal, show) => {
       const partition = partitionOf(here, topic.partitions.length);
       const [from, to] = [
@@ -74,7 +79,9 @@ function Results({ topic, here }: Props): VNode {
         parsePosition(here.to || 'latest', Date.now()),
       ];
       const query = { matches: matcherOf(here), from, to, cursor: parseCursor(here.after) };
-      await search(open(signal, partition), query, (findings) => show({ value: { ...findings, partition } }));
+      // An age such as 15m would mean a later time when the search goes on.
+      const times = { from: fixed(from) ?? here.from, to: fixed(to) ?? here.to };
+      await search(open(signal, partition), query, (findings) => show({ value: { ...findings, partition, times } }));
     },
     [open, hrefOf(here)],
   );
@@ -95,7 +102,7 @@ function Results({ topic, here }: Props): VNode {
         </span>
         {!ended && <button onClick={task.stop}>Stop</button>}
         {ended && found?.rest && (
-          <a class="button" href={hrefOf({ ...here, after: formatCursor(found.rest) })}>
+          <a class="button" href={hrefOf({ ...here, ...found.times, after: formatCursor(found.rest) })}>
             Search on
           </a>
         )}

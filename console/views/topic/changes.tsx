@@ -2,6 +2,7 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { TopicSummary, Trimmed } from '../../../client/topics.ts';
+import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import { sum } from '../../../util/collections.ts';
 import { forEachLimited } from '../../../util/for-each-limited.ts';
 import { address, navigate } from '../../address.ts';
@@ -118,7 +119,13 @@ export function TrimTopic({ topic: { topic, partitions } }: { topic: TopicStatus
       verb: 'Trim',
       async apply() {
         // The very offsets that were shown, so that no record which came since is lost.
-        await forEachLimited(trims, (trim) => admin.trim(topic, { partition: trim.partition, to: trim.to }));
+        let done = 0;
+        const trim = ({ partition, to }: Trimmed): Promise<number> =>
+          admin.trim(topic, { partition, to }).then(() => done++);
+        await forEachLimited(trims, trim).catch((cause: unknown) => {
+          const { code, message } = toLogtopicError(cause);
+          throw new LogtopicError(code, `${message} Of ${counted(trims.length, 'partition')}, ${done} got trimmed.`);
+        });
         return { text: `Trimmed ${offsets} from ${topic}.` };
       },
     };

@@ -1,7 +1,6 @@
 import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import type { Page } from 'playwright-core';
 import { expect, onTestFinished, test } from 'vitest';
 import { issueCa, issueCertificate } from '../../../../access/certificates.ts';
 import { DAY } from '../../../../crds/units.ts';
@@ -10,7 +9,8 @@ import { startTraefik } from '../../../e2e/support/traefik.ts';
 import { logtopic } from '../../../support/cli.ts';
 import { startConsole } from '../../../support/console.ts';
 import { tempDir } from '../../../support/temp.ts';
-import { cells, figure, fill, follow, newPage, pageAt, press, shown, signIn, startSet, texts } from './support.ts';
+import { cells, expectEachPartitionToWork, fill, follow, newPage, pageAt, press } from './support.ts';
+import { shown, signIn, startSet, texts } from './support.ts';
 
 /** Each partition has its only replica on another broker. */
 const SPREAD = { brokers: 2, topics: [{ name: 'orders', partitions: 2, replicas: 1 }] };
@@ -25,17 +25,6 @@ async function retireKey(dataDir: string) {
   await logtopic(['token', 'rotate', 'next', '--data', dataDir]);
   const [first] = (await logtopic(['token', 'keys', '--data', dataDir])).stdout.split('\n');
   await logtopic(['token', 'retire', first!, '--data', dataDir]);
-}
-
-async function expectBothPartitionsToWork(page: Page) {
-  await figure(page, 'Health').toBe('Healthy');
-  await press(page, 'New record');
-  for (const partition of ['0', '1']) {
-    await page.getByLabel('To partition').selectOption(partition);
-    await fill(page, { Value: `in ${partition}` });
-    await press(page, 'Send');
-    await texts(page, '#records .value').toContain(`in ${partition}`);
-  }
 }
 
 test('it asks for a token, keeps to its rights, and says why it is refused', async () => {
@@ -97,7 +86,7 @@ test('logtopic console signs the page in, through its relay to every broker', as
   const { page } = await newPage();
   await page.goto(pathToFileURL(join(temporary, opener()!)).href, { waitUntil: 'commit' });
   await page.waitForURL(`${url}/console/#topic=orders`);
-  await expectBothPartitionsToWork(page);
+  await expectEachPartitionToWork(page, 2);
 
   await press(page, 'Sign out');
   await shown(page, 'h1').toBe('This page needs its link');
@@ -146,7 +135,7 @@ test('it works behind a reverse proxy, under a path', async () => {
   const { page, addresses } = await newPage();
   await page.goto(`${url}/`);
   await follow(page, 'orders');
-  await expectBothPartitionsToWork(page);
+  await expectEachPartitionToWork(page, 2);
   expect(addresses.filter((address) => !address.replace(/^ws/, 'http').startsWith(`${url}/`))).toEqual([]);
 });
 
@@ -161,7 +150,7 @@ test('it works over TLS, straight from a broker and through logtopic console', a
   const set = await startSet({ ...SPREAD, args });
   const { page, addresses } = await newPage({ ignoreHTTPSErrors: true });
   await page.goto(pageAt(set.url, 'topic=orders'));
-  await expectBothPartitionsToWork(page);
+  await expectEachPartitionToWork(page, 2);
   expect(addresses.filter((address) => !/^(https|wss):/.test(address))).toEqual([]);
 
   const { link } = await startConsole(['orders', '--url', set.url, '--no-open', '--ca-file', join(directory, 'ca')]);

@@ -98,3 +98,15 @@ export async function signIn(page: Page, token: string) {
   await page.locator('input[type=password]').fill(token);
   await press(page, 'Sign in');
 }
+
+/** On a topic's records: sends one to each partition, and sees it in the tail. */
+export async function expectEachPartitionToWork(page: Page, count: number) {
+  await figure(page, 'Health').toBe('Healthy');
+  await press(page, 'New record');
+  for (const partition of range(count).map(String)) {
+    await page.getByLabel('To partition').selectOption(partition);
+    await fill(page, { Value: `in ${partition}` });
+    await press(page, 'Send');
+    await texts(page, '#records .value').toContain(`in ${partition}`);
+  }
+}
