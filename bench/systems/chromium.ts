@@ -1,5 +1,6 @@
 /** A page in headless Chromium. Playwright would copy every WebSocket message out of it, and slow a search manyfold. */
 import { once } from 'node:events';
+import { setTimeout as delay } from 'node:timers/promises';
 import { WebSocket } from 'ws';
 import { findChromium } from '../../test/support/chromium.ts';
 import { until } from '../harness.ts';
@@ -47,6 +48,8 @@ export async function openPage(bench: Bench, url: string): Promise<RunInPage> {
   };
   const run: RunInPage = <T>(expression: string) =>
     call('Runtime.evaluate', { expression, awaitPromise: true, returnByValue: true }) as Promise<T>;
+  // A browser is busy for a while after its start, which is no part of any page's time.
+  await delay(bench.size({ full: 4_000, quick: 4_000, smoke: 0 }));
   await call('Page.navigate', { url });
   await until('the page to load', () => run<boolean>("location.protocol === 'http:'").catch(() => false));
   return run;

@@ -1,7 +1,7 @@
 /** Asks every broker by itself, since the metadata still names a dead one as leader and in sync. */
 import type { Whoami } from '../../client/client.ts';
 import type { Cluster } from '../../client/cluster/cluster.ts';
-import { hasCode, LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { hasCode, LogtopicError, messageOf, toLogtopicError } from '../../protocol/errors.ts';
 import { COORDINATOR_TOPIC } from '../../protocol/messages/group.ts';
 import type { Operation, Reply, Request } from '../../protocol/messages/operations.ts';
 import { forEachLimited } from '../../util/for-each-limited.ts';
@@ -20,7 +20,7 @@ interface Probe extends SeenBroker {
   readonly caller?: Whoami;
   readonly metadata?: Reply<'metadata'>;
   readonly reportAskedAt?: number;
-  readonly failure?: unknown;
+  readonly failure?: LogtopicError;
 }
 
 /** Rejects if no broker answers. */
@@ -29,7 +29,7 @@ export async function observe(cluster: Cluster, last: Observation | undefined): 
   const probes = await Promise.all(known.brokers.map(({ broker, url }) => probe(cluster, broker, url)));
   const failures = probes.flatMap(({ failure }) => failure ?? []);
   const [witness] = probes.filter(({ state }) => state === 'up').sort((a, b) => epochOf(b) - epochOf(a));
-  if (!witness) throw failures.find((error) => hasCode(error, 'UNAUTHENTICATED')) ?? failures[0];
+  if (!witness) throw failures.find((error) => hasCode(error, 'UNAUTHENTICATED')) ?? failures[0]!;
 
   const ask = askingFor(cluster, ANSWER_MS);
   const caller = witness.caller!;
@@ -77,7 +77,7 @@ async function probe(cluster: Cluster, broker: number, url: string): Promise<Pro
     up = { broker, url, state: 'up', caller, metadata };
     if (!may(caller, 'admin')) return up;
   } catch (failure) {
-    return { broker, url, state: 'down', problem: messageOf(failure), failure };
+    return { broker, url, state: 'down', problem: messageOf(failure), failure: toLogtopicError(failure) };
   }
   const reportAskedAt = cluster.clock.elapsed();
   return askingFor(cluster, ANSWER_MS)(broker, 'inspect', {}).then(
