@@ -33,9 +33,11 @@ function untilDrawn(page: RunInPage, script: string, selector: string, text: str
   return page<number>(`(async () => {
     const start = performance.now();
     ${script};
-    do await new Promise(requestAnimationFrame);
-    while (document.querySelector(${JSON.stringify(selector)})?.textContent !== ${JSON.stringify(text)});
-    await new Promise((resolve) => setTimeout(resolve));
+    // Looking at every frame would make the browser draw frames that it otherwise skips.
+    while (document.querySelector(${JSON.stringify(selector)})?.textContent !== ${JSON.stringify(text)}) {
+      await new Promise((resolve) => setTimeout(resolve, 20));
+    }
+    await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
     return performance.now() - start;
   })()`);
 }
