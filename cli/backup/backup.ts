@@ -14,6 +14,7 @@ import { acceptCodeOf, accepting, deletedKeysOf, describeLacks, lacksOf } from '
 import type { Lacks } from './lacks.ts';
 import type { Loss, Manifest, SavedPartition } from './manifest.ts';
 import { RemoteLog } from './remote.ts';
+import { saveSpec } from './saved-spec.ts';
 import { SavedLog } from './saved.ts';
 
 const SEGMENT_BYTES = 64 * 1024 * 1024;
@@ -63,6 +64,7 @@ export async function backUp(job: BackupJob): Promise<BackupOutcome> {
       job.progress((done.bytes += bytes), Math.min(1, (done.offsets += count) / offsets));
     await forEachLimited(spans, (span) => copy(job, archive, span, advance));
     await checkDeletions(job, archive, logs, { takenAt, compacted: compacted || before.compacted });
+    await saveSpec(job);
     await archive.save({ takenAt, ...groups });
     if (job.accept !== undefined) await archive.save(accepting(archive.manifest, job.accept));
     return outcomeOf(before, archive.manifest);
@@ -176,7 +178,8 @@ async function checkDeletions(
   for (const remote of logs) {
     const saved = partitions[remote.number]!;
     const { offset: from, time } = saved.checked ?? { offset: 0, time: archive.manifest.takenAt ?? 0 };
-    const holes = hasHoles(saved, from);
+    // Transactions leave holes too, but delete no key.
+    const holes = (compacted || Boolean(saved.checked?.deletedKeys)) && hasHoles(saved, from);
     const lastGap = saved.missing.findLast(({ to }) => compacted && to > from);
     const late = compacted && holes && cluster.clock.now() - time >= tombstoneRetentionMs;
     const mayBeDeleted = (offset: number): boolean => late || offset < (lastGap?.from ?? 0);

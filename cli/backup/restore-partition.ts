@@ -1,14 +1,15 @@
 import { Retry, timedOut } from '../../client/cluster/retry.ts';
+import { filler } from '../../protocol/records/markers.ts';
 import { abortable } from '../../util/abort.ts';
 import * as batch from '../../protocol/records/batch.ts';
 import { concat } from '../../protocol/bytes.ts';
 import { hasCode, LogtopicError } from '../../protocol/errors.ts';
 import { MAX_RESTORE_GAP } from '../../protocol/messages/client.ts';
-import { descendsFrom, filler, isFiller } from './batches.ts';
+import { descendsFrom, isFiller } from './batches.ts';
 import type { SavedPartition } from './manifest.ts';
 import { CHUNK_BYTES } from './remote.ts';
 import type { RemoteLog } from './remote.ts';
-import type { SavedLog } from './saved.ts';
+import type { SavedBatches } from './saved.ts';
 
 interface Chunk {
   readonly bytes: Uint8Array;
@@ -21,11 +22,11 @@ interface Chunk {
  */
 export class PartitionRestore {
   readonly remote: RemoteLog;
-  readonly files: SavedLog;
+  readonly files: SavedBatches;
   readonly saved: SavedPartition;
   readonly #chunkBytes: number;
 
-  constructor(remote: RemoteLog, files: SavedLog, saved: SavedPartition, chunkBytes = CHUNK_BYTES) {
+  constructor(remote: RemoteLog, files: SavedBatches, saved: SavedPartition, chunkBytes = CHUNK_BYTES) {
     this.remote = remote;
     this.files = files;
     this.saved = saved;
@@ -74,7 +75,8 @@ export class PartitionRestore {
     if (offset < startOffset) return !hasBatch && offset < this.saved.startOffset;
     const theirs = await this.remote.batchHolding(offset);
     if (!theirs) return false;
-    return hasBatch ? descendsFrom(theirs, ours) : isFiller(theirs);
+    if (hasBatch && descendsFrom(theirs, ours)) return true;
+    return isFiller(theirs) && (!hasBatch || batch.recordCount(ours) === 0);
   }
 
   async #sendFrom(offset: number, acknowledged: (records: number, bytes: number) => void): Promise<void> {
@@ -123,6 +125,8 @@ export class PartitionRestore {
       for (; target - offset > MAX_RESTORE_GAP; offset += MAX_RESTORE_GAP + 1) yield filler(offset + MAX_RESTORE_GAP);
     }
     for await (const bytes of this.files.batches(offset)) {
+      // A fetch of Kafka's ends at an empty batch, and each transaction leaves one.
+      if (batch.recordCount(bytes) === 0 && batch.endOffset(bytes) < this.saved.endOffset) continue;
       yield* reach(batch.baseOffset(bytes));
       offset = batch.endOffset(bytes);
       yield bytes;

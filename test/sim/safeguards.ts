@@ -9,7 +9,9 @@ export interface Safeguard extends Edit {
   readonly name: string;
   /** Where another file has the same safeguard. */
   readonly also?: Edit;
-  /** Set where only the workload of transactions can miss it: the seed to start looking from, to save time. */
+  /** Set where only one workload can miss it. */
+  readonly workload?: 'transactions' | 'archive';
+  /** The seed to start looking from, to save time. */
   readonly firstSeed?: number;
 }
 
@@ -90,8 +92,9 @@ export const SAFEGUARDS: Safeguard[] = [
   {
     name: "asking before a transaction's first batch",
     file: 'broker/partition/transactions.ts',
-    find: "await ask('transactionJoin', request).catch(",
-    replace: "await (adds ? ask('transactionJoin', request).catch(() => {}) : Promise.resolve()).catch(",
+    find: "await ask('transactionJoin', { ...request, allowed }).catch(",
+    replace: "await (adds ? ask('transactionJoin', request).catch(() => ({})) : Promise.resolve({})).catch(",
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -99,6 +102,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: 'if (line.endedBelow > epoch) continue;',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -106,6 +110,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: '.delivering) return;',
     replace: '.delivering) void 0;',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -113,6 +118,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: 'if (log.openTransaction(producerId) !== open) continue;',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -120,6 +126,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: 'open && open.epoch >= epoch) return;',
     replace: 'open && open.epoch >= epoch) void 0;',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -127,6 +134,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/transactions/transactions.ts',
     find: 'this.#ended.length > MAX_UNCOMMITTED_MARKERS',
     replace: 'true',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -134,6 +142,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/recovery/recovery.ts',
     find: 'this.#transactions.restore(checkpoint?.transactions);',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -141,6 +150,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/recovery/recovery.ts',
     find: 'this.#transactions.record(item.bytes);',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -148,6 +158,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/write/truncator.ts',
     find: 'transactions.truncate(plan.endOffset);',
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -155,6 +166,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/write/truncator.ts',
     find: 'plan.endOffset < transactions.forgottenBelow',
     replace: 'false',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -162,6 +174,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/producers/producers.ts',
     find: 'offset > this.#log.firstUnstableOffset',
     replace: 'false',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -169,6 +182,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/replication/roles/leader.ts',
     find: 'this.partition.transactions.tick();',
     replace: ';',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -176,6 +190,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/transactions.ts',
     find: "if (held.state !== 'unknown') return held;",
     replace: '',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -183,6 +198,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/partition/partition.ts',
     find: 'this.#replication.markerRefusal',
     replace: 'this.#replication.refusal',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -191,6 +207,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'const { settings, stableOffset } = this;',
     replace: 'const { settings, highWatermark: stableOffset } = this;',
     also: START_PASSES_STABLE_OFFSET,
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -199,6 +216,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'Math.min(offset ?? Infinity, log.stableOffset)',
     replace: 'offset ?? log.highWatermark',
     also: START_PASSES_STABLE_OFFSET,
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -206,6 +224,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/compaction/compaction.ts',
     find: 'offsets.stableOffset',
     replace: 'offsets.highWatermark',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -213,6 +232,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/compaction/transaction-rules.ts',
     find: "? 'drop' : 'committed'",
     replace: "? 'committed' : 'committed'",
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -220,6 +240,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/compaction/clean.ts',
     find: 'batch.isTransactional(bytes) ?',
     replace: 'batch.isTransactional(bytes) && !batch.isControl(bytes) ?',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -227,6 +248,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/log/compaction/transaction-rules.ts',
     find: "if (!readMarker(bytes) || this.#holding.delete(producerId)) return 'keep';",
     replace: "return 'drop';",
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -234,6 +256,7 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/coordination/transactions/markers.ts',
     find: 'stored = false;',
     replace: 'stored = true;',
+    workload: 'transactions',
     firstSeed: 1,
   },
   {
@@ -241,6 +264,136 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'client/work/outbox.ts',
     find: 'item.offset < offset ?',
     replace: 'true ?',
+    workload: 'transactions',
+    firstSeed: 1,
+  },
+  {
+    name: 'a volume that drops only what the archive holds',
+    file: 'broker/log/retention/archive-hold.ts',
+    find: 'return offset <= this.offset ? offset :',
+    replace: 'return true ? offset :',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: 'a volume that drops only what readers will look for in the archive',
+    file: 'broker/archive/write/rules.ts',
+    find: 'if (waits || (compacts',
+    replace: 'if ((compacts',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: 'compaction that waits for the archive',
+    file: 'broker/log/compaction/compaction.ts',
+    find: 'lagLimit, hold.offset,',
+    replace: 'lagLimit,',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's floor that is swapped into the status first",
+    file: 'broker/archive/write/archiver.ts',
+    find: 'const offset = this.#status?.floor;',
+    replace: 'const offset = this.#status && this.wanted(this.#led.spec.settings)?.floor;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's floor that is written before anything is deleted",
+    file: 'broker/archive/format/deleting.ts',
+    find: 'const { floor, generation, head } = contents;',
+    replace:
+      'const { generation, head } = contents, floor = contents.segments.find(({ to }) => to > contents.floor && contents.floor > 0)?.to ?? 0;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's retention that also goes by the store's clock",
+    file: 'broker/archive/write/archiver.ts',
+    find: 'Math.min(system.clock.now(), this.#archive.now)',
+    replace: 'system.clock.now()',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's tails that stay until their segment is there",
+    file: 'broker/archive/format/contents.ts',
+    find: 'if (!piece || piece.from > offset) return false;',
+    replace: 'if (!piece || piece.from > offset) return true;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's objects that a later epoch disowns",
+    file: 'broker/archive/format/contents.ts',
+    find: 'const to = Math.min(endOffset, this.#reach(object));',
+    replace: 'const to = endOffset;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's disowned objects that are never deleted",
+    file: 'broker/archive/format/deleting.ts',
+    find: 'if (contents.isDisowned(object)) return false;',
+    replace: '',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's data that waits long for its description",
+    file: 'broker/archive/write/archiver.ts',
+    find: 'const before = archive.now - archiveOrphanMs;',
+    replace: 'const before = Infinity;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's generation that is swapped into the status before it replaces anything",
+    file: 'broker/archive/write/archiver.ts',
+    find: 'obsolete(contents, status.generation,',
+    replace: 'obsolete(contents, contents.generation?.id,',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's generation that is read alone",
+    file: 'broker/archive/format/contents.ts',
+    find: 'const from = Math.max(baseOffset, this.generation?.endOffset ?? 0);',
+    replace: 'const from = baseOffset;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: 'compaction that pauses while the archive is rewritten',
+    file: 'broker/archive/write/archiver.ts',
+    find: 'return this.#uploader.rewriting;',
+    replace: 'return false;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "an archive's readers who look again",
+    file: 'broker/archive/read/archive-reader.ts',
+    find: 'if (failed?.from === outcome.from && failed.to === outcome.to) {',
+    replace: 'if (true) {',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: "a recovery that goes on from the archive's end",
+    file: 'broker/replication/roles/catch-up.ts',
+    find: 'if (!ahead) return;',
+    replace: 'return;',
+    workload: 'archive',
+    firstSeed: 1,
+  },
+  {
+    name: 'a compacted replica that starts afresh after a recovery from the archive',
+    file: 'broker/replication/rules/alignment.ts',
+    find: '|| thinned) {',
+    replace: ') {',
+    workload: 'archive',
     firstSeed: 1,
   },
 ];
