@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { connect } from '#built/client/index.js';
 import type { Client, ConsumeOptions, ProducerOptions, ProducerRecord } from '#built/client/index.js';
-import type { Certificate } from './certificate.ts';
+import type { Certificate } from './systems/certificate.ts';
 import { timed } from './harness.ts';
 import type { Bench } from './harness.ts';
 import type { Values } from './records.ts';

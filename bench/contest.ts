@@ -1,6 +1,6 @@
 // What the scenarios share that set logtopic beside other systems.
 import { cpuSeconds } from '../test/support/usage.ts';
-import type { Certificate } from './certificate.ts';
+import type { Certificate } from './systems/certificate.ts';
 import type { Bench, Goal, SystemName } from './harness.ts';
 import { Values } from './records.ts';
 import { residentMiB } from './resident.ts';

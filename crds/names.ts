@@ -66,3 +66,6 @@ export function connectionSecretName(topic: string): string {
 export function digest(text: string): string {
   return createHash('sha256').update(text).digest('hex').slice(0, 10);
 }
+
+/** A listing, which is XML, cannot carry a control character. */
+export const S3_URL_PATTERN = '^s3://[A-Za-z0-9][A-Za-z0-9._-]{1,254}(/[^\\x00-\\x1f\\x7f]*)?$';

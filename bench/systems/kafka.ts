@@ -4,7 +4,7 @@ import { KAFKA_VERSION } from '../../test/interop/kafka/jars.ts';
 import { startApacheKafka } from '../../test/support/apache-kafka.ts';
 import type { ApacheKafka } from '../../test/support/apache-kafka.ts';
 import { compilerSeconds } from '../../test/support/usage.ts';
-import type { Certificate } from '../certificate.ts';
+import type { Certificate } from './certificate.ts';
 import { until } from '../harness.ts';
 import type { Bench } from '../harness.ts';
 import { idleMiB } from '../resident.ts';

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { diskMiB } from '../../test/support/usage.ts';
 import { startBroker } from '../broker.ts';
 import type { Broker, Topics } from '../broker.ts';
-import type { Certificate } from '../certificate.ts';
+import type { Certificate } from './certificate.ts';
 import { until } from '../harness.ts';
 import type { Bench } from '../harness.ts';
 import { LogtopicTopic } from './logtopic-load.ts';

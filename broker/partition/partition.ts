@@ -8,7 +8,6 @@ import type {
   AppendOptions,
   Log,
   LogDirectory,
-  LogRead,
   LogSettings,
   ReadableLog,
   StableRead,

@@ -72,8 +72,8 @@ export class AttemptSends {
     checkRecord(warn, given);
     const record = typeof given === 'string' || ArrayBuffer.isView(given) ? { value: given } : given;
     if (record?.value === undefined) throw notARecord();
-    const { key = null, value, partition, timestamp = clock.now() } = record as ProducerRecord;
-    const own = (record as ProducerRecord).headers;
+    const { key = null, value, partition, timestamp = clock.now() } = record;
+    const own = record.headers;
     const headers = own ? withTraceHeaders(headerList(own), traceHeaders()) : traceHeaders();
     const bytes = buildBatch([{ key, value, headers, timestamp }]);
     if (timestamp > clock.now() + MAX_FUTURE_MS) {

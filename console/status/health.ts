@@ -1,3 +1,4 @@
+import { isArchiveLate } from '../../protocol/messages/client.ts';
 import { formatSeconds } from '../format.ts';
 import type { Offsets, ReplicaReport, SeenBroker, TopicMetadata } from './observation.ts';
 
@@ -64,6 +65,7 @@ export function diagnose({ metadata, brokers, offsets, reports }: Evidence): Dia
       const age = formatSeconds(openTransaction.ageMs / 1000);
       findings.push(['Held up', `Readers wait for a transaction that has been open for ${age}.`]);
     }
+    if (role === 'leader') findings.push(...archiveFindings(report));
   }
   for (const { broker, state } of replicas) {
     const toldAlready = broker === metadata.leader && typeof offsets === 'string';
@@ -73,4 +75,17 @@ export function diagnose({ metadata, brokers, offsets, reports }: Evidence): Dia
   }
   findings.sort(([a], [b]) => HEALTHS.indexOf(a) - HEALTHS.indexOf(b));
   return { health: findings[0]?.[0] ?? 'Healthy', replicas, problems: findings.map(([, problem]) => problem) };
+}
+
+function archiveFindings({ archive, restore }: ReplicaReport): [Health, string][] {
+  if (restore)
+    return [['Refusing writes', `It is being restored: ${restore.percent}% so far. ${restore.message ?? ''}`]];
+  if (!archive) return [];
+  const findings: [Health, string][] = [];
+  if (archive.damaged[0]) findings.push(['Damaged', `The archive is damaged from offset ${archive.damaged[0].from}.`]);
+  if (archive.reason !== undefined || isArchiveLate(archive)) {
+    const behind = formatSeconds(archive.behindMs / 1000);
+    findings.push(['Degraded', `The archive is ${behind} behind. ${archive.message ?? 'Uploads do not keep up.'}`]);
+  }
+  return findings;
 }

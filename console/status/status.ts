@@ -7,7 +7,7 @@ import type { Diagnosis, Health } from './health.ts';
 import { compareLags, groupsOf, lagOf } from './lag.ts';
 import type { GroupStatus, Lag } from './lag.ts';
 import { partitionKey } from './observation.ts';
-import type { Observation, Offsets, SeenBroker, TopicMetadata } from './observation.ts';
+import type { Observation, Offsets, ReplicaReport, SeenBroker, TopicMetadata } from './observation.ts';
 import { ALL_TOPICS, rateBetween, withSample } from './rates.ts';
 import type { Sample } from './rates.ts';
 import { totalOf } from './total.ts';
@@ -18,6 +18,8 @@ export interface PartitionStatus extends Diagnosis {
   readonly epoch: number;
   readonly offsets: Offsets | undefined;
   readonly rate: number | null;
+  /** As its leader tells an admin. */
+  readonly archive: ReplicaReport['archive'];
 }
 
 export interface TopicStatus {
@@ -97,7 +99,8 @@ function partitionsFrom(seen: Observation, before: Status | undefined): (topic: 
       const offsets = typeof answer === 'string' ? undefined : answer;
       const rate = rateBetween(earlier.get(topicId)?.[partition]?.offsets, offsets);
       const diagnosis = diagnose({ metadata, brokers, offsets: answer, reports: reports.get(key) ?? [] });
-      return { ...diagnosis, partition, epoch, offsets, rate };
+      const archive = reports.get(key)?.find(({ broker }) => broker === metadata.leader)?.report.archive;
+      return { ...diagnosis, partition, epoch, offsets, rate, archive };
     });
 }
 

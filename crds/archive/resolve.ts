@@ -1,11 +1,9 @@
 /** What follows from `archive` and `restoreFrom`. No schema library is loaded here. */
+import { S3_URL_PATTERN } from '../names.ts';
 import { invalid } from '../resolve-access.ts';
 import type { ArchiveSettings, BucketSettings, RestoreSettings } from '../partition.ts';
 import type { TopicSpec } from '../topic-schema.ts';
 import { DAY, MiB } from '../units.ts';
-
-/** A listing, which is XML, cannot carry a control character. */
-export const S3_URL_PATTERN = '^s3://[A-Za-z0-9][A-Za-z0-9._-]{1,254}(/[^\\x00-\\x1f\\x7f]*)?$';
 
 const MONTH_MS = 30 * DAY;
 const PART_BYTES = 8 * MiB;

@@ -1,8 +1,7 @@
 import { z } from 'zod';
 import { matching } from '../access-schema.ts';
 import { count, DNS_NAME, duration, text } from '../schema-parts.ts';
-import { MAX_TOPIC_NAME_LENGTH, TOPIC_NAME_PATTERN } from '../names.ts';
-import { S3_URL_PATTERN } from './resolve.ts';
+import { MAX_TOPIC_NAME_LENGTH, S3_URL_PATTERN, TOPIC_NAME_PATTERN } from '../names.ts';
 
 const bucket = {
   url: matching(S3_URL_PATTERN, 'expected s3://bucket or s3://bucket/prefix', 512).describe(

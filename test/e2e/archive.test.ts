@@ -53,8 +53,9 @@ async function readWithKafkaJs(namespace: Namespace, count: number) {
   let whole = 0;
   await consumer.subscribe({ topic: 'orders', fromBeginning: true });
   await consumer.run({
-    eachMessage: async ({ message }) => {
+    eachMessage: ({ message }) => {
       if (Number(message.offset) === whole && valueOf(whole).equals(message.value!)) whole++;
+      return Promise.resolve();
     },
   });
   await eventually(() => whole).toBe(count);

@@ -11,7 +11,7 @@ import { memoryEnv, sizeBrokerSet } from '#built/crds/sizing.js';
 import { MiB } from '#built/crds/units.js';
 import { produce, readBack, startBroker } from '../../broker.ts';
 import type { Broker } from '../../broker.ts';
-import { loopbackCertificate } from '../../certificate.ts';
+import { loopbackCertificate } from '../../systems/certificate.ts';
 import type { CrowdOptions } from '../../crowd.ts';
 import { median } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';

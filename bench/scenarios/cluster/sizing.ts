@@ -6,7 +6,7 @@ import { MiB } from '../../../crds/units.ts';
 import { diskMiB } from '../../../test/support/usage.ts';
 import { startBroker } from '../../broker.ts';
 import type { Broker } from '../../broker.ts';
-import { loopbackCertificate } from '../../certificate.ts';
+import { loopbackCertificate } from '../../systems/certificate.ts';
 import type { Bench, Scenario } from '../../harness.ts';
 import { Values } from '../../records.ts';
 

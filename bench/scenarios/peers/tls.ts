@@ -1,4 +1,4 @@
-import { loopbackCertificate } from '../../certificate.ts';
+import { loopbackCertificate } from '../../systems/certificate.ts';
 import { contest, noteMethod, report, roundTrip, startLogs, workOf } from '../../contest.ts';
 import type { Scenario } from '../../harness.ts';
 

@@ -18,12 +18,15 @@ const RECORD_BYTES = 1000;
 const topic = HISTORY;
 let archives = 0;
 
+type Side<Name extends string> = () => Promise<Record<Name, number>>;
+
 /** With a prefix of its own, which is emptied as `defer` says. */
-function archived(bench: Bench, store: Seaweed, size: string) {
+function archived(bench: Bench, store: Seaweed, size: string): { prefix: string; spec: { archive: object } } {
   const prefix = `bench-${archives++}`;
   bench.defer(() => fetch(`${store.folder}/${prefix}?recursive=true`, { method: 'DELETE' }));
   const archive = { url: `s3://history/${prefix}`, endpoint: store.endpoint, keepLocal: '1s', every: '1s' };
-  return { prefix, spec: { segment: { size }, traffic: { writeRate: '1Mi', cacheWindow: '10s' }, archive } };
+  const spec = { segment: { size }, traffic: { writeRate: '1Mi', cacheWindow: '10s' }, archive };
+  return { prefix, spec };
 }
 
 function schedule({ pid }: Seaweed, policy: 'idle' | 'other'): void {
@@ -33,19 +36,19 @@ function schedule({ pid }: Seaweed, policy: 'idle' | 'other'): void {
 const localStart = (folder: string): number =>
   Math.min(...readdirSync(folder).flatMap((name) => (name.endsWith('.log') ? parseInt(name) : [])));
 
-/** Gives the seconds until all are acknowledged, and then until only the archive has them. */
-async function fill(broker: Broker, values: Values, count: number, folders = ['']): Promise<[number, number]> {
-  const seconds = await produce(broker.client, { topic, to: count }, (index) => values.at(index));
+/** Writes records, and waits until only the archive has them. */
+async function fill(broker: Broker, values: Values, count: number, folders = ['']): Promise<void> {
+  await produce(broker.client, { topic, to: count }, (index) => values.at(index));
   const gone = (): boolean =>
     folders.every((folder) => localStart(join(broker.directory, 'data', folder, `${topic}-0`)) === count);
-  return [seconds, await timed(() => until('the archive to hold everything', gone))];
+  await until('the archive to hold everything', gone);
 }
 
 async function producing(bench: Bench, store: Seaweed): Promise<void> {
   const count = bench.size({ full: 1_000_000, quick: 400_000, smoke: 5_000 });
   const values = new Values(RECORD_BYTES, count);
   const side =
-    (archives: boolean, policy: 'idle' | 'other' = 'idle') =>
+    (archives: boolean, policy: 'idle' | 'other' = 'idle'): Side<'rate' | 'share'> =>
     async () => {
       schedule(store, policy);
       bench.defer(() => schedule(store, 'idle'));
@@ -84,7 +87,7 @@ async function replaying(bench: Bench, store: Seaweed): Promise<void> {
   const broker = await startBroker(bench, { topics: { [topic]: spec, [LIVE]: {} }, env: store.env });
   await fill(broker, values, count);
   const segments = (await store.keys(`${prefix}/`)).filter((key) => /data\/.*\.s\./.test(key));
-  const rateOf = (seconds: number) => ({ rate: (count * RECORD_BYTES) / 1e6 / seconds });
+  const rateOf = (seconds: number): { rate: number } => ({ rate: (count * RECORD_BYTES) / 1e6 / seconds });
   const download = async (): Promise<void> => {
     for (const Key of segments) {
       const { Body } = await store.client.send(new GetObjectCommand({ Bucket: 'history', Key }));
@@ -119,22 +122,24 @@ async function replaying(bench: Bench, store: Seaweed): Promise<void> {
 async function losingAVolume(bench: Bench, store: Seaweed): Promise<void> {
   const small = bench.size({ full: 30_000, quick: 15_000, smoke: 300 });
   const values = new Values(RECORD_BYTES, small);
-  const side = (count: number) => async () => {
-    const topics = { [topic]: archived(bench, store, '16Mi').spec };
-    const broker = await startBroker(bench, { topics, brokers: 3, env: store.env });
-    await fill(broker, values, count, ['broker-0', 'broker-1', 'broker-2']);
-    const partition = async () => (await broker.client.describe(topic)).partitions[0]!;
-    const lost = (await partition()).leader === 2 ? 1 : 2;
-    const { pid } = broker.processes[lost]!;
-    process.kill(pid, 'SIGSTOP');
-    rmSync(join(broker.directory, 'data', `broker-${lost}`, `${topic}-0`), { recursive: true });
-    process.kill(pid, 'SIGKILL');
-    const seconds = await timed(async () => {
-      await until('the replica to leave', async () => (await partition()).inSync.length < 3, 2);
-      await until('the replica to be back', async () => (await partition()).inSync.length === 3);
-    });
-    return { seconds };
-  };
+  const side =
+    (count: number): Side<'seconds'> =>
+    async () => {
+      const topics = { [topic]: archived(bench, store, '16Mi').spec };
+      const broker = await startBroker(bench, { topics, brokers: 3, env: store.env });
+      await fill(broker, values, count, ['broker-0', 'broker-1', 'broker-2']);
+      const partition = async () => (await broker.client.describe(topic)).partitions[0]!;
+      const lost = (await partition()).leader === 2 ? 1 : 2;
+      const { pid } = broker.processes[lost]!;
+      process.kill(pid, 'SIGSTOP');
+      rmSync(join(broker.directory, 'data', `broker-${lost}`, `${topic}-0`), { recursive: true });
+      process.kill(pid, 'SIGKILL');
+      const seconds = await timed(async () => {
+        await until('the replica to leave', async () => (await partition()).inSync.length < 3, 2);
+        await until('the replica to be back', async () => (await partition()).inSync.length === 3);
+      });
+      return { seconds };
+    };
   const rounds = bench.size({ full: 3, quick: 1, smoke: 1 });
   const { short, long } = await bench.compare({ short: side(small), long: side(10 * small) }, rounds);
   bench.figure(`A lost volume is back in sync, history of ${small / 1000} MB`, 's', short.seconds);
@@ -143,7 +148,7 @@ async function losingAVolume(bench: Bench, store: Seaweed): Promise<void> {
 }
 
 /** A stopped broker whose archive lists `count` objects. All but the first and the last few are only names. */
-async function withObjects(bench: Bench, store: Seaweed, count: number) {
+async function withObjects(bench: Bench, store: Seaweed, count: number): Promise<Side<'start' | 'read' | 'memory'>> {
   const { prefix, spec } = archived(bench, store, '1Mi');
   const [values, records] = [new Values(100, 1000), count + 40_000];
   const options = { topics: { [topic]: spec }, env: store.env };

@@ -60,9 +60,9 @@ export async function upload(archive: PartitionArchive, job: Upload): Promise<vo
     for (let offset = name.baseOffset; offset < name.endOffset; offset = chunks.at(-1)!.endOffset) {
       const found = await log.readStable(offset, job.chunkBytes);
       if (!found) break;
-      const { file, position, size, release } = found.slice;
+      const { file, position, size } = found.slice;
       const buffer = takeBuffer(size);
-      const length = await file.read(buffer, position).finally(release);
+      const length = await file.read(buffer, position).finally(() => found.slice.release());
       const taken = take(length < size ? buffer.subarray(0, 1) : buffer, offset, found.sparse);
       for (const each of found.aborted ?? []) aborted.set(each.lastOffset, each);
       if (taken.length === 0) break;

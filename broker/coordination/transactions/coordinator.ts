@@ -178,7 +178,7 @@ export class TransactionCoordinator {
     const { id } = request;
     const checked = (entry: Entry | undefined): T => {
       rules.requireCurrent(id, entry?.record, request);
-      return change(entry!);
+      return change(entry);
     };
     const entry = this.#ids.all.get(id);
     const earlier = entry?.record.delivering;

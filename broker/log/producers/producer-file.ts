@@ -3,12 +3,9 @@ import { crc32c } from '../../../protocol/records/crc32c.ts';
 import { unless } from '../../system/errno.ts';
 import type { Checkpoint, ProducerFileExtent } from '../state/checkpoint.ts';
 import type { Uses } from '../context.ts';
-import { planFor } from '../recovery/inspection.ts';
-import { isOutOfSpace, isProducerFile, producerFileName, segmentPath, withFile } from '../directory/layout.ts';
+import { isOutOfSpace, isProducerFile, producerFileName, withFile } from '../directory/layout.ts';
 import { endOffsetAt, ENTRY_BYTES } from './producer-table.ts';
 import { below, Producers } from './producers.ts';
-import { scan } from '../recovery/scanner.ts';
-import type { Segment } from '../segment/segment.ts';
 
 const CHUNK_HEADER_BYTES = 8;
 

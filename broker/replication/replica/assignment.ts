@@ -139,7 +139,7 @@ export class Assignment {
     const { replica, leader, entry } = this;
     const { topic, topicId, partition } = entry.spec;
     const log = replica?.log;
-    const open = log?.openTransactions().next().value;
+    const [open] = log?.openTransactions() ?? [];
     const noRoom = leader?.noRoom;
     const notLeading = replica?.role ? 'follower' : replica ? 'waiting' : 'offline';
     return {

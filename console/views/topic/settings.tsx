@@ -8,6 +8,7 @@ import { usePoll, useSession } from '../../widgets/hooks.ts';
 import { Problem } from '../../widgets/messages.tsx';
 import { Table } from '../../widgets/table.tsx';
 import type { Column } from '../../widgets/table.tsx';
+import { Archive } from './archive.tsx';
 import { AlterTopic, DeleteTopic, TrimTopic } from './changes.tsx';
 
 const TIMEOUT_MS = 5_000;
@@ -33,6 +34,7 @@ export function Settings({ topic }: { topic: TopicStatus }): VNode {
         )}
         {summary?.created && !mayManage && <p class="note">Changing it needs the manage right.</p>}
       </section>
+      <Archive topic={topic} />
       {summary?.created && mayManage && (
         <>
           <AlterTopic summary={summary} />

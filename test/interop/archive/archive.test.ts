@@ -54,7 +54,7 @@ test('records from before the archive was turned on leave the volumes, and every
   expect(await admin.fetchTopicOffsetsByTimestamp('orders', TIME + 55)).toEqual([{ partition: 0, offset: '55' }]);
   const seen: string[] = [];
   await consumer.subscribe({ topic: 'orders', fromBeginning: true });
-  await consumer.run({ eachMessage: async ({ message }) => void seen.push(String(message.value)) });
+  await consumer.run({ eachMessage: ({ message }) => Promise.resolve(void seen.push(String(message.value))) });
   await expect.poll(() => seen.length).toBe(2_000);
   expect(seen).toEqual(range(2_000).map(valueOf));
 

@@ -83,7 +83,8 @@ test('kafkajs commits, aborts and is fenced', async () => {
     await reader.subscribe({ topic, fromBeginning: true });
     const values: string[] = [];
     await reader.run({
-      eachMessage: async ({ partition, message }) => void (partition === 1 && values.push(String(message.value))),
+      eachMessage: ({ partition, message }) =>
+        Promise.resolve(void (partition === 1 && values.push(String(message.value)))),
     });
     await expect.poll(() => values).toContain('last');
     seen.push([level, ...values].join(' '));

@@ -186,7 +186,7 @@ export function withTags<F extends Fields, T extends Fields>(fields: F, tags: T)
         return values as Values<F & T>;
       },
       write(writer, values) {
-        plain.codec.write(writer, values as Values<F>);
+        plain.codec.write(writer, values);
         if (!writer.flexible) return;
         writer.varint(tagged.filter(([name]) => values[name] !== undefined).length);
         for (const [tag, [name, { codec }]] of tagged.entries()) {

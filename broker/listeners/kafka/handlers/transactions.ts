@@ -54,7 +54,11 @@ export const transactionHandlers: KafkaHandlers<
   async addPartitionsToTxn({ topics, ...transaction }, { version }, peer) {
     const answers = topics.map(({ name, partitions }) => ({
       name,
-      partitions: partitions.map((partition) => ({ topic: name, partition, error: Code.NONE as number })),
+      partitions: partitions.map((partition): { topic: string; partition: number; error: number } => ({
+        topic: name,
+        partition,
+        error: Code.NONE,
+      })),
     }));
     const partitions = answers.flatMap((answer) => answer.partitions);
     /** All are added or none, and the others say only that. */

@@ -3,6 +3,7 @@ import { range } from '../../../../util/collections.ts';
 import { clientOf } from '../../../access/support.ts';
 import { startKafkaSet } from '../../../support/kafka-set.ts';
 import { KafkaWire } from '../../../support/kafka-wire.ts';
+import { startSeaweed } from '../../../support/seaweedfs.ts';
 import { cells, figure, follow, newPage, open, pageAt, shown, startOne, startSet, texts, write } from './support.ts';
 
 test('a lag that lacks the partitions of a dead broker is unknown, and is whole again once that is back', async () => {
@@ -139,4 +140,26 @@ test('it shows the true wait of a backfilled record, and an offset that is past 
     ['ahead', 'past the end', '–', '–'],
     ['billing', '1', expect.stringMatching(/^\d+ s$/), '7 d'],
   ]);
+});
+
+test("a topic's settings show its archive, and one that fails makes the topic degraded", async () => {
+  const store = await startSeaweed();
+  onTestFinished(() => store.stop());
+  const archived = (name: string, url: string) => ({ name, archive: { url, endpoint: store.endpoint, every: '1s' } });
+  const { url } = await startSet({
+    topics: [archived('audit', 's3://history'), archived('orders', 's3://missing')],
+    env: store.env,
+  });
+  await write(clientOf({ url }), 'audit', 7, () => ({ value: 'a' }));
+  const page = await open(url);
+  await cells(page, 'Topics', 'Topic', 'Health').toEqual([
+    ['orders', 'Degraded'],
+    ['audit', 'Healthy'],
+  ]);
+  await follow(page, 'audit');
+  await follow(page, 'Settings');
+  await cells(page, 'Archive', 'Start', 'End').toEqual([['0', '7']]);
+  await page.screenshot({ path: '/tmp/archive-wide.png', fullPage: true }); //TMP
+  await page.setViewportSize({ width: 375, height: 700 }); //TMP
+  await page.screenshot({ path: '/tmp/archive-narrow.png', fullPage: true }); //TMP
 });

@@ -19,7 +19,7 @@ export async function recoverFromStale(cluster: Cluster, watches: readonly Watch
   heals.push(...others.map(({ host }) => network.partition(host, 'admin')));
   stale.start();
   await cluster.until('its replicas are open', () =>
-    watches.every(({ name }) => stale.report(name)?.role.match(/wait|follow/) != null),
+    watches.every(({ name }) => /wait|follow/.test(stale.report(name)?.role ?? '')),
   );
 
   const lost = new Map<Watch, number>();
@@ -48,7 +48,10 @@ export async function recoverFromStale(cluster: Cluster, watches: readonly Watch
       whileCutOff();
       await cluster.advance(timeoutMs / 10);
     }
-    if (random.chance(0.3)) (stale.kill(), stale.start());
+    if (random.chance(0.3)) {
+      stale.kill();
+      stale.start();
+    }
     for (const heal of heals) heal();
     store.isolated.clear();
     return lost;

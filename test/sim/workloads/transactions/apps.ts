@@ -41,7 +41,7 @@ export function transferring(
       const timer = clock.after(random.pick([1, 8, 8]) * cluster.timeoutMs, () => giveUp.abort(CHANGED_ITS_MIND));
       try {
         await client.transaction({ id, timeoutMs: 4 * cluster.timeoutMs, signal: giveUp.signal }, async ({ send }) => {
-          const sends = [];
+          const sends: Promise<unknown>[] = [];
           for (const entry of transfer.entries) {
             const { topic, partition, key, value } = entry;
             sends.push(send(topic, { partition, key, value }).then(({ offset }) => (entry.offset = offset), ignore));

@@ -2,7 +2,7 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { issueCa, issueCertificate } from '#built/access/certificates.js';
 import { DAY } from '#built/crds/units.js';
-import type { Bench } from './harness.ts';
+import type { Bench } from '../harness.ts';
 
 /** The paths of PEM files. The keystore is the key and the certificate together, as Kafka takes them. */
 export type Certificate = Record<'ca' | 'cert' | 'key' | 'keystore', string>;
