@@ -83,6 +83,8 @@ export function plan(seed: number, only?: Only) {
   });
   const common = { minInSync, ...sizes() };
   const settings = { ...common, ...choices() };
+  // Shorter than a transaction may stay open.
+  if (roles && settings.retentionMs === 2_000) settings.retentionMs = 400;
   const placed = (first: number) => Array.from({ length: replicas }, (_, i) => ({ broker: (first + i) % brokers }));
   const partitions = groups && !roles ? random.int(2, 3) : random.pick([1, 1, 2]);
   const specs = Array.from({ length: partitions }, (_, partition) =>

@@ -27,54 +27,63 @@ export const SAFEGUARDS: Safeguard[] = [
     file: 'broker/replication/rules/alignment.ts',
     find: 'const shared = sharedEnd(ours, leader);',
     replace: 'const shared = Math.min(ours.endOffset, leader.endOffset);',
+    firstSeed: 38,
   },
   {
     name: 'a new incarnation for a replica that may lack records',
     file: 'broker/replication/replica/replica.ts',
     find: 'newIncarnation(',
     replace: "((_: unknown) => 'same')(",
+    firstSeed: 19,
   },
   {
     name: 'committing against both the stored and the proposed ISR',
     file: 'broker/replication/rules/commit.ts',
     find: 'if (!resumed) return proposed?.inSync ?? [];',
     replace: 'if (!resumed) return [];',
+    firstSeed: 3,
   },
   {
     name: 'joining only at the high watermark and the start of the epoch',
     file: 'broker/replication/rules/isr.ts',
     find: 'Math.max(view.highWatermark, view.epochStart)',
     replace: '0',
+    firstSeed: 4,
   },
   {
     name: 'fsync before the acknowledgement',
     file: 'broker/log/write/segment-writer.ts',
     find: 'await syncer.sync(this.#lease!.file);',
     replace: '',
+    firstSeed: 14,
   },
   {
     name: 'a client that sends batches in the order that it made them',
     file: 'client/producer/partition-sender.ts',
     find: 'this.#batches.push(batch);',
     replace: 'this.#batches.splice(this.#batches.at(-1)?.stamp ? Infinity : -1, 0, batch);',
+    firstSeed: 6,
   },
   {
     name: 'a follower that waits for the majority, and does not delete by its own clock',
     file: 'broker/replication/roles/follower.ts',
     find: 'log.advanceStart(expiredOffset ??',
     replace: 'log.advanceStart(log.ages().records?.offset ?? expiredOffset ??',
+    firstSeed: 54,
   },
   {
     name: 'a worker that commits only below its oldest unfinished record',
     file: 'client/work/partition-work.ts',
     find: 'this.run.backlog.unfinished ?? this.reader.position',
     replace: 'this.reader.position',
+    firstSeed: 8,
   },
   {
     name: 'doubt of a wall clock that has jumped',
     file: 'broker/log/retention/age-clock.ts',
     find: 'return this.#state.doubt ? Math.floor(this.#state.base + reading.elapsed) : reading.wall;',
     replace: 'return reading.wall;',
+    firstSeed: 159,
   },
   {
     name: "a Kafka group's commit that is stored before it is acknowledged",
@@ -82,12 +91,14 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'return this.#context.map.confirm(cancellation, reply);',
     // A call that was cancelled has no reply, and must still reject.
     replace: 'return reply ? Promise.resolve(reply) : this.#context.map.confirm(cancellation, reply);',
+    firstSeed: 3,
   },
   {
     name: 'a pooled buffer that is kept until its batch is acknowledged',
     file: 'client/producer/outgoing-batch.ts',
     find: 'this.stamp = stamp;',
     replace: 'this.stamp = stamp; giveBack(this.#bytes);',
+    firstSeed: 133,
   },
   {
     name: "asking before a transaction's first batch",
@@ -95,7 +106,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: "await ask('transactionJoin', { ...request, allowed }).catch(",
     replace: "await (adds ? ask('transactionJoin', request).catch(() => ({})) : Promise.resolve({})).catch(",
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 3,
   },
   {
     name: 'asking again if the transaction had a marker meanwhile',
@@ -103,7 +114,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'if (line.endedBelow > epoch) continue;',
     replace: '',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 4,
   },
   {
     name: "asking whether a transaction's marker is still being delivered",
@@ -111,7 +122,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: '.delivering) return;',
     replace: '.delivering) void 0;',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 153,
   },
   {
     name: 'asking again if another transaction opened meanwhile',
@@ -119,7 +130,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'if (log.openTransaction(producerId) !== open) continue;',
     replace: '',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 326,
   },
   {
     name: 'a marker that leaves the transaction of a later epoch alone',
@@ -127,7 +138,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'open && open.epoch >= epoch) return;',
     replace: 'open && open.epoch >= epoch) void 0;',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 9,
   },
   {
     name: "a last stable offset that waits for the transaction's marker to be committed",
@@ -135,7 +146,6 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'this.#ended.length > MAX_UNCOMMITTED_MARKERS',
     replace: 'true',
     workload: 'transactions',
-    firstSeed: 1,
   },
   {
     name: 'transactions that are read from the checkpoint',
@@ -143,7 +153,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'this.#transactions.restore(checkpoint?.transactions);',
     replace: '',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 9,
   },
   {
     name: 'transactions that are rebuilt beyond the checkpoint',
@@ -151,7 +161,6 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'this.#transactions.record(item.bytes);',
     replace: '',
     workload: 'transactions',
-    firstSeed: 1,
   },
   {
     name: 'transactions that are rolled back on truncation',
@@ -159,7 +168,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'transactions.truncate(plan.endOffset);',
     replace: '',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 8,
   },
   {
     name: 'transactions that are learnt again after a repair',
@@ -175,7 +184,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'offset > this.#log.firstUnstableOffset',
     replace: 'false',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 33,
   },
   {
     name: 'a leader that asks about a transaction that hangs',
@@ -183,7 +192,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'this.partition.transactions.tick();',
     replace: ';',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 4,
   },
   {
     name: 'a leader that aborts only a transaction that the coordinator does not know',
@@ -191,7 +200,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: "if (held.state !== 'unknown') return held;",
     replace: '',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 7,
   },
   {
     name: "a transaction's marker that is taken where there is no room",
@@ -199,16 +208,16 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'this.#replication.markerRefusal',
     replace: 'this.#replication.refusal',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 9,
   },
   {
     name: 'retention that stops at an open transaction',
-    file: 'broker/log/partition-log.ts',
-    find: 'const { settings, stableOffset } = this;',
-    replace: 'const { settings, highWatermark: stableOffset } = this;',
+    file: 'broker/log/retention/retention.ts',
+    find: 'summary.endOffset > facts.stableOffset ||',
+    replace: '',
     also: START_PASSES_STABLE_OFFSET,
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 37,
   },
   {
     name: 'trimming that stops at an open transaction',
@@ -217,7 +226,7 @@ export const SAFEGUARDS: Safeguard[] = [
     replace: 'offset ?? log.highWatermark',
     also: START_PASSES_STABLE_OFFSET,
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 205,
   },
   {
     name: 'compaction that stops at an open transaction',
@@ -225,7 +234,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'offsets.stableOffset',
     replace: 'offsets.highWatermark',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 7,
   },
   {
     name: 'compaction that drops aborted transactions',
@@ -233,7 +242,6 @@ export const SAFEGUARDS: Safeguard[] = [
     find: "? 'drop' : 'committed'",
     replace: "? 'committed' : 'committed'",
     workload: 'transactions',
-    firstSeed: 1,
   },
   {
     name: "keeping transactions' markers out of the key map",
@@ -241,7 +249,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'batch.isTransactional(bytes) ?',
     replace: 'batch.isTransactional(bytes) && !batch.isControl(bytes) ?',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 47,
   },
   {
     name: 'a marker that stays while any replica may need it for its transaction',
@@ -249,7 +257,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: "if (!readMarker(bytes) || this.#holding.delete(producerId)) return 'keep';",
     replace: "return 'drop';",
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 39,
   },
   {
     name: "a transaction's decision that is stored before its markers are sent",
