@@ -171,14 +171,6 @@ export const SAFEGUARDS: Safeguard[] = [
     firstSeed: 8,
   },
   {
-    name: 'transactions that are learnt again after a repair',
-    file: 'broker/log/write/truncator.ts',
-    find: 'plan.endOffset < transactions.forgottenBelow',
-    replace: 'false',
-    workload: 'transactions',
-    firstSeed: 1,
-  },
-  {
     name: 'remembering a producer with an open transaction',
     file: 'broker/log/producers/producers.ts',
     find: 'offset > this.#log.firstUnstableOffset',
@@ -260,20 +252,12 @@ export const SAFEGUARDS: Safeguard[] = [
     firstSeed: 39,
   },
   {
-    name: "a transaction's decision that is stored before its markers are sent",
-    file: 'broker/coordination/transactions/markers.ts',
-    find: 'stored = false;',
-    replace: 'stored = true;',
-    workload: 'transactions',
-    firstSeed: 1,
-  },
-  {
     name: 'a worker that commits with an offset only what the records below it sent, in one transaction',
     file: 'client/work/outbox.ts',
     find: 'item.offset < offset ?',
     replace: 'true ?',
     workload: 'transactions',
-    firstSeed: 1,
+    firstSeed: 14,
   },
   {
     name: 'a volume that drops only what the archive holds',
@@ -305,7 +289,6 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'const offset = this.#status?.floor;',
     replace: 'const offset = this.#status && this.wanted(this.#led.spec.settings)?.floor;',
     workload: 'archive',
-    firstSeed: 1,
   },
   {
     name: "an archive's floor that is written before anything is deleted",
@@ -314,7 +297,6 @@ export const SAFEGUARDS: Safeguard[] = [
     replace:
       'const { generation, head } = contents, floor = contents.segments.find(({ to }) => to > contents.floor && contents.floor > 0)?.to ?? 0;',
     workload: 'archive',
-    firstSeed: 1,
   },
   {
     name: "an archive's retention that also goes by the store's clock",

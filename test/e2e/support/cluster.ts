@@ -94,7 +94,9 @@ export class Namespace {
     onTestFinished(async ({ task }) => {
       if (task.result?.state === 'fail') state = await namespace.#describe();
       await api.call('DELETE', pathOf('LogTopic', namespace.name));
-      await api.call('DELETE', `/api/v1/namespaces/${namespace.name}`);
+      await api.call('DELETE', `/api/v1/namespaces/${namespace.name}`).catch((error: unknown) => {
+        if (statusOf(error) !== 404) throw error;
+      });
     });
     return namespace;
   }
