@@ -5,6 +5,7 @@ import type { Readable } from 'node:stream';
 import * as s3 from '@aws-sdk/client-s3';
 import type { BucketSettings } from '../../../crds/partition.ts';
 import { LogtopicError } from '../../../protocol/errors.ts';
+import { readBody } from './body.ts';
 import type { Bucket, ByteRange, Listed } from './bucket.ts';
 import { s3Error } from './s3-errors.ts';
 import type { S3Failure } from './s3-errors.ts';
@@ -109,11 +110,12 @@ export class S3Bucket implements Bucket {
         const { Body, ContentLength = 0 } = await this.#client.send(command, options);
         const body = Body as Readable;
         // A store that ignores the range would send the whole segment.
-        if (ContentLength > (range ? range[1] - range[0] : MAX_WHOLE_BYTES)) {
-          body.destroy();
-          throw Object.assign(new Error(), { name: 'AnswerTooLong', $metadata: { httpStatusCode: 400 } });
-        }
-        return await Body!.transformToByteArray();
+        const bytes = range
+          ? await readBody(body, range[1] - range[0])
+          : ContentLength <= MAX_WHOLE_BYTES && (await Body!.transformToByteArray());
+        if (bytes) return bytes;
+        body.destroy();
+        throw Object.assign(new Error(), { name: 'AnswerTooLong', $metadata: { httpStatusCode: 400 } });
       } catch (error) {
         const { name } = error as S3Failure;
         if (name === 'InvalidRange') return new Uint8Array(0);

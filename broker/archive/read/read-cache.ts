@@ -1,15 +1,18 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
+import { giveBack } from '../../../util/buffer-pool.ts';
 
 interface Entry {
   readonly loading: Promise<unknown>;
   bytes: number;
+  /** Once it is loaded, if it is bytes. */
+  buffer?: Uint8Array;
   /** Its load, and each reader that holds it. */
   users: number;
 }
 
 export interface Held<T> {
   readonly loading: Promise<T | undefined>;
-  /** Call it exactly once. */
+  /** Call it exactly once, after which the bytes may be reused. */
   readonly release: () => void;
 }
 
@@ -41,7 +44,10 @@ export class ReadCache {
 
   #evict(key: string): void {
     const entry = this.#entries.get(key);
-    if (entry?.users === 0 && this.#entries.delete(key)) this.#bytes -= entry.bytes;
+    if (entry?.users !== 0) return;
+    this.#entries.delete(key);
+    this.#bytes -= entry.bytes;
+    if (entry.buffer) giveBack(entry.buffer);
   }
 
   #start<T>(key: string, bytes: number, load: () => Promise<T | undefined>, sizeOf?: (value: T) => number): Entry {
@@ -51,16 +57,18 @@ export class ReadCache {
       if (this.#bytes + bytes <= this.#limit) break;
       this.#evict(other);
     }
-    const entry = { loading: load(), bytes, users: 0 };
+    const loading = load();
+    const entry: Entry = { loading, bytes, users: 0 };
     const settle = (value: T | undefined): void => {
       const change = (value === undefined ? 0 : (sizeOf?.(value) ?? bytes)) - bytes;
       entry.bytes += change;
       this.#bytes += change;
       this.#usedBytes += change;
       if (value === undefined) this.#entries.delete(key);
+      if (value instanceof Uint8Array) entry.buffer = value;
       this.#use(entry, -1);
     };
-    entry.loading.then(settle, () => settle(undefined));
+    loading.then(settle, () => settle(undefined));
     this.#bytes += bytes;
     this.#use(entry, 1);
     return entry;
