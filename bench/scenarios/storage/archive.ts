@@ -56,7 +56,7 @@ async function producing(bench: Bench, store: Seaweed): Promise<void> {
       // A short keepLocal would also shorten the segments.
       const archive = archives ? { ...spec.archive, keepLocal: '1h' } : undefined;
       const broker = await startBroker(bench, { topics: { [topic]: { ...spec, archive } }, env: store.env });
-      const inArchive = () => broker.metric('logtopic_partition_archive_size_bytes');
+      const inArchive = (): Promise<number> => broker.metric('logtopic_partition_archive_size_bytes');
       await broker.client.send(topic, values.at(0));
       if (archives) await until('the first upload', async () => (await inArchive()) > 0);
       const seconds = await produce(broker.client, { topic, from: 1, to: count }, (index) => values.at(index));
@@ -128,7 +128,8 @@ async function losingAVolume(bench: Bench, store: Seaweed): Promise<void> {
       const topics = { [topic]: archived(bench, store, '16Mi').spec };
       const broker = await startBroker(bench, { topics, brokers: 3, env: store.env });
       await fill(broker, values, count, ['broker-0', 'broker-1', 'broker-2']);
-      const partition = async () => (await broker.client.describe(topic)).partitions[0]!;
+      const partition = async (): Promise<{ leader: number | null; inSync: readonly number[] }> =>
+        (await broker.client.describe(topic)).partitions[0]!;
       const lost = (await partition()).leader === 2 ? 1 : 2;
       const { pid } = broker.processes[lost]!;
       process.kill(pid, 'SIGSTOP');
@@ -156,7 +157,7 @@ async function withObjects(bench: Bench, store: Seaweed, count: number): Promise
   await fill(broker, values, records);
   await broker.stop();
   const real = (await store.keys(`${prefix}/`)).filter((key) => /index\/.*\.s\./.test(key));
-  const partsOf = (key: string) => /^(.*\/)(\d+)\.(\d+)(\..*)$/.exec(key)!.slice(1) as [string, string, string, string];
+  const partsOf = (key: string): string[] => /^(.*\/)(\d+)\.(\d+)(\..*)$/.exec(key)!.slice(1);
   const [folder, , firstEnd, rest] = partsOf(real[0]!);
   const from = Number(firstEnd);
   const replaced = real.slice(1).filter((key) => Number(partsOf(key)[1]) < from + count);

@@ -54,9 +54,9 @@ const CASES: Case[] = [
     alert: 'LogtopicArchiveBehind',
     when,
     series: [
-      ['partition_archive_lag_seconds', copy(0), `${lag}x90`],
+      ['partition_archive_lag_seconds', copy(0), phases(0, lag)],
       ['partition_archive_interval_seconds', copy(0), '60x90'],
-      ['partition_archive_failing', copy(0), `${failing}x90`],
+      ['partition_archive_failing', copy(0), phases(0, failing)],
     ],
     ...(behind && { fires: [TOPIC, `The archive of shop/orders fails or lags, and is ${behind} behind.`] }),
   })),

@@ -159,7 +159,4 @@ test("a topic's settings show its archive, and one that fails makes the topic de
   await follow(page, 'audit');
   await follow(page, 'Settings');
   await cells(page, 'Archive', 'Start', 'End').toEqual([['0', '7']]);
-  await page.screenshot({ path: '/tmp/archive-wide.png', fullPage: true }); //TMP
-  await page.setViewportSize({ width: 375, height: 700 }); //TMP
-  await page.screenshot({ path: '/tmp/archive-narrow.png', fullPage: true }); //TMP
 });
