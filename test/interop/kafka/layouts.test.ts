@@ -84,6 +84,8 @@ class Tracer extends Reader {
   override text = () => this.#note('text', '');
   override raw = () => this.#note('raw', new Uint8Array(0));
   override skipTags = () => this.#note('tags', undefined);
+  /** The count of tagged fields, where a codec knows some. */
+  override varint = () => this.#note('tags', 0);
   override length = (size: number) => this.#note(`length${8 * size}`, this.reads.length === this.nullAt ? -1 : ITEMS);
 }
 
