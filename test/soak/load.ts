@@ -12,13 +12,27 @@ const KEYS = 2000;
 const RECORDS_PER_SEND = 50;
 const PAUSE_MS = 200;
 const PADDING = 'x'.repeat(300);
+const ABORT = new Error('The application has changed its mind.');
 
-export function topicsFor(retentionSeconds: number): Topic[] {
+export function topicsFor(retentionSeconds: number, endpoint: string): Topic[] {
+  const archive = { url: 's3://history', endpoint, every: '5s' };
   const retention = { time: `${retentionSeconds}s` };
   return [
-    { name: 'events', partitions: PARTITIONS, retention },
+    {
+      name: 'events',
+      partitions: PARTITIONS,
+      retention: { time: '1d' },
+      archive: { ...archive, keepLocal: retention.time },
+    },
+    { name: 'transfers', partitions: 2, retention },
     { name: 'visits', retention, durability: 'replicated' },
-    { name: 'accounts', cleanup: 'compact', segment: { size: '1Mi', time: '5s' }, compaction: { maxLag: '5s' } },
+    {
+      name: 'accounts',
+      cleanup: 'compact',
+      segment: { size: '1Mi', time: '5s' },
+      compaction: { maxLag: '5s' },
+      archive,
+    },
   ];
 }
 
@@ -36,9 +50,9 @@ export async function until(what: string, condition: () => boolean | Promise<boo
   }
 }
 
-/** Producers, a reader, a group whose members come and go, and short-lived connections. */
+/** Producers, transactions, readers, a group whose members come and go, and short-lived connections. */
 export class Load {
-  readonly counts = { events: 0, updates: 0, members: 0, visits: 0, failedVisits: 0 };
+  readonly counts = { events: 0, updates: 0, transactions: 0, replayed: 0, members: 0, visits: 0, failedVisits: 0 };
   readonly #urls: string[];
   readonly #kafkaPorts: number[];
   readonly #client: Client;
@@ -47,6 +61,7 @@ export class Load {
   readonly #read = Array<number>(PARTITIONS).fill(0);
   readonly #readByGroup = Array<number>(PARTITIONS).fill(0);
   readonly #versions = new Map<string, string>();
+  readonly #transfersRead = [0, 0];
   #writing = true;
   #reading = true;
 
@@ -63,8 +78,15 @@ export class Load {
       ...this.#acknowledged.map((_, partition) => this.#writeEvents(partition)),
       this.#updateAccounts(this.#random.fork()),
       this.#visit(this.#random.fork()),
+      this.#transfer(this.#random.fork()),
+      this.#replay(this.#random.fork()),
     ];
-    const readers = [this.#tail(), this.#member(this.#client), this.#passingMembers(this.#random.fork())];
+    const readers = [
+      this.#tail(),
+      this.#readTransfers(),
+      this.#member(this.#client),
+      this.#passingMembers(this.#random.fork()),
+    ];
     const finish = async () => {
       await end;
       this.#writing = false;
@@ -72,6 +94,9 @@ export class Load {
       const all = this.#acknowledged.join();
       await until('the reader to get every acknowledged record', () => this.#read.join() === all);
       await until('the group to get every acknowledged record', () => this.#readByGroup.join() === all);
+      await until('every committed transfer', () =>
+        this.#transfersRead.every((read) => read === this.counts.transactions),
+      );
       await this.#checkAccounts();
       this.#reading = false;
       await this.#client.close();
@@ -118,6 +143,46 @@ export class Load {
     }
     for (const [key, value] of this.#versions) {
       if (stored.get(key) !== value) throw new Error(`accounts has lost the last value of ${key}`);
+    }
+  }
+
+  /** Committed transfers are numbered without a gap. One that is aborted has the number of the next. */
+  async #transfer(random: Random) {
+    for (; this.#writing; await delay(PAUSE_MS)) {
+      const value = `${this.counts.transactions}`;
+      try {
+        await this.#client.transaction({ id: 'soak' }, async ({ send }) => {
+          await Promise.all([0, 1].map((partition) => send('transfers', { partition, value })));
+          if (random.chance(0.25)) throw ABORT;
+        });
+        this.counts.transactions++;
+      } catch (error) {
+        if (error !== ABORT) throw error;
+      }
+    }
+  }
+
+  async #readTransfers() {
+    for await (const { partition, records } of this.#client.consume({ topic: 'transfers' })) {
+      for (const record of records) {
+        const due = this.#transfersRead[partition]!++;
+        if (record.text() !== `${due}`) throw new Error(`transfers-${partition} gave ${record.text()} for ${due}`);
+      }
+    }
+  }
+
+  /** From anywhere in the history, most of which only the archive has. */
+  async #replay(random: Random) {
+    for (; this.#writing; await delay(5 * PAUSE_MS)) {
+      const partition = random.int(0, PARTITIONS - 1);
+      const from = random.int(0, this.#acknowledged[partition]!);
+      const options = { topic: 'events', partitions: [partition], from, untilEnd: true };
+      for await (const { records } of this.#client.consume(options)) {
+        if (records[0]!.offset !== from) throw new Error(`events-${partition} gave ${records[0]!.offset} for ${from}`);
+        records.forEach(checkEvent);
+        this.counts.replayed += records.length;
+        break;
+      }
     }
   }
 

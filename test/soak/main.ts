@@ -7,6 +7,7 @@ import { connect } from '#built/client/index.js';
 import { parseWholeNumber } from '../../cli/flags/values.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 import { Random } from '../support/random.ts';
+import { startSeaweed } from '../support/seaweedfs.ts';
 import { cpuSeconds, descriptors, diskMiB, memoryMiB } from '../support/usage.ts';
 import { growthOf } from './growth.ts';
 import type { Gauge } from './growth.ts';
@@ -30,12 +31,13 @@ const startedAt = performance.now();
 const elapsedMinutes = () => (performance.now() - startedAt) / 60_000;
 const say = (text: string) => console.log(`${elapsedMinutes().toFixed(1).padStart(5)} min  ${text}`);
 
+const store = await startSeaweed();
 const set = await startBrokerSet({
   brokers: 3,
   // The disk must have reached its level within the first quarter of the run.
-  topics: topicsFor(Math.min(60, Math.round(minutes * 12))),
+  topics: topicsFor(Math.min(60, Math.round(minutes * 12)), store.endpoint),
   args: ['--kafka-port', '0'],
-  env: { LOGTOPIC_LOG_LEVEL: 'warn' },
+  env: { ...store.env, LOGTOPIC_LOG_LEVEL: 'warn' },
 });
 const urls = set.brokers.map(({ url }) => url);
 const kafkaPorts = urls.map((_, i) => Number(new RegExp(`broker ${i} takes Kafka .*:(\\d+)`).exec(set.output())![1]));
@@ -75,7 +77,7 @@ async function watch() {
 }
 
 async function allInSync() {
-  const topics = await Promise.all(['events', 'visits', 'accounts'].map((topic) => admin.describe(topic)));
+  const topics = await Promise.all(['events', 'transfers', 'visits', 'accounts'].map((topic) => admin.describe(topic)));
   return topics.every(({ partitions }) => partitions.every(({ inSync }) => inSync.length === 3));
 }
 
@@ -114,6 +116,7 @@ async function soak() {
 
 async function end(code: number) {
   await set.stop();
+  await store.stop();
   process.exit(code);
 }
 

@@ -123,8 +123,10 @@ export class KafkaProducer {
       { ...transaction, commit },
       counted,
     );
+    // The listener answers that with a fencing: the outcome may be that of a transaction which a late request opened.
+    if (!adds && next?.epoch !== transaction.epoch) throw NO_ANSWER;
     ledger.settle(transfer, committed ? 'committed' : 'aborted');
-    if (!next || (!adds && (attempts > 2 || next.epoch !== transaction.epoch))) throw NO_ANSWER;
+    if (!next || (!adds && attempts > 2)) throw NO_ANSWER;
     this.#use(next);
     return committed;
   }
