@@ -47,7 +47,8 @@ export function meddle(cluster: Cluster, ledger: TransactionLedger) {
       if (chance > 0) cluster.note('FAULT', `repeated ${op}`, request as object);
       if (chance > 0) void session?.call(op, request as never, copy.slice(), newCancellation()).catch(() => undefined);
     };
-    const repeatMs = REPEATED.includes(op) && random.chance(op === 'transactionInit' ? chance / 2 : 2 * chance) && delayMs();
+    const repeatMs =
+      REPEATED.includes(op) && random.chance(op === 'transactionInit' ? chance / 2 : 2 * chance) && delayMs();
     // A second marker is told that it is wanted, and may hear that only once the next transaction has begun.
     if (op === 'marker' && random.chance(2 * chance)) cluster.clock.after(random.next(), repeat);
 
