@@ -17,14 +17,16 @@ const lent = new WeakSet<ArrayBufferLike>();
 /** Held weakly, so that a process that has gone quiet gets the memory back. */
 let kept: WeakRef<Spares> | undefined;
 
+/** Held for good: the collector does not count shared memory, so what was dropped would pile up. */
+const shared: Spares = { bySize: new Map(), bytes: 0 };
+
 /** Four sizes to each doubling. */
 function pooledSize(length: number): number {
   const step = 1 << (29 - Math.clz32(length));
   return Math.ceil(length / step) * step;
 }
 
-function takeSpare(least: number, most: number): ArrayBufferLike | undefined {
-  const spares = kept?.deref();
+function takeSpare(spares: Spares | undefined, least: number, most: number): ArrayBufferLike | undefined {
   if (!spares) return undefined;
   for (let size = least; size <= most; size = pooledSize(size + 1)) {
     const buffer = spares.bySize.get(size)?.pop();
@@ -42,7 +44,15 @@ function takeSpare(least: number, most: number): ArrayBufferLike | undefined {
 export function takeBuffer(length: number, roomBytes = length): Uint8Array {
   if (length < MIN_POOLED_BYTES || length > MAX_POOLED_BYTES) return native.allocate(length);
   const size = pooledSize(length);
-  const buffer = takeSpare(size, pooledSize(roomBytes)) ?? native.allocate(size).buffer;
+  const buffer = takeSpare(kept?.deref(), size, pooledSize(roomBytes)) ?? native.allocate(size).buffer;
+  lent.add(buffer);
+  return new Uint8Array(buffer, 0, length);
+}
+
+/** As `takeBuffer`, in memory that another thread may use too. */
+export function takeSharedBuffer(length: number): Uint8Array {
+  const size = 2 ** Math.ceil(Math.log2(Math.max(length, MIN_POOLED_BYTES)));
+  const buffer = takeSpare(shared, size, size) ?? new SharedArrayBuffer(size);
   lent.add(buffer);
   return new Uint8Array(buffer, 0, length);
 }
@@ -57,7 +67,7 @@ export function isLent({ buffer }: Uint8Array): boolean {
  */
 export function giveBack({ buffer }: Uint8Array): void {
   if (!lent.delete(buffer)) return;
-  let spares = kept?.deref();
+  let spares = buffer[Symbol.toStringTag] === 'SharedArrayBuffer' ? shared : kept?.deref();
   if (!spares) kept = new WeakRef((spares = { bySize: new Map(), bytes: 0 }));
   if (spares.bytes + buffer.byteLength > MAX_SPARE_BYTES) makeRoom(spares, buffer.byteLength);
   const alike = spares.bySize.get(buffer.byteLength);

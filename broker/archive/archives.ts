@@ -23,7 +23,7 @@ export class Archives {
     this.access = access;
     this.tunables = tunables;
     this.#clock = clock;
-    this.#cache = new ReadCache(tunables.archiveCacheBytes);
+    this.#cache = new ReadCache(tunables);
   }
 
   open(settings: BucketSettings, log: LogIdentity, signal: AbortSignal, history?: History): ArchiveReader {

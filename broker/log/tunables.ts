@@ -56,7 +56,7 @@ const DEFAULTS = {
   compactionRetryMs: 30_000,
   /** What is read from an archive, and checked, at once; and the memory for all of those together. */
   archiveChunkBytes: 2 * MIB,
-  archiveCacheBytes: 64 * MIB,
+  archiveCacheBytes: 96 * MIB,
   /** How long an object may lie in the archive without a description or a manifest. */
   archiveOrphanMs: 24 * 3_600_000,
   scrubBytesPerSecond: 2 * MIB,

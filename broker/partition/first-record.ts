@@ -10,8 +10,8 @@ const READ_BYTES = 4096;
 const MOST_READ_BYTES = 1024 * 1024;
 
 /** Reads it into memory, as a reader that knows no transactions must get it, and releases it. */
-export async function readCommitted({ slice, aborted }: StableRead): Promise<Uint8Array> {
-  const bytes = await readSlice(slice);
+export async function readCommitted({ slice, aborted }: StableRead, into?: Uint8Array): Promise<Uint8Array> {
+  const bytes = await readSlice(slice, into);
   return aborted ? committedOnly(bytes, aborted) : bytes;
 }
 

@@ -7,6 +7,9 @@ import type { Clock } from '../../util/clock.ts';
 import type { Appended, AppendOptions, Log, OpenTransaction } from '../log/log.ts';
 import { TRANSACTIONS_FORMAT } from '../log/state/checkpoint.ts';
 import type { Logger } from '../system/system.ts';
+import { BoundedMap } from '../../util/bounded-map.ts';
+
+const MAX_FOLLOWING = 256;
 
 type Question = 'groupOffsets' | 'groupRestore' | 'transactionJoin' | 'transactionDecided' | 'transactionHeld';
 export type AskCoordinator = <O extends Question>(op: O, request: Request<O>) => Promise<Reply<O>>;
@@ -59,6 +62,9 @@ export class PartitionTransactions {
   /** Anyone who reads a transaction's batches knows its producer id, so that alone must let no batch in. */
   readonly #ids = new WeakMap<OpenTransaction, string>();
 
+  /** The epoch to which a producer's last marker raised it, if that ended a transaction here. It serves one join. */
+  readonly #following = new BoundedMap<string, number>(MAX_FOLLOWING);
+
   constructor(needs: Needs) {
     this.#needs = needs;
   }
@@ -87,6 +93,8 @@ export class PartitionTransactions {
       if (log.openTransaction(producerId) !== open) continue;
       const line = this.#lines.get(producerId);
       if (line) line.endedBelow = Math.max(line.endedBelow, decision === undefined ? epoch : epoch + 1);
+      this.#following.delete(producerId);
+      if (decision === undefined && open?.epoch === epoch - 1) this.#following.set(producerId, epoch);
       // An earlier transaction, whose own marker was lost with other records, must not take this one's commit.
       const earlier = open !== undefined && open.epoch < (decision === undefined ? epoch - 1 : epoch);
       return void (await this.#needs.appendMarker({ producerId, epoch, commit: commit && !earlier, coordinatorEpoch }));
@@ -152,7 +160,8 @@ export class PartitionTransactions {
     const { bytes, id, adds, authorize } = write;
     const { ask, log, name, named } = this.#needs;
     const request = { ...named, id, producerId: batch.producerId(bytes), epoch: batch.producerEpoch(bytes), adds };
-    const { unchecked } = await ask('transactionJoin', { ...request, allowed }).catch((cause: unknown) => {
+    const follows = this.#following.get(request.producerId) === request.epoch || undefined;
+    const { unchecked } = await ask('transactionJoin', { ...request, allowed, follows }).catch((cause: unknown) => {
       const { code, retriable } = toLogtopicError(cause);
       if (!retriable || code === 'CONCURRENT_TRANSACTIONS') throw cause;
       const message = `The leader of ${name} has no word from the transaction coordinator. ${messageOf(cause)}`;
@@ -162,6 +171,7 @@ export class PartitionTransactions {
       for (const topic of unchecked) authorize!(topic);
       return this.#join(write, [...allowed!, ...unchecked]);
     }
+    if (this.#following.get(request.producerId) === request.epoch) this.#following.delete(request.producerId);
     if (log.format < TRANSACTIONS_FORMAT) await log.raiseFormat();
   }
 

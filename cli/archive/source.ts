@@ -1,5 +1,5 @@
 /** An archive as the command line opens it. It only ever reads. */
-import { openS3 } from '../../broker/archive/bucket/access.ts';
+import { S3Bucket } from '../../broker/archive/bucket/s3.ts';
 import type { Bucket } from '../../broker/archive/bucket/bucket.ts';
 import type { Contents } from '../../broker/archive/format/contents.ts';
 import { partitionFolder } from '../../broker/archive/format/keys.ts';
@@ -34,12 +34,12 @@ export async function openSource(
   signal?: AbortSignal,
 ): Promise<Source> {
   const url = bucketUrl('the address', address);
-  const bucket = openS3({ url, endpoint: flags.endpoint, region: flags.region });
+  const bucket = new S3Bucket({ url, endpoint: flags.endpoint, region: flags.region });
   const topic = flags.fromTopic ?? (await chooseTopic(bucket, url, name));
   const { topicId, partitions: count } = await findSource(bucket, { url, topic, topicId: flags.topicId });
   // Before the partitions, so that no group is ahead of them.
   const saved = await readSavedTopic(bucket, { topic, topicId }, signal);
-  const cache = new ReadCache(DEFAULT_TUNABLES.archiveCacheBytes);
+  const cache = new ReadCache(DEFAULT_TUNABLES);
   const partitions = await forEachLimited(range(count), async (partition) => {
     const folder = partitionFolder({ topic, topicId, partition });
     const archive = new PartitionArchive({ bucket, url, folder, clock: systemClock, signal });

@@ -34,6 +34,11 @@ export async function verifyArchive(address: string, flags: ArchiveFlags & { jso
       `${topic}-${partition}: offsets from ${startOffset} up to ${endOffset}, in ${formatCount(objects, 'object')}${given}.`,
     );
   }
+  for (const field of ['endpoint', 'region'] as const) {
+    const [given, printed] = [flags[field], logTopic.spec.restoreFrom[field]];
+    if (given !== undefined && given !== printed)
+      note(`restoreFrom has the saved ${field}, ${printed}. Change it to ${given} if the brokers are to use that.`);
+  }
   if (!saved) note('the spec and the groups were never saved, so the LogTopic has only what a restore needs.');
   for (const fault of faults.flat()) note(`${fault}.`);
   if (faults.flat().length > 0) {
@@ -44,7 +49,10 @@ export async function verifyArchive(address: string, flags: ArchiveFlags & { jso
 }
 
 /** The saved one, with a `restoreFrom` that names this archive. */
-function restoring({ url, topic, topicId, saved, partitions }: Source, { endpoint, region }: ArchiveFlags): object {
+function restoring(
+  { url, topic, topicId, saved, partitions }: Source,
+  { endpoint, region }: ArchiveFlags,
+): { spec: { partitions: number; restoreFrom: Pick<ArchiveFlags, 'endpoint' | 'region'> } } {
   const logTopic = logTopicOf(saved?.logTopic ?? topic, saved?.declared);
   const { keepLocal: _keepLocal, every: _every, takeOverFrom: _from, ...store } = logTopic.spec.archive ?? {};
   const restoreFrom = { endpoint, region, ...store, url, topic, topicId };

@@ -4,6 +4,7 @@ import type { Cluster } from '../cluster/cluster.ts';
 import type { ConsumedBatch } from './consumed-batch.ts';
 import { Fetcher } from './fetcher.ts';
 import type { FetchOptions } from './fetcher.ts';
+import type { Filter } from './partition-reader.ts';
 import { checkTime } from '../mistakes.ts';
 import { invalid, topicName, wholeNumber } from '../options.ts';
 import { checkPosition } from './position.ts';
@@ -52,7 +53,7 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
   #located: Deferred<void> | undefined;
   #iterated = false;
 
-  constructor(cluster: Cluster, options: ConsumeOptions) {
+  constructor(cluster: Cluster, options: ConsumeOptions, filter?: Filter) {
     const { topic, partitions, from = 'earliest', offsets = {} } = options;
     topicName(topic);
     if (partitions && !(Array.isArray(partitions) && partitions.length > 0)) {
@@ -66,7 +67,7 @@ export class Consumer implements AsyncIterable<ConsumedBatch> {
     if (from instanceof Date) checkTime(cluster.warn, 'from', from.getTime());
     this.#cluster = cluster;
     this.#options = options;
-    this.#fetcher = new Fetcher(cluster, options, () => this.#hear());
+    this.#fetcher = new Fetcher(cluster, options, () => this.#hear(), filter);
   }
 
   /** Known once the topic has been found. */

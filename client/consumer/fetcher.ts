@@ -7,7 +7,7 @@ import { forgetRecords } from './consumed-batch.ts';
 import type { ConsumedBatch } from './consumed-batch.ts';
 import { wholeNumber } from '../options.ts';
 import { PartitionReader } from './partition-reader.ts';
-import type { ReaderContext, Skipped } from './partition-reader.ts';
+import type { Filter, ReaderContext, Skipped } from './partition-reader.ts';
 import type { Position } from './position.ts';
 import type { TopicView } from '../cluster/topic-view.ts';
 
@@ -66,12 +66,13 @@ export class Fetcher implements Readings {
   /** Memory that at most the batch in the application's hands still needs. */
   #emptied: Uint8Array | undefined;
 
-  constructor(cluster: Cluster, options: FetchOptions, onNews: () => void) {
+  constructor(cluster: Cluster, options: FetchOptions, onNews: () => void, filter?: Filter) {
     const prefetchBytes = prefetchBytesOf(options);
     const fetchBytes = wholeNumber('fetchBytes', options.fetchBytes ?? 2 * 1024 * 1024, 1, MAX_FETCH_BYTES);
     const most = Math.min(fetchBytes, Math.ceil(prefetchBytes / 4));
     this.#context = {
       cluster,
+      filter,
       budget: new Budget(prefetchBytes),
       maxRecords: options.maxRecords === undefined ? Infinity : wholeNumber('maxRecords', options.maxRecords, 1),
       reuseBuffers: options.reuseBuffers ?? false,

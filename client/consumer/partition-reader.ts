@@ -24,7 +24,15 @@ export interface Skipped {
   readonly reason: 'expired' | 'damaged';
 }
 
+/** Lets the brokers leave out batches that a search would not want. The console's alone, so no part of the API. */
+export interface Filter {
+  readonly of: (partition: number) => Request<'fetch'>['filter'];
+  /** Told before the batches of a fetch that left out so many records. All before the offset has been handed over. */
+  readonly onFiltered: (partition: number, records: number, nextOffset: number) => void;
+}
+
 export interface ReaderContext {
+  readonly filter: Filter | undefined;
   readonly cluster: Cluster;
   readonly budget: Budget;
   readonly skipExpired: boolean;
@@ -47,6 +55,7 @@ interface Item {
   /** On the last batch of a fetch: the payload, which they all share. */
   readonly frees?: Uint8Array | undefined;
   readonly skipped?: Skipped;
+  readonly filtered?: number | undefined;
 }
 
 export const NO_LONGER_READ = new LogtopicError('CLOSED', 'The partition is no longer being read.');
@@ -151,6 +160,7 @@ export class PartitionReader {
       if (this.#partTaken > 0) return batch;
       this.#items.shift();
       if (item.skipped) this.#context.onSkip(item.skipped);
+      if (item.filtered) this.#context.filter?.onFiltered(this.partition, item.filtered, item.nextOffset);
       if (!batch) continue;
       if (item.frees) {
         this.#release(item.frees.length);
@@ -266,7 +276,8 @@ export class PartitionReader {
         this.#starved = !claimed;
         if (!claimed) await granted.wait(signal).finally(() => (this.#starved = false));
       }
-      const request = { offset, maxBytes, waitMs: behind ? 0 : WAIT_MS, verify: verify || undefined };
+      const filter = this.#context.filter?.of(this.partition);
+      const request = { offset, maxBytes, waitMs: behind ? 0 : WAIT_MS, verify: verify || undefined, filter };
       // A partition without a leader must not keep memory from those that have one: from then on it only waits.
       const onFailure = (): void => {
         unreserve();
@@ -282,7 +293,7 @@ export class PartitionReader {
   }
 
   #accept({ reply, payload }: Answer<'fetch'>, offset: number, aligned: boolean): number {
-    const { highWatermark, sparse = false } = reply;
+    const { highWatermark, sparse = false, filtered } = reply;
     this.#highWatermark = highWatermark;
     const problem = payloadProblem(payload, { offset, aligned, sparse, highWatermark });
     if (problem !== undefined) {
@@ -293,6 +304,8 @@ export class PartitionReader {
     }
     const { spans, nextOffset } = splitPayload(payload, offset, this.#stopAt);
     if (nextOffset === offset) return offset;
+    // First, since a reader may stop at any of the batches.
+    if (filtered) this.#items.push({ nextOffset: spans[0]?.firstOffset ?? nextOffset, filtered });
     for (const span of spans) {
       const frees = span === spans.at(-1) ? payload : undefined;
       this.#items.push({ nextOffset: span.nextOffset, fetched: { span, highWatermark }, frees });

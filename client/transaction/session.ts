@@ -13,6 +13,8 @@ import type { Transaction } from './transaction.ts';
 
 /** After this long unused, the coordinator is asked whether it still knows the id. */
 const ASK_AGAIN_MS = 10 * 60_000;
+/** Transactions that follow each other within this time are taken to go on like that. */
+const BUSY_MS = 1_000;
 /** The transaction's timeout does the same, so an abort is not worth a long wait. */
 const ABORT_WAIT_MS = 5_000;
 
@@ -35,7 +37,8 @@ export class TransactionSession {
   readonly #starter: string;
   #current: Reply<'transactionInit'> | undefined;
   /** Set while `#current` is known to be unused, and to have this timeout. */
-  #fresh: { timeoutMs: number; at: number } | undefined;
+  #fresh: { timeoutMs: number; until: number } | undefined;
+  #endedAt = -Infinity;
 
   /** Without an id, it makes one up that nobody else has. */
   constructor(cluster: Cluster, topics: KnownTopics, id?: string) {
@@ -52,6 +55,7 @@ export class TransactionSession {
   /** Commits what `work` sends. If it rejects with anything but TRANSACTION_UNKNOWN, none of that will ever show. */
   async run<T>(work: (transaction: Transaction) => T | Promise<T>, attempt: Attempt): Promise<Outcome & { value: T }> {
     const { timeoutMs, compression, signal } = attempt;
+    const again = this.#cluster.clock.elapsed() - this.#endedAt < BUSY_MS;
     const producer = await this.#start(attempt);
     const sends = new Sends(
       this.#cluster,
@@ -69,25 +73,25 @@ export class TransactionSession {
       if (sends.used) await this.#end({ commit: false }, { timeoutMs: ABORT_WAIT_MS }).catch(() => undefined);
       throw error;
     }
-    return { ...(sends.used ? await this.#commit(attempt) : { committed: true }), value };
+    return { ...(sends.used ? await this.#commit(attempt, again) : { committed: true }), value };
   }
 
   async #start({ timeoutMs, commitWaitMs, signal }: Attempt): Promise<Reply<'transactionInit'>> {
     const { clock } = this.#cluster;
     signal?.throwIfAborted();
-    if (this.#fresh?.timeoutMs === timeoutMs && clock.elapsed() - this.#fresh.at < ASK_AGAIN_MS) return this.#current!;
+    if (this.#fresh?.timeoutMs === timeoutMs && clock.elapsed() < this.#fresh.until) return this.#current!;
     const request = { id: this.id, timeoutMs, starter: this.#starter, current: this.#current };
     this.#fresh = undefined;
     this.#current = await this.#call('transactionInit', request, { signal, timeoutMs: commitWaitMs });
-    this.#fresh = { timeoutMs, at: clock.elapsed() };
+    this.#fresh = { timeoutMs, until: clock.elapsed() + ASK_AGAIN_MS };
     return this.#current;
   }
 
-  async #commit({ commitWaitMs, offsets, signal }: Attempt): Promise<Outcome> {
+  async #commit({ commitWaitMs, offsets, signal }: Attempt, again: boolean): Promise<Outcome> {
     let repeated = false;
     try {
       // So that a reader who starts next sees it. Nothing waits for a worker's commit.
-      const request = { commit: true, offsets, awaitMarkers: !offsets };
+      const request = { commit: true, offsets, awaitMarkers: !offsets, again };
       return await this.#end(request, { signal, timeoutMs: commitWaitMs, onFailure: () => (repeated = true) });
     } catch (cause) {
       const refused = hasCode(cause, 'PRODUCER_FENCED', 'TRANSACTION_ABORTED', 'UNKNOWN_PRODUCER', 'FORBIDDEN');
@@ -98,13 +102,15 @@ export class TransactionSession {
   }
 
   async #end(
-    how: Pick<Request<'transactionEnd'>, 'commit' | 'offsets' | 'awaitMarkers'>,
+    how: Pick<Request<'transactionEnd'>, 'commit' | 'offsets' | 'awaitMarkers' | 'again'>,
     wait: WaitOptions & { onFailure?: () => void },
   ): Promise<Outcome> {
     const { timeoutMs } = this.#fresh!;
     this.#fresh = undefined;
     const { next, ...outcome } = await this.#call('transactionEnd', { id: this.id, ...this.#current!, ...how }, wait);
-    if (next) [this.#current, this.#fresh] = [next, { timeoutMs, at: this.#cluster.clock.elapsed() }];
+    this.#endedAt = this.#cluster.clock.elapsed();
+    const until = this.#endedAt + (how.again ? BUSY_MS : ASK_AGAIN_MS);
+    if (next) [this.#current, this.#fresh] = [next, { timeoutMs, until }];
     return outcome;
   }
 

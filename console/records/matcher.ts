@@ -1,5 +1,6 @@
 /** Says whether a record is wanted. It works on the fetched bytes, and decodes only what may match. */
 import { exactText } from '../../protocol/bytes.ts';
+import { MAX_FILTER_LENGTH } from '../../protocol/messages/client.ts';
 import type { RecordCursor } from '../../protocol/records/records.ts';
 import { jsonOf } from '../../util/json.ts';
 
@@ -31,6 +32,28 @@ export function matcherOf({ key, text, header, field }: Criteria): Matcher {
     );
 }
 
+/** Texts of which one is in the bytes of every record that matches, if there are such. */
+export function cluesOf({ key, text, header, field }: Criteria): string[] | undefined {
+  const [, name, value] = header ? splitHeader(header) : [];
+  const clues = [key, text, value, name].filter((clue) => !!clue && !clue.includes('\ufffd')).map((clue) => [clue!]);
+  const wanted = field && splitField(field).text;
+  // Any character can be written with \u, and these in other ways too.
+  if (wanted && !/["\\/\p{Cc}]/u.test(wanted)) clues.push([wanted, '\\u']);
+  const [longest] = clues.sort((a, b) => b[0]!.length - a[0]!.length);
+  return longest?.map((clue) => [...clue].slice(0, MAX_FILTER_LENGTH / 2).join(''));
+}
+
+const splitHeader = (header: string): (string | undefined)[] => /^([^=]*)(?:=(.*))?$/s.exec(header)!;
+
+function splitField(field: string): { path: string; wanted: string; parsed: unknown; text: string } {
+  const [, path, wanted] = /^([^=]+?)\s*=\s*(.*)$/s.exec(field) ?? [];
+  if (path === undefined || wanted === undefined) {
+    throw new Error('Write the JSON field as path=value, such as customer.id=42.');
+  }
+  const parsed = jsonOf(wanted);
+  return { path, wanted, parsed, text: typeof parsed === 'string' ? parsed : wanted };
+}
+
 function byKey(key: string): Matcher {
   const [contains, size] = [finderOf(key), encoder.encode(key).length];
   return ({ bytes, keyStart, keyLength }) => keyLength === size && contains(bytes, keyStart, keyLength);
@@ -43,7 +66,7 @@ function byText(text: string): Matcher {
 }
 
 function byHeader(header: string): Matcher {
-  const [, name, wanted] = /^([^=]*)(?:=(.*))?$/s.exec(header)!;
+  const [, name, wanted] = splitHeader(header);
   return (record) =>
     record.headerCount > 0 &&
     record
@@ -52,12 +75,8 @@ function byHeader(header: string): Matcher {
 }
 
 function byField(field: string): Matcher {
-  const [, path, wanted] = /^([^=]+?)\s*=\s*(.*)$/s.exec(field) ?? [];
-  if (path === undefined || wanted === undefined) {
-    throw new Error('Write the JSON field as path=value, such as customer.id=42.');
-  }
-  const [contains, parsed] = [finderOf(wanted), jsonOf(wanted)];
-  const text = typeof parsed === 'string' ? parsed : wanted;
+  const { path, wanted, parsed, text } = splitField(field);
+  const contains = finderOf(wanted);
   return (record) => {
     if (record.valueLength <= 0) return false;
     const spelt = contains(record.bytes, record.valueStart, record.valueLength);

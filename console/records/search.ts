@@ -1,5 +1,6 @@
 /** Reads a range of a topic, and keeps only the records that match. */
 import { scanRecords } from '../../client/consumer/consumed-batch.ts';
+import { Consumer } from '../../client/consumer/consumer.ts';
 import type { Position } from '../../client/consumer/position.ts';
 import type { RecordCursor } from '../../protocol/records/records.ts';
 import { groupBy, sum } from '../../util/collections.ts';
@@ -15,6 +16,8 @@ const REPORT_MS = 200;
 
 export interface Query {
   readonly matches: Matcher;
+  /** One of these is in the bytes of every match, so the brokers need send no batch without. */
+  readonly anyOf: string[] | undefined;
   readonly from: Position;
   /** An offset or a time here is still searched. */
   readonly to: Position;
@@ -59,10 +62,20 @@ export async function search(source: Source, query: Query, report: (findings: Fi
   if (open.length === 0) return;
 
   const [notBefore, notAfter] = [timeOf(query.from) ?? -Infinity, timeOf(query.to) ?? Infinity];
-  const consumer = source.client.consume({
+  const { anyOf } = query;
+  const options = {
     ...consumeOptions(source, omissions),
     partitions: open.map(({ partition }) => partition),
     offsets: Object.fromEntries(open.map(({ partition, from }) => [partition, from])),
+  };
+  const consumer = new Consumer(source.cluster, options, {
+    of: (partition) => anyOf && { anyOf, below: ranges.get(partition)!.to },
+    onFiltered(partition, records, nextOffset) {
+      const range = ranges.get(partition)!;
+      recordsRead += records;
+      range.at = Math.min(nextOffset, range.to);
+      if (performance.now() - reportedAt > REPORT_MS) tell();
+    },
   });
   try {
     for await (const batch of consumer) {

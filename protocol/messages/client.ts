@@ -25,6 +25,8 @@ export const MAX_RESTORE_GAP = 2 ** 30 - 1;
 
 /** With `topicId`, a topic that was made again under the name answers TOPIC_REPLACED. */
 const topicPartition = { topic, topicId: optional(topicId), partition };
+export const MAX_FILTER_LENGTH = 256;
+
 const range = object({ from: offset, to: offset });
 
 const partitionMetadata = object({
@@ -211,6 +213,8 @@ export const clientMessages = {
       epoch: optional(epoch),
       /** The last reply failed its checks: have the broker check the stored bytes, and answer DATA_DAMAGED. */
       verify: optional(boolean),
+      /** For a search: whole batches from `offset` up to `below` may come empty if their bytes spell none of these. */
+      filter: optional(object({ anyOf: list(text(MAX_FILTER_LENGTH), 3), below: offset })),
     }),
     reply: object({
       startOffset: offset,
@@ -220,6 +224,8 @@ export const clientMessages = {
       sparse: optional(boolean),
       /** Set where there may be batches with no records. */
       thinned: optional(boolean),
+      /** How many records the `filter` has left out. */
+      filtered: optional(integer()),
     }),
   },
 

@@ -201,6 +201,8 @@ export const peerMessages = {
       ...transactional,
       ...inPartition,
       adds: boolean,
+      /** The producer's last marker here ended its previous epoch's transaction, and nothing has joined since. */
+      follows: optional(boolean),
       /** The topics on which the producer is known to have a right to the id. Without it, it has that on all. */
       allowed: optional(list(text(250), 10_000)),
     }),

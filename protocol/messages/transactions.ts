@@ -88,6 +88,11 @@ export const transactionMessages = {
       offsets: optional(groupCommit),
       /** Wait up to a second more, until every partition has its marker. */
       awaitMarkers: optional(boolean),
+      /**
+       * Another follows at once, which may then join the same partitions sooner. A new coordinator counts that one as
+       * open, so a producer that does not begin it within a second takes its id again first.
+       */
+      again: optional(boolean),
     }),
     reply: transactionOutcome,
   },

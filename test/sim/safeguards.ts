@@ -103,7 +103,7 @@ export const SAFEGUARDS: Safeguard[] = [
   {
     name: "asking before a transaction's first batch",
     file: 'broker/partition/transactions.ts',
-    find: "await ask('transactionJoin', { ...request, allowed }).catch(",
+    find: "await ask('transactionJoin', { ...request, allowed, follows }).catch(",
     replace: "await (adds ? ask('transactionJoin', request).catch(() => ({})) : Promise.resolve({})).catch(",
     workload: 'transactions',
     firstSeed: 3,

@@ -1,14 +1,12 @@
-import type { BucketSettings } from '../../../crds/partition.ts';
 import { BoundedMap } from '../../../util/bounded-map.ts';
 import type { Bucket, BucketAccess } from './bucket.ts';
 import { unavailable } from './bucket.ts';
+import { S3Bucket } from './s3.ts';
 import type { Credentials } from './s3.ts';
 
 const MOST_STORES = 100;
 /** A changed Secret is in use after this long. */
 const SECRET_KEPT_MS = 10_000;
-/** The library asks again from five minutes before an expiry, and so for each request. */
-const ASK_AGAIN_MS = 60_000;
 
 export type ReadSecret = (name: string) => Promise<Readonly<Record<string, string | undefined>>>;
 
@@ -21,27 +19,9 @@ export function s3Access(owner: BucketAccess['owner'], readSecret?: ReadSecret):
       const settings = { url, endpoint, region, pathStyle, ca, secretName };
       const key = JSON.stringify(settings);
       const credentials = readSecret && secretName !== undefined ? fromSecret(secretName, readSecret) : undefined;
-      if (!buckets.has(key)) buckets.set(key, openS3(settings, credentials));
+      if (!buckets.has(key)) buckets.set(key, new S3Bucket(settings, credentials));
       return buckets.get(key)!;
     },
-  };
-}
-
-/** It loads the library with its first request. */
-export function openS3(settings: BucketSettings, credentials?: Credentials): Bucket {
-  let loading: Promise<Bucket> | undefined;
-  const loaded = (): Promise<Bucket> => {
-    // Its advice on Node's versions is not JSON, and not for a broker's log.
-    process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
-    return (loading ??= import('./s3.ts').then(({ S3Bucket }) => new S3Bucket(settings, credentials)));
-  };
-  return {
-    put: async (...args) => (await loaded()).put(...args),
-    get: async (...args) => (await loaded()).get(...args),
-    list: async (...args) => (await loaded()).list(...args),
-    folders: async (...args) => (await loaded()).folders(...args),
-    remove: async (...args) => (await loaded()).remove(...args),
-    abandonUploads: async (...args) => (await loaded()).abandonUploads(...args),
   };
 }
 
@@ -63,10 +43,7 @@ function fromSecret(name: string, readSecret: ReadSecret): Credentials {
     const [accessKeyId, secretAccessKey, sessionToken] = ['ACCESS_KEY_ID', 'SECRET_ACCESS_KEY', 'SESSION_TOKEN'].map(
       (key) => entries?.[`AWS_${key}`]?.trim(),
     );
-    if (accessKeyId && secretAccessKey) {
-      const expiration = new Date(Date.now() + ASK_AGAIN_MS);
-      return { accessKeyId, secretAccessKey, ...(sessionToken && { sessionToken }), expiration };
-    }
+    if (accessKeyId && secretAccessKey) return { accessKeyId, secretAccessKey, ...(sessionToken && { sessionToken }) };
     const why = entries ? 'lacks AWS_ACCESS_KEY_ID or AWS_SECRET_ACCESS_KEY' : 'cannot be read. Create it';
     throw unavailable('NoCredentials', `The Secret ${name} ${why}.`);
   };

@@ -52,6 +52,8 @@ export type Reason =
   | 'ArchiveAhead'
   | 'FormatTooNew'
   | 'ArchiveDamaged'
+  | 'ArchiveMissing'
+  | 'GroupsNotSaved'
   | 'CompactionHeld'
   | 'SourceNotFound'
   | 'SourceAmbiguous'
@@ -60,6 +62,12 @@ export type Reason =
 
 export function unavailable(reason: Reason, message: string): LogtopicError {
   return new LogtopicError('ARCHIVE_UNAVAILABLE', message, { details: { reason } });
+}
+
+/** It is more likely the wrong store than a loss, so it is neither written to nor called damaged. */
+export function archiveMissing(place: string): LogtopicError {
+  const remedy = 'Check endpoint, or copy the objects there. To go on without those records, give another archive.url.';
+  return unavailable('ArchiveMissing', `${place} is empty, though records were archived there. ${remedy}`);
 }
 
 /** For a report. What is not the bucket's doing goes by its error code. */

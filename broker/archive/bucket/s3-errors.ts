@@ -3,9 +3,9 @@ import { unavailable } from './bucket.ts';
 import type { Reason } from './bucket.ts';
 
 export interface S3Failure {
-  readonly name?: string;
-  readonly code?: string;
-  readonly $metadata?: { readonly httpStatusCode?: number };
+  readonly name?: string | undefined;
+  readonly code?: string | undefined;
+  readonly $metadata?: { readonly httpStatusCode?: number | undefined };
 }
 
 const BY_NAME: Readonly<Record<string, Reason>> = {

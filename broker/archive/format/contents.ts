@@ -56,9 +56,11 @@ export class Contents {
     return Math.max(this.floor, this.generation?.endOffset ?? 0, ...ends);
   }
 
-  /** Of the objects that count. */
+  /** Of the records that count. Those that several objects hold count once. */
   get sizeBytes(): number {
-    return (this.#sizeBytes ??= sum([...this.#segments, ...this.#tails], ({ object }) => object.size));
+    const beyondSegments = (tail: Piece): number =>
+      sizeOf({ ...tail, from: Math.min(tail.to, this.endOfRun(tail.from, 'segments')) });
+    return (this.#sizeBytes ??= sum(this.#segments, sizeOf) + sum(this.#tails, beyondSegments));
   }
 
   /** The piece that holds the offset, or else the next. */
@@ -146,6 +148,11 @@ export class Contents {
     for (const claim of head.claims) if (claim.term > term) reach = Math.min(reach, claim.offset);
     return reach;
   }
+}
+
+/** Its share of the object, going by offsets. */
+export function sizeOf({ from, to, object }: Piece): number {
+  return Math.floor(object.size * ((to - from) / Math.max(1, object.endOffset - object.baseOffset)));
 }
 
 function pieceFrom(pieces: readonly Piece[], offset: number): Piece | undefined {

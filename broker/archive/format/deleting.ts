@@ -1,6 +1,7 @@
 /** What may go from an archive. No I/O and no clock. */
 import type { PartitionSettings } from '../../../crds/partition.ts';
 import { MAX_FUTURE_MS } from '../../../protocol/messages/client.ts';
+import { sizeOf } from './contents.ts';
 import type { Contents } from './contents.ts';
 import { compareVersions, SEGMENT, TAIL } from './keys.ts';
 import type { ArchiveObject, Generation } from './keys.ts';
@@ -15,11 +16,12 @@ export function floorByRetention(
   now: number,
 ): number {
   let floor = 0;
-  for (const { to, object } of cleanup === 'compact' ? [] : segments) {
-    const { storedAt, maxTimestamp, size } = object;
+  for (const piece of cleanup === 'compact' ? [] : segments) {
+    const { storedAt, maxTimestamp } = piece.object;
     const ageMs = now - Math.max(storedAt, Math.min(maxTimestamp, storedAt + MAX_FUTURE_MS));
-    if (ageMs < retentionMs && (sizeBytes -= size) < retentionBytes) break;
-    floor = to;
+    sizeBytes -= sizeOf(piece);
+    if (ageMs < retentionMs && sizeBytes < retentionBytes) break;
+    floor = piece.to;
   }
   return floor;
 }

@@ -1,17 +1,18 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import * as batch from '../../../protocol/records/batch.ts';
-import { crc32c } from '../../../protocol/records/crc32c.ts';
 import type { AbortedTransaction, OffsetRange } from '../../log/log.ts';
 import { expiredError } from '../../log/read/reader.ts';
 import { firstWhere } from '../../log/segment/segment-index.ts';
+import { archiveMissing } from '../bucket/bucket.ts';
 import type { Contents, Piece } from '../format/contents.ts';
-import type { Chunk, Description } from '../format/documents.ts';
+import type { Description } from '../format/documents.ts';
 import { dataKey } from '../format/keys.ts';
 import type { ArchiveObject, Generation } from '../format/keys.ts';
 import type { PartitionArchive } from '../partition-archive.ts';
-import type { Held, ReadCache } from './read-cache.ts';
+import { Chunks } from './chunks.ts';
+import type { ReadCache } from './read-cache.ts';
 
-const CHUNKS_AHEAD = 4;
+const PARTS_AHEAD = 3;
 const DESCRIPTION_BYTES = 4096;
 /** So long a reader is told of damage without another look. */
 const DAMAGE_KEPT_MS = 60_000;
@@ -34,11 +35,13 @@ export interface ArchiveRead {
 export class ArchiveReader {
   readonly archive: PartitionArchive;
   readonly #cache: ReadCache;
+  readonly #chunks: Chunks;
   #damaged: (OffsetRange & { readonly until: number })[] = [];
 
   constructor(archive: PartitionArchive, cache: ReadCache) {
     this.archive = archive;
     this.#cache = cache;
+    this.#chunks = new Chunks(archive.place, cache);
   }
 
   /** What readers have lately found. */
@@ -54,9 +57,11 @@ export class ArchiveReader {
   async read(offset: number, limit: number, maxBytes: number): Promise<ArchiveRead> {
     const known = this.damaged.find(({ from, to }) => from <= offset && offset < to);
     if (known) throw this.#damage(known);
-    let contents = this.archive.contents ?? (await this.archive.look());
+    let contents = this.archive.contents?.objects.length ? this.archive.contents : await this.archive.look();
     for (let failed: OffsetRange | undefined; ; contents = await this.archive.look()) {
-      if (offset < contents.floor) throw expiredError(this.archive.place.url, offset, contents.floor);
+      const { url, folder } = this.archive.place;
+      if (contents.head.format === 0 && contents.objects.length === 0) throw archiveMissing(`${url}/${folder}`);
+      if (offset < contents.floor) throw expiredError(url, offset, contents.floor);
       const outcome = await this.#readFrom(contents, offset, limit, maxBytes);
       if ('bytes' in outcome) return outcome;
       if (failed?.from === outcome.from && failed.to === outcome.to) {
@@ -101,9 +106,9 @@ export class ArchiveReader {
     const chunk = chunks[index];
     if (!chunk) return { ...common, bytes: new Uint8Array(0), nextOffset: end, release: () => undefined };
     const chunkStart = Math.max(piece.from, chunks[index - 1]?.endOffset ?? 0);
-    const { loading, release } = this.#hold(object, chunk);
+    const { loading, release } = this.#chunks.hold(object, chunk);
     // One who looks up a single record does not go on.
-    if (maxBytes >= chunk.size / 32) this.#readAhead(contents, piece, index + 1, limit).catch(() => undefined);
+    if (maxBytes >= chunk.size / 32) this.#readAhead(contents, piece, chunk.position + chunk.size, limit);
     const all = await loading.catch((error: unknown) => {
       release();
       throw error;
@@ -113,29 +118,21 @@ export class ArchiveReader {
     return { from: chunkStart, to: Math.min(end, chunk.endOffset) };
   }
 
-  async #readAhead(contents: Contents, first: Piece, index: number, limit: number): Promise<void> {
-    let left = CHUNKS_AHEAD;
-    for (let piece: Piece | undefined = first; piece && piece.from < limit && left > 0; index = 0) {
-      const { chunks = [] } = (await this.#describe(piece.object)) ?? {};
-      for (const chunk of chunks.slice(index, index + left)) {
-        if (!this.#cache.hasRoomFor(chunk.size)) return;
-        this.#hold(piece.object, chunk).release();
-      }
-      left -= Math.max(piece === first ? 0 : 1, chunks.length - index);
-      piece = contents.pieceFrom(piece.to);
+  /** From this position in the first piece's object on. */
+  #readAhead(contents: Contents, first: Piece, position: number, limit: number): void {
+    let left = this.#chunks.readAhead(first.object, position, PARTS_AHEAD);
+    for (
+      let piece: Piece | undefined = first;
+      left > 0 && (piece = contents.pieceFrom(piece.to)) && piece.from < limit;
+    ) {
+      // Only its description could say where a piece lies in its object.
+      if (piece.from > piece.object.baseOffset) return;
+      this.#describe(piece.object).catch(() => undefined);
+      left = this.#chunks.readAhead(piece.object, 0, left);
     }
   }
 
-  #hold(object: ArchiveObject, { position, size, crc }: Chunk): Held<Uint8Array> {
-    const { bucket, folder, signal } = this.archive.place;
-    const key = folder + dataKey(object);
-    return this.#cache.hold(`${key}@${position}`, size, async () => {
-      const bytes = await bucket.get(key, [position, position + size], signal);
-      return bytes?.length === size && crc32c(bytes) === crc ? bytes : undefined;
-    });
-  }
-
-  #describe(object: ArchiveObject): Promise<Description | undefined> {
+  async #describe(object: ArchiveObject): Promise<Description | undefined> {
     const load = async (): Promise<Description | undefined> => {
       const description = await this.archive.describe(object);
       return description && { ...description, history: [], producers: '' };

@@ -1,5 +1,10 @@
 import { LogtopicError } from '../../../protocol/errors.ts';
 import { giveBack } from '../../../util/buffer-pool.ts';
+import type { LogTunables } from '../../log/tunables.ts';
+
+/** Then the reader is taken to have gone. */
+const AHEAD_KEPT_MS = 10_000;
+const MOST_AHEAD = 256;
 
 interface Entry {
   readonly loading: Promise<unknown>;
@@ -18,19 +23,38 @@ export interface Held<T> {
 
 /** What has been read from buckets, within a budget that also covers what is being loaded or sent. */
 export class ReadCache {
+  /** That of an upload's parts. Stores serve ranges that match those at a third of the cost of others. */
+  readonly partBytes: number;
   readonly #limit: number;
   /** The last used last. */
   readonly #entries = new Map<string, Entry>();
+  /** What is held for readers that have yet to get there, oldest first. */
+  readonly #ahead = new Map<string, Held<Uint8Array> & { readonly since: number }>();
   #bytes = 0;
   #usedBytes = 0;
 
-  constructor(limitBytes: number) {
-    this.#limit = limitBytes;
+  constructor({ archiveCacheBytes, archiveChunkBytes }: LogTunables) {
+    this.#limit = archiveCacheBytes;
+    this.partBytes = 4 * archiveChunkBytes;
   }
 
-  /** Whether reading ahead would leave room for those who wait. */
-  hasRoomFor(bytes: number): boolean {
-    return this.#usedBytes + bytes <= this.#limit / 2;
+  has(key: string): boolean {
+    return this.#entries.has(key);
+  }
+
+  /** Loads it, and keeps it until it is `passed`. Gives false if that would leave no room for those who wait. */
+  readAhead(key: string, bytes: number, load: () => Promise<Uint8Array | undefined>, now: number): boolean {
+    for (const [other, { since }] of this.#ahead) if (now - since > AHEAD_KEPT_MS) this.passed(other);
+    if (this.has(key)) return true;
+    if (this.#usedBytes + bytes > (2 * this.#limit) / 3 || this.#ahead.size >= MOST_AHEAD) return false;
+    this.passed(key);
+    this.#ahead.set(key, { ...this.hold(key, bytes, load), since: now });
+    return true;
+  }
+
+  passed(key: string): void {
+    this.#ahead.get(key)?.release();
+    if (this.#ahead.delete(key)) this.#evict(key);
   }
 
   /** A load that fails, or gives nothing, is forgotten. Throws OVERLOADED while the whole budget is in use. */
@@ -54,7 +78,8 @@ export class ReadCache {
     if (this.#usedBytes > 0 && this.#usedBytes + bytes > this.#limit)
       throw new LogtopicError('OVERLOADED', 'Too many are reading from the archive at once. Try again shortly.');
     for (const other of this.#entries.keys()) {
-      if (this.#bytes + bytes <= this.#limit) break;
+      // What has been read is seldom read again.
+      if (this.#bytes + bytes <= Math.min(this.#limit, this.#usedBytes + this.#limit / 3)) break;
       this.#evict(other);
     }
     const loading = load();

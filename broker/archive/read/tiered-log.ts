@@ -1,6 +1,7 @@
 import { hasCode } from '../../../protocol/errors.ts';
 import * as batch from '../../../protocol/records/batch.ts';
-import { within } from '../../../util/clock.ts';
+import { sleep, within } from '../../../util/clock.ts';
+import type { Clock } from '../../../util/clock.ts';
 import type { Log, ReadableLog, StableRead, TimedOffset } from '../../log/log.ts';
 import { expiredError } from '../../log/read/reader.ts';
 import type { ScanAsker, ScanScheduler } from '../../log/scan/scan-scheduler.ts';
@@ -15,6 +16,7 @@ const SEEK_BYTES = 16 * 1024;
 interface Tiers {
   readonly name: string;
   readonly log: Log;
+  readonly clock: Clock;
   readonly scans: ScanScheduler;
   /** Below the local log's, where only the archive has the records. */
   readonly startOffset: () => number;
@@ -122,7 +124,12 @@ export class TieredLog implements ReadableLog {
       if (from < startOffset) throw expiredError(this.#tiers.name, from, startOffset);
       const { bytes, nextOffset, thinned, aborted, release } = await this.#fromArchive(from, maxBytes);
       if (bytes.length > 0)
-        return { slice: sliceOf(bytes, release), sparse: thinned || from > offset, thinned, aborted };
+        return {
+          slice: sliceOf(bytes, release, this.#tiers.clock),
+          sparse: thinned || from > offset,
+          thinned,
+          aborted,
+        };
       release();
       from = nextOffset;
     }
@@ -142,11 +149,13 @@ export class TieredLog implements ReadableLog {
   }
 }
 
-function sliceOf(bytes: Uint8Array, release: () => void): FileSlice {
-  const read = (into: Uint8Array, position: number): Promise<number> => {
+function sliceOf(bytes: Uint8Array, release: () => void, clock: Clock): FileSlice {
+  const read = async (into: Uint8Array, position: number): Promise<number> => {
+    // As with a file, other clients get a turn between the pieces.
+    await sleep(clock, 0);
     const part = bytes.subarray(position, position + into.length);
     into.set(part);
-    return Promise.resolve(part.length);
+    return part.length;
   };
   const size = (): Promise<number> => Promise.resolve(bytes.length);
   const file = { descriptor: undefined, read, size, dropCache: () => Promise.resolve() };

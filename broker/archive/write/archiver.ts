@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ArchiveSettings, ArchiveStatus, PartitionSettings } from '../../../crds/partition.ts';
+import { messageOf } from '../../../protocol/errors.ts';
 import type { Reply } from '../../../protocol/messages/operations.ts';
 import { randomId } from '../../../util/random-id.ts';
 import { compacts } from '../../log/retention/retention.ts';
@@ -17,6 +18,8 @@ import { Uploader } from './uploader.ts';
 
 const REMOVALS_A_ROUND = 200;
 const MOST_DAMAGE_REPORTED = 100;
+/** A coordinator's failover takes far less. */
+const UNSAVED_REPORTED_MS = 60_000;
 
 export type ArchiveReport = NonNullable<Reply<'inspect'>['replicas'][number]['archive']>;
 
@@ -33,6 +36,8 @@ export class Archiver {
   #cleaned = '';
   #sweepAt: number;
   #saved: { at: number; topic?: SavedTopic } = { at: -Infinity };
+  /** While the coordinator gives no offsets. */
+  #unsaved: { readonly since: number; readonly cause: string } | undefined;
   #holes: { of: Contents; ranges: ArchiveReport['damaged'] } | undefined;
 
   constructor(led: Led, settings: ArchiveSettings, history: History) {
@@ -52,7 +57,7 @@ export class Archiver {
     // Its first generation is written once it is whole.
     if (restoring && compacts(spec.settings)) return Number.MAX_SAFE_INTEGER;
     const status = this.#status;
-    return status ? rules.removableOffset(this.#uploader.standing, status, spec.settings) : 0;
+    return status ? rules.removableOffset(this.#uploader.standing, status, spec.settings, this.#led.wantsRoom()) : 0;
   }
 
   get pausesCompaction(): boolean {
@@ -134,7 +139,11 @@ export class Archiver {
   }
 
   #warning(): { reason: string; message: string } | undefined {
-    const { log, spec } = this.#led;
+    const { log, spec, system } = this.#led;
+    if (this.#unsaved && system.clock.elapsed() - this.#unsaved.since > UNSAVED_REPORTED_MS)
+      return problemOf(
+        unavailable('GroupsNotSaved', `The spec and the groups' offsets are not being saved. ${this.#unsaved.cause}`),
+      );
     if (!compacts(spec.settings) || !rules.hasOnlyCopy(this.#status, log)) return undefined;
     const message = `Only the archive has the records below ${log.startOffset}, so the topic cannot be compacted. Set cleanup: delete.`;
     return problemOf(unavailable('CompactionHeld', message));
@@ -147,10 +156,11 @@ export class Archiver {
     while (archive.contents !== this.#owned) {
       const owner = await archives.access.owner();
       const contents = archive.contents!;
-      const startOffset = this.#led.status.archive?.url === this.url ? log.startOffset : undefined;
+      const status = this.#led.status.archive?.url === this.url ? this.#led.status.archive : undefined;
+      const [startOffset, onlyCopy] = [status && log.startOffset, rules.hasOnlyCopy(status, log)];
       const place = `${this.url}/${archive.place.folder}`;
       this.#isOwner = false;
-      const claim = rules.claimNeeded(contents, { owner, epoch, takeOverFrom, startOffset, place });
+      const claim = rules.claimNeeded(contents, { owner, epoch, takeOverFrom, startOffset, onlyCopy, place });
       if (!claim) [this.#owned, this.#isOwner] = [contents, true];
       else {
         // The last owner's retention may have gone beyond these volumes.
@@ -206,7 +216,11 @@ export class Archiver {
     const at = system.clock.elapsed();
     if (spec.partition !== 0 || restoring || at - this.#saved.at < everyMs) return undefined;
     // Records must not wait for a coordinator.
-    const offsets = await this.#led.groupOffsets().catch(() => undefined);
+    const offsets = await this.#led.groupOffsets().catch((error: unknown) => {
+      this.#unsaved = { since: this.#unsaved?.since ?? at, cause: messageOf(error) };
+      return undefined;
+    });
+    if (offsets) this.#unsaved = undefined;
     const { topic, topicId, partitions, logTopic = topic, declared, settings } = spec;
     const saved = offsets && { topic, topicId, partitions, compacted: compacts(settings), logTopic, declared, offsets };
     if (!saved || isDeepStrictEqual(saved, this.#saved.topic)) return void (this.#saved.at = at);

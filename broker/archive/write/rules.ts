@@ -2,7 +2,7 @@
 import type { ArchiveStatus, PartitionSettings } from '../../../crds/partition.ts';
 import type { Log, OffsetRange } from '../../log/log.ts';
 import { compacts } from '../../log/retention/retention.ts';
-import { unavailable } from '../bucket/bucket.ts';
+import { archiveMissing, unavailable } from '../bucket/bucket.ts';
 import type { Contents } from '../format/contents.ts';
 import { floorByRetention } from '../format/deleting.ts';
 import type { Claim } from '../format/keys.ts';
@@ -78,10 +78,13 @@ export function wantedStatus(
 ): ArchiveStatus {
   const { url, keepLocalMs } = settings.archive!;
   // An archive that is new to the status may have been copied here, or have been in use before.
-  const continues = contents.floor < log.startOffset && contents.endOffset >= log.startOffset;
+  const start = hasOnlyCopy(stored, log) ? stored!.floor : log.startOffset;
+  const continues = contents.floor < Math.min(log.startOffset, contents.endOffset) && contents.endOffset >= start;
   const first = continues ? { floor: contents.floor, tiered: true } : { floor: log.startOffset };
   const before: Omit<ArchiveStatus, 'url'> = stored?.url === url ? stored : first;
-  const tiered = before.tiered === true || drops;
+  // A reader must not get a value from the archive whose tombstone compaction has taken from the volumes.
+  const isWhole = compacts(settings) && before.floor >= Math.max(log.startOffset, expiredOffset);
+  const tiered = (before.tiered === true && !isWhole) || drops;
   // Until it holds more than the volumes, it keeps just what they do.
   const expired = tiered || keepLocalMs !== undefined ? floorByRetention(contents, settings, now) : expiredOffset;
   return {
@@ -93,12 +96,18 @@ export function wantedStatus(
 }
 
 /** Below it, replicas may delete and compact. Before readers know to look in the archive, that is only what has expired. */
-export function removableOffset(standing: Standing, status: ArchiveStatus, settings: PartitionSettings): number {
+export function removableOffset(
+  standing: Standing,
+  status: ArchiveStatus,
+  settings: PartitionSettings,
+  wantsRoom: boolean,
+): number {
   const { log } = standing;
   const waits = settings.archive!.keepLocalMs !== undefined && !(status.tiered && log.format > 1);
   // Compaction could not reach the values that only the archive has, and would drop their tombstones.
   if (waits || (compacts(settings) && hasOnlyCopy(status, log))) return status.floor;
-  return archivedEnds(standing).segments;
+  // A disk may recover, and a follower that has other damage may have these offsets.
+  return archivedEnds(wantsRoom || compacts(settings) ? standing : { ...standing, lost: [] }).segments;
 }
 
 interface Claimant {
@@ -107,13 +116,16 @@ interface Claimant {
   readonly takeOverFrom: string | undefined;
   /** Where its volumes start, if they have ever been archived here. */
   readonly startOffset: number | undefined;
+  /** Whether this archive should have records that the volumes do not. */
+  readonly onlyCopy: boolean;
   readonly place: string;
 }
 
 /** Gives the claim that must be written first, if any. Throws if the archive is not this leader's to change. */
 export function claimNeeded(contents: Contents, claimant: Claimant): Claim | undefined {
-  const { owner, epoch, takeOverFrom, startOffset, place } = claimant;
+  const { owner, epoch, takeOverFrom, startOffset, onlyCopy, place } = claimant;
   const { term, head, objects } = contents;
+  if (term === 0 && onlyCopy) throw archiveMissing(place);
   if (term === 0) return { term: 1, offset: 0, owner };
   const other = head.claims.find((claim) => claim.term === term && claim.owner !== owner)?.owner;
   if (other === undefined) {

@@ -22,6 +22,7 @@ export class Uploader {
   #tailAt = -Infinity;
   /** Offsets that the log refuses, though they are not damaged themselves. */
   #doubts: OffsetRange[] = [];
+  #damagedRanges = 0;
 
   constructor(led: Led, archive: PartitionArchive) {
     this.#led = led;
@@ -35,6 +36,9 @@ export class Uploader {
 
   get standing(): rules.Standing {
     const { log } = this.#led;
+    // They may have come of damage that is gone.
+    if (log.damaged.length < this.#damagedRanges) this.#doubts = [];
+    this.#damagedRanges = log.damaged.length;
     const known = [...log.damaged, ...this.#doubts].sort((a, b) => a.from - b.from);
     return {
       log,

@@ -11,7 +11,7 @@ import { isIdle, TransactionalIds } from './ids.ts';
 import type { Entry } from './ids.ts';
 import { MAX_OFFSETS_BYTES, TransactionOffsets } from './offsets.ts';
 import { TRANSACTIONS_VERSION } from './records.ts';
-import type { Producer, WaitingOffset } from './records.ts';
+import type { Delivery, Producer, WaitingOffset } from './records.ts';
 import * as rules from './rules.ts';
 import type { Verdict } from './rules.ts';
 
@@ -25,7 +25,7 @@ type Transactional = Producer & { readonly id: string };
 
 /**
  * Serves transactional producers, and the leaders that they write to. A decision is stored before any marker is sent,
- * and every answer, a refusal too, waits for proof that this is still the coordinator.
+ * and every answer, a refusal too, waits for proof that this is still the coordinator. Only `#joinExpected` needs none.
  */
 export class TransactionCoordinator {
   readonly #context: GroupContext;
@@ -39,6 +39,10 @@ export class TransactionCoordinator {
     this.#ids = new TransactionalIds(context);
     this.#offsets = new TransactionOffsets(context, registry);
     for (const entry of this.#ids.all.values()) {
+      // The last coordinator may have let it into these, and may still do so.
+      const partitions = rules.partitionsIn(entry.record.expected ?? []);
+      if (partitions.length > 0)
+        this.#ids.store(entry, rules.extended(entry.record, { partitions }, context.system.clock.now()));
       const { open, startedAt = 0, timeoutMs } = entry.record;
       if (!open) continue;
       this.#offsets.replace([], open.offsets);
@@ -88,6 +92,9 @@ export class TransactionCoordinator {
     const at = { topic, topicId, partition };
     const unchecked = allowed && [...new Set(this.topicsIn(id))].filter((name) => !allowed.includes(name));
     if (unchecked?.length) return Promise.resolve({ unchecked });
+    const entry = this.#ids.all.get(id);
+    if (adds && request.follows && rules.isSame(request, entry?.record) && rules.holds(entry!.record.expected, at))
+      return this.#joinExpected(entry!, at, caller);
     return this.#extend(request, caller, (entry) => {
       if (rules.holds(entry.record.open?.topics, at)) return {};
       if (!adds) throw rules.notOpen(id, `Partition ${topic}-${partition} was not added to an open transaction`);
@@ -116,7 +123,7 @@ export class TransactionCoordinator {
     const answer = (entry: Entry | undefined): Reply<'transactionEnd'> => {
       if (decides(entry)) {
         const refusal = commit ? this.#offsets.refusal(entry.record.open!.offsets, offsets) : undefined;
-        this.#decide(entry, refusal ?? { committed: commit }, { offsets, raises });
+        this.#decide(entry, refusal ?? { committed: commit }, { offsets, raises, again: request.again });
       }
       return rules.outcomeFor(id, entry?.record, request);
     };
@@ -184,12 +191,32 @@ export class TransactionCoordinator {
     const earlier = entry?.record.delivering;
     if (!earlier || earlier.decision !== undefined) return this.#afterMarkers(id, caller, checked);
     const reply = await this.#context.map.decide(caller.cancellation, () => checked(entry));
-    if (entry.record.delivering === earlier) await this.#ids.awaitMarkers(id, caller.cancellation);
-    if (entry.record.delivering === earlier) throw concurrent(id);
+    await this.#requireDelivered(entry, earlier, caller);
     return reply;
   }
 
-  #open(entry: Entry, added: { partitions?: readonly TopicPartition[]; offsets?: readonly WaitingOffset[] }): void {
+  /**
+   * It writes nothing. The leader's marker shows that the last decision is stored, and with it `expected`, so any later
+   * coordinator sends this partition a marker too. Once that has come, the leader no longer says `follows`.
+   */
+  async #joinExpected(entry: Entry, at: TopicPartition, caller: Caller): Promise<Reply<'transactionJoin'>> {
+    this.#context.map.throwIfEnded();
+    this.#open(entry, { partitions: [at] }, false);
+    await this.#requireDelivered(entry, entry.record.delivering, caller);
+    return {};
+  }
+
+  async #requireDelivered(entry: Entry, earlier: Delivery | undefined, { cancellation }: Caller): Promise<void> {
+    if (!earlier) return;
+    if (entry.record.delivering === earlier) await this.#ids.awaitMarkers(entry.id, cancellation);
+    if (entry.record.delivering === earlier) throw concurrent(entry.id);
+  }
+
+  #open(
+    entry: Entry,
+    added: { partitions?: readonly TopicPartition[]; offsets?: readonly WaitingOffset[] },
+    store = true,
+  ): void {
     const { id, record: before } = entry;
     this.#requireOffered();
     if (added.partitions?.some((at) => this.#ids.markers.isOwed(before.producerId, at))) throw concurrent(id);
@@ -205,7 +232,8 @@ export class TransactionCoordinator {
       throw new LogtopicError('TOO_LARGE', message, { details: { transactionalId: id } });
     }
     this.#context.map.requireRoom(1, true);
-    this.#ids.store(entry, record);
+    if (store) this.#ids.store(entry, record);
+    else entry.record = record;
     if (added.offsets) this.#offsets.replace(before.open?.offsets, offsets);
     if (!before.open) this.#expireAfter(entry, record.timeoutMs);
   }
@@ -214,14 +242,19 @@ export class TransactionCoordinator {
   #decide(
     entry: Entry,
     verdict: Verdict,
-    { offsets, raises = true }: { offsets?: Request<'groupCommit'> | undefined; raises?: boolean } = {},
+    { offsets, again, raises = true }: Pick<Request<'transactionEnd'>, 'offsets' | 'again'> & { raises?: boolean } = {},
   ): undefined {
     const { map, meter, nextGeneration, system, timers } = this.#context;
     const { open } = entry.record;
     const { committed, cause } = verdict;
     const record = rules.decided(entry.record, verdict, raises ? undefined : nextGeneration());
+    const expected = again && raises && committed ? rules.toExpect(entry.record) : undefined;
     map.together(() => {
-      this.#ids.store(entry, raises ? rules.raised(record, this.#ids.newProducerId, cause === 'fenced') : record);
+      this.#ids.store(
+        entry,
+        raises ? rules.raised(record, this.#ids.newProducerId, cause === 'fenced') : record,
+        expected,
+      );
       if (committed) this.#offsets.commit(open!.offsets, offsets);
     });
     this.#offsets.replace(open?.offsets);

@@ -75,8 +75,8 @@ export class TransactionalIds {
     return entry;
   }
 
-  store(entry: Entry, record: TransactionRecord): void {
-    entry.record = { ...record, usedAt: this.#hours };
+  store(entry: Entry, record: TransactionRecord, expected?: TransactionRecord['expected']): void {
+    entry.record = { ...record, expected, usedAt: this.#hours };
     this.#entries.delete(entry.id);
     this.#entries.set(entry.id, entry);
     this.#context.timers.cancel(entry.polls);

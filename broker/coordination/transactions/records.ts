@@ -57,6 +57,8 @@ export interface TransactionRecord extends Producer {
   readonly startedAt?: number | undefined;
   readonly open?:
     { readonly topics: readonly TopicPartitions[]; readonly offsets: readonly WaitingOffset[] } | undefined;
+  /** Stored with a decision: partitions that the next transaction may join without a write. Any later write drops it. */
+  readonly expected?: readonly TopicPartitions[] | undefined;
   /** The last decision, which answers a repeated request. */
   readonly last?: Outcome | undefined;
   /** Those that the last transaction wrote to. It takes a right on them to take the id. */

@@ -4,9 +4,12 @@ import type { TopicPartition } from '../../../protocol/messages/fields.ts';
 import type { Reply, Request } from '../../../protocol/messages/operations.ts';
 import { type DescribedTransaction, transactionAborted } from '../../../protocol/messages/transactions.ts';
 import type { Outcome, Producer, TopicPartitions, TransactionRecord, WaitingOffset } from './records.ts';
+import { sum } from '../../../util/collections.ts';
 
 /** No producer gets it, so that a marker always has an epoch above its transaction's. */
 const LAST_EPOCH = 0x7fff;
+
+const MAX_EXPECTED_PARTITIONS = 100;
 
 export type Verdict = Omit<Outcome, keyof Producer>;
 
@@ -71,6 +74,12 @@ export function extended(
     startedAt: open ? record.startedAt : Math.floor(now),
     open: { topics: byTopic([...partitionsIn(open?.topics ?? []), ...partitions]), offsets: [...latest.values()] },
   };
+}
+
+/** The partitions of the transaction that is being decided, unless they would make the entry large. */
+export function toExpect({ open }: TransactionRecord): readonly TopicPartitions[] | undefined {
+  const count = sum(open?.topics ?? [], ({ partitions }) => partitions.length);
+  return count > 0 && count <= MAX_EXPECTED_PARTITIONS ? open!.topics : undefined;
 }
 
 /** With `decision`, the next transaction keeps the epoch. Otherwise the caller raises it. */

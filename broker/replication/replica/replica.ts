@@ -118,10 +118,9 @@ export class Replica {
     return this.#state.trimmedOffset ?? 0;
   }
 
-  /** Whether its archive may hold records that the volumes do not. */
+  /** Whether its archive may hold records that the volumes do not. One at a new url may, until it has been listed. */
   get isTiered(): boolean {
-    const archive = this.#state.status?.archive;
-    return archive?.tiered === true && archive.url === this.settings.archive?.url;
+    return this.#state.status?.archive?.tiered === true && this.settings.archive !== undefined;
   }
 
   /** Of the whole log, wherever it lies. */

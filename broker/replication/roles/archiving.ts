@@ -60,10 +60,12 @@ export class Archiving {
     this.tiered = new TieredLog({
       name: partition,
       log,
+      clock: context.system.clock,
       scans: context.directory.scans,
       startOffset: () => replica.startOffset,
       reader: () => {
-        if (this.#archiver) return this.#archiver.reader;
+        const archiver = this.#archiver;
+        if (archiver && archiver.url === leader.status.archive?.url) return archiver.reader;
         throw refusals.notReady(partition);
       },
     });
@@ -105,7 +107,9 @@ export class Archiving {
     const { settings, log, trimmedOffset } = this.#replica;
     if (this.#leader.partition.ended.aborted) return;
     if (settings.archive) this.#archiving.start();
-    if (settings.restoreFrom && this.restoring) this.#restoring.start();
+    // The other partitions, and the groups, wait for the first one's decision even if it has records.
+    const decides = this.#replica.spec.partition === 0 && !this.#leader.status.restore;
+    if (settings.restoreFrom && (decides || this.restoring)) this.#restoring.start();
     const offset = this.#archiver?.pausesCompaction ? trimmedOffset : (this.removableOffset ?? 0);
     log.allowRemoval(offset, this.#replica.isTiered);
   }

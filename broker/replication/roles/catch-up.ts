@@ -1,10 +1,14 @@
 /** After an election that may have lost records, the winner first takes what the archive has. No offset that is safe there is reused. */
 import { concat } from '../../../protocol/bytes.ts';
+import { hasCode } from '../../../protocol/errors.ts';
+import type { LogtopicError } from '../../../protocol/errors.ts';
 import * as batch from '../../../protocol/records/batch.ts';
 import type { PartitionStatus } from '../../../crds/partition.ts';
+import { unavailable } from '../../archive/bucket/bucket.ts';
 import type { Contents } from '../../archive/format/contents.ts';
 import type { ArchiveReader } from '../../archive/read/archive-reader.ts';
 import { bridged, readCommitted } from '../../archive/read/committed-batches.ts';
+import type { OffsetRange } from '../../log/log.ts';
 import type { Replica } from '../replica/replica.ts';
 import { sharedEnd } from '../rules/alignment.ts';
 
@@ -12,6 +16,8 @@ interface Ahead {
   readonly reader: ArchiveReader;
   readonly contents: Contents;
   readonly endOffset: number;
+  /** The offsets of the replica's own records that still count. */
+  readonly own: OffsetRange;
 }
 
 /** Gives nothing if the replica has all that the archive does, or that is another's. Rejects if it cannot be read. */
@@ -27,7 +33,8 @@ export async function archiveAhead(replica: Replica, status = replica.state.stat
   const isLater = (history.at(-1)?.epoch ?? 0) > (state.history.at(-1)?.epoch ?? 0);
   const ours = { history: state.history, startOffset: log.startOffset, endOffset: log.endOffset };
   const shared = isLater ? sharedEnd(ours, { history, startOffset: 0, endOffset }) : log.endOffset;
-  return shared < endOffset ? { reader, contents, endOffset } : undefined;
+  const own = { from: Math.max(log.startOffset, floor, contents.floor), to: Math.min(shared, log.stableOffset) };
+  return shared < endOffset ? { reader, contents, endOffset, own } : undefined;
 }
 
 /** It may be cut short at any point, and is then done again. */
@@ -35,9 +42,11 @@ export async function catchUp(replica: Replica, status: PartitionStatus): Promis
   const ahead = await archiveAhead(replica, status);
   if (!ahead) return;
   const { context, log, name, settings } = replica;
-  const { reader, contents, endOffset } = ahead;
+  const { reader, contents, endOffset, own } = ahead;
   // The statuses are from before the archive's time, which the archiver reports.
   if ((contents.history.at(-1)?.epoch ?? 0) >= status.epoch) return;
+  const whole = contents.endOfRun(own.from, 'all', log.damaged);
+  if (whole < own.to) throw notWhole(reader, `Offset ${whole} is missing from`);
   context.system.logger.warn({ partition: name, from: log.endOffset, endOffset }, "going on from the archive's end");
   const history = contents.history.filter(({ startOffset }) => startOffset < endOffset);
   if (settings.cleanup !== 'delete' && !status.archive?.tiered) await refill(replica, ahead, history, status.epoch);
@@ -49,6 +58,11 @@ export async function catchUp(replica: Replica, status: PartitionStatus): Promis
   const last = contents.pieceFrom(endOffset - 1);
   const { producers } = (last && (await reader.archive.describe(last.object))) ?? {};
   if (producers) await log.importProducers(Buffer.from(producers, 'base64'));
+}
+
+function notWhole({ archive: { place } }: ArchiveReader, what: string): LogtopicError {
+  const remedy = "Put the objects back, or remove archive to go on from this replica's own end.";
+  return unavailable('ArchiveDamaged', `${what} ${place.url}/${place.folder}. ${remedy}`);
 }
 
 /** A compacted log stays whole on the volume. What it had may be values whose tombstones the archive has dropped. */
@@ -63,6 +77,14 @@ async function refill(
   const source = { limit: endOffset, generation: contents.generation?.id };
   const read = async (offset: number): ReturnType<typeof readCommitted> =>
     offset < endOffset ? readCommitted(reader, offset, source) : { batches: [], nextOffset: offset };
+  // The log may be the last good copy, and is about to be emptied.
+  try {
+    for (let offset = floor; offset < endOffset;) offset = (await read(offset)).nextOffset;
+  } catch (error) {
+    throw hasCode(error, 'DATA_DAMAGED')
+      ? notWhole(reader, `Offset ${String(error.details.from)} is damaged in`)
+      : error;
+  }
   let next = await read(floor);
   // A trim may lie inside the first batch.
   const startOffset = Math.min(floor, ...next.batches.slice(0, 1).map((bytes) => batch.baseOffset(bytes)));

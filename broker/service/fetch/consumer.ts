@@ -1,10 +1,14 @@
 import type { Request } from '../../../protocol/messages/operations.ts';
+import { giveBack, takeBuffer } from '../../../util/buffer-pool.ts';
 import { Limiter } from '../../../util/limiter.ts';
 import type { StableRead } from '../../log/log.ts';
 import { readCommitted } from '../../partition/first-record.ts';
 import type { Partition } from '../../partition/partition.ts';
 import type { PartitionFetch, Polls } from '../../partition/waiting.ts';
+import { sizeOf } from '../../system/slice.ts';
 import type { Call, Cancellation, Outcome, Session } from '../session.ts';
+import { filterBatches } from './filter.ts';
+import type { Filtered } from './filter.ts';
 import { fetchAll } from './scheduler.ts';
 
 /** A consumer's fetch from one partition, within its quota of reads. */
@@ -68,20 +72,31 @@ const MAX_REWRITTEN_BYTES = 1024 * 1024;
 export async function fetch(request: Request<'fetch'>, { connection, cancellation }: Call): Promise<Outcome<'fetch'>> {
   const partition = new ConsumerFetch(connection, request, cancellation);
   const source = (partition.source = connection.context.replicas.leadership(request));
-  const maxBytes = source.hasTransactionsFrom(request.offset)
-    ? Math.min(request.maxBytes, MAX_REWRITTEN_BYTES)
-    : request.maxBytes;
+  const maxBytes =
+    request.filter || source.hasTransactionsFrom(request.offset)
+      ? Math.min(request.maxBytes, MAX_REWRITTEN_BYTES)
+      : request.maxBytes;
   await fetchAll(connection, [partition], { maxBytes, waitMs: request.waitMs }, cancellation);
   const { startOffset, stableOffset: highWatermark } = source;
   const { found } = partition;
-  const thinned = found?.thinned || found?.aborted !== undefined || undefined;
-  return {
-    reply: { startOffset, highWatermark, sparse: found?.sparse || undefined, thinned },
-    payload: found?.aborted ? await rewritten(connection, found) : found?.slice,
+  const reply = {
+    startOffset,
+    highWatermark,
+    sparse: found?.sparse || undefined,
+    thinned: found?.thinned || undefined,
   };
+  if (!found || !(found.aborted ?? request.filter)) return { reply, payload: found?.slice };
+  const { context } = connection;
+  if (!rewrites.has(context)) rewrites.set(context, new Limiter(REWRITES_AT_ONCE));
+  const { bytes, records } = await rewrites.get(context)!.run(() => rewritten(found, request));
+  return { reply: { ...reply, thinned: true, filtered: records || undefined }, payload: bytes };
 }
 
-function rewritten({ context }: Session, found: StableRead): Promise<Uint8Array> {
-  if (!rewrites.has(context)) rewrites.set(context, new Limiter(REWRITES_AT_ONCE));
-  return rewrites.get(context)!.run(() => readCommitted(found));
+async function rewritten(found: StableRead, { offset, filter }: Request<'fetch'>): Promise<Filtered> {
+  if (!filter) return { bytes: await readCommitted(found), records: 0 };
+  const buffer = takeBuffer(sizeOf(found.slice), MAX_REWRITTEN_BYTES);
+  const { bytes, records } = filterBatches(await readCommitted(found, buffer), offset, filter);
+  const kept = bytes.slice();
+  giveBack(buffer);
+  return { bytes: kept, records };
 }

@@ -5,7 +5,7 @@ import { partitionForKey } from '../../../protocol/records/murmur2.ts';
 import { hrefOf, navigate } from '../../address.ts';
 import type { Address } from '../../address.ts';
 import { counted, formatCount } from '../../format.ts';
-import { matcherOf } from '../../records/matcher.ts';
+import { cluesOf, matcherOf } from '../../records/matcher.ts';
 import { formatCursor, parseCursor, parsePartition, parsePosition } from '../../records/positions.ts';
 import { search } from '../../records/search.ts';
 import type { Findings } from '../../records/search.ts';
@@ -78,7 +78,7 @@ function Results({ topic, here }: Props): VNode {
         parsePosition(here.from || 'earliest', Date.now()),
         parsePosition(here.to || 'latest', Date.now()),
       ];
-      const query = { matches: matcherOf(here), from, to, cursor: parseCursor(here.after) };
+      const query = { matches: matcherOf(here), anyOf: cluesOf(here), from, to, cursor: parseCursor(here.after) };
       // An age such as 15m would mean a later time when the search goes on.
       const times = { from: fixed(from) ?? here.from, to: fixed(to) ?? here.to };
       await search(open(signal, partition), query, (findings) => show({ value: { ...findings, partition, times } }));

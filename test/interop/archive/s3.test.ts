@@ -8,8 +8,9 @@ import { inspect } from 'node:util';
 import { CreateMultipartUploadCommand, ListMultipartUploadsCommand } from '@aws-sdk/client-s3';
 import { afterAll, expect, test } from 'vitest';
 import { issueCa, issueCertificate } from '../../../access/certificates.ts';
-import { openS3, s3Access } from '../../../broker/archive/bucket/access.ts';
+import { s3Access } from '../../../broker/archive/bucket/access.ts';
 import type { Bucket } from '../../../broker/archive/bucket/bucket.ts';
+import { S3Bucket } from '../../../broker/archive/bucket/s3.ts';
 import { range } from '../../../util/collections.ts';
 import { forEachLimited } from '../../../util/for-each-limited.ts';
 import { KEYS } from '../../support/seaweedfs.ts';
@@ -28,7 +29,9 @@ const store = withSeaweed(async () => {
 });
 
 const open = (settings = {}, keys = KEYS) =>
-  openS3({ url: `s3://history/${newPrefix()}`, endpoint: store.endpoint, ...settings }, keys);
+  new S3Bucket({ url: `s3://history/${newPrefix()}`, endpoint: store.endpoint, ...settings }, () =>
+    Promise.resolve(keys),
+  );
 
 async function namesIn(bucket: Bucket, prefix = '') {
   const names: string[] = [];
