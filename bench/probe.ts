@@ -51,11 +51,16 @@ export async function wait(ms: number): Promise<Window> {
   return [start, performance.now()];
 }
 
-/** Reads the history over and over, on CPU that is otherwise idle, while `work` runs. */
-export async function whileReplaying<T>(bench: Bench, { url }: Broker, work: () => Promise<T>): Promise<T> {
-  const reader = new Server(bench, 'chrt', ['--idle', '0', process.execPath, '--input-type=module', '-e', REPLAY, url]);
+/** Reads the history over and over while `work` runs. */
+export function whileReplaying<T>(bench: Bench, { url }: Broker, work: () => Promise<T>): Promise<T> {
+  return whileRunning(bench, REPLAY, url, work);
+}
+
+/** Runs a reader of `url`, on CPU that is otherwise idle, while `work` runs. */
+export async function whileRunning<T>(bench: Bench, script: string, url: string, work: () => Promise<T>): Promise<T> {
+  const reader = new Server(bench, 'chrt', ['--idle', '0', process.execPath, '--input-type=module', '-e', script, url]);
   await reader.printed(/reading/);
   const result = await work();
-  if ((await reader.stop()) !== null) throw new Error('The replaying reader ended by itself');
+  if ((await reader.stop()) !== null) throw new Error('The reader ended by itself');
   return result;
 }

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { matcherOf } from '../../console/records/matcher.ts';
+import { cluesOf, matcherOf } from '../../console/records/matcher.ts';
 import type { Criteria } from '../../console/records/matcher.ts';
 import { formatCursor, parseCursor, parsePlace, parsePosition } from '../../console/records/positions.ts';
 import { excerptOf } from '../../console/records/row.ts';
@@ -10,9 +10,11 @@ import type { RecordInput } from '../../protocol/records/batch-builder.ts';
 import { RecordCursor } from '../../protocol/records/records.ts';
 
 function matches(criteria: Criteria, record: RecordInput) {
-  const cursor = new RecordCursor().open(buildBatch([record]));
+  const bytes = Buffer.from(buildBatch([record]));
+  const cursor = new RecordCursor().open(bytes);
   cursor.next();
-  return matcherOf(criteria)(cursor);
+  // The brokers send only what has a clue.
+  return (cluesOf(criteria)?.some((clue) => bytes.includes(clue)) ?? true) && matcherOf(criteria)(cursor);
 }
 
 test('text is found just where a string search finds it', () => {
@@ -44,6 +46,8 @@ test.each<[string, Criteria, RecordInput, boolean]>([
   ['another item than the one named', { field: 'tags.0=b' }, { value: '{"tags":["a","b"]}' }, false],
   ['a name with a dot', { field: 'http.status=500' }, { value: '{"http.status":500}' }, true],
   ['an escaped string', { field: 'a=ü' }, { value: '{"a":"\\u00fc"}' }, true],
+  ['an escaped slash', { field: 'a=x/y' }, { value: '{"a":"x\\/y"}' }, true],
+  ['a long text', { text: '😀'.repeat(300) }, { value: '😀'.repeat(301) }, true],
   ['a long number', { field: 'a=9007199254740993' }, { value: '{"a":9007199254740993}' }, true],
   ['one that rounds to it', { field: 'a=9007199254740993' }, { value: '{"a":9007199254740992,"b":"\\n"}' }, false],
   ['a value that is not JSON', { field: 'a=1' }, { value: 'a=1' }, false],

@@ -117,6 +117,13 @@ export const SAFEGUARDS: Safeguard[] = [
     firstSeed: 4,
   },
   {
+    name: 'a new coordinator that counts an expected transaction as open',
+    file: 'broker/coordination/transactions/coordinator.ts',
+    find: 'entry.record.expected ?? []',
+    replace: '[]',
+    workload: 'transactions',
+  },
+  {
     name: "asking whether a transaction's marker is still being delivered",
     file: 'broker/partition/transactions.ts',
     find: '.delivering) return;',

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -25,6 +25,10 @@ export interface SeaweedOptions {
 }
 
 export type Seaweed = Awaited<ReturnType<typeof startSeaweed>>;
+
+/** Where a replica's own segments start. */
+export const localStart = (folder: string) =>
+  Math.min(...readdirSync(folder).flatMap((name) => (name.endsWith('.log') ? parseInt(name) : [])));
 
 /** A real S3 server with the bucket `history`, which checks signatures. The caller must `stop` it. */
 export async function startSeaweed({ host = '127.0.0.1', parentDir = tmpdir(), tls }: SeaweedOptions = {}) {

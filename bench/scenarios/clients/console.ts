@@ -90,7 +90,7 @@ async function searching(bench: Bench): Promise<void> {
   const count = bench.size({ full: 1_000_000, quick: 300_000, smoke: 2_000 });
   const { client, url } = await startBroker(bench, { topics: { bench: { partitions: PARTITIONS } } });
   const values = new Values(SIZE, count);
-  const wanted = Buffer.from(JSON.stringify({ status: NEEDLE }).padEnd(SIZE));
+  const wanted = Buffer.from(JSON.stringify({ status: NEEDLE, path: 'a/b' }).padEnd(SIZE));
   await produce(client, { topic: 'bench', to: count }, (index) => ({
     partition: index % PARTITIONS,
     value: index === count - 1 ? wanted : values.at(index),
@@ -117,18 +117,22 @@ async function searching(bench: Bench): Promise<void> {
     grep: consume(['--grep', NEEDLE]),
     text: search(`text=${NEEDLE}`),
     field: search(`field=status%3D${NEEDLE}`),
+    // JSON can write a slash in several ways, so the broker can leave nothing out.
+    unfiltered: search('field=path%3Da%2Fb'),
   };
   await bench.warmUp({ plain: sides.plain });
-  const { plain, grep, text, field } = await bench.compare(sides);
+  const { plain, grep, text, field, unfiltered } = await bench.compare(sides);
   bench.figure('logtopic consume', 'records/s', plain.rate);
   bench.figure('logtopic consume --grep', 'records/s', grep.rate);
   bench.figure('Searching for text', 'records/s', text.rate);
   bench.figure('Searching for a JSON field', 'records/s', field.rate);
+  bench.figure('Searching where the broker can leave nothing out', 'records/s', unfiltered.rate);
   bench.target('Searching for text / logtopic consume', text.rate, plain.rate, { atLeast: 0.5 });
   bench.target('Searching for a JSON field / logtopic consume', field.rate, plain.rate, { atLeast: 0.5 });
   bench.note(
     `The search is for one of ${count} records of ${SIZE} bytes, in ${PARTITIONS} partitions of one broker. ` +
-      "The command's time includes its start, and its output is thrown away.",
+      "The command's time includes its start, and its output is thrown away. The broker leaves out the batches that " +
+      'cannot match. It cannot do so for compressed ones, nor for a few JSON values, and the page then checks them all.',
   );
 }
 

@@ -1,9 +1,9 @@
 import { execFileSync } from 'node:child_process';
-import { readdirSync, rmSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { GetObjectCommand } from '@aws-sdk/client-s3';
-import { startSeaweed } from '../../../test/support/seaweedfs.ts';
+import { localStart, startSeaweed } from '../../../test/support/seaweedfs.ts';
 import type { Seaweed } from '../../../test/support/seaweedfs.ts';
 import { range } from '../../../util/collections.ts';
 import { forEachLimited } from '../../../util/for-each-limited.ts';
@@ -11,11 +11,16 @@ import { CLI, produce, readBack, startBroker } from '../../broker.ts';
 import type { Broker } from '../../broker.ts';
 import { timed, until } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
-import { HISTORY, LIVE, probe, wait, whileReplaying } from '../../probe.ts';
+import { settle } from '../../machine.ts';
+import { HISTORY, LIVE, probe, wait, whileReplaying, whileRunning } from '../../probe.ts';
 import { Values } from '../../records.ts';
 
 const RECORD_BYTES = 1000;
 const topic = HISTORY;
+const DOWNLOAD = `
+  for (let started = false; ; ) {
+    for await (const _ of (await fetch(process.argv[1])).body) if (!started) console.log((started = 'reading'));
+  }`;
 let archives = 0;
 
 type Side<Name extends string> = () => Promise<Record<Name, number>>;
@@ -32,9 +37,6 @@ function archived(bench: Bench, store: Seaweed, size: string): { prefix: string;
 function schedule({ pid }: Seaweed, policy: 'idle' | 'other'): void {
   execFileSync('chrt', ['--all-tasks', `--${policy}`, '--pid', '0', `${pid}`]);
 }
-
-const localStart = (folder: string): number =>
-  Math.min(...readdirSync(folder).flatMap((name) => (name.endsWith('.log') ? parseInt(name) : [])));
 
 /** Writes records, and waits until only the archive has them. */
 async function fill(broker: Broker, values: Values, count: number, folders = ['']): Promise<void> {
@@ -57,10 +59,14 @@ async function producing(bench: Bench, store: Seaweed): Promise<void> {
       const archive = archives ? { ...spec.archive, keepLocal: '1h' } : undefined;
       const broker = await startBroker(bench, { topics: { [topic]: { ...spec, archive } }, env: store.env });
       const inArchive = (): Promise<number> => broker.metric('logtopic_partition_archive_size_bytes');
-      await broker.client.send(topic, values.at(0));
-      if (archives) await until('the first upload', async () => (await inArchive()) > 0);
-      const seconds = await produce(broker.client, { topic, from: 1, to: count }, (index) => values.at(index));
-      const share = (100 * (await inArchive())) / (count * RECORD_BYTES);
+      // So that neither side is still compiling.
+      const from = count / 4;
+      await produce(broker.client, { topic, to: from }, (index) => values.at(index));
+      if (archives) await until('the first uploads', async () => (await inArchive()) >= from * RECORD_BYTES);
+      await settle(bench.settings.root, bench.size({ full: 1000, quick: 400, smoke: 0 }));
+      const before = await inArchive();
+      const seconds = await produce(broker.client, { topic, from, to: from + count }, (index) => values.at(index));
+      const share = (100 * ((await inArchive()) - before)) / (count * RECORD_BYTES);
       return { rate: (count * RECORD_BYTES) / 1e6 / seconds, share };
     };
   const sides = { without: side(false), archiving: side(true), sharing: side(true, 'other') };
@@ -75,7 +81,7 @@ async function producing(bench: Bench, store: Seaweed): Promise<void> {
   }
   bench.target('Produce, with an archive / without', archiving.rate, without.rate, { atLeast: 0.85 });
   bench.note(
-    `One replica takes ${count / 1000} MB in records of ${RECORD_BYTES} bytes, with fsync, as fast as it can.`,
+    `One replica takes ${count / 1000} MB in records of ${RECORD_BYTES} bytes, with fsync, as fast as it can, after a quarter of that to warm up.`,
   );
 }
 
@@ -98,24 +104,29 @@ async function replaying(bench: Bench, store: Seaweed): Promise<void> {
     download: async () => rateOf(await timed(download)),
     replay: async () => rateOf(await readBack(broker.client, { topic, to: count }, values)),
     quiet: () => probe(broker, live, () => wait(ms)),
+    beside: () =>
+      probe(broker, live, () => whileRunning(bench, DOWNLOAD, `${store.folder}/${segments[0]}`, () => wait(ms))),
     disturbed: () => probe(broker, live, () => whileReplaying(bench, broker, () => wait(ms))),
   };
   await bench.warmUp(sides);
-  const { download: plain, replay, quiet, disturbed } = await bench.compare(sides);
+  const { download: plain, replay, quiet, beside, disturbed } = await bench.compare(sides);
   const plan = execFileSync(process.execPath, [CLI, 'plan', '--json', '-f', join(broker.directory, 'topics.yaml')]);
   const planned = (JSON.parse(String(plan).split('\n')[0]!) as { memoryBytes: number }).memoryBytes / 2 ** 20;
   const { peak } = broker.server.memoryMiB();
   bench.figure('Plain download of the segments', 'MB/s', plain.rate);
   bench.figure('Replay from the archive', 'MB/s', replay.rate);
   bench.figure('Produce p99, quiet', 'ms', quiet.p99);
+  bench.figure('Produce p99, during a plain download', 'ms', beside.p99);
   bench.figure('Produce p99, during a replay', 'ms', disturbed.p99);
   bench.figure('Peak broker memory, writing and replaying', 'MiB', [peak]);
   bench.target('Replay / plain download', replay.rate, plain.rate, { atLeast: 0.7 });
   bench.target('Produce p99, during a replay / quiet', disturbed.p99, quiet.p99, { atMost: 2 });
+  bench.target('Produce p99, during a replay / during a plain download', disturbed.p99, beside.p99, { atMost: 2 });
   bench.target('Peak broker memory / planned', [peak], [planned], { atMost: 1 });
   bench.note(
     `The replay decodes and checks each record of ${count / 1000} MB that only the archive has. The download gets ` +
-      'the same objects one by one with the S3 library, and drops the bytes.',
+      'the same objects one by one with the S3 library, and drops the bytes. The p99 during a plain download, in which the broker has no part, ' +
+      'shows what it costs that the store and the reader share its machine.',
   );
 }
 

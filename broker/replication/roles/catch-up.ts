@@ -33,7 +33,7 @@ export async function archiveAhead(replica: Replica, status = replica.state.stat
   const isLater = (history.at(-1)?.epoch ?? 0) > (state.history.at(-1)?.epoch ?? 0);
   const ours = { history: state.history, startOffset: log.startOffset, endOffset: log.endOffset };
   const shared = isLater ? sharedEnd(ours, { history, startOffset: 0, endOffset }) : log.endOffset;
-  const own = { from: Math.max(log.startOffset, floor, contents.floor), to: Math.min(shared, log.stableOffset) };
+  const own = { from: Math.max(log.startOffset, floor, contents.floor), to: shared };
   return shared < endOffset ? { reader, contents, endOffset, own } : undefined;
 }
 

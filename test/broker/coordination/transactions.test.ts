@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import * as rules from '../../../broker/coordination/transactions/rules.ts';
+import { LogtopicError } from '../../../protocol/errors.ts';
 import { batchSize } from '../../../protocol/records/batch.ts';
 import { decodeRecords } from '../../../protocol/records/records.ts';
 import { Member, Rig } from './groups/rig.ts';
@@ -118,3 +119,55 @@ test.each([
     expect(Math.max(...rig.batches.map((bytes) => batchSize(bytes)))).toBeLessThan(2 ** 20);
   },
 );
+
+test('no marker is sent before its decision is stored', async () => {
+  const rig = new Rig();
+  const { broker, producer } = await opened(rig);
+  rig.refusal = () => new LogtopicError('NOT_ENOUGH_REPLICAS', 'Too few.');
+  await expect(broker.call('transactionEnd', { ...producer, commit: true })).rejects.toThrow('Too few.');
+  await rig.clock.advance(5_000);
+  expect(rig.markers).toEqual([]);
+  rig.refusal = undefined;
+  await rig.clock.advance(1_000);
+  expect(rig.markers).toMatchObject([{ commit: true }]);
+});
+
+/** A producer that has committed, and said that another transaction follows. */
+async function busy(rig: Rig) {
+  const { broker, producer } = await opened(rig);
+  const { next } = await broker.call('transactionEnd', { ...producer, commit: true, awaitMarkers: true, again: true });
+  const writesOfJoin = async (more: object) => {
+    const before = rig.batches.length;
+    await broker.call('transactionJoin', { id, ...next!, ...ORDERS, adds: true, follows: true, ...more });
+    return rig.batches.length - before;
+  };
+  return { broker, writesOfJoin };
+}
+
+test.each([
+  { join: 'of the same partition', more: {}, pauseMs: 0, writes: 0 },
+  { join: 'of another partition', more: { partition: 1 }, pauseMs: 0, writes: 1 },
+  { join: 'by a leader that has not had the marker', more: { follows: undefined }, pauseMs: 0, writes: 1 },
+  { join: 'after a pause', more: {}, pauseMs: 2_000, writes: 1 },
+])("a busy producer's join $join takes $writes writes", async ({ more, pauseMs, writes }) => {
+  const rig = new Rig();
+  const { broker, writesOfJoin } = await busy(rig);
+  await rig.clock.advance(pauseMs);
+  expect([await writesOfJoin(more), await states(broker)]).toEqual([writes, ['Ongoing']]);
+});
+
+test('a transaction that a deposed coordinator let in without a write is ended by the next', async () => {
+  const rig = new Rig();
+  const { writesOfJoin } = await busy(rig);
+  await rig.takeOver({ unaware: true });
+  expect(await writesOfJoin({})).toBe(0);
+  await rig.clock.advance(61_000);
+  expect(rig.markers.at(-1)).toMatchObject({ ...ORDERS, commit: false, epoch: 2 });
+});
+
+test('a producer that has paused is not taken to have a transaction open', async () => {
+  const rig = new Rig();
+  await busy(rig);
+  await rig.clock.advance(2_000);
+  expect(await states(await rig.takeOver())).toEqual(['CompleteCommit']);
+});

@@ -120,3 +120,14 @@ test(
     expect((await readAll(rig.log)).map(({ offset }) => offset)).toEqual([10, 11, 17]);
   }),
 );
+
+test(
+  'a repair that truncates a committed marker opens its transaction again',
+  simulated({}, async (rig) => {
+    await alternate(rig, 2);
+    expect(rig.log.openTransaction(idOf(2))).toBeUndefined();
+    await rig.log.truncate(3);
+    expect(rig.log.openTransaction(idOf(2))).toMatchObject({ firstOffset: 2 });
+    expect(rig.log.stableOffset).toBe(2);
+  }),
+);

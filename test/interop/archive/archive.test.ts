@@ -1,4 +1,4 @@
-import { cpSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { cpSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { Kafka, logLevel } from 'kafkajs';
 import { expect, onTestFinished, test } from 'vitest';
@@ -7,7 +7,7 @@ import type { Topic } from '../../support/broker-set.ts';
 import { logtopic } from '../../support/cli.ts';
 import { loopVolume } from '../../support/loop-volume.ts';
 import { httpOf, scrape } from '../../support/routes.ts';
-import { KEYS } from '../../support/seaweedfs.ts';
+import { KEYS, localStart } from '../../support/seaweedfs.ts';
 import { tempDir } from '../../support/temp.ts';
 import { firstRelease } from '../release/release.ts';
 import { hangUp, newPrefix, offsetsIn, proxyTo, serve, TIME, valueOf, withSeaweed, write } from './support.ts';
@@ -19,13 +19,6 @@ function archived(more: object = {}, prefix = newPrefix()) {
   return { name: 'orders', segment: { size: '100Ki' }, brokers: { failoverTimeout: '1s' }, archive } satisfies Topic;
 }
 
-/** Where a replica's own segments start. */
-const localStart = (folder: string) =>
-  parseInt(
-    readdirSync(folder)
-      .filter((name) => name.endsWith('.log'))
-      .sort()[0]!,
-  );
 const metric = async (url: string, name: string) =>
   (await scrape(url))[`logtopic_partition_archive_${name}{topic="orders",partition="0"}`];
 const doctor = async (url: string) => (await logtopic(['doctor', '--url', url])).stdout;
@@ -198,4 +191,49 @@ test('a copy of the data reads the archive, and writes it only once it is told t
   await clone.setTopics([archived({ takeOverFrom }, prefix)]);
   await expect.poll(() => localStart(join(copy, 'orders-0'))).toBe(1_000);
   expect(await offsetsIn(clone.client)).toEqual(range(1_000));
+});
+
+test('a wrong url or endpoint makes readers wait, and all is there again once it is put right', async () => {
+  const [topic, dataDir, proxy] = [archived(), tempDir(), await proxyTo(store)];
+  const { client, url, setTopics } = await serve(store, { dataDir, topics: [topic] });
+  const fill = async (from: number, to: number) => {
+    await write(client, from, to);
+    await expect.poll(() => localStart(join(dataDir, 'orders-0'))).toBe(to);
+  };
+  const change = (more: object) => setTopics([{ ...topic, archive: { ...topic.archive, ...more } }]);
+  await fill(0, 500);
+  proxy.answer = (_, response) => response.end('<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>');
+  for (const [wrong, says] of [
+    [{ url: 's3://missing' }, 'Create the bucket'],
+    [{ endpoint: proxy.endpoint }, 'is empty, though records were archived there'],
+  ] as const) {
+    await change(wrong);
+    const reading = offsetsIn(client, { from: 0 });
+    await expect.poll(() => doctor(url)).toContain(says);
+    expect((await client.describe('orders')).partitions[0]!.startOffset).toBe(0);
+    await change({});
+    expect(await reading).toEqual(range(500));
+  }
+  expect(proxy.requests.filter(({ method }) => method !== 'GET')).toEqual([]);
+
+  // Another prefix that works takes what is written meanwhile, and the first keeps what it had.
+  await change({ url: `s3://history/${newPrefix()}` });
+  await fill(500, 1_000);
+  await change({});
+  await expect.poll(() => doctor(url)).toContain('Offsets 500 to 999 are missing or damaged in the archive');
+  expect(await offsetsIn(client, { skipDamaged: true })).toEqual(range(500));
+});
+
+test('a replay asks for whole parts, each once', async () => {
+  const [proxy, dataDir] = [await proxyTo(store), tempDir()];
+  const topic = { ...archived({ endpoint: proxy.endpoint, keepLocal: '3s', every: '1h' }), segment: { size: '64Mi' } };
+  const { client } = await serve(store, { dataDir, topics: [topic] });
+  await write(client, 0, 30_000);
+  await expect.poll(() => localStart(join(dataDir, 'orders-0'))).toBe(30_000);
+  expect(await offsetsIn(client)).toEqual(range(30_000));
+  const reads = proxy.requests.flatMap(({ url, headers }) => (headers.range ? `${url} ${headers.range}` : []));
+  expect(new Set(reads).size).toBe(reads.length);
+  const starts = reads.map((read) => Number(/bytes=(\d+)/.exec(read)![1]));
+  expect(starts.filter((start) => start % 2 ** 23 !== 0)).toEqual([]);
+  expect(Math.max(...starts)).toBeGreaterThan(0);
 });

@@ -45,6 +45,8 @@ test('the LogTopic that verify prints brings back the records, their offsets and
     metadata: { name: 'orders' },
     spec: { ...spec, restoreFrom: { url, topicId } },
   });
+  const elsewhere = store.endpoint.replace('127.0.0.1', 'localhost');
+  expect((await command('verify', url, '--endpoint', elsewhere)).stderr).toContain(`Change it to ${elsewhere}`);
   const before = await store.keys(`${url.slice('s3://history/'.length)}/orders/${topicId}`);
   const { client, setTopics } = await serve(store, { brokers: 3, topics: [{ name: 'orders', ...printed.spec }] });
   expect(await recordsOf(client, 'orders')).toEqual(records);
@@ -97,14 +99,18 @@ test('a topic is not served until it is whole, says what it waits for, and goes 
   expect(await recordsOf(client, 'copy')).toEqual(records);
 });
 
-test('restoreFrom leaves alone a topic that has records', async () => {
+test.each([0, 1])('restoreFrom leaves alone a topic that has records in partition %i', async (partition) => {
   const set = await serve(store, { topics: [{ name: 'orders', partitions: 2 }] });
-  await set.client.send('orders', { partition: 1, value: 'mine' });
+  await set.client.send('orders', { partition, value: 'mine' });
   await set.setTopics([
     { name: 'orders', partitions: 2, restoreFrom: { url: 's3://missing', endpoint: store.endpoint } },
   ]);
   await expect.poll(set.output).toContain('restoreFrom has no effect');
-  expect(await set.client.send('orders', { partition: 0, value: 'mine too' })).toMatchObject({ offset: 0 });
+  expect(await set.client.send('orders', { partition: 1 - partition, value: 'mine too' })).toMatchObject({ offset: 0 });
+  const read = [];
+  for await (const { records } of set.client.consumeGroup({ group: 'billing', topic: 'orders', untilEnd: true }))
+    read.push(...records);
+  expect(read).toHaveLength(2);
 });
 
 test('the restore command takes an archive, and a directory backup keeps the spec', async () => {

@@ -53,7 +53,12 @@ export class Watch {
     const { contents, name } = this;
     const { bucket, brokers } = this.#cluster;
     const { floor, endOffset, history } = contents;
-    this.archivedEnd = Math.max(this.archivedEnd, endOffset);
+    // A deposed leader goes by its own uploads, though they no longer count.
+    this.archivedEnd = Math.max(
+      this.archivedEnd,
+      endOffset,
+      ...contents.objects.filter((one) => contents.isDisowned(one)).map((one) => one.endOffset),
+    );
     const doubts = this.losses.filter(({ epoch }) => (history.at(-1)?.epoch ?? 0) < epoch).map(({ offset }) => offset);
     const records = recordsNow(bucket, this.folder, contents);
     const sure = Math.min(endOffset, ...doubts);
