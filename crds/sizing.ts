@@ -9,7 +9,7 @@ export { DISK_FILL };
 
 /** The broker process itself: heap, buffers and workers. It grows by a step for every so many replicas. */
 const PROCESS_BYTES = 384 * MiB;
-/** The S3 library, the parts of uploads, and what has been read. */
+/** The S3 library's thread, the parts of uploads, and what has been read. */
 const ARCHIVE_BYTES = 256 * MiB;
 const REPLICAS_PER_STEP = 256;
 /** A broker's records are in buffers, so V8's default room for young objects costs memory and gains no speed. */

@@ -1,9 +1,10 @@
 import { join } from 'node:path';
 import axe from 'axe-core';
 import type { Page } from 'playwright-core';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { clientOf, tokenFrom } from '../../../access/support.ts';
-import { figure, fill, newPage, pageAt, press, shown, signIn, startSet, write } from './support.ts';
+import { startSeaweed } from '../../../support/seaweedfs.ts';
+import { cells, figure, fill, newPage, pageAt, press, shown, signIn, startSet, write } from './support.ts';
 
 /** With this, each view is also saved there as a picture. */
 const { LOGTOPIC_SCREENSHOTS: pictures } = process.env;
@@ -100,4 +101,16 @@ test('axe finds nothing in any view, in light and dark, and none is wider than a
   set.kill(0);
   await figure(page, 'Brokers up').toBe('unknown');
   await check(page, 'stale');
+});
+
+test("nor in a topic's archive", async () => {
+  const store = await startSeaweed();
+  onTestFinished(() => store.stop());
+  const archive = { url: 's3://history', endpoint: store.endpoint, every: '1s' };
+  const { url } = await startSet({ topics: [{ name: 'audit', archive }], env: store.env });
+  await write(clientOf({ url }), 'audit', 7, () => ({ value: 'a' }));
+  const { page } = await newPage();
+  await page.goto(pageAt(url, 'topic=audit&tab=settings'));
+  await cells(page, 'Archive', 'Start', 'End').toEqual([['0', '7']]);
+  await check(page, 'archive');
 });
