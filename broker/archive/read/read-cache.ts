@@ -28,8 +28,8 @@ export class ReadCache {
   readonly #limit: number;
   /** The last used last. */
   readonly #entries = new Map<string, Entry>();
-  /** What is held for readers that have yet to get there, oldest first. */
-  readonly #ahead = new Map<string, Held<Uint8Array> & { readonly since: number }>();
+  /** What is held for readers that have yet to get there. */
+  readonly #ahead = new Map<string, Held<Uint8Array> & { askedAt: number }>();
   #bytes = 0;
   #usedBytes = 0;
 
@@ -44,11 +44,13 @@ export class ReadCache {
 
   /** Loads it, and keeps it until it is `passed`. Gives false if that would leave no room for those who wait. */
   readAhead(key: string, bytes: number, load: () => Promise<Uint8Array | undefined>, now: number): boolean {
-    for (const [other, { since }] of this.#ahead) if (now - since > AHEAD_KEPT_MS) this.passed(other);
+    if (this.#ahead.has(key)) this.#ahead.get(key)!.askedAt = now;
+    for (const [other, { askedAt, release }] of this.#ahead)
+      if (now - askedAt > AHEAD_KEPT_MS && this.#ahead.delete(other)) release();
     if (this.has(key)) return true;
     if (this.#usedBytes + bytes > (2 * this.#limit) / 3 || this.#ahead.size >= MOST_AHEAD) return false;
     this.passed(key);
-    this.#ahead.set(key, { ...this.hold(key, bytes, load), since: now });
+    this.#ahead.set(key, { ...this.hold(key, bytes, load), askedAt: now });
     return true;
   }
 
@@ -85,7 +87,8 @@ export class ReadCache {
     const loading = load();
     const entry: Entry = { loading, bytes, users: 0 };
     const settle = (value: T | undefined): void => {
-      const change = (value === undefined ? 0 : (sizeOf?.(value) ?? bytes)) - bytes;
+      const taken = value instanceof Uint8Array ? value.buffer.byteLength : bytes;
+      const change = (value === undefined ? 0 : (sizeOf?.(value) ?? taken)) - bytes;
       entry.bytes += change;
       this.#bytes += change;
       this.#usedBytes += change;

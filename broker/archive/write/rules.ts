@@ -83,7 +83,7 @@ export function wantedStatus(
   const first = continues ? { floor: contents.floor, tiered: true } : { floor: log.startOffset };
   const before: Omit<ArchiveStatus, 'url'> = stored?.url === url ? stored : first;
   // A reader must not get a value from the archive whose tombstone compaction has taken from the volumes.
-  const isWhole = compacts(settings) && before.floor >= Math.max(log.startOffset, expiredOffset);
+  const isWhole = settings.cleanup === 'compact-and-delete' && before.floor >= Math.max(log.startOffset, expiredOffset);
   const tiered = (before.tiered === true && !isWhole) || drops;
   // Until it holds more than the volumes, it keeps just what they do.
   const expired = tiered || keepLocalMs !== undefined ? floorByRetention(contents, settings, now) : expiredOffset;

@@ -42,7 +42,10 @@ export class TransactionCoordinator {
       // The last coordinator may have let it into these, and may still do so.
       const partitions = rules.partitionsIn(entry.record.expected ?? []);
       if (partitions.length > 0)
-        this.#ids.store(entry, rules.extended(entry.record, { partitions }, context.system.clock.now()));
+        this.#ids.store(entry, {
+          ...rules.extended(entry.record, { partitions }, context.system.clock.now()),
+          presumed: true,
+        });
       const { open, startedAt = 0, timeoutMs } = entry.record;
       if (!open) continue;
       this.#offsets.replace([], open.offsets);
@@ -68,8 +71,8 @@ export class TransactionCoordinator {
         if (!entry) return rules.producerOf(this.#ids.add(id, { starter, timeoutMs }).record);
         const claim = rules.claimOf(entry.record, request);
         if (claim === 'fenced') throw transactionAborted(id, 'fenced', timeoutMs);
-        if (claim === 'raise' && entry.record.open)
-          return this.#decide(entry, { committed: false, cause: current ? undefined : 'fenced' });
+        if (claim === 'raise' ? entry.record.open : entry.record.presumed)
+          return this.#decide(entry, { committed: false, cause: claim === 'raise' && !current ? 'fenced' : undefined });
         const record = claim === 'raise' ? rules.raised(entry.record, this.#ids.newProducerId, !current) : entry.record;
         this.#ids.store(entry, record.open ? record : { ...record, starter, timeoutMs, startedAt: undefined });
         return rules.producerOf(record);
@@ -185,6 +188,15 @@ export class TransactionCoordinator {
     const { id } = request;
     const checked = (entry: Entry | undefined): T => {
       rules.requireCurrent(id, entry?.record, request);
+      if (entry.record.presumed) {
+        // It may have begun only now.
+        this.#ids.store(entry, {
+          ...entry.record,
+          presumed: undefined,
+          startedAt: Math.floor(this.#context.system.clock.now()),
+        });
+        this.#expireAfter(entry, entry.record.timeoutMs);
+      }
       return change(entry);
     };
     const entry = this.#ids.all.get(id);

@@ -59,8 +59,12 @@ export interface TransactionRecord extends Producer {
     { readonly topics: readonly TopicPartitions[]; readonly offsets: readonly WaitingOffset[] } | undefined;
   /** Stored with a decision: partitions that the next transaction may join without a write. Any later write drops it. */
   readonly expected?: readonly TopicPartitions[] | undefined;
+  /** Set while `open` comes only of `expected`, so that there may be no such transaction. */
+  readonly presumed?: true | undefined;
   /** The last decision, which answers a repeated request. */
   readonly last?: Outcome | undefined;
+  /** The one before, if the last ended a presumed transaction. */
+  readonly earlier?: Outcome | undefined;
   /** Those that the last transaction wrote to. It takes a right on them to take the id. */
   readonly lastTopics?: readonly string[] | undefined;
   /** Until every partition has committed its marker. */

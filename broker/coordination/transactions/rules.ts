@@ -88,7 +88,8 @@ export function decided(record: TransactionRecord, verdict: Verdict, decision: s
   const marked = { producerId, epoch: decision === undefined ? epoch + 1 : epoch, commit: verdict.committed, decision };
   const delivering = open && open.topics.length > 0 ? { ...marked, topics: open.topics } : undefined;
   const lastTopics = delivering?.topics.map(({ topic }) => topic) ?? record.lastTopics;
-  return { ...record, lastTopics, open: undefined, last: { producerId, epoch, ...verdict }, delivering };
+  const outcomes = { last: { producerId, epoch, ...verdict }, earlier: record.presumed && record.last };
+  return { ...record, ...outcomes, lastTopics, open: undefined, presumed: undefined, delivering };
 }
 
 /** Whether a request to end a transaction decides anything. A raised epoch shuts out a first batch that is still on its way. */
@@ -102,6 +103,7 @@ export function outcomeFor(
   record: TransactionRecord | undefined,
   asker: Producer,
 ): Reply<'transactionEnd'> {
+  if (isSame(asker, record?.earlier)) return { committed: record!.earlier!.committed };
   if (!record?.last || !isSame(asker, record.last)) {
     requireCurrent(id, record, asker);
     throw notOpen(id);

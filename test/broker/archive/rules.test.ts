@@ -97,7 +97,13 @@ test.each([
 
 test('a topic that becomes compacted stays tiered only while the archive has more than the volumes', () => {
   const contents = new Contents(head(), tenSegments(), HISTORY);
-  const wishes = { settings: settingsOf({ cleanup: 'compact' }), least: 0, expiredOffset: 0, now: 10, drops: false };
+  const wishes = {
+    settings: settingsOf({ cleanup: 'compact-and-delete' }),
+    least: 0,
+    expiredOffset: 0,
+    now: 10,
+    drops: false,
+  };
   const tiered = (start: number) =>
     wantedStatus({ log: logFrom(start), contents, lost: [] }, { url, floor: 0, tiered: true }, wishes).tiered;
   expect([tiered(0), tiered(10)]).toEqual([undefined, true]);

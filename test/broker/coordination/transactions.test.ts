@@ -141,7 +141,7 @@ async function busy(rig: Rig) {
     await broker.call('transactionJoin', { id, ...next!, ...ORDERS, adds: true, follows: true, ...more });
     return rig.batches.length - before;
   };
-  return { broker, writesOfJoin };
+  return { broker, producer, next: { id, ...next! }, writesOfJoin };
 }
 
 test.each([
@@ -170,4 +170,34 @@ test('a producer that has paused is not taken to have a transaction open', async
   await busy(rig);
   await rig.clock.advance(2_000);
   expect(await states(await rig.takeOver())).toEqual(['CompleteCommit']);
+});
+
+test('a commit is still answered after the transaction that was presumed to follow it has timed out', async () => {
+  const rig = new Rig();
+  const { producer } = await busy(rig);
+  const { call } = await rig.takeOver();
+  await rig.clock.advance(61_000);
+  expect(await call('transactionEnd', { ...producer, commit: true })).toEqual({ committed: true });
+});
+
+test("a presumed transaction's timeout counts from when its producer is heard from", async () => {
+  const rig = new Rig();
+  const { next } = await busy(rig);
+  const { call } = await rig.takeOver();
+  await rig.clock.advance(50_000);
+  await call('transactionJoin', { ...next, ...ORDERS, adds: true });
+  await rig.clock.advance(50_000);
+  expect(await call('transactionEnd', { ...next, commit: true })).toMatchObject({ committed: true });
+});
+
+test('taking the id again ends a presumed transaction', async () => {
+  const rig = new Rig();
+  const start = { id, timeoutMs: 60_000, starter: 'me' };
+  const first = await rig.takeOver();
+  const current = await first.call('transactionInit', start);
+  await first.call('transactionJoin', { id, ...current, ...ORDERS, adds: true });
+  await first.call('transactionEnd', { id, ...current, commit: true, again: true });
+  const broker = await rig.takeOver();
+  expect(await broker.call('transactionInit', { ...start, current })).toMatchObject({ epoch: 2 });
+  expect(await states(broker)).toEqual(['Empty']);
 });
