@@ -105,6 +105,10 @@ export class Replicas implements Partitions {
     this.#schedule(0);
   }
 
+  get listed(): boolean {
+    return this.#listed;
+  }
+
   /** Until the store has said which partitions there are, no topic may be called unknown. */
   requireListed(): void {
     if (this.#listed) return;

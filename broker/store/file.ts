@@ -2,6 +2,7 @@ import { watch } from 'node:fs';
 import type { FSWatcher } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
+import { forEachLimited } from '../../util/for-each-limited.ts';
 import { distinctName } from '../system/distinct-name.ts';
 import { partitionName } from './store.ts';
 import type { PartitionSpec, PartitionStatus, StoredPartition, StoreWatcher, WritableStore } from './store.ts';
@@ -66,9 +67,12 @@ export class FileStore implements WritableStore {
     const look = (key: string): Promise<void> => this.#load(key).then(report, () => undefined);
     const isNews = async (key: string): Promise<boolean> =>
       !reported.has(key) || (await this.#versions.newest(key).catch(() => 0)) > reported.get(key)!.version;
+    const news = async (key: string): Promise<Loaded | undefined> =>
+      (await isNews(key)) ? this.#load(key).catch(() => undefined) : undefined;
     const resync = async (): Promise<void> => {
       const names = await this.#versions.names().catch(() => undefined);
-      for (const name of names ?? []) if (await isNews(name)) await look(name);
+      // All are read before any is reported, or each read would queue behind the logs that are being opened.
+      for (const loaded of await forEachLimited(names ?? [], news)) if (loaded) report(loaded);
       if (stopped) return;
       if (names && !listed) watcher.listed();
       listed ||= names !== undefined;

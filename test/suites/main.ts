@@ -15,7 +15,11 @@ const options = new Command('npm run test:suites --')
   .addOption(new Option('--only <suite...>', 'run only these').choices(Object.keys(SUITES)))
   .addOption(new Option('--systems <name...>', "for the other, take the last run's results").choices(SYSTEMS))
   .option('--run <pattern>', "run only these tests, and take the last run's results for the rest")
-  .option('--kill <seconds>', "kill one of logtopic's brokers after another, so long apart", Number)
+  .option(
+    '--kill <seconds>',
+    "kill one of logtopic's brokers after another, so long apart, and judge only what ran",
+    Number,
+  )
   .parse()
   .opts<{ only?: string[]; systems?: System[]; run?: string; kill?: number }>();
 
@@ -75,7 +79,7 @@ for (const name of options.only ?? Object.keys(SUITES)) {
       folder: folderOf(name, system),
       killAfterMs: options.kill && 1000 * options.kill,
     });
-  for (const fault of report(name, tests)) {
+  for (const fault of report(name, options.kill ? chosen : tests)) {
     console.error(`  FAULT: ${fault}`);
     process.exitCode = 1;
   }

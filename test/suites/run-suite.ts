@@ -1,5 +1,5 @@
 /** Runs one suite against one system, and saves what passed. `main.ts` starts it in a network namespace. */
-import { execFile } from 'node:child_process';
+import { execFile, execFileSync } from 'node:child_process';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
@@ -40,6 +40,13 @@ const runTest = (test: string) =>
     );
   });
 
+// franz-go asks one broker at random for a coordinator, and its tests fail if that one refuses the connection. So a
+// dead broker's port is silent instead, as a dead host's is.
+function silenceClosedPorts() {
+  const rule = 'tcp sport 9092-9132 tcp flags & rst == rst tcp sequence 0 drop;';
+  execFileSync('/usr/sbin/nft', [`table ip kills { chain out { type filter hook output priority 0; ${rule} }; }`]);
+}
+
 async function killInTurn(set: KafkaSet) {
   for (let broker = 0; ; broker = (broker + 1) % set.brokers.length) {
     await setTimeout(killAfterMs);
@@ -49,8 +56,11 @@ async function killInTurn(set: KafkaSet) {
   }
 }
 
-// It ends when the brokers do.
-if (killAfterMs && 'nextLine' in brokers) killInTurn(brokers).catch(() => {});
+if (killAfterMs && 'nextLine' in brokers) {
+  silenceClosedPorts();
+  // It ends when the brokers do.
+  killInTurn(brokers).catch(() => {});
+}
 await Promise.all(tests.map((test) => turns.run(() => runTest(test))));
 writeFileSync(join(folder, 'brokers.txt'), brokers.output());
 await brokers.stop();

@@ -1,4 +1,5 @@
 import { giveBack } from '../../../util/buffer-pool.ts';
+import { sleep } from '../../../util/clock.ts';
 import { LogtopicError, toLogtopicError } from '../../../protocol/errors.ts';
 import { MAX_MESSAGE_BYTES } from '../../../protocol/frame.ts';
 import type { Service } from '../../service/service.ts';
@@ -53,6 +54,9 @@ export interface ConversationEvents {
 
 /** Until it has shown a token, a caller gets no more memory than one needs. */
 const MAX_UNAUTHENTICATED_BYTES = 32 * 1024;
+
+const STARTING_WAIT_MS = 10_000;
+const STARTING_POLL_MS = 10;
 
 const ADVERTISED = Object.values(apis)
   .map(({ key, versions: [first, last] }) => ({ key, first, last }))
@@ -186,7 +190,16 @@ export class Conversation {
       return { error: isOffered(header) ? 0 : Code.UNSUPPORTED_VERSION, apis: ADVERTISED, ...FEATURES };
     const { peer, fetcher } = this.#caller();
     if (name === 'fetch') return fetcher.fetch(request, header);
-    return statelessHandlers[name](request, header, peer);
+    const answer = (): unknown => statelessHandlers[name](request, header, peer);
+    return peer.session.context.replicas.listed ? answer() : this.#untilListed(peer).then(answer);
+  }
+
+  /** Kafka opens its port only when it can answer, so its clients take a starting broker's refusal for a failure. */
+  async #untilListed({ session: { context } }: Peer): Promise<void> {
+    const { clock } = context.system;
+    const deadline = clock.elapsed() + STARTING_WAIT_MS;
+    while (!context.replicas.listed && !this.#closed && clock.elapsed() < deadline)
+      await sleep(clock, STARTING_POLL_MS);
   }
 
   #caller(): Admitted {

@@ -45,9 +45,10 @@ async function start(steer: Steer, limits: Partial<Limits> = {}, guarded = false
   });
   const handle = (request: Asked, { op, payload }: Call) => steer(op, request, payload);
   const handlers = new Proxy({}, { get: () => handle });
+  const replicas = { leadership, listed: true };
   const openSession = () => {
     seen.sessions++;
-    const shared = { meter, system: { clock: systemClock }, replicas: { leadership }, handlers };
+    const shared = { meter, system: { clock: systemClock }, replicas, handlers };
     return new Session(shared as never, undefined, () => seen.sessions--);
   };
   const service = { guarded, authenticate: (name?: string) => Promise.resolve({ name } as Identity), openSession };
@@ -57,7 +58,7 @@ async function start(steer: Steer, limits: Partial<Limits> = {}, guarded = false
     onTestFinished(() => wire.close());
     return wire;
   };
-  return { wire: await open(), open, seen, polls, leader, budget: net.budgets, memory: net.memory };
+  return { wire: await open(), open, seen, polls, leader, replicas, budget: net.budgets, memory: net.memory };
 }
 
 const writeOf = (partition = 0, size = 1, more = {}) => ({
@@ -291,4 +292,16 @@ test('with no memory for a session, a fetch is answered without one and watches 
   expect(watch).not.toHaveBeenCalled();
   wire.close();
   await expect.poll(() => memory.bytes).toBe(0);
+});
+
+test('a broker that is still starting holds a request back, and does not refuse it', async () => {
+  const { wire, open, replicas } = await start(() => {
+    if (!replicas.listed) throw new LogtopicError('STORE_UNAVAILABLE', 'Not yet.');
+    return { reply: { coordinator: 2 } };
+  });
+  replicas.listed = false;
+  const found = wire.call('findCoordinator', 3, { key: 'billing' });
+  await (await open()).call('apiVersions', 3, {});
+  replicas.listed = true;
+  expect(await found).toMatchObject({ error: Code.NONE, broker: 2 });
 });
