@@ -19,6 +19,8 @@ export interface Job {
   killAfterMs?: number | undefined;
 }
 
+const KILLING_MS = 90_000;
+
 const { name, system, cwd, tests, folder, killAfterMs } = JSON.parse(process.argv[2]!) as Job;
 const suite = SUITES[name]!;
 mkdirSync(folder, { recursive: true });
@@ -48,7 +50,9 @@ function silenceClosedPorts() {
 }
 
 async function killInTurn(set: KafkaSet) {
-  for (let broker = 0; ; broker = (broker + 1) % set.brokers.length) {
+  // Each new coordinator starts the sessions anew, so a member that is gone expires only once the kills have ended.
+  const until = performance.now() + KILLING_MS;
+  for (let broker = 0; performance.now() < until; broker = (broker + 1) % set.brokers.length) {
     await setTimeout(killAfterMs);
     const started = set.nextLine(new RegExp(`broker ${broker} pid`));
     process.kill(set.brokers[broker]!.pid, 'SIGKILL');
