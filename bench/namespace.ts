@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { kafkaClassPath } from '../test/interop/kafka/jars.ts';
-import { firstRelease } from '../test/interop/release/release.ts';
+import { beforeTransactions, firstRelease } from '../test/interop/release/release.ts';
 import { program } from '../test/support/programs.ts';
 import type { SystemName } from './harness.ts';
 import { natsServer } from './systems/nats.ts';
@@ -17,6 +17,7 @@ export async function installPeers(systems: readonly SystemName[], scenarios: re
   if (systems.includes('NATS')) await natsServer();
   if (scenarios.includes('archive')) program('weed');
   if (scenarios.includes('single-records')) await firstRelease();
+  if (scenarios.includes('no-transactions')) await beforeTransactions();
 }
 
 /** Runs this command again in a network namespace, where all systems have one congestion control. Gives its exit code. */

@@ -1,4 +1,4 @@
-/** The first release, built from this repository's history, for the tests of what must stay compatible with it. */
+/** Earlier releases, built from this repository's history, for the tests of what must stay compatible with them. */
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { mkdir, mkdtemp, readFile, rename, rm, symlink } from 'node:fs/promises';
@@ -9,7 +9,6 @@ import { connect } from '../../../client/index.ts';
 import type { Client } from '../../../client/index.ts';
 import { CLI } from '../../support/cli.ts';
 
-const COMMIT = '90e824f';
 const ROOT = fileURLToPath(new URL('../../..', import.meta.url));
 
 export interface Release {
@@ -25,17 +24,20 @@ async function run(cwd: string, command: string, ...args: string[]) {
   return (await promisify(execFile)(command, args, { cwd, maxBuffer: 64 * 1024 * 1024 })).stdout;
 }
 
+export const firstRelease = () => releaseAt('90e824f');
+export const beforeTransactions = () => releaseAt('f2b7f3f');
+
 /** Builds it into `.cache/` on first use. */
-export async function firstRelease(): Promise<Release> {
-  const lockfile = await run(ROOT, 'git', 'show', `${COMMIT}:package-lock.json`).catch((cause: unknown) => {
+async function releaseAt(commit: string): Promise<Release> {
+  const lockfile = await run(ROOT, 'git', 'show', `${commit}:package-lock.json`).catch((cause: unknown) => {
     const fix = 'In a shallow clone, run "git fetch --unshallow"; without .git, clone the repository.';
-    throw new Error(`These tests build release 0.1.0, but commit ${COMMIT} is not in the history here. ${fix}`, {
+    throw new Error(`This builds an earlier release, but its commit ${commit} is not in the history here. ${fix}`, {
       cause,
     });
   });
   const shares = await hasLibrariesOf(lockfile);
-  const home = join(ROOT, '.cache', `release-${COMMIT}-${shares ? 'shared' : 'own'}-libraries`);
-  if (!existsSync(home)) await build(home, shares);
+  const home = join(ROOT, '.cache', `release-${commit}-${shares ? 'shared' : 'own'}-libraries`);
+  if (!existsSync(home)) await build(commit, home, shares);
   const client = await import(/* @vite-ignore */ pathToFileURL(join(home, 'dist/client/index.js')).href);
   return { home, cli: join(home, 'dist/cli/bin.cjs'), connect: client.connect };
 }
@@ -47,12 +49,12 @@ async function hasLibrariesOf(lockfile: string) {
   return Object.entries(packagesOf(lockfile)).every(([path, { version }]) => !path || ours[path]?.version === version);
 }
 
-async function build(home: string, sharesLibraries: boolean) {
+async function build(commit: string, home: string, sharesLibraries: boolean) {
   await mkdir(join(ROOT, '.cache'), { recursive: true });
   // The folder gets its name only once whole, so an interrupted or parallel build cannot leave half of it.
   const work = await mkdtemp(join(ROOT, '.cache', 'build-'));
   try {
-    await run(ROOT, 'git', 'archive', '--output', join(work, 'source.tar'), COMMIT);
+    await run(ROOT, 'git', 'archive', '--output', join(work, 'source.tar'), commit);
     await run(work, 'tar', '--extract', '--file', 'source.tar', '--exclude', 'test', '--exclude', 'examples');
     await rm(join(work, 'source.tar'));
     if (sharesLibraries) {
