@@ -122,6 +122,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'entry.record.expected ?? []',
     replace: '[]',
     workload: 'transactions',
+    firstSeed: 41,
   },
   {
     name: "asking whether a transaction's marker is still being delivered",
@@ -256,7 +257,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: "if (!readMarker(bytes) || this.#holding.delete(producerId)) return 'keep';",
     replace: "return 'drop';",
     workload: 'transactions',
-    firstSeed: 39,
+    firstSeed: 47,
   },
   {
     name: 'a worker that commits with an offset only what the records below it sent, in one transaction',
@@ -327,7 +328,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'const to = Math.min(endOffset, this.#reach(object));',
     replace: 'const to = endOffset;',
     workload: 'archive',
-    firstSeed: 5,
+    firstSeed: 13,
   },
   {
     name: "an archive's disowned objects that are never deleted",
@@ -335,7 +336,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'if (contents.isDisowned(object)) return false;',
     replace: '',
     workload: 'archive',
-    firstSeed: 5,
+    firstSeed: 15,
   },
   {
     name: "an archive's data that waits long for its description",
@@ -343,7 +344,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'const { archiveOrphanMs } = archives.tunables;',
     replace: 'const archiveOrphanMs = 50; this.#sweepAt = Math.min(this.#sweepAt, system.clock.elapsed() + 50);',
     workload: 'archive',
-    firstSeed: 15,
+    firstSeed: 26,
   },
   {
     name: "an archive's generation that is read alone",
@@ -356,7 +357,7 @@ export const SAFEGUARDS: Safeguard[] = [
       replace: 'objects.slice(-1)',
     },
     workload: 'archive',
-    firstSeed: 52,
+    firstSeed: 294,
   },
   {
     name: "an archive's readers who look again",
@@ -372,7 +373,7 @@ export const SAFEGUARDS: Safeguard[] = [
     find: 'if (!ahead) return;',
     replace: 'return;',
     workload: 'archive',
-    firstSeed: 5,
+    firstSeed: 12,
   },
   {
     name: 'a compacted replica that starts afresh after a recovery from the archive',
