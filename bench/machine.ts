@@ -27,3 +27,11 @@ export async function settle(directory: string, limitMs: number): Promise<void> 
     if (busyMs() - before < QUIET_CORES * LOOK_MS) return;
   }
 }
+
+/**
+ * A virtual machine may hand memory that has been free for seconds to its host, and is then slow to use it again. So
+ * a write into the page cache would depend on what ran before. This uses and frees as much as the write will need.
+ */
+export async function touchMemory(bytes: number): Promise<void> {
+  await promisify(execFile)(process.execPath, ['-e', `Buffer.alloc(${bytes}, 1)`]);
+}

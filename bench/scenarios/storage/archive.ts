@@ -11,7 +11,7 @@ import { CLI, produce, readBack, startBroker } from '../../broker.ts';
 import type { Broker } from '../../broker.ts';
 import { timed, until } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
-import { settle } from '../../machine.ts';
+import { settle, touchMemory } from '../../machine.ts';
 import { HISTORY, LIVE, probe, wait, whileReplaying, whileRunning } from '../../probe.ts';
 import { Values } from '../../records.ts';
 
@@ -64,6 +64,7 @@ async function producing(bench: Bench, store: Seaweed): Promise<void> {
       await produce(broker.client, { topic, to: from }, (index) => values.at(index));
       if (archives) await until('the first uploads', async () => (await inArchive()) >= from * RECORD_BYTES);
       await settle(bench.settings.root, bench.size({ full: 1000, quick: 400, smoke: 0 }));
+      await touchMemory(1.5 * count * RECORD_BYTES);
       const before = await inArchive();
       const seconds = await produce(broker.client, { topic, from, to: from + count }, (index) => values.at(index));
       const share = (100 * ((await inArchive()) - before)) / (count * RECORD_BYTES);

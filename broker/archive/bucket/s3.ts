@@ -141,7 +141,7 @@ export class S3Bucket implements Bucket {
     signal?.throwIfAborted();
     const { output, date = '', failure } = await runOnThread(job, REQUEST_MS, signal);
     if (Date.parse(date)) this.#clockOffset = Date.parse(date) - performance.now();
-    if (!failure) return output as Commands[Name][1];
+    if (!failure) return output;
     signal?.throwIfAborted();
     if (Object.hasOwn(instead, failure.name ?? '')) return instead[failure.name!]!;
     throw s3Error(this.#settings.url, failure);
