@@ -1,7 +1,7 @@
 /**
  * Runs the cluster tests: against the cluster of `KUBECONFIG` if that is set, and otherwise in a new `kind` cluster.
  * They drain and kill nodes, so give them a cluster that nobody needs. Arguments go on to vitest.
- * docs/getting-started/kubernetes.md lists the environment variables.
+ * docs/internals/contributing.md lists the environment variables.
  */
 import { execFileSync, spawnSync } from 'node:child_process';
 import { mkdtempSync, rmSync } from 'node:fs';

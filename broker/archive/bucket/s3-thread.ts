@@ -5,7 +5,8 @@ import type * as s3 from '@aws-sdk/client-s3';
 import type { BucketSettings } from '../../../crds/partition.ts';
 import type { S3Failure } from './s3-errors.ts';
 
-const YOUNG_MB = 4;
+/** Without a limit, V8 lets garbage grow to several times the 15 MiB that the thread needs. */
+const resourceLimits = { maxYoungGenerationSizeMb: 4, maxOldGenerationSizeMb: 128 };
 
 export interface Keys {
   readonly accessKeyId: string;
@@ -52,7 +53,7 @@ function start(): Worker {
   process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
   const script = createRequire(import.meta.url).resolve('#built/broker/archive/bucket/s3-worker.js');
   let code: string | undefined;
-  return new Worker(script, { execArgv: [], env: SHARE_ENV, resourceLimits: { maxYoungGenerationSizeMb: YOUNG_MB } })
+  return new Worker(script, { execArgv: [], env: SHARE_ENV, resourceLimits })
     .on('message', (done: Done) => waiting.get(done.id)?.(done))
     .on('error', (error: NodeJS.ErrnoException) => ({ code } = error))
     .on('exit', () => {
