@@ -38,12 +38,13 @@ export async function contest<T extends Cluster<Topic>, Name extends string>(
   bench: Bench,
   systems: BySystem<T>,
   turn: (system: T) => Promise<Record<Name, number>>,
+  rounds?: number,
 ): Promise<Standings<Name>> {
   const sides = Object.fromEntries(Object.entries(systems).map(([name, system]) => [name, () => turn(system)]));
   await bench.warmUp({ logtopic: sides.logtopic! }, bench.size({ full: 4, quick: 1, smoke: 0 }));
   if (systems.Kafka) await untilCompiled(bench, systems.Kafka, sides.Kafka!);
   await bench.warmUp(sides);
-  return bench.compare(sides);
+  return bench.compare(sides, rounds);
 }
 
 /** A figure for each system that ran, and logtopic's ratio to each of those that has a goal. */

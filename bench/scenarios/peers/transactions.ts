@@ -13,20 +13,23 @@ const RECORD_BYTES = 300;
 const PARTITIONS = 6;
 const TRANSACTION_MS = 100;
 const PRODUCERS = 8;
+/** The ratios lie close to their targets. */
+const ROUNDS = { full: 5, quick: 2, smoke: 1 };
 
 async function producerTool(bench: Bench, systems: Systems, replicas: number): Promise<void> {
   const driver = await javaDriver(bench);
   const values = new Values(RECORD_BYTES, Math.ceil(2 ** 21 / RECORD_BYTES));
   const work = await driver.argumentsFor(workOf(bench, RECORD_BYTES, { values }));
   const count = Math.round((replicas > 1 ? 400_000 : 1_000_000) * bench.size({ full: 1, quick: 0.5, smoke: 0.002 }));
-  const standings = await contest(bench, systems, async (cluster) => {
+  const turn = async (cluster: KafkaProtocolCluster): Promise<{ rate: number }> => {
     const topic = (await cluster.topic('replicated', PARTITIONS)).name;
     const args = { ...work, bootstrap: cluster.bootstrap, topic, count };
     const [sent, rate] = await driver.ask('producerTool', { ...args, transactionMs: TRANSACTION_MS });
     if (sent !== count) throw new Error(`Of ${count} records, the tool sent ${sent}`);
     await driver.ask('survey', { ...args, ...READ_COMMITTED, partitions: PARTITIONS });
     return { rate: rate! };
-  });
+  };
+  const standings = await contest(bench, systems, turn, bench.size(ROUNDS));
   const label = `Kafka's producer tool, ${TRANSACTION_MS} ms transactions, ${replicasText(replicas)}`;
   report(bench, standings, 'rate', { label, unit: 'records/s', goals: { Kafka: { atLeast: 1 } } });
 }
@@ -39,10 +42,11 @@ async function smallTransactions(bench: Bench, systems: Systems, replicas: numbe
     bench.defer(() => driver.ask('syncTransactionLog', { bootstrap, on: 'false' }));
   }
   const work = workOf(bench, 100, { tuning: { batchBytes: 16 * 1024, lingerMs: 0 } });
-  const standings = await contest(bench, systems, async (cluster) => ({
+  const turn = async (cluster: KafkaProtocolCluster): Promise<Record<'alone' | 'together', number>> => ({
     alone: rateOf(await (await cluster.topic('fsync')).transact(work, 1)),
     together: rateOf(await (await cluster.topic('fsync')).transact(work, PRODUCERS)),
-  }));
+  });
+  const standings = await contest(bench, systems, turn, bench.size(ROUNDS));
   for (const [name, who] of [
     ['alone', '1 producer'],
     ['together', `${PRODUCERS} producers`],
