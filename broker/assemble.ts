@@ -20,6 +20,7 @@ import { Service } from './service/service.ts';
 import type { ServiceOptions } from './service/service.ts';
 import { partitionName } from './store/store.ts';
 import { nodeSystem } from './system/node-system.ts';
+import { keepReturningMemory } from './system/return-memory.ts';
 import type { Logger } from './system/system.ts';
 
 export interface Addresses {
@@ -101,6 +102,7 @@ async function start(
   undo.push(access.stop);
   const { authority, tls } = access;
   const brokerUrl = (peer: number): string => access.secured(options.brokerUrl(peer));
+  undo.push(keepReturningMemory());
   const metrics = new Metrics();
   const { meter } = metrics;
   undo.push(() => metrics.stop());

@@ -29,6 +29,7 @@ const mincore = declare('int mincore(intptr_t at, size_t length, void *pages)');
 const setsockopt = declare('int setsockopt(int socket, int level, int name, const void *value, uint32_t length)');
 const poll = declare('int poll(void *descriptors, unsigned long count, int timeout)');
 const syncfs = declare('int syncfs(int fd)');
+const mallocTrim = declare('int malloc_trim(size_t keep)');
 const getpagesize = declare('int getpagesize()');
 const getrlimit = declare('int getrlimit(int resource, void *limits)');
 
@@ -98,6 +99,13 @@ export function syncFileSystem(descriptor: number): Promise<void> {
       if (error || result !== 0) reject(error ?? failure('syncfs', koffi.errno()));
       else resolve();
     });
+  });
+}
+
+/** Runs on the thread pool. Rejects where the C library is not glibc. */
+export function trimHeap(): Promise<void> {
+  return new Promise((resolve, reject) => {
+    mallocTrim().async(0, (error: Error | null) => (error ? reject(error) : resolve()));
   });
 }
 
