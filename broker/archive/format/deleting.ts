@@ -3,7 +3,7 @@ import type { PartitionSettings } from '../../../crds/partition.ts';
 import { MAX_FUTURE_MS } from '../../../protocol/messages/client.ts';
 import { sizeOf } from './contents.ts';
 import type { Contents } from './contents.ts';
-import { compareVersions, SEGMENT, TAIL } from './keys.ts';
+import { compareVersions, compareWriters, SEGMENT, TAIL } from './keys.ts';
 import type { ArchiveObject, Generation } from './keys.ts';
 
 /**
@@ -38,7 +38,11 @@ export function obsolete(contents: Contents, confirmed: string | undefined, befo
   const rewritten = generation && generation.id === confirmed ? generation.endOffset : 0;
   const replaced = new Set(replacedGenerations(contents, confirmed).map(({ id }) => id));
   const published = new Set(head.generations.map(({ id }) => id));
+  // Only the latest description says that the disowned objects do not count, so without it a restore would read them.
+  const disowns = contents.objects.some((object) => contents.isDisowned(object));
+  const latest = disowns ? contents.objects.toSorted(compareWriters).at(-1) : undefined;
   return contents.objects.filter((object) => {
+    if (object === latest) return false;
     const { kind, endOffset, storedAt } = object;
     if (kind !== SEGMENT && kind !== TAIL)
       return published.has(kind) ? replaced.has(kind) || endOffset <= floor : storedAt < before;

@@ -72,8 +72,10 @@ export class ArchiveWorkload implements Workload {
     const ends = [];
     for (const [partition, watch] of watches.entries()) {
       ends.push((await cluster.run(this.#check(watch, 'orders', partition))).to);
+      // A transaction's timeout may have added a marker since.
+      const reaches = () => watch.contents.endOffset >= ends[partition]!;
+      if (!reaches()) await cluster.until(`the archive of ${watch.name} reaches its end`, reaches);
       watch.changed();
-      if (watch.contents.endOffset < ends[partition]!) throw new Error(`The archive of ${watch.name} ends early.`);
     }
     if (this.#case.restores) await this.#restore(ends);
   }
