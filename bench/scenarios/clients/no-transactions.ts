@@ -3,6 +3,7 @@ import { produce, readBack, startBroker } from '../../broker.ts';
 import type { BrokerOptions } from '../../broker.ts';
 import { replicasText } from '../../contest.ts';
 import type { Bench, Scenario } from '../../harness.ts';
+import { touchMemory } from '../../machine.ts';
 import { Values } from '../../records.ts';
 
 const RECORD_BYTES = 300;
@@ -14,13 +15,14 @@ type Rates = Record<keyof typeof LABELS, number>;
 
 async function prepare(bench: Bench, options: Omit<BrokerOptions, 'topics'>): Promise<() => Promise<Rates>> {
   const { client } = await startBroker(bench, { topics: { bulk: {}, single: {} }, ...options });
-  const many = bench.size({ full: 400_000, quick: 150_000, smoke: 500 });
+  const many = bench.size({ full: 250_000, quick: 150_000, smoke: 500 });
   const few = many / 100;
   const values = new Values(RECORD_BYTES, many);
   let turns = 0;
   return async () => {
     const bulk = { topic: 'bulk', from: turns * many, to: (turns + 1) * many };
     const single = { topic: 'single', from: turns * few, to: ++turns * few };
+    await touchMemory(2 * (options.brokers ?? 1) * many * RECORD_BYTES);
     const rates = {
       produce: many / (await produce(client, bulk, (index) => values.at(index))),
       consume: many / (await readBack(client, bulk, values)),
@@ -31,6 +33,16 @@ async function prepare(bench: Bench, options: Omit<BrokerOptions, 'topics'>): Pr
   };
 }
 
+async function compare(
+  bench: Bench,
+  brokers: number,
+  earlier: Pick<BrokerOptions, 'release'>,
+): Promise<Record<'today' | 'before', Record<keyof Rates, number[]>>> {
+  const sides = { today: await prepare(bench, { brokers }), before: await prepare(bench, { brokers, ...earlier }) };
+  await bench.warmUp(sides, 3);
+  return bench.compare(sides, bench.size({ full: 10, quick: 2, smoke: 1 }));
+}
+
 export const scenario: Scenario = {
   title: 'Work without transactions, beside the last build that had none',
   async run(bench) {
@@ -38,23 +50,20 @@ export const scenario: Scenario = {
     const release = bench.mode === 'smoke' ? undefined : await beforeTransactions();
     const earlier = (release ? { release } : {}) as Pick<BrokerOptions, 'release'>;
     for (const brokers of bench.settings.replicas) {
-      await bench.scope(async () => {
-        const sides = {
-          today: await prepare(bench, { brokers }),
-          before: await prepare(bench, { brokers, ...earlier }),
-        };
-        await bench.warmUp(sides, 2);
-        const { today, before } = await bench.compare(sides, bench.size({ full: 9, quick: 2, smoke: 1 }));
-        for (const [name, what] of Object.entries(LABELS) as [keyof Rates, string][]) {
-          const label = `${what}, ${replicasText(brokers)}`;
-          bench.figure(label, 'records/s', today[name]);
-          bench.figure(`${label}: before`, 'records/s', before[name]);
-          bench.target(`${label} / before`, today[name], before[name], { atLeast: TIE });
-        }
-      });
+      const starts = [];
+      for (let start = 0; start < bench.size({ full: 4, quick: 1, smoke: 1 }); start++)
+        starts.push(await bench.scope(() => compare(bench, brokers, earlier)));
+      for (const [name, what] of Object.entries(LABELS) as [keyof Rates, string][]) {
+        const label = `${what}, ${replicasText(brokers)}`;
+        const today = starts.flatMap((each) => each.today[name]);
+        const before = starts.flatMap((each) => each.before[name]);
+        bench.figure(label, 'records/s', today);
+        bench.figure(`${label}: before`, 'records/s', before);
+        bench.target(`${label} / before`, today, before, { atLeast: TIE });
+      }
     }
     bench.note(
-      `Each build has its own client and brokers, one partition, fsync, and records of ${RECORD_BYTES} bytes. The ` +
+      `Each build has its own client and brokers, started anew every ten rounds, one partition, fsync, and records of ${RECORD_BYTES} bytes. The ` +
         `target is "no slower", and ${TIE} allows for noise.`,
     );
   },

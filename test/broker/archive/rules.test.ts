@@ -56,6 +56,15 @@ test('a tail stays until segments hold all of it', () => {
   expect(idsOf(obsolete(contents, undefined, 0))).toEqual(['t0']);
 });
 
+test('an expired object stays while it alone says that others were given up', () => {
+  const later = { ...object('s', 10, 15), id: 'later', epoch: 2, leaderEpoch: 2 };
+  const history = [...HISTORY, { epoch: 2, startOffset: 10 }];
+  const expired = (...objects: (typeof later)[]) =>
+    idsOf(obsolete(new Contents(head('floor.1.15'), objects, history), undefined, 0));
+  expect(expired(object('s', 0, 10), later)).toEqual(['s0', 'later']);
+  expect(expired(object('s', 0, 10), object('s', 10, 30), later)).toEqual(['s0']);
+});
+
 test('an upload ends where a leader epoch does', () => {
   const contents = new Contents(head(), [], [...HISTORY, { epoch: 2, startOffset: 7 }]);
   const log = { startOffset: 0, stableOffset: 20, format: 1, closedEnd: () => 10 };
