@@ -50,7 +50,7 @@ export const scenario: Scenario = {
     const release = bench.mode === 'smoke' ? undefined : await beforeTransactions();
     const earlier = (release ? { release } : {}) as Pick<BrokerOptions, 'release'>;
     for (const brokers of bench.settings.replicas) {
-      const starts = [];
+      const starts: Awaited<ReturnType<typeof compare>>[] = [];
       for (let start = 0; start < bench.size({ full: 4, quick: 1, smoke: 1 }); start++)
         starts.push(await bench.scope(() => compare(bench, brokers, earlier)));
       for (const [name, what] of Object.entries(LABELS) as [keyof Rates, string][]) {
