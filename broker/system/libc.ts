@@ -30,6 +30,7 @@ const setsockopt = declare('int setsockopt(int socket, int level, int name, cons
 const poll = declare('int poll(void *descriptors, unsigned long count, int timeout)');
 const syncfs = declare('int syncfs(int fd)');
 const mallocTrim = declare('int malloc_trim(size_t keep)');
+const schedYield = declare('int sched_yield()');
 const getpagesize = declare('int getpagesize()');
 const getrlimit = declare('int getrlimit(int resource, void *limits)');
 
@@ -177,4 +178,9 @@ export function stopPacing(socket: number): void {
 /** Linux only. The socket is full once it holds this much that it has not begun to send. If that fails, nothing changes. */
 export function limitUnsent(socket: number, bytes: number): void {
   setsockopt()(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, Int32Array.of(bytes), 4);
+}
+
+/** Lets any thread that waits for this processor run. */
+export function yieldProcessor(): void {
+  schedYield()();
 }

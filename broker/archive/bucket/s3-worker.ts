@@ -7,6 +7,8 @@ import * as s3 from '@aws-sdk/client-s3';
 import { UndiciHttpHandler } from '@smithy/undici-http-handler';
 import type { BucketSettings } from '../../../crds/partition.ts';
 import { BoundedMap } from '../../../util/bounded-map.ts';
+import { collectYoungGarbage } from '../../system/collect-garbage.ts';
+import { yieldProcessor } from '../../system/libc.ts';
 import type { S3Failure } from './s3-errors.ts';
 import type { Done, Job, Keys } from './s3-thread.ts';
 
@@ -15,9 +17,15 @@ const MOST_CLIENTS = 100;
 const MAX_WHOLE_BYTES = 64 * 1024 * 1024;
 const CONNECT_MS = 5_000;
 const SILENCE_MS = 30_000;
+/**
+ * Each piece of a download is a new buffer. V8 answers a pile of those with a full collection, whose helper threads
+ * have the event loop's priority and hold up clients.
+ */
+const COLLECT_AFTER_BYTES = 4 * 1024 * 1024;
 
 const clients = new BoundedMap<string, s3.S3Client>(MOST_CLIENTS);
 const underWay = new Map<number, AbortController>();
+let uncollectedBytes = 0;
 
 /** Without `keys`, the library looks in the usual places. */
 function connect({ endpoint, region, pathStyle, ca }: BucketSettings, keys: Keys | undefined): s3.S3Client {
@@ -73,6 +81,14 @@ async function send({ settings, keys, name, input, into }: Job, abortSignal: Abo
 
 type WithHeaders = { headers: Record<string, string> };
 
+function giveWay(bytes: number): void {
+  // Whatever its priority, a thread that has the processor may keep it until the kernel's next tick, 4 ms away.
+  yieldProcessor();
+  if ((uncollectedBytes += bytes) < COLLECT_AFTER_BYTES) return;
+  uncollectedBytes = 0;
+  collectYoungGarbage();
+}
+
 /** Gives `undefined` if it is too long, as from a store that ignores the range. */
 async function readInto(into: Uint8Array, body: AsyncIterable<Uint8Array>): Promise<Uint8Array | undefined> {
   let size = 0;
@@ -80,6 +96,7 @@ async function readInto(into: Uint8Array, body: AsyncIterable<Uint8Array>): Prom
     if (size + piece.length > into.length) return undefined;
     into.set(piece, size);
     size += piece.length;
+    giveWay(piece.length);
   }
   return into.subarray(0, size);
 }
