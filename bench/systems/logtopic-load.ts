@@ -144,25 +144,27 @@ export class LogtopicTopic implements LogTopic {
     }
   }
 
-  async transact(work: Work, size: number): Promise<Timed> {
+  async transact(work: Work, size: number, waits?: true): Promise<Timed> {
     const clients = Array.from({ length: size }, () => connect({ url: this.#broker.url }));
     try {
-      const commit = (client: Client, number: number): Promise<unknown> =>
-        client.transaction({ id: `${this.name}-${number}` }, (tx) =>
+      const commit = (client: Client, number: number, untilReadable = true): Promise<unknown> =>
+        client.transaction({ id: `${this.name}-${number}`, untilReadable }, (tx) =>
           Promise.all(
             [number, number + 1].map((place) =>
               tx.send(this.name, { partition: place % this.#partitions, value: work.values.at(this.#next++) }),
             ),
           ),
         );
-      await Promise.all(clients.map(commit));
+      const commitOnce = (): Promise<unknown> => Promise.all(clients.map((client, number) => commit(client, number)));
+      await commitOnce();
       const deadline = performance.now() + 1000 * work.seconds;
       const keepCommitting = async (client: Client, number: number): Promise<void> => {
-        while (performance.now() < deadline) await commit(client, number);
+        while (performance.now() < deadline) await commit(client, number, waits ?? false);
       };
       const seconds = await timed(() => Promise.all(clients.map(keepCommitting)));
+      await commitOnce();
       await this.survey(work);
-      return { count: this.#next / 2 - size, seconds };
+      return { count: this.#next / 2 - 2 * size, seconds };
     } finally {
       await Promise.all(clients.map((client) => client.close({ signal: AbortSignal.abort() })));
     }

@@ -46,8 +46,11 @@ export interface LogTopic extends Topic {
   survey(work: Work): Promise<void>;
   /** Each producer has its own connections, and one record in flight. All are read back. */
   crowd(work: Work, producers: number): Promise<Timed>;
-  /** Each producer commits one transaction after another, of a record to each of two partitions. Counts the commits. */
-  transact(work: Work, producers: number): Promise<Timed>;
+  /**
+   * Each producer commits one transaction after another, of a record to each of two partitions. Counts the commits.
+   * Only logtopic can wait `untilReadable`.
+   */
+  transact(work: Work, producers: number, untilReadable?: true): Promise<Timed>;
   /** Writes at `rate` while it reads. Milliseconds, from when each record was due, leaving out the first fifth. */
   latency(work: Work, rate: number): Promise<Record<'p50' | 'p99', number>>;
 }

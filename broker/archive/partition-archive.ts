@@ -165,7 +165,7 @@ export class PartitionArchive {
   }
 
   async #historyOf(objects: readonly ArchiveObject[], { claims, floors }: Head): Promise<History> {
-    const latestFirst = objects.toSorted((a, b) => keys.compareWriters(b, a) || b.endOffset - a.endOffset);
+    const latestFirst = keys.latestFirst(objects);
     const [latest, own = []] = [latestFirst[0], this.#history];
     const mine = { term: claims.at(-1)?.term ?? 0, leaderEpoch: own.at(-1)?.epoch ?? -1 };
     if (!latest) return own;

@@ -24,6 +24,7 @@ export interface Attempt {
   readonly commitWaitMs: number;
   readonly compression?: Codec | undefined;
   readonly signal?: AbortSignal | undefined;
+  readonly untilReadable?: boolean;
   readonly offsets?: Request<'groupCommit'> | undefined;
 }
 
@@ -87,11 +88,10 @@ export class TransactionSession {
     return this.#current;
   }
 
-  async #commit({ commitWaitMs, offsets, signal }: Attempt, again: boolean): Promise<Outcome> {
+  async #commit({ commitWaitMs, offsets, signal, untilReadable }: Attempt, again: boolean): Promise<Outcome> {
     let repeated = false;
     try {
-      // So that a reader who starts next sees it. Nothing waits for a worker's commit.
-      const request = { commit: true, offsets, awaitMarkers: !offsets, again };
+      const request = { commit: true, offsets, awaitMarkers: untilReadable ?? false, again };
       return await this.#end(request, { signal, timeoutMs: commitWaitMs, onFailure: () => (repeated = true) });
     } catch (cause) {
       const refused = hasCode(cause, 'PRODUCER_FENCED', 'TRANSACTION_ABORTED', 'UNKNOWN_PRODUCER', 'FORBIDDEN');

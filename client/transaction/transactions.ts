@@ -22,6 +22,11 @@ export interface TransactionOptions {
   timeoutMs?: number | undefined;
   /** Default `none`. */
   compression?: Codec | undefined;
+  /**
+   * Default true: it resolves once a reader who starts next would see it. With false it resolves as Kafka's commit does,
+   * once the decision is stored, which is as safe and sooner.
+   */
+  untilReadable?: boolean | undefined;
   /** Aborts it. If the commit has been asked for by then, the outcome is unknown. */
   signal?: AbortSignal | undefined;
 }
@@ -53,10 +58,11 @@ export class Transactions {
   }
 
   async run<T>(options: TransactionOptions, work: TransactionFunction<T>): Promise<T> {
-    const { id, compression, signal } = options;
+    const { id, compression, signal, untilReadable = true } = options;
     if (typeof work !== 'function') throw invalid('The last argument of transaction', work, 'a function');
     if (id !== undefined && !(typeof id === 'string' && id.length > 0 && id.length <= MAX_TRANSACTIONAL_ID_LENGTH))
       throw invalid('id', id, `text of 1 to ${MAX_TRANSACTIONAL_ID_LENGTH} characters`);
+    if (typeof untilReadable !== 'boolean') throw invalid('untilReadable', untilReadable, 'true or false');
     const timeoutMs = wholeNumber(
       'timeoutMs',
       options.timeoutMs ?? DEFAULT_TRANSACTION_TIMEOUT_MS,
@@ -70,7 +76,8 @@ export class Transactions {
     const started = deferred();
     const running = this.#withSession(id, async (session) => {
       started.resolve();
-      const { committed, cause, value } = await session.run(work, { timeoutMs, commitWaitMs, compression, signal });
+      const attempt = { timeoutMs, commitWaitMs, compression, signal, untilReadable };
+      const { committed, cause, value } = await session.run(work, attempt);
       if (!committed) throw transactionAborted(session.id, cause, timeoutMs);
       return value;
     });

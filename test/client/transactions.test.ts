@@ -48,6 +48,24 @@ test('what a transaction sends shows in every topic once it returns, and nowhere
   for (const topic of ['invoices', 'ledger']) expect(await all(client, topic)).toEqual(['first', 'second']);
 });
 
+test('without untilReadable, transactions follow each other and show whole and in order', async () => {
+  const client = clientOf((await brokerWith()).url);
+  const values = Array.from({ length: 30 }, (_, index) => `${index}`);
+  for (const value of values) {
+    const fails = Number(value) % 7 === 3;
+    const ended = client.transaction({ id: 'billing-0', untilReadable: false }, async ({ send }) => {
+      await Promise.all([send('invoices', value), send('ledger', value)]);
+      if (fails) throw NO;
+    });
+    await (fails ? expect(ended).rejects.toBe(NO) : ended);
+  }
+  const committed = values.filter((value) => Number(value) % 7 !== 3);
+  for (const topic of ['invoices', 'ledger']) await expect.poll(() => all(client, topic)).toEqual(committed);
+  await expect(client.transaction({ untilReadable: 'no' as never }, () => {})).rejects.toThrow(
+    /untilReadable.*true or false/,
+  );
+});
+
 test('an open transaction holds back what follows it, from untilEnd, latest and lag alike', async () => {
   const client = clientOf((await brokerWith()).url);
   await client.send('orders', 'before');

@@ -4,6 +4,8 @@ import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { Command, InvalidArgumentError } from 'commander';
 import { connect } from '#built/client/index.js';
+import { resolveTopic } from '#built/crds/resolve.js';
+import { memoryEnv, sizeBrokerSet } from '#built/crds/sizing.js';
 import { parseWholeNumber } from '../../cli/flags/values.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 import { Random } from '../support/random.ts';
@@ -32,12 +34,14 @@ const elapsedMinutes = () => (performance.now() - startedAt) / 60_000;
 const say = (text: string) => console.log(`${elapsedMinutes().toFixed(1).padStart(5)} min  ${text}`);
 
 const store = await startSeaweed();
+// As in a pod. Without a cap, V8 lets garbage grow for longer than the run lasts, which would look like a leak.
+const limits = memoryEnv(sizeBrokerSet(resolveTopic('events', { archive: { url: 's3://history' } })));
 const set = await startBrokerSet({
   brokers: 3,
   // The disk must have reached its level within the first quarter of the run.
   topics: topicsFor(Math.min(60, Math.round(minutes * 12)), store.endpoint),
   args: ['--kafka-port', '0'],
-  env: { ...store.env, LOGTOPIC_LOG_LEVEL: 'warn' },
+  env: { ...store.env, ...limits, LOGTOPIC_LOG_LEVEL: 'warn' },
 });
 const urls = set.brokers.map(({ url }) => url);
 const kafkaPorts = urls.map((_, i) => Number(new RegExp(`broker ${i} takes Kafka .*:(\\d+)`).exec(set.output())![1]));

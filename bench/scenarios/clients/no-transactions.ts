@@ -7,7 +7,7 @@ import { touchMemory } from '../../machine.ts';
 import { Values } from '../../records.ts';
 
 const RECORD_BYTES = 300;
-/** Two runs of one build differ by as much. */
+/** An allowance for noise. */
 const TIE = 0.95;
 const LABELS = { produce: 'Produce', consume: 'Consume', single: 'Requests of one record' };
 

@@ -42,14 +42,17 @@ async function smallTransactions(bench: Bench, systems: Systems, replicas: numbe
     bench.defer(() => driver.ask('syncTransactionLog', { bootstrap, on: 'false' }));
   }
   const work = workOf(bench, 100, { tuning: { batchBytes: 16 * 1024, lingerMs: 0 } });
-  const turn = async (cluster: KafkaProtocolCluster): Promise<Record<'alone' | 'together', number>> => ({
-    alone: rateOf(await (await cluster.topic('fsync')).transact(work, 1)),
-    together: rateOf(await (await cluster.topic('fsync')).transact(work, PRODUCERS)),
-  });
+  const turn = async (cluster: KafkaProtocolCluster): Promise<Record<'alone' | 'together' | 'readable', number>> => {
+    const rate = async (producers: number, untilReadable?: true): Promise<number> =>
+      rateOf(await (await cluster.topic('fsync')).transact(work, producers, untilReadable));
+    const [alone, together] = [await rate(1), await rate(PRODUCERS)];
+    return { alone, together, readable: cluster === systems.Kafka ? alone : await rate(1, true) };
+  };
   const standings = await contest(bench, systems, turn, bench.size(ROUNDS));
   for (const [name, who] of [
     ['alone', '1 producer'],
     ['together', `${PRODUCERS} producers`],
+    ['readable', '1 producer that waits until readable'],
   ] as const) {
     const label = `Small transactions with fsync, ${who}, ${replicasText(replicas)}`;
     report(bench, standings, name, { label, unit: 'commits/s', goals: { Kafka: { atLeast: 2 } } });
@@ -75,6 +78,10 @@ export const scenario: Scenario = {
         'client. logtopic has `durability: fsync`. Kafka has `flush.messages=1`, on the topic and on ' +
         '`__transaction_state`, and retries the start of a transaction after 1 ms instead of 20. All records are read ' +
         'back with `read_committed`.',
+    );
+    bench.note(
+      "Kafka's commit returns once its decision is stored, and so does logtopic's here, with `untilReadable: false`. By " +
+        'default it also waits for the markers, which Kafka cannot: that row is set beside the same figures of Kafka.',
     );
   },
 };

@@ -71,7 +71,7 @@ async function producing(bench: Bench, store: Seaweed): Promise<void> {
       return { rate: (count * RECORD_BYTES) / 1e6 / seconds, share };
     };
   const sides = { without: side(false), archiving: side(true), sharing: side(true, 'other') };
-  const { without, archiving, sharing } = await bench.compare(sides, bench.size({ full: 3, quick: 2, smoke: 1 }));
+  const { without, archiving, sharing } = await bench.compare(sides);
   bench.figure('Produce, without an archive', 'MB/s', without.rate);
   for (const [label, { rate, share }] of Object.entries({
     'with an archive': archiving,

@@ -3,7 +3,7 @@ import type { PartitionSettings } from '../../../crds/partition.ts';
 import { MAX_FUTURE_MS } from '../../../protocol/messages/client.ts';
 import { sizeOf } from './contents.ts';
 import type { Contents } from './contents.ts';
-import { compareVersions, compareWriters, SEGMENT, TAIL } from './keys.ts';
+import { compareVersions, latestFirst, SEGMENT, TAIL } from './keys.ts';
 import type { ArchiveObject, Generation } from './keys.ts';
 
 /**
@@ -40,7 +40,7 @@ export function obsolete(contents: Contents, confirmed: string | undefined, befo
   const published = new Set(head.generations.map(({ id }) => id));
   // Only the latest description says that the disowned objects do not count, so without it a restore would read them.
   const disowns = contents.objects.some((object) => contents.isDisowned(object));
-  const latest = disowns ? contents.objects.toSorted(compareWriters).at(-1) : undefined;
+  const latest = disowns ? latestFirst(contents.objects)[0] : undefined;
   return contents.objects.filter((object) => {
     if (object === latest) return false;
     const { kind, endOffset, storedAt } = object;

@@ -117,6 +117,10 @@ export function parseVersion(name: string): Version | undefined {
 
 export const compareWriters = (a: Writer, b: Writer): number => a.term - b.term || a.leaderEpoch - b.leaderEpoch;
 
+/** The first has the description whose history counts. */
+export const latestFirst = (objects: readonly ArchiveObject[]): ArchiveObject[] =>
+  objects.toSorted((a, b) => compareWriters(b, a) || b.endOffset - a.endOffset);
+
 export function compareVersions(a: Version, b: Version): number {
   return compareWriters(a, b) || a.sequence - b.sequence || Number(a.id > b.id) - Number(a.id < b.id);
 }
