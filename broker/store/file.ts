@@ -56,7 +56,8 @@ export class FileStore implements WritableStore {
     let stopped = false;
     let listed = false;
     let timer: NodeJS.Timeout | undefined;
-    const report = (loaded: Loaded): void => {
+    const report = (loaded: Loaded | undefined): void => {
+      if (!loaded) return;
       const before = reported.get(loaded.key);
       if (stopped || loaded.version <= (before?.version ?? 0)) return;
       reported.set(loaded.key, loaded);
@@ -64,22 +65,21 @@ export class FileStore implements WritableStore {
       else if (before?.stored) watcher.removed(before.name!);
     };
     // What cannot be read now is tried again by the next resync, and `read` says what is wrong with it.
-    const look = (key: string): Promise<void> => this.#load(key).then(report, () => undefined);
+    const load = (key: string): Promise<Loaded | undefined> => this.#load(key).catch(() => undefined);
     const isNews = async (key: string): Promise<boolean> =>
       !reported.has(key) || (await this.#versions.newest(key).catch(() => 0)) > reported.get(key)!.version;
-    const news = async (key: string): Promise<Loaded | undefined> =>
-      (await isNews(key)) ? this.#load(key).catch(() => undefined) : undefined;
+    const news = async (key: string): Promise<Loaded | undefined> => ((await isNews(key)) ? load(key) : undefined);
     const resync = async (): Promise<void> => {
       const names = await this.#versions.names().catch(() => undefined);
       // All are read before any is reported, or each read would queue behind the logs that are being opened.
-      for (const loaded of await forEachLimited(names ?? [], news)) if (loaded) report(loaded);
+      for (const loaded of await forEachLimited(names ?? [], news)) report(loaded);
       if (stopped) return;
       if (names && !listed) watcher.listed();
       listed ||= names !== undefined;
       const restMs = Math.max(RESYNC_MS, notifications ? RESYNC_MS_PER_PARTITION * reported.size : 0);
       timer = setTimeout(() => void resync(), restMs).unref();
     };
-    const notifications = this.#notify((name) => void look(name));
+    const notifications = this.#notify((name) => void load(name).then(report));
     this.#listeners.add(report);
     void resync();
     return () => {

@@ -44,6 +44,8 @@ interface Range {
   readonly to: number;
   /** The next offset to look at. */
   at: number;
+  /** With all that the brokers left out of the last fetch, even beyond `at`. */
+  read: number;
 }
 
 /** Reports as it goes, and last of all when it ends for any reason. */
@@ -51,11 +53,10 @@ export async function search(source: Source, query: Query, report: (findings: Fi
   const omissions = new Omissions();
   const ranges = await rangesOf(source, query, omissions);
   const rows: Row[] = [];
-  let recordsRead = 0;
   let reportedAt = 0;
   const tell = (): void => {
     reportedAt = performance.now();
-    report({ ...findingsOf(rows, [...ranges.values()], query.cursor, omissions), recordsRead });
+    report(findingsOf(rows, [...ranges.values()], query.cursor, omissions));
   };
   tell();
   const open = [...ranges.values()].filter(({ from, to }) => from < to);
@@ -72,7 +73,7 @@ export async function search(source: Source, query: Query, report: (findings: Fi
     of: (partition) => anyOf && { anyOf, below: ranges.get(partition)!.to },
     onFiltered(partition, records, nextOffset) {
       const range = ranges.get(partition)!;
-      recordsRead += records;
+      range.read += records;
       range.at = Math.min(nextOffset, range.to);
       if (performance.now() - reportedAt > REPORT_MS) tell();
     },
@@ -83,7 +84,7 @@ export async function search(source: Source, query: Query, report: (findings: Fi
       let end = Math.min(batch.nextOffset, range.to);
       scanRecords(batch, (record) => {
         if (record.offset >= end) return;
-        recordsRead++;
+        range.read++;
         if (record.timestamp < notBefore || record.timestamp > notAfter || !query.matches(record)) return;
         if (rows.push(rowAt(record, batch.partition)) === MAX_MATCHES) end = record.offset + 1;
       });
@@ -113,20 +114,18 @@ async function rangesOf(
   return new Map(
     starts.flatMap(({ partition, offset }) => {
       const end = endOf.get(partition);
-      return end === undefined ? [] : [[partition, { partition, from: offset, to: Math.max(offset, end), at: offset }]];
+      return end === undefined
+        ? []
+        : [[partition, { partition, from: offset, to: Math.max(offset, end), at: offset, read: 0 }]];
     }),
   );
 }
 
-function findingsOf(
-  rows: readonly Row[],
-  ranges: readonly Range[],
-  cursor: Cursor,
-  omissions: Omissions,
-): Omit<Findings, 'recordsRead'> {
+function findingsOf(rows: readonly Row[], ranges: readonly Range[], cursor: Cursor, omissions: Omissions): Findings {
   const [all, left] = [sum(ranges, ({ from, to }) => to - from), sum(ranges, ({ at, to }) => to - at)];
   return {
     rows: [...groupBy(rows, ({ partition }) => partition).values()].reduce(merge, []),
+    recordsRead: sum(ranges, ({ from, at, read }) => Math.min(read, at - from)),
     progress: all === 0 ? 1 : 1 - left / all,
     rest: left === 0 ? undefined : new Map([...cursor, ...ranges.map(({ partition, at }) => [partition, at] as const)]),
     notes: omissions.notes,

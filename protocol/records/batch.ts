@@ -86,8 +86,15 @@ export const recordBytes = (bytes: Uint8Array, at = 0): Uint8Array =>
 export const producerId = (bytes: Uint8Array, at = 0): string =>
   joinProducerId(producerIdHigh(bytes, at), producerIdLow(bytes, at));
 
+/** A broker asks several times for each batch, and a new string would also be hashed anew by each map. */
+let lastJoined = { idHigh: 0, idLow: 0, id: '0'.repeat(16) };
+
 export function joinProducerId(idHigh: number, idLow: number): string {
-  return (idHigh >>> 0).toString(16).padStart(8, '0') + (idLow >>> 0).toString(16).padStart(8, '0');
+  if (idHigh !== lastJoined.idHigh || idLow !== lastJoined.idLow) {
+    const id = (idHigh >>> 0).toString(16).padStart(8, '0') + (idLow >>> 0).toString(16).padStart(8, '0');
+    lastJoined = { idHigh, idLow, id };
+  }
+  return lastJoined.id;
 }
 
 export function splitProducerId(id: string): { idHigh: number; idLow: number } {

@@ -1,7 +1,10 @@
 import { beforeTransactions } from '../../../test/interop/release/release.ts';
+import { range } from '../../../util/collections.ts';
+import { forEachLimited } from '../../../util/for-each-limited.ts';
 import { produce, readBack, startBroker } from '../../broker.ts';
 import type { BrokerOptions } from '../../broker.ts';
 import { replicasText } from '../../contest.ts';
+import { timed } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
 import { touchMemory } from '../../machine.ts';
 import { Values } from '../../records.ts';
@@ -9,6 +12,8 @@ import { Values } from '../../records.ts';
 const RECORD_BYTES = 300;
 /** An allowance for noise. */
 const TIE = 0.95;
+/** One read takes under 0.1 s, which a single garbage collection can double. */
+const READS = 5;
 const LABELS = { produce: 'Produce', consume: 'Consume', single: 'Requests of one record' };
 
 type Rates = Record<keyof typeof LABELS, number>;
@@ -25,7 +30,8 @@ async function prepare(bench: Bench, options: Omit<BrokerOptions, 'topics'>): Pr
     await touchMemory(2 * (options.brokers ?? 1) * many * RECORD_BYTES);
     const rates = {
       produce: many / (await produce(client, bulk, (index) => values.at(index))),
-      consume: many / (await readBack(client, bulk, values)),
+      consume:
+        (READS * many) / (await timed(() => forEachLimited(range(READS), () => readBack(client, bulk, values), 1))),
       single: few / (await produce(client, { ...single, batchBytes: 1 }, (index) => values.at(index))),
     };
     await readBack(client, single, values);

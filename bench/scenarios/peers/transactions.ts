@@ -15,6 +15,8 @@ const TRANSACTION_MS = 100;
 const PRODUCERS = 8;
 /** The ratios lie close to their targets. */
 const ROUNDS = { full: 5, quick: 2, smoke: 1 };
+/** A turn of the tool lasts about a second, and varies by a fifth. */
+const TOOL_ROUNDS = { ...ROUNDS, full: 15 };
 
 async function producerTool(bench: Bench, systems: Systems, replicas: number): Promise<void> {
   const driver = await javaDriver(bench);
@@ -29,7 +31,7 @@ async function producerTool(bench: Bench, systems: Systems, replicas: number): P
     await driver.ask('survey', { ...args, ...READ_COMMITTED, partitions: PARTITIONS });
     return { rate: rate! };
   };
-  const standings = await contest(bench, systems, turn, bench.size(ROUNDS));
+  const standings = await contest(bench, systems, turn, bench.size(TOOL_ROUNDS));
   const label = `Kafka's producer tool, ${TRANSACTION_MS} ms transactions, ${replicasText(replicas)}`;
   report(bench, standings, 'rate', { label, unit: 'records/s', goals: { Kafka: { atLeast: 1 } } });
 }

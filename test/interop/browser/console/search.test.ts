@@ -55,6 +55,7 @@ test('it finds records by key, text, header and JSON field, over a range of time
 test('it holds 500 matches at a time, goes on from there, and ends after aborted records', async () => {
   const { url, client } = await startOne({ orders: 1 });
   await write(client, 'orders', 700, (index) => ({ value: `v${index}` }));
+  await write(client, 'orders', 300, () => ({ value: 'other' }));
   const aborted = client.transaction((tx) =>
     tx.send('orders', 'v-aborted').then(() => Promise.reject(new Error('no'))),
   );
@@ -62,6 +63,7 @@ test('it holds 500 matches at a time, goes on from there, and ends after aborted
   const page = await open(url, 'topic=orders&tab=search&text=v');
   await texts(page, '#records .value').toEqual(values(0, 500));
   await shown(page, '#search-state').toBe('Stopped');
+  await shown(page, '#extent').toContain(' in 500 records');
   await follow(page, 'Search on');
   await texts(page, '#records .value').toEqual(values(500, 700));
   await shown(page, '#search-state').toBe('Done');
