@@ -17,7 +17,7 @@ const options = new Command('npm run test:suites --')
   .option('--run <pattern>', "run only these tests, and take the last run's results for the rest")
   .option(
     '--kill <seconds>',
-    "kill one of logtopic's brokers after another, so long apart for 90 s, and judge only what ran",
+    "kill one of logtopic's brokers after another, so long after the last is ready, for 90 s, and judge only what ran",
     Number,
   )
   .parse()

@@ -15,7 +15,7 @@ export interface Job {
   tests: string[];
   /** Gets each test's output. */
   folder: string;
-  /** How long after one of logtopic's brokers is back the next one is killed. */
+  /** How long after one of logtopic's brokers is ready again the next one is killed. */
   killAfterMs?: number | undefined;
 }
 
@@ -49,6 +49,12 @@ function silenceClosedPorts() {
   execFileSync('/usr/sbin/nft', [`table ip kills { chain out { type filter hook output priority 0; ${rule} }; }`]);
 }
 
+const isReady = (url: string) =>
+  fetch(new URL('/readyz', url)).then(
+    ({ ok }) => ok,
+    () => false,
+  );
+
 async function killInTurn(set: KafkaSet) {
   // Each new coordinator starts the sessions anew, so a member that is gone expires only once the kills have ended.
   const until = performance.now() + KILLING_MS;
@@ -57,6 +63,7 @@ async function killInTurn(set: KafkaSet) {
     const started = set.nextLine(new RegExp(`broker ${broker} pid`));
     process.kill(set.brokers[broker]!.pid, 'SIGKILL');
     await started;
+    while (!(await isReady(set.brokers[broker]!.metricsUrl))) await setTimeout(100);
   }
 }
 
