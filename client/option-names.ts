@@ -119,7 +119,7 @@ export const NAME_CHECKS = {
   ),
   transaction: nameCheck<TransactionOptions>(
     'transaction has no option',
-    { id: true, timeoutMs: true, compression: true, signal: true },
+    { id: true, timeoutMs: true, compression: true, untilReadable: true, signal: true },
     { transactionalId: 'Use id.', transactionTimeoutMs: 'Use timeoutMs.' },
   ),
   table: nameCheck<TableOptions>('table has no option', { topic: true, onChange: true, signal: true }),
