@@ -14,6 +14,8 @@ const ARCHIVE_BYTES = 256 * MiB;
 const REPLICAS_PER_STEP = 256;
 /** A broker's records are in buffers, so V8's default room for young objects costs memory and gains no speed. */
 export const YOUNG_HEAP_FLAG = '--max-semi-space-size=4';
+/** glibc gives threads arenas of their own, and cannot be made to trim their tops. Each new worker would fill another. */
+export const ARENAS_ENV = { MALLOC_ARENA_MAX: '2' };
 /** Memory moves in steps, so that a small change of traffic or one more small guest restarts nothing. */
 const MEMORY_STEP = 128 * MiB;
 /** Bytes a second that one core stores, and sends. Storing is midway between batches of 16 and 256 KiB. */
@@ -44,6 +46,7 @@ export function memoryEnv({ heapBytes }: Sizing): Record<string, string> {
     // By default glibc raises both after each large request, and then keeps what such requests free.
     MALLOC_MMAP_THRESHOLD_: String(2 * MiB),
     MALLOC_TRIM_THRESHOLD_: String(8 * MiB),
+    ...ARENAS_ENV,
   };
 }
 

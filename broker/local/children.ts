@@ -1,7 +1,7 @@
 import { fork } from 'node:child_process';
 import type { ChildProcess } from 'node:child_process';
 import { extname } from 'node:path';
-import { YOUNG_HEAP_FLAG } from '../../crds/sizing.ts';
+import { ARENAS_ENV, YOUNG_HEAP_FLAG } from '../../crds/sizing.ts';
 import { LogtopicError, messageOf } from '../../protocol/errors.ts';
 import { toRefusal } from '../../protocol/messages/topics.ts';
 import type { ChangeRefusal, TopicChange } from '../../protocol/messages/topics.ts';
@@ -76,7 +76,7 @@ export class Children implements LocalBrokers {
   #start(slot: Slot): void {
     const child = fork(ENTRY, [JSON.stringify(slot.config)], {
       execArgv: [YOUNG_HEAP_FLAG, ...process.execArgv],
-      env: { UV_THREADPOOL_SIZE: String(BROKER_THREADS), ...process.env },
+      env: { UV_THREADPOOL_SIZE: String(BROKER_THREADS), ...ARENAS_ENV, ...process.env },
       stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
     });
     slot.child = child;

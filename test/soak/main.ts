@@ -34,7 +34,7 @@ const elapsedMinutes = () => (performance.now() - startedAt) / 60_000;
 const say = (text: string) => console.log(`${elapsedMinutes().toFixed(1).padStart(5)} min  ${text}`);
 
 const store = await startSeaweed();
-// As in a pod. Without a cap, V8 lets garbage grow for longer than the run lasts, which would look like a leak.
+// As in a pod, where brokers run for months.
 const limits = memoryEnv(sizeBrokerSet(resolveTopic('events', { archive: { url: 's3://history' } })));
 const set = await startBrokerSet({
   brokers: 3,
