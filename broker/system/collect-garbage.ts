@@ -13,7 +13,7 @@ export function collectGarbage(): void {
   collector()();
 }
 
-/** Frees only what was made lately, at a hundredth of the cost. */
+/** Frees only what was made lately, which is far cheaper. */
 export function collectYoungGarbage(): void {
   collector()({ type: 'minor' });
 }
