@@ -1,11 +1,10 @@
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
-import { setFlagsFromString } from 'node:v8';
-import { runInNewContext } from 'node:vm';
 import { Command, InvalidArgumentError } from 'commander';
 import { connect } from '#built/client/index.js';
 import { resolveTopic } from '#built/crds/resolve.js';
 import { memoryEnv, sizeBrokerSet } from '#built/crds/sizing.js';
+import { collectGarbage } from '../../broker/system/collect-garbage.ts';
 import { parseWholeNumber } from '../../cli/flags/values.ts';
 import { startBrokerSet } from '../support/broker-set.ts';
 import { Random } from '../support/random.ts';
@@ -50,8 +49,6 @@ const admin = connect({ url: urls });
 const survivor = set.brokers[0]!.pid;
 const counts = { SIGKILL: 0, SIGSTOP: 0, SIGTERM: 0 };
 
-setFlagsFromString('--expose-gc');
-const collectGarbage = runInNewContext('gc') as () => void;
 function liveMiB() {
   collectGarbage();
   const { heapUsed, external } = process.memoryUsage();

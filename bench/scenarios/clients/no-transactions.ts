@@ -1,6 +1,4 @@
 import { beforeTransactions } from '../../../test/interop/release/release.ts';
-import { range } from '../../../util/collections.ts';
-import { forEachLimited } from '../../../util/for-each-limited.ts';
 import { produce, readBack, startBroker } from '../../broker.ts';
 import type { BrokerOptions } from '../../broker.ts';
 import { replicasText } from '../../contest.ts';
@@ -27,11 +25,13 @@ async function prepare(bench: Bench, options: Omit<BrokerOptions, 'topics'>): Pr
   return async () => {
     const bulk = { topic: 'bulk', from: turns * many, to: (turns + 1) * many };
     const single = { topic: 'single', from: turns * few, to: ++turns * few };
+    const readOften = async (): Promise<void> => {
+      for (let read = 0; read < READS; read++) await readBack(client, bulk, values);
+    };
     await touchMemory(2 * (options.brokers ?? 1) * many * RECORD_BYTES);
     const rates = {
       produce: many / (await produce(client, bulk, (index) => values.at(index))),
-      consume:
-        (READS * many) / (await timed(() => forEachLimited(range(READS), () => readBack(client, bulk, values), 1))),
+      consume: (READS * many) / (await timed(readOften)),
       single: few / (await produce(client, { ...single, batchBytes: 1 }, (index) => values.at(index))),
     };
     await readBack(client, single, values);
