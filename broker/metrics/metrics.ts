@@ -156,6 +156,7 @@ export class Metrics {
   /** The counters that are labelled by topic, each with the other labels of one of its series. */
   readonly #byTopic: [Counter, Record<string, string>][] = [];
   #topics = new Set<string>();
+  #countProduced?: () => void;
 
   constructor() {
     this.meter = { ...this.#netMeter(), ...this.#brokerMeter() };
@@ -178,6 +179,7 @@ export class Metrics {
     this.#showMemory(Object.entries(observed.memory?.usage ?? {}).map(([use, bytes]) => ({ use, bytes })));
     this.#showPartitions(replicas);
     this.#showGroups(observed.lag ?? []);
+    this.#countProduced?.();
     if (observed.report) this.#followTopics(new Set(replicas.map(({ topic }) => topic)));
     const { user, system } = process.cpuUsage();
     this.#cpu.reset();
@@ -203,6 +205,15 @@ export class Metrics {
   #brokerMeter(): Meter {
     const records = this.#counter('produced_records', 'Records acknowledged to producers.', 'topic');
     const bytes = this.#counter('produced_bytes', 'Bytes of batches acknowledged to producers.', 'topic');
+    // Checking and hashing the labels for each batch took a fortieth of the event loop.
+    const sums = new Map<string, { count: number; size: number }>();
+    this.#countProduced = () => {
+      for (const [topic, { count, size }] of sums) {
+        records.inc({ topic }, count);
+        bytes.inc({ topic }, size);
+      }
+      sums.clear();
+    };
     const produce = this.#histogram('produce_duration', 'From receiving a batch to acknowledging it.');
     const refusals = this.#counter('refusals', 'Requests answered with an error.', 'operation', 'code');
     const sync = this.#histogram('fsync_duration', 'How long a sync of a log took.');
@@ -233,8 +244,9 @@ export class Metrics {
     for (const cause of ELECTION_CAUSES) this.#byTopic.push([elections, { cause }]);
     return {
       produced(topic, count, size, seconds) {
-        records.inc({ topic }, count);
-        bytes.inc({ topic }, size);
+        const sum = sums.get(topic) ?? sums.set(topic, { count: 0, size: 0 }).get(topic)!;
+        sum.count += count;
+        sum.size += size;
         produce.observe(seconds);
       },
       refused: (operation, code) => refusals.inc({ operation, code }),

@@ -32,6 +32,7 @@ const syncfs = declare('int syncfs(int fd)');
 const mallocTrim = declare('int malloc_trim(size_t keep)');
 const schedYield = declare('int sched_yield()');
 const getpagesize = declare('int getpagesize()');
+const syscall = declare('long syscall(long number, long a, long b, long c, long d, long e)');
 const getrlimit = declare('int getrlimit(int resource, void *limits)');
 
 const RLIMIT_NOFILE = process.platform === 'linux' ? 7 : 8;
@@ -49,7 +50,7 @@ const TCP_CONGESTION = 13;
 const TCP_NOTSENT_LOWAT = 25;
 const { EAGAIN, EINTR } = constants.errno;
 
-function failure(syscall: string, errno: number): NodeJS.ErrnoException {
+export function failure(syscall: string, errno: number): NodeJS.ErrnoException {
   const code = getSystemErrorName(-errno);
   return Object.assign(new Error(`${code}: ${syscall} failed`), { code, errno: -errno, syscall });
 }
@@ -178,6 +179,29 @@ export function stopPacing(socket: number): void {
 /** Linux only. The socket is full once it holds this much that it has not begun to send. If that fails, nothing changes. */
 export function limitUnsent(socket: number, bytes: number): void {
   setsockopt()(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, Int32Array.of(bytes), 4);
+}
+
+/** Where the bytes lie, for as long as they are kept from the collector. */
+export function addressOf(bytes: ArrayBufferView): bigint {
+  return koffi.address(bytes);
+}
+
+type Word = number | bigint;
+
+/** Linux only. Gives the result, or the negated errno. */
+export function systemCall(number: number, a: Word, b: Word, c: Word, d: Word): number {
+  const result = syscall()(number, a, b, c, d, 0);
+  return result < 0 ? -koffi.errno() : result;
+}
+
+/** As `systemCall`, on the thread pool. */
+export function systemCallLater(number: number, a: Word, b: Word, c: Word, d: Word): Promise<number> {
+  return new Promise((resolve, reject) => {
+    syscall().async(number, a, b, c, d, 0, (error: Error | null, result) => {
+      if (error) reject(error);
+      else resolve(result < 0 ? -koffi.errno() : result);
+    });
+  });
 }
 
 /** Lets any thread that waits for this processor run. */

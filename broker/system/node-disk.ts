@@ -3,6 +3,7 @@ import { release } from 'node:os';
 import { promisify } from 'node:util';
 import type { Disk, File } from './disk.ts';
 import { unless } from './errno.ts';
+import { writeSome } from './grouped-writes.ts';
 import { descriptorLimit, dropPages, hasLinuxCalls, syncFileSystem, tryLock } from './libc.ts';
 import { coldLimiter, syncLimiter } from './thread-pool.ts';
 
@@ -10,7 +11,6 @@ import { coldLimiter, syncLimiter } from './thread-pool.ts';
 const open = promisify(fs.open);
 const close = promisify(fs.close);
 const read = promisify(fs.read);
-const writev = promisify(fs.writev);
 const fstat = promisify(fs.fstat);
 const ftruncate = promisify(fs.ftruncate);
 // On macOS, libuv turns both into F_FULLFSYNC, which also flushes the drive's own cache.
@@ -49,7 +49,7 @@ class NodeFile implements File {
   write(parts: readonly Uint8Array[], position: number): Promise<void> {
     return this.#use(async (descriptor) => {
       for (let left = skip(parts, 0); left.length > 0;) {
-        const { bytesWritten } = await writev(descriptor, left, position);
+        const bytesWritten = await writeSome(descriptor, left, position);
         position += bytesWritten;
         left = skip(left, bytesWritten);
       }

@@ -78,3 +78,27 @@ test.for(['on', 'off'])(
     expect((await readTopic(set.url, 'orders')).map(({ value }) => values.indexOf(value))).toEqual([0, 1, 2]);
   },
 );
+
+test('of small writes that fill the volume together, each is whole or fails with ENOSPC', async (context) => {
+  const volume = loopVolume(context, 32);
+  const bytes = Buffer.alloc(50_001, 'abcdefg');
+  const fillers = [0, 1, 2, 3, 4, 5].map((index) => join(volume.path, `${index}`));
+  const files = await Promise.all(fillers.map((path) => nodeDisk.open(path, 'create')));
+  const outcomes = await Promise.all(
+    files.map(async (file) => {
+      let count = 0;
+      try {
+        for (; ; count++) await file.write([bytes], count * bytes.length);
+      } catch (error) {
+        await file.close();
+        return { count, error };
+      }
+    }),
+  );
+  for (const [index, { count, error }] of outcomes.entries()) {
+    expect(error).toMatchObject({ code: 'ENOSPC' });
+    expect(count).toBeGreaterThan(10);
+    const wanted = Buffer.alloc(count * bytes.length, bytes);
+    expect(readFileSync(fillers[index]!).subarray(0, wanted.length).equals(wanted)).toBe(true);
+  }
+});
