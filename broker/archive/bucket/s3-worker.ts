@@ -9,6 +9,7 @@ import type { BucketSettings } from '../../../crds/partition.ts';
 import { BoundedMap } from '../../../util/bounded-map.ts';
 import { collectYoungGarbage } from '../../system/collect-garbage.ts';
 import { yieldProcessor } from '../../system/libc.ts';
+import { copyShared } from './copy-shared.ts';
 import type { S3Failure } from './s3-errors.ts';
 import type { Done, Job, Keys } from './s3-thread.ts';
 
@@ -94,7 +95,7 @@ async function readInto(into: Uint8Array, body: AsyncIterable<Uint8Array>): Prom
   let size = 0;
   for await (const piece of body) {
     if (size + piece.length > into.length) return undefined;
-    into.set(piece, size);
+    copyShared(piece, into, size);
     size += piece.length;
     giveWay(piece.length);
   }

@@ -2,6 +2,7 @@ import type { CompletedPart, ListObjectsV2Output } from '@aws-sdk/client-s3';
 import type { BucketSettings } from '../../../crds/partition.ts';
 import { giveBack, takeSharedBuffer } from '../../../util/buffer-pool.ts';
 import type { Bucket, ByteRange, Listed } from './bucket.ts';
+import { copyShared } from './copy-shared.ts';
 import { s3Error } from './s3-errors.ts';
 import { runOnThread } from './s3-thread.ts';
 import type { Commands, Keys } from './s3-thread.ts';
@@ -174,7 +175,7 @@ async function* partsOf(
           (buffer = takeSharedBuffer(PART_BYTES)).set(small.subarray(0, size));
           giveBack(small);
         }
-        buffer.set(taken, size);
+        copyShared(taken, buffer, size);
         size += taken.length;
       }
     }

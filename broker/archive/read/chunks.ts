@@ -1,6 +1,7 @@
 import { crc32c } from '../../../protocol/records/crc32c.ts';
 import { giveBack, takeBuffer } from '../../../util/buffer-pool.ts';
 import { range } from '../../../util/collections.ts';
+import { copyShared } from '../bucket/copy-shared.ts';
 import type { Chunk } from '../format/documents.ts';
 import { dataKey } from '../format/keys.ts';
 import type { ArchiveObject } from '../format/keys.ts';
@@ -62,7 +63,7 @@ export class Chunks {
       for (const [at, { from }] of parts.entries()) {
         const part = loaded[at];
         if (!part) return void giveBack(bytes);
-        bytes.set(part.subarray(Math.max(0, position - from), end - from), Math.max(0, from - position));
+        copyShared(part.subarray(Math.max(0, position - from), end - from), bytes, Math.max(0, from - position));
       }
       return bytes;
     } finally {

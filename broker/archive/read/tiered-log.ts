@@ -7,6 +7,7 @@ import { expiredError } from '../../log/read/reader.ts';
 import type { ScanAsker, ScanScheduler } from '../../log/scan/scan-scheduler.ts';
 import type { FileSlice } from '../../system/disk.ts';
 import { unavailable } from '../bucket/bucket.ts';
+import { copyShared } from '../bucket/copy-shared.ts';
 import type { ArchiveRead, ArchiveReader } from './archive-reader.ts';
 
 /** Then the reader is told to ask again, by when the load has gone on. */
@@ -154,7 +155,7 @@ function sliceOf(bytes: Uint8Array, release: () => void, clock: Clock): FileSlic
     // As with a file, other clients get a turn between the pieces.
     await sleep(clock, 0);
     const part = bytes.subarray(position, position + into.length);
-    into.set(part);
+    copyShared(part, into, 0);
     return part.length;
   };
   const size = (): Promise<number> => Promise.resolve(bytes.length);
