@@ -16,7 +16,7 @@ const REPLAY = `
   const client = connect({ url: process.argv[1] });
   for (let started = false; ; ) {
     for await (const _ of client.consume({ topic: '${HISTORY}', untilEnd: true })) {
-      if (!started) console.log((started = 'reading'));
+      if (!started) console.log((started = 'running'));
     }
   }`;
 
@@ -56,11 +56,11 @@ export function whileReplaying<T>(bench: Bench, { url }: Broker, work: () => Pro
   return whileRunning(bench, REPLAY, url, work);
 }
 
-/** Runs a reader of `url`, on CPU that is otherwise idle, while `work` runs. */
+/** Runs a client of `url`, on CPU that is otherwise idle, while `work` runs. */
 export async function whileRunning<T>(bench: Bench, script: string, url: string, work: () => Promise<T>): Promise<T> {
-  const reader = new Server(bench, 'chrt', ['--idle', '0', process.execPath, '--input-type=module', '-e', script, url]);
-  await reader.printed(/reading/);
+  const client = new Server(bench, 'chrt', ['--idle', '0', process.execPath, '--input-type=module', '-e', script, url]);
+  await client.printed(/running/);
   const result = await work();
-  if ((await reader.stop()) !== null) throw new Error('The reader ended by itself');
+  if ((await client.stop()) !== null) throw new Error('The client ended by itself');
   return result;
 }

@@ -4,7 +4,7 @@ import type { BrokerOptions } from '../../broker.ts';
 import { replicasText } from '../../contest.ts';
 import { timed } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
-import { touchMemory } from '../../machine.ts';
+import { withWarmMemory } from '../../machine.ts';
 import { Values } from '../../records.ts';
 
 const RECORD_BYTES = 300;
@@ -28,9 +28,10 @@ async function prepare(bench: Bench, options: Omit<BrokerOptions, 'topics'>): Pr
     const readOften = async (): Promise<void> => {
       for (let read = 0; read < READS; read++) await readBack(client, bulk, values);
     };
-    await touchMemory(2 * (options.brokers ?? 1) * many * RECORD_BYTES);
+    const write = (): Promise<number> => produce(client, bulk, (index) => values.at(index));
+    const bytes = 1.3 * (options.brokers ?? 1) * many * RECORD_BYTES;
     const rates = {
-      produce: many / (await produce(client, bulk, (index) => values.at(index))),
+      produce: many / (await withWarmMemory(bench.settings.root, bytes, write)),
       consume: (READS * many) / (await timed(readOften)),
       single: few / (await produce(client, { ...single, batchBytes: 1 }, (index) => values.at(index))),
     };

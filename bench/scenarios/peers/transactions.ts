@@ -1,6 +1,7 @@
 import { contest, replicasText, report, startLogs, workOf } from '../../contest.ts';
 import type { BySystem } from '../../contest.ts';
 import type { Bench, Scenario } from '../../harness.ts';
+import { withWarmMemory } from '../../machine.ts';
 import { Values } from '../../records.ts';
 import { javaDriver } from '../../systems/driver.ts';
 import { READ_COMMITTED } from '../../systems/kafka.ts';
@@ -16,7 +17,7 @@ const PRODUCERS = 8;
 /** The ratios lie close to their targets. */
 const ROUNDS = { full: 5, quick: 2, smoke: 1 };
 /** A turn of the tool lasts about a second, and varies by a fifth. */
-const TOOL_ROUNDS = { ...ROUNDS, full: 15 };
+const TOOL_ROUNDS = { ...ROUNDS, full: 25 };
 
 async function producerTool(bench: Bench, systems: Systems, replicas: number): Promise<void> {
   const driver = await javaDriver(bench);
@@ -26,7 +27,9 @@ async function producerTool(bench: Bench, systems: Systems, replicas: number): P
   const turn = async (cluster: KafkaProtocolCluster): Promise<{ rate: number }> => {
     const topic = (await cluster.topic('replicated', PARTITIONS)).name;
     const args = { ...work, bootstrap: cluster.bootstrap, topic, count };
-    const [sent, rate] = await driver.ask('producerTool', { ...args, transactionMs: TRANSACTION_MS });
+    const [sent, rate] = await withWarmMemory(bench.settings.root, 1.3 * replicas * count * RECORD_BYTES, () =>
+      driver.ask('producerTool', { ...args, transactionMs: TRANSACTION_MS }),
+    );
     if (sent !== count) throw new Error(`Of ${count} records, the tool sent ${sent}`);
     await driver.ask('survey', { ...args, ...READ_COMMITTED, partitions: PARTITIONS });
     return { rate: rate! };

@@ -11,7 +11,7 @@ import { CLI, produce, readBack, startBroker } from '../../broker.ts';
 import type { Broker } from '../../broker.ts';
 import { timed, until } from '../../harness.ts';
 import type { Bench, Scenario } from '../../harness.ts';
-import { settle, touchMemory } from '../../machine.ts';
+import { settle, withWarmMemory } from '../../machine.ts';
 import { HISTORY, LIVE, probe, wait, whileReplaying, whileRunning } from '../../probe.ts';
 import { Values } from '../../records.ts';
 
@@ -19,8 +19,12 @@ const RECORD_BYTES = 1000;
 const topic = HISTORY;
 const DOWNLOAD = `
   for (let started = false; ; ) {
-    for await (const _ of (await fetch(process.argv[1])).body) if (!started) console.log((started = 'reading'));
+    for await (const _ of (await fetch(process.argv[1])).body) if (!started) console.log((started = 'running'));
   }`;
+const UPLOAD = `
+  const body = Buffer.from(Array.from({ length: 2 ** 23 }, () => 48 + 40 * Math.random()));
+  console.log('running');
+  for (;;) await (await fetch(process.argv[1], { method: 'PUT', body })).arrayBuffer();`;
 let archives = 0;
 
 type Side<Name extends string> = () => Promise<Record<Name, number>>;
@@ -59,20 +63,28 @@ async function producing(bench: Bench, store: Seaweed): Promise<void> {
       const archive = archives ? { ...spec.archive, keepLocal: '1h' } : undefined;
       const broker = await startBroker(bench, { topics: { [topic]: { ...spec, archive } }, env: store.env });
       const inArchive = (): Promise<number> => broker.metric('logtopic_partition_archive_size_bytes');
-      // So that neither side is still compiling.
       const from = count / 4;
       await produce(broker.client, { topic, to: from }, (index) => values.at(index));
       if (archives) await until('the first uploads', async () => (await inArchive()) >= from * RECORD_BYTES);
       await settle(bench.settings.root, bench.size({ full: 1000, quick: 400, smoke: 0 }));
-      await touchMemory(1.5 * count * RECORD_BYTES);
       const before = await inArchive();
-      const seconds = await produce(broker.client, { topic, from, to: from + count }, (index) => values.at(index));
+      const seconds = await withWarmMemory(bench.settings.root, 1.3 * count * RECORD_BYTES, () =>
+        produce(broker.client, { topic, from, to: from + count }, (index) => values.at(index)),
+      );
       const share = (100 * ((await inArchive()) - before)) / (count * RECORD_BYTES);
       return { rate: (count * RECORD_BYTES) / 1e6 / seconds, share };
     };
-  const sides = { without: side(false), archiving: side(true), sharing: side(true, 'other') };
-  const { without, archiving, sharing } = await bench.compare(sides);
+  const sides = {
+    without: side(false),
+    archiving: side(true),
+    beside: () => whileRunning(bench, UPLOAD, `${store.folder}/${archived(bench, store, '').prefix}/busy`, side(false)),
+    sharing: side(true, 'other'),
+  };
+  // The ratio lies close to its target.
+  const rounds = bench.size({ full: 11, quick: 2, smoke: 1 });
+  const { without, archiving, beside, sharing } = await bench.compare(sides, rounds);
   bench.figure('Produce, without an archive', 'MB/s', without.rate);
+  bench.figure('Produce, without an archive, during a plain upload', 'MB/s', beside.rate);
   for (const [label, { rate, share }] of Object.entries({
     'with an archive': archiving,
     'with a store that competes for the CPU': sharing,
@@ -81,8 +93,12 @@ async function producing(bench: Bench, store: Seaweed): Promise<void> {
     bench.figure(`Archived by the last acknowledgement, ${label}`, '%', share);
   }
   bench.target('Produce, with an archive / without', archiving.rate, without.rate, { atLeast: 0.85 });
+  bench.target('Produce, with an archive / without, during a plain upload', archiving.rate, beside.rate, {
+    atLeast: 0.85,
+  });
   bench.note(
-    `One replica takes ${count / 1000} MB in records of ${RECORD_BYTES} bytes, with fsync, as fast as it can, after a quarter of that to warm up.`,
+    `One replica takes ${count / 1000} MB in records of ${RECORD_BYTES} bytes, with fsync, as fast as it can, after a quarter of that to warm up. ` +
+      'That is several times what the store can take, so the archive falls behind. The plain upload keeps the store as busy, and the broker has no part in it.',
   );
 }
 
