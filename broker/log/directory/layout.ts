@@ -1,3 +1,4 @@
+import { constants } from 'node:os';
 import { hasCode, LogtopicError, messageOf } from '../../../protocol/errors.ts';
 import { isOutOfDescriptors } from '../../system/descriptors.ts';
 import type { Disk, File } from '../../system/disk.ts';
@@ -59,7 +60,9 @@ export function segmentFilesIn(names: readonly string[]): Map<number, SegmentFil
 }
 
 export function isOutOfSpace(error: unknown): boolean {
-  return hasErrno(error, 'ENOSPC', 'EDQUOT') || hasCode(error, 'DISK_FULL');
+  // Node has no name for this one.
+  const overQuota = error instanceof Error && (error as NodeJS.ErrnoException).errno === -constants.errno.EDQUOT;
+  return overQuota || hasErrno(error, 'ENOSPC') || hasCode(error, 'DISK_FULL');
 }
 
 /** EBADMSG and EUCLEAN, for which Node has no names: Linux file systems' words for a failed check of their own. */
