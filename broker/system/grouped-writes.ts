@@ -4,6 +4,7 @@
  */
 import fs from 'node:fs';
 import { constants } from 'node:os';
+import { isMainThread } from 'node:worker_threads';
 import { Limiter } from '../../util/limiter.ts';
 import { failure } from './libc.ts';
 import { MOST_PARTS, MOST_WRITES, WriteRing } from './write-ring.ts';
@@ -21,15 +22,21 @@ interface Asked extends Write {
 
 const lanes = new Limiter(MOST_RINGS);
 const idleRings: WriteRing[] = [];
-let ringsRefused = false;
+/** A ring lasts as long as the process, which would outlive a worker's. */
+let ringsRefused = !isMainThread;
 /** Those who write wait for it, so there is about one for each open file at most. */
 let gathered: Asked[] = [];
 
-/** As `pwritev`: gives the number of bytes written, which may be fewer than all. */
-export function writeSome(descriptor: number, parts: readonly Uint8Array[], position: number): Promise<number> {
+/** As `pwritev`: gives the number of bytes written, which may be fewer than all. A group's writes are made in turn. */
+export function writeSome(
+  descriptor: number,
+  parts: readonly Uint8Array[],
+  position: number,
+  mayGroup: boolean,
+): Promise<number> {
   return new Promise((resolve, reject) => {
     const write = { descriptor, parts, position, resolve, reject };
-    if (ringsRefused || !isSmall(parts)) writeAlone(write);
+    if (!mayGroup || ringsRefused || !isSmall(parts)) writeAlone(write);
     // A tick runs after all pending promise callbacks, and before any other I/O.
     else if (gathered.push(write) === 1) process.nextTick(dispatch);
   });
@@ -45,12 +52,12 @@ function dispatch(): void {
   for (let at = 0; at < all.length; at += MOST_WRITES) {
     const group = all.slice(at, at + MOST_WRITES);
     if (group.length < LEAST_WRITES) group.forEach(writeAlone);
-    else lanes.run(() => writeTogether(group)).catch((error: unknown) => group.forEach(({ reject }) => reject(error)));
+    else lanes.run(() => writeTogether(group)).catch((error: unknown) => giveUp(group, error));
   }
 }
 
 async function writeTogether(group: readonly Asked[]): Promise<void> {
-  const ring = idleRings.pop() ?? WriteRing.open();
+  const ring = ringsRefused ? undefined : (idleRings.pop() ?? WriteRing.open());
   ringsRefused ||= !ring;
   const results = ring ? await ring.submit(group) : [];
   if (ring) idleRings.push(ring);
@@ -61,6 +68,11 @@ async function writeTogether(group: readonly Asked[]): Promise<void> {
     else if (result < 0) write.reject(failure('write', -result));
     else write.resolve(result);
   });
+}
+
+function giveUp(group: readonly Asked[], error: unknown): void {
+  ringsRefused = true;
+  for (const { reject } of group) reject(error);
 }
 
 function writeAlone({ descriptor, parts, position, resolve, reject }: Asked): void {

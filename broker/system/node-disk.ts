@@ -1,6 +1,8 @@
 import fs from 'node:fs';
 import { release } from 'node:os';
+import { dirname } from 'node:path';
 import { promisify } from 'node:util';
+import { BoundedMap } from '../../util/bounded-map.ts';
 import type { Disk, File } from './disk.ts';
 import { unless } from './errno.ts';
 import { writeSome } from './grouped-writes.ts';
@@ -21,12 +23,14 @@ const FLAGS = { read: 'r', write: 'r+', create: 'w+' } as const;
 
 class NodeFile implements File {
   readonly #descriptor: number;
+  readonly #local: boolean;
   #calls = 0;
   #idle: (() => void) | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(descriptor: number) {
+  constructor(descriptor: number, local = false) {
     this.#descriptor = descriptor;
+    this.#local = local;
   }
 
   /** Absent once closed, since the number may by then name another file. */
@@ -49,7 +53,7 @@ class NodeFile implements File {
   write(parts: readonly Uint8Array[], position: number): Promise<void> {
     return this.#use(async (descriptor) => {
       for (let left = skip(parts, 0); left.length > 0;) {
-        const bytesWritten = await writeSome(descriptor, left, position);
+        const bytesWritten = await writeSome(descriptor, left, position, this.#local);
         position += bytesWritten;
         left = skip(left, bytesWritten);
       }
@@ -102,8 +106,18 @@ function skip(parts: readonly Uint8Array[], count: number): Uint8Array[] {
   return left;
 }
 
-/** ext4 and XFS. On others, FUSE among them, `syncfs` may succeed without asking the storage for anything. */
-const SYNCED_AS_A_WHOLE = [0xef53, 0x58465342];
+/**
+ * ext4 and XFS. On others, FUSE among them, `syncfs` may succeed without asking the storage for anything, and each write
+ * may wait for a server, so that a group of them would take the sum.
+ */
+const LOCAL_TYPES = [0xef53, 0x58465342];
+const localDirectories = new BoundedMap<string, boolean>(16_384);
+
+async function isLocal(directory: string): Promise<boolean> {
+  const local = localDirectories.get(directory) ?? LOCAL_TYPES.includes((await fs.promises.statfs(directory)).type);
+  localDirectories.set(directory, local);
+  return local;
+}
 
 /** Before Linux 5.17, `syncfs` kept some failures to itself. */
 function reportsVolumeFailures(): boolean {
@@ -115,7 +129,12 @@ function reportsVolumeFailures(): boolean {
 
 export const nodeDisk: Disk = {
   descriptorLimit,
-  open: async (path, mode) => new NodeFile(await open(path, FLAGS[mode])),
+  async open(path, mode) {
+    // If the directory is at fault, the open says how.
+    const local = mode !== 'read' && (await isLocal(dirname(path)).catch(() => false));
+    return new NodeFile(await open(path, FLAGS[mode]), local);
+  },
+
   readFile: (path) => unless('ENOENT', fs.promises.readFile(path)),
   size: async (path) => (await unless('ENOENT', fs.promises.stat(path)))?.size,
   list: async (directory) => (await fs.promises.readdir(directory)).sort(),
@@ -134,8 +153,7 @@ export const nodeDisk: Disk = {
   },
 
   async openVolume(path) {
-    if (!reportsVolumeFailures() || !SYNCED_AS_A_WHOLE.includes((await fs.promises.statfs(path)).type))
-      return undefined;
+    if (!reportsVolumeFailures() || !LOCAL_TYPES.includes((await fs.promises.statfs(path)).type)) return undefined;
     const descriptor = await open(path, 'r');
     return { sync: () => syncFileSystem(descriptor), close: () => close(descriptor) };
   },

@@ -39,9 +39,12 @@ export class WriteRing {
 
   /** Gives `undefined` where there is no AIO, it is forbidden, or the host's `fs.aio-max-nr` is used up. */
   static open(): WriteRing | undefined {
-    const context = new BigInt64Array(1);
-    const opened = hasLinuxCalls && NUMBERS && systemCall(NUMBERS.setup, MOST_WRITES, addressOf(context), 0, 0) === 0;
-    return opened ? new WriteRing(context[0]!) : undefined;
+    const made = new BigInt64Array(1);
+    if (!hasLinuxCalls || !NUMBERS || systemCall(NUMBERS.setup, MOST_WRITES, addressOf(made), 0, 0) < 0)
+      return undefined;
+    // A seccomp profile may allow one of the calls and not another.
+    const allowed = [NUMBERS.submit, NUMBERS.events].every((call) => systemCall(call, made[0]!, 0, 0, 0) === 0);
+    return allowed ? new WriteRing(made[0]!) : undefined;
   }
 
   /**

@@ -1,5 +1,6 @@
 import { contest, replicasText, report, startLogs, workOf } from '../../contest.ts';
 import type { Bench, Scenario } from '../../harness.ts';
+import { withWarmMemory } from '../../machine.ts';
 import { Values } from '../../records.ts';
 import { javaDriver } from '../../systems/driver.ts';
 import type { KafkaProtocolCluster, Work } from '../../systems/system.ts';
@@ -25,7 +26,11 @@ async function turn(
   const driver = await javaDriver(bench);
   const topic = (await cluster.topic('replicated', PARTITIONS)).name;
   const args = { ...(await driver.argumentsFor(work)), bootstrap: cluster.bootstrap, topic, count };
-  const [sent, produce] = await driver.ask('producerTool', args);
+  const [sent, produce] = await withWarmMemory(
+    bench.settings.root,
+    1.3 * cluster.pids().length * count * RECORD_BYTES,
+    () => driver.ask('producerTool', args),
+  );
   const [mebibytes, read, consume] = await driver.ask('consumerTool', args);
   if (sent !== count || read !== count || Math.abs(mebibytes! - (count * work.values.size) / 2 ** 20) > 0.001) {
     throw new Error(`Of ${count} records, the tools sent ${sent} and read ${read}, in ${mebibytes} MiB`);

@@ -34,19 +34,22 @@ test('each of many writes lands in its own file and place, whatever memory its p
       const parts = [Uint8Array.of(1), ...range(upTo(MOST_PARTS)).map(() => kinds[upTo(3)]!().fill(upTo(255)))];
       const position = file.wanted.length;
       file.wanted = Buffer.concat([file.wanted, ...parts]);
-      expect(await writeSome(file.descriptor, parts, position)).toBe(file.wanted.length - position);
+      expect(await writeSome(file.descriptor, parts, position, true)).toBe(file.wanted.length - position);
     });
     await new Promise((resolve) => setImmediate(resolve));
     collectGarbage();
     await Promise.all(writing);
   }
   expect(all.filter(({ read, wanted }) => !read().equals(wanted))).toEqual([]);
+  if (process.platform === 'linux') expect(readFileSync('/proc/self/maps', 'utf8')).toContain('[aio]');
 });
 
 test.for([0, 2, 4])('a write that is refused, at place %i of five, fails alone', async (bad) => {
   const all = files(5, (index) => (index === bad ? 'r' : 'r+'));
   const outcomes = await Promise.all(
-    all.map(({ descriptor }) => writeSome(descriptor, [Buffer.from('abc')], 0).catch(({ code }) => code as string)),
+    all.map(({ descriptor }) =>
+      writeSome(descriptor, [Buffer.from('abc')], 0, true).catch(({ code }) => code as string),
+    ),
   );
   expect(outcomes).toEqual(range(5).map((index) => (index === bad ? 'EBADF' : 3)));
   expect(all.map(({ read }) => String(read()))).toEqual(range(5).map((index) => (index === bad ? '' : 'abc')));
