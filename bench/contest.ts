@@ -39,10 +39,12 @@ export async function contest<T extends Cluster<Topic>, Name extends string>(
   systems: BySystem<T>,
   turn: (system: T) => Promise<Record<Name, number>>,
   rounds?: number,
+  warmUpTurns = bench.size({ full: 4, quick: 1, smoke: 0 }),
 ): Promise<Standings<Name>> {
   const sides = Object.fromEntries(Object.entries(systems).map(([name, system]) => [name, () => turn(system)]));
-  await bench.warmUp({ logtopic: sides.logtopic! }, bench.size({ full: 4, quick: 1, smoke: 0 }));
+  // Kafka's takes minutes, and V8 may drop the code that an idle process has compiled.
   if (systems.Kafka) await untilCompiled(bench, systems.Kafka, sides.Kafka!);
+  await bench.warmUp({ logtopic: sides.logtopic! }, warmUpTurns);
   await bench.warmUp(sides);
   return bench.compare(sides, rounds);
 }

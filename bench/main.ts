@@ -18,6 +18,7 @@ const BESIDE_KAFKA = [
   'kafka-tools',
   'fsync-small',
   'transactions',
+  'small-transactions',
   'latency',
   'footprint',
   'partitions',
