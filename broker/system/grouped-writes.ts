@@ -64,7 +64,7 @@ async function writeTogether(group: readonly Asked[]): Promise<void> {
   group.forEach((write, index) => {
     const result = results[index];
     if (result === undefined || result === -constants.errno.EINTR) writeAlone(write);
-    // A failure is not tried again: NFS reports an earlier write's through a later one, and only once.
+    // Only the caller knows whether a failed write may be made again.
     else if (result < 0) write.reject(failure('write', -result));
     else write.resolve(result);
   });

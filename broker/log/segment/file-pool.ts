@@ -32,7 +32,7 @@ export class FilePool {
 
   /** Follows the descriptor limit, which can be changed while the process runs. */
   fit(): void {
-    this.#maxOpen = shareDescriptors(this.#disk.descriptorLimit?.() ?? Infinity).segments;
+    this.#maxOpen = this.#share;
     this.#trim();
   }
 
@@ -60,6 +60,8 @@ export class FilePool {
   async lease(directory: string, segment: Segment, mode: 'write' | 'create' = 'write'): Promise<Lease<File>> {
     let pooled = this.#open.get(segment);
     if (!pooled) {
+      // A burst of new files could use up a lowered limit before the next regular look.
+      this.#maxOpen = this.#share;
       pooled = { opening: this.#disk.open(segmentPath(directory, segment.baseOffset, 'log'), mode), users: 0 };
       this.#open.set(segment, pooled);
     }
@@ -82,6 +84,10 @@ export class FilePool {
   /** Waits for the closes under way. */
   async settled(): Promise<void> {
     await Promise.all(this.#closing);
+  }
+
+  get #share(): number {
+    return shareDescriptors(this.#disk.descriptorLimit?.() ?? Infinity).segments;
   }
 
   #release(segment: Segment, pooled: PooledFile): void {
