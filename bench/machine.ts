@@ -9,6 +9,8 @@ import { promisify } from 'node:util';
 const LOOK_MS = 100;
 const QUIET_CORES = 0.35;
 const WARM_LEAD_BYTES = 128 * 2 ** 20;
+/** Callers count only the records' values. */
+const WARM_MARGIN = 1.3;
 const RELEASE_MS = 20;
 
 const congestionControl = (): string => readFileSync('/proc/sys/net/ipv4/tcp_congestion_control', 'utf8').trim();
@@ -45,8 +47,9 @@ export async function withWarmMemory<T>(directory: string, bytes: number, work: 
   let timer: NodeJS.Timeout | undefined;
   try {
     await unlink(path);
-    const lead = Math.min(WARM_LEAD_BYTES, Math.ceil(bytes));
-    let held = Math.ceil(bytes) + lead;
+    const needed = Math.ceil(WARM_MARGIN * bytes);
+    const lead = Math.min(WARM_LEAD_BYTES, needed);
+    let held = needed + lead;
     await file.truncate(held);
     for (const piece = Buffer.allocUnsafe(2 ** 21); (await file.read(piece)).bytesRead > 0;);
     const wanted = freeBytes() + lead;

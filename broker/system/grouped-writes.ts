@@ -5,6 +5,7 @@
 import fs from 'node:fs';
 import { constants } from 'node:os';
 import { isMainThread } from 'node:worker_threads';
+import { sum } from '../../util/collections.ts';
 import { Limiter } from '../../util/limiter.ts';
 import { failure } from './libc.ts';
 import { MOST_PARTS, MOST_WRITES, WriteRing } from './write-ring.ts';
@@ -43,7 +44,7 @@ export function writeSome(
 }
 
 function isSmall(parts: readonly Uint8Array[]): boolean {
-  return parts.length <= MOST_PARTS && parts.reduce((bytes, { length }) => bytes + length, 0) <= SMALL_BYTES;
+  return parts.length <= MOST_PARTS && sum(parts, ({ length }) => length) <= SMALL_BYTES;
 }
 
 function dispatch(): void {

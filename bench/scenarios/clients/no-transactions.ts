@@ -29,7 +29,7 @@ async function prepare(bench: Bench, options: Omit<BrokerOptions, 'topics'>): Pr
       for (let read = 0; read < READS; read++) await readBack(client, bulk, values);
     };
     const write = (): Promise<number> => produce(client, bulk, (index) => values.at(index));
-    const bytes = 1.3 * (options.brokers ?? 1) * many * RECORD_BYTES;
+    const bytes = (options.brokers ?? 1) * many * RECORD_BYTES;
     const rates = {
       produce: many / (await withWarmMemory(bench.settings.root, bytes, write)),
       consume: (READS * many) / (await timed(readOften)),

@@ -26,10 +26,8 @@ async function turn(
   const driver = await javaDriver(bench);
   const topic = (await cluster.topic('replicated', PARTITIONS)).name;
   const args = { ...(await driver.argumentsFor(work)), bootstrap: cluster.bootstrap, topic, count };
-  const [sent, produce] = await withWarmMemory(
-    bench.settings.root,
-    1.3 * cluster.pids().length * count * RECORD_BYTES,
-    () => driver.ask('producerTool', args),
+  const [sent, produce] = await withWarmMemory(bench.settings.root, cluster.pids().length * count * RECORD_BYTES, () =>
+    driver.ask('producerTool', args),
   );
   const [mebibytes, read, consume] = await driver.ask('consumerTool', args);
   if (sent !== count || read !== count || Math.abs(mebibytes! - (count * work.values.size) / 2 ** 20) > 0.001) {

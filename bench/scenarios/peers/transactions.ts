@@ -21,7 +21,7 @@ async function producerTool(bench: Bench, replicas: number): Promise<void> {
   const turn = async (cluster: KafkaProtocolCluster): Promise<{ rate: number }> => {
     const topic = (await cluster.topic('replicated', PARTITIONS)).name;
     const args = { ...work, bootstrap: cluster.bootstrap, topic, count };
-    const [sent, rate] = await withWarmMemory(bench.settings.root, 1.3 * replicas * count * RECORD_BYTES, () =>
+    const [sent, rate] = await withWarmMemory(bench.settings.root, replicas * count * RECORD_BYTES, () =>
       driver.ask('producerTool', { ...args, transactionMs: TRANSACTION_MS }),
     );
     if (sent !== count) throw new Error(`Of ${count} records, the tool sent ${sent}`);

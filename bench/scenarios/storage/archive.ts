@@ -68,7 +68,7 @@ async function producing(bench: Bench, store: Seaweed): Promise<void> {
       if (archives) await until('the first uploads', async () => (await inArchive()) >= from * RECORD_BYTES);
       await settle(bench.settings.root, bench.size({ full: 1000, quick: 400, smoke: 0 }));
       const before = await inArchive();
-      const seconds = await withWarmMemory(bench.settings.root, 1.3 * count * RECORD_BYTES, () =>
+      const seconds = await withWarmMemory(bench.settings.root, count * RECORD_BYTES, () =>
         produce(broker.client, { topic, from, to: from + count }, (index) => values.at(index)),
       );
       const share = (100 * ((await inArchive()) - before)) / (count * RECORD_BYTES);

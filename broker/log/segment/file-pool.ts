@@ -32,7 +32,7 @@ export class FilePool {
 
   /** Follows the descriptor limit, which can be changed while the process runs. */
   fit(): void {
-    this.#maxOpen = this.#share;
+    this.#maxOpen = shareDescriptors(this.#disk.descriptorLimit?.() ?? Infinity).segments;
     this.#trim();
   }
 
@@ -61,7 +61,7 @@ export class FilePool {
     let pooled = this.#open.get(segment);
     if (!pooled) {
       // A burst of new files could use up a lowered limit before the next regular look.
-      this.#maxOpen = this.#share;
+      this.fit();
       pooled = { opening: this.#disk.open(segmentPath(directory, segment.baseOffset, 'log'), mode), users: 0 };
       this.#open.set(segment, pooled);
     }
@@ -84,10 +84,6 @@ export class FilePool {
   /** Waits for the closes under way. */
   async settled(): Promise<void> {
     await Promise.all(this.#closing);
-  }
-
-  get #share(): number {
-    return shareDescriptors(this.#disk.descriptorLimit?.() ?? Infinity).segments;
   }
 
   #release(segment: Segment, pooled: PooledFile): void {
